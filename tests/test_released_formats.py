@@ -1,24 +1,57 @@
-"""What format version 1 wrote must open in every later release. Never write `released/1` again."""
+"""What a release wrote must open in every later one. Never write the files in `released/` again.
 
+`released/1` is format version 1. `released/f7dbc1d` has what that commit made of it, and a run with more state.
+"""
+
+import csv
 import shutil
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import load_file
 
 import model_zoo
 from imgclsmob_tp import Config, evaluate, train
+from tests.support import as_flags, distance, metrics, weights
+
+RELEASED = Path(__file__).with_name("released")
+# The default folder's name covers the data's absolute path, and this one is the same on every machine.
+RECIPE = {"model": "residual", "data_dir": "/proc/self/cwd/packed", "num_gpus": 2, "batch_size": 2, "num_epochs": 4}
+RECIPE |= {"seed": 5, "device": "cpu", "num_data_workers": 0, "optimizer_name": "adamw", "wd": 0.05, "ema": 0.9}
+RECIPE |= {"backbone_lr_scale": 0.5, "drop_path": 0.2, "mixup": 0.4, "dropout": 0.1, "precision": "fp32"}
+RECIPE_FOLDER = "runs/residual-6bdd360f"
 
 
 @pytest.fixture(autouse=True)
 def _copy(tmp_path):
-    shutil.copytree(Path(__file__).with_name("released") / "1", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(RELEASED / "1", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(RELEASED / "f7dbc1d" / "runs", tmp_path / "runs")
 
 
-def test_a_model_file_scores_packed_data():
+def test_a_model_file_gives_the_same_scores_on_packed_data():
     assert model_zoo.load("run/best.safetensors").classes == ["blue", "red"]
-    assert evaluate(Config(resume="run", data_dir="packed", num_data_workers=0))["samples"] == 3
+    result = evaluate(Config(resume="run", data_dir="packed", num_data_workers=0), predictions="rows.csv")
+    assert (result["samples"], result["top1_error"]) == (3, 0)
+    assert result["calibration_error"] == pytest.approx(0.3328426, abs=1e-5)
+    with Path("rows.csv").open() as file:
+        probabilities = {row["file"]: float(row["label_probability"]) for row in csv.DictReader(file)}
+    expected = {"red/001.jpg": 0.718105, "red/000.jpg": 0.748524, "blue/000.jpg": 0.534843}
+    assert probabilities == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_stopped_run_goes_on_as_it_would_have():
     losses = [row["train_loss"] for row in train(Config(resume="run")).metrics]
-    assert losses == pytest.approx([0.7093786299228668, 0.7665735930204391, 0.616470217704773], abs=1e-3)
+    assert losses == pytest.approx([0.7093786, 0.7665736, 0.6164702], abs=1e-5)
+    assert distance(weights("run"), load_file(RELEASED / "f7dbc1d" / "run-1-finished.safetensors")) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "settings", [RECIPE, RECIPE | {"save_dir": RECIPE_FOLDER}, {"resume": RECIPE_FOLDER}], ids=["bare", "dir", "resume"]
+)
+def test_the_same_command_finishes_a_run_that_was_stopped_in_mid_epoch(settings, cli):
+    assert "Continuing at step 3, in epoch 2" in cli("train", as_flags(settings))
+    assert list(map(str, Path("runs").iterdir())) == [RECIPE_FOLDER]
+    losses = [row["train_loss"] for row in metrics(RECIPE_FOLDER)]
+    assert losses == pytest.approx([0.7749448, 0.8118220, 0.8322978, 0.7116629], abs=1e-5)
+    # The last five steps move these weights by about 2e-4.
+    assert distance(weights(RECIPE_FOLDER), load_file(RELEASED / "f7dbc1d" / "recipe-finished.safetensors")) < 5e-6
