@@ -51,12 +51,12 @@ def shared_mb(worker: int) -> float:
 def measure_loader(manifest: str) -> dict[str, float]:
     began = time.perf_counter()
     from imgclsmob_tp import Config
-    from imgclsmob_tp.data.augment import Augmentation
     from imgclsmob_tp.data.datasets import open_parts
-    from imgclsmob_tp.data.loader import Loader
+    from imgclsmob_tp.data.images.augment import Augmentation
+    from imgclsmob_tp.data.loading.loader import Loader
+    from imgclsmob_tp.data.loading.reading import TrainingReader
+    from imgclsmob_tp.data.loading.streams import Sampling
     from imgclsmob_tp.data.order import Lanes
-    from imgclsmob_tp.data.reading import TrainingReader
-    from imgclsmob_tp.data.streams import Sampling
 
     source = open_parts(Config(train_data=manifest), lazy=True)["train"]
     source.fingerprint()

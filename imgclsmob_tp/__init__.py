@@ -6,17 +6,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.errors import Interrupted, RunError, UserError
-from imgclsmob_tp.quiet import load_tensorflow
+from imgclsmob_tp.runtime.errors import Interrupted, RunError, UserError
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
 if TYPE_CHECKING:
     from imgclsmob_tp.engine.api import train
-    from imgclsmob_tp.engine.classifier import ImageClassifier
+    from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
     from imgclsmob_tp.evaluation.api import evaluate
 
 __all__ = ["Config", "ImageClassifier", "Interrupted", "RunError", "UserError", "evaluate", "train"]
 
-_HOMES = {"train": "engine.api", "ImageClassifier": "engine.classifier", "evaluate": "evaluation.api"}
+_HOMES = {"train": "engine.api", "ImageClassifier": "engine.tasks.classifier", "evaluate": "evaluation.api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,11 +1,28 @@
-"""The error for bad input, and the wording that its messages share."""
+"""The errors for bad input, and the wording that their messages share."""
 
 import difflib
 from collections.abc import Iterable
+from typing import Self
 
 
 class UserError(ValueError):
     """Bad input or settings. The message names the culprit and the remedy."""
+
+
+class ArgumentError(UserError):
+    """Bad input whose remedy is another value for `argument`. A program can add its own name for that."""
+
+    def __init__(self, message: str, argument: str = "model") -> None:
+        super().__init__(message)
+        self.argument = argument
+
+
+class NewerFormatError(UserError):
+    """A sound file that this release cannot read. It must never be taken for a damaged one."""
+
+    @classmethod
+    def of(cls, file: object, found: object, newest: int) -> Self:
+        return cls(f"{file} has format version {found}, and this release reads up to {newest}. Upgrade imgclsmob-tp.")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

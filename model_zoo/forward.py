@@ -5,8 +5,9 @@ import tensorflow as tf
 from model_zoo import registry
 from model_zoo.blocks import layered_head, linear_head
 from model_zoo.layers import dropout
-from model_zoo.model_file import HEAD_OPTIONS, ModelInfo
+from model_zoo.options import HEAD_OPTIONS
 from model_zoo.scope import Scope, Tensor
+from model_zoo.weights.model_file import ModelInfo
 
 BODY, HEAD = "features", "output"
 

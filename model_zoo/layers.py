@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from model_zoo.convolution import add_bias, convolve
 from model_zoo.initializers import Initializer, fan_in_uniform, he_normal, ones, zeros
-from model_zoo.padding import pad, pad_for_maximum
+from model_zoo.kernels.convolution import add_bias, convolve
+from model_zoo.kernels.padding import pad, pad_for_maximum
 from model_zoo.scope import Scope, Tensor
 
 __all__ = [

@@ -13,11 +13,12 @@ from PIL import Image
 from model_zoo import forward
 from model_zoo.errors import UserError
 from model_zoo.layers import global_avg_pool
-from model_zoo.model_file import ModelInfo, Weights, save_model
-from model_zoo.origin import Origin
 from model_zoo.scope import Scope, Tensor, VariableSpec
-from model_zoo.start import starting_weights
 from model_zoo.trace import Trace, trace
+from model_zoo.weights.model_file import ModelInfo, Weights, model_file_bytes
+from model_zoo.weights.source import WeightSource
+from model_zoo.weights.start import starting_weights
+from model_zoo.weights.storage import write_whole
 from model_zoo.weights.table import readable_name
 
 
@@ -58,7 +59,8 @@ class Network(tf.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file."""
-        save_model(Path(path), self._info, {name: variable.numpy() for name, variable in self._weights.items()})
+        weights = {name: variable.numpy() for name, variable in self._weights.items()}
+        write_whole(Path(path), model_file_bytes(self._info, weights))
 
 
 class HeldVariables:
@@ -92,7 +94,7 @@ def get_model(
     name: str, pretrained: bool = False, *, num_classes: int | None = None, seed: int | None = None
 ) -> Network:
     """A network by name. Pretrained weights get a new head if `num_classes` is not theirs."""
-    origin = Origin.pretrained(name) if pretrained else Origin.untrained(name)
+    origin = WeightSource.pretrained(name) if pretrained else WeightSource.untrained(name)
     info = origin.info
     if num_classes is not None and num_classes != len(info.classes):
         if num_classes < 1:
@@ -103,11 +105,11 @@ def get_model(
 
 def load(path: str | os.PathLike[str], name: str | None = None) -> Network:
     """The network in a model file. An imgclsmob, timm, transformers or Keras file needs the model's `name`."""
-    origin = Origin.file(Path(path).expanduser(), name)
+    origin = WeightSource.file(Path(path).expanduser(), name)
     return _build(origin, origin.info, seed=0)
 
 
-def _build(origin: Origin, info: ModelInfo, seed: int) -> Network:
+def _build(origin: WeightSource, info: ModelInfo, seed: int) -> Network:
     traced = trace(info)
     return Network(info, traced, starting_weights(origin, info, traced, seed))
 

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from model_zoo.errors import UserError, did_you_mean
+from model_zoo.errors import ArgumentError, UserError, did_you_mean
 from model_zoo.weights.table import published_weights
 
 if TYPE_CHECKING:
@@ -62,9 +62,10 @@ def find(name: str) -> Entry:
     name = name.partition(".")[0]
     if entry := _entries().get(ALIASES.get(name, name)):
         return entry
-    raise UserError(
+    raise ArgumentError(
         f"There is no model named {name!r}.{did_you_mean(name, list_models())} `imgclsmob-tp models` lists "
-        "all; a network of your own needs --model-code, or its module imported."
+        "all. For a network of your own, load the code that registers it.",
+        "model_code",
     )
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from model_zoo import forward
-from model_zoo.errors import UserError, first_few
+from model_zoo.errors import ArgumentError, UserError, first_few
 from model_zoo.layers import BATCH_NORM_OP
-from model_zoo.model_file import ModelInfo, Weights
 from model_zoo.scope import Scope, Tensor, VariableSpec
+from model_zoo.weights.model_file import ModelInfo, Weights
 
 _IMAGES = 2  # a single one may take a detour in `convolve`
 _PRODUCTS = {"Conv2D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2"}
@@ -57,7 +57,9 @@ def trace(info: ModelInfo) -> Trace:
     recorder = _Recorder()
     net = Scope(recorder)
     height, width = info.preprocessing.size
-    too_small = UserError(f"{height}x{width} pixels are too few for {info.name}. Raise --input-size.")
+    too_small = ArgumentError(
+        f"{height}x{width} pixels are too few for {info.name}. Raise the input size.", "input_size"
+    )
     with tf.Graph().as_default() as graph:
         try:
             output = forward.logits(net, info, tf.compat.v1.placeholder(tf.uint8, (_IMAGES, height, width, 3)))

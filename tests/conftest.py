@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from imgclsmob_tp.cli import main
-from imgclsmob_tp.quiet import load_tensorflow
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from tests.support import TINY_NETS, as_flags, write_classes
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -49,4 +49,4 @@ def test_an_installed_copy_trains(way, tmp_path):
     assert str(packages) in call(python, "-c", "import model_zoo; print(model_zoo.__file__)")
     call(python.with_name("imgclsmob-tp"), *TRAIN.split(), "--batch-size", 200, "--save-dir", "run")
     assert metrics("run")[0]["val_samples"] == 300
-    call(python, "-c", "from model_zoo.origin import Origin; Origin.pretrained('resnet18')")
+    call(python, "-c", "from model_zoo.weights.source import WeightSource; WeightSource.pretrained('resnet18')")

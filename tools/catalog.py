@@ -16,8 +16,8 @@ MARK = "<!-- Written by tools/catalog.py from here on. -->"
 
 def catalog_text() -> str:
     from model_zoo import families, registry
-    from model_zoo.origin import Origin
     from model_zoo.trace import trace
+    from model_zoo.weights.source import WeightSource
     from model_zoo.weights.table import published_weights
 
     lines = ["name,family,input_size,params,macs"]
@@ -26,7 +26,7 @@ def catalog_text() -> str:
             files = published_weights().get(name)
             side = files[0].preprocessing.size[0] if files else 224
             registry._entries()[name] = registry.Entry(name, side, module.name)
-            traced = trace(Origin.untrained(name).info)
+            traced = trace(WeightSource.untrained(name).info)
             lines.append(f"{name},{module.name},{side},{traced.params},{traced.macs}")
     return "\n".join(lines) + "\n"
 

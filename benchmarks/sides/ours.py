@@ -13,7 +13,7 @@ _FIXED = {"device": "cpu", "save_dir": "run", "seed": 1}
 
 
 def _run(settings: dict[str, Any], model: Any = None, **triggers: Any) -> None:
-    from imgclsmob_tp.engine.tensorpack_setup import tensorpack
+    from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack
 
     callback = type("Reporter", (tensorpack.Callback,), {f"_{name}": action for name, action in triggers.items()})
     imgclsmob_tp.train(imgclsmob_tp.Config(**_FIXED | settings), model, callbacks=[callback()])
@@ -26,7 +26,7 @@ def train(model_instance: Any = None, **settings: Any) -> None:
 
 def overhead(**settings: Any) -> None:
     """The share of the time from the second step on that is not spent in steps, with a checkpoint in ten minutes."""
-    from imgclsmob_tp.engine.saver import Saver
+    from imgclsmob_tp.engine.callbacks.saver import Saver
 
     marks: list[tuple[float, float]] = []
 
@@ -43,8 +43,8 @@ def overhead(**settings: Any) -> None:
 
 def fine_tune(goal: float, **settings: Any) -> None:
     """The head alone. A run that ends above the goal is followed by a longer one, and at last by the whole recipe."""
-    from imgclsmob_tp.config_file import read_settings
-    from imgclsmob_tp.recipes import find_config
+    from imgclsmob_tp.config.files import read_settings
+    from imgclsmob_tp.config.recipes import find_config
 
     def check(callback: Any) -> None:
         if (error := callback.trainer.monitors.get_latest("val_error_top1")) <= goal:
@@ -57,7 +57,7 @@ def fine_tune(goal: float, **settings: Any) -> None:
 
 
 def evaluate(**settings: Any) -> None:
-    from imgclsmob_tp.evaluation.metrics import ErrorCounts
+    from imgclsmob_tp.metrics.top_k import ErrorCounts
 
     count = ErrorCounts.add
 
@@ -70,12 +70,12 @@ def evaluate(**settings: Any) -> None:
 
 
 def load(data: str, color_jitter: float) -> None:
-    from imgclsmob_tp.data.augment import Augmentation
     from imgclsmob_tp.data.datasets import open_parts
-    from imgclsmob_tp.data.loader import Loader
+    from imgclsmob_tp.data.images.augment import Augmentation
+    from imgclsmob_tp.data.loading.loader import Loader
+    from imgclsmob_tp.data.loading.reading import TrainingReader
+    from imgclsmob_tp.data.loading.streams import Sampling
     from imgclsmob_tp.data.order import Lanes
-    from imgclsmob_tp.data.reading import TrainingReader
-    from imgclsmob_tp.data.streams import Sampling
 
     source = open_parts(imgclsmob_tp.Config(train_data=data), lazy=False)["train"]
     with Loader(TrainingReader(source, Augmentation(0.08, color_jitter), 0), (224, 224), 32, workers=1) as loader:

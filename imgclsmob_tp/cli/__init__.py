@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 
 from imgclsmob_tp.cli.flags import Parser
-from imgclsmob_tp.errors import Interrupted, RunError, UserError
-from model_zoo.errors import did_you_mean
+from imgclsmob_tp.config.setting import flag
+from imgclsmob_tp.runtime.errors import ArgumentError, Interrupted, RunError, UserError, did_you_mean
 
 _PROGRAM = "imgclsmob-tp"
 _FULL_DISK = ". What was saved before is whole. Make room, then run the same command again."
@@ -49,6 +49,8 @@ def run_command(command: str, arguments: Sequence[str] | None = None, program: s
     previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
         module.run(parser.read(arguments))
+    except ArgumentError as error:
+        return _fail(f"error: {error} The flag is {flag(error.argument)}.", 2)
     except UserError as error:
         return _fail(f"error: {error}", 2)
     except (RunError, OSError) as error:

@@ -5,8 +5,7 @@ from typing import Any
 
 from imgclsmob_tp.cli.flags import Parser, add_json, add_settings, settings_from, write_json
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.errors import UserError
-from model_zoo.errors import first_few
+from imgclsmob_tp.runtime.errors import UserError, first_few
 
 _LISTED = 10
 _CLASS_FINDINGS = {
@@ -48,7 +47,7 @@ def run(flags: dict[str, Any]) -> None:
 def _print(report: dict[str, Any]) -> None:
     from tabulate import tabulate
 
-    from imgclsmob_tp.logs import log
+    from imgclsmob_tp.runtime.logs import log
 
     parts = report["parts"]
     rows = [

@@ -16,7 +16,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp.evaluation.export.api import export
+    from imgclsmob_tp.export.api import export
 
     config = Config(**settings_from(flags, "export"))
     write_json(flags, export(config, flags["format"], flags["output"].expanduser(), flags.get("int8", False)))

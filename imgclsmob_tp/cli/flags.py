@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from imgclsmob_tp.config import DEFAULTS, SETTINGS
-from imgclsmob_tp.config_file import is_a_runs, read_settings, refuse_recorded_commands
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.inat_config import is_inat_config, read_inat_config
-from imgclsmob_tp.outputs import check_writable, text_output
-from imgclsmob_tp.recipes import find_config, fitted, is_recipe, recipe_names
-from imgclsmob_tp.setting import Setting, flag
-from model_zoo.errors import did_you_mean
+from imgclsmob_tp.config.files import is_run_config, read_settings, refuse_recorded_commands
+from imgclsmob_tp.config.inat import is_inat_config, read_inat_config
+from imgclsmob_tp.config.recipes import find_config, is_recipe, recipe_names, scaled_to_epochs
+from imgclsmob_tp.config.setting import Setting, flag
+from imgclsmob_tp.runtime.errors import UserError, did_you_mean
+from imgclsmob_tp.runtime.outputs import check_writable, text_output
 
 
 class Parser(argparse.ArgumentParser):
@@ -62,13 +61,13 @@ def settings_from(flags: dict[str, Any], command: str) -> dict[str, Any]:
         return given
     path = find_config(flags["config"])
     stored = read_inat_config(path, command, given) if is_inat_config(path) else read_settings(path)
-    stored = fitted(stored, given) if is_recipe(path) else stored
+    stored = scaled_to_epochs(stored, given) if is_recipe(path) else stored
     stored = {name: value for name, value in stored.items() if command in SETTINGS[name].commands}
     # Either flag replaces the file's choice of weights, validation images or classes, not just its own key.
     for rivals in (("resume", "use_pretrained"), ("val_data", "val_fraction"), ("classes", "num_classes")):
         if any(given.get(name) for name in rivals):
             stored = {name: value for name, value in stored.items() if name not in rivals}
-    if is_a_runs(path):
+    if is_run_config(path):
         refuse_recorded_commands(stored, given, path)
     return stored | given
 

@@ -3,9 +3,8 @@
 from typing import Any
 
 from imgclsmob_tp.cli.flags import Parser, add_json, write_json
-from imgclsmob_tp.errors import UserError
+from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 from model_zoo import list_models
-from model_zoo.errors import did_you_mean
 from model_zoo.listing import as_table, describe_models
 
 
@@ -16,7 +15,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp.logs import log
+    from imgclsmob_tp.runtime.logs import log
 
     rows = describe_models(flags["pattern"])
     if not rows:

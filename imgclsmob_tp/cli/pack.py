@@ -6,8 +6,8 @@ from typing import Any
 
 from imgclsmob_tp.cli.flags import Parser, add_flag, add_json, add_settings, settings_from, write_json
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.setting import NOT_NEGATIVE, POSITIVE, Rule, Setting
+from imgclsmob_tp.config.setting import NOT_NEGATIVE, POSITIVE, Rule, Setting
+from imgclsmob_tp.runtime.errors import UserError
 
 _GROUP = "packing"
 _QUALITY = Rule(lambda value: 1 <= value <= 100, "from 1 to 100")
@@ -35,10 +35,10 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp import machine
     from imgclsmob_tp.data.datasets import open_parts
     from imgclsmob_tp.data.pack import PackSettings, pack
-    from imgclsmob_tp.logs import log
+    from imgclsmob_tp.runtime import machine
+    from imgclsmob_tp.runtime.logs import log
 
     own = {
         name: setting.checked(name, flags.pop(name)) if name in flags else default

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from imgclsmob_tp import machine
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.datasets import warn_of_sorted_shards
-from imgclsmob_tp.data.decode import EncodedImage
+from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.labels import class_mapping
-from imgclsmob_tp.data.pool import parallel_map
-from imgclsmob_tp.data.sources.base import Source, UnreadableImage
-from imgclsmob_tp.data.sources.detect import TRAIN, VAL
-from imgclsmob_tp.logs import PROGRESS, log, progress_bar
-from model_zoo.errors import first_few
+from imgclsmob_tp.data.layouts.detect import TRAIN, VAL
+from imgclsmob_tp.data.source import Source, UnreadableImage
+from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.runtime.errors import first_few
+from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
+from imgclsmob_tp.runtime.workers.pool import parallel_map
 
 _CHUNK = 128
 _CHUNKS_A_LINE = 500

@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.text import read_text
-from model_zoo.errors import first_few
+from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.text import read_text
 
 _INTEGER = re.compile(r"-?[0-9]+")
 _WNID_AND_WORDS = re.compile(r"(n[0-9]{8})[ \t].*")

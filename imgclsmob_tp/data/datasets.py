@@ -8,13 +8,13 @@ import numpy as np
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.class_names import read_class_file
 from imgclsmob_tp.data.labels import relabel
+from imgclsmob_tp.data.layouts.detect import TRAIN, VAL, DataSet
+from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.order import WINDOW_SHARDS
-from imgclsmob_tp.data.sources.base import Source, digest
-from imgclsmob_tp.data.sources.detect import TRAIN, VAL, DataSet
-from imgclsmob_tp.data.sources.options import Options
-from imgclsmob_tp.data.sources.views import split
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.logs import log
+from imgclsmob_tp.data.source import Source, digest
+from imgclsmob_tp.data.views import split
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,9 @@
 import numpy as np
 
 from imgclsmob_tp.data.class_names import all_integers
-from imgclsmob_tp.data.sources.base import Source
-from imgclsmob_tp.data.sources.views import View
-from imgclsmob_tp.errors import UserError
-from model_zoo.errors import did_you_mean, first_few
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.views import View
+from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 
 
 class Relabelled(View):

@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from imgclsmob_tp.data.decode import EncodedImage
+from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.labels import relabel
+from imgclsmob_tp.data.layouts.detect import TRAIN, VAL
+from imgclsmob_tp.data.layouts.folders import visible_entries
 from imgclsmob_tp.data.order import even_parts, shuffled
-from imgclsmob_tp.data.pool import parallel_map
 from imgclsmob_tp.data.shards.description import INFO, PACK_FORMAT_VERSION
 from imgclsmob_tp.data.shards.tfrecord import TFRecordWriter
 from imgclsmob_tp.data.shards.webdataset import TarWriter
-from imgclsmob_tp.data.sources.base import Source, UnreadableImage, digest
-from imgclsmob_tp.data.sources.detect import TRAIN, VAL
-from imgclsmob_tp.data.sources.folders import visible_entries
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.logs import PROGRESS, log, progress_bar
-from model_zoo.storage import atomic_write, write_text
+from imgclsmob_tp.data.source import Source, UnreadableImage, digest
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.files import atomic_write, write_text
+from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
+from imgclsmob_tp.runtime.workers.pool import parallel_map
 
 _SPLIT_NAMES = {TRAIN: "train", VAL: "validation"}
 _SUFFIXES = {"webdataset": "tar", "tfrecord": "tfrecord"}

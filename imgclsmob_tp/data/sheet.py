@@ -6,13 +6,13 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.augment import Augmentation
+from imgclsmob_tp.data.images.augment import Augmentation
 from imgclsmob_tp.data.labels import relabel
+from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.order import shuffled
-from imgclsmob_tp.data.reading import TrainingReader
-from imgclsmob_tp.data.sources.base import Source
-from imgclsmob_tp.errors import UserError
-from model_zoo.storage import atomic_write
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.files import atomic_write
 
 _COLUMNS, _ROWS = 8, 5
 _SIDE, _CAPTION, _GAP = 160, 22, 4

@@ -10,23 +10,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.data.datasets import TrainingData, open_training_data, open_validation_data
-from imgclsmob_tp.data.sources.fake import FakeSource
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.logs import log, log_file
-from imgclsmob_tp.model_choice import run_model_code
-from imgclsmob_tp.quiet import load_tensorflow
+from imgclsmob_tp.data.fake import FakeSource
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.hosts import Hosts, find_hosts
+from imgclsmob_tp.runs.model_choice import run_model_code
 from imgclsmob_tp.runs.naming import settings_to_record, training_config
 from imgclsmob_tp.runs.opening import open_run
 from imgclsmob_tp.runs.run import TrainResult
-from imgclsmob_tp.setting import flag
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log, log_file
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
 if TYPE_CHECKING:
     from tensorpack import Callback, DataFlow
 
-    from imgclsmob_tp.engine.classifier import ImageClassifier
+    from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
 
 _IMAGENET_CLASSES = 1000
 _FAKE_EPOCH = 10**8  # images; the timing ends long before
@@ -77,7 +77,7 @@ def _joined(config: Config, hosts: Hosts | None) -> Iterator[Cluster]:
         yield Cluster()
         return
     load_tensorflow()
-    from imgclsmob_tp.engine.collective import CollectiveCluster
+    from imgclsmob_tp.engine.distributed.collective import CollectiveCluster
 
     cluster = CollectiveCluster(hosts, config)
     with cluster.joined():

@@ -12,9 +12,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops.data_flow_ops import StagingArea
 
-from imgclsmob_tp.engine.tensorpack_setup import tensorpack as tp
-from imgclsmob_tp.errors import RunError, UserError
+from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.runs.plan import Plan
+from imgclsmob_tp.runtime.errors import RunError, UserError
 from model_zoo.scope import Tensor
 
 _QUEUE_ITEMS = 4  # tensorpack's 50 would be gigabytes

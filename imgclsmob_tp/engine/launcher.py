@@ -9,37 +9,37 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from imgclsmob_tp import machine
-from imgclsmob_tp.data.augment import Augmentation
-from imgclsmob_tp.data.loader import Loader
-from imgclsmob_tp.data.reading import TrainingReader, ValidationReader
-from imgclsmob_tp.data.sources.base import Source
-from imgclsmob_tp.data.streams import Sampling, naming_unreadable
-from imgclsmob_tp.devices import Devices, explaining_out_of_memory
-from imgclsmob_tp.engine import validation
-from imgclsmob_tp.engine.callbacks import RateSetter, StopByVote
-from imgclsmob_tp.engine.classifier import ImageClassifier
-from imgclsmob_tp.engine.collective import CollectiveCluster
+from imgclsmob_tp.data.images.augment import Augmentation
+from imgclsmob_tp.data.loading.loader import Loader
+from imgclsmob_tp.data.loading.reading import TrainingReader, ValidationReader
+from imgclsmob_tp.data.loading.streams import Sampling, log_unreadable
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.engine.callbacks import validation
+from imgclsmob_tp.engine.callbacks.profiling import Profile, Stopwatch, fake_datapoints
+from imgclsmob_tp.engine.callbacks.reporting import Curves, Progress
+from imgclsmob_tp.engine.callbacks.saver import Saver
+from imgclsmob_tp.engine.callbacks.schedule import RateSetter, StopByVote
+from imgclsmob_tp.engine.callbacks.stopping import StopRequest
+from imgclsmob_tp.engine.compat.tensorpack_import import isolated_tensorpack
+from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.engine.distributed.collective import CollectiveCluster
 from imgclsmob_tp.engine.inputs import Datapoint, EndlessFlow, LaneInput, own_datapoints
-from imgclsmob_tp.engine.precision import compute_type
-from imgclsmob_tp.engine.profiling import Profile, Stopwatch, fake_datapoints
-from imgclsmob_tp.engine.reporting import Curves, Progress
-from imgclsmob_tp.engine.saver import Saver
-from imgclsmob_tp.engine.stopping import StopRequest
+from imgclsmob_tp.engine.optim.precision import compute_type
 from imgclsmob_tp.engine.summary import log_summary
-from imgclsmob_tp.engine.tensorpack_setup import tamed
-from imgclsmob_tp.engine.tensorpack_setup import tensorpack as tp
+from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
+from imgclsmob_tp.engine.tasks.tuning import check_training_sizes, make_tuning
 from imgclsmob_tp.engine.trainer import LaneTrainer
-from imgclsmob_tp.engine.tuning import check_training_sizes, make_tuning
 from imgclsmob_tp.engine.variables import RunVariables, SessionCreator
-from imgclsmob_tp.errors import Interrupted, UserError
-from imgclsmob_tp.logs import log
 from imgclsmob_tp.runs.checkpoint import Checkpoint
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.run import Run
-from model_zoo.model_file import Weights
-from model_zoo.start import starting_weights
+from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.runtime.devices import Devices, explaining_out_of_memory
+from imgclsmob_tp.runtime.errors import Interrupted, UserError
+from imgclsmob_tp.runtime.logs import log
 from model_zoo.trace import trace
+from model_zoo.weights.model_file import Weights
+from model_zoo.weights.start import starting_weights
 
 
 class Launcher:
@@ -53,7 +53,7 @@ class Launcher:
         if isinstance(cluster, CollectiveCluster):
             self._devices, self._open_session = cluster.devices, cluster.session
         else:
-            self._devices = Devices.choose(plan.config)
+            self._devices = Devices.choose(plan.config.device, plan.config.num_gpus)
             self._open_session = self._devices.session
         self._traced = trace(plan.info)
         check_training_sizes(plan)
@@ -73,7 +73,7 @@ class Launcher:
         log_summary(run, devices, self._dtype, self._traced.params, self._workers)
         with ExitStack() as joins, ExitStack() as stack:
             stack.enter_context(explaining_out_of_memory(plan.batch_size, "; --accum-steps keeps the global batch"))
-            stack.enter_context(tamed(run.folder.path))
+            stack.enter_context(isolated_tensorpack(run.folder.path))
             stack.enter_context(_own_graph(plan.config.seed, plan.config.deterministic))
             if plan.train:
                 datapoints = stack.enter_context(self._training_datapoints(plan.train))
@@ -143,7 +143,7 @@ class Launcher:
         sampling = Sampling(source, plan.lanes, plan.batch_size, config.seed, config.balance_classes, config.repeats)
         requests = (each._replace(size=plan.size_at(each.epoch)) for each in sampling.requests(self._run.position.step))
         with Loader(reader, max(plan.sizes), plan.lanes.towers * plan.batch_size, self._workers) as loader:
-            batches = naming_unreadable(loader.load(requests), source, config.max_bad_fraction)
+            batches = log_unreadable(loader.load(requests), source, config.max_bad_fraction)
             yield ((batch.images, batch.labels, batch.tag) for batch in batches)
 
 

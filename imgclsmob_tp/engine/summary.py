@@ -4,11 +4,11 @@ import tensorflow as tf
 from tabulate import tabulate
 
 from imgclsmob_tp.config import SETTINGS
-from imgclsmob_tp.devices import Devices
-from imgclsmob_tp.logs import log, versions
+from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.runs.plan import Plan
 from imgclsmob_tp.runs.run import Run
-from imgclsmob_tp.setting import flag
+from imgclsmob_tp.runtime.devices import Devices
+from imgclsmob_tp.runtime.logs import log, versions
 
 _RECIPE_GROUPS = ("fine-tuning", "augmentation", "regularisation")
 

@@ -10,13 +10,13 @@ import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.data.order import Lanes
-from imgclsmob_tp.devices import Devices
-from imgclsmob_tp.engine.classifier import ImageClassifier
-from imgclsmob_tp.engine.gradients import accumulate, all_reduce, sum_on
+from imgclsmob_tp.engine.compat.tensorpack_import import DataParallelBuilder, HookedSession
+from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.inputs import LaneInput
-from imgclsmob_tp.engine.tensorpack_setup import DataParallelBuilder, HookedSession
-from imgclsmob_tp.engine.tensorpack_setup import tensorpack as tp
-from imgclsmob_tp.engine.update import Update, with_new_variables
+from imgclsmob_tp.engine.optim.gradients import accumulate, all_reduce, sum_on
+from imgclsmob_tp.engine.optim.update import Update, with_new_variables
+from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
+from imgclsmob_tp.runtime.devices import Devices
 from model_zoo.scope import Tensor
 
 

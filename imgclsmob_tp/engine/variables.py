@@ -11,17 +11,17 @@ import safetensors.numpy
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
-from imgclsmob_tp.engine.average import AVERAGED_STEPS
-from imgclsmob_tp.engine.precision import LOSS_SCALE
-from imgclsmob_tp.engine.tensorpack_setup import tensorpack as tp
-from imgclsmob_tp.engine.tower_store import SPECS
+from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.engine.optim.average import AVERAGED_STEPS
+from imgclsmob_tp.engine.optim.precision import LOSS_SCALE
+from imgclsmob_tp.engine.tasks.tower_store import SPECS
 from imgclsmob_tp.engine.trainer import LaneTrainer
-from imgclsmob_tp.logs import log
 from imgclsmob_tp.runs.checkpoint import AVERAGE, Checkpoint
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.plan import Plan
-from model_zoo.model_file import Weights, to_bytes
+from imgclsmob_tp.runtime.logs import log
 from model_zoo.trace import check_arrays
+from model_zoo.weights.model_file import Weights, to_bytes
 
 _FROM_THE_STEP = ("global_step", "learning_rate")
 _PARTS = {LOSS_SCALE: "loss scale", AVERAGE: "weight average", AVERAGED_STEPS: "weight average", "": "optimizer"}

@@ -8,18 +8,18 @@ from typing import Any
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.datasets import open_validation_data
 from imgclsmob_tp.data.labels import relabel
-from imgclsmob_tp.data.sources.base import Source
-from imgclsmob_tp.data.sources.views import fixed_sample
-from imgclsmob_tp.evaluation import statistics
-from imgclsmob_tp.evaluation.metrics import ErrorCounts
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.evaluation.printing import log_result
 from imgclsmob_tp.evaluation.report import write_report
 from imgclsmob_tp.evaluation.trained import held_out_by, other_model, trained_model
-from imgclsmob_tp.evaluation.verdicts import NO_CLASS, Verdicts
-from imgclsmob_tp.logs import log, log_file, versions
-from imgclsmob_tp.model_choice import run_model_code
-from imgclsmob_tp.outputs import check_writable, csv_output
-from imgclsmob_tp.quiet import load_tensorflow
+from imgclsmob_tp.metrics import statistics
+from imgclsmob_tp.metrics.predictions import NO_CLASS, Predictions
+from imgclsmob_tp.metrics.top_k import ErrorCounts
+from imgclsmob_tp.runs.model_choice import run_model_code
+from imgclsmob_tp.runtime.logs import log, log_file, versions
+from imgclsmob_tp.runtime.outputs import check_writable, csv_output
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
 File = str | os.PathLike[str] | None
 
@@ -72,7 +72,7 @@ def _errors(counts: ErrorCounts) -> dict[str, Any]:
     return errors | {f"top{k}_interval": statistics.wilson_interval(n, counts.samples) for k, n in counts.wrong.items()}
 
 
-def _explanations(verdicts: Verdicts, classes: Sequence[str]) -> dict[str, Any]:
+def _explanations(verdicts: Predictions, classes: Sequence[str]) -> dict[str, Any]:
     rows, bins = statistics.per_class(verdicts, classes), statistics.reliability(verdicts)
     return {
         **statistics.macro_averages(rows),
@@ -83,7 +83,7 @@ def _explanations(verdicts: Verdicts, classes: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _write_predictions(path: Path, verdicts: Verdicts, source: Source) -> None:
+def _write_predictions(path: Path, verdicts: Predictions, source: Source) -> None:
     scored, right = verdicts.scored, verdicts.right
     with csv_output(path, _COLUMNS) as write:
         for index, predicted in enumerate(verdicts.predicted.tolist()):

@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp import machine
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.loader import Batch, Loader, Request
+from imgclsmob_tp.data.loading.loader import Batch, Loader, Request
+from imgclsmob_tp.data.loading.reading import ValidationReader
 from imgclsmob_tp.data.order import validation_batches
-from imgclsmob_tp.data.reading import ValidationReader
-from imgclsmob_tp.data.sources.base import Source
-from imgclsmob_tp.devices import Devices, explaining_out_of_memory
+from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.towers import InferenceTowers
-from imgclsmob_tp.logs import progress_bar
+from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.runtime.devices import Devices, explaining_out_of_memory
+from imgclsmob_tp.runtime.logs import progress_bar
 from model_zoo.folding import FoldedModel
-from model_zoo.model_file import ModelInfo
-from model_zoo.origin import Origin
-from model_zoo.start import starting_weights
 from model_zoo.trace import trace
+from model_zoo.weights.model_file import ModelInfo
+from model_zoo.weights.source import WeightSource
+from model_zoo.weights.start import starting_weights
 
 _DEFAULT_BATCH_SIZES = {"GPU": 64, "CPU": 8}  # a CPU is quickest while a layer's maps fit its cache
 
@@ -32,8 +32,8 @@ class Outputs(NamedTuple):
 
 
 class Inference:
-    def __init__(self, config: Config, origin: Origin, info: ModelInfo, source: Source) -> None:
-        self._source, self._devices, self.traced = source, Devices.choose(config), trace(info)
+    def __init__(self, config: Config, origin: WeightSource, info: ModelInfo, source: Source) -> None:
+        self._source, self._devices, self.traced = source, Devices.choose(config.device, config.num_gpus), trace(info)
         self._batch_size = min(config.batch_size or _DEFAULT_BATCH_SIZES[self._devices.kind], len(source))
         fixed_bytes = 4 * self.traced.params * self._devices.count
         self._devices.check_memory(self._batch_size, 8 * self.traced.largest_activation, fixed_bytes)

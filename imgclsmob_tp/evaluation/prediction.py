@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.reading import SKIPPED
-from imgclsmob_tp.data.sources.options import Options
-from imgclsmob_tp.data.sources.unlabelled import open_unlabelled
-from imgclsmob_tp.errors import RunError, UserError
+from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
+from imgclsmob_tp.data.loading.reading import SKIPPED
+from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.evaluation.trained import trained_model
-from imgclsmob_tp.evaluation.verdicts import softmax
-from imgclsmob_tp.logs import log
-from imgclsmob_tp.model_choice import run_model_code
-from imgclsmob_tp.outputs import binary_output, check_writable, csv_output, printable, text_output
-from imgclsmob_tp.quiet import load_tensorflow
+from imgclsmob_tp.metrics.predictions import softmax
+from imgclsmob_tp.runs.model_choice import run_model_code
+from imgclsmob_tp.runtime.errors import RunError, UserError
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import binary_output, check_writable, csv_output, printable, text_output
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from model_zoo.weights.table import readable_name
 
 _MOST_PRINTED = 20  # images, when the results also go to a file

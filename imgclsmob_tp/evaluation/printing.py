@@ -5,8 +5,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from imgclsmob_tp.logs import log
-from imgclsmob_tp.outputs import printable
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import printable
 from model_zoo.weights.table import readable_name
 
 _COUNTS = {"params": "parameters", "macs": "MACs", "flops": "FLOPs", "samples": "images", "skipped": "skipped"}

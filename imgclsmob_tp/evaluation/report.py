@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from imgclsmob_tp.data.decode import EncodedImage
-from imgclsmob_tp.data.sources.base import Source
+from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.printing import comparison_in_words, headline_figures, worst_classes
-from imgclsmob_tp.evaluation.statistics import CALIBRATION_BINS
-from imgclsmob_tp.evaluation.verdicts import Verdicts
-from imgclsmob_tp.outputs import text_output
+from imgclsmob_tp.metrics.predictions import Predictions
+from imgclsmob_tp.metrics.statistics import CALIBRATION_BINS
 from imgclsmob_tp.runs.folder import RunFolder
-from model_zoo.model_file import ModelInfo
-from model_zoo.origin import Origin
+from imgclsmob_tp.runtime.outputs import text_output
+from model_zoo.weights.model_file import ModelInfo
+from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import readable_name
 
 _MISTAKES, _THUMBNAIL_SIDE = 24, 192
@@ -38,9 +38,9 @@ def write_report(
     path: Path,
     result: dict[str, Any],
     top_ks: Sequence[int],
-    origin: Origin,
+    origin: WeightSource,
     info: ModelInfo,
-    verdicts: Verdicts,
+    verdicts: Predictions,
     source: Source,
 ) -> None:
     pages = jinja2.Environment(
@@ -64,7 +64,7 @@ def write_report(
         file.write(page)
 
 
-def _history(origin: Origin) -> list[dict[str, Any]]:
+def _history(origin: WeightSource) -> list[dict[str, Any]]:
     folder = Path(origin.label).parent
     if not Path(origin.label).is_file() or "step" not in origin.info.training:
         return []
@@ -98,7 +98,7 @@ def _round_step(span: float) -> float:
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor * (_TICKS + 1) >= span)
 
 
-def _mistake(index: int, verdicts: Verdicts, source: Source) -> dict[str, Any]:
+def _mistake(index: int, verdicts: Predictions, source: Source) -> dict[str, Any]:
     picture, file = EncodedImage(source.read(index)).decode(), io.BytesIO()
     picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     picture.info.clear()

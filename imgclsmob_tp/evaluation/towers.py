@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from imgclsmob_tp.devices import Devices
+from imgclsmob_tp.runtime.devices import Devices
 from model_zoo.folding import FoldedModel
 
 _MOST_CONSTANT_BYTES = 2**28  # a graph is copied several times over, and cannot pass 2 GB

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.datasets import HeldOut
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.model_choice import choose_origin, with_input_settings
 from imgclsmob_tp.runs.folder import RunFolder
+from imgclsmob_tp.runs.model_choice import choose_origin, with_input_settings
+from imgclsmob_tp.runtime.errors import UserError
 from model_zoo import list_models
-from model_zoo.model_file import ModelInfo
-from model_zoo.origin import Origin
+from model_zoo.weights.model_file import ModelInfo
+from model_zoo.weights.source import WeightSource
 
 
-def trained_model(config: Config) -> tuple[Origin, ModelInfo]:
+def trained_model(config: Config) -> tuple[WeightSource, ModelInfo]:
     """A run folder means its best model."""
     config.check_combination()
     if not config.resume and not config.use_pretrained:
@@ -24,7 +24,7 @@ def trained_model(config: Config) -> tuple[Origin, ModelInfo]:
     return origin, with_input_settings(origin.info, config)
 
 
-def other_model(config: Config, other: str) -> tuple[Origin, ModelInfo]:
+def other_model(config: Config, other: str) -> tuple[WeightSource, ModelInfo]:
     """The file, run or published model that --compare names."""
     if Path(other).expanduser().exists():
         return trained_model(replace(config, model=None, use_pretrained=False, resume=other))

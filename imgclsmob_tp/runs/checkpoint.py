@@ -12,7 +12,8 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from model_zoo.model_file import ModelInfo, NewerFormatError, Weights, check_version, to_bytes
+from imgclsmob_tp.runtime.errors import NewerFormatError, check_version
+from model_zoo.weights.model_file import ModelInfo, Weights, to_bytes
 
 FORMAT = "imgclsmob-tp-checkpoint"
 FORMAT_VERSION = 1

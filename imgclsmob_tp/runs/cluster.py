@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from imgclsmob_tp.errors import UserError
+from imgclsmob_tp.runtime.errors import UserError
 
 
 class Cluster:

@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.config_file import is_a_runs, read_settings, run_settings_text
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.logs import log
+from imgclsmob_tp.config.files import is_run_config, read_settings, run_settings_text
 from imgclsmob_tp.runs.checkpoint import Checkpoint, DamagedCheckpoint
-from model_zoo.model_file import save_model
-from model_zoo.storage import PARTIAL_FILES, atomic_write, write_text
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.files import PARTIAL_FILES, atomic_write, write_bytes, write_text
+from imgclsmob_tp.runtime.logs import log
+from model_zoo.weights.model_file import model_file_bytes
 
 _CHECKPOINT_NAME = re.compile(r"state-(\d+)\.safetensors")
 
@@ -50,7 +50,7 @@ class RunFolder:
         """The recorded settings, if a run has started here."""
         if not self.config.exists():
             return None
-        if not is_a_runs(self.config):
+        if not is_run_config(self.config):
             raise UserError(f"{self.config} is not a run's, and a run here would replace it. Use another --save-dir.")
         return read_settings(self.config)
 
@@ -153,7 +153,7 @@ class RunFolder:
             scores = {key: row[key] for key in ("epoch", "step", "val_error_top1", "val_error_top5")}
             info = replace(checkpoint.info, training={**checkpoint.info.training, **scores})
             for path in self._model_paths(checkpoint, config):
-                save_model(path, info, checkpoint.validated_weights)
+                write_bytes(path, model_file_bytes(info, checkpoint.validated_weights))
         write_text(self.metrics, lines)  # last: it marks the rest as done
 
     def _model_paths(self, checkpoint: Checkpoint, config: Config) -> Iterator[Path]:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.errors import UserError
+from imgclsmob_tp.runtime.errors import UserError
 
 _FIRST_SLURM_PORT, _SLURM_PORTS = 20000, 10000
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.config import DEFAULTS, SETTINGS, Config
-from imgclsmob_tp.config_file import refuse_recorded_commands
-from imgclsmob_tp.data.sources.base import digest
-from imgclsmob_tp.data.sources.detect import absolute_spec
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.model_choice import canonical_name, choose_origin
+from imgclsmob_tp.config.files import refuse_recorded_commands
+from imgclsmob_tp.data.layouts.detect import absolute_spec
+from imgclsmob_tp.data.source import digest
 from imgclsmob_tp.runs.folder import RunFolder
+from imgclsmob_tp.runs.model_choice import canonical_name, choose_origin
+from imgclsmob_tp.runtime.errors import UserError
 
 _RUNS = Path("runs")
 _MOST_LANES = 4096

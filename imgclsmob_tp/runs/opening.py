@@ -9,11 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.data.datasets import TrainingData
-from imgclsmob_tp.data.sources.base import digest
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.logs import log
-from imgclsmob_tp.outputs import check_writable
+from imgclsmob_tp.data.source import digest
 from imgclsmob_tp.runs.checkpoint import Checkpoint
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.folder import FolderInUse, RunFolder
@@ -21,8 +19,10 @@ from imgclsmob_tp.runs.naming import OUTPUT_FOLDERS, default_folder
 from imgclsmob_tp.runs.plan import Plan, make_plan
 from imgclsmob_tp.runs.resume import choose_lanes, differences, starting_position
 from imgclsmob_tp.runs.run import Run
-from imgclsmob_tp.setting import flag
-from model_zoo.storage import atomic_write
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.files import atomic_write
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import check_writable
 
 
 @contextmanager

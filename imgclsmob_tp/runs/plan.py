@@ -11,15 +11,15 @@ from imgclsmob_tp.config import SETTINGS, Config
 from imgclsmob_tp.data.datasets import TrainingData
 from imgclsmob_tp.data.labels import relabel, training_classes
 from imgclsmob_tp.data.order import Lanes
-from imgclsmob_tp.data.sources.base import Source
-from imgclsmob_tp.data.sources.views import fixed_sample
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.model_choice import canonical_name, choose_origin, with_head_settings, with_input_settings
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.runs.checkpoint import Checkpoint, Record
+from imgclsmob_tp.runs.model_choice import canonical_name, choose_origin, with_head_settings, with_input_settings
 from imgclsmob_tp.runs.schedule import Schedule, default_batch_size, default_rate, default_warmup_epochs, training_sizes
+from imgclsmob_tp.runtime.errors import UserError
 from model_zoo import registry
-from model_zoo.model_file import ModelInfo
-from model_zoo.origin import Origin
+from model_zoo.weights.model_file import ModelInfo
+from model_zoo.weights.source import WeightSource
 
 LANES = "lanes (hosts x --num-gpus x --accum-steps)"
 FIRST_WEIGHTS = "the weights in --resume"
@@ -28,7 +28,7 @@ FIRST_WEIGHTS = "the weights in --resume"
 @dataclass(frozen=True)
 class Plan:
     config: Config  # with the seed, batch size, rate and the model's settings filled in
-    origin: Origin
+    origin: WeightSource
     info: ModelInfo
     train: Source | None  # None beside a user's own DataFlow
     val: Source
@@ -56,7 +56,7 @@ class Plan:
 
 def make_plan(config: Config, data: TrainingData, lanes: Lanes, checkpoint: Checkpoint | None) -> Plan:
     """`config` must have its seed. A run that continues needs its first weights no longer."""
-    origin = Origin(checkpoint.info, "its checkpoint") if checkpoint else choose_origin(config)
+    origin = WeightSource(checkpoint.info, "its checkpoint") if checkpoint else choose_origin(config)
     if checkpoint and config.model and registry.find(config.model).name != origin.info.name:
         raise UserError(
             f"The run in this folder trains {origin.info.name}, not {config.model}. Use another --save-dir."

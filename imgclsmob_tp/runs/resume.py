@@ -4,13 +4,13 @@ from copy import deepcopy
 from typing import Any
 
 from imgclsmob_tp.config import DEFAULTS, Config
+from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.data.order import Lanes
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.logs import log
 from imgclsmob_tp.runs.checkpoint import Checkpoint, Position
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runs.plan import LANES, Plan
-from imgclsmob_tp.setting import flag
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log
 
 
 def choose_lanes(config: Config, checkpoint: Checkpoint | None, hosts: int, rank: int, samples: int) -> Lanes:

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.setting import counts
+from imgclsmob_tp.config.setting import counts
 
 _BATCH_SIZE = 64
 _FEW_STEPS = 16

@@ -1,28 +1,34 @@
 """Downloading and verifying published weights."""
 
-import fcntl
 import hashlib
+import io
 import logging
 import re
-import shutil
-import tempfile
 import zipfile
 import zlib
 from pathlib import Path
-from typing import IO, BinaryIO, cast
+
+import requests
+import tenacity
+from filelock import FileLock
+from requests.adapters import HTTPAdapter, Retry
+from tqdm import tqdm
 
 from model_zoo.errors import UserError
-from model_zoo.storage import atomic_write, cache_dir
-from model_zoo.transfer import TRANSFER_ERRORS, copy_url, retrying
+from model_zoo.weights.storage import weights_cache, write_whole
 from model_zoo.weights.table import Published
 
+# It honours Retry-After.
+RETRY = Retry(total=4, backoff_factor=1, status_forcelist=(408, 425, 429, 500, 502, 503, 504))
+
+_TIMEOUT_SECONDS = 60
 _log = logging.getLogger("model_zoo")
 
 
 def fetch(published: Published) -> Path:
     """The verified file, from this package's cache, the hub's, or its source."""
     name = published.file.rpartition("/")[2]
-    path = cache_dir() / "weights" / (f"{name}.safetensors" if published.on_hub else name)
+    path = weights_cache() / (f"{name}.safetensors" if published.on_hub else name)
     checksum = published.checksum
     if not path.exists():
         if published.on_hub:
@@ -53,50 +59,46 @@ def _download(published: Published, path: Path) -> None:
     is_zipped = published.url.endswith(".zip")
     placed = path.with_name(f"{path.name}.zip") if is_zipped else path
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock = path.with_name(f".{path.name}.lock")
-        lock.touch()
+        held = FileLock(path.with_name(f".{path.name}.lock")).acquire()
     except OSError as error:
         raise UserError(f"Cannot write to {path.parent}: {error.strerror}. Set IMGCLSMOB_TP_CACHE.") from None
-
-    def attempt() -> None:
-        with tempfile.TemporaryFile(dir=path.parent) as file:
-            copy_url(published.url, cast(BinaryIO, file), progress=path.name)
-            _keep(file, published, path)
-
-    with lock.open("a") as held:
-        fcntl.flock(held, fcntl.LOCK_EX)
+    with held:
         if path.exists():  # another process was first
             return
         try:
-            if placed.exists():
-                with placed.open("rb") as file:
-                    _keep(file, published, path)
-            else:
-                retrying(
-                    attempt, lambda error: _log.warning("Downloading %s failed (%s). Trying again.", path.name, error)
-                )
-        except (*TRANSFER_ERRORS, zipfile.BadZipFile, zlib.error, KeyError, ValueError) as error:
+            content = placed.read_bytes() if placed.exists() else _get(published.url)
+            if is_zipped:
+                content = zipfile.ZipFile(io.BytesIO(content)).read(path.name)
+            if not _matches(io.BytesIO(content), published.checksum):
+                raise ValueError("it has the wrong checksum")
+            write_whole(path, content)
+        except (OSError, zipfile.BadZipFile, zlib.error, KeyError, ValueError) as error:
             raise _failure(published, placed, str(error)) from None
 
 
-def _keep(download: IO[bytes], published: Published, path: Path) -> None:
-    """Move a download into the cache, unzipped, if it is the published file."""
-    download.seek(0)
-    with zipfile.ZipFile(download).open(path.name) if published.url.endswith(".zip") else download as content:
-        if not _matches(content, published.checksum):
-            raise ValueError("it has the wrong checksum")
-        content.seek(0)
-        with atomic_write(path) as file:
-            shutil.copyfileobj(content, file)
+# RETRY covers a request up to its headers, and this covers a connection that drops in the body.
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(requests.exceptions.ChunkedEncodingError),
+    stop=tenacity.stop_after_attempt(5),
+    before_sleep=lambda state: _log.warning("The download of %s was cut short. Trying again.", state.args[0]),
+    reraise=True,
+)
+def _get(url: str) -> bytes:
+    with requests.Session() as session:
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=RETRY))
+        reply = session.get(url, stream=True, timeout=_TIMEOUT_SECONDS)
+        reply.raise_for_status()
+        size, name = int(reply.headers.get("Content-Length", 0)), url.rpartition("/")[2]
+        with tqdm.wrapattr(content := io.BytesIO(), "write", total=size, desc=name, disable=None) as counted:
+            for piece in reply.iter_content(2**20):
+                counted.write(piece)
+        return content.getvalue()
 
 
-def _matches(file: IO[bytes], checksum: str) -> bool:
+def _matches(file: io.BufferedReader | io.BytesIO, checksum: str) -> bool:
     algorithm, _, expected = checksum.partition(":")
-    found = hashlib.new(algorithm, usedforsecurity=False)
-    while piece := file.read(2**20):
-        found.update(piece)
-    return found.hexdigest() == expected
+    return hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest() == expected
 
 
 def _failure(published: Published, placed: Path, cause: str) -> UserError:

@@ -8,10 +8,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from model_zoo.errors import UserError
-from model_zoo.model_file import FORMAT, Weights, read_weights
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.imgclsmob_layout import read_imgclsmob
 from model_zoo.weights.keras_layout import read_keras_xception
+from model_zoo.weights.model_file import FORMAT, Weights, read_weights
 from model_zoo.weights.timm_layout import from_timm, from_transformers_vit
 
 

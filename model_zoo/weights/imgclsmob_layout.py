@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from model_zoo.errors import UserError
-from model_zoo.model_file import Weights
+from model_zoo.weights.model_file import Weights
 
 _HEADS = (
     (r"^output/(fc[12])/fc/", r"features/\1/"),  # only the last layer depends on the classes

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from model_zoo.errors import UserError
-from model_zoo.model_file import Weights
+from model_zoo.weights.model_file import Weights
 
 _BATCH_NORM = ("bn/gamma", "bn/beta", "bn/moving_mean", "bn/moving_variance")
 _PLAIN = ("conv/kernel", *_BATCH_NORM)

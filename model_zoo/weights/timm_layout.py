@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from model_zoo.model_file import Weights
+from model_zoo.weights.model_file import Weights
 
 # A pattern for a layer's name, and its path here. The first rule that matches counts.
 # In a path, {1} is the first group, and {1+} that number plus one.

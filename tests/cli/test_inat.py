@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import model_zoo
-from imgclsmob_tp import inat_config
+from imgclsmob_tp.config import inat
 from tests.support import SHARED, TINY_NETS, metrics, needs_shared_data, run, weights, write_classes
 
 CONFIG = {"TRAINING_DATA": "tables/train.csv", "VAL_DATA": "tables/val.json", "LABEL_COLUMN_NAME": "leaf_class_id"}
@@ -41,7 +41,7 @@ def train(cli):
 
 
 def test_every_key_takes_effect_or_is_reported_once(train, monkeypatch, cli):
-    monkeypatch.setattr(inat_config, "_visible_gpus", lambda: 2)
+    monkeypatch.setattr(inat, "visible_gpus", lambda: 2)
     printed = train()
     assert [key for key in CONFIG for _ in range(printed.count(key))] == [
         "SHUFFLE_BUFFER_SIZE",

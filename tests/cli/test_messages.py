@@ -14,8 +14,8 @@ import pytest
 import tensorflow as tf
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.config_file import read_settings
-from imgclsmob_tp.devices import Devices
+from imgclsmob_tp.config.files import read_settings
+from imgclsmob_tp.runtime.devices import Devices
 from tests.support import ROOT, finish, metrics, run, start, write_classes
 
 
@@ -121,11 +121,12 @@ def test_a_users_own_config_is_never_overwritten(tiny, cli):
 )
 def test_the_choice_of_devices(gpus, settings, outcome, said, monkeypatch, capsys):
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [kind] * gpus)
+    config = Config(**settings)
     if outcome is None:
         with pytest.raises(UserError, match=said):
-            Devices.choose(Config(**settings))
+            Devices.choose(config.device, config.num_gpus)
     else:
-        assert Devices.choose(Config(**settings)) == Devices(*outcome)
+        assert Devices.choose(config.device, config.num_gpus) == Devices(*outcome)
         warnings = capsys.readouterr().err
         assert said in warnings if said else not warnings
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import yaml
 
-from imgclsmob_tp.recipes import recipe_names
+from imgclsmob_tp.config.recipes import recipe_names
 from tests.support import ROOT, TINY_NETS, as_flags, metrics, weights, write_classes
 
 PUBLISHED_EPOCHS = {"resnet50_baseline": 90, "resnet50_a1": 600, "resnet50_a2": 300, "resnet50_a3": 100}

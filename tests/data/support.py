@@ -54,11 +54,23 @@ def write_tfrecord(path, records, compression=None):
 
 
 @contextmanager
-def serving(folder, drops=0):
-    """A loopback server's URL and its count of downloads. It cuts the first `drops` downloads of each shard."""
-    downloads = Counter()
+def serving(folder, drops=0, busy=0):
+    """A loopback server's URL and its count of downloads.
+
+    For each shard, it answers 503 to the first `busy` requests of each method, and cuts the first `drops` downloads.
+    """
+    downloads, requests = Counter(), Counter()
 
     class Handler(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            requests[self.command, self.path] += 1
+            if requests[self.command, self.path] > busy or self.path.endswith((".json", ".txt")):
+                return super().send_head()
+            self.send_response(503)
+            self.send_header("Retry-After", "7")
+            self.send_header("Content-Length", "0")
+            return self.end_headers()
+
         def copyfile(self, source, output):
             name = self.path.rpartition("/")[2]
             downloads[name] += 1

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from imgclsmob_tp.data.augment import Augmentation, colour_matrix, random_box
-from imgclsmob_tp.data.decode import EncodedImage
-from imgclsmob_tp.data.rand_augment import OPERATIONS, rand_augment
-from imgclsmob_tp.data.sources.base import UnreadableImage
+from imgclsmob_tp.data.images.augment import Augmentation, colour_matrix, random_box
+from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.images.rand_augment import OPERATIONS, rand_augment
+from imgclsmob_tp.data.source import UnreadableImage
 
 
 def blank(height, width):

@@ -6,7 +6,7 @@ import pytest
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.datasets import open_training_data, open_validation_data
 from imgclsmob_tp.data.labels import relabel, training_classes
-from imgclsmob_tp.data.sources.folders import open_class_folders
+from imgclsmob_tp.data.layouts.folders import open_class_folders
 from tests.support import write_classes, write_image
 
 

@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 from imgclsmob_tp import Config, evaluate, train
-from imgclsmob_tp.data.decode import EncodedImage
-from imgclsmob_tp.data.sources.base import UnreadableImage
+from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.source import UnreadableImage
 from tests.support import SHARED, distance, metrics, needs_shared_data, weights
 
 ODD = SHARED / "odd-images"

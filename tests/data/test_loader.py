@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from imgclsmob_tp import RunError
-from imgclsmob_tp.data.augment import Augmentation
-from imgclsmob_tp.data.loader import Loader, Request
+from imgclsmob_tp.data.images.augment import Augmentation
+from imgclsmob_tp.data.layouts.folders import open_class_folders
+from imgclsmob_tp.data.loading.loader import Loader, Request
+from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.order import validation_batches
-from imgclsmob_tp.data.reading import TrainingReader
-from imgclsmob_tp.data.sources.folders import open_class_folders
 
 
 class FailingReader:
@@ -27,7 +27,7 @@ def reader(colours):
 
 
 def workers():
-    return [child for child in psutil.Process().children() if "imgclsmob_tp.data.worker" in child.cmdline()]
+    return [child for child in psutil.Process().children() if "imgclsmob_tp.runtime.workers.worker" in child.cmdline()]
 
 
 def test_the_worker_count_changes_nothing(reader):

@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from imgclsmob_tp.data.layouts.files import FileSource
+from imgclsmob_tp.data.loading.streams import Sampling
 from imgclsmob_tp.data.order import COPY, Lanes, balanced_draws, epoch_batches, shuffled, validation_batches
-from imgclsmob_tp.data.sources.files import FileSource
-from imgclsmob_tp.data.streams import Sampling
 
 small = st.integers(1, 4)
 

@@ -3,16 +3,18 @@ import io
 import json
 import os
 import tarfile
+import time
 from pathlib import Path
 
+import fsspec
 import pytest
+import requests
 
 import model_zoo
 from imgclsmob_tp import Config, RunError, UserError, evaluate, train
 from imgclsmob_tp.data.datasets import open_training_data
-from imgclsmob_tp.data.decode import EncodedImage
-from imgclsmob_tp.data.shards import shard
-from model_zoo import transfer
+from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.shards import shard, transfer
 from tests.data.support import contents, folder_samples, opened, serving, write_tars, write_tfrecord
 from tests.engine.support import stop_at
 from tests.support import SHARED, distance, needs_shared_data, weights, write_classes
@@ -21,7 +23,8 @@ from tests.support import SHARED, distance, needs_shared_data, weights, write_cl
 @pytest.fixture(autouse=True)
 def _empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("IMGCLSMOB_TP_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(transfer, "RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr(transfer, "ATTEMPTS", 3)
+    monkeypatch.setattr(transfer, "BACKOFF", lambda _: 0)
 
 
 @pytest.fixture
@@ -198,7 +201,7 @@ def test_a_server_that_keeps_failing_is_named(samples):
     with serving(".", drops=99) as (url, _):
         with pytest.raises(RunError, match=r"Could not fetch .*/0\.tar in several tries"):
             opened(url + "/0.tar")
-        with pytest.raises(UserError, match=r"/1\.tar \(HTTP Error 404"):
+        with pytest.raises(UserError, match=r"/1\.tar \(404 Client Error"):
             opened(url + "/1.tar")
     with pytest.raises(RunError, match="status 3: no such bucket"):
         opened("pipe:echo no such bucket >&2; exit 3")
@@ -224,6 +227,50 @@ def test_the_cache_keeps_its_bound(samples):
 def packed(colours, cli):
     cli("pack", {"data_dir": colours, "output": "packed", "shard_size": 2, "num_data_workers": 0})
     return Path("packed")
+
+
+def test_a_busy_server_gets_the_time_that_it_asks_for_and_the_cache_stays_good(samples, monkeypatch):
+    write_tars("%d.tar", samples, len(samples))
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    with serving(".") as (url, downloads):
+        expected = contents(opened(f"{url}/0.tar"))
+        answers = iter([503, 503])
+        head = requests.head
+
+        def busy_head(*arguments, **options):
+            reply = head(*arguments, **options)
+            reply.status_code = next(answers, 200)
+            return reply
+
+        with monkeypatch.context() as patch:
+            patch.setattr(requests, "head", busy_head)
+            assert contents(opened(f"{url}/0.tar")) == expected
+        assert downloads["0.tar"] == 1
+    pauses.clear()
+    with serving(".", busy=1) as (url, _):
+        assert contents(opened(f"{url}/0.tar")) == expected
+    assert pauses == [7, 7]
+
+
+def test_any_error_of_an_fsspec_library_is_retried_and_then_explained(samples, monkeypatch):
+    class Dropped(Exception):
+        """Like those of httpx, which hf:// uses, this is no OSError."""
+
+    write_tars("%d.tar", samples, len(samples))
+    system = fsspec.filesystem("memory")
+    system.pipe("/set/0.tar", Path("0.tar").read_bytes())
+    original, failures = type(system)._open, [Dropped("peer closed")] * 5
+
+    def flaky(*arguments, **options):
+        if arguments[1].endswith(".tar") and failures:
+            raise failures.pop()
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(type(system), "_open", flaky)
+    with pytest.raises(RunError, match=r"in several tries \(peer closed\)"):
+        opened("memory://set/*.tar")
+    assert len(opened("memory://set/*.tar")) == len(samples)
 
 
 def test_described_remote_shards_are_fetched_only_as_needed(packed, tiny):

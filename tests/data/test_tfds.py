@@ -6,7 +6,7 @@ import pytest
 
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.datasets import open_training_data
-from imgclsmob_tp.data.decode import EncodedImage
+from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.order import even_parts
 from imgclsmob_tp.data.shards.slicing import select
 from tests.data.support import opened, serving

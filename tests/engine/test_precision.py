@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 from imgclsmob_tp import Config, ImageClassifier, RunError, UserError, train
-from imgclsmob_tp.devices import Devices
-from imgclsmob_tp.engine import precision
+from imgclsmob_tp.engine.optim import precision
+from imgclsmob_tp.runtime.devices import Devices
 from tests.engine.overflow import overflowing
 from tests.engine.support import RECIPE, EachStep, assert_same_run, stop_at
 from tests.support import distance, metrics, weights

@@ -5,7 +5,7 @@ import re
 import time
 from pathlib import Path
 
-from imgclsmob_tp.data.reading import TrainingReader
+from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.engine.trainer import LaneTrainer
 from tests.support import metrics
 

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 import model_zoo
 from imgclsmob_tp import Config, ImageClassifier, UserError, evaluate, train
-from imgclsmob_tp.engine.losses import binary_cross_entropy, cross_entropy
-from imgclsmob_tp.engine.mixing import mix
+from imgclsmob_tp.engine.tasks.losses import binary_cross_entropy, cross_entropy
+from imgclsmob_tp.engine.tasks.mixing import mix
 from model_zoo import Scope, layers
 from model_zoo.scope import Tuning
 from tests.engine.support import IMAGES, LABELS, EachStep, batches_of, by_name

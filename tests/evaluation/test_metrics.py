@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from imgclsmob_tp import RunError
-from imgclsmob_tp.evaluation.metrics import ErrorCounts
+from imgclsmob_tp.metrics.top_k import ErrorCounts
 
 
 def counted(logits, labels):

@@ -17,13 +17,13 @@ from hypothesis import strategies as st
 
 import model_zoo
 from imgclsmob_tp import Config, evaluate
-from imgclsmob_tp.evaluation import statistics
-from imgclsmob_tp.evaluation.verdicts import Verdicts
+from imgclsmob_tp.metrics import statistics
+from imgclsmob_tp.metrics.predictions import Predictions
 from tests.support import write_classes, write_image
 
 
 def judged(logits, labels):
-    verdicts = Verdicts(len(labels))
+    verdicts = Predictions(len(labels))
     verdicts.add(np.arange(len(labels)), np.asarray(logits, np.float32), np.asarray(labels))
     return verdicts
 

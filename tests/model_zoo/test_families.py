@@ -14,15 +14,16 @@ from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
 import model_zoo
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.engine.tensorpack_setup import tensorpack as tp
-from model_zoo import Scope, UserError, convolution, forward, layers, registry
+from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from model_zoo import Scope, UserError, forward, layers, registry
 from model_zoo.families import vit
+from model_zoo.kernels import convolution
 from model_zoo.listing import describe_models
 from model_zoo.network import GivenValues
-from model_zoo.origin import Origin
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.scope import Tuning
 from model_zoo.trace import trace
+from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import published_weights
 from tests.engine.support import EachStep
 from tests.support import ROOT, SHARED, needs_shared_data, run, write_classes
@@ -38,7 +39,7 @@ def slow_unless(names, quick):
 
 @pytest.mark.parametrize("name", slow_unless([row["name"] for row in MODELS], SMALLEST.values()))
 def test_the_catalog_matches_the_graph(name):
-    entry, traced = registry.find(name), trace(Origin.untrained(name).info)
+    entry, traced = registry.find(name), trace(WeightSource.untrained(name).info)
     assert (traced.params, traced.macs) == (entry.params, entry.macs)
 
 
@@ -77,7 +78,7 @@ def test_any_class_count_and_input_size(name):
 
 @pytest.mark.parametrize("name", slow_unless(SMALLEST.values(), {"shufflenet_g3_wd4"}))
 def test_each_family_trains_in_half_precision_with_every_regulariser(name):
-    info = replace(Origin.untrained(name).info, preprocessing=Preprocessing((64, 64)), classes=("a", "b"))
+    info = replace(WeightSource.untrained(name).info, preprocessing=Preprocessing((64, 64)), classes=("a", "b"))
     traced = trace(info)
     # A deep random network amplifies any rounding, unless a shift keeps most of its ReLUs open.
     values = {key: tf.constant(array + key.endswith("beta")) for key, array in traced.initial_weights(0).items()}
@@ -108,7 +109,7 @@ def has_gpu_kernel(op):
 @pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow lists no GPU kernels")
 @pytest.mark.parametrize("name", slow_unless(SMALLEST.values(), {"zfnet"}))
 def test_each_familys_training_has_gpu_kernels_and_lowers_to_xla(name):
-    info = replace(Origin.untrained(name).info, preprocessing=Preprocessing((64, 64)), classes=("a", "b"))
+    info = replace(WeightSource.untrained(name).info, preprocessing=Preprocessing((64, 64)), classes=("a", "b"))
     traced = trace(info)
     tuning = Tuning(dropout=0.1, drop_path_rates=dict.fromkeys(traced.branches, 0.1))
     inputs = tf.zeros((4, 64, 64, 3), tf.uint8), {key: tf.zeros(spec.shape) for key, spec in traced.variables.items()}
@@ -172,31 +173,34 @@ def test_grouped_convolutions_train_the_same_without_onednn(monkeypatch):
         graph = tf.function(net).get_concrete_function(images).graph
         return tape.gradient(loss, net.trainable_variables), sum(op.type == "Conv2D" for op in graph.get_operations())
 
-    if not convolution.IsMklEnabled():
+    if not convolution.is_onednn_enabled():
         pytest.skip("this machine has no native grouped gradient to compare with")
     native, native_count = gradients()
-    monkeypatch.setattr(convolution, "IsMklEnabled", lambda: False)
+    monkeypatch.setattr(convolution, "is_onednn_enabled", lambda: False)
     split, split_count = gradients()
     assert (native_count, split_count) == (2, 5)
     for first, second in zip(native, split, strict=True):
         np.testing.assert_allclose(first, second, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize(("size", "kernel", "stride", "margin"), [((2, 5), 3, 1, 1), ((35, 50), 16, 16, 0)])
-def test_the_detours_of_training_give_the_same_convolution(size, kernel, stride, margin):
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride", "margin", "detour"),
+    [((2, 2, 5), 3, 1, 1, "Pad"), ((2, 35, 50), 16, 16, 0, "SpaceToDepth"), ((1, 8, 8), 3, 1, 1, "ConcatV2")],
+)
+def test_the_detours_around_onednn_give_the_plain_convolution(shape, kernel, stride, margin, detour, monkeypatch):
+    monkeypatch.setattr(convolution, "is_onednn_enabled", lambda: True)
     random = np.random.default_rng(0)
-    x, weights = (
-        tf.constant(random.normal(size=shape), tf.float32) for shape in ((2, *size, 3), (kernel, kernel, 3, 4))
-    )
-    plain, detoured = (
-        convolution.convolve(x, weights, stride, (margin, margin), training) for training in (False, True)
-    )
-    np.testing.assert_allclose(detoured, plain, atol=1e-3)
+    x, weights = (tf.constant(random.normal(size=each), tf.float32) for each in ((*shape, 3), (kernel, kernel, 3, 4)))
+    with tf.device("/CPU:0"):
+        detoured = tf.function(lambda x: convolution.convolve(x, weights, stride, (margin, margin), training=True))
+        assert detour in {op.type for op in detoured.get_concrete_function(x).graph.get_operations()}
+        plain = tf.nn.conv2d(x, weights, stride, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
+        np.testing.assert_allclose(detoured(x), plain, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["vgg11", "alexnet", "vit_tiny_patch16_224", "darknet_ref"])
 def test_too_small_an_input_is_explained(name, tiny, cli):
-    assert "Raise --input-size" in cli("train", tiny(model=name, input_size=12), status=2)
+    assert "Raise the input size. The flag is --input-size." in cli("train", tiny(model=name, input_size=12), status=2)
 
 
 def test_the_listing_builds_nothing(tmp_path, cli):
@@ -215,12 +219,12 @@ def test_the_listing_builds_nothing(tmp_path, cli):
 
 
 def test_tags_choose_weights():
-    assert Origin.pretrained("resnet50b").label == "timm/resnet50.a1_in1k"
-    assert Origin.pretrained("resnet50.imgclsmob").label.startswith("resnet50b-0609")
-    assert Origin.pretrained("resnet50_v1").label.startswith("resnet50-0605")
+    assert WeightSource.pretrained("resnet50b").label == "timm/resnet50.a1_in1k"
+    assert WeightSource.pretrained("resnet50.imgclsmob").label.startswith("resnet50b-0609")
+    assert WeightSource.pretrained("resnet50_v1").label.startswith("resnet50-0605")
     with pytest.raises(UserError, match=r"only resnet50\.a1_in1k, resnet50\.imgclsmob"):
-        Origin.pretrained("resnet50.best")
-    with pytest.raises(UserError, match="--use-pretrained"):
+        WeightSource.pretrained("resnet50.best")
+    with pytest.raises(UserError, match="Ask for pretrained weights"):
         model_zoo.get_model("resnet50.a1_in1k")
 
 

@@ -10,22 +10,22 @@ from safetensors.numpy import load_file, save_file
 
 import model_zoo
 from model_zoo import UserError, layers
-from model_zoo.origin import Origin
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.trace import trace
+from model_zoo.weights.source import WeightSource
 from tests.support import user_environment
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8)
 
 
 def test_resnet50_strides_in_its_3x3_convolution():
-    assert Origin.untrained("resnet50b").info.name == "resnet50"
-    assert trace(Origin.untrained("resnet50").info).macs == 4_089_184_256
-    assert trace(Origin.untrained("resnet50_v1").info).macs == 3_857_973_248
+    assert WeightSource.untrained("resnet50b").info.name == "resnet50"
+    assert trace(WeightSource.untrained("resnet50").info).macs == 4_089_184_256
+    assert trace(WeightSource.untrained("resnet50_v1").info).macs == 3_857_973_248
 
 
 def test_names_and_preprocessing_load_without_tensorflow():
-    code = "import sys, model_zoo, model_zoo.origin; print(model_zoo.list_models(True), 'tensorflow' in sys.modules)"
+    code = "import sys, model_zoo.weights.source; print(model_zoo.list_models(True), 'tensorflow' in sys.modules)"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "'resnet50', 'resnet50b'" in printed
     assert printed.endswith(" False\n")
@@ -134,7 +134,7 @@ imgclsmob_tp.evaluate(imgclsmob_tp.Config(**settings, resume=folder))
 net, images = model_zoo.load(folder / "last.safetensors"), np.arange(1536).reshape(2, 16, 16, 3) % 251
 np.testing.assert_allclose(net(images[:1]), net(images)[:1], atol=1e-5)
 import tensorflow as tf
-from model_zoo.convolution import convolve
+from model_zoo.kernels.convolution import convolve
 for side, kernel, stride, margin in ((2, 3, 1, 1), (32, 16, 16, 0)):
     weights = tf.Variable(tf.ones((kernel, kernel, 8, 8)))
     with tf.GradientTape() as tape:

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import time
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -15,9 +16,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import model_zoo
-from model_zoo import UserError, transfer
-from model_zoo.origin import Origin
+from model_zoo import UserError
+from model_zoo.weights import fetch as fetching
 from model_zoo.weights.fetch import fetch
+from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import published_weights
 from tests.data.support import serving
 from tests.support import metrics
@@ -30,7 +32,7 @@ RELEASED = published_weights()["resnet10"][0]
 def release(tmp_path, monkeypatch):
     """The content and checksum of a small stand-in for a release file, zipped into `served/`."""
     monkeypatch.setenv("IMGCLSMOB_TP_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(transfer, "RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr(fetching, "RETRY", fetching.RETRY.new(backoff_factor=0))
     content = np.random.default_rng(0).bytes(300_000)
     Path("served").mkdir()
     with zipfile.ZipFile("served/file.zip", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -56,7 +58,8 @@ def test_a_cut_download_is_retried_and_then_works_offline(release):
 
 
 @pytest.mark.parametrize(
-    ("drops", "name", "cause"), [(0, "file.zip", "wrong checksum"), (9, "file.zip", "bytes early"), (0, "x.zip", "404")]
+    ("drops", "name", "cause"),
+    [(0, "file.zip", "wrong checksum"), (9, "file.zip", "IncompleteRead"), (0, "x.zip", "404")],
 )
 def test_a_failed_download_keeps_nothing_and_says_what_to_put_where(drops, name, cause, release):
     with serving("served", drops) as (url, _), pytest.raises(UserError, match=cause) as caught:
@@ -66,6 +69,14 @@ def test_a_failed_download_keeps_nothing_and_says_what_to_put_where(drops, name,
     assert f"fetch {url}/{name} elsewhere and save it as {placed}" in str(caught.value)
     shutil.copy("served/file.zip", placed)
     assert fetch(replace(RELEASED, url=f"{url}/{name}", checksum=release[1])).read_bytes() == release[0]
+
+
+def test_a_busy_server_is_given_the_time_that_it_asks_for(release, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    with serving("served", busy=2) as (url, _):
+        assert fetch(replace(RELEASED, url=f"{url}/file.zip", checksum=release[1])).read_bytes() == release[0]
+    assert pauses == [7, 7]
 
 
 def test_processes_at_once_download_once(release):
@@ -98,15 +109,15 @@ def test_an_imgclsmob_file_opens_strictly(tiny, cli):
     assert "head is replaced" in cli("train", settings)
     assert len(metrics(settings["save_dir"])) == 1
     assert "missing: features/stage1/unit2" in cli("train", tiny(model="resnet12", resume="mine.tf.npz"), status=2)
-    assert "Add --model" in cli("train", tiny(model=None, resume="mine.tf.npz"), status=2)
-    assert Origin.file(Path(shutil.copy("mine.tf.npz", RELEASED.file))).info.name == "resnet10"
+    assert "Name the model. The flag is --model." in cli("train", tiny(model=None, resume="mine.tf.npz"), status=2)
+    assert WeightSource.file(Path(shutil.copy("mine.tf.npz", RELEASED.file))).info.name == "resnet10"
 
 
 @pytest.mark.parametrize(
     ("file", "name", "message"),
     [
-        ("mine.npz", "resnet50", "--model resnet50_v1 for imgclsmob's resnet50, or --model resnet50b"),
-        ("resnet101-0601-3fc260bc.tf.npz", None, "--model resnet101_v1 .* --model resnet101b"),
+        ("mine.npz", "resnet50", "resnet50_v1 for imgclsmob's resnet50, or resnet50b"),
+        ("resnet101-0601-3fc260bc.tf.npz", None, "resnet101_v1 .* resnet101b"),
         ("resnet50-0605-34177a2e.tf.npz", "resnet50b", "release file of resnet50_v1"),
         ("seresnet50b-0533-539e58be.tf.npz", "seresnet50", "release file of seresnet50b"),
     ],

@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 import model_zoo
 from model_zoo import registry
 from model_zoo.listing import describe_models
-from model_zoo.origin import Origin
+from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import published_weights
 
 FILES = [each for files in published_weights().values() for each in files]
@@ -146,7 +146,7 @@ def test_against_timm(published, tmp_path):
     with torch.no_grad():
         assert_same_logits(ours(images), theirs(inputs))
         assert_same_logits(ours.features(images), theirs.forward_head(theirs.forward_features(inputs), pre_logits=True))
-    assert Origin.pretrained(published.model).label == published.file
+    assert WeightSource.pretrained(published.model).label == published.file
     path.unlink()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import re
 import time
 from collections.abc import Iterator
@@ -11,9 +10,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.logs import log
-from model_zoo.storage import PARTIAL_FILES
+from filelock import FileLock
+
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.files import PARTIAL_FILES
+from imgclsmob_tp.runtime.logs import log
 
 _IN_USE_SECONDS = 1
 
@@ -29,13 +30,14 @@ class ShardCache:
     def building(self, entry: str) -> Iterator[None]:
         """Of all workers and runs, one at a time builds an entry."""
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock = (self.folder / f"{entry}.lock").open("a")
+            held = self._lock(entry).acquire()
         except OSError as error:
             raise UserError(f"Cannot write to {self.folder}: {error.strerror}. Set IMGCLSMOB_TP_CACHE.") from None
-        with lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with held:
             yield
+
+    def _lock(self, entry: str) -> FileLock:
+        return FileLock(self.folder / f"{entry}.lock")
 
     def trim(self, keep: Path) -> None:
         """Drop the images that were read longest ago, until the rest fit."""
@@ -56,8 +58,7 @@ class ShardCache:
         """A worker that is ended in mid-download leaves its part. Nobody holds such a part's lock."""
         for leftover in self.folder.glob(PARTIAL_FILES):
             entry = re.split("[-.]", leftover.name)[1]
-            with suppress(OSError), (self.folder / f"{entry}.lock").open("a") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with suppress(OSError), self._lock(entry).acquire(blocking=False):
                 leftover.unlink()
 
 

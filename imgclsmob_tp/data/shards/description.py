@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.data.class_names import normalised
+from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.locations import Absent, Location
-from imgclsmob_tp.data.sources.options import Columns
-from imgclsmob_tp.errors import UserError
-from model_zoo.model_file import check_version
+from imgclsmob_tp.runtime.errors import UserError, check_version
 
 INFO, TFDS_INFO = "_info.json", "dataset_info.json"
 PACK_FORMAT_VERSION = 1

@@ -5,10 +5,10 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
+from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.record import BadShard
-from imgclsmob_tp.data.sources.base import utf8
-from imgclsmob_tp.data.sources.options import Columns
-from model_zoo.errors import first_few
+from imgclsmob_tp.data.source import utf8
+from imgclsmob_tp.runtime.errors import first_few
 
 _IMAGES = ("image/encoded", "image", "image_raw", "img")
 _SYNSET, _ONE_BASED = "image/class/synset", "image/class/label"

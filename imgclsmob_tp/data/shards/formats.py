@@ -6,10 +6,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.record import Record
 from imgclsmob_tp.data.shards.tfrecord import is_tfrecord, read_array_record, read_parquet, read_tfrecord
 from imgclsmob_tp.data.shards.webdataset import read_tar
-from imgclsmob_tp.data.sources.options import Columns
 
 ShardReader = Callable[[Path, Columns], Iterator[Record]]
 

@@ -5,17 +5,15 @@ from __future__ import annotations
 import secrets
 import shutil
 import subprocess
-import urllib.error
-import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import quote
 
-from imgclsmob_tp.errors import RunError, UserError
-from imgclsmob_tp.logs import log
-from model_zoo.transfer import TIMEOUT_SECONDS, TRANSFER_ERRORS, copy_url, is_refusal, retrying
+from imgclsmob_tp.data.shards.transfer import copy_url, is_refusal, retrying, url_version
+from imgclsmob_tp.runtime.errors import RunError, UserError
+from imgclsmob_tp.runtime.logs import log
 
 T = TypeVar("T")
 
@@ -79,6 +77,13 @@ class RemoteFile:
         """Changes when the content does. Where nothing tells, a copy is trusted until the command ends."""
         return ("" if self._is_pipe else self._retrying(self._ask_version)) or self.start
 
+    def matches(self) -> list[RemoteFile]:
+        """The files of an fsspec URL with a glob in it."""
+        system, pattern = file_system(self.address)
+        return [
+            RemoteFile(system.unstrip_protocol(each)) for each in sorted(self._retrying(lambda: system.glob(pattern)))
+        ]
+
     def copy_to(self, file: BinaryIO) -> None:
         def attempt() -> None:
             file.seek(0)
@@ -97,17 +102,10 @@ class RemoteFile:
         return self.address.startswith(("http://", "https://"))
 
     def _ask_version(self) -> str:
-        if not self._is_http:
-            system, path = file_system(self.address)
-            return str(system.ukey(path))
-        try:
-            with urllib.request.urlopen(
-                urllib.request.Request(self.address, method="HEAD"), None, TIMEOUT_SECONDS
-            ) as reply:
-                marks = [reply.headers.get(name, "") for name in ("ETag", "Last-Modified", "Content-Length")]
-        except urllib.error.HTTPError:  # signed URLs, for one, allow GET alone
-            return ""
-        return " ".join(marks) if any(marks[:2]) else ""
+        if self._is_http:
+            return url_version(self.address)
+        system, path = file_system(self.address)
+        return str(system.ukey(path))
 
     def _copy(self, file: BinaryIO) -> None:
         if self._is_pipe:
@@ -127,7 +125,9 @@ class RemoteFile:
     def _retrying(self, attempt: Callable[[], T]) -> T:
         try:
             return retrying(attempt, lambda error: log.warning("Fetching %s failed (%s). Trying again.", self, error))
-        except TRANSFER_ERRORS as error:
+        except UserError:
+            raise
+        except Exception as error:
             if is_refusal(error):
                 raise Absent(f"Cannot fetch {self} ({error}). Check the address and your access.") from None
             raise RunError(f"Could not fetch {self} in several tries ({error}). Check the connection.") from None

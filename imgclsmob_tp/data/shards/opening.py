@@ -9,18 +9,17 @@ from pathlib import Path
 import numpy as np
 from braceexpand import braceexpand
 
+from imgclsmob_tp.data.options import Columns, Options
 from imgclsmob_tp.data.shards.cache import ShardCache
 from imgclsmob_tp.data.shards.description import Description, description_beside
-from imgclsmob_tp.data.shards.locations import PIPE, LocalFile, Location, RemoteFile, file_system
+from imgclsmob_tp.data.shards.locations import PIPE, LocalFile, Location, RemoteFile
 from imgclsmob_tp.data.shards.shard import Shard
 from imgclsmob_tp.data.shards.slicing import select
 from imgclsmob_tp.data.shards.source import ShardedSource
-from imgclsmob_tp.data.sources.base import Source
-from imgclsmob_tp.data.sources.options import Columns, Options
-from imgclsmob_tp.data.sources.views import Subset
-from imgclsmob_tp.errors import UserError
-from model_zoo.errors import first_few
-from model_zoo.storage import cache_dir
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.views import Subset
+from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.files import cache_dir
 
 _NUMBERED = re.compile(r"(.*)-([0-9]+)-of-([0-9]+)(.*)")
 
@@ -51,8 +50,7 @@ def _matches(name: str) -> list[Location]:
         return [LocalFile(Path(each)) for each in (sorted(glob.glob(str(path))) if is_glob else [path])]  # noqa: PTH207
     if name.startswith((PIPE, "http://", "https://")) or not glob.has_magic(name):
         return [RemoteFile(name)]
-    system, pattern = file_system(name)
-    return [RemoteFile(system.unstrip_protocol(each)) for each in sorted(system.glob(pattern))]
+    return [*RemoteFile(name).matches()]
 
 
 def check_none_is_missing(names: Sequence[str], owner: str) -> None:

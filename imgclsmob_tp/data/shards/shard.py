@@ -14,17 +14,17 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.cache import ShardCache
 from imgclsmob_tp.data.shards.formats import shard_reader
 from imgclsmob_tp.data.shards.locations import LocalFile, Location
 from imgclsmob_tp.data.shards.record import BadShard, Record
-from imgclsmob_tp.data.sources.base import Strings, digest
-from imgclsmob_tp.data.sources.options import Columns
-from imgclsmob_tp.errors import UserError
-from model_zoo.model_file import to_bytes
-from model_zoo.storage import atomic_write
+from imgclsmob_tp.data.source import Strings, digest
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.files import atomic_write
 
 _INDEX_FORMAT = "1"
 
@@ -148,7 +148,7 @@ class Shard:
         arrays = {"spans": index.spans, "text": index.keys.text, "ends": index.keys.ends, "codes": index.codes}
         metadata = {"version": self._version, "texts": json.dumps(index.texts), "fingerprint": index.fingerprint()}
         with atomic_write(self._index_file) as file:
-            file.write(to_bytes(arrays, metadata))
+            file.write(safetensors.numpy.save(arrays, metadata))
         if images:
             self.cache.trim(keep=self._images)
         return index

@@ -4,8 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-from imgclsmob_tp.errors import UserError
-from model_zoo.errors import did_you_mean
+from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 
 _BOUND = r"-?[0-9_]*[0-9](?:\.[0-9]+)?(?:%|shard)?"
 _TERM = re.compile(rf"([\w-]+)(?:\[(?:({_BOUND})?:({_BOUND})?|(-?[0-9]+)shard)\])?")

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from imgclsmob_tp.data.pool import parallel_map
+from imgclsmob_tp.data.label_texts import to_classes, whole_number
+from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.shards.locations import RemoteFile
 from imgclsmob_tp.data.shards.shard import Shard, ShardIndex
-from imgclsmob_tp.data.sources.base import Source, digest
-from imgclsmob_tp.data.sources.label_texts import to_classes, whole_number
-from imgclsmob_tp.data.sources.options import Options
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.logs import log, progress_bar
+from imgclsmob_tp.data.source import Source, digest
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log, progress_bar
+from imgclsmob_tp.runtime.workers.pool import parallel_map
 
 _OPEN_INDEXES = 256
 _FEW_SHARDS = 8  # indexed sooner than workers start

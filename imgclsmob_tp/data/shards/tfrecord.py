@@ -9,11 +9,11 @@ from typing import BinaryIO
 
 import google_crc32c
 
+from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.example import make_example, parse_example
 from imgclsmob_tp.data.shards.record import BadShard, Record
-from imgclsmob_tp.data.sources.options import Columns
-from imgclsmob_tp.errors import UserError
-from imgclsmob_tp.extras import require
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.extras import require
 
 HEADER_BYTES = 12
 _RECORDS_AT_ONCE = 64

@@ -12,11 +12,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
-from imgclsmob_tp.data.decode import IMAGE_SUFFIXES
+from imgclsmob_tp.data.columns import find_columns
+from imgclsmob_tp.data.images.decode import IMAGE_SUFFIXES
+from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.record import BadShard, Record
-from imgclsmob_tp.data.sources.columns import find_columns
-from imgclsmob_tp.data.sources.options import Columns
-from imgclsmob_tp.errors import UserError
+from imgclsmob_tp.runtime.errors import UserError
 
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
 _LABEL_MEMBERS = ("cls", "class", "label", "cls.txt")

@@ -1,0 +1,76 @@
+"""Settings in YAML."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from imgclsmob_tp.config.schema import SETTINGS
+from imgclsmob_tp.config.setting import flag
+from imgclsmob_tp.runtime.errors import UserError, check_version, did_you_mean
+from imgclsmob_tp.runtime.text import read_text
+
+RUN_FORMAT_VERSION = 1
+VERSION_KEY = "format_version"
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """The checked settings in a file, by field name."""
+    settings: dict[str, Any] = {}
+    for key, node in entries(path):
+        name = key.value.strip().lstrip("-").replace("-", "_").lower()
+        place = f"{path}, line {key.start_mark.line + 1}"
+        if name == VERSION_KEY:
+            check_version(path, node.value, RUN_FORMAT_VERSION)
+        elif name not in SETTINGS:
+            hint = did_you_mean(name, SETTINGS) or " The keys are the flags that --help lists."
+            raise UserError(f"{place}: there is no setting {key.value!r}.{hint}")
+        elif name in settings:
+            raise UserError(f"{place}: {key.value} is set twice. Remove one.")
+        else:
+            try:
+                settings[name] = _value(name, node)
+            except UserError as error:
+                raise UserError(f"{place}: {error}") from None
+    return settings
+
+
+def is_run_config(path: Path) -> bool:
+    """Whether a training wrote the file."""
+    return any(key.value == VERSION_KEY for key, _ in entries(path))
+
+
+def refuse_recorded_commands(recorded: Mapping[str, Any], given: Mapping[str, Any], path: Path) -> None:
+    """A run folder may come from anyone, so what it names is not run unless the user gives it again."""
+    for name, value in recorded.items():
+        if name not in given and value and (name == "model_code" or "pipe:" in str(value)):
+            raise UserError(f"{path} names something to run: {value}. If you trust it, give it as {flag(name)}.")
+
+
+def run_settings_text(settings: Mapping[str, Any]) -> str:
+    """The content of a run folder's config.yaml."""
+    return yaml.safe_dump({VERSION_KEY: RUN_FORMAT_VERSION, **settings}, sort_keys=False, allow_unicode=True)
+
+
+def entries(path: Path) -> list[tuple[yaml.Node, yaml.Node]]:
+    """The keys and values of a file."""
+    # Nodes keep the text as typed: loading would make `seed: 010` eight and `save_dir: 2026-01-01` a date.
+    try:
+        root = yaml.compose(read_text(path).expandtabs(), yaml.SafeLoader)
+    except yaml.YAMLError as error:
+        reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        raise UserError(f"{path} is not valid YAML: {reason}") from None
+    if root is None:
+        return []
+    if not isinstance(root, yaml.MappingNode) or not all(isinstance(key, yaml.ScalarNode) for key, _ in root.value):
+        raise UserError(f"{path} must hold one setting a line, such as `model: resnet50`.")
+    return list(root.value)
+
+
+def _value(name: str, node: yaml.Node) -> Any:
+    if isinstance(node, yaml.SequenceNode) and SETTINGS[name].metavar == "LIST":
+        return SETTINGS[name].checked(name, [item.value for item in node.value])
+    if not isinstance(node, yaml.ScalarNode):
+        raise UserError(f"{name} takes a single value.")
+    return None if node.tag.endswith(":null") else SETTINGS[name].checked(name, node.value)

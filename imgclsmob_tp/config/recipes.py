@@ -1,0 +1,46 @@
+"""The config files that come with the package."""
+
+from pathlib import Path
+from typing import Any
+
+from imgclsmob_tp.config.schema import SETTINGS
+from imgclsmob_tp.config.setting import counts
+from imgclsmob_tp.runtime.errors import UserError, did_you_mean
+
+_PACKAGE = Path(__file__).parents[1]
+_FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # a checkout's
+
+
+def recipe_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
+
+
+def find_config(given: Path) -> Path:
+    """The file that --config names: the user's own, or else a recipe."""
+    path = given.expanduser()
+    if path.suffix or len(path.parts) > 1 or path.is_file():
+        return path
+    if (name := path.name.replace("-", "_")) in recipe_names():
+        return _FOLDER / f"{name}.yaml"
+    raise UserError(
+        f"--config {given} is neither a file nor a recipe.{did_you_mean(name, recipe_names())} "
+        f"The recipes are {', '.join(recipe_names())}."
+    )
+
+
+def is_recipe(path: Path) -> bool:
+    return path.resolve().parent == _FOLDER.resolve()
+
+
+def scaled_to_epochs(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A recipe's settings, with those that depend on its epochs or input size scaled to the flags'."""
+
+    def ratio(name: str) -> float:
+        return SETTINGS[name].checked(name, given[name]) / stored[name] if stored.get(name) and name in given else 1
+
+    scaled = dict(stored)
+    if stored.get("warmup_epochs") and ratio("num_epochs") < 1:
+        scaled["warmup_epochs"] = round(stored["warmup_epochs"] * ratio("num_epochs"), 4)
+    if stored.get("train_sizes"):
+        scaled["train_sizes"] = [max(1, round(side * ratio("input_size"))) for side in counts(stored["train_sizes"])]
+    return scaled

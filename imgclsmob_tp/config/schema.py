@@ -1,0 +1,329 @@
+"""All settings: typed, frozen and validated. The flags and the config-file keys are made from these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from imgclsmob_tp.config.setting import (
+    BELOW_ONE,
+    COUNTS,
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SHARE,
+    UP_TO_ONE,
+    Rule,
+    Setting,
+    counts,
+    flag,
+    setting,
+)
+from imgclsmob_tp.runtime.errors import UserError
+
+_BOTH = ("train", "eval")
+_USING = (*_BOTH, "predict", "export")  # the commands that run a model
+_RUNNING = (*_BOTH, "predict")  # and those that do so on towers
+_ALL = (*_BOTH, "check", "pack")
+_CALIBRATING = (*_ALL, "export")
+_READING = (*_CALIBRATING, "predict")
+_SHOWN = ("train", "check")
+_STAIRCASES = ("step", "exponential")
+_SEED = Rule(lambda value: -1 <= value < 2**32, "from 0 to 4294967295, or -1 to draw one")
+_MAGNITUDE = Rule(lambda value: 0 <= value <= 10, "from 0 to 10")
+_TWO_OR_MORE = Rule(lambda value: value >= 2, "2 or more")
+_LOG_NAME = Rule(
+    lambda name: (
+        Path(name).name == name
+        and name not in ("", "..", "checkpoints", "config.yaml", "metrics.jsonl", ".lock")
+        and not name.endswith(".safetensors")
+    ),
+    "a plain file name that the run folder does not use otherwise",
+)
+
+
+# fmt: off
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The flags, as fields. `None` leaves a setting to be worked out from the model, data or machine."""
+
+    model: str | None = setting(
+        None, str, "model", "the network, such as resnet50; NAME.TAG picks other published weights", "NAME", _USING,
+        shapes_result=True)
+    use_pretrained: bool = setting(
+        False, bool, "model", "start from published ImageNet weights", None, _USING, shapes_result=True)
+    resume: str | None = setting(
+        None, str, "model", "a run folder, or a file to take the weights from: ours, imgclsmob's or timm's",
+        "PATH", _USING)
+    model_code: str | None = setting(
+        None, str, "model", "a Python file that registers networks of your own", "FILE.py", _USING)
+    input_size: int | None = setting(
+        None, int, "model", "the side of the input in pixels (default: the model's)", "N", _USING, POSITIVE,
+        shapes_result=True)
+    input_width: int | None = setting(
+        None, int, "model", "the width of an input that is not square; --input-size is then its height", "N", _USING,
+        POSITIVE, shapes_result=True)
+    resize_inv_factor: float | None = setting(
+        None, float, "model", "the share of the shorter side that validation crops (default: the model's)", "X", _USING,
+        UP_TO_ONE, shapes_result=True)
+
+    freeze: str = setting(
+        "none", str, "fine-tuning", "keep all but the head as it is, or only the BatchNorm layers",
+        choices=("none", "backbone", "bn"), shapes_result=True)
+    backbone_lr_scale: float = setting(
+        1.0, float, "fine-tuning", "the backbone's rate, as a share of the head's", "X", rule=POSITIVE,
+        shapes_result=True)
+    head_hidden: int | None = setting(
+        None, int, "fine-tuning", "the width of a hidden layer in the head; 0 is none (default: the model's)", "N",
+        rule=NOT_NEGATIVE, shapes_result=True)
+    head_rank: int | None = setting(
+        None, int, "fine-tuning", "factorise the last layer through this many values; 0 does not (default: the "
+        "model's)", "N", rule=NOT_NEGATIVE, shapes_result=True)
+
+    data_dir: str = setting(
+        "../imgclsmob_data/imagenet", str, "data",
+        "a data set with training and validation parts, one to split, or 'demo'", "DIR", _CALIBRATING)
+    train_data: str | None = setting(
+        None, str, "data", "the training images: class folders, a manifest, shards or DIR:SPLIT", "SPEC",
+        _CALIBRATING)
+    val_data: str | None = setting(
+        None, str, "data", "the validation images, likewise; both replace --data-dir's", "SPEC", _CALIBRATING)
+    val_fraction: float | None = setting(
+        None, float, "data", "validate on this share of each training class, chosen by file name", "X", _CALIBRATING,
+        FRACTION, shapes_result=True)
+    classes: str | None = setting(
+        None, str, "data", "a file with the class names, one a line (default: from the data)", "FILE", _CALIBRATING)
+    num_classes: int | None = setting(
+        None, int, "data", "the labels are the numbers below this one, whether or not each has images", "N",
+        ("train", "check", "pack"), _TWO_OR_MORE, shapes_result=True)
+    image_column: str | None = setting(
+        None, str, "data", "the column or record field with the image (default: by its usual names)", "NAME",
+        _READING)
+    label_column: str | None = setting(
+        None, str, "data", "the column or record field with the label (default: by its usual names)", "NAME",
+        _CALIBRATING)
+    image_root: str | None = setting(
+        None, str, "data", "the folder that a manifest's paths start from (default: the manifest's)", "DIR",
+        _READING)
+    cache_gb: float = setting(
+        50.0, float, "data", "the most disk that copies of remote and compressed shards take", "X", _CALIBRATING,
+        POSITIVE)
+    max_bad_fraction: float = setting(
+        0.01, float, "data", "stop when more than this share of the training images is unreadable", "X", _SHOWN,
+        BELOW_ONE)
+
+    min_crop_area: float = setting(
+        0.08, float, "augmentation", "the least share of an image that a random crop keeps", "X", _SHOWN, UP_TO_ONE,
+        shapes_result=True)
+    color_jitter: float = setting(
+        0.4, float, "augmentation", "brightness, contrast, saturation and lighting noise; 0 is off", "X", _SHOWN,
+        SHARE, shapes_result=True)
+    rand_augment: float = setting(
+        0.0, float, "augmentation", "RandAugment's magnitude, up to 10; 0 is off", "X", _SHOWN, _MAGNITUDE,
+        shapes_result=True)
+    random_erasing: float = setting(
+        0.0, float, "augmentation", "the share of images in which a box is filled with noise", "X", _SHOWN, SHARE,
+        shapes_result=True)
+    mixup: float = setting(
+        0.0, float, "augmentation", "mixup's alpha; 0 is off", "X", rule=NOT_NEGATIVE, shapes_result=True)
+    cutmix: float = setting(
+        0.0, float, "augmentation", "CutMix's alpha; with --mixup, each batch gets one of the two", "X",
+        rule=NOT_NEGATIVE, shapes_result=True)
+    repeats: int = setting(
+        1, int, "augmentation", "differently augmented copies of an image in its batch", "N", rule=POSITIVE,
+        shapes_result=True)
+    balance_classes: float = setting(
+        0.0, float, "augmentation", "draw rare classes more often: 1 makes all alike, 0.5 goes half way", "X",
+        rule=SHARE, shapes_result=True)
+    train_sizes: str | None = setting(
+        None, str, "augmentation", "sides to train at, each for an equal share of the epochs (default: --input-size)",
+        "LIST", rule=COUNTS, shapes_result=True)
+
+    loss: str = setting(
+        "ce", str, "regularisation", "cross-entropy, or binary cross-entropy for each class", choices=("ce", "bce"),
+        shapes_result=True)
+    label_smoothing: float = setting(
+        0.0, float, "regularisation", "the share of the target that is spread over all classes", "X", rule=BELOW_ONE,
+        shapes_result=True)
+    dropout: float | None = setting(
+        None, float, "regularisation", "dropout before the last layer (default: the model's)", "X", rule=BELOW_ONE,
+        shapes_result=True)
+    drop_path: float = setting(
+        0.0, float, "regularisation", "stochastic depth: how often the last residual branch is left out", "X",
+        rule=BELOW_ONE, shapes_result=True)
+    ema: float = setting(
+        0.0, float, "regularisation", "validate and save a moving average of the weights with this decay; 0 is off",
+        "X", rule=BELOW_ONE, shapes_result=True)
+
+    batch_size: int | None = setting(
+        None, int, "training", "images per tower (default: 64, or what suits the data and device)", "N", _RUNNING,
+        POSITIVE, shapes_result=True)
+    global_batch: int | None = setting(
+        None, int, "training", "images per step on any hardware; --accum-steps, or else --batch-size, follows", "N",
+        rule=POSITIVE, shapes_result=True)
+    num_epochs: int = setting(
+        120, int, "training", "passes over the training images", "N", rule=POSITIVE, shapes_result=True)
+    start_epoch: int = setting(
+        1, int, "training", "with --resume FILE, the place in the schedule to start at", "N", rule=POSITIVE,
+        shapes_result=True)
+    seed: int = setting(
+        -1, int, "training", "decides the first weights, the order and all noise; -1 draws one and records it", "N",
+        rule=_SEED, shapes_result=True)
+
+    optimizer_name: str = setting(
+        "nag", str, "optimizer", "nag is SGD with Nesterov momentum",
+        choices=("sgd", "nag", "adam", "adamw", "rmsprop", "lamb"), shapes_result=True)
+    momentum: float = setting(
+        0.9, float, "optimizer", "the momentum, or Adam's and LAMB's beta1", "X", rule=BELOW_ONE, shapes_result=True)
+    rho: float | None = setting(
+        None, float, "optimizer", "the decay of squared gradients (default: RMSprop's rho 0.9, or beta2 0.999)", "X",
+        rule=FRACTION, shapes_result=True)
+    epsilon: float | None = setting(
+        None, float, "optimizer", "what keeps their divisor from 0 (default: Adam 1e-8, RMSprop 1e-7, LAMB 1e-6)", "X",
+        rule=POSITIVE, shapes_result=True)
+    wd: float = setting(
+        1e-4, float, "optimizer", "weight decay on kernels", "X", rule=NOT_NEGATIVE, shapes_result=True)
+    clip_grad: float = setting(
+        0.0, float, "optimizer", "the largest norm of a step's whole gradient; 0 is off", "X", rule=NOT_NEGATIVE,
+        shapes_result=True)
+
+    lr: float | None = setting(
+        None, float, "schedule", "the highest learning rate (default: suits the optimizer, the global batch and the "
+        "start)", "X", rule=POSITIVE, shapes_result=True)
+    schedule: str = setting(
+        "linear", str, "schedule", "how the rate falls; linear and cosine end at 0",
+        choices=("linear", "cosine", "step", "exponential", "constant"), shapes_result=True)
+    warmup_epochs: float | None = setting(
+        None, float, "schedule", "epochs over which the rate first rises (default: up to 5 if the global batch is "
+        "above 512 and --lr is not given, else 0)", "X", rule=NOT_NEGATIVE, shapes_result=True)
+    lr_decay: float | None = setting(
+        None, float, "schedule", "the factor of each drop (default: 0.1 for step, 0.94 for exponential)", "X",
+        rule=UP_TO_ONE, shapes_result=True)
+    lr_decay_epochs: str | None = setting(
+        None, str, "schedule", "step: the epochs to drop after (default: 30,60,80 of every 90); exponential: the "
+        "epochs between drops (default: 2)", "LIST", rule=COUNTS, shapes_result=True)
+
+    top_k: str = setting(
+        "1,5", str, "validation", "the top-k errors to show; predict lists as many classes as the largest", "LIST",
+        _RUNNING, COUNTS)
+    val_samples: int | None = setting(
+        None, int, "validation", "score only this many images, the same ones each time", "N", _BOTH, POSITIVE,
+        shapes_result=True)
+    val_interval: int = setting(
+        1, int, "validation", "validate after every Nth epoch, and after the last", "N", rule=POSITIVE,
+        shapes_result=True)
+
+    num_gpus: int = setting(
+        0, int, "hardware", "the number of towers; 0 is one tower on the CPU", "N", _RUNNING, NOT_NEGATIVE)
+    device: str = setting(
+        "auto", str, "hardware", "where towers run; auto falls back to the CPU where no GPU is visible", None,
+        _RUNNING, choices=("auto", "cpu", "gpu"))
+    num_data_workers: int | None = setting(
+        None, int, "hardware", "processes that load images; 0 loads in the main one (default: from the cores)", "N",
+        _READING, NOT_NEGATIVE, short="-j")
+    accum_steps: int | None = setting(
+        None, int, "hardware", "batches that each tower takes for one step (default: 1, or what a resumed run needs)",
+        "K", rule=POSITIVE)
+    trainer: str = setting(
+        "ps", str, "hardware", "ps keeps one copy of the weights; replicated keeps one a tower, and all-reduces",
+        choices=("ps", "replicated"))
+    precision: str = setting(
+        "fp32", str, "hardware", "the type that towers compute in; auto is the fast one for the device",
+        choices=("fp32", "fp16", "bf16", "auto"), shapes_result=True)
+    xla: bool = setting(
+        False, bool, "hardware", "compile each tower's forward and backward pass")
+    deterministic: bool = setting(
+        False, bool, "hardware", "ask TensorFlow for repeatable GPU kernels")
+
+    hosts: str | None = setting(
+        None, str, "several hosts", "every host as NAME:PORT, in one order (default: from TF_CONFIG or Slurm)", "LIST")
+    rank: int | None = setting(
+        None, int, "several hosts", "this host's place in --hosts, from 0", "R", rule=NOT_NEGATIVE)
+    peer_timeout: float = setting(
+        300.0, float, "several hosts", "the longest wait for another host", "SECONDS", rule=POSITIVE)
+
+    save_dir: str | None = setting(
+        None, str, "run folder", "where logs and models go (training's default: runs/MODEL-HASH)", "DIR", _BOTH)
+    attempt: int = setting(
+        1, int, "run folder", "another number is a fresh run of the same settings, in its own default folder", "N",
+        rule=POSITIVE, shapes_result=True)
+    save_interval: int = setting(
+        4, int, "run folder", "keep the weights of every Nth epoch", "N", rule=POSITIVE)
+    epochs_dir: str | None = setting(
+        None, str, "run folder", "put those weights here, not in the run's checkpoints/", "DIR")
+    final_dir: str | None = setting(
+        None, str, "run folder", "also put the last epoch's model here, as final.safetensors", "DIR")
+    checkpoint_minutes: float = setting(
+        10.0, float, "run folder", "also save a checkpoint this often within an epoch", "X", rule=POSITIVE)
+    allow_changes: bool = setting(
+        False, bool, "run folder", "continue a run although its settings or data have changed")
+
+    log_interval: int = setting(
+        50, int, "logging", "steps between progress lines", "N", _BOTH, POSITIVE)
+    logging_file_name: str | None = setting(
+        None, str, "logging", "the log's name in --save-dir (default: train.log or eval.log)", "NAME", _BOTH, _LOG_NAME)
+    log_packages: str = setting(
+        "", str, "logging", "modules whose versions are logged, with commas between", "LIST", _BOTH)
+    log_pip_packages: str = setting(
+        "imgclsmob-tp, tensorflow, tensorpack", str, "logging", "pip packages whose versions are logged", "LIST", _BOTH)
+    tensorboard_dir: str | None = setting(
+        None, str, "logging", "where TensorBoard's curves go (default: the run folder)", "DIR")
+    calc_flops: bool = setting(
+        False, bool, "logging", "also count the multiply-accumulates and FLOPs for an image", None, ("eval",))
+
+    fake_data: bool = setting(
+        False, bool, "speed", "time the model alone, on noise, for some seconds; no data is read and no run is kept")
+    profile: bool = setting(
+        False, bool, "speed", "write a trace of three steps to profile/ in the run folder, and log the costliest ops")
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            checked = field.default if value is None else SETTINGS[field.name].checked(field.name, value)
+            object.__setattr__(self, field.name, checked)
+
+    @property
+    def towers(self) -> int:
+        return max(1, self.num_gpus)
+
+    @property
+    def top_ks(self) -> tuple[int, ...]:
+        """`top_k` as ascending numbers, with 1."""
+        return tuple(sorted({1, *counts(self.top_k)}))
+
+    def given(self) -> dict[str, Any]:
+        """The settings that differ from their defaults."""
+        return {name: getattr(self, name) for name, default in DEFAULTS.items() if getattr(self, name) != default}
+
+    def check_combination(self) -> None:
+        """Refuse settings that are sound one by one but not together."""
+        if self.use_pretrained and self.resume:
+            raise UserError("--use-pretrained and --resume both name the first weights. Give one of them.")
+        if self.val_data and self.val_fraction:
+            raise UserError("--val-data and --val-fraction both name the validation images. Give one of them.")
+        if self.classes and self.num_classes:
+            raise UserError("--classes and --num-classes both give the class list. Give one of them.")
+        if self.schedule == "exponential" and len(counts(self.lr_decay_epochs)) > 1:
+            raise UserError("--schedule exponential takes one number in --lr-decay-epochs. For a list, use step.")
+        if self.start_epoch > 1 and not self.resume:
+            raise UserError("--start-epoch needs --resume FILE. A stopped run continues with the same command again.")
+        if self.start_epoch > self.num_epochs:
+            raise UserError(f"--start-epoch {self.start_epoch} is past --num-epochs {self.num_epochs}. Raise that.")
+        if self.warmup_epochs and self.warmup_epochs >= self.num_epochs:
+            raise UserError(f"--warmup-epochs {self.warmup_epochs:g} must be below --num-epochs {self.num_epochs}.")
+
+    def idle_settings(self) -> list[str]:
+        """The given settings that another one leaves without effect, each with that reason."""
+        is_idle = {
+            f"--optimizer-name {self.optimizer_name}": ("rho", "epsilon") * (self.optimizer_name in ("sgd", "nag")),
+            f"--schedule {self.schedule}": ("lr_decay", "lr_decay_epochs") * (self.schedule not in _STAIRCASES),
+            "--freeze backbone": ("backbone_lr_scale", "drop_path") * (self.freeze == "backbone"),
+        }
+        given = self.given()
+        return [f"{flag(name)} under {reason}" for reason, names in is_idle.items() for name in names if name in given]
+
+
+SETTINGS: dict[str, Setting] = {field.name: field.metadata["setting"] for field in fields(Config)}
+DEFAULTS: dict[str, Any] = {field.name: field.default for field in fields(Config)}

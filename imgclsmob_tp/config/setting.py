@@ -1,0 +1,100 @@
+"""What one setting declares, and how its value is read and checked."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from imgclsmob_tp.runtime.errors import UserError, did_you_mean
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A condition on a value, and its words."""
+
+    holds: Callable[[Any], bool]
+    wording: str
+
+
+POSITIVE = Rule(lambda value: value > 0, "above 0")
+NOT_NEGATIVE = Rule(lambda value: value >= 0, "0 or more")
+UP_TO_ONE = Rule(lambda value: 0 < value <= 1, "above 0 and at most 1")
+BELOW_ONE = Rule(lambda value: 0 <= value < 1, "at least 0 and below 1")
+FRACTION = Rule(lambda value: 0 < value < 1, "between 0 and 1")
+SHARE = Rule(lambda value: 0 <= value <= 1, "from 0 to 1")
+COUNTS = Rule(
+    lambda text: bool(re.fullmatch(r"\s*[1-9][0-9]*([\s,]+[1-9][0-9]*)*[\s,]*", text)),
+    "whole numbers above 0, with commas between",
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One field of `Config`, which is also a flag and a key in a config file."""
+
+    kind: type
+    group: str
+    help: str
+    metavar: str | None = None
+    commands: tuple[str, ...] = ("train",)
+    rule: Rule | None = None
+    choices: tuple[str, ...] = ()
+    short: str | None = None
+    shapes_result: bool = False  # a run continues only under the same value
+
+    def checked(self, name: str, given: object) -> Any:
+        """`given` as this setting's type."""
+        if self.metavar == "LIST" and isinstance(given, list | tuple):
+            given = ",".join(map(str, given))
+        value = _convert(self.kind, given)
+        if value is None:
+            raise UserError(f"{flag(name)} must be {_KIND_NAMES[self.kind]}, not {given!r}.")
+        if self.rule is COUNTS and COUNTS.holds(value):
+            return ",".join(map(str, counts(value)))  # one spelling, since runs are compared by it
+        if self.choices and value not in self.choices:
+            near = did_you_mean(value, self.choices)
+            raise UserError(f"{flag(name)} must be one of {', '.join(self.choices)}, not {given!r}.{near}")
+        if self.rule and not self.rule.holds(value):
+            raise UserError(f"{flag(name)} must be {self.rule.wording}, not {given}.")
+        return value
+
+
+def setting(default: Any, *description: Any, **details: Any) -> Any:
+    """A dataclass field that carries its `Setting`."""
+    return dataclasses.field(default=default, metadata={"setting": Setting(*description, **details)})
+
+
+def flag(name: str) -> str:
+    """How a field is spelt on the command line."""
+    return "--" + name.replace("_", "-")
+
+
+def counts(text: str | None) -> tuple[int, ...]:
+    """The numbers in a value that keeps the rule `COUNTS`."""
+    return tuple(map(int, re.findall("[0-9]+", text or "")))
+
+
+def _convert(kind: type, given: object) -> Any:
+    if kind is bool:
+        return _TRUTH.get(str(given).strip().lower())
+    if isinstance(given, bool) or not isinstance(given, str | numbers.Real | os.PathLike):
+        return None
+    text = os.fspath(given) if isinstance(given, os.PathLike) else str(given)
+    if kind is str:
+        return text
+    try:
+        number = float(text)  # YAML leaves 1e-4 as text
+    except ValueError:
+        return None
+    if not math.isfinite(number) or (kind is int and not number.is_integer()):
+        return None
+    return kind(number)

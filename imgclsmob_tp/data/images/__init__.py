@@ -1,0 +1,1 @@
+"""Decoding and augmenting one image."""

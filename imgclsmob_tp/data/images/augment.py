@@ -1,0 +1,100 @@
+"""Training augmentation: a random resized crop, a flip, one colour matrix, RandAugment and random erasing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+
+import cv2
+import numpy as np
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.images.decode import Box, EncodedImage
+from imgclsmob_tp.data.images.rand_augment import rand_augment
+
+_MAX_ASPECT = 4 / 3
+_BOX_TRIES = 10
+_ERASED_AREAS, _MAX_ERASED_ASPECT = (0.02, 1 / 3), 1 / 0.3
+_LUMA = (0.299, 0.587, 0.114)
+# The principal components of ImageNet's colours (columns), scaled by their eigenvalues.
+_COMPONENTS = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]])
+_LIGHTING = (255 * _COMPONENTS * [0.2175, 0.0188, 0.0045]).tolist()
+_LIGHTING_PER_JITTER = 0.25  # the usual deviation of 0.1 at the usual jitter of 0.4
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    min_crop_area: float
+    color_jitter: float
+    rand_augment: float = 0
+    random_erasing: float = 0
+
+    @classmethod
+    def of(cls, config: Config) -> Augmentation:
+        return cls(config.min_crop_area, config.color_jitter, config.rand_augment, config.random_erasing)
+
+    def __call__(self, image: EncodedImage, pixels: np.ndarray, random: Random) -> np.ndarray:
+        """Fills `pixels`, which must be contiguous, and returns them."""
+        _resize_crop(image, random_box(image.width, image.height, self.min_crop_area, random), pixels)
+        if random.random() < 0.5:
+            cv2.flip(pixels, 1, pixels)
+        if self.color_jitter:
+            mean_grey = _dot(_LUMA, cv2.sumElems(pixels)[:3]) * 3 / pixels.size
+            pixels[:] = cv2.transform(pixels, colour_matrix(self.color_jitter, mean_grey, random))
+        if self.rand_augment:
+            pixels[:] = rand_augment(pixels, self.rand_augment, random)
+        if self.random_erasing and random.random() < self.random_erasing:
+            _erase(pixels, random)
+        return pixels
+
+
+def random_box(width: int, height: int, min_area: float, random: Random) -> Box:
+    """A crop with a random area and an aspect from 3:4 to 4:3."""
+    if box := _fitting_box(width, height, (min_area, 1), _MAX_ASPECT, random):
+        return box
+    across, down = min(width, round(height * _MAX_ASPECT)), min(height, round(width * _MAX_ASPECT))
+    return (width - across) // 2, (height - down) // 2, across, down
+
+
+def colour_matrix(strength: float, mean_grey: float, random: Random) -> np.ndarray:
+    """Saturation, contrast, brightness and lighting noise as one affine map of RGB, 3 x 4."""
+    saturation, contrast, brightness = (random.uniform(1 - strength, 1 + strength) for _ in range(3))
+    noise = [random.gauss(0, strength * _LIGHTING_PER_JITTER) for _ in range(3)]
+    gain, shift = brightness * contrast, brightness * (1 - contrast) * mean_grey
+    grey = [gain * (1 - saturation) * share for share in _LUMA]
+    rows = [[*grey, shift + _dot(lighting, noise)] for lighting in _LIGHTING]
+    for channel, row in enumerate(rows):
+        row[channel] += gain * saturation
+    return np.array(rows)
+
+
+def _dot(first: Sequence[float], second: Sequence[float]) -> float:
+    """NumPy's calls take far longer than three products."""
+    return first[0] * second[0] + first[1] * second[1] + first[2] * second[2]
+
+
+def _fitting_box(width: int, height: int, areas: tuple[float, float], max_aspect: float, random: Random) -> Box | None:
+    for _ in range(_BOX_TRIES):
+        area = width * height * random.uniform(*areas)
+        aspect = max_aspect ** random.uniform(-1, 1)
+        across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < across <= width and 0 < down <= height:
+            return int(random.random() * (width - across + 1)), int(random.random() * (height - down + 1)), across, down
+    return None
+
+
+def _erase(pixels: np.ndarray, random: Random) -> None:
+    if box := _fitting_box(pixels.shape[1], pixels.shape[0], _ERASED_AREAS, _MAX_ERASED_ASPECT, random):
+        left, top, across, down = box
+        noise = np.frombuffer(random.randbytes(down * across * 3), np.uint8)
+        pixels[top : top + down, left : left + across] = noise.reshape(down, across, 3)
+
+
+def _resize_crop(image: EncodedImage, box: Box, pixels: np.ndarray) -> None:
+    height, width, _ = pixels.shape
+    crop = image.crop(box, shrink=min(box[2] // width, box[3] // height))
+    # Linear interpolation skips pixels when it more than halves a side.
+    skips = crop.shape[0] > 2 * height or crop.shape[1] > 2 * width
+    cv2.resize(crop, (width, height), pixels, interpolation=cv2.INTER_AREA if skips else cv2.INTER_LINEAR)

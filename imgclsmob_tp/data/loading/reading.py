@@ -1,0 +1,74 @@
+"""From a sample's index to its input pixels: the work that the loader's workers do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from random import Random
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from imgclsmob_tp.data.images.augment import Augmentation
+from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.order import COPY
+from imgclsmob_tp.data.source import Source, UnreadableImage
+from imgclsmob_tp.runtime.errors import UserError
+from model_zoo.preprocessing import Preprocessing
+
+SKIPPED = -1  # the label of a validation image that cannot be read
+
+_MAX_REPLACEMENTS = 1000
+
+
+class Unreadable(NamedTuple):
+    sample: int
+    message: str
+
+
+class Reader(Protocol):
+    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> int:
+        """Fill `pixels`, and give the label. Images that cannot be read are added to `unreadable`."""
+
+
+@dataclass(frozen=True)
+class TrainingReader:
+    """An unreadable image is replaced by the next readable one, so that steps stay aligned."""
+
+    source: Source
+    augmentation: Augmentation
+    seed: int
+
+    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> int:
+        """`index` is a draw: see `order.COPY`."""
+        tries = min(len(self.source), _MAX_REPLACEMENTS)
+        for offset in range(tries):
+            chosen = (index % COPY + offset) % len(self.source)
+            random = Random(self.seed << 96 | epoch << 64 | index)
+            try:
+                self.augmentation(EncodedImage(self.source.read(chosen)), pixels, random)
+                return self.source.label(chosen)
+            except UnreadableImage as error:
+                unreadable.append(Unreadable(chosen, f"{self.source.locate(chosen)}: {error}"))
+        raise UserError(f"{tries:,} training images in a row cannot be read, such as {unreadable[-1].message}.")
+
+
+@dataclass(frozen=True)
+class ValidationReader:
+    source: Source
+    preprocessing: Preprocessing
+
+    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> int:
+        try:
+            pixels[:] = self.preprocessing(EncodedImage(self.source.read(index)).decode())
+            return self.source.label(index)
+        except UnreadableImage as error:
+            unreadable.append(Unreadable(index, f"{self.source.locate(index)}: {error}"))
+            pixels[:] = 0
+            return SKIPPED
+
+
+def fill(reader: Reader, indices: np.ndarray, epoch: int, images: np.ndarray) -> tuple[list[int], list[Unreadable]]:
+    """Read samples into `images`; gives their labels."""
+    unreadable: list[Unreadable] = []
+    labels = [reader.read(index, epoch, images[place], unreadable) for place, index in enumerate(indices.tolist())]
+    return labels, unreadable

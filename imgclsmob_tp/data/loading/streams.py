@@ -1,0 +1,69 @@
+"""The batches of a training run and of a validation."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from imgclsmob_tp.data.loading.loader import Batch, Request
+from imgclsmob_tp.data.order import COPY, Lanes, balanced_draws, epoch_batches, window_size, with_repeats
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a run draws its training images."""
+
+    source: Source
+    lanes: Lanes
+    batch_size: int
+    seed: int
+    balance: float = 0
+    repeats: int = 1
+
+    def epoch_draws(self, epoch: int) -> np.ndarray:
+        """By lane, step and place in the batch."""
+        source, shard_sizes, draws = self.source, self.source.shard_sizes(), None
+        if self.balance:
+            assert source.labels is not None
+            draws = balanced_draws(source.labels, self.balance, self.seed, epoch)
+            if shard_sizes is not None:
+                shard_sizes = np.diff(np.searchsorted(draws % COPY, np.cumsum([0, *shard_sizes])))
+        batches = epoch_batches(len(source), self.lanes.count, self.batch_size, self.seed, epoch, shard_sizes)
+        batches = batches if draws is None else draws[batches]
+        return batches if self.repeats == 1 else with_repeats(batches, self.repeats)
+
+    def requests(self, first_step: int) -> Iterator[Request]:
+        """Endless requests, one for each pass over the towers, tagged with each tower's step and lane."""
+        steps = len(self.source) // (self.lanes.count * self.batch_size)
+        shard_sizes = self.source.shard_sizes()
+        ahead = 0 if shard_sizes is None else window_size(shard_sizes) // (2 * self.batch_size)
+        for epoch in count(first_step // steps):
+            batches = self.epoch_draws(epoch)
+            for step in range(max(first_step, epoch * steps), (epoch + 1) * steps):
+                for own in self.lanes.micro_steps():
+                    if ahead and step % steps + ahead < steps:
+                        self.source.prefetch(batches[own.start : own.stop, step % steps + ahead].flatten() % COPY)
+                    draws = batches[own.start : own.stop, step % steps].flatten()
+                    yield Request(draws, epoch, np.array([(step, lane) for lane in own], np.int64))
+
+
+def log_unreadable(batches: Iterable[Batch], source: Source, max_fraction: float | None = None) -> Iterator[Batch]:
+    """Log each unreadable image once. Training gives `max_fraction`, above which it stops."""
+    seen: set[int] = set()
+    for batch in batches:
+        for index, message in batch.unreadable:
+            if index in seen:
+                continue
+            seen.add(index)
+            fate = "Skipping a validation" if max_fraction is None else "Replacing a training"
+            log.warning("%s image that cannot be read (%d so far): %s", fate, len(seen), message)
+            if max_fraction is not None and len(seen) > max_fraction * len(source):
+                raise UserError(
+                    f"{len(seen):,} of the {len(source):,} images of {source.name} cannot be read, the last being "
+                    f"{message}. That is above --max-bad-fraction {max_fraction:g}. Mend the files, or raise it."
+                )
+        yield batch

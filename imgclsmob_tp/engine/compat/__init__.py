@@ -1,0 +1,1 @@
+"""What makes tensorpack 0.11 work on current TensorFlow."""

@@ -1,0 +1,52 @@
+"""Importing and running tensorpack without its effects on the process. Import tensorpack through this module."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from imgclsmob_tp.runtime.logs import log, on_terminal
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
+
+load_tensorflow()
+_environment = dict(os.environ)
+
+import tensorpack  # noqa: E402
+from tensorpack.callbacks.inference_runner import HookedSession  # noqa: E402
+from tensorpack.graph_builder.training import DataParallelBuilder  # noqa: E402
+
+os.environ.update(_environment)  # tensorpack's import overwrites the user's own TF_* settings
+
+__all__ = ["DataParallelBuilder", "HookedSession", "isolated_tensorpack", "tensorpack"]
+
+_PACKAGE = str(Path(tensorpack.__file__).parent)
+
+
+class _Forward(logging.Handler):
+    """Users' callbacks log through tensorpack, so their lines join the run's log. Its own chatter does not."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        is_chatter = record.levelno < logging.WARNING or record.getMessage().startswith("[DataParallel]")
+        if not (is_chatter and record.pathname.startswith(_PACKAGE)):
+            log.handle(record)
+
+
+@contextmanager
+def isolated_tensorpack(run_folder: Path) -> Iterator[None]:
+    bar = {"desc": "validating", "unit": "batch", "leave": False, "dynamic_ncols": True, "disable": not on_terminal()}
+    with ExitStack() as stack:
+
+        def patch(owner: ModuleType | logging.Logger, name: str, value: object) -> None:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        # The launcher would turn eager mode off for good. Training has a graph of its own instead.
+        patch(sys.modules["tensorpack.train.interface"], "is_tfv2", lambda: False)
+        # set_logger_dir would prompt, and offer to delete the folder.
+        patch(sys.modules["tensorpack.utils.logger"], "LOG_DIR", str(run_folder))
+        patch(logging.getLogger("tensorpack"), "handlers", [_Forward()])
+        patch(sys.modules["tensorpack.callbacks.inference_runner"], "get_tqdm_kwargs", lambda: bar)
+        yield

@@ -1,0 +1,1 @@
+"""From the towers' gradients to the next weights."""

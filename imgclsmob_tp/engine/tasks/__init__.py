@@ -1,0 +1,1 @@
+"""The ModelDescs that come with the package, and their parts."""

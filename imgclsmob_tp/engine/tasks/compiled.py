@@ -1,0 +1,44 @@
+"""A tower's forward and backward pass as one XLA program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+import tensorflow.compat.v1 as tf1
+
+from imgclsmob_tp.engine.tasks.tower_store import TowerStore
+from imgclsmob_tp.runtime.errors import UserError, first_few
+from model_zoo.network import GivenValues
+from model_zoo.scope import Tensor
+
+Values = dict[str, Tensor]
+
+
+def compiled_loss(loss_of: Callable[..., Tensor], store: TowerStore, inputs: Sequence[Tensor], scale: Tensor) -> Tensor:
+    """`loss_of(store, *inputs)` again, compiled. The call that filled `store` made the variables, and never runs.
+
+    The program takes values, since XLA cannot reach variables on other devices. `scale` is the loss scale.
+    """
+    trained = [name for name, variable in store.variables.items() if variable.trainable]
+
+    @tf.function(jit_compile=True, autograph=False)
+    def tower_step(values: Values, inputs: Sequence[Tensor], scale: Tensor) -> tuple[Tensor, list[Tensor], Values]:
+        inner = GivenValues(values)
+        with tf1.variable_scope(tf1.get_variable_scope(), reuse=True):
+            loss = loss_of(inner, *inputs)
+        weights = [values[name] for name in trained]
+        return loss, tf.gradients(loss * scale, weights, unconnected_gradients="zero"), inner.updates
+
+    values = {name: tf.convert_to_tensor(variable) for name, variable in store.variables.items()}
+    program = tower_step.get_concrete_function(values, inputs, scale)
+    if own := [variable.op.name for variable in program.trainable_variables]:
+        raise UserError(f"--xla trains only variables from net.variable, not {first_few(own)}. Use that, or --no-xla.")
+    loss, gradients, store.updates = program(values, inputs, scale)
+
+    @tf.custom_gradient
+    def with_gradients(*_weights: Tensor) -> tuple[Tensor, Callable[..., Any]]:
+        return tf.identity(loss), lambda upstream: [gradient * (upstream / scale) for gradient in gradients]
+
+    return with_gradients(*(values[name] for name in trained))

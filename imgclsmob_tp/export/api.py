@@ -1,0 +1,74 @@
+"""Convert, check, and only then keep."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.evaluation.trained import trained_model
+from imgclsmob_tp.export import DESCRIPTION_FILE
+from imgclsmob_tp.export.samples import data_samples, drawn_images, names_data
+from imgclsmob_tp.runs.model_choice import run_model_code
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.extras import require
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import check_writable
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
+
+_POOR_AGREEMENT = 0.9
+
+
+def export(config: Config, kind: str, output: Path, int8: bool) -> dict[str, Any]:
+    run_model_code(config)
+    origin, info = trained_model(config)
+    _check_output(kind, output, origin.label)
+    if int8 and kind != "tflite":
+        raise UserError("--int8 goes with --format tflite only.")
+    if int8 and not names_data(config):
+        raise UserError("--int8 is calibrated on images like those that it will get. Give --data-dir or --train-data.")
+    calibration, images = data_samples(config, info, int8) if names_data(config) else (None, drawn_images(info))
+    load_tensorflow()
+    if kind == "onnx":
+        for module in ("onnxruntime", "tf2onnx"):
+            require(module, "onnx", "--format onnx")
+    from imgclsmob_tp.export.checking import check
+    from imgclsmob_tp.export.converters import convert
+    from model_zoo.folding import FoldedModel
+    from model_zoo.network import Network
+    from model_zoo.trace import trace
+    from model_zoo.weights.start import starting_weights
+
+    traced = trace(info)
+    weights = starting_weights(origin, info, traced, seed=0)
+    output = output.resolve()
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder:
+        draft = Path(folder) / "draft"
+        convert(kind, FoldedModel.of(info, traced, weights), draft, calibration)
+        findings = check(kind, draft, Network(info, traced, weights), images, int8)
+        if output.is_dir():
+            output.rename(Path(folder) / "replaced")
+        draft.replace(output)
+    size = sum(path.stat().st_size for path in (output, *output.rglob("*")) if path.is_file())
+    log.info("Wrote %s from %s to %s, %.1f MB.", info.name, origin.label, output, size / 1e6)
+    _log_findings(findings, int8)
+    return {"model": info.name, "format": kind, "int8": int8, "output": str(output), "bytes": size, **findings}
+
+
+def _check_output(kind: str, output: Path, model_file: str) -> None:
+    check_writable("--output", output, [model_file], is_folder=kind == "savedmodel")
+    if output.is_dir() and any(output.iterdir()):
+        found = {str(path.relative_to(output)) for path in output.rglob("*") if path.is_file()}
+        own = {"saved_model.pb", "fingerprint.pb", f"assets/{DESCRIPTION_FILE}"}
+        if f"assets/{DESCRIPTION_FILE}" not in found or any(not name.startswith("variables/") for name in found - own):
+            raise UserError(f"{output} holds more than an earlier export. Give --output a new or empty folder.")
+
+
+def _log_findings(findings: dict[str, Any], int8: bool) -> None:
+    place = f"In {findings['runtime']}, on {findings['samples']} images,"
+    if not int8:
+        log.info("%s its logits are within %.1e of the model's.", place, findings["difference"])
+        return
+    log.info("%s its top-1 agreement with the model is %.1f%%.", place, 100 * findings["agreement"])
+    if findings["agreement"] < _POOR_AGREEMENT:
+        log.warning("int8 changes many of this model's answers. Measure its error before you use it.")

@@ -1,0 +1,69 @@
+"""An export in its own runtime, beside the model that it was made from."""
+
+import io
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from imgclsmob_tp.export import runtimes
+from imgclsmob_tp.export.samples import blotches
+from imgclsmob_tp.runtime.errors import RunError
+from model_zoo.network import Network
+
+TOLERANCE = 1e-3
+
+_RUNTIMES = {"savedmodel": "TensorFlow", "tflite": "LiteRT", "onnx": "onnxruntime"}
+_USUAL_LOGIT = 10  # rounding grows with the logits, so above this the tolerance does too
+_PIXEL_TOLERANCE = 2
+_BATCH_SIZE = 8
+_EMPTY_RANGE = (
+    " With --int8, a layer that gives only zeros on the calibration images causes this. "
+    "Give more varied images, or leave out --int8."
+)
+
+
+def check(kind: str, draft: Path, net: Network, images: np.ndarray, int8: bool) -> dict[str, Any]:
+    photo = io.BytesIO()
+    Image.fromarray(blotches((375, 500), seed=3)).save(photo, "JPEG")
+    found = _run(kind, draft, {"images": images, "encoded": np.frombuffer(photo.getvalue(), np.uint8)})
+    logits = found["logits"]
+    if "decoded" in found:
+        if (
+            levels := np.abs(found["decoded"][0].astype(int) - net.preprocess(Image.open(photo))).max()
+        ) > _PIXEL_TOLERANCE:
+            raise RunError(f"The export's own resizing is {levels} levels off the model's, so nothing was written.")
+        images, logits = np.concatenate([images, found["decoded"]]), np.concatenate([logits, found["decoded_logits"]])
+    with tf.device("/device:CPU:0"):  # a GPU's TensorFloat-32 would be further off than the export
+        expected = np.concatenate([net(images[at : at + _BATCH_SIZE]) for at in range(0, len(images), _BATCH_SIZE)])
+    difference = float(np.abs(logits - expected).max()) if logits.shape == expected.shape else np.inf
+    allowed = np.inf if int8 else TOLERANCE * max(1, np.abs(expected).max() / _USUAL_LOGIT)
+    if not (np.isfinite(difference) and difference <= allowed):
+        raise RunError(
+            f"In {_RUNTIMES[kind]} the export's logits are {difference:.2g} off the model's, so nothing was written. "
+            "Try another --format."
+        )
+    agreement = float(np.mean(logits.argmax(1) == expected.argmax(1)))
+    return {"runtime": _RUNTIMES[kind], "samples": len(images), "difference": difference, "agreement": agreement}
+
+
+def _run(kind: str, draft: Path, inputs: runtimes.Arrays) -> runtimes.Arrays:
+    given, taken = draft.with_name("inputs.npz"), draft.with_name("outputs.npz")
+    np.savez(given, allow_pickle=False, **inputs)
+    command = [sys.executable, "-P", runtimes.__file__, kind, draft, given, taken]
+    # Without this package's choice of kernels, as a user's process would be.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    done = subprocess.run(list(map(str, command)), capture_output=True, env=environment | {"CUDA_VISIBLE_DEVICES": ""})
+    if done.returncode:
+        errors = re.findall(r"^[\w.]+Error: .*", done.stderr.decode(errors="replace"), re.MULTILINE | re.DOTALL)
+        reason = " ".join(errors[0].split())[:400] if errors else f"status {done.returncode}"
+        hint = _EMPTY_RANGE if "failed to create XNNPACK runtime" in reason else ""
+        raise RunError(f"{_RUNTIMES[kind]} cannot run the export, so nothing was written: {reason}{hint}")
+    with np.load(taken) as results:
+        return dict(results)

@@ -1,0 +1,1 @@
+"""Figures that add up over batches, towers and hosts. Nothing here needs TensorFlow."""

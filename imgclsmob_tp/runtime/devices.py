@@ -1,0 +1,93 @@
+"""Where towers run, and whether their batch fits there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.tf_import import visible_gpus
+
+_GPU_HELP = 'Check nvidia-smi and CUDA_VISIBLE_DEVICES, and install the CUDA libraries: pip install ".[cuda]".'
+
+
+@dataclass(frozen=True)
+class Devices:
+    """One device for each tower."""
+
+    kind: str  # "CPU" or "GPU"
+    count: int
+
+    @classmethod
+    def choose(cls, device: str, num_gpus: int) -> Devices:
+        """The devices that --device and --num-gpus mean on this machine."""
+        gpus = 0 if device == "cpu" else visible_gpus()
+        if device == "gpu" and not gpus:
+            raise UserError(f"--device gpu was given, but no GPU is visible. {_GPU_HELP}")
+        if 0 < gpus < num_gpus:
+            raise UserError(f"--num-gpus is {num_gpus}, but the visible GPUs are {gpus}. Lower --num-gpus.")
+        if gpus and (num_gpus or device == "gpu"):
+            return cls("GPU", max(1, num_gpus))
+        if gpus:
+            log.warning("Running on the CPU while a GPU is idle. --num-gpus %d uses every visible one.", gpus)
+        elif num_gpus and device == "auto":
+            log.warning(
+                "NO GPU IS VISIBLE: --num-gpus %d runs its towers on the CPU, which is far slower. %s "
+                "--device gpu makes this an error, and --device cpu accepts it.",
+                num_gpus,
+                _GPU_HELP,
+            )
+        return cls("CPU", max(1, num_gpus))
+
+    @property
+    def names(self) -> list[str]:
+        return [f"/device:{self.kind}:{index}" for index in range(self.count)]
+
+    def __str__(self) -> str:
+        return f"{self.count} {self.kind} tower{'s' if self.count > 1 else ''}"
+
+    def gpu_generation(self) -> int:
+        """The least major compute capability among the towers' GPUs, or 0."""
+        gpus = tf.config.list_physical_devices("GPU")[: self.count] if self.kind == "GPU" else []
+        details = map(tf.config.experimental.get_device_details, gpus)
+        return min((each.get("compute_capability", (0,))[0] for each in details), default=0)
+
+    def session_config(self, training: bool = True) -> tf.compat.v1.ConfigProto:
+        counts = {"CPU": self.count, "GPU": 0} if self.kind == "CPU" else {"GPU": self.count}
+        config = tf.compat.v1.ConfigProto(device_count=counts, allow_soft_placement=True)
+        config.gpu_options.allow_growth = True
+        # This pass merges additions into AddN, whose order of summing depends on timing.
+        rewrites = config.graph_options.rewrite_options
+        rewrites.arithmetic_optimization = rewrites.OFF
+        if training and self.kind == "CPU":
+            # Here these passes only lengthen the start, and folding keeps a second copy of every variable's zeros.
+            rewrites.constant_folding = rewrites.dependency_optimization = rewrites.OFF
+            rewrites.memory_optimization, rewrites.meta_optimizer_iterations = rewrites.NO_MEM_OPT, rewrites.ONE
+            config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+        return config
+
+    def session(self, training: bool = True) -> tf.compat.v1.Session:
+        return tf.compat.v1.Session(config=self.session_config(training))
+
+    def check_memory(self, batch_size: int, bytes_per_image: int, fixed_bytes: int) -> None:
+        """Refuse a batch whose least need is above the machine's memory: the kernel would kill the run unheard."""
+        needed, available = fixed_bytes + batch_size * bytes_per_image, machine.memory_bytes()
+        if self.kind == "CPU" and needed > available:
+            raise UserError(
+                f"--batch-size {batch_size} needs at least {needed / 2**30:.1f} GiB, and this machine has "
+                f"{available / 2**30:.1f} GiB. Lower --batch-size or --input-size."
+            )
+
+
+@contextmanager
+def explaining_out_of_memory(batch_size: int, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+        log.debug("%s", error)
+        raise UserError(f"Out of memory with --batch-size {batch_size}. Lower --batch-size{advice}.") from error

@@ -1,0 +1,16 @@
+"""Optional dependencies."""
+
+import importlib
+from types import ModuleType
+
+from imgclsmob_tp.runtime.errors import UserError
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import a module of an extra, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise UserError(
+            f'{purpose} needs {module.partition(".")[0]}. In the project\'s folder, run: pip install ".[{extra}]"'
+        ) from None

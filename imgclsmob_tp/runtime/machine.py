@@ -1,0 +1,42 @@
+"""The cores and memory that this process may use, within its container's limits."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_CGROUP = Path("/sys/fs/cgroup")
+_MAX_DEFAULT_WORKERS = 64
+
+
+def cores() -> int:
+    count = len(os.sched_getaffinity(0))
+    for folder in _own_cgroups():
+        with suppress(OSError, ValueError):
+            quota, period = map(int, (folder / "cpu.max").read_text().split())
+            count = min(count, math.ceil(quota / period))
+    return count
+
+
+def worker_count(asked: int | None) -> int:
+    """How many loader processes to start."""
+    return min(cores(), _MAX_DEFAULT_WORKERS) if asked is None else asked
+
+
+def memory_bytes() -> int:
+    limit = psutil.virtual_memory().total
+    for path in [_CGROUP / "memory/memory.limit_in_bytes", *(folder / "memory.max" for folder in _own_cgroups())]:
+        with suppress(OSError, ValueError):
+            limit = min(limit, int(path.read_text()))
+    return limit
+
+
+def _own_cgroups() -> list[Path]:
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            if line.startswith("0::/"):
+                own = Path(line.removeprefix("0::/"))
+                return [_CGROUP / folder for folder in (own, *own.parents)]
+    return []

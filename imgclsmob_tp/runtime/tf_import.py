@@ -1,0 +1,51 @@
+"""Loading TensorFlow with the settings that matter and without its start-up noise."""
+
+import logging
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def load_tensorflow() -> None:
+    """Import TensorFlow, unless the program has done so. TF_CPP_MIN_LOG_LEVEL=0 brings its messages back."""
+    if "tensorflow" in sys.modules:
+        return
+    if platform.machine() == "x86_64":
+        # TensorFlow leaves oneDNN off on AMD processors, where it is much faster too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
+        return
+    with stderr_held_back():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    tf.get_logger().setLevel(logging.ERROR)
+
+
+def visible_gpus() -> int:
+    load_tensorflow()
+    import tensorflow as tf
+
+    return len(tf.config.list_physical_devices("GPU"))
+
+
+@contextmanager
+def stderr_held_back(show_on_failure: bool = True) -> Iterator[None]:
+    """For native code that writes whatever its log level is."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read() if show_on_failure else b"")
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)

@@ -1,0 +1,1 @@
+"""Which op computes a layer fastest, by shape and device."""

@@ -1,0 +1,58 @@
+"""One convolution, by whichever of TensorFlow's ops is quick for its shape and device.
+
+Where oneDNN has no kernel for a case, it takes its reference one, which is hundreds of times slower.
+"""
+
+import tensorflow as tf
+
+from model_zoo.kernels.padding import pad
+from model_zoo.kernels.tf_private import is_onednn_enabled
+from model_zoo.scope import Tensor
+
+_WIDEST_ONEDNN_KERNEL = 11
+
+
+def convolve(x: Tensor, weights: Tensor, stride: int, margins: tuple[int, int], training: bool) -> Tensor:
+    """`weights` are HWIO, and their depth tells the groups. `margins` of zeros go on every side."""
+    rows, columns, depth, width = weights.shape
+    groups, on_gpu = x.shape[-1] // depth, _is_on_gpu(x)
+    if x.dtype in (tf.float16, tf.bfloat16) and not on_gpu:
+        # Half values with float32 sums, as on a GPU. Most CPUs would emulate each half operation, several times slower.
+        return tf.cast(
+            convolve(tf.cast(x, tf.float32), tf.cast(weights, tf.float32), stride, margins, training), x.dtype
+        )
+    on_onednn = is_onednn_enabled() and not on_gpu
+    # SAME saves a copy, but pads unevenly at larger strides.
+    is_same = stride == 1 and (2 * margins[0] + 1, 2 * margins[1] + 1) == (rows, columns)
+    if training and on_onednn:
+        # oneDNN has no fast kernel gradient for a map smaller than the kernel, or for a very wide kernel.
+        is_same = is_same and (x.shape[1] or 1) >= rows and (x.shape[2] or 1) >= columns
+        if rows == columns == stride > _WIDEST_ONEDNN_KERNEL and groups == 1:
+            return convolve(_patches(pad(x, margins), stride), tf.reshape(weights, (1, 1, -1, width)), 1, (0, 0), True)
+    x, mode = (x, "SAME") if is_same else (pad(x, margins), "VALID")
+    if 1 < groups == width == x.shape[-1]:
+        return tf.nn.depthwise_conv2d(x, tf.reshape(weights, (rows, columns, width, 1)), (1, stride, stride, 1), mode)
+    if groups == 1 and on_onednn and x.shape[0] == 1:
+        # oneDNN has no fast kernel for a batch of one, so run the image twice.
+        return tf.nn.conv2d(tf.concat([x, x], 0), weights, stride, mode)[:1]
+    if groups == 1 or on_onednn or on_gpu:
+        return tf.nn.conv2d(x, weights, stride, mode)
+    # TensorFlow's own CPU kernels have no gradient of a grouped convolution.
+    parts = zip(tf.split(x, groups, -1), tf.split(weights, groups, -1), strict=True)
+    return tf.concat([tf.nn.conv2d(part, own, stride, mode) for part, own in parts], -1)
+
+
+def add_bias(y: Tensor, bias: Tensor) -> Tensor:
+    """Without oneDNN, a graph's BiasAdd is fused with a grouped convolution into an op that cannot run."""
+    if tf.is_symbolic_tensor(y) and y.op.type == "Conv2D" and y.op.inputs[0].shape[3] != y.op.inputs[1].shape[2]:
+        return y + bias
+    return tf.nn.bias_add(y, bias)
+
+
+def _patches(x: Tensor, side: int) -> Tensor:
+    height, width = (x.shape[axis] or tf.shape(x)[axis] for axis in (1, 2))
+    return tf.nn.space_to_depth(x[:, : height // side * side, : width // side * side], side)
+
+
+def _is_on_gpu(x: Tensor) -> bool:
+    return bool("GPU" in x.device if x.device else tf.config.get_visible_devices("GPU"))

@@ -1,0 +1,103 @@
+"""Model files: safetensors whose metadata says what the weights mean."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from model_zoo.errors import NewerFormatError, UserError
+from model_zoo.options import HEAD_OPTIONS, are_known
+from model_zoo.preprocessing import Preprocessing
+
+FORMAT = "imgclsmob-tp-model"
+FORMAT_VERSION = 1
+
+Weights = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """Everything about a model but its weights."""
+
+    name: str
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    options: dict[str, Any] = field(default_factory=dict)
+    training: dict[str, Any] = field(default_factory=dict)  # where the weights came from
+
+    def has_head_of(self, other: ModelInfo) -> bool:
+        """Whether the weights of one's head suit the other's."""
+        is_alike = all(self.options.get(name) == other.options.get(name) for name in HEAD_OPTIONS)
+        return is_alike and self.classes == other.classes
+
+    def to_metadata(self) -> dict[str, str]:
+        return {
+            "model": self.name,
+            "options": json.dumps(self.options),
+            "classes": json.dumps(self.classes),
+            "preprocessing": json.dumps(asdict(self.preprocessing)),
+            "training": json.dumps(self.training),
+        }
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str]) -> ModelInfo:
+        steps: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value
+            for key, value in json.loads(metadata["preprocessing"]).items()
+        }
+        return cls(
+            name=metadata["model"],
+            classes=tuple(map(str, json.loads(metadata["classes"]))),
+            preprocessing=Preprocessing(**steps),
+            options=dict(json.loads(metadata["options"])),
+            training=dict(json.loads(metadata["training"])),
+        )
+
+
+def model_file_bytes(info: ModelInfo, weights: Weights) -> bytes:
+    return to_bytes(weights, {"format": FORMAT, "format_version": str(FORMAT_VERSION), **info.to_metadata()})
+
+
+def to_bytes(arrays: Weights, metadata: dict[str, str]) -> bytes:
+    # safetensors copies raw memory, so a transposed view would be saved scrambled.
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()}, metadata)
+
+
+def read_info(path: Path) -> ModelInfo:
+    """What a model file says of itself; reads only its header."""
+    if not path.is_file():
+        raise UserError(f"There is no model file at {path}. Give the path of a .safetensors file.")
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+    except (SafetensorError, OSError) as error:
+        raise UserError(f"{path} is not a whole safetensors file ({error}). Copy it again, or use another.") from None
+    if metadata.get("format") != FORMAT:
+        raise UserError(
+            f"{path} is not a model file: it does not name its network and classes. "
+            "Use a run's best.safetensors or last.safetensors, or a file from Network.save."
+        )
+    if metadata.get("format_version") != str(FORMAT_VERSION):
+        raise NewerFormatError.of(path, metadata.get("format_version"), FORMAT_VERSION)
+    try:
+        info = ModelInfo.from_metadata(metadata)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise UserError(f"The description in {path} is damaged ({error!r}). Copy it again, or use another.") from None
+    if not are_known(info.options):
+        raise NewerFormatError(f"{path} uses model options that this release lacks. Upgrade imgclsmob-tp.")
+    return info
+
+
+def read_weights(path: Path) -> Weights:
+    """All arrays of a safetensors file."""
+    try:
+        return safetensors.numpy.load_file(path)
+    except (SafetensorError, OSError, TypeError) as error:
+        raise UserError(f"The weights in {path} cannot be read ({error}). Copy it again, or use another.") from None
