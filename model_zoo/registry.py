@@ -30,6 +30,8 @@ class Architecture:
 
     body: Body
     head: Head | None = None
+    input_size: int = 224  # unless its default weights have another
+    classes: int = 1000
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Entry:
     params: int = 0
     macs: int = 0
     own: Architecture | None = None
+    classes: int = 1000  # of the untrained network, which `params` and `macs` count
 
     @property
     def architecture(self) -> Architecture:
@@ -52,8 +55,8 @@ class Entry:
 def _entries() -> dict[str, Entry]:
     with Path(__file__).with_name("catalog.csv").open(encoding="utf-8") as file:
         return {
-            row["name"]: Entry(row["name"], int(row["input_size"]), row["family"], int(row["params"]), int(row["macs"]))
-            for row in csv.DictReader(file)
+            name: Entry(name, int(side), family, int(params), int(macs), classes=int(classes))
+            for name, family, side, classes, params, macs in list(csv.reader(file))[1:]
         }
 
 

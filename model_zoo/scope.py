@@ -62,6 +62,7 @@ class Scope:
     tuning: Tuning = field(default_factory=Tuning)
     is_frozen: bool = False
     folded: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a BatchNorm's path, and its variables left
+    stages: dict[int, Tensor] | None = None  # where `mark_stage` collects, if anyone wants the maps
 
     def __truediv__(self, name: str) -> Scope:
         return replace(self, path=f"{self.path}{name}/")
@@ -73,6 +74,12 @@ class Scope:
     def exact(self) -> Scope:
         """This scope with float32 variables, for sums that half precision would spoil."""
         return replace(self, dtype=tf.float32)
+
+    def mark_stage(self, stage: int, x: Tensor) -> Tensor:
+        """Gives `x` back, and notes it as the output of this stage. The last call for a stage counts."""
+        if self.stages is not None:
+            self.stages[stage] = x
+        return x
 
     def variable(self, name: str, shape: Sequence[int], initializer: Initializer, trainable: bool = True) -> Tensor:
         """The value of this scope's variable `name`. Weight decay applies to those named `kernel`."""

@@ -32,7 +32,7 @@ class WeightSource:
                 f"{name} names published weights. Ask for pretrained weights, or drop the tag.", "use_pretrained"
             )
         preprocessing = Preprocessing(size=(entry.input_size, entry.input_size))
-        return cls(ModelInfo(entry.name, _numbered(1000), preprocessing), "random weights")
+        return cls(ModelInfo(entry.name, _numbered(entry.classes), preprocessing), "random weights")
 
     @classmethod
     def pretrained(cls, name: str) -> WeightSource:
@@ -69,7 +69,8 @@ class WeightSource:
         if published is None and source != "imgclsmob":
             raise UserError(f"{path} is in {source}'s layout, and {source} has no {name}. See `imgclsmob-tp models`.")
         weights = read_foreign(path, source, entry.family or "")
-        preprocessing, classes = published.preprocessing if published else Preprocessing(), _numbered(0)
+        preprocessing = published.preprocessing if published else Preprocessing((entry.input_size, entry.input_size))
+        classes = _numbered(0)
         if source == "timm":
             preprocessing, classes = timm_config(path, preprocessing)
         if "output/kernel" not in weights:

@@ -214,7 +214,7 @@ def test_the_listing_builds_nothing(tmp_path, cli):
         ("resnet50", 4_089_184_256, True, 224),
         ("resnet50b", 4_089_184_256, True, 224),
     ]
-    assert len(cli("models", []).splitlines()) == 2 + 187 + 3 + 11
+    assert len(cli("models", []).splitlines()) == 2 + len(describe_models())
     assert "Did you mean resnet50" in cli("models", ["resent50"], status=2)
 
 

@@ -21,7 +21,7 @@ from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import published_weights
 
 FILES = [each for files in published_weights().values() for each in files]
-OTHER_FAMILIES = ("xception", "efficientnet", "convnext", "vit")
+OTHER_FAMILIES = ("xception", "efficientnet", "convnext", "vit", "airbench")
 IMGCLSMOB = [
     row["name"]
     for row in describe_models()
@@ -30,6 +30,7 @@ IMGCLSMOB = [
 RELEASED = {each.model for each in FILES if each.source == "imgclsmob"}
 # The convolutions that the release files keep one scope deeper than pytorchcv, beside those of squeeze and excitation.
 NESTED = dict.fromkeys(("alexnet", "zfnet"), "conv") | dict.fromkeys(("preresnet", "sepreresnet"), "identity_conv")
+NESTED |= {"wrn_cifar": "(identity_conv|init_block)"}
 NESTED |= {"shufflenetv2": r"(compress|expand)_conv\d", "menet": "s_(merge|evolve)_conv"}
 KINDS = {"running_mean": "moving_mean", "running_var": "moving_variance"}
 
@@ -112,7 +113,7 @@ def release_layouts(pytestconfig):
 
 @pytest.mark.parametrize("name", IMGCLSMOB)
 def test_against_pytorchcv(name, tmp_path):
-    images = pictures(224)
+    images = pictures(registry.find(name).input_size if "_cifar" in registry.find(name).family else 224)
     inputs = as_input(images, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     theirs = randomise(pytorchcv_model(name.removesuffix("_v1")), inputs)
     arrays = imgclsmob_arrays(theirs, registry.find(name).family)
