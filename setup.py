@@ -15,6 +15,7 @@ setup(
     install_requires=[
         "ai-edge-litert>=2.0",
         "braceexpand>=0.1.7",
+        "charset-normalizer>=3.4",
         "filelock>=4.7",
         "fsspec>=2024.2",
         "google-crc32c>=1.6",
@@ -40,6 +41,7 @@ setup(
     extras_require={
         "cuda": ["tensorflow[and-cuda]>=2.21,<3"],
         "bench": ["timm", "torch", "torchvision"],
+        "heic": ["pi-heif>=1.0"],
         "onnx": ["onnxruntime>=1.20", "tf2onnx>=1.17"],
         "oracles": [
             "hypothesis",
@@ -55,6 +57,7 @@ setup(
         ],
         "parquet": ["pyarrow"],
         "tfds": ["array-record", "pyarrow"],
+        "xlsx": ["defusedxml", "openpyxl>=3.1"],
         "dev": [
             "array-record",
             "build",
@@ -62,6 +65,9 @@ setup(
             "import-linter>=2.18",
             "mypy",
             "onnxruntime>=1.20",
+            "openpyxl>=3.1",
+            "pi-heif>=1.0",
+            "pillow-heif",
             "pyarrow",
             "pytest",
             "pytest-timeout",
@@ -71,6 +77,7 @@ setup(
             "scipy",
             "selenium",
             "tf2onnx>=1.17",
+            "tifffile",
             "types-protobuf",
             "types-psutil",
             "types-PyYAML",

@@ -7,12 +7,13 @@ import numpy as np
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.class_names import read_class_file
+from imgclsmob_tp.data.images.flatness import warn_of_flat_images
 from imgclsmob_tp.data.labels import relabel
 from imgclsmob_tp.data.layouts.detect import TRAIN, VAL, DataSet
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.order import WINDOW_SHARDS
 from imgclsmob_tp.data.source import Source, digest
-from imgclsmob_tp.data.views import split
+from imgclsmob_tp.data.views import fixed_sample, split
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 
@@ -49,6 +50,8 @@ def open_training_data(config: Config) -> TrainingData:
             "or name them with --val-data."
         )
     warn_of_sorted_shards(train)
+    if train.labels is not None:  # remote shards that are still unread stay so
+        warn_of_flat_images(fixed_sample(train, 16))
     held_out = HeldOut(config.val_fraction, _names_hash(train, parts[VAL])) if config.val_fraction else None
     return TrainingData(train, parts[VAL], len(train), held_out)
 

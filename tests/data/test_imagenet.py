@@ -73,6 +73,6 @@ def test_an_image_without_a_label_is_refused():
 def test_the_devkit_ids_are_meta_mats():
     synsets = scipy.io.loadmat(LABELS / "meta.mat", squeeze_me=True)["synsets"]
     by_id = {int(row["ILSVRC2012_ID"]): str(row["WNID"]) for row in synsets}
-    shipped = (ROOT / "imgclsmob_tp/data/sources/devkit_wnids.txt").read_text().split()
+    shipped = (ROOT / "imgclsmob_tp/data/layouts/devkit_wnids.txt").read_text().split()
     assert shipped == [by_id[number] for number in range(1, 1001)]
     assert tuple(sorted(shipped)) == imagenet_classes()

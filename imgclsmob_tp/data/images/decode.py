@@ -4,14 +4,18 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
+import cv2
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
+from imgclsmob_tp.data.images.depth import to_8_bits
 from imgclsmob_tp.data.images.quick_decode import Bmp, quick_header
 from imgclsmob_tp.data.source import UnreadableImage
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.extras import require
 
 MAX_PIXELS = 150_000_000
 
@@ -23,6 +27,9 @@ IMAGE_SUFFIXES = (
 )
 # Pillow's other formats are rare, and one of them, EPS, would run a program on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_TIFF_STARTS = (b"II*\0", b"MM\0*")
+_UNSIGNED = 1  # a TIFF's sample format
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -57,7 +64,31 @@ class EncodedImage:
     @cached_property
     def _image(self) -> Image.Image:
         with _as_unreadable():
-            return Image.open(io.BytesIO(self._data), formats=_FORMATS)
+            try:
+                return Image.open(io.BytesIO(self._data), formats=_FORMATS)
+            except UnidentifiedImageError:
+                if self._data[4:8] == b"ftyp" and self._data[8:12] in _HEIC_BRANDS:
+                    return _open_heic(self._data)
+                if self._data.startswith(_TIFF_STARTS):
+                    return _open_deep_tiff(self._data)
+                raise
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether the file has more than 8 bits a value."""
+        image = self._image
+        if image.format == "PNG":
+            return self._data[24] > 8
+        if self._data.startswith(_TIFF_STARTS):
+            return max(_tiff_tags(self._data).get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8
+        return image.mode.startswith(("I", "F"))
+
+    @property
+    def is_partly_transparent(self) -> bool:
+        if not self._image.has_transparency_data:
+            return False
+        with _as_unreadable():
+            return int(np.ptp(np.asarray(self._image.convert("RGBA").getchannel("A")))) > 127
 
     @property
     def extension(self) -> str:
@@ -121,16 +152,61 @@ def _orientation(image: Image.Image) -> int:
     return 1
 
 
+def _open_heic(data: bytes) -> Image.Image:
+    try:
+        _register_heic()
+    except UserError as error:  # one photo from a phone must not end a run on a million others
+        raise UnreadableImage(str(error)) from None
+    return Image.open(io.BytesIO(data), formats=["HEIF"])
+
+
+@cache
+def _register_heic() -> None:
+    require("pi_heif", "heic", "Reading HEIC").register_heif_opener()
+
+
+def _open_deep_tiff(data: bytes) -> Image.Image:
+    """Pillow has no mode for floats or 32 bits in colour, nor for doubles."""
+    tags = _tiff_tags(data)
+    if tags[TiffImagePlugin.IMAGEWIDTH] * tags[TiffImagePlugin.IMAGELENGTH] > MAX_PIXELS:
+        raise UnreadableImage(_TOO_LARGE)
+    # OpenCV takes separate planes of such values for interleaved ones, without an error.
+    is_planar = tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2 and tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) > 1
+    values = None if is_planar else cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if values is None:
+        raise UnreadableImage("it is a damaged or unusual TIFF; save it as grey or interleaved RGB")
+    image = Image.fromarray(to_8_bits(values if values.ndim == 2 else values[..., 2::-1]))
+    image.format = "TIFF"
+    return image
+
+
+def _tiff_tags(data: bytes) -> TiffImagePlugin.ImageFileDirectory_v2:
+    file = io.BytesIO(data)
+    tags = TiffImagePlugin.ImageFileDirectory_v2(file.read(8))
+    file.seek(tags.next)
+    tags.load(file)
+    return tags
+
+
 def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode == "RGB":
         return image
-    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these at 255, not scale them
-        values = np.asarray(image, np.float32)
-        white = 1 if image.mode == "F" else 65535
-        if not (values.min() >= 0 and values.max() <= white):
-            raise UnreadableImage(f"its values are outside 0..{white}; save it with 8 or 16 bits")
-        image = Image.fromarray(np.round(values * (255 / white)).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255, not scale them
+        image = Image.fromarray(to_8_bits(_stored_values(image)))
     return image.convert("RGB")
+
+
+def _stored_values(image: Image.Image) -> np.ndarray:
+    """In the file's own type: Pillow's mode I stands for 16 bits as well as 32, with or without a sign."""
+    values = np.asarray(image)
+    if image.mode != "I":
+        return values
+    if not isinstance(image, TiffImagePlugin.TiffImageFile):
+        return values.astype(np.uint16)
+    if image.tag_v2[TiffImagePlugin.BITSPERSAMPLE][0] == 16:
+        return values.astype(np.int16)
+    is_unsigned = image.tag_v2.get(TiffImagePlugin.SAMPLEFORMAT, (_UNSIGNED,))[0] == _UNSIGNED
+    return values.view(np.uint32) if is_unsigned else values
 
 
 @contextmanager
@@ -142,6 +218,6 @@ def _as_unreadable() -> Iterator[None]:
     except Image.DecompressionBombError:
         raise UnreadableImage(_TOO_LARGE) from None
     except UnidentifiedImageError:
-        raise UnreadableImage("it is not a JPEG, PNG, WebP, GIF, BMP, TIFF, PPM or AVIF image") from None
+        raise UnreadableImage("it is not a JPEG, PNG, WebP, GIF, BMP, TIFF, PPM, AVIF or HEIC image") from None
     except Exception as error:  # decoders raise all kinds on damaged data
         raise UnreadableImage(str(error) or type(error).__name__) from None

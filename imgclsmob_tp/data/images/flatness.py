@@ -1,0 +1,46 @@
+"""Noticing images that lose their picture on the way to 8-bit RGB."""
+
+from collections import Counter
+
+import numpy as np
+
+from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.source import Source, UnreadableImage
+from imgclsmob_tp.runtime.logs import log
+
+_FLAT_LEVELS = 32  # of 256; 12 bits stored in 16 span 16 of them
+_FLAT_LEVELS_OF_A_DRAWING = 64  # dark ink on the black that editors leave under transparency
+_WARNING_SHARE = 0.25
+_CAUSES = {
+    "depth": "They use little of their range of values, as with 12 bits stored in 16. Give it with --pixel-range.",
+    "alpha": "Their picture is in their transparency, which is dropped. Give a colour for it with --background.",
+    "blank": "The files themselves are almost blank. Check how they were written.",
+}
+
+
+def warn_of_flat_images(sample: Source) -> None:
+    """Decodes all of `sample`, so give it a few images."""
+    counts: Counter[str] = Counter()
+    examples: dict[str, int] = {}
+    for index in range(len(sample)):
+        try:
+            cause = _why_flat(EncodedImage(sample.read(index)))
+        except UnreadableImage:  # whoever reads the image in earnest reports it
+            continue
+        if cause:
+            counts[cause] += 1
+            examples.setdefault(cause, index)
+    for cause, count in counts.items():
+        if count >= _WARNING_SHARE * len(sample):
+            found = f"{count} of {len(sample)} sampled images come out nearly flat"
+            log.warning("%s, such as %s. %s", found, sample.locate(examples[cause]), _CAUSES[cause])
+
+
+def _why_flat(image: EncodedImage) -> str | None:
+    pixels = np.asarray(image.decode(shrink=min(image.width, image.height) // 128))
+    span = max(int(np.ptp(pixels[..., channel])) for channel in range(3))
+    if span <= _FLAT_LEVELS_OF_A_DRAWING and image.is_partly_transparent:
+        return "alpha"
+    if span <= _FLAT_LEVELS and image.is_deep:
+        return "depth"
+    return "blank" if np.ptp(pixels) <= 2 else None
