@@ -22,6 +22,8 @@ setup(
         "h5py>=3.11",
         "huggingface_hub>=0.30",
         "jinja2>=3.1",
+        "keras>=3.10",
+        "ml_dtypes>=0.5",
         "numpy>=2.2",
         "opencv-python-headless>=4.10",
         "pillow>=11.3",
@@ -37,6 +39,7 @@ setup(
         "tensorpack==0.11",
         "tqdm>=4.66",
         "urllib3>=2",
+        "wrapt>=1.14",
     ],
     extras_require={
         "cuda": ["tensorflow[and-cuda]>=2.21,<3"],

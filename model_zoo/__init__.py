@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import wrapt
+
 from model_zoo.errors import UserError
 from model_zoo.registry import list_models, register
 
@@ -16,6 +18,10 @@ if TYPE_CHECKING:
 __all__ = ["Network", "Scope", "UserError", "get_model", "layers", "list_models", "load", "register"]
 
 _HOMES = {"Network": "network", "get_model": "network", "load": "network", "Scope": "scope"}
+
+
+# A saved Keras model finds its layer, whichever of the two packages a program imports first.
+wrapt.register_post_import_hook(lambda _: importlib.import_module("model_zoo.keras_layer"), "keras")
 
 
 def __getattr__(name: str) -> Any:

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def units(net: Scope, stages: Sequence[Sequence[T]]) -> Iterator[tuple[Scope, int, int, T]]:
-    """For each unit of each stage: its scope, its stage and its place there (both from 0), and its description."""
+    """For each unit of each stage: its scope, its stage and its index there (both from 0), and its description."""
     for stage, described in enumerate(stages):
         for index, unit in enumerate(described):
             yield net / f"stage{stage + 1}/unit{index + 1}", stage, index, unit
@@ -28,7 +28,7 @@ def repeated(widths: Sequence[T], depths: Sequence[int]) -> list[list[T]]:
 def round_width(width: float) -> int:
     """The nearest multiple of 8 that loses no more than a tenth."""
     rounded = max(8, int(width + 4) // 8 * 8)
-    return rounded + 8 * (rounded < 0.9 * width)
+    return rounded + 8 if rounded < 0.9 * width else rounded
 
 
 def conv_bn(
@@ -40,13 +40,13 @@ def conv_bn(
     *,
     activation: Activation = relu,
     zero_scale: bool = False,
+    epsilon: float = 1e-5,
     names: tuple[str, str] = ("conv", "bn"),
     **conv_options: Any,
 ) -> Tensor:
     """Convolution, batch normalisation, activation. `names` are the two layers' scopes."""
-    y = batch_norm(
-        net / names[1], conv(net / names[0], x, width, kernel, stride, **conv_options), zero_scale=zero_scale
-    )
+    y = conv(net / names[0], x, width, kernel, stride, **conv_options)
+    y = batch_norm(net / names[1], y, epsilon=epsilon, zero_scale=zero_scale)
     return activation(y) if activation else y
 
 
@@ -106,7 +106,7 @@ def inverted_residual(
     excite: bool = False,
     activation: Callable[[Tensor], Tensor] = relu,
 ) -> Tensor:
-    """MnasNet's and EfficientNet's unit: widen, filter each channel, maybe squeeze and excite, project."""
+    """MnasNet's unit: widen, filter each channel, maybe squeeze and excite, project."""
     y = conv_bn(net / "exp_conv", x, expansion * x.shape[-1], 1, activation=activation) if expansion > 1 else x
     y = depthwise_bn(net / "dw_conv", y, kernel, stride, activation=activation)
     y = squeeze_excite(net / "se", y, x.shape[-1] // 4, activation) if excite else y

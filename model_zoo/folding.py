@@ -34,7 +34,7 @@ class FoldedModel:
             shift = beta + scale * ((weights[bias] if bias else 0) - mean)
             weights[kernel or f"{path}gamma"] = (scale * weights[kernel] if kernel else scale).astype(np.float32)
             weights[bias or f"{path}beta"] = shift.astype(np.float32)
-            left[path] = ("gamma",) * (not kernel) + ("beta",) * (not bias)
+            left[path] = tuple(name for name, taken_in in (("gamma", kernel), ("beta", bias)) if not taken_in)
         return cls(info, weights, left)
 
     def __call__(self, images: Tensor, values: Mapping[str, Tensor] | None = None) -> tuple[Tensor, Tensor]:

@@ -1,10 +1,13 @@
 """A model's forward pass, the same for training towers, evaluation and eager use."""
 
+from dataclasses import replace
+
 import tensorflow as tf
 
 from model_zoo import registry
 from model_zoo.blocks import layered_head, linear_head
-from model_zoo.layers import dropout
+from model_zoo.errors import UserError
+from model_zoo.layers import dropout, global_avg_pool
 from model_zoo.options import HEAD_OPTIONS
 from model_zoo.scope import Scope, Tensor
 from model_zoo.weights.model_file import ModelInfo
@@ -22,13 +25,24 @@ def feature_maps(net: Scope, info: ModelInfo, images: Tensor) -> Tensor:
     return registry.find(info.name).architecture.body(scope / BODY, normalised, **options)
 
 
+def stage_maps(net: Scope, info: ModelInfo, images: Tensor) -> list[Tensor]:
+    """Each stage's output, finest first. A network that marks no stage has one: its whole body."""
+    stages: dict[int, Tensor] = {}
+    last = feature_maps(replace(net, stages=stages), info, images)
+    if not stages and last.shape.rank != 4:
+        raise UserError(f"{info.name} ends in vectors and marks no stage. Pass its maps through net.mark_stage.")
+    return list(stages.values()) or [last]
+
+
 def logits(net: Scope, info: ModelInfo, images: Tensor) -> Tensor:
     """A float32 score for each class, for RGB images in 0..255."""
     return tf.cast(head(net, info, feature_maps(net, info, images)), tf.float32)
 
 
 def head(net: Scope, info: ModelInfo, features: Tensor) -> Tensor:
-    """A score for each class, from the body's output."""
+    """A score for each class, from the body's output. A model without classes gives its pooled features."""
+    if not info.classes:
+        return global_avg_pool(features)
     entry, scope, count, drop = registry.find(info.name), net / HEAD, len(info.classes), net.tuning.dropout
     if options := {name: info.options[name] for name in HEAD_OPTIONS if name in info.options}:
         return layered_head(scope, features, count, drop=drop or 0, **options)

@@ -141,7 +141,7 @@ def drop_path(net: Scope, branch: Tensor) -> Tensor:
 
 def max_pool(x: Tensor, kernel: int, stride: int, *, padding: int = 0, ceil: bool = False) -> Tensor:
     """The maximum of each window; padding never wins. `ceil` keeps windows that hang over the far edges."""
-    return tf.nn.max_pool2d(pad_for_maximum(x, padding, (stride - 1) * ceil), kernel, stride, "VALID")
+    return tf.nn.max_pool2d(pad_for_maximum(x, padding, stride - 1 if ceil else 0), kernel, stride, "VALID")
 
 
 def avg_pool(x: Tensor, kernel: int, stride: int, *, padding: int = 0) -> Tensor:

@@ -4,48 +4,71 @@ import fnmatch
 from typing import Any
 
 from model_zoo import registry
-from model_zoo.weights.table import published_weights
+from model_zoo.weights.table import Published, published_weights
+
+Row = dict[str, Any]
+
+_MOST_TAGS_SHOWN = 3
 
 
-def describe_models(pattern: str = "") -> list[dict[str, Any]]:
-    """A pattern with `*` or `?` must match the whole name, and any other a part of it. Errors are fractions."""
+def describe_models(pattern: str = "", each_tag: bool = False) -> list[Row]:
+    """A row for each network and its default weights, or with `each_tag` for each published file.
+
+    A pattern with `*` or `?` must match the whole name, and any other a part of it. Errors are fractions.
+    """
     pattern = pattern.lower() if set(pattern) & set("*?[") else f"*{pattern.lower()}*"
     rows = []
-    for name in fnmatch.filter(registry.list_models(), pattern):
+    for name in registry.list_models():
         entry = registry.find(name)
-        if entry.family is None:
-            continue
         files = published_weights().get(entry.name, [])
-        top1, top5 = (files[0].top1_error, files[0].top5_error) if files else (None, None)
-        rows.append(
-            {
-                "name": name,
-                "family": entry.family,
-                "params": entry.params,
-                "macs": entry.macs,
-                "input_size": entry.input_size,
-                "pretrained": bool(files),
-                "tags": [each.tag for each in files],
-                "top1_error": top1 and round(top1 / 100, 6),
-                "top5_error": top5 and round(top5 / 100, 6),
-            }
-        )
-    return rows
+        if each_tag:
+            rows += [_row(f"{name}.{each.tag}", entry, [each]) for each in files]
+        elif entry.family:
+            rows.append(_row(name, entry, files))
+    return [row for row in rows if fnmatch.fnmatchcase(row["name"], pattern)]
 
 
-def as_table(rows: list[dict[str, Any]], table_format: str = "simple") -> str:
+def _row(name: str, entry: registry.Entry, files: list[Published]) -> Row:
+    first = files[0] if files else None
+    side = first.preprocessing.size[0] if first else entry.input_size
+    top1, top5 = (first.top1_error, first.top5_error) if first else (None, None)
+    return {
+        "name": name,
+        "family": entry.family,
+        "params": entry.params,
+        "macs": entry.macs * side**2 // entry.input_size**2,
+        "input_size": side,
+        "classes": first.num_classes if first else entry.classes,
+        "pretrained": bool(files),
+        "tags": [each.tag for each in files],
+        "licence": first and first.licence,
+        "top1_error": top1 and round(top1 / 100, 6),
+        "top5_error": top5 and round(top5 / 100, 6),
+    }
+
+
+def as_table(rows: list[Row], table_format: str = "simple") -> str:
     from tabulate import tabulate
 
-    header = ("name", "parameters", "MACs", "input", "top-1 error", "top-5 error", "weights (default first)")
+    header = ("name", "parameters", "MACs", "input", "classes", "top-1 error", "top-5 error", "licence")
     cells = [
         (
             row["name"],
             f"{row['params']:,}",
             f"{row['macs'] / 1e6:,.0f} M",
             row["input_size"],
+            f"{row['classes']:,}" if row["classes"] else "none",
             *(f"{row[key]:.2%}" if row[key] else "" for key in ("top1_error", "top5_error")),
-            ", ".join(row["tags"]),
+            row["licence"] or "",
+            _some_tags(row["tags"]),
         )
         for row in rows
     ]
-    return tabulate(cells, header, table_format, colalign=("left", *["right"] * 5, "left"), disable_numparse=True)
+    alignment = ("left", *["right"] * 6, "left", "left")
+    return tabulate(
+        cells, (*header, "weights (default first)"), table_format, colalign=alignment, disable_numparse=True
+    )
+
+
+def _some_tags(tags: list[str]) -> str:
+    return ", ".join(tags) if len(tags) <= _MOST_TAGS_SHOWN else f"{tags[0]} and {len(tags) - 1} more"

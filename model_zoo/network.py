@@ -2,9 +2,10 @@
 
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,11 +16,11 @@ from model_zoo.errors import UserError
 from model_zoo.layers import global_avg_pool
 from model_zoo.scope import Scope, Tensor, VariableSpec
 from model_zoo.trace import Trace, trace
+from model_zoo.weights.classes import numbered, readable_name
 from model_zoo.weights.model_file import ModelInfo, Weights, model_file_bytes
 from model_zoo.weights.source import WeightSource
 from model_zoo.weights.start import starting_weights
 from model_zoo.weights.storage import write_whole
-from model_zoo.weights.table import readable_name
 
 
 class Network(tf.Module):
@@ -35,13 +36,23 @@ class Network(tf.Module):
             }
 
     def __call__(self, images: Tensor, training: bool = False) -> Tensor:
-        """Logits. With `training`, BatchNorm uses and learns the batch's statistics, and dropout drops."""
+        """Logits, or a headless network's features. With `training`, BatchNorm learns, and dropout drops."""
         return forward.logits(Scope(HeldVariables(self._weights), training), self._info, _as_batch(images))
 
     def features(self, images: Tensor, training: bool = False) -> Tensor:
         """One vector an image: the pooled input of the head."""
         net = Scope(HeldVariables(self._weights), training)
         return global_avg_pool(forward.feature_maps(net, self._info, _as_batch(images)))
+
+    def feature_maps(self, images: Tensor, training: bool = False) -> list[Tensor]:
+        """Each stage's output (NHWC), finest first."""
+        return forward.stage_maps(Scope(HeldVariables(self._weights), training), self._info, _as_batch(images))
+
+    def as_keras(self) -> Any:
+        """A Keras 3 layer that computes the same from the same variables, so that `fit` trains this network too."""
+        from model_zoo.keras_layer import NetworkLayer
+
+        return NetworkLayer(self._info.to_metadata(), shared=self._weights)
 
     def preprocess(self, image: np.ndarray | Image.Image) -> np.ndarray:
         """Resize and crop one RGB image as these weights expect."""
@@ -91,20 +102,35 @@ class GivenValues:
 
 
 def get_model(
-    name: str, pretrained: bool = False, *, num_classes: int | None = None, seed: int | None = None
+    name: str,
+    pretrained: bool = False,
+    *,
+    num_classes: int | None = None,
+    seed: int | None = None,
+    in_size: int | Sequence[int] | None = None,
 ) -> Network:
-    """A network by name. Pretrained weights get a new head if `num_classes` is not theirs."""
+    """A network by name. Pretrained weights get a new head if `num_classes` is not theirs, and 0 is no head.
+
+    `in_size` is the side, or the height and width, that `preprocess` gives and a model file records.
+    """
+    name = os.fspath(name)
     origin = WeightSource.pretrained(name) if pretrained else WeightSource.untrained(name)
     info = origin.info
     if num_classes is not None and num_classes != len(info.classes):
-        if num_classes < 1:
-            raise UserError(f"num_classes must be at least 1, not {num_classes}.")
-        info = replace(info, classes=tuple(map(str, range(num_classes))))
+        if num_classes < 0:
+            raise UserError(f"num_classes must be 0 or more, not {num_classes}.")
+        info = replace(info, classes=numbered(num_classes))
+    if in_size is not None:
+        sides = np.asarray(in_size)
+        if sides.shape not in ((), (2,)) or sides.dtype.kind not in "iu" or sides.min() < 1:
+            raise UserError(f"in_size must be a number of pixels or (height, width), not {in_size!r}.")
+        height, width = np.broadcast_to(sides, 2).tolist()
+        info = replace(info, preprocessing=replace(info.preprocessing, size=(height, width)))
     return _build(origin, info, secrets.randbits(31) if seed is None else seed)
 
 
 def load(path: str | os.PathLike[str], name: str | None = None) -> Network:
-    """The network in a model file. An imgclsmob, timm, transformers or Keras file needs the model's `name`."""
+    """The network in a model file, or in a folder of timm's or transformers'. A bare foreign file needs `name`."""
     origin = WeightSource.file(Path(path).expanduser(), name)
     return _build(origin, origin.info, seed=0)
 

@@ -1,13 +1,60 @@
-"""The options in which two models of one name may differ. A model file records them."""
+"""The options in which two models of one name may differ. A model file records them.
 
-from collections.abc import Mapping
+Besides the head's, they let a checkpoint of an unusual size be built by the nearest named network.
+"""
+
+from collections.abc import Callable, Mapping
 from typing import Any
 
 HEAD_OPTIONS = ("head_hidden", "head_rank")
 
-_TYPES: dict[str, Any] = {"layer_norm_epsilon": float, **dict.fromkeys(HEAD_OPTIONS, int)}
+Check = Callable[[Any], bool]
+
+
+def _whole(most: float, least: int = 1) -> Check:
+    return lambda value: type(value) is int and least <= value <= most
+
+
+def _one_of(*choices: str) -> Check:
+    return lambda value: value in choices
+
+
+def _for_each_stage(check: Check) -> Check:
+    return lambda values: type(values) is list and 1 <= len(values) <= 8 and all(map(check, values))
+
+
+def _fraction(value: Any) -> bool:
+    return type(value) is float and 0 <= value <= 1
+
+
+_WIDTH, _DEPTH = _whole(65536), _whole(256)
+_HEAD = dict.fromkeys(HEAD_OPTIONS, _whole(float("inf")))
+_STAGES = {"widths": _for_each_stage(_WIDTH), "depths": _for_each_stage(_DEPTH)}
+_VIT = {
+    **dict.fromkeys(("width", "mlp_width"), _WIDTH),
+    **dict.fromkeys(("depth", "heads", "patch", "grid", "grid_columns"), _DEPTH),
+    **dict.fromkeys(("layer_norm_epsilon", "layer_scale"), _fraction),
+    "registers": _whole(256, least=0),
+    "interpolation": _one_of("keys", "bicubic", "antialiased"),
+    "qkv": _one_of("joined", "joined_no_bias"),
+    "mlp": _one_of("gelu", "gelu_tanh", "quick_gelu", "packed_swiglu"),
+    "pool": _one_of("token", "mean", "token_and_mean"),
+    "final_norm": _one_of("before_pool", "after_pool"),
+}
+_BY_FAMILY = {
+    "vit": _VIT,
+    "eva": _VIT,
+    "convnext": _STAGES | {"patch": _DEPTH, "final_epsilon": _fraction, "layer_scale": _fraction},
+    "resnet": _STAGES | {"stem_width": _WIDTH},
+}
 
 
 def are_known(options: Mapping[str, Any]) -> bool:
-    """Whether this release can build a model with these options."""
-    return all(type(value) is _TYPES.get(name) and value > 0 for name, value in options.items())
+    """Whether some model of this release takes these options."""
+    return any(not unfit_options(options, family) for family in _BY_FAMILY)
+
+
+def unfit_options(options: Mapping[str, Any], family: str | None) -> list[str]:
+    """The options that this family lacks, or whose values it cannot build."""
+    checks = _HEAD | _BY_FAMILY.get(family or "", {})
+    return [name for name, value in options.items() if name not in checks or not checks[name](value)]

@@ -22,6 +22,11 @@ Head = Callable[..., "Tensor"]  # of a scope, features and the number of classes
 BodyT = TypeVar("BodyT", bound=Body)
 
 ALIASES = {"resnet50b": "resnet50", "resnet101b": "resnet101", "resnet152b": "resnet152"}
+# timm's names for networks that have imgclsmob's here.
+ALIASES |= {"mnasnet_100": "mnasnet_b1", "semnasnet_100": "mnasnet_a1"}
+ALIASES |= {f"vgg{layers}_bn": f"bn_vgg{layers}b" for layers in (11, 13, 16, 19)}
+# These two names of timm's are other networks in imgclsmob, so only a tag of timm's leads to timm's.
+_TIMMS_NAMESAKES = {"resnet26": "resnetbc26b", "seresnet50": "seresnet50b"}
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,10 @@ def _entries() -> dict[str, Entry]:
 
 def find(name: str) -> Entry:
     """The entry of a name or an alias, with or without a `.tag`."""
-    name = name.partition(".")[0]
+    name, _, tag = name.partition(".")
+    if (namesake := _TIMMS_NAMESAKES.get(name)) and tag:
+        timms_tags = {each.tag for each in published_weights()[namesake] if each.source == "timm"}
+        name = namesake if tag in timms_tags else name
     if entry := _entries().get(ALIASES.get(name, name)):
         return entry
     raise ArgumentError(

@@ -67,7 +67,7 @@ def trace(info: ModelInfo) -> Trace:
             if not re.search("Negative dimension|would be negative", str(error)):
                 raise
             raise too_small from None
-    if output.shape != (_IMAGES, len(info.classes)):
+    if info.classes and output.shape != (_IMAGES, len(info.classes)):
         raise UserError(f"{info.name} gives logits of shape {output.shape}, not ({_IMAGES}, {len(info.classes)}).")
     operations = graph.get_operations()
     if any(op.outputs[0].shape.num_elements() == 0 for op in operations if op.type in _WINDOWS):

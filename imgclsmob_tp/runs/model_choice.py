@@ -1,17 +1,19 @@
 """The model that the settings name."""
 
+import re
 import runpy
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.source import digest
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
-from model_zoo import registry
 from model_zoo.options import HEAD_OPTIONS
 from model_zoo.weights.model_file import ModelInfo
-from model_zoo.weights.source import WeightSource
+from model_zoo.weights.pretrained_folder import PretrainedFolder, local_folder
+from model_zoo.weights.source import WeightSource, network_name
 
 
 def run_model_code(config: Config) -> None:
@@ -28,8 +30,24 @@ def run_model_code(config: Config) -> None:
 
 
 def canonical_name(model: str) -> str:
-    """An alias's own name, with its `.tag` if it has one."""
-    return "".join((registry.find(model).name, *model.partition(".")[1:]))
+    """An alias's own name, with its `.tag` if it has one. A repository or folder gets one that can name a run."""
+    if PretrainedFolder.named(model):
+        last_part = re.sub(r"[^\w.-]", "-", Path(absolute_model(model)).name)
+        return f"{last_part}-{digest(absolute_model(model))[:8]}"
+    return "".join((network_name(model), *model.partition(".")[1:]))
+
+
+def absolute_model(model: str) -> str:
+    """The same model from any working folder."""
+    return str(folder.resolve()) if (folder := local_folder(model)) else model
+
+
+def require_head(origin: WeightSource) -> None:
+    if not origin.info.classes:
+        raise UserError(
+            f"{origin.label} has no head: it gives features, and knows no classes. Train it on your own first, "
+            "with `train --config finetune` and the same model."
+        )
 
 
 def choose_origin(config: Config) -> WeightSource:

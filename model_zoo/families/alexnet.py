@@ -21,10 +21,10 @@ def response_norm(x: Tensor) -> Tensor:
 def alexnet(net: Scope, x: Tensor, first: Layer, second: Layer, rest: Sequence[int], normalise: bool) -> Tensor:
     for stage, layer in enumerate((first, second), 1):
         x = conv_relu(net / f"stage{stage}/unit1/conv", x, *layer)
-        x = max_pool(response_norm(x) if normalise else x, 3, 2, ceil=True)
+        x = net.mark_stage(stage, max_pool(response_norm(x) if normalise else x, 3, 2, ceil=True))
     for index, width in enumerate(rest, 1):
         x = conv_relu(net / f"stage3/unit{index}/conv", x, width, 3)
-    return two_dense_layers(net, max_pool(x, 3, 2, ceil=True), side=6)
+    return two_dense_layers(net, net.mark_stage(3, max_pool(x, 3, 2, ceil=True)), side=6)
 
 
 def variant(first: Layer, second: Layer, rest: Sequence[int], normalise: bool = True) -> Architecture:

@@ -37,14 +37,15 @@ def channelnet(net: Scope, x: Tensor) -> Tensor:
         return net / f"stage{stage}/unit{unit}/blocks/block{number}"
 
     x = normalised(block(1, 1), x, 32, 3, stride=2)
-    x = tf.concat([x, separable(block(1, 2), x, 64)], -1)
+    x = net.mark_stage(1, tf.concat([x, separable(block(1, 2), x, 64)], -1))
     for stage, width in ((2, 128), (3, 256)):
         x = separable(block(stage, 1), x, width, stride=2)
-        x = tf.concat([x, separable(block(stage, 2), x, width)], -1)
+        x = net.mark_stage(stage, tf.concat([x, separable(block(stage, 2), x, width)], -1))
     x = separable(block(4, 1), x, 512, stride=2)
     x = fused_group_module(block(4, 1, unit=2), x + drop_path(block(4, 2), group_module(block(4, 2), x)))
     x += drop_path(block(4, 2, unit=2), fused_group_module(block(4, 2, unit=2), x))
-    return separable(block(5, 2), separable(block(5, 1), x, 1024, stride=2), 1024)
+    x = separable(block(5, 1), net.mark_stage(4, x), 1024, stride=2)
+    return net.mark_stage(5, separable(block(5, 2), x, 1024))
 
 
 VARIANTS = {"channelnet": Architecture(channelnet)}

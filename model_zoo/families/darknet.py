@@ -15,6 +15,7 @@ def darknet(net: Scope, x: Tensor, stages: Sequence[Sequence[int]]) -> Tensor:
             x = max_pool(x, 2, 2)
         # A stage's widest layers are 3x3, and the narrow ones between them 1x1.
         x = conv_bn(unit, x, width, 3 if width == max(stages[stage]) else 1, activation=leaky_relu)
+        net.mark_stage(stage, x)
     return x
 
 

@@ -17,7 +17,7 @@ def densenet(net: Scope, x: Tensor, depths: Sequence[int], growth: int = 32) -> 
         if stage > 0 and index == 0:
             x = avg_pool(bn_relu_conv(net / f"stage{stage + 1}/trans{stage + 1}/conv", x, x.shape[-1] // 2, 1), 2, 2)
         y = bn_relu_conv(unit / "conv1", x, 4 * growth, 1)
-        x = tf.concat([x, bn_relu_conv(unit / "conv2", y, growth, 3)], -1)
+        x = net.mark_stage(stage, tf.concat([x, bn_relu_conv(unit / "conv2", y, growth, 3)], -1))
     return bn_relu(net / "post_activ", x)
 
 

@@ -1,35 +1,52 @@
-"""EfficientNet (Tan and Le, arXiv:1905.11946), with timm's even padding."""
+"""EfficientNet (Tan and Le, arXiv:1905.11946), its Lite form, and TinyNet (Han et al., arXiv:2010.14819).
 
-import math
-from functools import partial
+Names with `tf_` pad and normalise as the TensorFlow original does.
+"""
 
-from model_zoo.blocks import conv_bn, inverted_residual, round_width, units
-from model_zoo.layers import swish
-from model_zoo.registry import Architecture
-from model_zoo.scope import Scope, Tensor
+from dataclasses import replace
 
-_STAGES = [  # depth, width, kernel, stride, expansion
-    (1, 16, 3, 1, 1),
-    (2, 24, 3, 2, 6),
-    (2, 40, 5, 2, 6),
-    (3, 80, 3, 2, 6),
-    (3, 112, 5, 1, 6),
-    (4, 192, 5, 2, 6),
-    (1, 320, 3, 1, 6),
+from model_zoo.blocks import round_width
+from model_zoo.families.mbconv import Design, Unit, deepened, repeat, variants, widened
+from model_zoo.layers import relu6
+
+_B0 = [
+    repeat(Unit("inverted", width, kernel, stride, expansion, excite=True), depth)
+    for depth, width, kernel, stride, expansion in [
+        (1, 16, 3, 1, 1),
+        (2, 24, 3, 2, 6),
+        (2, 40, 5, 2, 6),
+        (3, 80, 3, 2, 6),
+        (3, 112, 5, 1, 6),
+        (4, 192, 5, 2, 6),
+        (1, 320, 3, 1, 6),
+    ]
 ]
+# How much wider and deeper than B0.
+_SCALES = {"b0": (1, 1), "b1": (1, 1.1), "b2": (1.1, 1.2), "b3": (1.2, 1.4), "b4": (1.4, 1.8), "b5": (1.6, 2.2)}
+_SCALES |= {"b6": (1.8, 2.6), "b7": (2, 3.1), "b8": (2.2, 3.6), "l2": (4.3, 5.3)}
+_TINY_SCALES = {"a": (1, 1.2), "b": (0.75, 1.1), "c": (0.54, 0.85), "d": (0.54, 0.695), "e": (0.51, 0.6)}
 
 
-def efficientnet(net: Scope, x: Tensor, wider: float, deeper: float) -> Tensor:
-    x = conv_bn(net / "init_block", x, round_width(32 * wider), 3, stride=2, activation=swish)
-    stages = [[row[1:]] * math.ceil(row[0] * deeper) for row in _STAGES]
-    for unit, _, index, (width, kernel, stride, expansion) in units(net, stages):
-        x = inverted_residual(
-            unit, x, round_width(width * wider), kernel, 1 if index else stride, expansion, True, swish
-        )
-    return conv_bn(net / "final_block", x, round_width(1280 * wider), 1, activation=swish)
+def scaled(wider: float, deeper: float) -> Design:
+    return Design(widened(deepened(_B0, deeper), wider), round_width(32 * wider), round_width(1280 * wider))
 
 
-VARIANTS = {
-    f"efficientnet_b{number}": Architecture(partial(efficientnet, wider=wider, deeper=deeper))
-    for number, (wider, deeper) in enumerate([(1, 1), (1, 1.1), (1.1, 1.2), (1.2, 1.4)])
-}
+def lite(wider: float, deeper: float) -> Design:
+    """Without squeeze and excitation, and with ends that do not grow."""
+    stages = [[unit._replace(excite=False) for unit in stage] for stage in _B0]
+    return Design(widened(deepened(stages, deeper, keep_ends=True), wider), activation=relu6)
+
+
+def tiny(wider: float, deeper: float) -> Design:
+    return Design(widened([repeat(stage[0], max(1, round(len(stage) * deeper))) for stage in _B0], wider))
+
+
+def as_tensorflow(designs: dict[str, Design]) -> dict[str, Design]:
+    return {f"tf_{name}": replace(design, as_tensorflow=True, epsilon=1e-3) for name, design in designs.items()}
+
+
+_DESIGNS = {f"efficientnet_{size}": scaled(*scale) for size, scale in _SCALES.items()}
+_DESIGNS |= {f"efficientnet_lite{number}": lite(*_SCALES[f"b{number}"]) for number in range(5)}
+VARIANTS = variants(
+    _DESIGNS | as_tensorflow(_DESIGNS) | {f"tinynet_{size}": tiny(*scale) for size, scale in _TINY_SCALES.items()}
+)

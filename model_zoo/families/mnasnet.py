@@ -13,8 +13,8 @@ Unit = tuple[int, int, int, bool]  # width, kernel, expansion, and whether it sq
 def mnasnet(net: Scope, x: Tensor, stem: tuple[int, int], stages: Sequence[Sequence[Unit]], last: int) -> Tensor:
     x = conv_bn(net / "init_block/conv1", x, stem[0], 3, stride=2)
     x = inverted_residual(net / "init_block/conv2", x, stem[1])
-    for unit, _, index, (width, kernel, expansion, excite) in units(net, stages):
-        x = inverted_residual(unit, x, width, kernel, 1 if index else 2, expansion, excite)
+    for unit, stage, index, (width, kernel, expansion, excite) in units(net, stages):
+        x = net.mark_stage(stage, inverted_residual(unit, x, width, kernel, 1 if index else 2, expansion, excite))
     x = inverted_residual(net / "final_block/conv1", x, last, expansion=6)
     return conv_bn(net / "final_block/conv2", x, 1280, 1)
 

@@ -19,7 +19,7 @@ def mobilenet(net: Scope, x: Tensor, stages: Sequence[Sequence[int]], scale: flo
     x = conv_bn(net / "init_block", x, int(32 * scale), 3, stride=2)
     for unit, stage, index, width in units(net, stages):
         x = depthwise_bn(unit / "dw_conv", x, 3, 2 if index == 0 and stage >= len(stages) - 4 else 1)
-        x = conv_bn(unit / "pw_conv", x, int(width * scale), 1)
+        x = net.mark_stage(stage, conv_bn(unit / "pw_conv", x, int(width * scale), 1))
     return x
 
 

@@ -22,7 +22,7 @@ def mobilenetv2(net: Scope, x: Tensor, branch: Branch, stages: Sequence[Sequence
     for unit, stage, index, width in units(net, stages):
         stride = 2 if stage > 0 and index == 0 else 1
         y = branch(unit, x, x.shape[-1] * (6 if stage else 1), int(width * scale), stride)
-        x = add_if_alike(unit, y, x, stride)
+        x = net.mark_stage(stage, add_if_alike(unit, y, x, stride))
     return conv_bn(net / "final_block", x, 1280, 1, activation=relu6)
 
 

@@ -42,6 +42,7 @@ def mobilenetv3(net: Scope, x: Tensor, stages: Sequence[Sequence[Unit]], scale: 
         y = depthwise_bn(scope / "conv1", y, unit.kernel, stride, activation=activation)
         y = squeeze_excite(scope / "se", y, round_width(inner / 4), gate=hard_sigmoid) if unit.excite else y
         x = add_if_alike(scope, conv_bn(scope / "conv2", y, width, 1, activation=None), x, stride)
+        net.mark_stage(stage, x)
     x = conv_bn(
         net / "final_block/conv", x, round_width(stages[-1][-1].inner * max(scale, 1)), 1, activation=hard_swish
     )

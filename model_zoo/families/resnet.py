@@ -11,6 +11,8 @@ from model_zoo.scope import Scope, Tensor
 
 Unit = Callable[[Scope, Tensor, int, int], Tensor]  # of a scope, the input, a width and a stride
 
+_WIDTHS = (64, 128, 256, 512)
+
 
 def basic(net: Scope, x: Tensor, width: int, stride: int) -> Tensor:
     y = conv_bn(net / "conv1", x, width, 3, stride)
@@ -32,16 +34,27 @@ def residual(
     return relu(y + shortcut(net / "identity_conv", x, y.shape[-1], stride, strided_kernel if stride > 1 else 1))
 
 
-def stages(net: Scope, x: Tensor, unit: Unit, depths: Sequence[int], scale: float = 1) -> Tensor:
-    widths = repeated([int(width * scale) for width in (64, 128, 256, 512)], depths)
-    widths[-1][-1] = 512  # narrow variants keep the full feature width
-    for scope, stage, index, width in units(net, widths):
-        x = unit(scope, x, width, 2 if stage > 0 and index == 0 else 1)
+def stages(
+    net: Scope, x: Tensor, unit: Unit, depths: Sequence[int], scale: float = 1, widths: Sequence[int] = _WIDTHS
+) -> Tensor:
+    scaled = repeated([int(width * scale) for width in widths], depths)
+    scaled[-1][-1] = widths[-1]  # narrow variants keep the full feature width
+    for scope, stage, index, width in units(net, scaled):
+        x = net.mark_stage(stage, unit(scope, x, width, 2 if stage > 0 and index == 0 else 1))
     return x
 
 
-def resnet(net: Scope, x: Tensor, unit: Unit, depths: Sequence[int], scale: float = 1) -> Tensor:
-    return stages(net, pooled_stem(net / "init_block/conv", x, int(64 * scale), 7), unit, depths, scale)
+def resnet(
+    net: Scope,
+    x: Tensor,
+    unit: Unit,
+    depths: Sequence[int],
+    scale: float = 1,
+    widths: Sequence[int] = _WIDTHS,
+    stem_width: int = 64,
+) -> Tensor:
+    x = pooled_stem(net / "init_block/conv", x, int(stem_width * scale), 7)
+    return stages(net, x, unit, depths, scale, widths)
 
 
 class Shape(NamedTuple):

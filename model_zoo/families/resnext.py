@@ -19,15 +19,18 @@ def grouped(net: Scope, x: Tensor, width: int, stride: int, groups: int, group_w
     return conv_bn(net / "conv3", y, 4 * width, 1, activation=None, zero_scale=True)
 
 
+def variant(layers: int, groups: int, width: int, excite: bool = False) -> Architecture:
+    unit = partial(residual, branch=partial(grouped, groups=groups, group_width=width), excite=excite)
+    return Architecture(partial(resnet, unit=unit, depths=DEPTHS[layers]))
+
+
 def variants(prefix: str, sizes: Sequence[tuple[int, int, int]], excite: bool = False) -> dict[str, Architecture]:
     """Each size is the layers, the groups and a group's width."""
-    found = {}
-    for layers, groups, width in sizes:
-        unit = partial(residual, branch=partial(grouped, groups=groups, group_width=width), excite=excite)
-        found[f"{prefix}{layers}_{groups}x{width}d"] = Architecture(partial(resnet, unit=unit, depths=DEPTHS[layers]))
-    return found
+    return {
+        f"{prefix}{layers}_{groups}x{width}d": variant(layers, groups, width, excite) for layers, groups, width in sizes
+    }
 
 
 _SMALL = [(layers, groups, width) for layers in (14, 26) for groups, width in ((16, 4), (32, 2), (32, 4))]
-LARGE = [(50, 32, 4), (101, 32, 4), (101, 64, 4)]
-VARIANTS = variants("resnext", [*_SMALL, (38, 32, 4), *LARGE])
+LARGE = [(50, 32, 4), (101, 32, 4), (101, 64, 4), (101, 32, 8)]
+VARIANTS = variants("resnext", [*_SMALL, (38, 32, 4), *LARGE, (101, 32, 16), (101, 32, 32)])

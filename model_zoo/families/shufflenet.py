@@ -29,7 +29,7 @@ def unit(net: Scope, x: Tensor, width: int, stride: int, groups: int, is_first: 
 def shufflenet(net: Scope, x: Tensor, stem: int, width: int, groups: int, gate: Gate | None = None) -> Tensor:
     x = pooled_stem(net / "init_block", x, stem, 3)
     for scope, stage, index, own in units(net, repeated((width, 2 * width, 4 * width), DEPTHS)):
-        x = unit(scope, x, own, 1 if index else 2, groups, stage == index == 0, gate)
+        x = net.mark_stage(stage, unit(scope, x, own, 1 if index else 2, groups, stage == index == 0, gate))
     return x
 
 

@@ -27,8 +27,8 @@ def halves(net: Scope, x: Tensor, width: int, stride: int) -> list[Tensor]:
 def shufflenetv2(net: Scope, x: Tensor, width: int, features: int, unit: Halves, padded_pool: bool) -> Tensor:
     x = conv_bn(net / "init_block/conv", x, 24, 3, stride=2)
     x = max_pool(x, 3, 2, padding=int(padded_pool), ceil=not padded_pool)
-    for scope, _, index, own in units(net, repeated((width, 2 * width, 4 * width), DEPTHS)):
-        x = channel_shuffle(tf.concat(unit(scope, x, own, 1 if index else 2), -1), 2)
+    for scope, stage, index, own in units(net, repeated((width, 2 * width, 4 * width), DEPTHS)):
+        x = net.mark_stage(stage, channel_shuffle(tf.concat(unit(scope, x, own, 1 if index else 2), -1), 2))
     return conv_bn(net / "final_block", x, features, 1)
 
 

@@ -18,11 +18,11 @@ _VERSIONS = {  # the stem's width and kernel, and the fire modules' widths
 def squeezenet(net: Scope, x: Tensor, version: str, bypass: bool) -> Tensor:
     stem, stages = _VERSIONS[version]
     x = conv_relu(net / "init_block", x, *stem, stride=2, padding=0)
-    for unit, _, index, width in units(net, stages):
+    for unit, stage, index, width in units(net, stages):
         x = max_pool(x, 3, 2, ceil=True) if index == 0 else x
         squeezed = conv_relu(unit / "squeeze", x, width // 8, 1)
         y = tf.concat([conv_relu(unit / f"expand{side}x{side}", squeezed, width // 2, side) for side in (1, 3)], -1)
-        x = add_if_alike(unit, y, x, stride=1) if bypass else y
+        x = net.mark_stage(stage, add_if_alike(unit, y, x, stride=1) if bypass else y)
     return x
 
 

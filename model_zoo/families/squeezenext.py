@@ -25,7 +25,7 @@ def unit(net: Scope, x: Tensor, width: int, stride: int) -> Tensor:
 def squeezenext(net: Scope, x: Tensor, depths: Sequence[int], scale: float) -> Tensor:
     x = max_pool(_layer(net / "init_block/conv", x, int(64 * scale), 7, stride=2, padding=1), 3, 2, ceil=True)
     for scope, stage, index, width in units(net, repeated((32, 64, 128, 256), depths)):
-        x = unit(scope, x, int(width * scale), 2 if stage > 0 and index == 0 else 1)
+        x = net.mark_stage(stage, unit(scope, x, int(width * scale), 2 if stage > 0 and index == 0 else 1))
     return _layer(net / "final_block", x, int(128 * scale), 1)
 
 

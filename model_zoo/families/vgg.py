@@ -20,7 +20,7 @@ def vgg(net: Scope, x: Tensor, depths: Sequence[int], layer: Callable[..., Tenso
     for unit, stage, index, width in units(net, repeated((64, 128, 256, 512, 512), depths)):
         x = layer(unit, x, width, 3)
         if index == depths[stage] - 1:
-            x = max_pool(x, 2, 2)
+            x = net.mark_stage(stage, max_pool(x, 2, 2))
     return two_dense_layers(net, x, side=7)
 
 

@@ -1,68 +1,169 @@
-"""Vision Transformer (Dosovitskiy et al., arXiv:2010.11929)."""
+"""Vision Transformer (Dosovitskiy et al., arXiv:2010.11929), and what its descendants added.
 
+Layer scale is from arXiv:2103.17239, registers from arXiv:2309.16588, the distillation token from arXiv:2012.12877, the
+first norm from CLIP (arXiv:2103.00020), attention pooling from arXiv:2106.04560, and SwiGLU from arXiv:2002.05202.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import tensorflow as tf
 
-from model_zoo.initializers import normal
-from model_zoo.layers import conv, dense, drop_path, gelu, layer_norm
+from model_zoo.errors import UserError
+from model_zoo.families.vit_table import Vit, vit_table
+from model_zoo.initializers import constant, normal, zeros
+from model_zoo.layers import conv, dense, drop_path, gelu, layer_norm, sigmoid, swish
+from model_zoo.positions import resized, rotation
 from model_zoo.registry import Architecture
 from model_zoo.scope import Scope, Tensor
 
-_PATCH, _GRID, _DEPTH, _HEAD_WIDTH = 16, 14, 12, 64
+_STAGES = 4  # all units work at one resolution, so a stage is a quarter of them
 _SMALL_VALUES = normal(0.02)
+_ACTIVATIONS = {
+    "gelu": gelu,
+    "gelu_tanh": partial(gelu, approximate=True),
+    "quick_gelu": lambda x: x * sigmoid(1.702 * x),
+}
 _dense = partial(dense, initializer=_SMALL_VALUES)
 
-
-def attention(net: Scope, x: Tensor) -> Tensor:
-    width, shape = x.shape[-1], tf.shape(x)
-    joined = tf.reshape(_dense(net / "qkv", x, 3 * width), (shape[0], shape[1], 3, width // _HEAD_WIDTH, _HEAD_WIDTH))
-    query, key, value = tf.unstack(tf.transpose(joined, (2, 0, 3, 1, 4)))
-    scores = tf.matmul(query * _HEAD_WIDTH**-0.5, key, transpose_b=True)
-    weights = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32)), x.dtype)
-    mixed = tf.reshape(tf.transpose(tf.matmul(weights, value), (0, 2, 1, 3)), shape)
-    return _dense(net / "proj", tf.ensure_shape(mixed, x.shape), width)
+Rotation = Callable[[Tensor], Tensor] | None
 
 
-def resized(grid: Tensor, height: Tensor, width: Tensor) -> Tensor:
-    """Bicubic, as two matrix products: neither a GPU nor XLA has TensorFlow's op for it."""
-    columns = tf.matmul(_cubic_weights(width), grid)
-    return tf.tensordot(_cubic_weights(height), columns, 1)
+def norm(net: Scope, x: Tensor, shape: Vit) -> Tensor:
+    return layer_norm(net, x, epsilon=shape.layer_norm_epsilon)
 
 
-def _cubic_weights(side: Tensor) -> Tensor:
-    """Keys' kernel with a = -0.5, from the grid's side to another."""
-    length = tf.cast(side, tf.float32)
-    centres = (tf.range(length) + 0.5) * _GRID / length - 0.5
-    gap = tf.minimum(tf.abs(centres[:, None] - tf.range(float(_GRID))), 2)
-    weights = tf.where(gap < 1, (1.5 * gap - 2.5) * gap * gap + 1, ((2.5 - 0.5 * gap) * gap - 4) * gap + 2)
-    return weights / tf.reduce_sum(weights, 1, keepdims=True)
+def split_heads(x: Tensor, parts: int, heads: int) -> list[Tensor]:
+    """From `parts` projections side by side, each as (images, heads, tokens, a head's width)."""
+    sizes = tf.shape(x)
+    split = tf.reshape(x, (sizes[0], sizes[1], parts, heads, x.shape[-1] // parts // heads))
+    return list(tf.unstack(tf.transpose(split, (2, 0, 3, 1, 4))))
 
 
-def tokens(net: Scope, x: Tensor, width: int) -> Tensor:
-    """The class token and the patches, with their positions, which are interpolated for other input sizes."""
-    patches = conv(net / "patches", x, width, _PATCH, _PATCH, padding=0, bias=True, initializer=_SMALL_VALUES)
-    positions = net.variable("positions", (1, 1 + _GRID**2, width), _SMALL_VALUES)
-    grid = tf.reshape(positions[:, 1:], (1, _GRID, _GRID, width))
-    if patches.shape[1:3] != (_GRID, _GRID):
-        grid = tf.cast(resized(tf.cast(grid[0], tf.float32), tf.shape(patches)[1], tf.shape(patches)[2]), x.dtype)
-    count, places = tf.shape(x)[0], patches.shape[1:3].num_elements() or -1
-    first = tf.tile(net.variable("class_token", (1, 1, width), _SMALL_VALUES) + positions[:, :1], (count, 1, 1))
-    return tf.concat([first, tf.reshape(patches + grid, (count, places, width))], 1)
+def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """For each query, the weighted mean of the values, with the heads side by side again."""
+    scores = tf.matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
+    weights = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32)), value.dtype)
+    mixed = tf.transpose(tf.matmul(weights, value), (0, 2, 1, 3))
+    sizes = tf.shape(mixed)
+    return tf.reshape(mixed, (sizes[0], sizes[1], mixed.shape[2] * mixed.shape[3]))
 
 
-def vit(net: Scope, x: Tensor, width: int, layer_norm_epsilon: float = 1e-6) -> Tensor:
-    norm = partial(layer_norm, epsilon=layer_norm_epsilon)
-    x = tokens(net, x, width)
-    for number in range(1, _DEPTH + 1):
-        unit = net / f"unit{number}"
-        x += drop_path(unit / "attn", attention(unit / "attn", norm(unit / "norm1", x)))
-        hidden = gelu(_dense(unit / "fc1", norm(unit / "norm2", x), 4 * width))
-        x += drop_path(unit, _dense(unit / "fc2", hidden, width))
-    return norm(net / "norm", x[:, 0])
+def attention(net: Scope, x: Tensor, shape: Vit, rotate: Rotation) -> Tensor:
+    if shape.qkv == "split_qv":
+        parts = [_dense(net / name, x, shape.width, bias=name != "key") for name in ("query", "key", "value")]
+        joined = tf.concat(parts, -1)
+    else:
+        joined = _dense(net / "qkv", x, 3 * shape.width, bias=shape.qkv == "joined")
+    if shape.qkv == "joined_qv":
+        query_bias, value_bias = (net.variable(name, (shape.width,), zeros) for name in ("query_bias", "value_bias"))
+        joined += tf.concat([query_bias, tf.zeros_like(query_bias), value_bias], 0)
+    query, key, value = split_heads(joined, 3, shape.heads)
+    mixed = attend(rotate(query), rotate(key), value) if rotate else attend(query, key, value)
+    mixed = tf.ensure_shape(mixed, x.shape)
+    return _dense(net / "proj", norm(net / "norm", mixed, shape) if shape.attention_norm else mixed, shape.width)
 
 
-VARIANTS = {
-    f"vit_{size}_patch16_224": Architecture(partial(vit, width=width))
-    for size, width in {"tiny": 192, "small": 384, "base": 768}.items()
-}
+def mlp(net: Scope, x: Tensor, shape: Vit) -> Tensor:
+    if shape.mlp == "swiglu":
+        hidden = swish(_dense(net / "gate", x, shape.mlp_width)) * _dense(net / "fc1", x, shape.mlp_width)
+    elif shape.mlp == "packed_swiglu":
+        gate, hidden = tf.split(_dense(net / "fc1", x, 2 * shape.mlp_width), 2, -1)
+        hidden = swish(gate) * hidden
+    else:
+        hidden = _ACTIVATIONS[shape.mlp](_dense(net / "fc1", x, shape.mlp_width))
+    return _dense(net / "fc2", norm(net / "norm3", hidden, shape) if shape.mlp_norm else hidden, shape.width)
+
+
+def unit(net: Scope, x: Tensor, shape: Vit, rotate: Rotation) -> Tensor:
+    def scaled(name: str, branch: Tensor) -> Tensor:
+        if not shape.layer_scale:
+            return branch
+        return branch * net.variable(name, (shape.width,), constant(shape.layer_scale))
+
+    x += drop_path(
+        net / "attn", scaled("scale1", attention(net / "attn", norm(net / "norm1", x, shape), shape, rotate))
+    )
+    return x + drop_path(net, scaled("scale2", mlp(net, norm(net / "norm2", x, shape), shape)))
+
+
+def tokens(net: Scope, patches: Tensor, shape: Vit) -> Tensor:
+    """The class tokens, the registers and the patches, with their positions."""
+    counts = {"class_token": min(shape.class_tokens, 1), "distillation_token": shape.class_tokens // 2}
+    counts["registers"] = shape.registers
+    placed = sum(counts.values()) if shape.grid and shape.prefix_positions else 0
+    if shape.grid:
+        rows, columns = shape.grid, shape.grid_columns or shape.grid
+        positions = net.variable("positions", (1, placed + rows * columns, shape.width), _SMALL_VALUES)
+        grid = tf.reshape(positions[:, placed:], (1, rows, columns, shape.width))
+        if patches.shape[1:3] != (rows, columns):
+            exact = resized(tf.cast(grid[0], tf.float32), *_sides(patches), shape.interpolation)
+            grid = tf.cast(exact, patches.dtype)
+        patches += grid
+    images = tf.shape(patches)[0]
+    x = tf.reshape(patches, (images, patches.shape[1:3].num_elements() or -1, shape.width))
+    own = [net.variable(name, (1, count, shape.width), _SMALL_VALUES) for name, count in counts.items() if count]
+    if not own:
+        return x
+    prefix = tf.concat(own, 1) + positions[:, :placed] if placed else tf.concat(own, 1)
+    return tf.concat([tf.tile(prefix, (images, 1, 1)), x], 1)
+
+
+def attention_pool(net: Scope, x: Tensor, shape: Vit) -> Tensor:
+    """A learned query attends to the patches."""
+    probe = _dense(net / "query", net.variable("probe", (1, 1, shape.width), _SMALL_VALUES), shape.width)
+    (query,) = split_heads(tf.tile(probe, (tf.shape(x)[0], 1, 1)), 1, shape.heads)
+    key, value = split_heads(_dense(net / "key_value", x, 2 * shape.width), 2, shape.heads)
+    x = _dense(net / "proj", attend(query, key, value)[:, 0], shape.width)
+    return x + mlp(net, norm(net / "norm", x, shape), shape)
+
+
+def pooled(net: Scope, x: Tensor, shape: Vit) -> Tensor:
+    """One vector an image. A distilled DeiT's is its two tokens side by side, so that one head is its two."""
+    prefix = shape.class_tokens + shape.registers
+    if shape.pool == "token" and shape.class_tokens == 1:  # the other tokens need no norm
+        return x[:, 0] if shape.final_norm == "none" else norm(net / "norm", x[:, 0], shape)
+    x = norm(net / "norm", x, shape) if shape.final_norm == "before_pool" else x
+    if shape.pool == "token":
+        x = tf.concat([x[:, 0], x[:, 1]], -1)
+    elif shape.pool == "attention":
+        x = attention_pool(net / "pool", x[:, prefix:], shape)
+    elif shape.pool == "token_and_mean":
+        x = tf.concat([x[:, 0], tf.reduce_mean(x[:, prefix:], 1)], -1)
+    else:
+        x = tf.reduce_mean(x[:, prefix:], 1)
+    return norm(net / "norm", x, shape) if shape.final_norm == "after_pool" else x
+
+
+def vit(net: Scope, x: Tensor, shape: Vit, **options: Any) -> Tensor:
+    shape = replace(shape, **options)
+    if shape.width % shape.heads:
+        raise UserError(f"A transformer {shape.width} wide cannot have {shape.heads} heads. Correct its config.")
+    side, prefix = shape.patch, shape.class_tokens + shape.registers
+    patches = conv(
+        net / "patches", x, shape.width, side, side, padding=0, bias=not shape.pre_norm, initializer=_SMALL_VALUES
+    )
+    x = tokens(net, patches, shape)
+    x = norm(net / "pre/norm", x, shape) if shape.pre_norm else x
+    rotate = None
+    if shape.rotary != "none":
+        rotate = rotation(shape.rotary, *_sides(patches), shape.width // shape.heads, prefix)
+    for index in range(shape.depth):
+        x = unit(net / f"unit{index + 1}", x, shape, rotate)
+        if net.stages is not None:
+            maps = tf.ensure_shape(tf.reshape(x[:, prefix:], tf.shape(patches)), patches.shape)
+            net.mark_stage(index * _STAGES // shape.depth, maps)
+    return pooled(net, x, shape)
+
+
+def variants(family: str) -> dict[str, Architecture]:
+    return {name: Architecture(partial(vit, shape=shape)) for name, shape in vit_table(family).items()}
+
+
+def _sides(maps: Tensor) -> tuple[Tensor, Tensor]:
+    return maps.shape[1] or tf.shape(maps)[1], maps.shape[2] or tf.shape(maps)[2]
+
+
+VARIANTS = variants("vit")

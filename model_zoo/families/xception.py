@@ -28,14 +28,15 @@ def xception(net: Scope, x: Tensor) -> Tensor:
     x = relu(plain(net / "block1/conv1", x, 32, 3, 2))
     x = relu(plain(net / "block1/conv2", x, 64, 3, 1))
     for number, width in enumerate((128, 256, 728), 2):
-        x = halving(net / f"block{number}", x, width, width)
+        x = halving(net / f"block{number}", net.mark_stage(number, x), width, width)
     for number in range(5, 13):
         y = x
         for name in ("conv1", "conv2", "conv3"):
             y = separable(net / f"block{number}" / name, relu(y), 728)
         x += drop_path(net / f"block{number}", y)
-    x = halving(net / "block13", x, 728, 1024)
-    return relu(separable(net / "block14/conv2", relu(separable(net / "block14/conv1", x, 1536)), 2048))
+    x = halving(net / "block13", net.mark_stage(13, x), 728, 1024)
+    x = relu(separable(net / "block14/conv1", x, 1536))
+    return net.mark_stage(14, relu(separable(net / "block14/conv2", x, 2048)))
 
 
 VARIANTS = {"xception": Architecture(xception)}

@@ -6,6 +6,7 @@ import logging
 import re
 import zipfile
 import zlib
+from functools import cache
 from pathlib import Path
 
 import requests
@@ -15,6 +16,7 @@ from requests.adapters import HTTPAdapter, Retry
 from tqdm import tqdm
 
 from model_zoo.errors import UserError
+from model_zoo.weights.licences import show_licence
 from model_zoo.weights.storage import weights_cache, write_whole
 from model_zoo.weights.table import Published
 
@@ -27,6 +29,7 @@ _log = logging.getLogger("model_zoo")
 
 def fetch(published: Published) -> Path:
     """The verified file, from this package's cache, the hub's, or its source."""
+    show_licence(published.file, published.licence)
     name = published.file.rpartition("/")[2]
     path = weights_cache() / (f"{name}.safetensors" if published.on_hub else name)
     checksum = published.checksum
@@ -41,6 +44,40 @@ def fetch(published: Published) -> Path:
         if checksum and not _matches(file, checksum):
             raise UserError(f"{path.resolve()} has the wrong checksum. Delete it, and it will be downloaded again.")
     return path
+
+
+@cache
+def hub_file(repository: str, name: str) -> Path | None:
+    """A file of `OWNER/NAME[@REVISION]`, or None if it has none. Offline, the cached one serves."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    repo_id, _, revision = repository.partition("@")
+    if name != "config.json" and (config := hub_file(repository, "config.json")):
+        revision = config.parent.name  # all files come from one commit
+        if (cached := try_to_load_from_cache(repo_id, name, revision=revision)) is not None:
+            return Path(cached) if isinstance(cached, str) else None
+    try:
+        return Path(hf_hub_download(repo_id, name, revision=revision or None))
+    except Exception as error:  # the hub's client and its HTTP library share no base class
+        if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
+            return None
+        raise UserError(
+            f"Could not get {name} of hf-hub:{repository} ({type(error).__name__}). Check the name and the connection. "
+            "A private or gated repository needs `hf auth login`. A folder with its files works too."
+        ) from error
+
+
+def hub_licence(repository: str) -> str:
+    """The one that the repository's model card states."""
+    import yaml
+    from huggingface_hub import metadata_load
+
+    try:
+        card = hub_file(repository, "README.md")
+        stated = (metadata_load(card) if card else None) or {}
+    except (ValueError, yaml.YAMLError):  # the weights may be usable all the same
+        stated = {}
+    return str(stated.get("license_name") or stated.get("license") or "unknown")
 
 
 def _from_hub(published: Published, placed: Path) -> Path:

@@ -1,18 +1,20 @@
 """Weight files in other libraries' layouts: telling which, and reading them under this package's names."""
 
-import json
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import ml_dtypes  # with it, NumPy reads bfloat16
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from model_zoo import registry
 from model_zoo.errors import UserError
-from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.imgclsmob_layout import read_imgclsmob
 from model_zoo.weights.keras_layout import read_keras_xception
 from model_zoo.weights.model_file import FORMAT, Weights, read_weights
-from model_zoo.weights.timm_layout import from_timm, from_transformers_vit
+from model_zoo.weights.timm_layout import from_timm
+from model_zoo.weights.transformers_layout import BODY, from_transformers
 
 
 def source_of(path: Path) -> str | None:
@@ -26,42 +28,25 @@ def source_of(path: Path) -> str | None:
             names = file.keys()
             if (file.metadata() or {}).get("format") == FORMAT or not any("." in name for name in names):
                 return None
-            return "google" if any(name.startswith("vit.") for name in names) else "timm"
+            return "transformers" if any(BODY.match(name) or name.startswith("encoder.") for name in names) else "timm"
     except (OSError, SafetensorError):
         return None
 
 
-def read_foreign(path: Path, source: str, family: str) -> Weights:
-    if source == "imgclsmob":
-        weights = read_imgclsmob(path)
-    elif source == "keras":
-        weights = read_keras_xception(path)
-    else:
-        arrays = read_weights(path)
-        weights = from_transformers_vit(arrays) if source == "google" else from_timm(arrays, family)
-    if odd := [name for name, array in weights.items() if array.dtype.kind != "f"]:
-        raise UserError(f"{path} has variables that are not plain floats, such as {odd[0]}. Save it in float32.")
-    return {name: array.astype(np.float32, copy=False) for name, array in weights.items()}
-
-
-def timm_config(path: Path, preprocessing: Preprocessing) -> tuple[Preprocessing, tuple[str, ...]]:
-    """The preprocessing and any class names from the config.json that timm saves beside its weights."""
-    config = path.with_name("config.json")
-    if not config.is_file():
-        return preprocessing, ()
-    try:
-        described = json.loads(config.read_bytes())
-        if not (steps := described.get("pretrained_cfg")):
-            return preprocessing, ()
-        preprocessing = replace(
-            preprocessing,
-            size=tuple(steps["input_size"][1:]),
-            crop_ratio=steps["crop_pct"],
-            interpolation=steps["interpolation"],
-            mean=tuple(steps["mean"]),
-            std=tuple(steps["std"]),
-            stretch=steps.get("crop_mode") == "squash",
-        )
-        return preprocessing, tuple(map(str, described.get("label_names") or ()))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{config} cannot be understood ({error}). Correct it, or move it away.") from None
+def read_foreign(paths: Sequence[Path], source: str, model: str, options: Mapping[str, Any]) -> Weights:
+    """The weights of one file, or of the shards that a large checkpoint is saved in."""
+    readers = {"imgclsmob": read_imgclsmob, "keras": read_keras_xception}
+    arrays: Weights = {}
+    for path in paths:
+        for name, array in readers.get(source, read_weights)(path).items():
+            if array.dtype.kind == "f" or array.dtype == ml_dtypes.bfloat16:
+                arrays[name] = array.astype(np.float32, copy=False)
+            elif not name.endswith("num_batches_tracked"):
+                raise UserError(f"{path} has variables that are not plain floats, such as {name}. Save it in float32.")
+    if source == "timm":
+        arrays = from_timm(arrays, model, options)
+    elif source == "transformers":
+        arrays = from_transformers(arrays, registry.find(model).family or "")
+    for name, array in arrays.items():  # one at a time, so that a large model is not in memory twice
+        arrays[name] = np.asarray(array, order="C")
+    return arrays

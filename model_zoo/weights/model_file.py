@@ -34,8 +34,11 @@ class ModelInfo:
 
     def has_head_of(self, other: ModelInfo) -> bool:
         """Whether the weights of one's head suit the other's."""
-        is_alike = all(self.options.get(name) == other.options.get(name) for name in HEAD_OPTIONS)
-        return is_alike and self.classes == other.classes
+        return self.has_head_layers_of(other) and self.classes == other.classes
+
+    def has_head_layers_of(self, other: ModelInfo) -> bool:
+        """Whether both heads take the same features through the same layers."""
+        return all(self.options.get(name) == other.options.get(name) for name in (*HEAD_OPTIONS, "pool"))
 
     def to_metadata(self) -> dict[str, str]:
         return {

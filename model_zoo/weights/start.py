@@ -1,23 +1,64 @@
 """The weights that a model starts from."""
 
+from dataclasses import replace
+
 from model_zoo.forward import HEAD
 from model_zoo.trace import Trace, trace
+from model_zoo.weights.classes import numbered
 from model_zoo.weights.model_file import ModelInfo, Weights
 from model_zoo.weights.source import WeightSource
 
 
 def starting_weights(origin: WeightSource, info: ModelInfo, traced: Trace, seed: int) -> Weights:
-    """The origin's weights, strictly checked, under a new head if `info` has other classes or head options."""
+    """The origin's weights, strictly checked. Other classes or head options get a new head, but for shared classes."""
     if origin.read is None:
         return traced.initial_weights(seed)
-    weights = origin.read()
+    old = origin.read()
     if info.has_head_of(origin.info):
-        traced.check(weights, origin.label)
-        return weights
-    trace(origin.info).check(weights, origin.label)
-    weights = {
-        name: spec.initial_value(seed) if name.startswith(f"{HEAD}/") else weights[name]
-        for name, spec in traced.variables.items()
-    }
+        traced.check(old, origin.label)
+        return old
+    trace(origin.info).check(old, origin.label)
+    head = {name: spec.initial_value(seed) for name, spec in traced.variables.items() if name.startswith(f"{HEAD}/")}
+    if shared := shared_classes(origin.info, info):
+        _keep_rows(head, old, _places(info, shared), _places(origin.info, shared))
+    weights = {name: head[name] if name in head else old[name] for name in traced.variables}
     traced.check(weights, origin.label)
     return weights
+
+
+def with_probe_pooling(info: ModelInfo) -> ModelInfo:
+    """The model with the features that suit a linear head on a frozen body. Its body's weights are the same.
+
+    DINOv2's authors join the class token to the mean of the patches (arXiv:2304.07193).
+    """
+    return replace(info, options=info.options | {"pool": "token_and_mean"}) if _is_dinov2(info) else info
+
+
+def _is_dinov2(info: ModelInfo) -> bool:
+    return info.name.endswith("_dinov2") and info.options.get("final_norm", "before_pool") == "before_pool"
+
+
+def shared_classes(old: ModelInfo, new: ModelInfo) -> list[str]:
+    """The classes whose rows of the head a warm start keeps: those that both have by name."""
+    if not old.has_head_layers_of(new):
+        return []
+    if any(info.classes == numbered(len(info.classes)) for info in (old, new)):  # these are only positions
+        return []
+    known = set(old.classes)
+    return [name for name in new.classes if name in known]
+
+
+def _places(info: ModelInfo, classes: list[str]) -> list[int]:
+    places = {name: index for index, name in enumerate(info.classes)}
+    return [places[name] for name in classes]
+
+
+def _keep_rows(head: Weights, old: Weights, places: list[int], old_places: list[int]) -> None:
+    """The last layer has a column for each class. The layers before it are kept whole, since the columns need them."""
+    last = [name for name in head if name.endswith("kernel")][-1:]
+    for name, values in head.items():
+        is_last = any(name.rpartition("/")[0] == kernel.rpartition("/")[0] for kernel in last)
+        if values.shape == old[name].shape and not is_last:
+            head[name] = old[name]
+        elif values.shape[:-1] == old[name].shape[:-1]:
+            values[..., places] = old[name][..., old_places]

@@ -1,16 +1,30 @@
-"""The table of published weight files, and ImageNet's classes."""
+"""The tables of published weight files.
+
+`table.csv` is kept by hand and has the defaults. `timm.csv`, which `tools/timm_tags.py` writes, has all of timm's tags.
+"""
 
 import csv
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from model_zoo.preprocessing import Preprocessing
+from model_zoo.weights.classes import imagenet_classes, readable_name, unnamed_classes
 
-_NORMALISATIONS = {"imagenet": (Preprocessing.mean, Preprocessing.std), "half": ((0.5,) * 3, (0.5,) * 3)}
+__all__ = ["NORMALISATIONS", "Published", "imagenet_classes", "published_weights", "readable_name", "timm_names"]
+
+NORMALISATIONS = {
+    "imagenet": (Preprocessing.mean, Preprocessing.std),
+    "half": ((0.5,) * 3, (0.5,) * 3),
+    "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
+    "none": ((0.0,) * 3, (1.0,) * 3),
+    "satellite": ((0.43, 0.411, 0.296), (0.213, 0.156, 0.143)),
+}
+_HUB_URL = "https://huggingface.co/{file}/resolve/{revision}/model.safetensors"
 _URLS = {
-    "timm": "https://huggingface.co/{file}/resolve/{revision}/model.safetensors",
-    "google": "https://huggingface.co/{file}/resolve/{revision}/model.safetensors",
+    "timm": _HUB_URL,
+    "transformers": _HUB_URL,
     "imgclsmob": "https://github.com/osmr/imgclsmob/releases/download/{revision}/{file}.zip",
     "keras": "https://storage.googleapis.com/tensorflow/keras-applications/{file}",
 }
@@ -28,60 +42,64 @@ class Published:
     url: str
     checksum: str  # ALGORITHM:HEX, or empty where none is known
     preprocessing: Preprocessing
-    options: dict[str, float]
+    options: dict[str, Any]
     licence: str
     top1_error: float | None
     top5_error: float | None
+    num_classes: int = 1000
+    projection: int = 0  # the width of a CLIP tower's last layer, which leads to its text space and not to classes
 
     @property
     def on_hub(self) -> bool:
-        return self.source in ("timm", "google")
+        return _URLS[self.source] == _HUB_URL
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return unnamed_classes(self.num_classes)
 
 
 @cache
 def published_weights() -> dict[str, list[Published]]:
     """The files of each model that has any. The first is its default."""
-    by_model: dict[str, list[Published]] = {}
-    for row in _rows("table.csv"):
-        by_model.setdefault(row["model"], []).append(_published(row))
-    return by_model
+    by_model: dict[str, dict[str, Published]] = {}
+    for row in [*_rows("table.csv"), *_rows("timm.csv")]:
+        by_model.setdefault(row["model"], {}).setdefault(row["tag"], _published(row))
+    return {model: list(by_tag.values()) for model, by_tag in by_model.items()}
+
+
+@cache
+def timm_names() -> dict[str, str]:
+    """timm's name for each model that it has too."""
+    return {row["model"]: row["timm_name"] or row["model"] for row in _rows("timm.csv")}
 
 
 def _published(row: dict[str, str]) -> Published:
-    side, stretch = int(row["input_size"]), row["crop_ratio"] == "stretch"
-    crop_ratio, revision = 1 if stretch else float(row["crop_ratio"]), row["revision"] or "main"
-    mean, std = _NORMALISATIONS[row["normalisation"]]
+    side, revision, source = int(row["input_size"]), row.get("revision") or "main", row.get("source", "timm")
+    file = row["file"] or f"timm/{row['timm_name'] or row['model']}.{row['tag']}"
+    mean, std = NORMALISATIONS[row["normalisation"]]
     return Published(
         model=row["model"],
         tag=row["tag"],
-        source=row["source"],
-        file=row["file"],
+        source=source,
+        file=file,
         revision=revision,
-        url=_URLS[row["source"]].format(file=row["file"], revision=revision),
-        checksum=row["checksum"],
-        preprocessing=Preprocessing((side, side), crop_ratio, row["interpolation"], mean, std, stretch),
-        options={name: float(row[name]) for name in ("layer_norm_epsilon",) if row[name]},
+        url=_URLS[source].format(file=file, revision=revision),
+        checksum=row.get("checksum", ""),
+        preprocessing=Preprocessing(
+            (side, side), float(row["crop_ratio"]), row["interpolation"], mean, std, stretch=bool(row["stretch"])
+        ),
+        options={
+            name: kind(row[name]) for name, kind in (("layer_norm_epsilon", float), ("grid", int)) if row.get(name)
+        },
         licence=row["licence"],
         top1_error=float(row["top1_error"]) if row["top1_error"] else None,
         top5_error=float(row["top5_error"]) if row["top5_error"] else None,
+        num_classes=int(row["classes"]),
+        projection=int(row.get("projection") or 0),
     )
 
 
 @cache
-def imagenet_names() -> dict[str, str]:
-    """The readable name of each of the 1,000 wnids, in the order of a pretrained model's logits."""
-    return {row["wnid"]: row["name"] for row in _rows("imagenet_classes.csv")}
-
-
-def readable_name(name: str) -> str:
-    """A class's own name, unless that is one of ImageNet's wnids."""
-    return imagenet_names().get(name, name)
-
-
-def imagenet_classes() -> tuple[str, ...]:
-    return tuple(imagenet_names())
-
-
 def _rows(name: str) -> list[dict[str, str]]:
     with Path(__file__).with_name(name).open(encoding="utf-8") as file:
         return list(csv.DictReader(file))

@@ -1,180 +1,215 @@
-"""timm's and transformers' variable names and axis order, turned into this package's.
-
-A name that is not understood stays as it is, so that the strict load refuses it.
-"""
+"""timm's names for each family's variables. The same rules read its files and write them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from model_zoo import registry
+from model_zoo.families.vit_table import Vit, vit_table
 from model_zoo.weights.model_file import Weights
+from model_zoo.weights.renaming import Rules, from_torch, to_torch, within
 
-# A pattern for a layer's name, and its path here. The first rule that matches counts.
-# In a path, {1} is the first group, and {1+} that number plus one.
-Rules = Sequence[tuple[str, str]]
+# The names of a file's variables, in either layout. Some rules depend on which layers there are.
+Names = Collection[str]
 
-_UNIT = "features/stage{1}/unit{2+}"
-_RESNET_UNITS: Rules = [
-    (r"layer(\d)\.(\d+)\.(conv|bn)(\d)", _UNIT + "/body/conv{4}/{3}"),
-    (r"layer(\d)\.(\d+)\.se\.fc(\d)", _UNIT + "/se/conv{3}/conv"),
-    (r"layer(\d)\.(\d+)\.downsample\.0", _UNIT + "/identity_conv/conv"),
-    (r"layer(\d)\.(\d+)\.downsample\.1", _UNIT + "/identity_conv/bn"),
-    ("fc", "output"),
-]
-_RESNET: Rules = [("(conv|bn)1", "features/init_block/conv/{1}"), *_RESNET_UNITS]
-_DEEP_STEM = {"conv1.0": "1/conv", "conv1.1": "1/bn", "conv1.3": "2/conv", "conv1.4": "2/bn", "conv1.6": "3/conv"}
-_SENET: Rules = [
-    *((re.escape(layer), f"features/init_block/conv{path}") for layer, path in _DEEP_STEM.items()),
-    ("bn1", "features/init_block/conv3/bn"),
-    *_RESNET_UNITS,
-]
-_DENSENET: Rules = [
-    (r"features\.conv0", "features/init_block/conv"),
-    (r"features\.norm0", "features/init_block/bn"),
-    (r"features\.denseblock(\d)\.denselayer(\d+)\.conv(\d)", "features/stage{1}/unit{2}/conv{3}/conv"),
-    (r"features\.denseblock(\d)\.denselayer(\d+)\.norm(\d)", "features/stage{1}/unit{2}/conv{3}/bn"),
-    (r"features\.transition(\d)\.conv", "features/stage{1+}/trans{1+}/conv/conv"),
-    (r"features\.transition(\d)\.norm", "features/stage{1+}/trans{1+}/conv/bn"),
-    (r"features\.norm5", "features/post_activ/bn"),
-    ("classifier", "output"),
-]
-_CONVNEXT: Rules = [
-    (r"stem\.0", "features/init_block/conv"),
-    (r"stem\.1", "features/init_block/norm"),
-    (r"stages\.(\d)\.downsample\.0", "features/stage{1+}/down/norm"),
-    (r"stages\.(\d)\.downsample\.1", "features/stage{1+}/down/conv"),
-    (r"stages\.(\d)\.blocks\.(\d+)\.(?:mlp\.)?(conv|norm|fc1|fc2)(?:_dw)?", "features/stage{1+}/unit{2+}/{3}"),
-    (r"stages\.(\d)\.blocks\.(\d+)\.gamma", "features/stage{1+}/unit{2+}/scale"),
-    (r"head\.norm", "features/norm"),
-    (r"head\.fc", "output"),
-]
-_VIT: Rules = [
-    ("cls_token", "features/class_token"),
-    ("pos_embed", "features/positions"),
-    (r"patch_embed\.proj", "features/patches"),
-    (r"blocks\.(\d+)\.attn\.(qkv|proj)", "features/unit{1+}/attn/{2}"),
-    (r"blocks\.(\d+)\.(?:mlp\.)?(norm\d|fc\d)", "features/unit{1+}/{2}"),
-    ("norm", "features/norm"),
-    ("head", "output"),
-]
-_LAYER = r"vit\.encoder\.layer\.(\d+)\."
-_GOOGLE_VIT: Rules = [
-    (r"vit\.embeddings\.cls_token", "features/class_token"),
-    (r"vit\.embeddings\.position_embeddings", "features/positions"),
-    (r"vit\.embeddings\.patch_embeddings\.projection", "features/patches"),
-    (_LAYER + r"attention\.attention\.(query|key|value)", "features/unit{1+}/attn/{2}"),
-    (_LAYER + r"attention\.output\.dense", "features/unit{1+}/attn/proj"),
-    (_LAYER + r"intermediate\.dense", "features/unit{1+}/fc1"),
-    (_LAYER + r"output\.dense", "features/unit{1+}/fc2"),
-    (_LAYER + "layernorm_before", "features/unit{1+}/norm1"),
-    (_LAYER + "layernorm_after", "features/unit{1+}/norm2"),
-    (r"vit\.layernorm", "features/norm"),
-    ("classifier", "output"),
-]
-_NORM_KINDS = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
+_UNIT = "features/stage{s+}/unit{u+}"
+_VGG_DEPTHS = {"11": (1, 1, 2, 2, 2), "13": (2, 2, 2, 2, 2), "16": (2, 2, 3, 3, 3), "19": (2, 2, 4, 4, 4)}
+_MNASNET_DEPTHS = {"b1": (1, 3, 3, 3, 2, 4, 1), "a1": (1, 2, 3, 4, 2, 3, 1), "small": (1, 1, 2, 4, 3, 3, 1)}
+# The convolutions of each kind of unit, in order. A kind comes before those whose layers it includes.
+_MBCONV_KINDS = (
+    {"conv_pw": "exp_conv", "conv_dw": "dw_conv", "conv_pwl": "pw_conv"},
+    {"conv_dw": "dw_conv", "conv_pw": "pw_conv"},
+    {"conv_exp": "exp_conv", "conv_pwl": "pw_conv"},
+    {"conv": "conv"},
+)
+_DENSE_AS_CONV = re.compile(r"(pre_logits|mlp)\.fc\d\.weight$")
 
 
-def from_timm(arrays: Weights, family: str) -> Weights:
-    rules = _RULES.get(family, lambda _: _RESNET)(arrays)
-    if family == "vgg":  # its first dense layers are stored as convolutions over the whole map
-        arrays = {key: each.reshape(len(each), -1) if _is_pre_logits(key) else each for key, each in arrays.items()}
-    return _renamed(arrays, rules)
+def from_timm(arrays: Weights, model: str, options: Mapping[str, Any]) -> Weights:
+    arrays = {key: array for key, array in arrays.items() if key != "mask_token"}  # only pretraining uses it
+    arrays |= {key: array.reshape(len(array), -1) for key, array in arrays.items() if _DENSE_AS_CONV.search(key)}
+    for kind in ("weight", "bias"):  # a distilled DeiT gives the mean of its two heads
+        first, second = arrays.get(f"head.{kind}"), arrays.get(f"head_dist.{kind}")
+        if first is not None and second is not None and first.shape == second.shape:
+            arrays[f"head.{kind}"] = (np.concatenate([first, second], -1) if kind == "weight" else first + second) / 2
+            del arrays[f"head_dist.{kind}"]
+    return from_torch(arrays, _rules(model, options, arrays))
 
 
-def from_transformers_vit(arrays: Weights) -> Weights:
-    weights = _renamed(arrays, _GOOGLE_VIT)
-    for name in [name for name in weights if "/attn/query/" in name]:
-        parts = [name.replace("query", part) for part in ("query", "key", "value")]
-        if all(part in weights for part in parts):
-            weights[name.replace("query", "qkv")] = np.concatenate([weights.pop(part) for part in parts], -1)
-    return weights
+def to_timm(weights: Weights, model: str, options: Mapping[str, Any]) -> Weights:
+    arrays = to_torch(weights, _rules(model, options, weights))
+    if re.search("vgg|convnext.*_(atto|femto|pico|nano|hnf)", model):  # timm runs their dense layers as convolutions
+        for key in filter(_DENSE_AS_CONV.search, arrays):
+            side = 7 if key == "pre_logits.fc1.weight" else 1
+            arrays[key] = arrays[key].reshape(len(arrays[key]), -1, side, side)
+    if "dist_token" in arrays and "head.weight" in arrays:
+        arrays["head.weight"], arrays["head_dist.weight"] = np.split(2 * arrays["head.weight"], 2, 1)
+        arrays["head_dist.bias"] = arrays["head.bias"]
+    return arrays
 
 
-def _renamed(arrays: Weights, rules: Rules) -> Weights:
-    weights = {}
-    for key, array in arrays.items():
-        layer, _, kind = key.rpartition(".")
-        if kind == "num_batches_tracked":
-            continue
-        if kind not in _NORM_KINDS:  # a variable that belongs to no layer
-            weights[_path(key, rules)] = array
-        elif re.search(r"/(bn|norm\d?)$", path := _path(layer, rules)):
-            weights[f"{path}/{_NORM_KINDS[kind]}"] = array
-        else:
-            own = array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T
-            weights[f"{path}/{kind.replace('weight', 'kernel')}"] = np.ascontiguousarray(own)
-    return weights
+def _rules(model: str, options: Mapping[str, Any], names: Names) -> Rules:
+    match family := registry.find(model).family:
+        case "vit" | "eva":
+            known = {name: value for name, value in options.items() if hasattr(Vit, name)}
+            return _vit(replace(vit_table(family)[model], **known), family)
+        case "convnext":
+            return _convnext(model)
+        case "regnet":
+            return _regnet()
+        case "densenet":
+            return _densenet()
+        case "vgg":
+            return _vgg(model)
+        case "mnasnet":
+            return _mnasnet(model, names)
+        case "efficientnet" | "efficientnetv2" | "mobilenet_timm" | "mobilenetv4":
+            return _efficientnet(names)
+    return _resnet(names)
 
 
-def _path(layer: str, rules: Rules) -> str:
-    for pattern, path in rules:
-        if match := re.fullmatch(pattern, layer):
-            for number, text in enumerate(match.groups(), 1):
-                following = str(int(text) + 1) if text.isdigit() else text
-                path = path.replace(f"{{{number}}}", text).replace(f"{{{number}+}}", following)
-            return path
-    return layer
+def _conv_bn(conv: str, norm: str, path: str) -> Rules:
+    return [(conv, f"{path}/conv"), (norm, f"{path}/bn")]
 
 
-def _is_pre_logits(key: str) -> bool:
-    return key.startswith("pre_logits.") and key.endswith(".weight")
+def _vit(shape: Vit, family: str) -> Rules:
+    ends = {"cls_token": "class_token", "dist_token": "distillation_token", "reg_token": "registers"}
+    ends |= {"pos_embed": "positions", "patch_embed.proj": "patches", "norm_pre": "pre/norm"}
+    ends["fc_norm" if shape.final_norm == "after_pool" else "norm"] = "norm"
+    mlp = {"mlp.fc1_x" if shape.mlp == "swiglu" else "mlp.fc1": "fc1", "mlp.fc1_g": "gate", "mlp.fc2": "fc2"}
+    unit = mlp | {"norm1": "norm1", "norm2": "norm2", "mlp.norm": "norm3"}
+    unit |= {(f"gamma_{n}" if family == "eva" else f"ls{n}.gamma"): f"scale{n}" for n in (1, 2)}
+    attention = {"qkv": "qkv", "q_proj": "query", "k_proj": "key", "v_proj": "value", "norm": "norm", "proj": "proj"}
+    attention |= {"q_bias": "query_bias", "v_bias": "value_bias"}
+    pool = mlp | {"latent": "probe", "q": "query", "kv": "key_value", "proj": "proj", "norm": "norm"}
+    return [
+        *((theirs, f"features/{ours}") for theirs, ours in ends.items()),
+        *within("blocks.{u}", "features/unit{u+}", unit),
+        *within("blocks.{u}.attn", "features/unit{u+}/attn", attention),
+        *within("attn_pool", "features/pool", pool),
+        ("head", "output"),
+    ]
 
 
-def _vgg_rules(arrays: Weights) -> Rules:
-    """timm numbers all layers in one sequence, where a pooling leaves a wider gap between convolutions."""
-    rules = [(r"pre_logits\.(fc\d)", "features/{1}"), (r"head\.fc", "output")]
-    matches = [re.fullmatch(r"features\.(\d+)\.weight", key) for key, array in arrays.items() if array.ndim == 4]
-    numbers = sorted(int(match[1]) for match in matches if match)
-    gap = 3 if "features.1.weight" in arrays else 2
-    stage = unit = 0
-    for number in numbers:
-        stage, unit = (stage, unit + 1) if number - gap in numbers else (stage + 1, 1)
-        path = f"features/stage{stage}/unit{unit}"
-        rules += [(rf"features\.{number}", f"{path}/conv"), (rf"features\.{number + 1}", f"{path}/bn")]
+def _convnext(model: str) -> Rules:
+    stem = {"0": "conv", "1": "conv2", "2": "norm"} if model.endswith("_ols") else {"0": "conv", "1": "norm"}
+    unit = {"conv_dw": "conv", "norm": "norm", "mlp.fc1": "fc1", "mlp.grn": "grn", "mlp.fc2": "fc2", "gamma": "scale"}
+    return [
+        *within("stem", "features/init_block", stem),
+        *within("stages.{s}.downsample", "features/stage{s+}/down", {"0": "norm", "1": "conv"}),
+        *within("stages.{s}.blocks.{u}", _UNIT, unit),
+        ("norm_pre" if model.endswith("_hnf") else "head.norm", "features/norm"),
+        ("head.pre_logits.fc", "features/fc"),
+        ("head.fc", "output"),
+    ]
+
+
+def _resnet(names: Names) -> Rules:
+    stem, layer, unit = "features/init_block", "layer{s}.{u}", "features/stage{s}/unit{u+}"
+    rules = [("fc", "output"), *_conv_bn("maxpool.0", "maxpool.1", f"{stem}/pool")]
+    if "conv1.0.weight" in names or f"{stem}/conv1/conv/kernel" in names:
+        for number, norm in enumerate(("conv1.1", "conv1.4", "bn1")):
+            rules += _conv_bn(f"conv1.{3 * number}", norm, f"{stem}/conv{number + 1}")
+    else:
+        rules += _conv_bn("conv1", "bn1", f"{stem}/conv")
+    if any(".downsample.2." in name or "/pooled_conv/" in name for name in names):
+        rules += _conv_bn(f"{layer}.downsample.1", f"{layer}.downsample.2", f"{unit}/pooled_conv")
+    else:
+        rules += _conv_bn(f"{layer}.downsample.0", f"{layer}.downsample.1", f"{unit}/identity_conv")
+    layers = {"conv{n}": "body/conv{n}/conv", "bn{n}": "body/conv{n}/bn", "se.fc{n}": "se/conv{n}/conv"}
+    return [*rules, *within(layer, unit, layers | {"se.conv": "eca"})]
+
+
+def _regnet() -> Rules:
+    unit = {"conv{n}.conv": "conv{n}/conv", "conv{n}.bn": "conv{n}/bn", "se.fc{n}": "se/conv{n}/conv"}
+    unit |= {"downsample.conv": "identity_conv/conv", "downsample.bn": "identity_conv/bn"}
+    return [
+        *_conv_bn("stem.conv", "stem.bn", "features/init_block"),
+        *within("s{s}.b{u}", "features/stage{s}/unit{u}", unit),
+        ("head.fc", "output"),
+    ]
+
+
+def _densenet() -> Rules:
+    layer, transition = "features.denseblock{s}.denselayer{u}", "features.transition{s}"
+    return [
+        *_conv_bn("features.conv0", "features.norm0", "features/init_block"),
+        *_conv_bn(layer + ".conv{n}", layer + ".norm{n}", "features/stage{s}/unit{u}/conv{n}"),
+        *(
+            rule
+            for stage in (1, 2, 3)
+            for rule in _conv_bn(
+                f"{transition.format(s=stage)}.conv",
+                f"{transition.format(s=stage)}.norm",
+                f"features/stage{stage + 1}/trans{stage + 1}/conv",
+            )
+        ),
+        ("features.norm5", "features/post_activ/bn"),
+        ("classifier", "output"),
+    ]
+
+
+def _vgg(model: str) -> Rules:
+    """timm numbers all layers in one sequence, activations and poolings included."""
+    rules, number = [("pre_logits.fc{n}", "features/fc{n}"), ("head.fc", "output")], 0
+    for stage, depth in enumerate(_VGG_DEPTHS[re.sub(r"\D", "", model)], 1):
+        for unit in range(1, depth + 1):
+            rules += _conv_bn(f"features.{number}", f"features.{number + 1}", f"features/stage{stage}/unit{unit}")
+            number += 3 if model.startswith("bn_") else 2
+        number += 1
     return rules
 
 
-def _inverted_residual_rules(arrays: Weights, place: Callable[[int, int], str], stem: str, last: str) -> Rules:
-    rules = [("conv_stem", f"{stem}/conv"), ("bn1", f"{stem}/bn"), ("conv_head", f"{last}/conv"), ("bn2", f"{last}/bn")]
-    rules.append(("classifier", "output"))
-    for stage, index in {match.groups() for key in arrays if (match := re.match(r"blocks\.(\d+)\.(\d+)\.", key))}:
-        block, unit = rf"blocks\.{stage}\.{index}\.", place(int(stage), int(index))
-        layers = {"conv_dw": "dw_conv", "conv_pw": "pw_conv"}
-        if f"blocks.{stage}.{index}.conv_pwl.weight" in arrays:
-            layers = {"conv_pw": "exp_conv", "conv_dw": "dw_conv", "conv_pwl": "pw_conv"}
-        for number, (theirs, ours) in enumerate(layers.items(), 1):
-            rules += [(block + theirs, f"{unit}/{ours}/conv"), (f"{block}bn{number}", f"{unit}/{ours}/bn")]
-        rules += [
-            (block + r"se\.conv_reduce", f"{unit}/se/conv1/conv"),
-            (block + r"se\.conv_expand", f"{unit}/se/conv2/conv"),
-        ]
-    return [(pattern, path if path == "output" else f"features/{path}") for pattern, path in rules]
+def _mbconv(units: Iterable[tuple[str, str]], names: Names) -> Rules:
+    """`units` has each one's name there and its path here."""
+    rules = [("classifier", "output")]
+    for block, unit in units:
+        for kind in _MBCONV_KINDS:
+            if all(f"{block}.{conv}.weight" in names or f"{unit}/{kind[conv]}/conv/kernel" in names for conv in kind):
+                for number, (theirs, ours) in enumerate(kind.items(), 1):
+                    rules += _conv_bn(f"{block}.{theirs}", f"{block}.bn{number}", f"{unit}/{ours}")
+                rules += within(f"{block}.se", f"{unit}/se", {"conv_reduce": "conv1/conv", "conv_expand": "conv2/conv"})
+                break
+    return rules
 
 
-def _efficientnet_rules(arrays: Weights) -> Rules:
-    return _inverted_residual_rules(
-        arrays, lambda stage, index: f"stage{stage + 1}/unit{index + 1}", "init_block", "final_block"
-    )
+def _efficientnet(names: Names) -> Rules:
+    places = {(int(match[1]), int(match[2])) for name in names if (match := re.match(r"blocks\.(\d+)\.(\d+)", name))}
+    places |= {(int(m[1]) - 1, int(m[2]) - 1) for name in names if (m := re.search(r"stage(\d+)/unit(\d+)", name))}
+    units = [(f"blocks.{stage}.{index}", f"features/stage{stage + 1}/unit{index + 1}") for stage, index in places]
+    has_late_norm = "norm_head.weight" in names or "features/pooled_block/bn/gamma" in names
+    is_pooled_first = has_late_norm or not ("bn2.weight" in names or "features/final_block/bn/gamma" in names)
+    last = ("norm_head", "features/pooled_block") if is_pooled_first else ("bn2", "features/final_block")
+    v4 = {
+        f"{layer}.{part}": f"{layer}/{part}"
+        for layer in ("dw_start", "pw_exp", "dw_mid", "pw_proj")
+        for part in ("conv", "bn")
+    }
+    v4 |= {"layer_scale.gamma": "scale", "norm": "bn"}
+    for part in ("query", "key", "value", "output"):
+        layers = {"down_conv": "down/conv", "norm": "down/bn", "proj": "proj"}
+        v4 |= {f"attn.{part}.{theirs}": f"{part}/{ours}" for theirs, ours in layers.items()}
+    return [
+        *_conv_bn("conv_stem", "bn1", "features/init_block"),
+        *_mbconv(units, names),
+        *within("blocks.{s}.{u}", _UNIT, v4),
+        *_conv_bn("conv_head", *last),
+    ]
 
 
-def _mnasnet_rules(arrays: Weights) -> Rules:
+def _mnasnet(model: str, names: Names) -> Rules:
     """Here a stage is all units of one resolution, so timm's fourth and fifth are one."""
-    fourth = sum(bool(re.fullmatch(r"blocks\.3\.\d+\.conv_dw\.weight", key)) for key in arrays)
-
-    def place(stage: int, index: int) -> str:
-        ends = {0: "init_block/conv2", 6: "final_block/conv1"}
-        return ends.get(stage) or f"stage{stage - (stage >= 4)}/unit{index + 1 + fourth * (stage == 4)}"
-
-    return _inverted_residual_rules(arrays, place, "init_block/conv1", "final_block/conv2")
-
-
-_RULES: dict[str, Callable[[Weights], Rules]] = {
-    "senet": lambda _: _SENET,
-    "densenet": lambda _: _DENSENET,
-    "convnext": lambda _: _CONVNEXT,
-    "vit": lambda _: _VIT,
-    "vgg": _vgg_rules,
-    "mnasnet": _mnasnet_rules,
-    "efficientnet": _efficientnet_rules,
-}
+    depths = _MNASNET_DEPTHS[model.removeprefix("mnasnet_")]
+    units = [("blocks.0.0", "features/init_block/conv2"), ("blocks.6.0", "features/final_block/conv1")]
+    for theirs, (stage, before) in enumerate([(1, 0), (2, 0), (3, 0), (3, depths[3]), (4, 0)], 1):
+        units += [
+            (f"blocks.{theirs}.{n}", f"features/stage{stage}/unit{before + n + 1}") for n in range(depths[theirs])
+        ]
+    return [
+        *_conv_bn("conv_stem", "bn1", "features/init_block/conv1"),
+        *_mbconv(units, names),
+        *_conv_bn("conv_head", "bn2", "features/final_block/conv2"),
+    ]

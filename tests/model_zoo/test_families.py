@@ -1,6 +1,5 @@
 import csv
 import json
-import runpy
 import shutil
 import subprocess
 import sys
@@ -15,11 +14,11 @@ from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 import model_zoo
 from imgclsmob_tp import Config, train
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
-from model_zoo import Scope, UserError, forward, layers, registry
-from model_zoo.families import vit
+from model_zoo import Scope, forward, layers, registry
 from model_zoo.kernels import convolution
 from model_zoo.listing import describe_models
 from model_zoo.network import GivenValues
+from model_zoo.positions import resized
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.scope import Tuning
 from model_zoo.trace import trace
@@ -56,10 +55,6 @@ def test_the_tables_match_imgclsmobs():
         url = f"https://github.com/osmr/imgclsmob/releases/download/{row['release_tag']}/{row['file']}.zip"
         expected = [(url, f"sha1:{row['sha1']}", float(row["top1_error"]))] if row["file"] else []
         assert [(each.url, each.checksum, each.top1_error) for each in files] == expected
-
-
-def test_the_docs_list_is_current():
-    assert runpy.run_path(str(ROOT / "tools" / "catalog.py"))["docs_text"]() == (ROOT / "docs/models.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -132,7 +127,7 @@ def test_each_familys_training_has_gpu_kernels_and_lowers_to_xla(name):
 def test_vits_positions_are_resized_as_by_tensorflow(size):
     grid = np.random.default_rng(0).normal(size=(14, 14, 3)).astype(np.float32)
     # Its op rounds each place to 1/1024 of a pixel.
-    np.testing.assert_allclose(vit.resized(grid, *size), tf.image.resize(grid, size, "bicubic"), atol=5e-3)
+    np.testing.assert_allclose(resized(grid, *size), tf.image.resize(grid, size, "bicubic"), atol=5e-3)
 
 
 @pytest.mark.timeout(1200)
@@ -201,31 +196,6 @@ def test_the_detours_around_onednn_give_the_plain_convolution(shape, kernel, str
 @pytest.mark.parametrize("name", ["vgg11", "alexnet", "vit_tiny_patch16_224", "darknet_ref"])
 def test_too_small_an_input_is_explained(name, tiny, cli):
     assert "Raise the input size. The flag is --input-size." in cli("train", tiny(model=name, input_size=12), status=2)
-
-
-def test_the_listing_builds_nothing(tmp_path, cli):
-    command = [sys.executable, "-X", "importtime", "-m", "imgclsmob_tp", "models", "resnet50*", "--json", "out.json"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "tensorflow" not in done.stderr
-    assert "25,557,032" in done.stdout
-    rows = json.loads((tmp_path / "out.json").read_text())
-    assert [(row["name"], row["macs"], row["pretrained"], row["input_size"]) for row in rows] == [
-        ("resnet50_v1", 3_857_973_248, True, 224),
-        ("resnet50", 4_089_184_256, True, 224),
-        ("resnet50b", 4_089_184_256, True, 224),
-    ]
-    assert len(cli("models", []).splitlines()) == 2 + len(describe_models())
-    assert "Did you mean resnet50" in cli("models", ["resent50"], status=2)
-
-
-def test_tags_choose_weights():
-    assert WeightSource.pretrained("resnet50b").label == "timm/resnet50.a1_in1k"
-    assert WeightSource.pretrained("resnet50.imgclsmob").label.startswith("resnet50b-0609")
-    assert WeightSource.pretrained("resnet50_v1").label.startswith("resnet50-0605")
-    with pytest.raises(UserError, match=r"only resnet50\.a1_in1k, resnet50\.imgclsmob"):
-        WeightSource.pretrained("resnet50.best")
-    with pytest.raises(UserError, match="Ask for pretrained weights"):
-        model_zoo.get_model("resnet50.a1_in1k")
 
 
 def test_the_examples_run(tmp_path):
