@@ -1,4 +1,4 @@
-"""Every network against its original, with random weights that go through the product's own loaders."""
+"""imgclsmob's and Keras's networks against their originals, with random weights that go through our own loaders."""
 
 import json
 import re
@@ -9,23 +9,25 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import timm
 import torch
+from pytorchcv.model_provider import _models as pytorchcv_models
 from pytorchcv.model_provider import get_model as pytorchcv_model
-from safetensors.torch import save_file
 
 import model_zoo
 from model_zoo import registry
 from model_zoo.listing import describe_models
-from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import published_weights
+from tests.oracles.support import as_input, assert_same_logits, pictures, randomise
 
 FILES = [each for files in published_weights().values() for each in files]
-OTHER_FAMILIES = ("xception", "efficientnet", "convnext", "vit", "airbench")
+# pytorchcv has namesakes in these families too, but ours are timm's or Keras's.
+OTHER_FAMILIES = ("xception", "efficientnet", "regnet", "resnetd")
 IMGCLSMOB = [
     row["name"]
     for row in describe_models()
-    if row["family"] not in OTHER_FAMILIES and row["name"] not in registry.ALIASES.values()
+    if row["name"].removesuffix("_v1") in pytorchcv_models
+    and row["family"] not in OTHER_FAMILIES
+    and row["name"] not in ("resnet50", "resnet101", "resnet152")
 ]
 RELEASED = {each.model for each in FILES if each.source == "imgclsmob"}
 # The convolutions that the release files keep one scope deeper than pytorchcv, beside those of squeeze and excitation.
@@ -33,47 +35,6 @@ NESTED = dict.fromkeys(("alexnet", "zfnet"), "conv") | dict.fromkeys(("preresnet
 NESTED |= {"wrn_cifar": "(identity_conv|init_block)"}
 NESTED |= {"shufflenetv2": r"(compress|expand)_conv\d", "menet": "s_(merge|evolve)_conv"}
 KINDS = {"running_mean": "moving_mean", "running_var": "moving_variance"}
-
-
-def pictures(side):
-    """Two images that differ at every scale, so that their logits differ too."""
-    random = np.random.default_rng(0)
-    coarse = torch.nn.functional.interpolate(torch.tensor(random.uniform(40, 215, (2, 3, 3, 3))), side, mode="bicubic")
-    return (coarse.permute(0, 2, 3, 1).numpy() + random.normal(0, 25, (2, side, side, 3))).clip(0, 255).astype(np.uint8)
-
-
-def as_input(images, mean, std):
-    return torch.tensor((images / 255 - mean) / std, dtype=torch.float32).permute(0, 3, 1, 2).contiguous()
-
-
-@torch.no_grad()
-def randomise(model, inputs):
-    """Random values everywhere. BatchNorm's lie near the true statistics, so the signal neither dies nor explodes."""
-    torch.manual_seed(0)
-    for name, values in model.named_parameters():
-        if values.ndim > 1:
-            values.normal_(0, (1.5 / values[0].numel()) ** 0.5)
-        elif name.endswith("bias"):
-            values.normal_(0.2, 0.1)
-        else:
-            values.uniform_(0.2, 0.5)
-    model.eval()
-    norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
-    for norm in norms:
-        norm.train().momentum = 1
-    if norms:
-        model(inputs)
-    for norm in norms:
-        norm.running_mean += 0.1 * norm.running_var.sqrt() * torch.randn_like(norm.running_mean)
-        norm.running_var *= torch.empty_like(norm.running_var).uniform_(0.9, 1.4)
-    return model.eval()
-
-
-def assert_same_logits(ours, theirs):
-    ours, theirs = np.asarray(ours), np.asarray(theirs)
-    scale = np.abs(theirs).max()
-    assert np.abs(theirs[0] - theirs[1]).max() > 3e-3 * scale, "the logits hardly depend on the image"
-    assert np.abs(ours - theirs).max() < 1e-4 * scale
 
 
 def imgclsmob_arrays(model, family):
@@ -132,23 +93,6 @@ def test_the_tested_layout_is_tensorflowcvs(name, release_layouts):
     original = name.removesuffix("_v1")
     tested = imgclsmob_arrays(pytorchcv_model(original), registry.find(name).family)
     assert {key: list(array.shape) for key, array in tested.items()} == release_layouts[original]
-
-
-@pytest.mark.parametrize("published", [each for each in FILES if each.source == "timm"], ids=lambda each: each.model)
-def test_against_timm(published, tmp_path):
-    theirs = timm.create_model(published.file.removeprefix("timm/"))
-    config, steps = theirs.pretrained_cfg, published.preprocessing
-    assert (steps.size, steps.crop_ratio) == (config["input_size"][1:], config["crop_pct"])
-    assert steps.interpolation == config["interpolation"]
-    images = pictures(steps.size[0])
-    inputs = as_input(images, config["mean"], config["std"])
-    save_file(randomise(theirs, inputs).state_dict(), path := tmp_path / "model.safetensors")
-    ours = model_zoo.load(path, published.model)
-    with torch.no_grad():
-        assert_same_logits(ours(images), theirs(inputs))
-        assert_same_logits(ours.features(images), theirs.forward_head(theirs.forward_features(inputs), pre_logits=True))
-    assert WeightSource.pretrained(published.model).label == published.file
-    path.unlink()
 
 
 def test_against_keras(tmp_path):

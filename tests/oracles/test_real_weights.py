@@ -7,11 +7,16 @@ import torch
 import transformers
 from PIL import Image
 
+import model_zoo
 from imgclsmob_tp import Config, evaluate
+from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import imagenet_classes
+from tests.oracles.support import as_input
 from tests.support import SHARED, needs_shared_data
 
 pytestmark = needs_shared_data
+
+DINOV2, FLOWERS = "facebook/dinov2-small", SHARED / "flowers"
 
 
 def timm_scorer(name):
@@ -20,15 +25,21 @@ def timm_scorer(name):
     return lambda image: model(transform(image)[None])
 
 
-def transformers_scorer(_):
-    model = transformers.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224").eval()
-    processor = transformers.AutoImageProcessor.from_pretrained("google/vit-base-patch16-224")
+def transformers_scorer(name):
+    repository = WeightSource.pretrained(name).label.removeprefix("hf-hub:")
+    model = transformers.AutoModelForImageClassification.from_pretrained(repository).eval()
+    processor = transformers.AutoImageProcessor.from_pretrained(repository)
     return lambda image: model(**processor(image, return_tensors="pt")).logits
 
 
 @pytest.mark.parametrize(
     ("name", "scorer"),
-    [("resnet18", timm_scorer), ("resnet50", timm_scorer), ("vit_base_patch16_224.google", transformers_scorer)],
+    [
+        ("resnet18", timm_scorer),
+        ("resnet50", timm_scorer),
+        ("vit_base_patch16_224.google", transformers_scorer),
+        ("hf-hub:microsoft/resnet-50", transformers_scorer),
+    ],
 )
 def test_the_error_is_its_own_librarys(name, scorer):
     files, score = sorted((SHARED / "imagenet200" / "val").glob("*/*")), scorer(name)
@@ -37,3 +48,31 @@ def test_the_error_is_its_own_librarys(name, scorer):
     hits = top5 == np.array([[imagenet_classes().index(file.parent.name)] for file in files])
     ours = evaluate(Config(model=name, use_pretrained=True, data_dir=SHARED / "imagenet200", batch_size=16))
     assert (ours["top1_error"], ours["top5_error"]) == (np.mean(~hits[:, 0]), np.mean(~hits.any(axis=1)))
+
+
+@pytest.mark.parametrize("side", [112, 224])
+@pytest.mark.parametrize("name", ["vit_small_patch14_dinov2", "hf-hub:facebook/dinov2-small"])
+def test_dinov2s_features_are_transformers(name, side):
+    ours, theirs = model_zoo.get_model(name, True, in_size=side), transformers.AutoModel.from_pretrained(DINOV2).eval()
+    images = np.stack([ours.preprocess(Image.open(file)) for file in sorted(FLOWERS.glob("val/*/*"))[::125]])
+    with torch.no_grad():
+        expected = theirs(as_input(images, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))).pooler_output
+    np.testing.assert_allclose(ours(images), expected, rtol=0, atol=1e-3)
+
+
+def test_a_fine_tuned_resnet_gives_our_logits_in_timm(cli):
+    short = {"input_size": 64, "num_epochs": 1, "val_samples": 50, "num_data_workers": 0, "save_dir": "run"}
+    cli("train", {"config": "finetune", "model": "resnet18", "data_dir": FLOWERS} | short)
+    cli("export", {"resume": "run", "format": "timm", "output": "exported"})
+    ours, theirs = (
+        model_zoo.load("run/best.safetensors"),
+        timm.create_model("local-dir:exported", pretrained=True).eval(),
+    )
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(theirs))
+    photos = [Image.open(file).convert("RGB") for file in sorted(FLOWERS.glob("val/*/*"))[::25]]
+    with torch.no_grad():
+        expected = theirs(torch.stack([transform(photo) for photo in photos]))
+    np.testing.assert_allclose(
+        ours(np.stack([ours.preprocess(photo) for photo in photos])), expected, rtol=0, atol=1e-3
+    )
+    assert theirs.pretrained_cfg["label_names"] == ours.classes

@@ -1,0 +1,107 @@
+"""A model as timm saves one, for `timm.create_model("local-dir:FOLDER", pretrained=True)` or Hugging Face's hub."""
+
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from model_zoo import registry
+from model_zoo.families.vit_table import Vit, vit_table
+from model_zoo.options import HEAD_OPTIONS
+from model_zoo.weights.classes import readable_name
+from model_zoo.weights.model_file import ModelInfo, Weights, to_bytes
+from model_zoo.weights.pretrained_folder import CONFIG, WEIGHTS
+from model_zoo.weights.storage import write_whole
+from model_zoo.weights.table import timm_names
+from model_zoo.weights.timm_config import POOLS, STAGE_ARGUMENTS, VIT_ARGUMENTS
+from model_zoo.weights.timm_layout import to_timm
+
+# The positions are written at the input size, and timm's own epsilons differ too little to matter.
+_NEEDING_NO_ARGUMENT = ("grid", "grid_columns", "interpolation", "layer_norm_epsilon", "final_epsilon", "head_rank")
+
+
+def check_timm_export(info: ModelInfo) -> None:
+    """Refuse a model that timm cannot build."""
+    if info.name not in timm_names():
+        raise UserError(f"timm has no network like {info.name}. Choose another --format, or train one of timm's.")
+    if "head_hidden" in info.options:
+        raise UserError("timm's heads have no hidden layer. Choose another --format, or train with --head-hidden 0.")
+    _model_args(info)
+
+
+def write_timm_folder(info: ModelInfo, weights: Weights, path: Path) -> None:
+    """`weights` are a model file's, not folded."""
+    check_timm_export(info)
+    weights = dict(weights)
+    if "head_rank" in info.options and info.classes:
+        weights["output/kernel"] = weights.pop("output/factor/kernel") @ weights["output/kernel"]
+    if (shape := _vit_shape(info)) and shape.grid:
+        weights["features/positions"] = _positions_at_input_size(weights["features/positions"], shape, info)
+    write_whole(path / WEIGHTS, to_bytes(to_timm(weights, info.name, info.options), {"format": "pt"}))
+    write_whole(path / CONFIG, (json.dumps(_config(info), indent=2) + "\n").encode())
+
+
+def _config(info: ModelInfo) -> dict[str, Any]:
+    steps, arguments = info.preprocessing, _model_args(info)
+    config = {"architecture": timm_names()[info.name], "num_classes": len(info.classes)}
+    if info.classes:
+        config["label_names"] = info.classes
+    if descriptions := {name: readable_name(name) for name in info.classes if readable_name(name) != name}:
+        config["label_descriptions"] = {name: descriptions.get(name, name) for name in info.classes}
+    if arguments:
+        config["model_args"] = arguments
+    config["pretrained_cfg"] = {
+        "num_classes": len(info.classes),
+        "input_size": (3, *steps.size),
+        "fixed_input_size": "img_size" in arguments,
+        "interpolation": steps.interpolation,
+        "crop_pct": steps.crop_ratio,
+        "crop_mode": "squash" if steps.stretch else "center",
+        "mean": steps.mean,
+        "std": steps.std,
+    }
+    return config
+
+
+def _vit_shape(info: ModelInfo) -> Vit | None:
+    usual = vit_table(registry.find(info.name).family or "").get(info.name)
+    return usual and replace(usual, **{key: value for key, value in info.options.items() if key not in HEAD_OPTIONS})
+
+
+def _model_args(info: ModelInfo) -> dict[str, Any]:
+    """What tells timm how this model differs from its named architecture."""
+    options = {name: value for name, value in info.options.items() if name not in _NEEDING_NO_ARGUMENT}
+    shape, family = _vit_shape(info), registry.find(info.name).family or ""
+    names = VIT_ARGUMENTS if shape else STAGE_ARGUMENTS.get(family, {})
+    arguments = {theirs: options.pop(ours) for theirs, ours in names.items() if ours in options}
+    if shape:
+        arguments["img_size"] = info.preprocessing.size
+        if {"width", "mlp_width"} & info.options.keys() and "swiglu" not in shape.mlp:
+            options.pop("mlp_width", None)
+            arguments["mlp_ratio"] = math.nextafter(shape.mlp_width / shape.width, math.inf)  # timm rounds down
+        if shape.pool in POOLS.values() and {"pool", "final_norm"} & options.keys():
+            arguments["global_pool"] = {ours: theirs for theirs, ours in POOLS.items()}[shape.pool]
+            arguments["use_fc_norm" if family == "eva" else "fc_norm"] = shape.final_norm == "after_pool"
+            options = {name: value for name, value in options.items() if name not in ("pool", "final_norm")}
+    if options:
+        differences = ", ".join(f"{name} {value}" for name, value in options.items())
+        raise UserError(f"This model differs from timm's {info.name} in {differences}. Choose another --format.")
+    return arguments
+
+
+def _positions_at_input_size(positions: np.ndarray, shape: Vit, info: ModelInfo) -> np.ndarray:
+    """timm would interpolate them in another way than the model was trained with."""
+    load_tensorflow()
+    from model_zoo.positions import resized
+
+    old, new = (shape.grid, shape.grid_columns or shape.grid), [side // shape.patch for side in info.preprocessing.size]
+    if list(old) == new:
+        return positions
+    prefix, grid = np.split(positions, [positions.shape[1] - math.prod(old)], 1)
+    grid = resized(grid.reshape(*old, -1), new[0], new[1], shape.interpolation).numpy()
+    return np.concatenate([prefix, grid.reshape(1, -1, shape.width)], 1)
