@@ -1,9 +1,11 @@
 import itertools
 import os
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings as hypothesis_settings
 
+from imgclsmob_tp import Config, train
 from imgclsmob_tp.cli import main
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from tests.support import TINY_NETS, as_flags, write_classes
@@ -34,17 +36,36 @@ def colours(tmp_path_factory):
     return root
 
 
+@pytest.fixture(scope="session")
+def tiny_settings(colours):
+    settings = {"model": "tiny", "model_code": TINY_NETS, "data_dir": colours, "batch_size": 4, "num_epochs": 2}
+    return settings | {"lr": 0.1, "seed": 1, "num_data_workers": 0, "device": "cpu"}
+
+
 @pytest.fixture
-def tiny(colours, tmp_path):
+def tiny(tiny_settings, tmp_path):
     """Settings for a run of a few steps. Each call has a folder of its own."""
     numbers = itertools.count()
+    return lambda **changes: tiny_settings | {"save_dir": tmp_path / f"run{next(numbers)}"} | changes
 
-    def settings(**changes):
-        base = {"model": "tiny", "model_code": TINY_NETS, "data_dir": colours, "batch_size": 4, "num_epochs": 2}
-        base |= {"lr": 0.1, "seed": 1, "num_data_workers": 0, "device": "cpu"}
-        return base | {"save_dir": tmp_path / f"run{next(numbers)}"} | changes
 
-    return settings
+@pytest.fixture(scope="session")
+def reference(tiny_settings, tmp_path_factory):
+    """The folder of an unbroken run of `tiny`'s settings, which is trained once. Tests must not change it."""
+    folders = {}
+
+    def folder(**changes):
+        if (config := Config(**tiny_settings | changes)) not in folders:
+            folders[config] = train(replace(config, save_dir=tmp_path_factory.mktemp("reference"))).folder
+        return folders[config]
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(reference):
+    """A run that has learnt the colours."""
+    return reference(batch_size=8, num_epochs=8)
 
 
 @pytest.fixture

@@ -45,6 +45,12 @@ def test_a_stopped_run_goes_on_as_it_would_have():
     assert distance(weights("run"), load_file(RELEASED / "f7dbc1d" / "run-1-finished.safetensors")) < 1e-5
 
 
+def test_a_rate_that_the_release_worked_out_follows_another_optimizer(cli):
+    printed = cli("train", {"resume": RECIPE_FOLDER, "allow_changes": True, "optimizer_name": "sgd"})
+    assert "--lr: 0.000125 -> 0.0015625" in printed
+    assert "--lr" not in cli("train", {"resume": "run", "allow_changes": True, "optimizer_name": "sgd"})
+
+
 @pytest.mark.parametrize(
     "settings", [RECIPE, RECIPE | {"save_dir": RECIPE_FOLDER}, {"resume": RECIPE_FOLDER}], ids=["bare", "dir", "resume"]
 )

@@ -26,7 +26,7 @@ def train(model_instance: Any = None, **settings: Any) -> None:
 
 def overhead(**settings: Any) -> None:
     """The share of the time from the second step on that is not spent in steps, with a checkpoint in ten minutes."""
-    from imgclsmob_tp.engine.callbacks.saver import Saver
+    from imgclsmob_tp.engine.callbacks.supervisor import Supervisor
 
     marks: list[tuple[float, float]] = []
 
@@ -35,7 +35,7 @@ def overhead(**settings: Any) -> None:
         if len(marks) == 6:
             whole, in_steps = marks[-1][0] - marks[0][0], sum(seconds for _, seconds in marks[1:])
             began = time.perf_counter()
-            next(each for each in callback.trainer._callbacks.cbs if isinstance(each, Saver)).save()
+            next(each for each in callback.trainer._callbacks.cbs if isinstance(each, Supervisor)).saver.save()
             print("share", 1 - in_steps / whole + (time.perf_counter() - began) / 600, flush=True)
 
     _run(settings | {"log_interval": 1}, trigger_step=note)
@@ -57,15 +57,15 @@ def fine_tune(goal: float, **settings: Any) -> None:
 
 
 def evaluate(**settings: Any) -> None:
-    from imgclsmob_tp.metrics.top_k import ErrorCounts
+    from imgclsmob_tp.evaluation.scoring import Batch, Tally
 
-    count = ErrorCounts.add
+    count = Tally.add
 
-    def add(counts: ErrorCounts, logits: np.ndarray, labels: np.ndarray) -> None:
-        count(counts, logits, labels)
-        tick(len(labels))
+    def add(tally: Tally, batch: Batch, logits: np.ndarray) -> None:
+        count(tally, batch, logits)
+        tick(len(logits))
 
-    ErrorCounts.add = add
+    Tally.add = add
     imgclsmob_tp.evaluate(imgclsmob_tp.Config(device="cpu", use_pretrained=True, **settings))
 
 
@@ -101,7 +101,7 @@ def feed(**settings: Any) -> None:
 
             return layers.dense(net / "pixel", images[:, 0, 0] / 255, len(self.classes))
 
-    from imgclsmob_tp.engine import launcher
+    from imgclsmob_tp.engine.jobs import classifier
 
-    launcher.TrainingReader = ConstantReader
+    classifier.TrainingReader = ConstantReader
     train(OnePixel(), **settings)

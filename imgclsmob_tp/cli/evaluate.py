@@ -15,7 +15,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp.evaluation.api import evaluate
+    from imgclsmob_tp.evaluation.api import evaluate_into
 
-    options = {name: flags.get(name) for name in ("predictions", "compare", "report")}
-    write_json(flags, evaluate(Config(**settings_from(flags, "eval")), **options))
+    outputs = {f"--{name}": flags[name] for name in ("json", "predictions", "report") if name in flags}
+    write_json(flags, evaluate_into(Config(**settings_from(flags, "eval")), outputs, flags.get("compare")))

@@ -19,4 +19,7 @@ def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.export.api import export
 
     config = Config(**settings_from(flags, "export"))
-    write_json(flags, export(config, flags["format"], flags["output"].expanduser(), flags.get("int8", False)))
+    write_json(
+        flags,
+        export(config, flags["format"], flags["output"].expanduser(), flags.get("int8", False), flags.get("json")),
+    )

@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from imgclsmob_tp.config import DEFAULTS, SETTINGS
-from imgclsmob_tp.config.files import is_run_config, read_settings, refuse_recorded_commands
-from imgclsmob_tp.config.inat import is_inat_config, read_inat_config
-from imgclsmob_tp.config.recipes import find_config, is_recipe, recipe_names, scaled_to_epochs
+from imgclsmob_tp.config.merging import merged_with_file
+from imgclsmob_tp.config.recipes import find_config, recipe_names
 from imgclsmob_tp.config.setting import Setting, flag
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
-from imgclsmob_tp.runtime.outputs import check_writable, text_output
+from imgclsmob_tp.runtime.outputs import check_outputs, text_output
+
+_INPUT_FILES = ("config", "resume", "model_code", "classes", "data_dir", "train_data", "val_data")
 
 
 class Parser(argparse.ArgumentParser):
+    outputs: tuple[str, ...] = ()  # the flags that name a file to write
+
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See --help.")
 
@@ -26,7 +29,10 @@ class Parser(argparse.ArgumentParser):
             name = unknown[0].partition("=")[0]
             hint = did_you_mean(name, self._option_string_actions) or " See --help."
             raise UserError(f"There is no flag {name} here.{hint}")
-        return vars(given)
+        flags = vars(given)
+        outputs = {name: flags[name.removeprefix("--")] for name in self.outputs if name.removeprefix("--") in flags}
+        check_outputs(outputs, [flags.get(name) for name in _INPUT_FILES])
+        return flags
 
 
 def add_settings(parser: Parser, command: str) -> None:
@@ -57,19 +63,7 @@ def add_flag(group: Any, name: str, setting: Setting, value: object) -> None:
 def settings_from(flags: dict[str, Any], command: str) -> dict[str, Any]:
     """The settings of --config that `command` uses, under those given as flags."""
     given = {name: value for name, value in flags.items() if name in SETTINGS}
-    if "config" not in flags:
-        return given
-    path = find_config(flags["config"])
-    stored = read_inat_config(path, command, given) if is_inat_config(path) else read_settings(path)
-    stored = scaled_to_epochs(stored, given) if is_recipe(path) else stored
-    stored = {name: value for name, value in stored.items() if command in SETTINGS[name].commands}
-    # Either flag replaces the file's choice of weights, validation images or classes, not just its own key.
-    for rivals in (("resume", "use_pretrained"), ("val_data", "val_fraction"), ("classes", "num_classes")):
-        if any(given.get(name) for name in rivals):
-            stored = {name: value for name, value in stored.items() if name not in rivals}
-    if is_run_config(path):
-        refuse_recorded_commands(stored, given, path)
-    return stored | given
+    return merged_with_file(find_config(flags["config"]), given, command) if "config" in flags else given
 
 
 def add_json(parser: Parser) -> None:
@@ -77,14 +71,8 @@ def add_json(parser: Parser) -> None:
 
 
 def add_output(parser: Parser, name: str, metavar: str, about: str) -> None:
-    def checked(text: str) -> Path:
-        try:
-            check_writable(name, Path(text).expanduser())
-        except UserError as error:  # argparse would hide the message of a ValueError
-            raise argparse.ArgumentError(None, str(error).removesuffix(".")) from None
-        return Path(text).expanduser()
-
-    parser.add_argument(name, type=checked, metavar=metavar, help=about)
+    parser.add_argument(name, type=lambda text: Path(text).expanduser(), metavar=metavar, help=about)
+    parser.outputs += (name,)
 
 
 def write_json(flags: dict[str, Any], result: object) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from imgclsmob_tp.cli.flags import Parser, add_settings, settings_from
+from imgclsmob_tp.config import Config
 
 
 def add_flags(parser: Parser) -> None:
@@ -11,6 +12,5 @@ def add_flags(parser: Parser) -> None:
 
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.engine.api import train
-    from imgclsmob_tp.runs.naming import training_config
 
-    train(training_config(settings_from(flags, "train")))
+    train(Config(**settings_from(flags, "train")))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import InitVar, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from imgclsmob_tp.config.setting import (
     BELOW_ONE,
@@ -30,13 +30,14 @@ _CALIBRATING = (*_ALL, "export")
 _READING = (*_CALIBRATING, "predict")
 _SHOWN = ("train", "check")
 _STAIRCASES = ("step", "exponential")
+_MOST_CLASSES = 1_000_000
 _SEED = Rule(lambda value: -1 <= value < 2**32, "from 0 to 4294967295, or -1 to draw one")
 _MAGNITUDE = Rule(lambda value: 0 <= value <= 10, "from 0 to 10")
-_TWO_OR_MORE = Rule(lambda value: value >= 2, "2 or more")
+_CLASS_COUNT = Rule(lambda value: 2 <= value <= _MOST_CLASSES, f"from 2 to {_MOST_CLASSES:,}")
 _LOG_NAME = Rule(
     lambda name: (
         Path(name).name == name
-        and name not in ("", "..", "checkpoints", "config.yaml", "metrics.jsonl", ".lock")
+        and name not in ("", "..", "checkpoints", "config.yaml", "derived.yaml", "metrics.jsonl", "test.json", ".lock")
         and not name.endswith(".safetensors")
     ),
     "a plain file name that the run folder does not use otherwise",
@@ -46,7 +47,7 @@ _LOG_NAME = Rule(
 # fmt: off
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """The flags, as fields. `None` leaves a setting to be worked out from the model, data or machine."""
+    """What is asked for: the flags, as fields. `None` leaves a setting to be worked out from the model or data."""
 
     model: str | None = setting(
         None, str, "model", "the network, such as resnet50; NAME.TAG picks other published weights", "NAME", _USING,
@@ -96,7 +97,7 @@ class Config:
         None, str, "data", "a file with the class names, one a line (default: from the data)", "FILE", _CALIBRATING)
     num_classes: int | None = setting(
         None, int, "data", "the labels are the numbers below this one, whether or not each has images", "N",
-        ("train", "check", "pack"), _TWO_OR_MORE, shapes_result=True)
+        ("train", "check", "pack"), _CLASS_COUNT, shapes_result=True)
     image_column: str | None = setting(
         None, str, "data", "the column or record field with the image (default: by its usual names)", "NAME",
         _READING)
@@ -213,6 +214,12 @@ class Config:
     val_interval: int = setting(
         1, int, "validation", "validate after every Nth epoch, and after the last", "N", rule=POSITIVE,
         shapes_result=True)
+    best_metric: str | None = setting(
+        None, str, "validation", "the validation figure that picks best.safetensors, such as loss, balanced_accuracy, "
+        "macro_f1 or auc (default: error_top1)", "NAME", shapes_result=True)
+    patience: int | None = setting(
+        None, int, "validation", "stop when that figure has not improved for this many epochs", "EPOCHS",
+        rule=POSITIVE, shapes_result=True)
 
     num_gpus: int = setting(
         0, int, "hardware", "the number of towers; 0 is one tower on the CPU", "N", _RUNNING, NOT_NEGATIVE)
@@ -278,11 +285,25 @@ class Config:
         False, bool, "speed", "write a trace of three steps to profile/ in the run folder, and log the costliest ops")
     # fmt: on
 
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            checked = field.default if value is None else SETTINGS[field.name].checked(field.name, value)
-            object.__setattr__(self, field.name, checked)
+    # The names that were given. As an InitVar it is no field, and yet `dataclasses.replace` hands it on.
+    _given: InitVar[frozenset[str]] = frozenset()
+
+    def __new__(cls, **values: Any) -> Self:
+        config = super().__new__(cls)
+        # A call with every field is a copy, as from `replace` or `asdict`, and does not ask for the defaults in it.
+        named = frozenset() if values.keys() >= SETTINGS.keys() else frozenset(values)
+        object.__setattr__(config, "_given", named)
+        return config
+
+    def __post_init__(self, _given: frozenset[str]) -> None:
+        named, given = _given | vars(self)["_given"], set()
+        for name, default in DEFAULTS.items():
+            value = getattr(self, name)
+            checked = default if value is None else SETTINGS[name].checked(name, value)
+            object.__setattr__(self, name, checked)
+            if value is not None and (name in named or checked != default):
+                given.add(name)
+        object.__setattr__(self, "_given", frozenset(given))
 
     @property
     def towers(self) -> int:
@@ -294,6 +315,10 @@ class Config:
         return tuple(sorted({1, *counts(self.top_k)}))
 
     def given(self) -> dict[str, Any]:
+        """The settings that were asked for, even if at their defaults."""
+        return {name: getattr(self, name) for name in SETTINGS if name in vars(self)["_given"]}
+
+    def changed(self) -> dict[str, Any]:
         """The settings that differ from their defaults."""
         return {name: getattr(self, name) for name, default in DEFAULTS.items() if getattr(self, name) != default}
 
@@ -316,13 +341,14 @@ class Config:
 
     def idle_settings(self) -> list[str]:
         """The given settings that another one leaves without effect, each with that reason."""
-        is_idle = {
-            f"--optimizer-name {self.optimizer_name}": ("rho", "epsilon") * (self.optimizer_name in ("sgd", "nag")),
-            f"--schedule {self.schedule}": ("lr_decay", "lr_decay_epochs") * (self.schedule not in _STAIRCASES),
-            "--freeze backbone": ("backbone_lr_scale", "drop_path") * (self.freeze == "backbone"),
-        }
-        given = self.given()
-        return [f"{flag(name)} under {reason}" for reason, names in is_idle.items() for name in names if name in given]
+        idle: dict[str, str] = {}
+        if self.optimizer_name in ("sgd", "nag"):
+            idle |= dict.fromkeys(("rho", "epsilon"), f"--optimizer-name {self.optimizer_name}")
+        if self.schedule not in _STAIRCASES:
+            idle |= dict.fromkeys(("lr_decay", "lr_decay_epochs"), f"--schedule {self.schedule}")
+        if self.freeze == "backbone":
+            idle |= dict.fromkeys(("backbone_lr_scale", "drop_path"), "--freeze backbone")
+        return [f"{flag(name)} under {reason}" for name, reason in idle.items() if name in self.changed()]
 
 
 SETTINGS: dict[str, Setting] = {field.name: field.metadata["setting"] for field in fields(Config)}

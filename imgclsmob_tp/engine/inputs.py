@@ -1,25 +1,26 @@
-"""From batches to tensors: DataFlows, and queues that report their failures."""
+"""From batches to tensors, through queues that report their failures."""
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import count
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops.data_flow_ops import StagingArea
 
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
-from imgclsmob_tp.runs.plan import Plan
-from imgclsmob_tp.runtime.errors import RunError, UserError
+from imgclsmob_tp.runtime.errors import RunError
 from model_zoo.scope import Tensor
 
 _QUEUE_ITEMS = 4  # tensorpack's 50 would be gigabytes
 
+STEP_AND_LANE = "step_and_lane"
+
 Datapoint = Sequence[np.ndarray]
+Arrays = dict[str, np.ndarray]  # a batch, by the names of a model's inputs
+Pass = list[Arrays]  # a batch for each tower, with its STEP_AND_LANE
 
 
 class EndlessFlow(tp.DataFlow):
@@ -85,57 +86,33 @@ class CheckedQueueInput(tp.QueueInput):
 
 
 class LaneInput(CheckedQueueInput):
-    """One queue item a pass, split over the towers in order, and copied to their devices a pass ahead."""
+    """One queue item a pass, with a batch for each tower. Each is copied to its tower's device a pass ahead.
 
-    def __init__(self, flow: EndlessFlow, towers: int, batch_size: int) -> None:
-        super().__init__(flow)
-        self._towers, self._rows = towers, (batch_size, batch_size, 1)
+    A tower gets the model's inputs, and then its step and lane.
+    """
+
+    def __init__(self, passes: Iterator[Pass], length: int, towers: int) -> None:
+        super().__init__(EndlessFlow(map(self._datapoint, passes), length))
+        self._towers = towers
         self.stage_ops: list[tf.Operation] = []
 
+    def _datapoint(self, batches: Pass) -> Datapoint:
+        return [batch[spec.name] for batch in batches for spec in self._specs]
+
     def _setup(self, signature: list[tf.TensorSpec]) -> None:
-        super()._setup(signature)
-        with tf.device("/device:CPU:0"):
-            self._parts = [tf.split(tensor, self._towers) for tensor in super()._get_input_tensors()]
+        self._specs = [*signature, tf.TensorSpec((2,), tf.int64, STEP_AND_LANE)]
+        towers = range(self._towers)
+        super()._setup(
+            [tf.TensorSpec(each.shape, each.dtype, f"{each.name}_{n}") for n in towers for each in self._specs]
+        )
+        self._dequeued = super()._get_input_tensors()
 
     def _get_input_tensors(self) -> list[Tensor]:
-        own = [parts[tp.get_current_tower_context().index] for parts in self._parts]
+        tower, count = tp.get_current_tower_context().index, len(self._specs)
+        own, area = self._dequeued[tower * count : (tower + 1) * count], f"staged_batches_{tower}"
         # No capacity: a put that waits would hold one of the session's few threads.
-        area = StagingArea([tensor.dtype for tensor in own])
-        self.stage_ops.append(area.put(own))
-        staged = area.get()
-        for tensor, source, rows in zip(staged, own, self._rows, strict=True):
-            tensor.set_shape((rows, *source.shape[1:]))
-        return staged
-
-
-def own_datapoints(flow: tp.DataFlow, plan: Plan, first_step: int) -> Iterator[Datapoint]:
-    """A user's batches, checked and joined into one item for each pass over the towers."""
-    take = _checked_batches(flow, plan)
-    for step in count(first_step):
-        passes = list(plan.lanes.micro_steps())
-        by_lane = {lane: take() for lanes in reversed(passes) for lane in lanes}
-        for lanes in passes:
-            images, labels = zip(*(by_lane[lane] for lane in lanes), strict=True)
-            yield np.concatenate(images), np.concatenate(labels), np.array([(step, lane) for lane in lanes])
-
-
-def _checked_batches(flow: tp.DataFlow, plan: Plan) -> Callable[[], Datapoint]:
-    shape, classes = (plan.batch_size, *plan.info.preprocessing.size, 3), len(plan.info.classes)
-    batches = iter(flow)
-
-    def take() -> Datapoint:
-        nonlocal batches
-        if (batch := next(batches, None)) is None:
-            batches = iter(flow)
-            batch = next(batches, None)
-        if not isinstance(batch, list | tuple) or len(batch) != 2:
-            raise UserError("The DataFlow must yield [images, labels] batches, on every pass over it.")
-        # Copies, since a DataFlow may refill the same arrays for its next batch.
-        images, labels = map(np.array, batch)
-        if images.shape != shape or images.dtype != np.uint8:
-            raise UserError(f"The DataFlow gave {images.dtype} images of shape {images.shape}, not uint8 of {shape}.")
-        if labels.shape != shape[:1] or labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= classes:
-            raise UserError(f"The DataFlow must give {shape[0]} integer labels from 0 to {classes - 1}, not {labels}.")
-        return images, labels
-
-    return take
+        self.stage_ops.append(tf.raw_ops.Stage(values=own, shared_name=area))
+        staged = tf.raw_ops.Unstage(dtypes=[spec.dtype for spec in self._specs], shared_name=area)
+        for tensor, spec in zip(staged, self._specs, strict=True):
+            tensor.set_shape(spec.shape)
+        return list(staged)

@@ -2,155 +2,134 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import tensorflow as tf
 
-from imgclsmob_tp.data.images.augment import Augmentation
-from imgclsmob_tp.data.loading.loader import Loader
-from imgclsmob_tp.data.loading.reading import TrainingReader, ValidationReader
-from imgclsmob_tp.data.loading.streams import Sampling, log_unreadable
-from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.engine.callbacks import validation
-from imgclsmob_tp.engine.callbacks.profiling import Profile, Stopwatch, fake_datapoints
-from imgclsmob_tp.engine.callbacks.reporting import Curves, Progress
+from imgclsmob_tp.engine.callbacks.curves import Curves
+from imgclsmob_tp.engine.callbacks.profiling import Profile
+from imgclsmob_tp.engine.callbacks.reporting import Progress
 from imgclsmob_tp.engine.callbacks.saver import Saver
-from imgclsmob_tp.engine.callbacks.schedule import RateSetter, StopByVote
 from imgclsmob_tp.engine.callbacks.stopping import StopRequest
+from imgclsmob_tp.engine.callbacks.supervisor import Supervisor
+from imgclsmob_tp.engine.callbacks.validation import Validation
+from imgclsmob_tp.engine.callbacks.voting import StopByVote
+from imgclsmob_tp.engine.compat.patches import patch_tensorpack
 from imgclsmob_tp.engine.compat.tensorpack_import import isolated_tensorpack
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.distributed.collective import CollectiveCluster
-from imgclsmob_tp.engine.inputs import Datapoint, EndlessFlow, LaneInput, own_datapoints
-from imgclsmob_tp.engine.optim.precision import compute_type
+from imgclsmob_tp.engine.inputs import LaneInput
+from imgclsmob_tp.engine.jobs.classifier import ClassifierJob
+from imgclsmob_tp.engine.jobs.own_model import OwnModelJob
+from imgclsmob_tp.engine.pieces import OwnPieces
 from imgclsmob_tp.engine.summary import log_summary
-from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
-from imgclsmob_tp.engine.tasks.tuning import check_training_sizes, make_tuning
 from imgclsmob_tp.engine.trainer import LaneTrainer
 from imgclsmob_tp.engine.variables import RunVariables, SessionCreator
-from imgclsmob_tp.runs.checkpoint import Checkpoint
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.run import Run
-from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.devices import Devices, explaining_out_of_memory
 from imgclsmob_tp.runtime.errors import Interrupted, UserError
 from imgclsmob_tp.runtime.logs import log
-from model_zoo.trace import trace
-from model_zoo.weights.model_file import Weights
-from model_zoo.weights.start import starting_weights
 
 
 class Launcher:
     """Making one does the checks that need TensorFlow, before anything is written."""
 
-    def __init__(self, run: Run, cluster: Cluster, model: ImageClassifier | None) -> None:
-        if model is not None and not isinstance(model, ImageClassifier):
-            raise UserError("model must be an instance of an imgclsmob_tp.ImageClassifier subclass.")
-        self._run, self._cluster, self._model = run, cluster, model or ImageClassifier()
-        plan = run.plan
+    def __init__(self, run: Run, cluster: Cluster, pieces: OwnPieces, profile_folder: Path) -> None:
+        self._run, self._cluster, self._pieces, self._profile_folder = run, cluster, pieces, profile_folder
+        self._stop = StopRequest()
         if isinstance(cluster, CollectiveCluster):
             self._devices, self._open_session = cluster.devices, cluster.session
         else:
-            self._devices = Devices.choose(plan.config.device, plan.config.num_gpus)
+            self._devices = Devices.choose(run.plan.settings.device, run.plan.settings.num_gpus)
             self._open_session = self._devices.session
-        self._traced = trace(plan.info)
-        check_training_sizes(plan)
-        self._tuning = make_tuning(plan, self._traced)
-        self._dtype = compute_type(plan.config.precision, self._devices)
-        self._workers = 0 if plan.config.fake_data else machine.worker_count(plan.config.num_data_workers)
-        self._check_memory()
-        self._start: Checkpoint | Weights = run.checkpoint or starting_weights(
-            plan.origin, plan.info, self._traced, plan.config.seed
-        )
+        self._job = ClassifierJob(run, pieces, self._devices) if run.plan.classifier else OwnModelJob(run, pieces)
 
-    def launch(self, dataflow: tp.DataFlow | None, callbacks: Sequence[tp.Callback], profile_folder: Path) -> None:
-        run, cluster, devices, plan = self._run, self._cluster, self._devices, self._run.plan
-        model = self._model
-        if len(types := set(cluster.gather(self._dtype.name))) > 1:  # one would scale its gradients, and another not
-            raise UserError(f"--precision auto means {' and '.join(sorted(types))} on these hosts. Name one precision.")
-        log_summary(run, devices, self._dtype, self._traced.params, self._workers)
-        with ExitStack() as joins, ExitStack() as stack:
-            stack.enter_context(explaining_out_of_memory(plan.batch_size, "; --accum-steps keeps the global batch"))
-            stack.enter_context(isolated_tensorpack(run.folder.path))
-            stack.enter_context(_own_graph(plan.config.seed, plan.config.deterministic))
-            if plan.train:
-                datapoints = stack.enter_context(self._training_datapoints(plan.train))
-            elif plan.config.fake_data:
-                datapoints, callbacks = fake_datapoints(plan), [*callbacks, Stopwatch(plan)]
-            else:
-                assert dataflow is not None
-                dataflow.reset_state()
-                datapoints = own_datapoints(dataflow, plan, run.position.step)
-            data = LaneInput(EndlessFlow(datapoints, plan.steps_per_epoch), devices.count, plan.batch_size)
-            reader = ValidationReader(plan.val, plan.info.preprocessing)
-            val_loader = Loader(reader, plan.info.preprocessing.size, validation.batch_size(plan), self._workers)
-            stack.enter_context(val_loader)
-
-            model.bind(plan, self._tuning, self._dtype)
-            stop = StopRequest()
-            trainer = LaneTrainer(model, devices, plan.lanes)
-            variables = RunVariables(trainer, cluster, plan, self._start, run.position.step)
-            del self._start  # the session's copy is enough
-            validator = validation.Validation(plan, val_loader, variables, devices, cluster, stop)
-            saver = Saver(run, variables, validator, cluster, stop)
-            users = [callback for callback in callbacks if cluster.rank == 0 or not callback.chief_only]
-            if cluster.size > 1:
-                users = [StopByVote(callback, stop) for callback in users]
-            shown = [] if plan.config.fake_data else [Progress(run, saver)]
-            shown += [Profile(profile_folder, plan)] if plan.config.profile else []
-            curves_folder = Path(plan.config.tensorboard_dir or run.folder.path).expanduser()
-            train_config = tp.TrainConfig(
-                model=model,
+    def launch(self) -> None:
+        run, job, cluster, devices, stop = self._run, self._job, self._cluster, self._devices, self._stop
+        plan, settings = run.plan, run.plan.settings
+        with ExitStack() as threads, self._own_graph() as stack:
+            rule = job.prepare_graph()
+            data = LaneInput(job.training_passes(run.position.step, stack), plan.steps_per_epoch, devices.count)
+            trainer = LaneTrainer(job.model, devices, plan.lanes, settings.seed, rule, settings.trainer == "replicated")
+            variables = RunVariables(trainer, cluster, run, job.take_first_weights())
+            val_data = job.validation_data(cluster, stack)
+            validation = Validation(job, val_data, self._pieces.inferencers, variables, devices, cluster, stop)
+            progress = Progress(run, job.shown_figures(), job.workers)
+            supervisor = Supervisor(run, cluster, stop, validation, Saver(run, variables), progress)
+            config = tp.TrainConfig(
+                model=job.model,
                 data=data,
-                callbacks=[RateSetter(plan.schedule), validator, saver, *shown, *users],
-                extra_callbacks=[tp.RunUpdateOps(), tp.MovingAverageSummary(), tp.MergeAllSummaries()],
-                monitors=[Curves(curves_folder)] if run.writes else [],
+                callbacks=[*job.callbacks(), validation, supervisor],
+                extra_callbacks=self._extra_callbacks(),
+                monitors=[validation.listener, *self._monitors()],
                 session_creator=SessionCreator(self._open_session),
                 session_init=variables,
                 steps_per_epoch=plan.steps_per_epoch,
                 starting_epoch=run.position.closed_epochs + 1,
-                max_epoch=plan.config.num_epochs,
+                max_epoch=settings.num_epochs,
             )
-            joins.callback(data.join)
-            joins.callback(validator.input.join)
-            stack.callback(lambda: trainer.sess and trainer.sess.close())
-            trainer.register_callback(tp.CallbackFactory(before_train=lambda _: stack.enter_context(stop.listening())))
-            try:
-                tp.launch_train_with_config(train_config, trainer)
-            except (Interrupted, tp.StopTraining) as reason:
-                if not stop.is_listening:  # the graph was still being built, so there is nothing new to save
-                    raise
-                if not plan.config.fake_data:
-                    saver.save()
-                    log.info("Saved step %d. The same command continues from there.", run.position.step)
-                if isinstance(reason, Interrupted):
-                    raise
-
-    def _check_memory(self) -> None:
-        plan, traced = self._run.plan, self._traced
-        pixels, is_frozen = math.prod(max(plan.sizes)), plan.config.freeze == "backbone"
-        values = traced.largest_activation if is_frozen else traced.training_activations
-        computed = self._dtype.size * values * pixels // math.prod(plan.info.preprocessing.size)
-        queued = 8 * plan.lanes.towers * 3 * pixels
-        self._devices.check_memory(plan.batch_size, computed + queued, (4 if is_frozen else 12) * traced.params)
+            threads.callback(data.join)
+            threads.callback(validation.input.join)
+            self._train(config, trainer, supervisor, stack)
 
     @contextmanager
-    def _training_datapoints(self, source: Source) -> Iterator[Iterator[Datapoint]]:
-        plan, config = self._run.plan, self._run.plan.config
-        reader = TrainingReader(source, Augmentation.of(config), config.seed)
-        sampling = Sampling(source, plan.lanes, plan.batch_size, config.seed, config.balance_classes, config.repeats)
-        requests = (each._replace(size=plan.size_at(each.epoch)) for each in sampling.requests(self._run.position.step))
-        with Loader(reader, max(plan.sizes), plan.lanes.towers * plan.batch_size, self._workers) as loader:
-            batches = log_unreadable(loader.load(requests), source, config.max_bad_fraction)
-            yield ((batch.images, batch.labels, batch.tag) for batch in batches)
+    def _own_graph(self) -> Iterator[ExitStack]:
+        """A graph for this run alone, and a stack that closes what the run opens."""
+        run, job = self._run, self._job
+        if len(types := set(self._cluster.gather(job.dtype.name))) > 1:
+            # One host would scale its gradients, and another would not.
+            raise UserError(f"--precision auto means {' and '.join(sorted(types))} on these hosts. Name one precision.")
+        log_summary(run, self._devices, job.dtype, job.workers, job.describe())
+        if run.plan.settings.deterministic:
+            tf.config.experimental.enable_op_determinism()
+        patch_tensorpack()
+        # tensorpack keeps the inputs and the optimizer of an earlier run there, which belong to another graph.
+        job.model._MEMOIZED_CACHE = {}
+        with (
+            explaining_out_of_memory(run.plan.batch_size, "; --accum-steps keeps the global batch"),
+            isolated_tensorpack(run.folder.path),
+            tf.Graph().as_default(),
+            ExitStack() as stack,
+        ):
+            tf.compat.v1.set_random_seed(run.plan.settings.seed)  # for users' own random ops
+            yield stack
 
+    def _extra_callbacks(self) -> list[tp.Callback]:
+        """tensorpack runs these after the others, so users' callbacks see an epoch validated and saved."""
+        plan, rank = self._run.plan, self._cluster.rank
+        own = [callback for callback in self._pieces.callbacks if rank == 0 or not callback.chief_only]
+        for callback in own:
+            if isinstance(callback, tp.HyperParamSetterWithFunc):
+                # Its function has been applied for the epoch that is being resumed, and the result was saved.
+                callback._enable_before_train = not self._run.position.epoch_steps
+        if self._cluster.size > 1:
+            own = [StopByVote(callback, self._stop) for callback in own]
+        if plan.settings.profile:
+            own.append(Profile(self._profile_folder, plan.total_steps, rank))
+        return [tp.RunUpdateOps(), tp.MovingAverageSummary(), tp.MergeAllSummaries(), *own]
 
-@contextmanager
-def _own_graph(seed: int, deterministic: bool) -> Iterator[None]:
-    if deterministic:
-        tf.config.experimental.enable_op_determinism()
-    with tf.Graph().as_default():
-        tf.compat.v1.set_random_seed(seed)  # for the initializers of users' own variables
-        yield
+    def _monitors(self) -> list[tp.callbacks.MonitorBase]:
+        run = self._run
+        curves = [Curves(Path(run.plan.settings.tensorboard_dir or run.folder.path).expanduser())] if run.writes else []
+        return [*curves, *self._pieces.monitors] if self._cluster.rank == 0 else curves
+
+    def _train(self, config: tp.TrainConfig, trainer: LaneTrainer, supervisor: Supervisor, stack: ExitStack) -> None:
+        """Run it, and save if it is stopped."""
+        run, stop = self._run, self._stop
+        stack.callback(lambda: trainer.sess and trainer.sess.close())
+        trainer.register_callback(tp.CallbackFactory(before_train=lambda _: stack.enter_context(stop.listening())))
+        trainer.is_finished = lambda: run.finished
+        try:
+            tp.launch_train_with_config(config, trainer)
+        except (Interrupted, tp.StopTraining) as reason:
+            if not stop.is_listening:  # the graph was still being built, so there is nothing new to save
+                raise
+            if not run.plan.settings.fake_data:
+                supervisor.saver.save()
+                log.info("Saved step %d. The same command continues from there.", run.position.step)
+            if isinstance(reason, Interrupted):
+                raise
+        supervisor.progress.show_remarks()

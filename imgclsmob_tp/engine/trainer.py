@@ -10,23 +10,18 @@ import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.data.order import Lanes
-from imgclsmob_tp.engine.compat.tensorpack_import import DataParallelBuilder, HookedSession
+from imgclsmob_tp.engine.compat.initializers import seeding_getter
+from imgclsmob_tp.engine.compat.tensorpack_import import DataParallelBuilder, HookedSession, MaintainStepCounter
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.inputs import LaneInput
+from imgclsmob_tp.engine.lane import Lane
 from imgclsmob_tp.engine.optim.gradients import accumulate, all_reduce, sum_on
-from imgclsmob_tp.engine.optim.update import Update, with_new_variables
-from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
+from imgclsmob_tp.engine.optim.groups import RATE, NewOptimizer, shared_name
+from imgclsmob_tp.engine.optim.update import Update, UpdateRule, with_new_variables
+from imgclsmob_tp.runs.position import StepResult
 from imgclsmob_tp.runtime.devices import Devices
+from imgclsmob_tp.runtime.errors import UserError, first_few
 from model_zoo.scope import Tensor
-
-
-class StepResult(NamedTuple):
-    loss: float  # the mean over this host's lanes
-    rate: float
-    seconds: float
-    wait_seconds: float = 0  # of those, the ones without data
-    applied: bool = True  # not after an overflow of float16
-    loss_scale: float | None = None
 
 
 class _Tower(NamedTuple):
@@ -34,28 +29,36 @@ class _Tower(NamedTuple):
     gradients: Sequence[Tensor]
     trained: Sequence[tf.Variable]
     created: list[tf.Variable]
+    lane: Lane
 
 
 class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
-    """One step is `accum_steps` passes over the towers and one update. `replicated` towers have their own weights."""
+    """Trains any ModelDesc. One step is `accum_steps` passes over the towers, and one update."""
 
     AGGREGATION_METHOD = tf.AggregationMethod.EXPERIMENTAL_TREE  # sums in pairs, so in a fixed order
 
-    def __init__(self, model: ImageClassifier, devices: Devices, lanes: Lanes) -> None:
+    def __init__(
+        self, model: tp.ModelDesc, devices: Devices, lanes: Lanes, seed: int, rule: UpdateRule, replicated: bool
+    ) -> None:
+        """If `replicated`, each tower has its own copy of the weights."""
         super().__init__(devices.count)
         del self.devices  # with it the launcher adds a StagingInput, which hangs under accumulation
-        self._model, self._devices, self._lanes = model, devices, lanes
-        self._replicated = model.config.trainer == "replicated"
-        self.has_loss_scale = model.loss_scale is not None
+        self._model, self._devices, self._lanes, self._seed = model, devices, lanes, seed
+        self._rule, self._replicated = rule, replicated
+        self.has_loss_scale = rule.loss_scale is not None
         self._primed = False
+        self._made_by_optimizer: list[tf.Variable] = []
         self.mirrors: list[tuple[tf.Variable, tf.Variable]] = []  # (a replica's variable, the main one)
-        self.last_step = StepResult(0, 0, 0)
+        self.last_step = StepResult(0, None, 0)
+        self.is_finished: Callable[[], bool] = lambda: False  # asked before each epoch
 
     def _setup_graph(self, input: LaneInput, get_cost_fn: Callable[..., Tensor], get_opt_fn: Any) -> list[tp.Callback]:
         self._input = input
         towers = self._build_towers(input, get_cost_fn, get_opt_fn)
-        self.model_variables = towers[0].created
-        self.updated_variables = [variable for variable, _ in self._model.next_statistics]
+        of_optimizer = {variable.name for variable in self._made_by_optimizer}
+        self.model_variables = [variable for variable in towers[0].created if variable.name not in of_optimizer]
+        next_statistics = towers[0].lane.next_statistics
+        self.updated_variables = [variable for variable, _ in next_statistics]
         groups = [[tower] for tower in towers] if self._replicated else [towers]
         copies = [group[0].trained for group in groups]
         sums = [sum_on(group[0].trained, [tower.gradients for tower in group]) for group in groups]
@@ -64,44 +67,78 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
             self._accumulate, sums = tf.group(additions), list(totals)
         if len(copies) * self._lanes.hosts > 1:
             sums = all_reduce(sums, self._devices.names[: len(copies)], self._lanes.hosts)
-        update = Update(self._model, copies, sums, self._lanes.count)
-        self.train_op, self.average = tf.group(update.op, name="train_op"), update.average
+        update = Update(self._rule, copies, next_statistics, get_opt_fn(), self._another_optimizer)
+        update_op, applied = update.build(sums, self._lanes.count)
+        self.train_op, self.average = tf.group(update_op, name="train_op"), update.average
         self._losses = [tower.loss for tower in towers]
         self._stage = tf.group(input.stage_ops)
-        self._facts = {"rate": self._model.learning_rate.read_value(), "applied": update.applied}
-        if self._model.loss_scale:
-            self._facts["loss_scale"] = self._model.loss_scale.value
-        by_name = {variable.name: variable for variable in self.model_variables}
-        self.mirrors += [(own, by_name[own.name.partition("/")[2]]) for tower in towers[1:] for own in tower.created]
-        self.mirrors += update.mirrors
+        self._facts = {"applied": applied}
+        if rates := [variable for variable in tf1.global_variables() if variable.op.name == RATE]:
+            self._facts["rate"] = rates[0].read_value()
+        if self._rule.loss_scale:
+            self._facts["loss_scale"] = self._rule.loss_scale.value
+        by_name = {variable.op.name: variable for variable in self.model_variables}
+        replicas = [own for tower in towers[1:] for own in tower.created if shared_name(own) in by_name]
+        self.mirrors += [(own, by_name[shared_name(own)]) for own in replicas] + update.mirrors
         return []
 
-    def _build_towers(self, input: LaneInput, get_cost_fn: Callable[..., Tensor], get_opt_fn: Any) -> list[_Tower]:
+    def _build_towers(
+        self, input: LaneInput, get_cost_fn: Callable[..., Tensor], get_opt_fn: NewOptimizer
+    ) -> list[_Tower]:
         towers: list[_Tower] = []
-        losses = []
+        built: list[tuple[Tensor, Lane]] = []
+        scale = self._rule.loss_scale.value if self._rule.loss_scale else None
 
         def tower_loss(*inputs: Tensor) -> Tensor:
             # CPU towers share the cores, so running them in turn costs no time and saves much memory.
             turn = [tf.group(towers[-1].gradients)] if towers and self._devices.kind == "CPU" else []
             with tf.control_dependencies(turn):
-                inputs = tuple(map(tf.identity, inputs))
-            losses.append(get_cost_fn(*inputs))
-            return losses[-1] * self._model.loss_scale.value if self._model.loss_scale else losses[-1]
+                *arrays, step_and_lane = map(tf.identity, inputs)
+            lane = Lane(self._seed, step_and_lane, scale)
+            with lane.as_current():
+                loss = get_cost_fn(*arrays)
+            if not tf.is_tensor(loss) or loss.shape.rank != 0:
+                raise UserError(f"{type(self._model).__name__}.build_graph must return a scalar cost, not {loss}.")
+            built.append((loss, lane))
+            return loss if scale is None else loss * scale
+
+        def get_optimizer() -> tf1.train.Optimizer:
+            optimizer, created = with_new_variables(get_opt_fn)
+            self._made_by_optimizer += created
+            return optimizer
 
         def build_tower() -> None:
-            updates = tf1.get_collection_ref(tf1.GraphKeys.UPDATE_OPS)
-            known_updates = len(updates)
-            pairs, created = with_new_variables(self._make_get_grad_fn(input, tower_loss, get_opt_fn))
+            known_updates = len(tf1.get_collection(tf1.GraphKeys.UPDATE_OPS))
+            pairs, created = with_new_variables(self._make_get_grad_fn(input, tower_loss, get_optimizer))
             if towers:
-                del updates[known_updates:]  # only lane 0 moves statistics, in users' own layers too
+                # Only lane 0 moves statistics, in users' own layers too.
+                del tf1.get_collection_ref(tf1.GraphKeys.UPDATE_OPS)[known_updates:]
             gradients, trained = zip(*pairs, strict=True)
-            towers.append(_Tower(losses[-1], gradients, trained, created))
+            loss, lane = built[-1]
+            towers.append(_Tower(loss, gradients, trained, created, lane))
 
         names = self._devices.names
         own_variables = [self._replicated and index > 0 for index in range(len(names))]
-        with tf1.variable_scope(tf1.get_variable_scope(), custom_getter=None if self._replicated else _spread(names)):
+        with (
+            tf1.variable_scope(tf1.get_variable_scope(), custom_getter=None if self._replicated else _spread(names)),
+            tf1.variable_scope(tf1.get_variable_scope(), custom_getter=seeding_getter(self._seed)),
+        ):
             DataParallelBuilder.call_for_each_tower(names, build_tower, names, own_variables)
         return towers
+
+    def _another_optimizer(self) -> tf1.train.Optimizer:
+        """For a replica or a parameter group. It shares the first one's rate, and has counters of its own."""
+        with tf1.variable_scope(tf1.get_variable_scope(), reuse=tf1.AUTO_REUSE):
+            optimizer, created = with_new_variables(self._model.optimizer)
+        if created:
+            raise UserError(
+                f"{type(self._model).__name__}.optimizer() makes {first_few(each.op.name for each in created)} anew at "
+                "each call, so replicas could drift apart. Make it with get_variable, or use the ps trainer."
+            )
+        return optimizer
+
+    def register_callback(self, callback: Any) -> Any:
+        return super().register_callback(_StepCounter() if type(callback) is MaintainStepCounter else callback)
 
     def initialize_hooks(self) -> None:
         # The stock MonitoredSession answers a lost peer by retrying on a closed session.
@@ -122,7 +159,7 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
         losses += last_losses
         facts = {name: fact.item() for name, fact in facts.items()}
         loss, seconds = sum(map(float, losses)) / len(losses), time.perf_counter() - start
-        self.last_step = StepResult(loss, seconds=seconds, wait_seconds=waited, **facts)
+        self.last_step = StepResult(loss, facts.pop("rate", None), seconds, waited, **facts)
 
     def main_loop(self, steps_per_epoch: int, starting_epoch: int, max_epoch: int) -> None:
         """The stock loop cannot start within an epoch, and takes a failed input for the end of training."""
@@ -133,6 +170,8 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
             try:
                 callbacks.before_train()
                 for epoch in range(starting_epoch, max_epoch + 1):
+                    if self.is_finished():
+                        break
                     loop._epoch_num = epoch
                     callbacks.before_epoch()
                     for step in range(loop.global_step - (epoch - 1) * steps_per_epoch, steps_per_epoch):
@@ -148,6 +187,15 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
                 raise failure from failure.__cause__ or error
             finally:
                 callbacks.after_train()
+
+
+class _StepCounter(MaintainStepCounter):
+    """Counts after the update. The stock counter races with a rate that is computed from global_step."""
+
+    def _setup_graph(self) -> None:
+        tp.get_global_step_var()
+        with tf.control_dependencies([self.trainer.train_op]):
+            super()._setup_graph()
 
 
 def _spread(devices: list[str]) -> Callable[..., tf.Variable]:

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,14 +11,15 @@ import numpy as np
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
-from imgclsmob_tp.data.loading.reading import SKIPPED
 from imgclsmob_tp.data.options import Options
-from imgclsmob_tp.evaluation.trained import trained_model
-from imgclsmob_tp.metrics.predictions import softmax
+from imgclsmob_tp.evaluation.scoring import in_groups
+from imgclsmob_tp.evaluation.trained import Hardware, trained_model
+from imgclsmob_tp.metrics.ranking import softmax, top_classes
+from imgclsmob_tp.runs.input_files import input_files
 from imgclsmob_tp.runs.model_choice import run_model_code
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import binary_output, check_writable, csv_output, printable, text_output
+from imgclsmob_tp.runtime.outputs import binary_output, check_outputs, csv_output, printable, text_output
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from model_zoo.weights.table import readable_name
 
@@ -37,31 +38,32 @@ Write = Callable[[Prediction], None]
 def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) -> None:
     """`outputs` has a path for any of json, csv and embeddings. They are written even if some images fail."""
     run_model_code(config)
-    origin, info = trained_model(config)
-    for kind, path in outputs.items():
-        check_writable(f"--{kind}", path, (origin.label, *inputs))
+    weights, info = trained_model(config)
     if "embeddings" in outputs and outputs["embeddings"].suffix not in (".npz", ".npy"):
         raise UserError(f"--embeddings {outputs['embeddings']} must end in .npz, or .npy for the bare array.")
     source = open_unlabelled(inputs, Options.of(config, lazy=False))
+    named = {f"--{kind}": path for kind, path in outputs.items()}
+    check_outputs(named, [*inputs, *input_files(config, [source], weights.label)])
     load_tensorflow()
     from imgclsmob_tp.evaluation.inference import Inference
 
-    inference, count, done = Inference(config, origin, info, source), min(config.top_ks[-1], len(info.classes)), 0
+    inference = Inference(weights, info, source, Hardware.of(config))
+    count, done = min(config.top_ks[-1], len(info.classes)), 0
     with ExitStack() as stack:
         writers = [stack.enter_context(_WRITERS[kind](path, count)) for kind, path in outputs.items()]
-        writers += [_print] if not outputs or len(source) <= _MOST_PRINTED else []
-        for batch, logits, embeddings in stack.enter_context(closing(inference.outputs("predicting"))):
-            for _, message in batch.unreadable:
-                log.warning("Cannot read %s", printable(message))
-            for place in np.flatnonzero(batch.labels != SKIPPED):
-                file = source.key(batch.tag[place])
-                if not np.isfinite(logits[place]).all():
-                    log.warning("The model's output is not finite for %s.", printable(file))
-                    continue
-                prediction = Prediction(file, _top(logits[place], count, info.classes), embeddings[place])
-                done += 1
-                for write in writers:
-                    write(prediction)
+        if not outputs or len(source) <= _MOST_PRINTED:
+            writers.append(_print)
+        towers, batches = stack.enter_context(inference.running("predicting", "predicted"))
+        for group in in_groups(batches, inference.devices.count):
+            for batch, results in zip(group, towers(group), strict=True):
+                for index, logits, embedding in zip(batch.indices.tolist(), *results, strict=True):
+                    if not np.isfinite(logits).all():
+                        log.warning("The model's output is not finite for %s.", printable(source.key(index)))
+                        continue
+                    prediction = Prediction(source.key(index), _top(logits, count, info.classes), embedding)
+                    done += 1
+                    for write in writers:
+                        write(prediction)
         if not done:
             raise UserError(f"No image of {source.name} gave a prediction. See the warnings above.")
     if outputs:
@@ -73,15 +75,14 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
 
 
 def _top(logits: np.ndarray, count: int, classes: Sequence[str]) -> list[dict[str, Any]]:
-    probabilities = softmax(logits[None])[0]
-    contenders = np.flatnonzero(logits >= np.partition(logits, -count)[-count])
+    probabilities = softmax(logits)
     return [
         {
-            "label": classes[place],
-            "name": readable_name(classes[place]),
-            "probability": float(f"{probabilities[place]:.6g}"),
+            "label": classes[index],
+            "name": readable_name(classes[index]),
+            "probability": float(f"{probabilities[index]:.6g}"),
         }
-        for place in contenders[np.argsort(-logits[contenders], kind="stable")[:count]]
+        for index in top_classes(logits, count)
     ]
 
 

@@ -1,5 +1,6 @@
 """An evaluation's result in words and tables, for the log and the report."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,26 +11,49 @@ from imgclsmob_tp.runtime.outputs import printable
 from model_zoo.weights.table import readable_name
 
 _COUNTS = {"params": "parameters", "macs": "MACs", "flops": "FLOPs", "samples": "images", "skipped": "skipped"}
-_SHARES = {
-    "macro_precision": "macro precision",
-    "macro_recall": "macro recall",
-    "macro_f1": "macro F1",
-    "calibration_error": "calibration error",
+_FIGURES = {
+    "loss": ("loss", ".4f"),
+    "balanced_accuracy": ("balanced accuracy", ".2%"),
+    "sensitivity": ("sensitivity", ".2%"),
+    "specificity": ("specificity", ".2%"),
+    "auc": ("ROC AUC", ".4f"),
+    "average_precision": ("average precision", ".4f"),
+    "macro_precision": ("macro precision", ".2%"),
+    "macro_recall": ("macro recall", ".2%"),
+    "macro_f1": ("macro F1", ".2%"),
+    "calibration_error": ("calibration error", ".2%"),
 }
 _LISTED_CLASSES = 10
 
 
-def headline_figures(result: dict[str, Any], top_ks: Sequence[int]) -> list[tuple[str, str, str]]:
+def title_and_format(figure: str) -> tuple[str, str]:
+    """How to show a figure of `eval` or of metrics.jsonl. One of a user's inferencer keeps its name."""
+    name = figure.removeprefix("val_")
+    if match := re.fullmatch(r"error_top(\d+)", name):
+        return f"top-{match[1]} error", ".2%"
+    return _FIGURES.get(name, (figure, ".4g"))
+
+
+def telling_top_ks(top_ks: Sequence[int], classes: int) -> list[int]:
+    """A top-k error is always 0 where there are no more than k classes, so it is not shown."""
+    return [k for k in top_ks if k == 1 or k < classes]
+
+
+def headline_figures(result: dict[str, Any], top_ks: Sequence[int], classes: int) -> list[tuple[str, str, str]]:
     """Each figure's title, value and note."""
-    errors = [
+    rows = [
         (
             f"top-{k} error",
             f"{result[f'top{k}_error']:.2%}",
             "95%: {:.2%} to {:.2%}".format(*result[f"top{k}_interval"]),
         )
-        for k in top_ks
+        for k in telling_top_ks(top_ks, classes)
     ]
-    return errors + [(title, f"{result[key]:.2%}", "") for key, title in _SHARES.items()]
+    notes = {}
+    if "positive_class" in result:
+        notes = dict.fromkeys(("sensitivity", "average_precision"), f"for {printable(result['positive_class'])}")
+    known = {name: style for name, style in _FIGURES.items() if result.get(name) is not None}
+    return rows + [(title, format(result[name], style), notes.get(name, "")) for name, (title, style) in known.items()]
 
 
 def worst_classes(result: dict[str, Any]) -> list[dict[str, Any]]:
@@ -49,7 +73,7 @@ def comparison_in_words(comparison: dict[str, Any]) -> str:
     )
 
 
-def log_result(result: dict[str, Any], top_ks: Sequence[int]) -> None:
+def log_result(result: dict[str, Any], top_ks: Sequence[int], class_names: Sequence[str]) -> None:
     worst = worst_classes(result)
     title = "class" if len(worst) <= _LISTED_CLASSES else f"worst {_LISTED_CLASSES} of {len(worst):,} classes"
     classes = [
@@ -62,7 +86,10 @@ def log_result(result: dict[str, Any], top_ks: Sequence[int]) -> None:
     ]
     log.info("\n%s\n", _table(classes, (title, "images", "precision", "recall", "F1"), 4))
     counts = [(title, f"{result[key]:,}", "") for key, title in _COUNTS.items() if key in result]
-    log.info("%s", _table([("model", result["model"], ""), *counts, *headline_figures(result, top_ks)], (), 1))
+    log.info(
+        "%s",
+        _table([("model", result["model"], ""), *counts, *headline_figures(result, top_ks, len(class_names))], (), 1),
+    )
     if "compare" in result:
         log.info("%s", comparison_in_words(result["compare"]))
 

@@ -12,11 +12,11 @@ import jinja2
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.printing import comparison_in_words, headline_figures, worst_classes
+from imgclsmob_tp.evaluation.results import ScoredModel
 from imgclsmob_tp.metrics.predictions import Predictions
 from imgclsmob_tp.metrics.statistics import CALIBRATION_BINS
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runtime.outputs import text_output
-from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import readable_name
 
@@ -34,43 +34,36 @@ class Curve(NamedTuple):
     y_ticks: list[tuple[float, str]]
 
 
-def write_report(
-    path: Path,
-    result: dict[str, Any],
-    top_ks: Sequence[int],
-    origin: WeightSource,
-    info: ModelInfo,
-    verdicts: Predictions,
-    source: Source,
-) -> None:
+def write_report(path: Path, result: dict[str, Any], top_ks: Sequence[int], scored: ScoredModel) -> None:
+    info, source, predictions = scored.info, scored.source, scored.suite.predictions
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
     pages.filters |= {"readable": readable_name, "percent": "{:.1%}".format, "count": "{:,}".format}
-    history = _history(origin)
+    history = _history(scored.weights)
     page = pages.get_template("report.html").render(
         result=result,
-        weights=origin.label,
+        weights=scored.weights.label,
         data=source.name,
         steps=info.preprocessing.summary(),
-        figures=headline_figures(result, top_ks),
+        figures=headline_figures(result, top_ks, len(info.classes)),
         comparison=comparison_in_words(result["compare"]) if "compare" in result else None,
         curves=[curve for key, title in _CURVES.items() if (curve := _curve(title, history, key))],
         classes=worst_classes(result),
         bin_count=CALIBRATION_BINS,
-        mistakes=[_mistake(index, verdicts, source) for index in verdicts.mistakes[:_MISTAKES].tolist()],
+        mistakes=[_mistake(row, predictions, source) for row in predictions.mistakes[:_MISTAKES].tolist()],
     )
     with text_output(path) as file:
         file.write(page)
 
 
-def _history(origin: WeightSource) -> list[dict[str, Any]]:
-    folder = Path(origin.label).parent
-    if not Path(origin.label).is_file() or "step" not in origin.info.training:
+def _history(weights: WeightSource) -> list[dict[str, Any]]:
+    folder = Path(weights.label).parent
+    if not Path(weights.label).is_file() or "step" not in weights.info.training:
         return []
     rows = RunFolder(folder.parent if folder.name == "checkpoints" else folder).read_metrics()
     # A model file may have been copied into another run's folder.
-    own = {key: origin.info.training.get(key) for key in ("step", "val_error_top1")}
+    own = {key: weights.info.training.get(key) for key in ("step", "val_error_top1")}
     return rows if any(own.items() <= row.items() for row in rows) else []
 
 
@@ -98,7 +91,8 @@ def _round_step(span: float) -> float:
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor * (_TICKS + 1) >= span)
 
 
-def _mistake(index: int, verdicts: Predictions, source: Source) -> dict[str, Any]:
+def _mistake(row: int, predictions: Predictions, source: Source) -> dict[str, Any]:
+    index = int(predictions["index"][row])
     picture, file = EncodedImage(source.read(index)).decode(), io.BytesIO()
     picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     picture.info.clear()
@@ -106,7 +100,7 @@ def _mistake(index: int, verdicts: Predictions, source: Source) -> dict[str, Any
     return {
         "picture": base64.b64encode(file.getvalue()).decode(),
         "path": source.locate(index).removeprefix(f"{Path.cwd()}/"),
-        "label": source.classes[verdicts.labels[index]],
-        "predicted": source.classes[verdicts.predicted[index]],
-        "confidence": verdicts.confidences[index],
+        "label": source.classes[predictions["label"][row]],
+        "predicted": source.classes[predictions["predicted"][row]],
+        "confidence": predictions["confidence"][row],
     }

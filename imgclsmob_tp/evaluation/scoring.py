@@ -1,32 +1,114 @@
-"""Scoring a model on a source."""
+"""The scoring loop. Training's validation, `eval`, `predict` and an export's check all go through it."""
 
-from contextlib import closing
+from __future__ import annotations
 
-from imgclsmob_tp.config import Config
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from imgclsmob_tp.data.loading.loader import Loader, Request
+from imgclsmob_tp.data.loading.reading import ValidationReader
+from imgclsmob_tp.data.order import validation_batches
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.evaluation.inference import Inference
-from imgclsmob_tp.metrics.predictions import Predictions
-from imgclsmob_tp.metrics.top_k import ErrorCounts
-from imgclsmob_tp.runtime.logs import PROGRESS, log
-from model_zoo.trace import Trace
-from model_zoo.weights.model_file import ModelInfo
-from model_zoo.weights.source import WeightSource
+from imgclsmob_tp.metrics.base import Metric, Outputs
+from imgclsmob_tp.runs.cluster import Cluster
+from imgclsmob_tp.runtime.errors import RunError, UserError
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import printable
+from model_zoo.preprocessing import Preprocessing
 
 
-def score(
-    config: Config, origin: WeightSource, info: ModelInfo, source: Source
-) -> tuple[ErrorCounts, Predictions, Trace]:
-    inference = Inference(config, origin, info, source)
-    log.info("Scoring %s from %s on %s images of %s", info.name, origin.label, f"{len(source):,}", source.name)
-    log.info("%s", inference)
-    counts, verdicts = ErrorCounts(config.top_ks), Predictions(len(source))
-    with closing(inference.outputs("scoring")) as outputs:
-        for number, (batch, logits, _) in enumerate(outputs, start=1):
-            for _, message in batch.unreadable:
-                log.warning("Skipping a validation image that cannot be read: %s", message)
-            counts.add(logits, batch.labels)
-            verdicts.add(batch.tag, logits, batch.labels)
-            if number % (config.log_interval * config.towers) == 0:
-                log.log(PROGRESS, "scored %d/%d", counts.samples + counts.skipped, len(source))
-    counts.check(source)
-    return counts, verdicts, inference.traced
+class Batch(NamedTuple):
+    arrays: dict[str, np.ndarray]  # a model's inputs, by name
+    indices: np.ndarray  # which sample each row is
+    skipped: int = 0  # samples that have no row, since they cannot be read
+
+
+Model = Callable[[Sequence[Batch]], Sequence[np.ndarray]]  # the logits of a batch for each tower
+
+
+class ImageBatches:
+    """One host's share of a source, prepared for a model. As a context manager, it holds the workers."""
+
+    def __init__(
+        self, source: Source, steps: Preprocessing, batch_size: int, workers: int, cluster: Cluster | None = None
+    ) -> None:
+        cluster = cluster or Cluster()
+        self._batches = validation_batches(len(source), batch_size, cluster.size, cluster.rank)
+        self._loader = Loader(ValidationReader(source, steps), steps.size, batch_size, workers)
+
+    def __enter__(self) -> ImageBatches:
+        self._loader.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._loader.__exit__()
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def read(self, passes: int = 1) -> Iterator[Batch]:
+        """Call it once. An image that cannot be read is left out of its batch, and named the first time."""
+        named: set[int] = set()
+        requests = (Request(indices, tag=indices) for _ in range(passes) for indices in self._batches)
+        for loaded in self._loader.load(requests):
+            for sample, message in loaded.unreadable:
+                if sample not in named:
+                    named.add(sample)
+                    log.warning("Skipping an image that cannot be read (%d so far): %s", len(named), printable(message))
+            batch = Batch({"images": loaded.images, "labels": loaded.labels}, loaded.tag)
+            yield _without(batch, [sample for sample, _ in loaded.unreadable]) if loaded.unreadable else batch
+
+
+def _without(batch: Batch, samples: list[int]) -> Batch:
+    kept = ~np.isin(batch.indices, samples)
+    return Batch({name: array[kept] for name, array in batch.arrays.items()}, batch.indices[kept], len(samples))
+
+
+class Tally:
+    """Feeds one pass over the data to the metrics, and counts its samples."""
+
+    def __init__(self, metrics: Sequence[Metric]) -> None:
+        self._metrics = metrics
+        self.samples = self.skipped = self._not_finite = 0
+
+    def add(self, batch: Batch, logits: np.ndarray | None = None) -> None:
+        """A user's own ModelDesc has no logits, and is only counted."""
+        self.samples += len(batch.indices)
+        self.skipped += batch.skipped
+        if logits is not None:
+            self._not_finite += int((~np.isfinite(logits).all(axis=1)).sum())
+            for metric in self._metrics:
+                metric.add(Outputs(batch.indices, logits, batch.arrays["labels"]))
+
+    def merge_hosts(self, cluster: Cluster) -> None:
+        """Every host calls it, and then has the tally of all."""
+        totals = cluster.sum([self.samples, self.skipped, self._not_finite])
+        self.samples, self.skipped, self._not_finite = map(int, totals)
+        for metric in self._metrics if cluster.size > 1 else ():
+            for rank, state in enumerate(cluster.gather_bytes(metric.state())):
+                if rank != cluster.rank:
+                    metric.merge(state)
+
+    def check(self, source: Source) -> None:
+        """Refuse a score that does not cover `source` exactly."""
+        if self.samples + self.skipped != len(source):
+            raise RunError(f"Validation saw {self.samples + self.skipped:,} of the {len(source):,} images.")
+        if not self.samples:
+            raise UserError(f"None of the {len(source):,} images of {source.name} can be read. Mend the files.")
+        if self._not_finite:
+            log.warning("The model's output is not finite for %d images, which count as wrong.", self._not_finite)
+
+
+def score(model: Model, batches: Iterable[Batch], tally: Tally, towers: int = 1) -> None:
+    for group in in_groups(batches, towers):
+        for batch, logits in zip(group, model(group), strict=True):
+            tally.add(batch, logits)
+
+
+def in_groups(batches: Iterable[Batch], size: int) -> Iterator[list[Batch]]:
+    remaining = iter(batches)
+    while group := list(islice(remaining, size)):
+        yield group

@@ -1,6 +1,8 @@
-"""The trained model that `eval`, `predict` and `export` are to use."""
+"""The trained model that `eval`, `predict` and `export` are to use, and how they are to run it."""
 
-from dataclasses import replace
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from imgclsmob_tp.config import Config
@@ -8,9 +10,24 @@ from imgclsmob_tp.data.datasets import HeldOut
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runs.model_choice import choose_origin, with_input_settings
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import printable
 from model_zoo import list_models
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str
+    num_gpus: int
+    batch_size: int | None
+    workers: int | None
+    log_interval: int
+
+    @classmethod
+    def of(cls, config: Config) -> Hardware:
+        return cls(config.device, config.num_gpus, config.batch_size, config.num_data_workers, config.log_interval)
 
 
 def trained_model(config: Config) -> tuple[WeightSource, ModelInfo]:
@@ -20,8 +37,16 @@ def trained_model(config: Config) -> tuple[WeightSource, ModelInfo]:
         raise UserError("There are no weights to use. Give --resume FILE_OR_RUN, or --model NAME --use-pretrained.")
     if config.resume and Path(config.resume).expanduser().is_dir():
         config = replace(config, resume=str(RunFolder(config.resume).best_model()))
-    origin = choose_origin(config)
-    return origin, with_input_settings(origin.info, config)
+    weights = choose_origin(config)
+    if subclass := weights.info.training.get("own_logits"):
+        log.warning(
+            "%s was trained and validated through %s.logits, which a model file cannot hold. This runs the stock %s "
+            "on its weights, so the results may differ. To keep such a change, register it as a network.",
+            weights.label,
+            printable(str(subclass)),
+            weights.info.name,
+        )
+    return weights, with_input_settings(weights.info, config)
 
 
 def other_model(config: Config, other: str) -> tuple[WeightSource, ModelInfo]:

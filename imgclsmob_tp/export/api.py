@@ -5,28 +5,37 @@ from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.datasets import open_parts
 from imgclsmob_tp.evaluation.trained import trained_model
 from imgclsmob_tp.export import DESCRIPTION_FILE
-from imgclsmob_tp.export.samples import data_samples, drawn_images, names_data
+from imgclsmob_tp.export.samples import names_data, samples
+from imgclsmob_tp.runs.input_files import input_files
 from imgclsmob_tp.runs.model_choice import run_model_code
+from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import check_writable
+from imgclsmob_tp.runtime.outputs import check_outputs, check_writable
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
 _POOR_AGREEMENT = 0.9
 
 
-def export(config: Config, kind: str, output: Path, int8: bool) -> dict[str, Any]:
+def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path | None = None) -> dict[str, Any]:
+    """`json_file` is where the caller will write the result. It is only checked here."""
     run_model_code(config)
-    origin, info = trained_model(config)
-    _check_output(kind, output, origin.label)
+    start, info = trained_model(config)
     if int8 and kind != "tflite":
         raise UserError("--int8 goes with --format tflite only.")
     if int8 and not names_data(config):
         raise UserError("--int8 is calibrated on images like those that it will get. Give --data-dir or --train-data.")
-    calibration, images = data_samples(config, info, int8) if names_data(config) else (None, drawn_images(info))
+    parts = open_parts(config, lazy=False) if names_data(config) else {}
+    inputs = list(input_files(config, parts.values(), start.label))
+    _check_output(kind, output, inputs)
+    check_outputs({"--json": json_file} if json_file else {}, inputs)
+    if json_file and json_file.resolve().is_relative_to(output.resolve()):
+        raise UserError(f"--json {json_file} would replace the export or a part of it. Choose another path.")
+    calibration, images = samples(parts, info, int8, machine.worker_count(config.num_data_workers))
     load_tensorflow()
     if kind == "onnx":
         for module in ("onnxruntime", "tf2onnx"):
@@ -39,7 +48,7 @@ def export(config: Config, kind: str, output: Path, int8: bool) -> dict[str, Any
     from model_zoo.weights.start import starting_weights
 
     traced = trace(info)
-    weights = starting_weights(origin, info, traced, seed=0)
+    weights = starting_weights(start, info, traced, seed=0)
     output = output.resolve()
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder:
@@ -50,13 +59,13 @@ def export(config: Config, kind: str, output: Path, int8: bool) -> dict[str, Any
             output.rename(Path(folder) / "replaced")
         draft.replace(output)
     size = sum(path.stat().st_size for path in (output, *output.rglob("*")) if path.is_file())
-    log.info("Wrote %s from %s to %s, %.1f MB.", info.name, origin.label, output, size / 1e6)
+    log.info("Wrote %s from %s to %s, %.1f MB.", info.name, start.label, output, size / 1e6)
     _log_findings(findings, int8)
     return {"model": info.name, "format": kind, "int8": int8, "output": str(output), "bytes": size, **findings}
 
 
-def _check_output(kind: str, output: Path, model_file: str) -> None:
-    check_writable("--output", output, [model_file], is_folder=kind == "savedmodel")
+def _check_output(kind: str, output: Path, inputs: list[str | Path | None]) -> None:
+    check_writable("--output", output, inputs, is_folder=kind == "savedmodel")
     if output.is_dir() and any(output.iterdir()):
         found = {str(path.relative_to(output)) for path in output.rglob("*") if path.is_file()}
         own = {"saved_model.pb", "fingerprint.pb", f"assets/{DESCRIPTION_FILE}"}

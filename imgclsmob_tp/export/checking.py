@@ -12,8 +12,10 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from imgclsmob_tp.evaluation.scoring import Batch, Tally, score
 from imgclsmob_tp.export import runtimes
 from imgclsmob_tp.export.samples import blotches
+from imgclsmob_tp.metrics.predictions import Predictions
 from imgclsmob_tp.runtime.errors import RunError
 from model_zoo.network import Network
 
@@ -49,7 +51,10 @@ def check(kind: str, draft: Path, net: Network, images: np.ndarray, int8: bool) 
             f"In {_RUNTIMES[kind]} the export's logits are {difference:.2g} off the model's, so nothing was written. "
             "Try another --format."
         )
-    agreement = float(np.mean(logits.argmax(1) == expected.argmax(1)))
+    # The agreement is the export's accuracy, with the model's own answers as the labels.
+    predictions = Predictions(logits.shape[1])
+    score(lambda _: [logits], [Batch({"labels": expected.argmax(1)}, np.arange(len(images)))], Tally([predictions]))
+    agreement = float(predictions.right.mean())
     return {"runtime": _RUNTIMES[kind], "samples": len(images), "difference": difference, "agreement": agreement}
 
 

@@ -4,16 +4,11 @@ import numpy as np
 from PIL import Image
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.datasets import open_parts
 from imgclsmob_tp.data.labels import relabel
 from imgclsmob_tp.data.layouts.detect import TRAIN, VAL
-from imgclsmob_tp.data.loading.loader import Loader, Request
-from imgclsmob_tp.data.loading.reading import SKIPPED, ValidationReader
-from imgclsmob_tp.data.loading.streams import log_unreadable
-from imgclsmob_tp.data.order import validation_batches
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import fixed_sample
-from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.evaluation.scoring import ImageBatches
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.weights.model_file import ModelInfo
 
@@ -25,17 +20,20 @@ def names_data(config: Config) -> bool:
     return bool(config.given().keys() & {"data_dir", "train_data", "val_data"})
 
 
-def data_samples(config: Config, info: ModelInfo, int8: bool) -> tuple[np.ndarray | None, np.ndarray]:
-    """Training images to calibrate on, and validation images to check on. One part stands in for a missing other."""
-    parts = open_parts(config, lazy=False)
-    checked = _inputs(parts.get(VAL) or parts[TRAIN], info, _INT8_IMAGES if int8 else _FLOAT_IMAGES, config)
+def samples(
+    parts: dict[str, Source], info: ModelInfo, int8: bool, workers: int
+) -> tuple[np.ndarray | None, np.ndarray]:
+    """Training images to calibrate on, and validation images to check on.
+
+    One part stands in for a missing other, and drawn images stand in where there is no data.
+    """
+    if not parts:
+        return None, np.stack([blotches(info.preprocessing.size, seed) for seed in range(_FLOAT_IMAGES)])
+    checked = _inputs(parts.get(VAL) or parts[TRAIN], info, _INT8_IMAGES if int8 else _FLOAT_IMAGES, workers)
     if not int8:
         return None, checked
-    return _inputs(parts[TRAIN], info, _INT8_IMAGES, config) if len(parts) > 1 else checked, checked
-
-
-def drawn_images(info: ModelInfo) -> np.ndarray:
-    return np.stack([blotches(info.preprocessing.size, seed) for seed in range(_FLOAT_IMAGES)])
+    has_both = TRAIN in parts and VAL in parts
+    return _inputs(parts[TRAIN], info, _INT8_IMAGES, workers) if has_both else checked, checked
 
 
 def blotches(size: tuple[int, int], seed: int) -> np.ndarray:
@@ -44,12 +42,10 @@ def blotches(size: tuple[int, int], seed: int) -> np.ndarray:
     return np.asarray(Image.fromarray(coarse).resize(size[::-1], Image.Resampling.BICUBIC))
 
 
-def _inputs(whole: Source, info: ModelInfo, count: int, config: Config) -> np.ndarray:
-    source, steps = fixed_sample(relabel(whole, whole.classes, whole.name), count), info.preprocessing
-    workers = machine.worker_count(config.num_data_workers) if len(source) > _BATCH_SIZE else 0
-    with Loader(ValidationReader(source, steps), steps.size, _BATCH_SIZE, workers) as loader:
-        batches = log_unreadable(loader.load(map(Request, validation_batches(len(source), _BATCH_SIZE))), source)
-        images = np.concatenate([batch.images[batch.labels != SKIPPED] for batch in batches])
+def _inputs(whole: Source, info: ModelInfo, count: int, workers: int) -> np.ndarray:
+    source = fixed_sample(relabel(whole, whole.classes, whole.name), count)
+    with ImageBatches(source, info.preprocessing, _BATCH_SIZE, workers if len(source) > _BATCH_SIZE else 0) as batches:
+        images = np.concatenate([batch.arrays["images"] for batch in batches.read()])
     if not len(images):
         raise UserError(f"None of the sampled images of {whole.name} can be read. Mend the files.")
     return images

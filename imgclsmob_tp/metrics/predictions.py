@@ -1,46 +1,67 @@
-"""What a model made of each image: a few numbers, never its logits."""
+"""The figures that follow from one label and one predicted class for each sample."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
-from imgclsmob_tp.data.loading.reading import SKIPPED
-from imgclsmob_tp.metrics.top_k import label_ranks
+from imgclsmob_tp.metrics.base import Figures, Outputs, PerSampleMetric, finite_or_none
+from imgclsmob_tp.metrics.class_counts import ClassCounts
+from imgclsmob_tp.metrics.ranking import label_ranks, log_softmax
 
 NO_CLASS = -1  # the prediction where the output is not finite
 
+_LAST_RANK = np.iinfo(np.int32).max
 
-class Predictions:
-    def __init__(self, size: int) -> None:
-        self.labels = np.full(size, SKIPPED, np.int32)
-        self.predicted = np.full(size, NO_CLASS, np.int32)
-        self.ranks = np.zeros(size, np.int32)  # of the label, from 0
-        self.confidences = np.zeros(size, np.float32)  # the probability of the predicted class
-        self.label_probabilities = np.zeros(size, np.float32)
 
-    def add(self, indices: np.ndarray, logits: np.ndarray, labels: np.ndarray) -> None:
-        self.labels[indices] = labels
-        is_sound = (labels != SKIPPED) & np.isfinite(logits).all(axis=1)
-        indices, logits, labels = indices[is_sound], logits[is_sound], labels[is_sound]
-        probabilities = softmax(logits)
-        self.predicted[indices] = logits.argmax(axis=1)
-        self.ranks[indices] = label_ranks(logits, labels)
-        self.confidences[indices] = probabilities.max(axis=1)
-        self.label_probabilities[indices] = probabilities[np.arange(len(labels)), labels]
+class Predictions(PerSampleMetric):
+    """What a model made of each sample: 32 bytes, however many classes there are."""
 
-    @property
-    def scored(self) -> np.ndarray:
-        return self.labels != SKIPPED
+    def __init__(self, classes: int, top_ks: Iterable[int] = ()) -> None:
+        integers = [(name, np.int32) for name in ("label", "predicted", "rank")]
+        super().__init__([*integers, ("confidence", np.float32), ("loss", np.float64)])
+        self._classes, self.top_ks = classes, sorted({1, 5, *top_ks})
+
+    def add(self, outputs: Outputs) -> None:
+        """An output that is not finite counts as wrong."""
+        labels, is_finite = outputs.labels, np.isfinite(outputs.logits).all(axis=1)
+        logits = np.where(is_finite[:, None], outputs.logits, 0)
+        log_probabilities = log_softmax(logits)
+        self._append(
+            outputs.indices,
+            label=labels,
+            predicted=np.where(is_finite, logits.argmax(axis=1), NO_CLASS),
+            rank=np.where(is_finite, label_ranks(logits, labels), _LAST_RANK),
+            confidence=np.where(is_finite, np.exp(log_probabilities.max(axis=1)), 0),
+            loss=np.where(is_finite, -log_probabilities[np.arange(len(labels)), labels], np.nan),
+        )
+
+    def figures(self) -> Figures:
+        counts = self.class_counts()
+        figures: Figures = {f"error_top{k}": self.wrong(k) / len(self) for k in self.top_ks}
+        figures["loss"] = finite_or_none(self["loss"].mean())
+        figures["balanced_accuracy"] = float(counts.recall()[counts.samples > 0].mean())
+        figures["macro_f1"] = counts.macro_averages()["macro_f1"]
+        if self._classes == 2:
+            # The second class is the positive one, as in scikit-learn.
+            specificity, sensitivity = np.where(counts.samples > 0, counts.recall(), np.nan)
+            figures |= {"sensitivity": finite_or_none(sensitivity), "specificity": finite_or_none(specificity)}
+        return figures
+
+    def wrong(self, k: int) -> int:
+        """How many samples' labels are not among their top `k` classes."""
+        return int((self["rank"] >= k).sum())
+
+    def class_counts(self) -> ClassCounts:
+        labels, predicted = self["label"], self["predicted"]
+        columns = labels, predicted[predicted != NO_CLASS], labels[self.right]
+        return ClassCounts(*(np.bincount(column, minlength=self._classes) for column in columns))
 
     @property
     def right(self) -> np.ndarray:
-        return self.scored & (self.labels == self.predicted)
+        return self["rank"] == 0
 
     @property
     def mistakes(self) -> np.ndarray:
-        """The indices of the images that were taken for another class, the most confident first."""
-        wrong = np.flatnonzero((self.predicted != NO_CLASS) & ~self.right)
-        return wrong[np.argsort(-self.confidences[wrong], kind="stable")]
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    powers = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64)
-    return powers / powers.sum(axis=1, keepdims=True)
+        """The rows of the samples that were taken for another class, the most confident first."""
+        wrong = np.flatnonzero((self["predicted"] != NO_CLASS) & ~self.right)
+        return wrong[np.argsort(-self["confidence"][wrong], kind="stable")]

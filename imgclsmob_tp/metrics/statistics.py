@@ -1,4 +1,4 @@
-"""From verdicts to figures. Memory grows with the images or the classes, never with their product or a square."""
+"""Intervals, calibration, confusions and comparisons, from a model's predictions."""
 
 import math
 from collections.abc import Sequence
@@ -22,44 +22,26 @@ def wilson_interval(count: int, total: int) -> list[float]:
     return [low if count else 0.0, high if count < total else 1.0]
 
 
-def per_class(verdicts: Predictions, classes: Sequence[str]) -> list[dict[str, Any]]:
-    """A row for each class that has images or was predicted. A share of nothing is 0."""
-    labels, predicted = verdicts.labels, verdicts.predicted
-    images, chosen, hits = (
-        np.bincount(values, minlength=len(classes))
-        for values in (labels[verdicts.scored], predicted[predicted != NO_CLASS], labels[verdicts.right])
-    )
+def most_confused(predictions: Predictions, classes: Sequence[str]) -> list[dict[str, Any]]:
+    wrong = predictions.mistakes
+    confused = np.stack([predictions["label"][wrong], predictions["predicted"][wrong]], 1)
+    pairs, counts = np.unique(confused, axis=0, return_counts=True)
     return [
-        {
-            "class": classes[place],
-            "samples": int(images[place]),
-            "predicted": int(chosen[place]),
-            "precision": float(hits[place] / max(1, chosen[place])),
-            "recall": float(hits[place] / max(1, images[place])),
-            "f1": float(2 * hits[place] / (images[place] + chosen[place])),
-        }
-        for place in np.flatnonzero(images + chosen).tolist()
+        {"label": classes[pairs[pair, 0]], "predicted": classes[pairs[pair, 1]], "count": int(counts[pair])}
+        for pair in np.argsort(-counts, kind="stable")[:_CONFUSED_PAIRS]
     ]
 
 
-def macro_averages(rows: Sequence[dict[str, Any]]) -> dict[str, float]:
-    return {f"macro_{name}": float(np.mean([row[name] for row in rows])) for name in ("precision", "recall", "f1")}
+def confusion_matrix(predictions: Predictions, classes: np.ndarray) -> np.ndarray:
+    """A row for each label and a column for each prediction. `classes` are ascending, and hold all that occur."""
+    is_finite = predictions["predicted"] != NO_CLASS
+    rows, columns = (np.searchsorted(classes, predictions[name][is_finite]) for name in ("label", "predicted"))
+    return np.bincount(rows * len(classes) + columns, minlength=len(classes) ** 2).reshape(len(classes), -1)
 
 
-def most_confused(verdicts: Predictions, classes: Sequence[str]) -> list[dict[str, Any]]:
-    wrong = verdicts.mistakes
-    pairs, counts = np.unique(
-        np.stack([verdicts.labels[wrong], verdicts.predicted[wrong]], 1), axis=0, return_counts=True
-    )
-    return [
-        {"label": classes[pairs[place, 0]], "predicted": classes[pairs[place, 1]], "count": int(counts[place])}
-        for place in np.argsort(-counts, kind="stable")[:_CONFUSED_PAIRS]
-    ]
-
-
-def reliability(verdicts: Predictions) -> list[dict[str, Any]]:
+def reliability(predictions: Predictions) -> list[dict[str, Any]]:
     """For each even bin of confidence that has images: their mean confidence, and how often they were right."""
-    confidences, right = verdicts.confidences[verdicts.scored], verdicts.right[verdicts.scored]
+    confidences, right = predictions["confidence"], predictions.right
     bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], confidences)
     return [
         {
@@ -77,16 +59,12 @@ def calibration_error(bins: Sequence[dict[str, Any]]) -> float:
     return float(np.average(gaps, weights=[row["samples"] for row in bins]))
 
 
-def paired_comparison(first: Predictions, second: Predictions) -> dict[str, Any]:
-    """McNemar's exact test of top-1 errors, on the images that both scored."""
-    both = first.scored & second.scored
-    only_first, only_second = (
-        int((both & first.right & ~second.right).sum()),
-        int((both & second.right & ~first.right).sum()),
-    )
+def paired_comparison(first_right: np.ndarray, second_right: np.ndarray) -> dict[str, Any]:
+    """McNemar's exact test, from whether each of two models is right on each of the same images."""
+    only_first, only_second = int((first_right & ~second_right).sum()), int((second_right & ~first_right).sum())
     p_value = _sign_test(only_first, only_second)
     return {
-        "difference": (only_first - only_second) / int(both.sum()),
+        "difference": (only_first - only_second) / len(first_right),
         "only_first_right": only_first,
         "only_other_right": only_second,
         "p_value": p_value,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,46 +12,21 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
+from imgclsmob_tp.runs.position import Position
 from imgclsmob_tp.runtime.errors import NewerFormatError, check_version
-from model_zoo.weights.model_file import ModelInfo, Weights, to_bytes
+from model_zoo.weights.model_file import ModelInfo, Weights, model_file_bytes, to_bytes, variables_file_bytes
 
 FORMAT = "imgclsmob-tp-checkpoint"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 AVERAGE = "average/"  # among the optimizer's arrays, before a variable's name
 
 _MODEL, _OPTIMIZER = "model/", "optimizer/"
+_FIGURES_IN_MODEL_FILES = ("epoch", "step", "val_error_top1", "val_error_top5")
 
 
 class DamagedCheckpoint(Exception):
     """The bytes are not those that were saved."""
-
-
-@dataclass
-class Position:
-    """How far a run has come."""
-
-    run_id: str  # tells two runs of the same settings apart
-    step: int = 0  # steps done, which is also the place in the data
-    closed_epochs: int = 0  # trained, validated and recorded; a stop may fall between those
-    saves: int = 0
-    metrics: list[dict[str, Any]] = field(default_factory=list)
-    epoch_steps: int = 0  # this and the rest describe the open epoch
-    epoch_loss_sum: float = 0.0
-    epoch_seconds: float = 0.0
-    epoch_wait_seconds: float = 0.0
-    epoch_overflows: int = 0
-    last_rate: float = 0.0
-
-    def open_next_epoch(self) -> None:
-        self.closed_epochs += 1
-        self.epoch_steps = self.epoch_overflows = 0
-        self.epoch_loss_sum = self.epoch_seconds = self.epoch_wait_seconds = 0.0
-
-    def best(self) -> dict[str, Any] | None:
-        """The metrics of the epoch with the least top-1 error; of equals, the latest."""
-        validated = [row for row in reversed(self.metrics) if row["val_samples"]]
-        return min(validated, key=lambda row: row["val_error_top1"], default=None)
 
 
 @dataclass(frozen=True)
@@ -65,7 +40,7 @@ class Record:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    info: ModelInfo
+    info: ModelInfo | None  # None for a user's own ModelDesc
     record: Record
     position: Position
     weights: Weights
@@ -76,6 +51,14 @@ class Checkpoint:
         """What validation scores and model files hold: the moving average, where there is one."""
         return self.weights | _under(AVERAGE, self.optimizer)
 
+    def model_file(self) -> bytes:
+        """The validated weights, with the last epoch's figures."""
+        row = self.position.metrics[-1]
+        scores = {key: row[key] for key in (*_FIGURES_IN_MODEL_FILES, self.position.best_key) if key in row}
+        if self.info is None:
+            return variables_file_bytes(self.record.identity["model"], scores, self.validated_weights)
+        return model_file_bytes(replace(self.info, training=self.info.training | scores), self.validated_weights)
+
     def to_bytes(self) -> bytes:
         arrays = {_MODEL + name: array for name, array in self.weights.items()}
         arrays |= {_OPTIMIZER + name: array for name, array in self.optimizer.items()}
@@ -84,7 +67,7 @@ class Checkpoint:
             "format_version": str(FORMAT_VERSION),
             "record": json.dumps(asdict(self.record)),
             "position": json.dumps(asdict(self.position)),
-            **self.info.to_metadata(),
+            **(self.info.to_metadata() if self.info else {}),
         }
         return to_bytes(arrays, {**metadata, "crc32": _checksum(arrays, metadata)})
 
@@ -97,7 +80,7 @@ class Checkpoint:
                 raise DamagedCheckpoint("its checksum is wrong")
             check_version(path, metadata["format_version"], FORMAT_VERSION)
             return cls(
-                ModelInfo.from_metadata(metadata),
+                ModelInfo.from_metadata(metadata) if "model" in metadata else None,
                 Record(**json.loads(metadata["record"])),
                 Position(**json.loads(metadata["position"])),
                 _under(_MODEL, arrays),

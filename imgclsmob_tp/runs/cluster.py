@@ -25,6 +25,10 @@ class Cluster:
         """The bytes of the host `source`."""
         return data
 
+    def gather_bytes(self, data: bytes) -> list[bytes]:
+        """Each host's bytes, by rank."""
+        return [data]
+
     def sum(self, values: list[float]) -> np.ndarray:
         return np.array(values)
 

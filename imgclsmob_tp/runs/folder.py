@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import errno
-import fcntl
 import json
-import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.files import is_run_config, read_settings, run_settings_text
@@ -19,7 +18,6 @@ from imgclsmob_tp.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.files import PARTIAL_FILES, atomic_write, write_bytes, write_text
 from imgclsmob_tp.runtime.logs import log
-from model_zoo.weights.model_file import model_file_bytes
 
 _CHECKPOINT_NAME = re.compile(r"state-(\d+)\.safetensors")
 
@@ -27,6 +25,19 @@ _CHECKPOINT_NAME = re.compile(r"state-(\d+)\.safetensors")
 class FolderInUse(UserError):
     def __init__(self, path: Path) -> None:
         super().__init__(f"Another process is training in {path}. Stop it, or use another --save-dir or --attempt.")
+
+
+@dataclass(frozen=True)
+class ModelCopies:
+    """Which epochs' models are kept besides the last and the best, and where."""
+
+    interval: int
+    epochs_dir: str | None
+    final_dir: str | None
+
+    @classmethod
+    def of(cls, config: Config) -> ModelCopies:
+        return cls(config.save_interval, config.epochs_dir, config.final_dir)
 
 
 class RunFolder:
@@ -37,7 +48,9 @@ class RunFolder:
         self.last = self.path / "last.safetensors"
         self.best = self.path / "best.safetensors"
         self.checkpoints = self.path / "checkpoints"
-        self._lock = self.path / ".lock"
+        self._derived = self.path / "derived.yaml"
+        self._lock_file = self.path / ".lock"
+        self._holder_file = self.path / ".holder"
 
     def best_model(self) -> Path:
         if not self.best.is_file():
@@ -54,47 +67,57 @@ class RunFolder:
             raise UserError(f"{self.config} is not a run's, and a run here would replace it. Use another --save-dir.")
         return read_settings(self.config)
 
-    def write_settings(self, settings: dict[str, Any]) -> None:
-        write_text(self.config, run_settings_text(settings))
+    def derived_settings(self) -> dict[str, Any] | None:
+        """The recorded settings that were worked out, not asked for. A run of format version 1 does not tell."""
+        return read_settings(self._derived) if self._derived.exists() else None
+
+    def write_settings(self, resolved: dict[str, Any], derived: dict[str, Any]) -> None:
+        write_text(self._derived, run_settings_text(derived))
+        write_text(self.config, run_settings_text(resolved))
 
     @contextmanager
     def locked(self, launch_id: str) -> Iterator[None]:
         """Hold the folder for this process. The kernel lets go even after kill -9."""
-        lock = self._lock
         made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            file = lock.open("a")
+            self._lock_file.open("a").close()
         except OSError as error:
             raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another --save-dir.") from None
-        with file:
+        with ExitStack() as held:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                if error.errno in (errno.EAGAIN, errno.EACCES):
-                    raise FolderInUse(self.path) from None
-                log.warning("%s cannot be locked (%s). Never start two runs in it.", self.path, error.strerror)
+                held.enter_context(self._lock())
+            except Timeout:
+                raise FolderInUse(self.path) from None
+            except (OSError, NotImplementedError) as error:
+                log.warning("%s cannot be locked (%s). Never start two runs in it.", self.path, error)
             for partial in (*self.path.glob(PARTIAL_FILES), *self.checkpoints.glob(PARTIAL_FILES)):
                 partial.unlink()
-            file.truncate(0)
-            os.write(file.fileno(), launch_id.encode())
-            os.fsync(file.fileno())
+            write_text(self._holder_file, launch_id)
             try:
                 yield
             finally:
-                if made and list(self.path.iterdir()) == [lock]:
-                    lock.unlink()  # the run was refused before it wrote anything
+                self._holder_file.unlink(missing_ok=True)
+                if made and list(self.path.iterdir()) == [self._lock_file]:
+                    self._lock_file.unlink()  # the run was refused before it wrote anything
                     for folder in made:
                         with suppress(OSError):
                             folder.rmdir()
 
     def is_in_use(self) -> bool:
         try:
-            with self._lock.open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return error.errno in (errno.EAGAIN, errno.EACCES)
-        return False
+            with self._lock():
+                return False
+        except (OSError, NotImplementedError) as error:
+            return isinstance(error, Timeout)
+
+    def _lock(self) -> FileLock:
+        # A soft lock, which is just a file, would outlive a killed run.
+        return FileLock(self._lock_file, blocking=False, fallback_to_soft=False, preserve_lock_file=True)
+
+    def files(self) -> list[Path]:
+        """Those that make up the run."""
+        return [self.config, self._derived, self.metrics, self.last, self.best, *self.checkpoints.glob("*")]
 
     def has_checkpoints(self) -> bool:
         return bool(self._saved())
@@ -111,9 +134,9 @@ class RunFolder:
         return max((row["epoch"] for row in self.read_metrics()), default=0)
 
     def holder(self) -> str:
-        """The launch that last locked the folder. A host that finds its own there shares the folder."""
+        """The launch that holds the folder. A host that finds its own there shares the folder."""
         try:
-            return self._lock.read_text()
+            return self._holder_file.read_text()
         except OSError:
             return ""
 
@@ -143,32 +166,34 @@ class RunFolder:
             if other not in (number, number - 1):
                 path.unlink()
 
-    def publish(self, checkpoint: Checkpoint, config: Config) -> None:
+    def publish(self, checkpoint: Checkpoint, copies: ModelCopies) -> None:
         """Bring the model files and metrics up to a saved checkpoint. A restart repeats this if it was cut short."""
         position = checkpoint.position
         lines = "".join(json.dumps(row) + "\n" for row in position.metrics)
         if lines.encode() == (self.metrics.read_bytes() if self.metrics.exists() else b""):
             return
-        if position.metrics and (row := position.metrics[-1])["step"] == position.step:
-            scores = {key: row[key] for key in ("epoch", "step", "val_error_top1", "val_error_top5")}
-            info = replace(checkpoint.info, training={**checkpoint.info.training, **scores})
-            for path in self._model_paths(checkpoint, config):
-                write_bytes(path, model_file_bytes(info, checkpoint.validated_weights))
+        if position.metrics and position.metrics[-1]["step"] == position.step:
+            model_file = checkpoint.model_file()
+            for path in self._model_paths(checkpoint, copies):
+                write_bytes(path, model_file)
         write_text(self.metrics, lines)  # last: it marks the rest as done
 
-    def _model_paths(self, checkpoint: Checkpoint, config: Config) -> Iterator[Path]:
+    def _model_paths(self, checkpoint: Checkpoint, copies: ModelCopies) -> Iterator[Path]:
         position = checkpoint.position
         epoch = position.metrics[-1]["epoch"]
         yield self.last
         if position.best() is position.metrics[-1]:
             yield self.best
-        if epoch % config.save_interval == 0 and config.epochs_dir:
+        if epoch % copies.interval == 0 and copies.epochs_dir:
             # Several runs may use that folder, and one may even have started from another's file in it.
-            yield Path(config.epochs_dir).expanduser() / f"epoch-{epoch:04}-{position.run_id[:8]}.safetensors"
-        elif epoch % config.save_interval == 0:
+            yield Path(copies.epochs_dir).expanduser() / f"epoch-{epoch:04}-{position.run_id[:8]}.safetensors"
+        elif epoch % copies.interval == 0:
             yield self.checkpoints / f"epoch-{epoch:04}.safetensors"
-        if config.final_dir and epoch == checkpoint.record.identity["num_epochs"]:
-            yield Path(config.final_dir).expanduser() / "final.safetensors"
+        identity = checkpoint.record.identity
+        if copies.final_dir and (
+            epoch == identity["num_epochs"] or position.is_out_of_patience(identity.get("patience"))
+        ):
+            yield Path(copies.final_dir).expanduser() / "final.safetensors"
 
     def _saved(self) -> dict[int, Path]:
         paths = self.checkpoints.glob("state-*")

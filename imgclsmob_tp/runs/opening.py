@@ -5,30 +5,31 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.setting import flag
-from imgclsmob_tp.data.datasets import TrainingData
 from imgclsmob_tp.data.source import digest
 from imgclsmob_tp.runs.checkpoint import Checkpoint
 from imgclsmob_tp.runs.cluster import Cluster
-from imgclsmob_tp.runs.folder import FolderInUse, RunFolder
-from imgclsmob_tp.runs.naming import OUTPUT_FOLDERS, default_folder
+from imgclsmob_tp.runs.folder import FolderInUse, ModelCopies, RunFolder
+from imgclsmob_tp.runs.inputs import RunInputs
+from imgclsmob_tp.runs.naming import default_folder
 from imgclsmob_tp.runs.plan import Plan, make_plan
+from imgclsmob_tp.runs.recording import OUTPUT_FOLDERS
 from imgclsmob_tp.runs.resume import choose_lanes, differences, starting_position
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import atomic_write
+from imgclsmob_tp.runtime.files import write_bytes
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import check_writable
 
 
 @contextmanager
-def open_run(config: Config, data: TrainingData, cluster: Cluster) -> Iterator[Run]:
+def open_run(config: Config, inputs: RunInputs, cluster: Cluster) -> Iterator[Run]:
     launch_id = cluster.gather(secrets.token_hex(8))[0]
-    folder = _choose_folder(config, cluster)
+    folder = _choose_folder(config, inputs.own_model, cluster)
+    copies = ModelCopies.of(config)
     with ExitStack() as locks:
         with cluster.together():
             if cluster.rank == 0:
@@ -44,7 +45,7 @@ def open_run(config: Config, data: TrainingData, cluster: Cluster) -> Iterator[R
             recorded = folder.settings() or {}
             own = folder.newest_checkpoint() if writes else None
             if own:
-                folder.publish(own, config)
+                folder.publish(own, copies)
 
         checkpoint, source = _newest(own, folder, cluster)
         seed = (checkpoint.record.identity if checkpoint else recorded).get("seed", secrets.randbits(31))
@@ -52,8 +53,8 @@ def open_run(config: Config, data: TrainingData, cluster: Cluster) -> Iterator[R
         with cluster.together():
             if checkpoint is None:
                 folder.check_unused()
-            lanes = choose_lanes(config, checkpoint, cluster.size, cluster.rank, data.train_size)
-            plan = make_plan(config if config.seed >= 0 else replace(config, seed=seed), data, lanes, checkpoint)
+            lanes = choose_lanes(config, checkpoint, cluster.size, cluster.rank, inputs.train_size)
+            plan = make_plan(config, seed, inputs, lanes, checkpoint)
             for name in OUTPUT_FOLDERS:
                 if writes and (chosen := getattr(config, name)):
                     check_writable(flag(name), Path(chosen).expanduser(), is_folder=True)
@@ -61,13 +62,13 @@ def open_run(config: Config, data: TrainingData, cluster: Cluster) -> Iterator[R
         position = starting_position(plan, checkpoint, folder, launch_id)
         if checkpoint:
             is_behind = writes and (own is None or own.position.saves < checkpoint.position.saves)
-            _catch_up(folder, checkpoint, is_behind, source, cluster, config)
+            _catch_up(folder, checkpoint, is_behind, source, cluster, copies)
         yield Run(plan, position, folder, writes, checkpoint)
 
 
-def _choose_folder(config: Config, cluster: Cluster) -> RunFolder:
+def _choose_folder(config: Config, own_model: str | None, cluster: Cluster) -> RunFolder:
     with cluster.together():
-        path, has_run = (config.save_dir, False) if config.save_dir else default_folder(config, cluster.size)
+        path, has_run = (config.save_dir, False) if config.save_dir else default_folder(config, cluster.size, own_model)
     found = [each for each in cluster.gather(str(path) if has_run else None) if each]
     return RunFolder(config.save_dir or (found[0] if found else path))
 
@@ -85,7 +86,7 @@ def _newest(own: Checkpoint | None, folder: RunFolder, cluster: Cluster) -> tupl
 
 
 def _catch_up(
-    folder: RunFolder, checkpoint: Checkpoint, is_behind: bool, source: int, cluster: Cluster, config: Config
+    folder: RunFolder, checkpoint: Checkpoint, is_behind: bool, source: int, cluster: Cluster, copies: ModelCopies
 ) -> None:
     """Give a host whose own folder is new or stale the checkpoint and the run's models, so any host can be lost."""
     if not any(cluster.gather(is_behind)):
@@ -93,17 +94,17 @@ def _catch_up(
     for path in (folder.best, folder.last):
         data = cluster.broadcast(path.read_bytes() if cluster.rank == source and path.exists() else b"", source)
         if is_behind and data:
-            with atomic_write(path) as file:
-                file.write(data)
+            write_bytes(path, data)
     if is_behind:
         log.info("Took the newest checkpoint from rank %d.", source)
         folder.save(checkpoint)
-        folder.publish(checkpoint, config)
+        folder.publish(checkpoint, copies)
 
 
 def _check_hosts_agree(plan: Plan, cluster: Cluster) -> None:
-    shared = {name: getattr(plan.config, name) for name in ("num_gpus", "accum_steps", "trainer", "allow_changes")}
-    first, *others = cluster.gather({**plan.record.identity, **shared, "the classes": digest(plan.info.classes)})
+    shared = {name: getattr(plan.settings, name) for name in ("num_gpus", "accum_steps", "trainer", "allow_changes")}
+    shared["the classes"] = digest(plan.classifier.info.classes) if plan.classifier else None
+    first, *others = cluster.gather(plan.record.identity | shared)
     for rank, other in enumerate(others, start=1):
         if changes := differences(first, other):
             raise UserError(f"Ranks 0 and {rank} differ in {'; '.join(changes)}. Give all the same command and data.")

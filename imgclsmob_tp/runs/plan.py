@@ -8,103 +8,145 @@ from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.config import SETTINGS, Config
-from imgclsmob_tp.data.datasets import TrainingData
 from imgclsmob_tp.data.labels import relabel, training_classes
 from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.runs.checkpoint import Checkpoint, Record
+from imgclsmob_tp.runs.figures import best_key
+from imgclsmob_tp.runs.inputs import RunInputs
 from imgclsmob_tp.runs.model_choice import canonical_name, choose_origin, with_head_settings, with_input_settings
-from imgclsmob_tp.runs.schedule import Schedule, default_batch_size, default_rate, default_warmup_epochs, training_sizes
+from imgclsmob_tp.runs.schedule import Schedule, default_batch_size, default_warmup_epochs, derived_rate, training_sizes
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo import registry
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 
+# These name parts of a run's identity, which checkpoints hold. To reword one would stop released runs from resuming.
 LANES = "lanes (hosts x --num-gpus x --accum-steps)"
 FIRST_WEIGHTS = "the weights in --resume"
+TRAINING_DATA = "the training data"
+VALIDATION_DATA = "the validation data"
+
+
+@dataclass(frozen=True)
+class ClassifierPlan:
+    """What a run has if it trains a network of the zoo, and not a user's own ModelDesc."""
+
+    start: WeightSource
+    info: ModelInfo
+    train: Source | None  # None beside a user's own DataFlow
+    val: Source | None
+    schedule: Schedule
+    sizes: list[tuple[int, int]]  # of each epoch's training images
+
+    def size_at(self, epoch: int) -> tuple[int, int]:
+        """`epoch` counts from 0. The loader reads ahead, so it may ask for one past the last."""
+        return self.sizes[min(epoch, len(self.sizes) - 1)]
 
 
 @dataclass(frozen=True)
 class Plan:
-    config: Config  # with the seed, batch size, rate and the model's settings filled in
-    origin: WeightSource
-    info: ModelInfo
-    train: Source | None  # None beside a user's own DataFlow
-    val: Source
+    request: Config  # what was asked for
+    settings: Config  # the same with the seed, batch size, rate and the model's settings worked out
     lanes: Lanes
     batch_size: int
-    schedule: Schedule
     record: Record
-    sizes: list[tuple[int, int]]  # of each epoch's training images
-
-    def size_at(self, epoch: int) -> tuple[int, int]:
-        """The loader reads ahead, past the last of the 0-based epochs."""
-        return self.sizes[min(epoch, len(self.sizes) - 1)]
-
-    def validates_after(self, epoch: int) -> bool:
-        return epoch % self.config.val_interval == 0 or epoch == self.config.num_epochs
+    best_key: str | None  # the figure in metrics.jsonl that picks the best epoch
+    classifier: ClassifierPlan | None
 
     @property
     def steps_per_epoch(self) -> int:
         return self.record.steps_per_epoch
 
     @property
+    def total_steps(self) -> int:
+        return self.settings.num_epochs * self.steps_per_epoch
+
+    @property
     def global_batch(self) -> int:
         return self.lanes.count * self.batch_size
 
 
-def make_plan(config: Config, data: TrainingData, lanes: Lanes, checkpoint: Checkpoint | None) -> Plan:
-    """`config` must have its seed. A run that continues needs its first weights no longer."""
-    origin = WeightSource(checkpoint.info, "its checkpoint") if checkpoint else choose_origin(config)
-    if checkpoint and config.model and registry.find(config.model).name != origin.info.name:
-        raise UserError(
-            f"The run in this folder trains {origin.info.name}, not {config.model}. Use another --save-dir."
-        )
-    found = data.classes
-    classes = training_classes(found, origin.info.classes) if checkpoint or origin.read else found
-    if len(classes) < 2:
-        raise UserError(f"{(data.train or data.val).name} has only the class {classes[0]!r}. Training needs two.")
-    info = replace(
-        with_head_settings(with_input_settings(origin.info, config), config),
-        classes=classes,
-        training={"held_out": asdict(data.held_out)} if data.held_out else {},
-    )
-    if checkpoint and info.options != checkpoint.info.options:
-        raise UserError("The run in this folder has another --head-hidden or --head-rank. Use another --save-dir.")
-    train = relabel(data.train, classes, "the model") if data.train else None
-    val = fixed_sample(relabel(data.val, classes, "the training data"), config.val_samples)
-
-    batch_size = _batch_size(config, data.train_size, lanes.count)
+def make_plan(request: Config, seed: int, inputs: RunInputs, lanes: Lanes, checkpoint: Checkpoint | None) -> Plan:
+    """`seed` is for a request that leaves it to be drawn."""
+    _check_kind(inputs, checkpoint)
+    batch_size = _batch_size(request, inputs.train_size, lanes.count)
     global_batch = lanes.count * batch_size
-    steps = data.train_size // global_batch
+    steps = inputs.train_size // global_batch
     if not steps:
-        remedy = "--global-batch" if not config.batch_size and config.global_batch else "--batch-size or --num-gpus"
+        remedy = "--global-batch" if not request.batch_size and request.global_batch else "--batch-size or --num-gpus"
         raise UserError(
-            f"An epoch would have no steps: there are {data.train_size:,} training images, and a step takes "
+            f"An epoch would have no steps: there are {inputs.train_size:,} training images, and a step takes "
             f"{global_batch:,} ({lanes.count} x --batch-size {batch_size}). Lower {remedy}."
         )
-    pretrained = bool(config.use_pretrained or config.resume) and config.start_epoch == 1
-    rate = config.lr or default_rate(config.optimizer_name, global_batch, pretrained)
-    warmup = config.warmup_epochs
-    if warmup is None:
-        warmup = 0 if config.lr else default_warmup_epochs(global_batch, config.num_epochs)
+    settings = replace(
+        request,
+        seed=request.seed if request.seed >= 0 else seed,
+        batch_size=batch_size,
+        global_batch=request.global_batch and global_batch,
+        accum_steps=None if request.global_batch else lanes.count // lanes.towers,
+    )
+    classifier = None
+    if not inputs.own_model:
+        start, info = _choose_network(request, inputs, checkpoint)
+        settings = _with_network_and_rate(settings, info, global_batch)
+        train = inputs.train and relabel(inputs.train, info.classes, "the model")
+        val = inputs.val and fixed_sample(relabel(inputs.val, info.classes, "the training data"), request.val_samples)
+        sizes = training_sizes(settings, info.preprocessing.size)
+        classifier = ClassifierPlan(start, info, train, val, Schedule.of(settings, steps), sizes)
+    record = Record(_identity(settings, inputs, lanes, checkpoint), steps, request.accum_steps)
+    return Plan(request, settings, lanes, batch_size, record, best_key(request, inputs), classifier)
+
+
+def _check_kind(inputs: RunInputs, checkpoint: Checkpoint | None) -> None:
+    if checkpoint is None or (checkpoint.info is None) == bool(inputs.own_model):
+        return
+    trained = checkpoint.record.identity["model"]
+    if checkpoint.info:
+        raise UserError(f"The run in this folder trains {trained}, not {inputs.own_model}. Use another --save-dir.")
+    raise UserError(
+        f"The run in this folder trains {trained}, a ModelDesc from Python. To continue it, give that to "
+        "imgclsmob_tp.train again. For a new run, use another --save-dir."
+    )
+
+
+def _choose_network(
+    request: Config, inputs: RunInputs, checkpoint: Checkpoint | None
+) -> tuple[WeightSource, ModelInfo]:
+    """Where the weights come from, and the model to train. A resumed run no longer needs its first weights."""
+    resumed = checkpoint.info if checkpoint else None
+    start = WeightSource(resumed, "its checkpoint") if resumed else choose_origin(request)
+    if resumed and request.model and registry.find(request.model).name != resumed.name:
+        raise UserError(f"The run in this folder trains {resumed.name}, not {request.model}. Use another --save-dir.")
+    classes = training_classes(inputs.classes, start.info.classes) if resumed or start.read else inputs.classes
+    if len(classes) < 2:
+        source = inputs.train or inputs.val
+        owner = source.name if source else request.classes
+        raise UserError(f"{owner} has only the class {classes[0]!r}. Training needs two.")
+    training: dict[str, Any] = {"held_out": asdict(inputs.held_out)} if inputs.held_out else {}
+    if inputs.own_logits:
+        training["own_logits"] = inputs.own_logits
+    shaped = with_head_settings(with_input_settings(start.info, request), request)
+    if resumed and shaped.options != resumed.options:
+        raise UserError("The run in this folder has another --head-hidden or --head-rank. Use another --save-dir.")
+    return start, replace(shaped, classes=classes, training=training)
+
+
+def _with_network_and_rate(settings: Config, info: ModelInfo, global_batch: int) -> Config:
+    warmup_epochs = settings.warmup_epochs
+    if warmup_epochs is None:
+        warmup_epochs = 0 if settings.lr else default_warmup_epochs(global_batch, settings.num_epochs)
     height, width = info.preprocessing.size
-    settled = replace(
-        config,
-        model=config.model or info.name,
+    return replace(
+        settings,
+        model=settings.model or info.name,
         input_size=height,
         input_width=None if width == height else width,
         resize_inv_factor=info.preprocessing.crop_ratio,
-        batch_size=batch_size,
-        global_batch=config.global_batch and global_batch,
-        accum_steps=None if config.global_batch else lanes.count // lanes.towers,
-        lr=rate,
-        warmup_epochs=warmup,
+        lr=settings.lr or derived_rate(settings, global_batch),
+        warmup_epochs=warmup_epochs,
     )
-    record = Record(_identity(settled, data, lanes, checkpoint), steps, config.accum_steps)
-    schedule, sizes = Schedule.of(settled, steps), training_sizes(settled, (height, width))
-    return Plan(settled, origin, info, train, val, lanes, batch_size, schedule, record, sizes)
 
 
 def _batch_size(config: Config, samples: int, lanes: int) -> int:
@@ -115,17 +157,17 @@ def _batch_size(config: Config, samples: int, lanes: int) -> int:
     return config.global_batch // lanes
 
 
-def _identity(config: Config, data: TrainingData, lanes: Lanes, checkpoint: Checkpoint | None) -> dict[str, Any]:
-    identity = {name: getattr(config, name) for name, setting in SETTINGS.items() if setting.shapes_result}
-    identity["model"] = canonical_name(config.model or "")
+def _identity(settings: Config, inputs: RunInputs, lanes: Lanes, checkpoint: Checkpoint | None) -> dict[str, Any]:
+    identity = {name: getattr(settings, name) for name, setting in SETTINGS.items() if setting.shapes_result}
+    identity["model"] = inputs.own_model or canonical_name(settings.model or "")
     identity[LANES] = lanes.count
-    identity["the training data"] = _describe(data.train) if data.train else f"{data.train_size} images of a DataFlow"
-    identity["the validation data"] = _describe(data.val)
+    identity[TRAINING_DATA] = _describe(inputs.train) if inputs.train else f"{inputs.train_size} images of a DataFlow"
+    identity[VALIDATION_DATA] = _describe(inputs.val) if inputs.val else f"{inputs.val_batches} batches of a DataFlow"
     identity[FIRST_WEIGHTS] = None
-    if config.resume and (path := Path(config.resume).expanduser()).is_file():
+    if settings.resume and (path := Path(settings.resume).expanduser()).is_file():
         with path.open("rb") as file:
             identity[FIRST_WEIGHTS] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    elif config.resume and checkpoint:
+    elif settings.resume and checkpoint:
         identity[FIRST_WEIGHTS] = checkpoint.record.identity[FIRST_WEIGHTS]
     return identity
 

@@ -6,11 +6,14 @@ from typing import Any
 from imgclsmob_tp.config import DEFAULTS, Config
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.data.order import Lanes
-from imgclsmob_tp.runs.checkpoint import Checkpoint, Position
+from imgclsmob_tp.runs.checkpoint import Checkpoint
 from imgclsmob_tp.runs.folder import RunFolder
-from imgclsmob_tp.runs.plan import LANES, Plan
+from imgclsmob_tp.runs.plan import LANES, VALIDATION_DATA, Plan
+from imgclsmob_tp.runs.position import Position
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
+
+_WHAT_IS_VALIDATED = (VALIDATION_DATA, "val_samples")
 
 
 def choose_lanes(config: Config, checkpoint: Checkpoint | None, hosts: int, rank: int, samples: int) -> Lanes:
@@ -53,21 +56,24 @@ def _passes_for_global_batch(config: Config, hosts: int, samples: int) -> int:
 def starting_position(plan: Plan, checkpoint: Checkpoint | None, folder: RunFolder, new_id: str) -> Position:
     """Where this start takes up the run. Changes that would alter its result need --allow-changes."""
     if checkpoint is None:
-        skipped_epochs = plan.config.start_epoch - 1
-        return Position(new_id, step=skipped_epochs * plan.steps_per_epoch, closed_epochs=skipped_epochs)
-    if plan.info.classes != checkpoint.info.classes:
+        skipped_epochs = plan.settings.start_epoch - 1
+        return Position(new_id, skipped_epochs * plan.steps_per_epoch, skipped_epochs, best_key=plan.best_key)
+    if plan.classifier and checkpoint.info and plan.classifier.info.classes != checkpoint.info.classes:
         raise UserError(f"The data's classes are not those of the run in {folder.path}. Use another --save-dir.")
     if changes := differences(checkpoint.record.identity, plan.record.identity):
-        if not plan.config.allow_changes:
+        if not plan.settings.allow_changes:
             raise UserError(
                 f"{folder.path} holds a run with other settings or data: {'; '.join(changes)}. "
                 "Use another --save-dir for a new run, or --allow-changes to continue this one so."
             )
         log.warning("Continuing with changes, under --allow-changes: %s.", "; ".join(changes))
     position = deepcopy(checkpoint.position)
-    # The same share of the same epoch, should an epoch now have another number of steps.
-    before = checkpoint.record.steps_per_epoch
-    position.step = position.step * plan.steps_per_epoch // before
+    before, now = checkpoint.record.identity, plan.record.identity
+    if position.best_key != plan.best_key or any(before.get(name) != now[name] for name in _WHAT_IS_VALIDATED):
+        log.warning("The earlier epochs' figures do not compare with those to come, so the best is chosen afresh.")
+        position.best_key, position.comparable_from = plan.best_key, len(position.metrics)
+    # If an epoch now has another number of steps, go on from the same share of it.
+    position.step = position.step * plan.steps_per_epoch // checkpoint.record.steps_per_epoch
     return position
 
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from imgclsmob_tp.runs.checkpoint import Checkpoint, Position
+from imgclsmob_tp.runs.checkpoint import Checkpoint
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runs.plan import Plan
+from imgclsmob_tp.runs.position import Position
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,13 @@ class Run:
 
     @property
     def log_path(self) -> Path:
-        path = self.folder.path / (self.plan.config.logging_file_name or "train.log")
+        path = self.folder.path / (self.plan.settings.logging_file_name or "train.log")
         return path if self.writes else path.with_stem(f"{path.stem}.rank{self.plan.lanes.rank}")
 
     @property
     def finished(self) -> bool:
-        return self.position.closed_epochs >= self.plan.config.num_epochs
+        settings = self.plan.settings
+        return self.position.closed_epochs >= settings.num_epochs or self.position.is_out_of_patience(settings.patience)
 
 
 @dataclass(frozen=True)

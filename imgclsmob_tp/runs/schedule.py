@@ -27,7 +27,7 @@ class Schedule:
     total_steps: int
     shape: str = "linear"
     factor: float = 1  # of each drop of a staircase
-    drops: tuple[int, ...] = ()  # the first step after each
+    drops: tuple[int, ...] = ()  # the first step after each drop
 
     @classmethod
     def of(cls, config: Config, steps_per_epoch: int) -> Schedule:
@@ -80,6 +80,12 @@ def default_rate(optimizer: str, global_batch: int, pretrained: bool) -> float:
     size = global_batch / 256
     rate = _RATES_AT_256[optimizer] * math.sqrt(size) if optimizer in _RATES_AT_256 else 0.1 * size
     return float(f"{rate * (_PRETRAINED_SHARE if pretrained else 1):.6g}")
+
+
+def derived_rate(config: Config, global_batch: int) -> float:
+    """The rate of a run without --lr. One that --start-epoch continues is no fine-tuning."""
+    pretrained = bool(config.use_pretrained or config.resume) and config.start_epoch == 1
+    return default_rate(config.optimizer_name, global_batch, pretrained)
 
 
 def default_warmup_epochs(global_batch: int, epochs: int) -> float:

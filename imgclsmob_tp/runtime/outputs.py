@@ -2,8 +2,9 @@
 
 import csv
 import io
+import mimetypes
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TextIO
@@ -25,6 +26,19 @@ def check_writable(flag: str, path: Path, inputs: Iterable[str | Path | None] = 
     sources = (os.path.expanduser(each) for each in inputs if each)  # noqa: PTH111 (a spec need not be a valid path)
     if is_there and any(os.path.exists(each) and path.samefile(each) for each in sources):  # noqa: PTH110
         raise UserError(f"{flag} {path} would replace one of the inputs. Choose another path.")
+
+
+def check_outputs(outputs: Mapping[str, Path], inputs: Iterable[str | Path | None]) -> None:
+    """`check_writable` for the file of each flag. No two may be the same file either."""
+    inputs = list(inputs) if outputs else []
+    flags: dict[Path, str] = {}
+    for flag, path in outputs.items():
+        check_writable(flag, path, inputs)
+        if (earlier := flags.setdefault(path.resolve(), flag)) != flag and not path.is_relative_to("/dev"):
+            raise UserError(f"{earlier} and {flag} are both {path}. Give each its own file.")
+        # A data set's images are too many to compare one by one, and none of these outputs is an image.
+        if path.is_file() and (mimetypes.guess_type(path)[0] or "").startswith("image/"):
+            raise UserError(f"{flag} {path} would replace an image. Choose another path.")
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from model_zoo.preprocessing import Preprocessing
 
 FORMAT = "imgclsmob-tp-model"
 FORMAT_VERSION = 1
+VARIABLES_FORMAT = "imgclsmob-tp-variables"  # of a graph that only its author's code can build
 
 Weights = dict[str, np.ndarray]
 
@@ -68,6 +69,11 @@ def model_file_bytes(info: ModelInfo, weights: Weights) -> bytes:
     return to_bytes(weights, {"format": FORMAT, "format_version": str(FORMAT_VERSION), **info.to_metadata()})
 
 
+def variables_file_bytes(name: str, training: dict[str, Any], weights: Weights) -> bytes:
+    metadata = {"format": VARIABLES_FORMAT, "format_version": "1", "model": name, "training": json.dumps(training)}
+    return to_bytes(weights, metadata)
+
+
 def to_bytes(arrays: Weights, metadata: dict[str, str]) -> bytes:
     # safetensors copies raw memory, so a transposed view would be saved scrambled.
     return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()}, metadata)
@@ -82,6 +88,11 @@ def read_info(path: Path) -> ModelInfo:
             metadata = file.metadata() or {}
     except (SafetensorError, OSError) as error:
         raise UserError(f"{path} is not a whole safetensors file ({error}). Copy it again, or use another.") from None
+    if metadata.get("format") == VARIABLES_FORMAT:
+        raise UserError(
+            f"{path} holds the variables of {metadata.get('model')}, a ModelDesc that only its own code can build. "
+            "Read them with safetensors.numpy.load_file, or register the network with model_zoo.register."
+        )
     if metadata.get("format") != FORMAT:
         raise UserError(
             f"{path} is not a model file: it does not name its network and classes. "

@@ -3,16 +3,14 @@
 import tensorflow as tf
 
 from imgclsmob_tp import ImageClassifier
+from imgclsmob_tp.engine.lane import current_lane
 
 
 def overflowing(step, lane):
     class Overflowing(ImageClassifier):
-        def build_graph(self, images, labels, place):
-            self._factor = tf.where(tf.reduce_all(tf.equal(place[0], (step, lane))), 1e9, 1.0)
-            return super().build_graph(images, labels, place)
-
         def loss(self, logits, labels):
             loss = super().loss(logits, labels)
-            return tf.stop_gradient(loss) + self._factor * (loss - tf.stop_gradient(loss))
+            factor = tf.where(tf.reduce_all(tf.equal(current_lane().step_and_lane, (step, lane))), 1e9, 1.0)
+            return tf.stop_gradient(loss) + factor * (loss - tf.stop_gradient(loss))
 
     return Overflowing()

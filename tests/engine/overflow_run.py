@@ -3,7 +3,7 @@
 import runpy
 from pathlib import Path
 
-from imgclsmob_tp.engine import launcher
+from imgclsmob_tp.engine.jobs import classifier
 
 runpy.run_path(str(Path(__file__).parents[1] / "tiny_nets.py"))
-launcher.ImageClassifier = type(runpy.run_path(str(Path(__file__).with_name("overflow.py")))["overflowing"](2, 1))
+classifier.ImageClassifier = type(runpy.run_path(str(Path(__file__).with_name("overflow.py")))["overflowing"](2, 1))

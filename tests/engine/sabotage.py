@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from imgclsmob_tp.engine.trainer import LaneTrainer
-from imgclsmob_tp.metrics.top_k import ErrorCounts
+from imgclsmob_tp.evaluation.scoring import Tally
 
 runpy.run_path(str(Path(__file__).parents[1] / "tiny_nets.py"))
 
@@ -19,7 +19,7 @@ moment, count, name, *delay = os.environ["SABOTAGE"].split(":")
 owner, method = {
     "graph": (LaneTrainer, "_build_towers"),
     "step": (LaneTrainer, "run_step"),
-    "validation": (ErrorCounts, "add"),
+    "validation": (Tally, "add"),
     "save": (os, "fsync"),
 }[moment]
 original, calls = getattr(owner, method), []

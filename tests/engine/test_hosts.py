@@ -46,7 +46,7 @@ def assert_agree(first, second):
     assert metrics(first) == [pytest.approx(row, abs=1e-4) for row in metrics(second)]
 
 
-def test_two_hosts_of_two_towers_agree_with_one_host(tiny):
+def test_two_hosts_of_two_towers_agree_with_one_host(tiny, reference):
     settings = tiny(num_gpus=2, num_epochs=3, seed=None)
     chief, worker = free_addresses(2)
     described = [
@@ -58,10 +58,10 @@ def test_two_hosts_of_two_towers_agree_with_one_host(tiny):
     folder = settings["save_dir"]
     assert (folder / "train.rank1.log").exists()
     seed = RunFolder(folder).settings()["seed"]
-    assert_agree(folder, train(Config(**tiny(num_gpus=4, num_epochs=3, seed=seed))).folder)
+    assert_agree(folder, reference(num_gpus=4, num_epochs=3, seed=seed))
 
 
-def test_a_run_moves_to_hosts_and_back_and_a_signal_stops_all_at_one_step(tiny, launch):
+def test_a_run_moves_to_hosts_and_back_and_a_signal_stops_all_at_one_step(tiny, launch, reference):
     common = {"num_epochs": 4, "batch_size": 2, "optimizer_name": "adam", "lr": 0.03}
     first = tiny(**common, num_gpus=8)
     train(Config(**first), callbacks=[stop_at(4)])
@@ -73,7 +73,7 @@ def test_a_run_moves_to_hosts_and_back_and_a_signal_stops_all_at_one_step(tiny, 
     assert_same_run(first["save_dir"], "elsewhere")
     shutil.rmtree(first["save_dir"])
     train(Config(**second | {"num_gpus": 1}))
-    assert_agree("elsewhere", train(Config(**tiny(**common, num_gpus=8))).folder)
+    assert_agree("elsewhere", reference(**common, num_gpus=8))
 
 
 def test_a_whole_recipe_in_float16_with_an_overflow_on_one_host(tiny, launch):
@@ -84,7 +84,7 @@ def test_a_whole_recipe_in_float16_with_an_overflow_on_one_host(tiny, launch):
     assert_agree(settings["save_dir"], train(Config(**tiny(**common, num_gpus=2)), overflowing(2, 1)).folder)
 
 
-def test_a_killed_or_frozen_host_ends_the_others_and_the_run_resumes(tiny, launch):
+def test_a_killed_or_frozen_host_ends_the_others_and_the_run_resumes(tiny, launch, reference):
     settings = tiny(num_epochs=4, batch_size=2)  # three hosts, of which one has no share of the validation
     killed, *others = launch(settings | {"sabotage": "step:11:SIGKILL"}, settings, settings)
     finish(killed, -signal.SIGKILL)
@@ -108,7 +108,7 @@ def test_a_killed_or_frozen_host_ends_the_others_and_the_run_resumes(tiny, launc
 
     for host in launch(settings, settings, settings):
         assert "Continuing at step 16" in finish(host).stdout
-    assert_agree(settings["save_dir"], train(Config(**tiny(num_epochs=4, batch_size=2, num_gpus=3))).folder)
+    assert_agree(settings["save_dir"], reference(num_epochs=4, batch_size=2, num_gpus=3))
 
 
 def test_hosts_compare_their_settings_and_data(tiny, colours, launch):

@@ -24,7 +24,7 @@ def is_gone(process):
 
 
 @pytest.mark.parametrize("kills", [4, pytest.param(20, marks=pytest.mark.slow)])
-def test_a_run_killed_at_random_moments_ends_bit_identical(kills, tiny):
+def test_a_run_killed_at_random_moments_ends_bit_identical(kills, tiny, reference):
     common = {"num_gpus": 2, "accum_steps": 2, "batch_size": 2, "num_epochs": 10 * kills, "num_data_workers": 1}
     settings, draws = tiny(**common, checkpoint_minutes=0.0002), random.Random(kills)
     for kill in range(kills):
@@ -36,12 +36,12 @@ def test_a_run_killed_at_random_moments_ends_bit_identical(kills, tiny):
         finish(start_sabotaged(settings, moments[kill % 3]), -signal.SIGKILL)
     assert "Continuing at step" in run("train", settings).stdout
     assert [row["epoch"] for row in metrics(settings["save_dir"])] == list(range(1, 10 * kills + 1))
-    assert_same_run(settings["save_dir"], train(Config(**tiny(**common))).folder)
+    assert_same_run(settings["save_dir"], reference(**common))
     assert not list(settings["save_dir"].rglob("*.partial"))
 
 
 @pytest.mark.parametrize("replaced", range(8))
-def test_a_cut_between_any_two_files_of_a_save_loses_nothing(replaced, tiny, monkeypatch):
+def test_a_cut_between_any_two_files_of_a_save_loses_nothing(replaced, tiny, monkeypatch, reference):
     common, original, calls = {"num_epochs": 2, "save_interval": 1}, Path.replace, []
 
     def cut_short(path, target):
@@ -54,18 +54,18 @@ def test_a_cut_between_any_two_files_of_a_save_loses_nothing(replaced, tiny, mon
     with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt):
         patches.setattr(Path, "replace", cut_short)
         train(Config(**settings))
-    assert_same_run(train(Config(**settings)).folder, train(Config(**tiny(**common))).folder)
+    assert_same_run(train(Config(**settings)).folder, reference(**common))
     assert len(list(settings["save_dir"].glob("checkpoints/epoch-*"))) == 2
 
 
 @pytest.mark.parametrize(
     ("sabotage", "status", "step"), [("step:15:SIGTERM", 143, 15), ("validation:1:SIGINT", 130, 12)]
 )
-def test_a_signal_saves_at_the_next_step(sabotage, status, step, tiny):
+def test_a_signal_saves_at_the_next_step(sabotage, status, step, tiny, reference):
     settings = tiny(num_data_workers=1)
     assert "Traceback" not in finish(start_sabotaged(settings, sabotage), status).stderr
     assert RunFolder(settings["save_dir"]).newest_checkpoint().position.step == step
-    assert_same_run(train(Config(**settings)).folder, train(Config(**tiny())).folder)
+    assert_same_run(train(Config(**settings)).folder, reference())
 
 
 def test_a_signal_before_the_first_step_just_exits(tiny):
@@ -98,7 +98,7 @@ def test_nothing_outlives_kill_9(tiny):
     wait_until(lambda: all(map(is_gone, workers)), timeout=30)
 
 
-def test_a_killed_worker_ends_the_run_which_then_resumes(tiny):
+def test_a_killed_worker_ends_the_run_which_then_resumes(tiny, reference):
     settings = tiny(num_data_workers=1, num_epochs=3)
     process = start_sabotaged(settings, "step:15:SIGSTOP")
     wait_for_line(process, "sabotage")
@@ -108,7 +108,7 @@ def test_a_killed_worker_ends_the_run_which_then_resumes(tiny):
     errors = finish(process, 1).stderr
     assert "A data worker" in errors
     assert "Traceback" not in errors
-    assert_same_run(train(Config(**settings)).folder, train(Config(**tiny(num_epochs=3))).folder)
+    assert_same_run(train(Config(**settings)).folder, reference(num_epochs=3))
 
 
 @pytest.fixture
@@ -121,7 +121,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-def test_a_full_disk_leaves_the_last_good_checkpoint(tiny, small_disk):
+def test_a_full_disk_leaves_the_last_good_checkpoint(tiny, small_disk, reference):
     settings = tiny(save_dir=small_disk / "run", log_interval=1)
     process = start_sabotaged(settings, "step:15:SIGSTOP")
     wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
@@ -133,10 +133,10 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(tiny, small_disk):
     assert "Traceback" not in errors
     assert RunFolder(settings["save_dir"]).newest_checkpoint().position.step == 12
     (small_disk / "filler").unlink()
-    assert_same_run(train(Config(**settings)).folder, train(Config(**tiny())).folder)
+    assert_same_run(train(Config(**settings)).folder, reference())
 
 
-def test_a_save_that_fails_halfway_leaves_the_last_good_checkpoint(tiny):
+def test_a_save_that_fails_halfway_leaves_the_last_good_checkpoint(tiny, reference):
     settings = tiny(log_interval=1)
     train(Config(**settings), callbacks=[stop_at(15)])
     limit = 2000
@@ -145,4 +145,4 @@ def test_a_save_that_fails_halfway_leaves_the_last_good_checkpoint(tiny):
     ).stderr
     assert "state-000003.safetensors" in errors
     assert "Traceback" not in errors
-    assert_same_run(train(Config(**settings)).folder, train(Config(**tiny())).folder)
+    assert_same_run(train(Config(**settings)).folder, reference())

@@ -19,7 +19,7 @@ def op_types(graph, kind):
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("fp16", tf.float16), ("bf16", tf.bfloat16), ("auto", tf.float32)])
-def test_towers_compute_in_half_and_keep_float32(name, dtype, tiny):
+def test_towers_compute_in_half_and_keep_float32(name, dtype, tiny, reference):
     graphs, short = [], {"num_epochs": 1, "batch_size": 16, "lr": 0.05}
     result = train(
         Config(**tiny(**short, precision=name)), callbacks=[EachStep(lambda it: graphs.append(it.sess.graph))]
@@ -27,7 +27,7 @@ def test_towers_compute_in_half_and_keep_float32(name, dtype, tiny):
     assert op_types(graphs[0], "Relu") == {dtype}
     assert op_types(graphs[0], "SparseSoftmaxCrossEntropyWithLogits") == {tf.float32}
     assert {variable.dtype for variable in graphs[0].get_collection("variables")} == {tf.float32, tf.int64}
-    apart = distance(weights(result.folder), weights(train(Config(**tiny(**short))).folder))
+    apart = distance(weights(result.folder), weights(reference(**short)))
     assert apart == 0 if name == "auto" else 0 < apart < 0.02
 
 
@@ -75,19 +75,19 @@ def test_an_overflow_that_no_scale_mends_stops_the_run(tiny):
 
 
 @pytest.mark.parametrize("hardware", [{"num_gpus": 2}, {"num_gpus": 2, "trainer": "replicated"}], ids=str)
-def test_xla_gives_the_same_run(hardware, tiny):
+def test_xla_gives_the_same_run(hardware, tiny, reference):
     graphs, settings = [], RECIPE | hardware | {"optimizer_name": "nag", "lr": 0.1}
     compiled = train(
         Config(**tiny(**settings, xla=True)), callbacks=[EachStep(lambda it: graphs.append(it.sess.graph))]
     )
     calls = [op for op in graphs[0].get_operations() if "PartitionedCall" in op.type]
     assert [op.get_attr("_XlaMustCompile") for op in calls] == [True, True]
-    assert distance(weights(compiled.folder), weights(train(Config(**tiny(**settings))).folder)) < 1e-4
+    assert distance(weights(compiled.folder), weights(reference(**settings))) < 1e-4
 
 
-def test_xla_with_a_loss_scale_and_a_frozen_part(tiny):
+def test_xla_with_a_loss_scale_and_a_frozen_part(tiny, reference):
     settings = {"precision": "fp16", "freeze": "bn", "num_epochs": 1, "lr": 0.02}
-    first, second = (weights(train(Config(**tiny(**settings, xla=xla))).folder) for xla in (False, True))
+    first, second = (weights(reference(**settings, xla=xla)) for xla in (False, True))
     assert 0 < distance(first, second) < 0.01
 
 

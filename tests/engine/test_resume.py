@@ -1,6 +1,7 @@
 """Going on with a run: exactly, on other hardware, and only under the same settings."""
 
 import shutil
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -28,21 +29,19 @@ def stopped(settings, step):
 
 @pytest.mark.parametrize("step", [5, 6, 11], ids=["mid-epoch", "before validation", "last epoch"])
 @pytest.mark.parametrize("optimizer", ["nag", "adam"])
-def test_a_stopped_run_ends_bit_identical(step, optimizer, tiny):
+def test_a_stopped_run_ends_bit_identical(step, optimizer, tiny, reference):
     settings = tiny(optimizer_name=optimizer, num_gpus=2)
     stopped(settings, step)
-    assert_same_run(
-        train(Config(**settings)).folder, train(Config(**tiny(optimizer_name=optimizer, num_gpus=2))).folder
-    )
+    assert_same_run(train(Config(**settings)).folder, reference(optimizer_name=optimizer, num_gpus=2))
 
 
 @pytest.mark.parametrize(
     "more", [{}, {"precision": "bf16", "xla": True, "optimizer_name": "rmsprop", "lr": 1e-3}], ids=str
 )
-def test_a_whole_recipe_resumes_bit_identical(more, tiny):
+def test_a_whole_recipe_resumes_bit_identical(more, tiny, reference):
     stopped(settings := tiny(**RECIPE | more), 7)
     stopped(settings, 12)
-    assert_same_run(train(Config(**settings)).folder, train(Config(**tiny(**RECIPE | more, num_data_workers=2))).folder)
+    assert_same_run(train(Config(**settings)).folder, reference(**RECIPE | more, num_data_workers=2))
 
 
 def test_a_whole_recipe_agrees_on_any_hardware(tiny):
@@ -55,28 +54,28 @@ def test_a_whole_recipe_agrees_on_any_hardware(tiny):
     assert metrics(moved) == [pytest.approx(row, abs=1e-4) for row in metrics(unbroken)]
 
 
-def test_an_average_and_a_loss_scale_can_join_a_run(tiny, cli):
+def test_an_average_and_a_loss_scale_can_join_a_run(tiny, cli, reference):
     stopped(settings := tiny(), 23)
     before = RunFolder(settings["save_dir"]).newest_checkpoint().weights
     printed = cli("train", settings | {"ema": 0.5, "precision": "fp16", "allow_changes": True})
     assert "The weight average is of another kind" in printed
     assert "The optimizer" not in printed
-    after = weights(train(Config(**tiny())).folder)
+    after = weights(reference())
     average = {name: 0.1 * before[name] + 0.9 * after[name] for name in after}  # the first step's decay is 1 / 10
     assert distance(weights(settings["save_dir"]), average) < 1e-3
 
 
-def test_the_worker_count_changes_no_bit(tiny):
-    assert_same_run(*(train(Config(**tiny(num_data_workers=count, num_gpus=4))).folder for count in (1, 3)))
+def test_the_worker_count_changes_no_bit(tiny, reference):
+    assert_same_run(*(reference(num_data_workers=count, num_gpus=4) for count in (1, 3)))
 
 
 @pytest.mark.parametrize("optimizer", ["nag", "adamw"])
 @pytest.mark.parametrize("hardware", FOUR_LANES, ids=str)
-def test_any_split_of_the_lanes_agrees(hardware, optimizer, tiny):
+def test_any_split_of_the_lanes_agrees(hardware, optimizer, reference):
     common = {"optimizer_name": optimizer, "lr": 0.03, "num_epochs": 3}
-    first, second = (train(Config(**tiny(**common, **split))) for split in ({"num_gpus": 4}, hardware))
-    assert distance(weights(first.folder), weights(second.folder)) < 1e-4
-    assert metrics(second.folder) == [pytest.approx(row, abs=1e-4) for row in metrics(first.folder)]
+    first, second = reference(**common, num_gpus=4), reference(**common, **hardware)
+    assert distance(weights(first), weights(second)) < 1e-4
+    assert metrics(second) == [pytest.approx(row, abs=1e-4) for row in metrics(first)]
 
 
 def test_a_run_changes_hardware_midway(tiny, cli):
@@ -99,21 +98,21 @@ def test_without_a_save_dir_a_stopped_run_is_found_from_fewer_gpus(tiny, cli):
     assert len(list(Path("runs").iterdir())) == 2
 
 
-def test_gradients_in_many_buckets_agree(tiny, monkeypatch):
+def test_gradients_in_many_buckets_agree(tiny, monkeypatch, reference):
     monkeypatch.setattr(gradients, "BUCKET_BYTES", 100)
-    first, second = (train(Config(**tiny(num_gpus=3, trainer=trainer))).folder for trainer in ("ps", "replicated"))
+    first, second = (reference(num_gpus=3, trainer=trainer) for trainer in ("ps", "replicated"))
     assert distance(weights(first), weights(second)) < 1e-4
 
 
-def test_a_drawn_seed_is_kept(tiny):
+def test_a_drawn_seed_is_kept(tiny, reference):
     folder = stopped(settings := tiny(seed=None), 5)
     seed = yaml.safe_load((folder / "config.yaml").read_text())["seed"]
     train(Config(**settings))
-    assert_same_run(folder, train(Config(**tiny(seed=seed))).folder)
+    assert_same_run(folder, reference(seed=seed))
 
 
-def test_moved_data_and_deleted_first_weights_are_no_change(tiny, colours):
-    shutil.copy(train(Config(**tiny())).folder / "last.safetensors", "start.safetensors")
+def test_moved_data_and_deleted_first_weights_are_no_change(tiny, colours, reference):
+    shutil.copy(reference() / "last.safetensors", "start.safetensors")
     unbroken = train(Config(**tiny(resume="start.safetensors"))).folder
     stopped(settings := tiny(resume="start.safetensors"), 5)
     Path("start.safetensors").unlink()
@@ -158,6 +157,36 @@ def test_a_finished_run_does_nothing_until_it_is_extended(tiny, cli):
     assert "--num-epochs: 2 -> 4" in (folder / "train.log").read_text()
 
 
+def test_a_rate_that_was_worked_out_follows_another_optimizer(tiny, cli):
+    def rate_after_the_change(**asked):
+        folder = stopped(tiny(**asked), 5)
+        cli("train", {"resume": folder, "allow_changes": True, "optimizer_name": "adamw"})
+        return RunFolder(folder).settings()["lr"]
+
+    for_sgd, for_adamw = 0.1 * 4 / 256, 0.001 * (4 / 256) ** 0.5
+    assert rate_after_the_change(lr=None) == for_adamw
+    assert rate_after_the_change(lr=for_sgd) == for_sgd
+
+
+def test_a_run_records_what_was_worked_out_and_an_edited_rate_counts_as_asked_for(tiny, cli):
+    folder = RunFolder(stopped(tiny(lr=None, batch_size=None), 5))
+    expected = {"input_size": 16, "resize_inv_factor": 0.875, "batch_size": 8, "lr": 0.003125, "warmup_epochs": 0}
+    assert folder.derived_settings() == expected | {"accum_steps": 1}
+    folder.config.write_text(folder.config.read_text().replace("lr: 0.003125", "lr: 0.002"))
+    assert "--lr: 0.003125 -> 0.002" in cli("train", {"resume": folder.path, "allow_changes": True})
+    assert folder.derived_settings().keys() & {"lr", "batch_size"} == {"batch_size"}
+
+
+def test_a_setting_can_go_back_to_its_default(tiny):
+    folder = stopped(tiny(ema=0.9, xla=True, clip_grad=5), 1)
+    request = Config(resume=folder, xla=False, ema=0)
+    assert replace(request, allow_changes=True).given().keys() == {"resume", "xla", "ema", "allow_changes"}
+    assert Config(**asdict(request)).given().keys() == {"resume"}
+    train(replace(request, allow_changes=True))
+    settings = RunFolder(folder).settings()
+    assert (settings["xla"], settings["ema"], settings["clip_grad"]) == (False, 0, 5)
+
+
 def test_a_lower_rate_goes_on_after_a_nan(tiny, cli):
     def blow_up(trainer):
         if trainer.global_step > 13:
@@ -188,14 +217,14 @@ def test_checkpoints_come_by_the_clock_and_are_pruned(tiny):
     ],
     ids=["cut", "empty", "a flipped bit", "another step"],
 )
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, tiny, cli):
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, tiny, cli, reference):
     folder = stopped(settings := tiny(), 17)
     newest = max(folder.glob("checkpoints/state-*"))
     newest.write_bytes(damage(newest.read_bytes()))
     printed = cli("train", settings)
     assert f"WARNING: {newest} is damaged" in printed
     assert "Continuing at step 12" in printed
-    assert_same_run(folder, train(Config(**tiny())).folder)
+    assert_same_run(folder, reference())
 
 
 def test_a_run_without_checkpoints_is_not_overwritten(tiny, cli):

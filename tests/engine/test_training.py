@@ -1,5 +1,7 @@
 """The arithmetic of a run."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,7 +9,7 @@ import tensorflow as tf
 import model_zoo
 from imgclsmob_tp import Config, ImageClassifier, train
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
-from tests.engine.support import IMAGES, EachStep, batches_of, by_name, eager_gradients
+from tests.engine.support import IMAGES, EachStep, assert_same_run, batches_of, by_name, eager_gradients
 from tests.support import distance, metrics, weights, write_classes
 
 
@@ -64,20 +66,39 @@ def test_two_classes(tiny, tmp_path):
     assert model_zoo.load(result.folder / "last.safetensors").classes == ["blue", "red"]
 
 
-def test_the_stock_trainer_and_runners_do_the_work_on_distinct_devices(tiny):
-    for towers, runner in ((1, tp.InferenceRunner), (2, tp.DataParallelInferenceRunner)):
-        seen = []
+@pytest.mark.parametrize(("towers", "runner"), [(1, tp.InferenceRunner), (2, tp.DataParallelInferenceRunner)])
+def test_tensorpacks_own_code_does_the_work_on_distinct_devices(towers, runner, tiny, monkeypatch):
+    calls, devices = Counter(), []
 
-        def look(trainer, seen=seen):
-            inner = [getattr(callback, "cb", None) for callback in trainer._callbacks.cbs]
-            devices = [tower.output.device for tower in trainer.towers.training()]
-            seen.append((isinstance(trainer, tp.SyncMultiGPUTrainerParameterServer), list(map(type, inner)), devices))
+    def count_calls(owner, name):
+        original = vars(owner)[name]
+        assert original.__module__.startswith("tensorpack.")
 
-        train(Config(**tiny(num_gpus=towers, num_epochs=1)), callbacks=[EachStep(look)])
-        is_stock, inner, devices = seen[0]
-        assert is_stock
-        assert runner in inner
-        assert devices == [f"/device:CPU:{index}" for index in range(towers)]
+        def counted(*arguments, **options):
+            calls[name] += 1
+            return original(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, counted)
+
+    count_calls(tp.SingleCostTrainer, "setup_graph")
+    count_calls(tp.SingleCostTrainer, "_make_get_grad_fn")
+    count_calls(tp.Trainer, "train_with_defaults")
+    count_calls(runner, "_trigger")
+    look = EachStep(lambda trainer: devices.append([tower.output.device for tower in trainer.towers.training()]))
+    train(Config(**tiny(num_gpus=towers)), callbacks=[look])
+    assert calls == {"setup_graph": 1, "_make_get_grad_fn": towers, "train_with_defaults": 1, "_trigger": 2}
+    assert devices[0] == [f"/device:CPU:{index}" for index in range(towers)]
+
+
+def test_the_order_of_the_runs_own_callbacks_changes_nothing(tiny, reference, monkeypatch):
+    stock = tp.TrainConfig.__init__
+
+    def reversing(config, **options):
+        stock(config, **options | {"callbacks": options["callbacks"][::-1]})
+
+    expected = reference()
+    monkeypatch.setattr(tp.TrainConfig, "__init__", reversing)
+    assert_same_run(train(Config(**tiny())).folder, expected)
 
 
 def test_a_users_own_loss_and_variables(tiny):

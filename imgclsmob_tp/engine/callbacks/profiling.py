@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import statistics
 from collections import Counter
-from collections.abc import Iterator
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow.compat.v1 as tf1
 from tabulate import tabulate
-from tensorflow.python.client.timeline import Timeline
 
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
-from imgclsmob_tp.engine.inputs import Datapoint
-from imgclsmob_tp.runs.plan import Plan
 from imgclsmob_tp.runtime.files import write_text
 from imgclsmob_tp.runtime.logs import log
 
@@ -27,12 +22,12 @@ _FEWEST_TIMED_STEPS, _MOST_TIMED_STEPS, _TIMED_SECONDS = 5, 200, 15
 class Profile(tp.Callback):
     """Chrome traces of a few steps, after the first ones, which are slow."""
 
-    def __init__(self, folder: Path, plan: Plan) -> None:
-        self._folder, self._plan = folder, plan
+    def __init__(self, folder: Path, total_steps: int, rank: int) -> None:
+        self._folder, self._total_steps, self._suffix = folder, total_steps, f".rank{rank}" if rank else ""
         self._microseconds: Counter[str] = Counter()
 
     def _before_train(self) -> None:
-        end = min(self.global_step + _WARM_UP_STEPS + _TRACED_STEPS, self._plan.schedule.total_steps)
+        end = min(self.global_step + _WARM_UP_STEPS + _TRACED_STEPS, self._total_steps)
         self._steps = range(max(self.global_step, end - _TRACED_STEPS), end)
 
     def _before_run(self, _: object) -> tf1.train.SessionRunArgs | None:
@@ -43,11 +38,10 @@ class Profile(tp.Callback):
     def _after_run(self, _: object, values: tf1.train.SessionRunValues) -> None:
         if self._step not in self._steps:
             return
-        stats, rank = values.run_metadata.step_stats, f".rank{self._plan.lanes.rank}" * bool(self._plan.lanes.rank)
-        write_text(self._folder / f"step-{self._step + 1}{rank}.json", Timeline(stats).generate_chrome_trace_format())
+        stats = values.run_metadata.step_stats
+        write_text(self._folder / f"step-{self._step + 1}{self._suffix}.json", json.dumps(_chrome_trace(stats)))
         for node in _kernels(stats):
-            kind = node.timeline_label.partition(" = ")[2].partition("(")[0] or node.node_name.rpartition(":")[2]
-            self._microseconds[kind] += node.all_end_rel_micros
+            self._microseconds[_op_type(node)] += node.all_end_rel_micros
         if self._step == self._steps[-1]:
             total, steps = self._microseconds.total() or 1, len(self._steps)
             rows = [
@@ -55,6 +49,21 @@ class Profile(tp.Callback):
             ]
             log.info("%s", tabulate(rows, ("op", "ms a pass", "share"), floatfmt=("", ".1f", ".1%")))
             log.info("The traces are in %s. Perfetto and chrome://tracing open them.", self._folder)
+
+
+def _chrome_trace(stats: Any) -> dict[str, Any]:
+    """Each device is a process, with its ops on the threads that ran them."""
+    events: list[dict[str, Any]] = []
+    for process, device in enumerate(stats.dev_stats):
+        events.append({"ph": "M", "name": "process_name", "pid": process, "args": {"name": device.device}})
+        for node in device.node_stats:
+            when = {"pid": process, "tid": node.thread_id, "ts": node.all_start_micros, "dur": node.all_end_rel_micros}
+            events.append({"ph": "X", "name": _op_type(node), "args": {"name": node.node_name}, **when})
+    return {"traceEvents": events}
+
+
+def _op_type(node: Any) -> str:
+    return str(node.timeline_label.partition(" = ")[2].partition("(")[0] or node.node_name.rpartition(":")[2])
 
 
 def _kernels(stats: Any) -> list[Any]:
@@ -67,8 +76,9 @@ def _kernels(stats: Any) -> list[Any]:
 class Stopwatch(tp.Callback):
     """Ends a run on fake data once it has been timed."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, global_batch: int, is_profiled: bool) -> None:
+        self._global_batch = global_batch
+        self._untimed = _WARM_UP_STEPS + _TRACED_STEPS if is_profiled else _WARM_UP_STEPS
         self._seconds: list[float] = []
 
     def _trigger_step(self) -> None:
@@ -81,19 +91,9 @@ class Stopwatch(tp.Callback):
         if timed := self._timed():
             median = statistics.median(timed)
             log.info(
-                f"The model alone trains {self._plan.global_batch / median:,.1f} images/s: the median of "
+                f"The model alone trains {self._global_batch / median:,.1f} images/s: the median of "
                 f"{len(timed)} steps is {1000 * median:,.1f} ms."
             )
 
     def _timed(self) -> list[float]:
-        return self._seconds[_WARM_UP_STEPS + _TRACED_STEPS * self._plan.config.profile :]
-
-
-def fake_datapoints(plan: Plan) -> Iterator[Datapoint]:
-    """The same noise for every pass, at the last epoch's size."""
-    random, rows = np.random.default_rng(0), plan.lanes.towers * plan.batch_size
-    images = random.integers(0, 256, (rows, *plan.sizes[-1], 3), np.uint8)
-    labels = random.integers(0, len(plan.info.classes), rows)
-    for step in count():
-        for lanes in plan.lanes.micro_steps():
-            yield images, labels, np.array([(step, lane) for lane in lanes])
+        return self._seconds[self._untimed :]

@@ -1,97 +1,150 @@
-"""A run's validation: tensorpack's inference runners, held to every image exactly once."""
+"""A run's validation: tensorpack's inference runners, held to every batch exactly once."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import cycle
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
+import tensorflow as tf
 
-from imgclsmob_tp.data.loading.loader import Loader, Request
-from imgclsmob_tp.data.loading.streams import log_unreadable
-from imgclsmob_tp.data.order import validation_batches
 from imgclsmob_tp.engine.callbacks.stopping import StopRequest
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.inputs import CheckedQueueInput, Datapoint, EndlessFlow
+from imgclsmob_tp.engine.job import Job, ValidationData
 from imgclsmob_tp.engine.tasks.classifier import SCORES
 from imgclsmob_tp.engine.variables import RunVariables
-from imgclsmob_tp.evaluation.towers import at_least_two
-from imgclsmob_tp.metrics.top_k import ErrorCounts
+from imgclsmob_tp.evaluation.scoring import Batch, Tally
+from imgclsmob_tp.metrics.base import Figures, finite_or_none
+from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runs.cluster import Cluster
-from imgclsmob_tp.runs.plan import Plan
+from imgclsmob_tp.runs.position import Row
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import Interrupted
 
-_LEAST_BATCH_SIZE = 16  # a tiny training batch would make validation slow for nothing
+_BATCH_NUMBER = "validation_batch_number"
+_RUNS_OWN_KEYS = ("epoch", "step", "lr", "train_loss", "images_per_s", "data_wait", "val_samples", "val_skipped")
 
 
 class _Abandoned(Exception):
     """A signal came during validation."""
 
 
-class _Counter(tp.callbacks.Inferencer):
-    def __init__(self, stop: StopRequest) -> None:
-        self._stop = stop
-        self.counts = ErrorCounts()
-        self.batches: list[int] = []
+class _Scorer(tp.callbacks.Inferencer):
+    """Hands each batch's class scores, if the model has any, to a tally."""
+
+    def __init__(self, stop: StopRequest, has_scores: bool) -> None:
+        self._stop, self._has_scores = stop, has_scores
+        self.waiting: dict[int, Batch] = {}  # those in the queue, by number
+        self.scored = 0
+        self.tally = Tally([])
 
     def _get_fetches(self) -> list[str]:
-        return [SCORES, "labels", "place"]
+        return [_BATCH_NUMBER, SCORES] if self._has_scores else [_BATCH_NUMBER]
 
     def _on_fetches(self, results: list[np.ndarray]) -> None:
         if self._stop.signal_number:
             raise _Abandoned
-        logits, labels, place = results
-        self.counts.add(logits[: len(labels)], labels)
-        self.batches.append(int(place[0, 0]))
+        number, *scores = results
+        self.tally.add(self.waiting.pop(int(number)), *scores)
+        self.scored += 1
 
 
-class Validation(tp.ProxyCallback):
-    """Leaves each epoch's `counts`, summed over the hosts, or empty. The stock runners report 0.0 after a failure."""
+class _Listener(tp.callbacks.MonitorBase):
+    """Inferencers report to the monitors, so this is how their figures are learnt."""
+
+    def __init__(self) -> None:
+        self.figures: Figures = {}
+
+    def process_scalar(self, name: str, value: float) -> None:
+        self.figures[f"val_{name}" if name in _RUNS_OWN_KEYS else name] = finite_or_none(value)
+
+
+class Validation(tp.Callback):
+    """As a callback it only builds its graph. `run` validates."""
 
     def __init__(
-        self, plan: Plan, loader: Loader, variables: RunVariables, devices: Devices, cluster: Cluster, stop: StopRequest
+        self,
+        job: Job,
+        data: ValidationData | None,
+        inferencers: Sequence[tp.callbacks.Inferencer],
+        variables: RunVariables,
+        devices: Devices,
+        cluster: Cluster,
+        stop: StopRequest,
     ) -> None:
-        self._plan, self._source, self._variables, self._cluster, self._stop = plan, plan.val, variables, cluster, stop
-        self._batches = validation_batches(len(plan.val), batch_size(plan), cluster.size, cluster.rank)
+        self._job, self._data, self._variables, self._cluster, self._stop = job, data, variables, cluster, stop
+        self._suite: Suite | None = job.new_suite()
+        self._names = [f"val_{name}" for name in self._suite.names] if self._suite else []
+        self._scorer, self.listener = _Scorer(stop, self._suite is not None), _Listener()
+        self._specs = job.model.get_input_signature()
         # A runner needs a length even on a host without a share, where it is never triggered.
-        flow = EndlessFlow(self._datapoints(loader), max(1, len(self._batches)))
+        flow = EndlessFlow(self._datapoints(), max(1, data.length if data else 0))
         self.input = CheckedQueueInput(flow, capacity=2 * devices.count)
-        self._counter = _Counter(stop)
+        signature = [*self._specs, tf.TensorSpec((), tf.int64, _BATCH_NUMBER)]
+        tower = tp.tfutils.tower.TowerFunc(lambda *inputs: job.model.build_graph(*inputs[:-1]), signature)
+        everyone = [self._scorer, *inferencers]
         if devices.count == 1:
-            runner = tp.InferenceRunner(self.input, [self._counter])
-            runner._device = devices.names[0]
+            self.runner = tp.InferenceRunner(self.input, everyone, "ValidationTower", tower)
+            self.runner._device = devices.names[0]
         else:
-            runner = tp.DataParallelInferenceRunner(self.input, [self._counter], devices.count)
-            runner._devices = devices.names
-        super().__init__(runner)
+            self.runner = tp.DataParallelInferenceRunner(self.input, everyone, devices.count, "ValidationTower", tower)
+            self.runner._devices = devices.names
 
-    def _datapoints(self, loader: Loader) -> Iterator[Datapoint]:
-        requests = (Request(indices, tag=number) for number, indices in cycle(enumerate(self._batches)))
-        for batch in log_unreadable(loader.load(requests), self._source):
-            yield at_least_two(batch.images), batch.labels, np.array([(batch.tag, 0)])
+    def _setup_graph(self) -> None:
+        if self._data:
+            with tf.compat.v1.name_scope(None):
+                self.runner.setup_graph(self.trainer)
 
-    def _trigger_epoch(self) -> None:
-        self.counts = self._counter.counts = ErrorCounts(self._plan.config.top_ks)
-        self._counter.batches = []
-        if not self._plan.validates_after(self.epoch_num):
-            return
-        try:
-            if self._batches:
-                with self._variables.validated_weights():
-                    self.cb.trigger_epoch()
-            if sorted(self._counter.batches) != list(range(len(self._batches))):
-                raise self.input.failure()
-        except _Abandoned:
-            pass
-        signals, totals = zip(*self._cluster.gather((self._stop.signal_number, self.counts.totals)), strict=True)
+    def _before_train(self) -> None:
+        if self._data:
+            self.runner.before_train()
+
+    def _datapoints(self) -> Iterator[Datapoint]:
+        for number, batch in enumerate(self._data.batches if self._data else ()):
+            # Only the batch's number passes through the graph. The images need not wait here.
+            labels = {name: array for name, array in batch.arrays.items() if name == "labels"}
+            self._scorer.waiting[number] = batch._replace(arrays=labels)
+            yield [*(batch.arrays[spec.name] for spec in self._specs), np.array(number)]
+
+    def no_figures(self) -> Row:
+        """The part of an epoch's row for which nothing was scored."""
+        self._suite = None
+        return {**dict.fromkeys(self._names), "val_samples": 0, "val_skipped": 0}
+
+    def run(self) -> Row:
+        """The figures, which are the same on all hosts."""
+        if self._data is None:
+            return self.no_figures()
+        self._suite = self._job.new_suite()
+        tally = self._scorer.tally = Tally(self._suite.metrics if self._suite else [])
+        self.listener.figures = {}
+        self._variables.share_statistics()
+        with suppress(_Abandoned):
+            self._score(self._data.length)
+        signals, inferred = zip(*self._cluster.gather((self._stop.signal_number, self.listener.figures)), strict=True)
         if max(signals):
             raise Interrupted(max(signals))
-        self.counts.totals = np.sum(totals, axis=0).tolist()
-        self.counts.check(self._source)
-        for k, error in self.counts.errors.items():
-            self.trainer.monitors.put_scalar(f"val_error_top{k}", error)
+        if self._data.is_shared_out:
+            tally.merge_hosts(self._cluster)
+        if self._data.source:
+            tally.check(self._data.source)
+        own = {f"val_{name}": value for name, value in self._suite.figures().items()} if self._suite else {}
+        own = self._cluster.gather(own)[0]  # hosts of different makes may round differently
+        for name, value in own.items():
+            if value is not None:
+                self.trainer.monitors.put_scalar(name, value)
+        return {**inferred[0], **own, "val_samples": tally.samples, "val_skipped": tally.skipped}
 
+    def remarks(self) -> list[str]:
+        """On the last validation's result."""
+        return self._job.remarks(self._suite)
 
-def batch_size(plan: Plan) -> int:
-    return max(plan.batch_size, _LEAST_BATCH_SIZE)
+    def _score(self, batches: int) -> None:
+        """The stock runners take a failed input for the end of the data, and report an error of 0."""
+        self._scorer.scored = 0
+        if batches:
+            with self._variables.validated_weights():
+                self.runner.trigger_epoch()
+        if self._scorer.scored != batches:
+            raise self.input.failure()

@@ -16,13 +16,15 @@ _environment = dict(os.environ)
 
 import tensorpack  # noqa: E402
 from tensorpack.callbacks.inference_runner import HookedSession  # noqa: E402
+from tensorpack.callbacks.steps import MaintainStepCounter  # noqa: E402
 from tensorpack.graph_builder.training import DataParallelBuilder  # noqa: E402
 
 os.environ.update(_environment)  # tensorpack's import overwrites the user's own TF_* settings
 
-__all__ = ["DataParallelBuilder", "HookedSession", "isolated_tensorpack", "tensorpack"]
+__all__ = ["DataParallelBuilder", "HookedSession", "MaintainStepCounter", "isolated_tensorpack", "tensorpack"]
 
 _PACKAGE = str(Path(tensorpack.__file__).parent)
+_ASKED_FOR = ("callbacks/monitor.py", "callbacks/param.py")  # what a user's ScalarPrinter or schedule prints
 
 
 class _Forward(logging.Handler):
@@ -30,7 +32,7 @@ class _Forward(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         is_chatter = record.levelno < logging.WARNING or record.getMessage().startswith("[DataParallel]")
-        if not (is_chatter and record.pathname.startswith(_PACKAGE)):
+        if not (is_chatter and record.pathname.startswith(_PACKAGE)) or record.pathname.endswith(_ASKED_FOR):
             log.handle(record)
 
 

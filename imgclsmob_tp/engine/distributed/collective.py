@@ -13,7 +13,6 @@ import numpy as np
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
-from imgclsmob_tp.config import Config
 from imgclsmob_tp.engine.distributed.watchdog import WatchedSession
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.hosts import Hosts
@@ -36,10 +35,10 @@ _LOST_PEER = (
 class CollectiveCluster(Cluster):
     """Every message is an all-reduce, in a small session beside the training's."""
 
-    def __init__(self, hosts: Hosts, config: Config) -> None:
+    def __init__(self, hosts: Hosts, devices: Devices, timeout: float) -> None:
         self.size, self.rank = len(hosts.addresses), hosts.rank
-        self._addresses, self._timeout = hosts.addresses, config.peer_timeout
-        self.devices = Devices.choose(config.device, config.num_gpus)
+        self._addresses, self._timeout = hosts.addresses, timeout
+        self.devices = devices
         self._config = self.devices.session_config()
         self._config.experimental.collective_group_leader = "/job:host/replica:0/task:0"
         self._config.device_filters.append(f"/job:host/task:{self.rank}")
@@ -73,21 +72,23 @@ class CollectiveCluster(Cluster):
         return self._sessions[-1]
 
     def gather(self, value: Any) -> list[Any]:
-        own = json.dumps(value).encode()
-        sizes = self.sum([len(own) * (rank == self.rank) for rank in range(self.size)])
+        return [json.loads(data) for data in self.gather_bytes(json.dumps(value).encode())]
+
+    def gather_bytes(self, data: bytes) -> list[bytes]:
+        sizes = self.sum([len(data) if rank == self.rank else 0 for rank in range(self.size)])
         ends = [0, *np.cumsum(sizes.astype(int)).tolist()]
-        joined = self._merge(bytes(ends[self.rank]) + own + bytes(ends[-1] - ends[self.rank + 1]))
-        return [json.loads(joined[ends[rank] : ends[rank + 1]]) for rank in range(self.size)]
+        joined = self._merge(bytes(ends[self.rank]) + data + bytes(ends[-1] - ends[self.rank + 1]))
+        return [joined[ends[rank] : ends[rank + 1]] for rank in range(self.size)]
 
     def broadcast(self, data: bytes, source: int) -> bytes:
-        size = int(self.sum([len(data) * (self.rank == source)])[0])
+        size = int(self.sum([len(data) if self.rank == source else 0])[0])
         return self._merge(data if self.rank == source else bytes(size))
 
     def sum(self, values: list[float]) -> np.ndarray:
         return self._reduce(np.array(values, np.float64))
 
     def _merge(self, data: bytes) -> bytes:
-        """The sum of all hosts' bytes, of which at most one is not zero in each place."""
+        """The sum of all hosts' bytes, of which at most one is not zero at each offset."""
         merged = []
         for start in range(0, len(data), _CHUNK_BYTES):
             chunk = data[start : start + _CHUNK_BYTES]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
@@ -9,28 +11,42 @@ from imgclsmob_tp.config import Config
 from model_zoo.scope import Tensor
 
 
-def make_optimizer(config: Config, rate: Tensor) -> tf1.train.Optimizer:
-    name, momentum = config.optimizer_name, config.momentum
+@dataclass(frozen=True)
+class OptimizerSettings:
+    name: str
+    momentum: float
+    rho: float | None
+    epsilon: float | None
+    weight_decay: float
+
+    @classmethod
+    def of(cls, config: Config) -> OptimizerSettings:
+        return cls(config.optimizer_name, config.momentum, config.rho, config.epsilon, config.wd)
+
+
+def make_optimizer(settings: OptimizerSettings, rate: Tensor) -> tf1.train.Optimizer:
+    name, momentum, rho, epsilon = settings.name, settings.momentum, settings.rho, settings.epsilon
     if name in ("adam", "adamw"):
-        return tf1.train.AdamOptimizer(rate, momentum, config.rho or 0.999, config.epsilon or 1e-8)
+        return tf1.train.AdamOptimizer(rate, momentum, rho or 0.999, epsilon or 1e-8)
     if name == "rmsprop":
-        return RMSprop(rate, config.rho or 0.9, momentum, config.epsilon or 1e-7)
+        return RMSprop(rate, rho or 0.9, momentum, epsilon or 1e-7)
     if name == "lamb":
-        return Lamb(rate, momentum, config.rho or 0.999, config.epsilon or 1e-6, config.wd)
+        return Lamb(rate, momentum, rho or 0.999, epsilon or 1e-6, settings.weight_decay)
     return tf1.train.MomentumOptimizer(rate, momentum, use_nesterov=name == "nag")
 
 
 def with_weight_decay(
-    optimizer: tf1.train.Optimizer, config: Config, rate: Tensor, gradient: Tensor, variable: tf.Variable
+    optimizer: tf1.train.Optimizer, settings: OptimizerSettings, rate: Tensor, gradient: Tensor, variable: tf.Variable
 ) -> Tensor:
     """The gradient to apply. AdamW shrinks the variable first, and LAMB has the decay inside its step."""
-    if not config.wd or not _is_kernel(variable) or isinstance(optimizer, Lamb):
+    decay = settings.weight_decay
+    if not decay or not _is_kernel(variable) or isinstance(optimizer, Lamb):
         return gradient
     # Without the wait, the decay of every kernel would be held in memory through the whole forward pass.
     with tf.device(variable.device), tf.control_dependencies([gradient]):
-        if config.optimizer_name != "adamw":
-            return gradient + config.wd * variable
-        shrink = variable.assign_sub(rate * config.wd * variable, read_value=False)
+        if settings.name != "adamw":
+            return gradient + decay * variable
+        shrink = variable.assign_sub(rate * decay * variable, read_value=False)
         with tf.control_dependencies([shrink]):
             return tf.identity(gradient)
 

@@ -1,5 +1,7 @@
 """The type that towers compute in, and the loss scale that float16 needs."""
 
+from typing import Self
+
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
@@ -28,6 +30,11 @@ class LossScale:
         self._scale = tf1.get_variable(f"{LOSS_SCALE}value", initializer=FIRST_SCALE, trainable=False)
         self._calm_steps = tf1.get_variable(f"{LOSS_SCALE}calm_steps", initializer=0.0, trainable=False)
         self.value = self._scale.read_value()
+
+    @classmethod
+    def for_type(cls, dtype: tf.DType) -> Self | None:
+        """Only float16 has so small a range."""
+        return cls() if dtype == tf.float16 else None
 
     def update(self, is_finite: Tensor) -> tf.Operation:
         calm_steps = tf.where(is_finite, self._calm_steps + 1, 0.0)

@@ -3,37 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.engine.optim.average import WeightAverage
-from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
+from imgclsmob_tp.engine.optim.groups import NewOptimizer, ParameterGroups
+from imgclsmob_tp.engine.optim.precision import LossScale
 from model_zoo.scope import Tensor
 
 Copy = Sequence[tf.Variable]  # the trained variables, once
 
 
-class Update:
-    """`sums` has, for each copy of the weights, the same sums over all lanes. So all copies and hosts decide alike."""
+@dataclass(frozen=True)
+class UpdateRule:
+    clip_norm: float = 0
+    average_decay: float = 0
+    loss_scale: LossScale | None = None
+    groups: ParameterGroups = field(default_factory=ParameterGroups)
 
-    def __init__(self, model: ImageClassifier, copies: Sequence[Copy], sums: Sequence[list[Tensor]], lanes: int):
-        self._model, self._copies = model, copies
-        config, scale = model.config, model.loss_scale
-        statistics = [variable for variable, _ in model.next_statistics]
-        self.average = WeightAverage([*copies[0], *statistics], config.ema) if config.ema else None
+
+class Update:
+    """`first_optimizer` computed the gradients. Each further copy of the weights gets one of its own."""
+
+    def __init__(
+        self,
+        rule: UpdateRule,
+        copies: Sequence[Copy],
+        next_statistics: Sequence[tuple[tf.Variable, Tensor]],
+        first_optimizer: tf1.train.Optimizer,
+        new_optimizer: NewOptimizer,
+    ) -> None:
+        self._rule, self._copies, self._next_statistics = rule, copies, next_statistics
+        self._first_optimizer, self._new_optimizer = first_optimizer, new_optimizer
+        # tensorpack's own BatchNorm lists its statistics as model variables, and moves them by UPDATE_OPS.
+        statistics = [variable for variable, _ in next_statistics]
+        statistics += [variable for variable in tf1.model_variables() if not variable.trainable]
+        self.average = WeightAverage([*copies[0], *statistics], rule.average_decay) if rule.average_decay else None
         self.mirrors: list[tuple[tf.Variable, tf.Variable]] = []  # (a replica's optimizer variable, the main one)
 
+    def build(self, sums: Sequence[list[Tensor]], lanes: int) -> tuple[tf.Operation, Tensor]:
+        """The update, and whether it is applied.
+
+        `sums` has, for each copy of the weights, the same sums over all lanes. So all copies and hosts decide alike.
+        """
+        scale, clip_norm = self._rule.loss_scale, self._rule.clip_norm
         means = sums if lanes == 1 and not scale else self._divided(sums, lanes * scale.value if scale else lanes)
-        norm = self._norm(means[0]) if config.clip_grad or scale else 0.0
-        if config.clip_grad:
-            means = self._divided(means, tf.maximum(1.0, norm / config.clip_grad))
-        if scale:
-            self.applied = tf.math.is_finite(norm)
-            self.op = tf.group(tf.cond(self.applied, lambda: self._apply(means), tf.no_op), scale.update(self.applied))
-        else:
-            self.applied, self.op = tf.constant(True), self._apply(means)
+        norm = self._norm(means[0]) if clip_norm or scale else 0.0
+        if clip_norm:
+            means = self._divided(means, tf.maximum(1.0, norm / clip_norm))
+        if not scale:
+            return self._apply(means), tf.constant(True)
+        is_finite = tf.math.is_finite(norm)
+        return tf.group(tf.cond(is_finite, lambda: self._apply(means), tf.no_op), scale.update(is_finite)), is_finite
 
     def _divided(self, gradients: Sequence[list[Tensor]], divisor: Tensor) -> list[list[Tensor]]:
         return [
@@ -44,13 +68,18 @@ class Update:
         return tf.sqrt(2 * tf.reduce_sum(tf.stack(_beside(self._copies[0], gradients, tf.nn.l2_loss))))
 
     def _apply(self, means: Sequence[list[Tensor]]) -> tf.Operation:
-        updates, slots = [], []
+        updates: list[tf.Operation] = []
+        slots = []
         for variables, gradients in zip(self._copies, means, strict=True):
-            update, created = with_new_variables(self._model.apply_gradients, gradients, variables)
+            optimizer = self._new_optimizer() if updates else self._first_optimizer
+            pairs = list(zip(gradients, variables, strict=True))
+            update, created = with_new_variables(self._rule.groups.apply, pairs, optimizer, self._new_optimizer)
             updates.append(update)
             slots.append(created)
         self.mirrors += [pair for own in slots[1:] for pair in zip(own, slots[0], strict=True)]
-        updates += [variable.assign(value, read_value=False) for variable, value in self._model.next_statistics]
+        updates += [variable.assign(value, read_value=False) for variable, value in self._next_statistics]
+        if self.average:
+            updates += tf1.get_collection(tf1.GraphKeys.UPDATE_OPS)
         with tf.control_dependencies(updates):
             return self.average.update() if self.average else tf.no_op()
 

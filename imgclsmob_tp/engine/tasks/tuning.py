@@ -3,15 +3,15 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from imgclsmob_tp.runs.plan import Plan
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.runs.plan import ClassifierPlan
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from model_zoo.scope import Tuning
 from model_zoo.trace import Trace, trace
 
 
-def make_tuning(plan: Plan, traced: Trace) -> Tuning:
-    config, name = plan.config, plan.info.name
+def make_tuning(config: Config, name: str, traced: Trace) -> Tuning:
     if config.drop_path and not traced.branches:
         raise UserError(f"{name} has no residual branches for --drop-path to leave out. Use --drop-path 0.")
     if config.freeze == "bn" and not any(variable.endswith("moving_mean") for variable in traced.variables):
@@ -23,7 +23,7 @@ def make_tuning(plan: Plan, traced: Trace) -> Tuning:
     return Tuning(config.freeze, config.dropout, defaultdict(float, rates))
 
 
-def check_training_sizes(plan: Plan) -> None:
+def check_training_sizes(plan: ClassifierPlan) -> None:
     if (smallest := min(plan.sizes)) != plan.info.preprocessing.size:
         try:
             trace(replace(plan.info, preprocessing=replace(plan.info.preprocessing, size=smallest)))

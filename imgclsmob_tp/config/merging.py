@@ -1,0 +1,29 @@
+"""Laying the settings that were given over those of a file, a recipe or a run."""
+
+from pathlib import Path
+from typing import Any
+
+from imgclsmob_tp.config.files import is_run_config, read_settings, refuse_recorded_commands
+from imgclsmob_tp.config.inat import is_inat_config, read_inat_config
+from imgclsmob_tp.config.recipes import is_recipe, scaled_to_epochs
+from imgclsmob_tp.config.schema import SETTINGS
+
+# Each group names one thing in different ways: the first weights, the validation images, the class list.
+_ALTERNATIVES = (("resume", "use_pretrained"), ("val_data", "val_fraction"), ("classes", "num_classes"))
+
+
+def merged(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """`stored` under `given`. A given setting also replaces the stored alternatives to it."""
+    replaced = {name for group in _ALTERNATIVES if any(given.get(name) for name in group) for name in group}
+    return {name: value for name, value in stored.items() if name not in replaced} | given
+
+
+def merged_with_file(path: Path, given: dict[str, Any], command: str) -> dict[str, Any]:
+    """The settings in a config file or recipe that `command` uses, under the given ones."""
+    stored = read_inat_config(path, command, given) if is_inat_config(path) else read_settings(path)
+    if is_recipe(path):
+        stored = scaled_to_epochs(stored, given)
+    settings = merged({name: value for name, value in stored.items() if command in SETTINGS[name].commands}, given)
+    if is_run_config(path):
+        refuse_recorded_commands(settings, given, path)
+    return settings

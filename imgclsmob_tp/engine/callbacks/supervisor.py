@@ -1,0 +1,62 @@
+"""The order of what follows each step and each epoch. It stands here, so no callback relies on its place in a list."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from imgclsmob_tp.engine.callbacks.guards import check_step, check_validation
+from imgclsmob_tp.engine.callbacks.reporting import Progress
+from imgclsmob_tp.engine.callbacks.saver import Saver
+from imgclsmob_tp.engine.callbacks.stopping import StopRequest
+from imgclsmob_tp.engine.callbacks.validation import Validation
+from imgclsmob_tp.engine.callbacks.voting import take_vote
+from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.runs.cluster import Cluster
+from imgclsmob_tp.runs.run import Run
+from imgclsmob_tp.runtime.errors import UserError
+
+
+@dataclass(eq=False)
+class Supervisor(tp.Callback):
+    run: Run
+    cluster: Cluster
+    stop: StopRequest
+    validation: Validation
+    saver: Saver
+    progress: Progress
+
+    def _before_train(self) -> None:
+        self.progress.start(self.trainer.monitors)
+        if self.run.checkpoint and self.run.checkpoint.record != self.run.plan.record:
+            self.saver.save()  # so that the next start needs no --allow-changes
+
+    def _before_epoch(self) -> None:
+        self.progress.open_epoch()
+
+    def _trigger_step(self) -> None:
+        vote = take_vote(self.cluster, self.trainer.last_step.loss, self.saver.is_due(), self.stop)
+        step = self.trainer.last_step._replace(loss=vote.loss)
+        check_step(self.run, step)
+        self.run.position.count(step)
+        if vote.stop:
+            raise vote.stop
+        if vote.saves:
+            self.saver.save()
+        self.progress.show_step(step)
+
+    def _trigger_epoch(self) -> None:
+        self.progress.close_bar()
+        run, settings = self.run, self.run.plan.settings
+        is_due = self.epoch_num % settings.val_interval == 0 or self.epoch_num == settings.num_epochs
+        try:
+            figures = self.validation.run() if is_due else self.validation.no_figures()
+            check_validation(run, figures)
+        except UserError:
+            self.saver.save()  # the epoch's training is sound, so the next start only validates it again
+            raise
+        row = run.position.close_epoch(figures, run.plan.global_batch, self.trainer.has_loss_scale)
+        self.saver.save()
+        self.progress.show_epoch(row, self.validation.remarks())
+
+    def _after_train(self) -> None:
+        self.progress.close_bar()

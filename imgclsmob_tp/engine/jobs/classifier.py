@@ -1,0 +1,164 @@
+"""Training a network of the zoo on images."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from imgclsmob_tp.data.images.augment import Augmentation
+from imgclsmob_tp.data.loading.loader import Loader
+from imgclsmob_tp.data.loading.reading import TrainingReader
+from imgclsmob_tp.data.loading.streams import Sampling, log_unreadable
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.engine.callbacks.profiling import Stopwatch
+from imgclsmob_tp.engine.callbacks.schedule import RateSetter
+from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.engine.dataflows import named_arrays
+from imgclsmob_tp.engine.inputs import STEP_AND_LANE, Arrays, Pass
+from imgclsmob_tp.engine.job import Job, ValidationData
+from imgclsmob_tp.engine.optim.groups import GroupsByRate, LearningRate
+from imgclsmob_tp.engine.optim.optimizers import OptimizerSettings
+from imgclsmob_tp.engine.optim.precision import LossScale, compute_type
+from imgclsmob_tp.engine.optim.update import UpdateRule
+from imgclsmob_tp.engine.pieces import OwnPieces
+from imgclsmob_tp.engine.summary import describe_classifier
+from imgclsmob_tp.engine.tasks.classifier import ImageClassifier, NetworkSetup
+from imgclsmob_tp.engine.tasks.tuning import check_training_sizes, make_tuning
+from imgclsmob_tp.evaluation.printing import telling_top_ks
+from imgclsmob_tp.evaluation.scoring import ImageBatches
+from imgclsmob_tp.evaluation.warning_signs import warning_signs
+from imgclsmob_tp.metrics.suites import Suite
+from imgclsmob_tp.runs.cluster import Cluster
+from imgclsmob_tp.runs.run import Run
+from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.runtime.devices import Devices
+from imgclsmob_tp.runtime.errors import UserError
+from model_zoo.forward import BODY
+from model_zoo.trace import trace
+from model_zoo.weights.model_file import Weights
+from model_zoo.weights.start import starting_weights
+
+_LEAST_VALIDATION_BATCH = 16  # a tiny training batch would make validation slow for nothing
+
+
+class ClassifierJob(Job):
+    def __init__(self, run: Run, pieces: OwnPieces, devices: Devices) -> None:
+        assert run.plan.classifier is not None
+        self._plan, self._task, self._settings = run.plan, run.plan.classifier, run.plan.settings
+        self.model, self._flow, self._val_flow = pieces.model or ImageClassifier(), pieces.dataflow, pieces.val_dataflow
+        self._has_inferencers = bool(pieces.inferencers)
+        info, settings = self._task.info, self._settings
+        self._traced = trace(info)
+        check_training_sizes(self._task)
+        self.dtype = compute_type(settings.precision, devices)
+        has_one_size = set(self._task.sizes) == {info.preprocessing.size}
+        self._network = NetworkSetup(info, make_tuning(settings, info.name, self._traced), self.dtype, has_one_size)
+        self.workers = 0 if settings.fake_data else machine.worker_count(settings.num_data_workers)
+        self._check_memory(devices)
+        self._first_weights = (
+            {} if run.checkpoint else starting_weights(self._task.start, info, self._traced, settings.seed)
+        )
+
+    def take_first_weights(self) -> Weights:
+        weights, self._first_weights = self._first_weights, {}
+        return weights
+
+    def prepare_graph(self) -> UpdateRule:
+        settings, rate = self._settings, LearningRate()
+        self.model.bind(settings, self._network, rate)
+        groups = GroupsByRate(rate, self._rate_scale, OptimizerSettings.of(settings))
+        return UpdateRule(settings.clip_grad, settings.ema, LossScale.for_type(self.dtype), groups)
+
+    def callbacks(self) -> list[tp.Callback]:
+        setter = RateSetter(self._task.schedule)
+        return (
+            [setter, Stopwatch(self._plan.global_batch, self._settings.profile)]
+            if self._settings.fake_data
+            else [setter]
+        )
+
+    def training_passes(self, first_step: int, stack: ExitStack) -> Iterator[Pass]:
+        if self._settings.fake_data:
+            return self._noise()
+        if self._flow:
+            checked = partial(self._own_arrays, rows=self._plan.batch_size)
+            return self._flow.training_passes(self._plan.lanes, first_step, checked)
+        assert self._task.train is not None
+        return self._loaded(self._task.train, first_step, stack)
+
+    def validation_data(self, cluster: Cluster, stack: ExitStack) -> ValidationData | None:
+        if self._val_flow:
+            return ValidationData(self._val_flow.validation_batches(self._own_arrays), len(self._val_flow))
+        if self._task.val is None:
+            return None
+        steps, batch_size = self._task.info.preprocessing, max(self._plan.batch_size, _LEAST_VALIDATION_BATCH)
+        # The figures of a user's inferencers cannot be merged, so with those every host scores all the images.
+        hosts = None if self._has_inferencers else cluster
+        batches = stack.enter_context(ImageBatches(self._task.val, steps, batch_size, self.workers, hosts))
+        return ValidationData(batches.read(self._settings.num_epochs), len(batches), self._task.val, hosts is not None)
+
+    def new_suite(self) -> Suite:
+        samples = len(self._val_flow) * self._val_flow.batch_size if self._val_flow else len(self._task.val or ())
+        return Suite(len(self._task.info.classes), samples, self._settings.top_ks)
+
+    def shown_figures(self) -> list[str]:
+        top_ks = telling_top_ks(self._settings.top_ks, len(self._task.info.classes))
+        return ["val_loss", *(f"val_error_top{k}" for k in top_ks)]
+
+    def remarks(self, suite: Suite | None) -> list[str]:
+        return warning_signs(suite, self._task.info.classes) if suite else []
+
+    def describe(self) -> dict[str, str]:
+        return describe_classifier(self._plan, self._task, self._traced.params)
+
+    def _rate_scale(self, variable: str) -> float:
+        return self._settings.backbone_lr_scale if variable.startswith(f"{BODY}/") else 1
+
+    def _check_memory(self, devices: Devices) -> None:
+        traced, pixels, is_frozen = self._traced, math.prod(max(self._task.sizes)), self._settings.freeze == "backbone"
+        values = traced.largest_activation if is_frozen else traced.training_activations
+        computed = self.dtype.size * values * pixels // math.prod(self._task.info.preprocessing.size)
+        queued = 8 * devices.count * 3 * pixels
+        devices.check_memory(self._plan.batch_size, computed + queued, (4 if is_frozen else 12) * traced.params)
+
+    def _loaded(self, source: Source, first_step: int, stack: ExitStack) -> Iterator[Pass]:
+        settings, lanes, batch_size = self._settings, self._plan.lanes, self._plan.batch_size
+        reader = TrainingReader(source, Augmentation.of(settings), settings.seed)
+        sampling = Sampling(source, lanes, batch_size, settings.seed, settings.balance_classes, settings.repeats)
+        requests = (each._replace(size=self._task.size_at(each.epoch)) for each in sampling.requests(first_step))
+        loader = stack.enter_context(Loader(reader, max(self._task.sizes), lanes.towers * batch_size, self.workers))
+        batches = log_unreadable(loader.load(requests), source, settings.max_bad_fraction)
+        return (_by_tower({"images": batch.images, "labels": batch.labels}, batch.tag) for batch in batches)
+
+    def _noise(self) -> Iterator[Pass]:
+        """The same for every pass, at the last epoch's size."""
+        random, rows = np.random.default_rng(0), self._plan.lanes.towers * self._plan.batch_size
+        images = random.integers(0, 256, (rows, *self._task.sizes[-1], 3), np.uint8)
+        arrays = {"images": images, "labels": random.integers(0, len(self._task.info.classes), rows)}
+        for step in range(self._plan.total_steps + 1):
+            for lanes in self._plan.lanes.micro_steps():
+                yield _by_tower(arrays, np.array([(step, lane) for lane in lanes]))
+
+    def _own_arrays(self, datapoint: Any, rows: int | None = None) -> Arrays:
+        """A batch of a user's DataFlow. One for validation may have any number of rows."""
+        arrays = named_arrays(datapoint, self.model.get_input_signature())
+        images, labels, classes = arrays["images"], arrays["labels"], len(self._task.info.classes)
+        shape = (rows or len(images), *self._task.info.preprocessing.size, 3)
+        if images.shape != shape or images.dtype != np.uint8:
+            raise UserError(f"The DataFlow gave {images.dtype} images of shape {images.shape}, not uint8 of {shape}.")
+        if labels.shape != shape[:1] or labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= classes:
+            raise UserError(f"The DataFlow must give {shape[0]} integer labels from 0 to {classes - 1}, not {labels}.")
+        return arrays
+
+
+def _by_tower(arrays: Arrays, steps_and_lanes: np.ndarray) -> Pass:
+    parts = {name: np.split(array, len(steps_and_lanes)) for name, array in arrays.items()}
+    return [
+        {name: own[tower] for name, own in parts.items()} | {STEP_AND_LANE: step_and_lane}
+        for tower, step_and_lane in enumerate(steps_and_lanes)
+    ]

@@ -1,0 +1,144 @@
+"""What `train` is given: a user's own tensorpack objects, and the data that the settings name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from imgclsmob_tp.config import SETTINGS, Config
+from imgclsmob_tp.config.setting import flag
+from imgclsmob_tp.data.class_names import read_class_file
+from imgclsmob_tp.data.datasets import open_parts, open_training_data, open_validation_data
+from imgclsmob_tp.data.fake import FakeSource
+from imgclsmob_tp.data.layouts.detect import TRAIN
+from imgclsmob_tp.runs.inputs import RunInputs
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log
+
+if TYPE_CHECKING:
+    from tensorpack import Callback, Inferencer, ModelDesc, MonitorBase
+
+    from imgclsmob_tp.engine.dataflows import OwnFlow
+
+_IMAGENET_CLASSES = 1000
+_FAKE_EPOCH = 10**8  # images; the timing ends long before
+_LOADER_SETTINGS = ("rand_augment", "random_erasing", "repeats", "balance_classes", "train_sizes")
+# What still steers a run whose ModelDesc brings its own graph, optimizer and data.
+_TRAINERS_GROUPS = ("training", "hardware", "several hosts", "run folder", "logging")
+_TRAINERS_SETTINGS = ("resume", "model_code", "clip_grad", "ema", "val_interval", "best_metric", "patience", "profile")
+_CLASSIFIERS_HARDWARE = ("precision", "xla")
+
+
+@dataclass(frozen=True)
+class OwnPieces:
+    model: ModelDesc | None
+    dataflow: OwnFlow | None
+    val_dataflow: OwnFlow | None
+    callbacks: Sequence[Callback]
+    inferencers: Sequence[Inferencer]
+    monitors: Sequence[MonitorBase]
+
+    @classmethod
+    def of(cls, model: Any, dataflow: Any, val_dataflow: Any, *lists: Sequence[Any]) -> OwnPieces:
+        """Check `train`'s arguments. Where none is given, TensorFlow stays unloaded."""
+        if model is None and dataflow is None and val_dataflow is None and not any(lists):
+            return cls(None, None, None, (), (), ())
+        from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+        from imgclsmob_tp.engine.dataflows import OwnFlow
+
+        if model is not None and not isinstance(model, tp.ModelDesc):
+            raise UserError("model must be an instance of a subclass of tensorpack's ModelDesc or of ImageClassifier.")
+        kinds = {"callbacks": tp.Callback, "inferencers": tp.Inferencer, "monitors": tp.MonitorBase}
+        for (name, kind), given in zip(kinds.items(), lists, strict=True):
+            if isinstance(given, tp.Callback) or not all(isinstance(each, kind) for each in given):
+                raise UserError(f"{name} must be a list of instances of tensorpack's {kind.__name__}.")
+        training = None if dataflow is None else OwnFlow(dataflow, "dataflow")
+        validation = None if val_dataflow is None else OwnFlow(val_dataflow, "val_dataflow")
+        return cls(model, training, validation, *lists)
+
+
+def open_inputs(config: Config, pieces: OwnPieces, hosts: int) -> tuple[Config, RunInputs]:
+    """The run's inputs, and `config` with the batch size of the user's own DataFlow."""
+    flow, val_flow = pieces.dataflow, pieces.val_dataflow
+    if flow and config.batch_size is None:
+        config = replace(config, batch_size=flow.batch_size)
+    own_model, own_logits = _model_names(pieces.model)
+    given = RunInputs(
+        train_size=len(flow) * hosts * (config.batch_size or 0) if flow else 0,
+        val_batches=len(val_flow) if val_flow else 0,
+        own_model=own_model,
+        own_logits=own_logits,
+        own_figure=next((each.summary_name for each in pieces.inferencers if hasattr(each, "summary_name")), None),
+        has_inferencers=bool(pieces.inferencers),
+    )
+    if own_model:
+        _check_own_model(config, pieces)
+        return config, given
+    if idle := config.idle_settings():
+        log.warning("Without effect: %s.", "; ".join(idle))
+    return config, _with_images(config, given, has_flow=flow is not None)
+
+
+def _model_names(model: ModelDesc | None) -> tuple[str | None, str | None]:
+    """The class's name if it is no ImageClassifier, and its name if it is one that overrides `logits`."""
+    if model is None:
+        return None, None
+    from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
+
+    if not isinstance(model, ImageClassifier):
+        return type(model).__name__, None
+    is_stock = getattr(model.logits, "__func__", None) is ImageClassifier.logits
+    return None, None if is_stock else type(model).__name__
+
+
+def _check_own_model(config: Config, pieces: OwnPieces) -> None:
+    if pieces.dataflow is None:
+        raise UserError("A ModelDesc that is no ImageClassifier has inputs of its own. Give train a dataflow for them.")
+    if bool(pieces.inferencers) != bool(pieces.val_dataflow):
+        raise UserError("To validate your own ModelDesc, give both val_dataflow and inferencers, such as ScalarStats.")
+    if config.fake_data:
+        raise UserError(
+            "fake_data makes images for an ImageClassifier. For your own ModelDesc, use tensorpack's FakeData."
+        )
+    if config.batch_size != pieces.dataflow.batch_size:
+        log.warning(
+            "batch_size is %d, but the DataFlow's first batch has %d rows.",
+            config.batch_size,
+            pieces.dataflow.batch_size,
+        )
+    steering = {name for name, setting in SETTINGS.items() if setting.group in _TRAINERS_GROUPS}
+    steering = steering.union(_TRAINERS_SETTINGS).difference(_CLASSIFIERS_HARDWARE)
+    if idle := [name for name in config.changed() if name not in steering]:
+        log.warning("Without effect, since the ModelDesc has its own graph, optimizer and data: %s.", ", ".join(idle))
+
+
+def _with_images(config: Config, given: RunInputs, has_flow: bool) -> RunInputs:
+    """Add the data sets that no DataFlow replaces."""
+    if config.fake_data:
+        noise = FakeSource(config.num_classes or _IMAGENET_CLASSES)
+        return replace(given, train_size=_FAKE_EPOCH, classes=noise.classes, val=noise, val_batches=0)
+    if has_flow and (loaders := [flag(name) for name in _LOADER_SETTINGS if name in config.changed()]):
+        raise UserError(f"Your own DataFlow replaces the loader that {', '.join(loaders)} would steer. Drop one.")
+    if has_flow and given.val_batches:
+        return replace(given, classes=_listed_classes(config))
+    if has_flow:
+        val = open_validation_data(config, lazy=False)
+        return replace(given, classes=val.classes, val=val)
+    if given.val_batches:
+        if (train := open_parts(config, lazy=False).get(TRAIN)) is None:
+            raise UserError(f"{config.data_dir} has no training images. Name them with train_data, or give a dataflow.")
+        return replace(given, train_size=len(train), classes=train.classes, train=train)
+    data = open_training_data(config)
+    return replace(
+        given, train_size=data.train_size, classes=data.classes, train=data.train, val=data.val, held_out=data.held_out
+    )
+
+
+def _listed_classes(config: Config) -> tuple[str, ...]:
+    if config.classes:
+        return read_class_file(Path(config.classes).expanduser())
+    if config.num_classes is None:
+        raise UserError("With dataflow and val_dataflow, no data set tells the classes. Set classes or num_classes.")
+    return tuple(map(str, range(config.num_classes)))

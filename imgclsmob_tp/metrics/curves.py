@@ -1,0 +1,78 @@
+"""ROC and precision-recall curves, and the areas under them. These need every class's score for every sample."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imgclsmob_tp.metrics.base import Figures, Outputs, PerSampleMetric
+from imgclsmob_tp.metrics.ranking import softmax
+
+MOST_SCORES = 20_000_000  # samples x classes, at 9 bytes each
+
+
+class Curve(NamedTuple):
+    """How many positive and negative samples reach each threshold, from above the highest score down to the lowest."""
+
+    positives: np.ndarray
+    negatives: np.ndarray
+
+    @classmethod
+    def of(cls, scores: np.ndarray, is_positive: np.ndarray) -> Curve:
+        order = np.argsort(-scores)
+        last_of_ties = np.flatnonzero(np.diff(scores[order], append=-np.inf))
+        positives = np.cumsum(is_positive[order])[last_of_ties]
+        return cls(np.insert(positives, 0, 0), np.insert(last_of_ties + 1 - positives, 0, 0))
+
+    def recall(self) -> np.ndarray:
+        return self.positives / self.positives[-1]
+
+    def false_positive_rate(self) -> np.ndarray:
+        return self.negatives / self.negatives[-1]
+
+    def precision(self) -> np.ndarray:
+        """It is 1 above the highest score, where nothing is predicted."""
+        return np.insert(self.positives[1:] / (self.positives[1:] + self.negatives[1:]), 0, 1)
+
+    def auc(self) -> float | None:
+        """The chance that a positive sample scores above a negative one. A tie counts half."""
+        has_both = self.positives[-1] and self.negatives[-1]
+        return float(np.trapezoid(self.recall(), self.false_positive_rate())) if has_both else None
+
+    def average_precision(self) -> float | None:
+        """The mean of the precisions at the positive samples' scores."""
+        return float(np.diff(self.recall()) @ self.precision()[1:]) if self.positives[-1] else None
+
+
+class ClassScores(PerSampleMetric):
+    """Each class against the rest. The figures are means over the classes that the data can judge."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__(
+            [("scores", np.dtype((np.float64, (classes,)))), ("is_positive", np.dtype((bool, (classes,))))]
+        )
+        self._classes = classes
+
+    def add(self, outputs: Outputs) -> None:
+        with np.errstate(invalid="ignore"):
+            scores = softmax(outputs.logits)
+        self._append(outputs.indices, scores=scores, is_positive=outputs.labels[:, None] == np.arange(self._classes))
+
+    def curve(self, class_index: int) -> Curve:
+        """A score that is not a number counts as the lowest."""
+        scores = np.nan_to_num(self["scores"][:, class_index], nan=float(np.finfo(np.float32).min))
+        return Curve.of(scores, self["is_positive"][:, class_index])
+
+    def judged_classes(self) -> range:
+        """Of two classes, the second is the positive one, and the first adds nothing."""
+        return range(1, 2) if self._classes == 2 else range(self._classes)
+
+    def areas(self, class_index: int) -> Figures:
+        curve = self.curve(class_index)
+        return {"auc": curve.auc(), "average_precision": curve.average_precision()}
+
+    def figures(self) -> Figures:
+        by_class = [self.areas(class_index) for class_index in self.judged_classes()]
+        known = {name: [value for each in by_class if (value := each[name]) is not None] for name in by_class[0]}
+        return {name: float(np.mean(values)) if values else None for name, values in known.items()}

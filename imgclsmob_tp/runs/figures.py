@@ -1,0 +1,36 @@
+"""The names of a run's validation figures, and which of them picks its best epoch."""
+
+import re
+from collections.abc import Iterable
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.runs.inputs import RunInputs
+from imgclsmob_tp.runtime.errors import UserError, did_you_mean
+
+
+def figure_names(classes: int, top_ks: Iterable[int]) -> list[str]:
+    """The first picks the best epoch, unless --best-metric names another."""
+    names = [f"error_top{k}" for k in sorted({1, 5, *top_ks})]
+    names += ["loss", "balanced_accuracy", "macro_f1", "auc", "average_precision"]
+    return [*names, "sensitivity", "specificity"] if classes == 2 else names
+
+
+def best_key(request: Config, inputs: RunInputs) -> str | None:
+    """The name of an inferencer's figure can be checked only by the first validation."""
+    name = request.best_metric
+    if inputs.own_model:
+        key = name or inputs.own_figure
+        if (name or request.patience) and not (key and inputs.has_inferencers):
+            raise UserError("To rank epochs, give val_dataflow and inferencers, and name a figure as best_metric.")
+        return key
+    known = figure_names(len(inputs.classes), request.top_ks)
+    if name is None:
+        return f"val_{known[0]}"
+    plain = re.sub(r"^top(\d+)_error$", r"error_top\1", name.replace("-", "_").removeprefix("val_"))
+    if plain in known:
+        return f"val_{plain}"
+    if inputs.has_inferencers:
+        return name
+    raise UserError(
+        f"--best-metric {name} is not among this run's figures: {', '.join(known)}.{did_you_mean(name, known)}"
+    )

@@ -1,0 +1,19 @@
+"""The files that a command reads, which none of its outputs may replace."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.runs.folder import RunFolder
+
+
+def input_files(config: Config, sources: Iterable[Source], *models: str | None) -> Iterator[str | Path | None]:
+    """`models` are model files or run folders."""
+    yield from (config.model_code, config.classes, config.data_dir, config.train_data, config.val_data)
+    for source in sources:
+        yield from getattr(source, "files", tuple)()
+    for model in (config.resume, *models):
+        yield model
+        if model and Path(model).expanduser().is_dir():
+            yield from RunFolder(model).files()

@@ -1,0 +1,22 @@
+"""What a run is given besides its settings, as far as planning it needs to know."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from imgclsmob_tp.data.datasets import HeldOut
+from imgclsmob_tp.data.source import Source
+
+
+@dataclass(frozen=True)
+class RunInputs:
+    train_size: int  # the samples of an epoch
+    classes: tuple[str, ...] = ()
+    train: Source | None = None  # None beside a user's own DataFlow
+    val: Source | None = None  # likewise
+    val_batches: int = 0  # the length of a user's own validation DataFlow
+    held_out: HeldOut | None = None
+    own_model: str | None = None  # the class name of a ModelDesc that is no ImageClassifier
+    own_logits: str | None = None  # the class name of an ImageClassifier that overrides `logits`
+    own_figure: str | None = None  # the error that a user's inferencer reports, if one does
+    has_inferencers: bool = False
