@@ -31,6 +31,7 @@ _PLAIN_KEYS = {
     "FINAL_SAVE_DIR": "final_dir",
 }
 _RMSPROP_KEYS = {"RMSPROP_RHO": "rho", "RMSPROP_MOMENTUM": "momentum", "RMSPROP_EPSILON": "epsilon"}
+_KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _IMPLIED = {"image_column": "filename", "wd": 0.0, "top_k": "1,3,10"}
 _DATA_SETTINGS = ("train_data", "val_data", "image_column", "label_column", "num_classes", "val_samples", "top_k")
 _WHY_UNUSED = {
@@ -53,6 +54,8 @@ def read_inat_config(path: Path, command: str, given: dict[str, Any]) -> dict[st
     file = _File(path)
     settings = _IMPLIED | {name: file.take(key, SETTINGS[name]) for key, name in _PLAIN_KEYS.items()}
     settings |= _data(file) | _network(file) | _optimizer(file)
+    settings["final_dir"] = _final_path(file) or settings["final_dir"]
+    settings["loss"] = _loss(file)
     settings["save_interval"] = 1 if settings["epochs_dir"] else None
     settings["schedule"] = "exponential" if settings["lr_decay"] else "constant"
     settings["precision"] = "fp16" if file.take("TRAIN_MIXED_PRECISION", _SWITCH) else "fp32"
@@ -150,6 +153,20 @@ def _network(file: _File) -> dict[str, Any]:
     if file.take("FACTORIZE_FINAL_LAYER", _SWITCH):
         settings["head_rank"] = file.take("FACT_RANK", SETTINGS["head_rank"], needed_by="FACTORIZE_FINAL_LAYER")
     return settings
+
+
+def _final_path(file: _File) -> str | None:
+    """There it names a Keras file or a SavedModel's folder. A file gets the suffix of the format that it has here."""
+    text = file.take("FINAL_SAVE_PATH", _TEXT)
+    return str(Path(text).with_suffix(".safetensors")) if text and Path(text).suffix in _KERAS_SUFFIXES else text
+
+
+def _loss(file: _File) -> str | None:
+    """There, softmax in the network and none before a loss on logits train alike, and as the default does here."""
+    activation = (file.take("ACTIVATION", _TEXT) or "softmax").lower()
+    if activation not in ("softmax", "sigmoid"):
+        raise file.error("ACTIVATION", f"must be softmax, sigmoid or null, not {activation!r}.")
+    return "bce" if activation == "sigmoid" else None
 
 
 def _optimizer(file: _File) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Config files in iNaturalist's format."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -80,6 +81,7 @@ def test_a_checkpoint_is_the_start_and_is_never_replaced(train):
         ({"CHECKPOINT": "gone.h5"}, "CHECKPOINT gone.h5 is not a file"),
         ({"CHECKPOINT": "tables/train.csv"}, "train.csv is not a whole safetensors file"),
         ({"LABEL_SMOOTH_MODE": "parent"}, "LABEL_SMOOTH_MODE must be flat"),
+        ({"ACTIVATION": "relu"}, "ACTIVATION must be softmax, sigmoid or null"),
         ({"BATCH_SIZE": "many"}, "config.yml, line 2: BATCH_SIZE must be a whole number"),
         ({"FACT_RANK": None}, "FACTORIZE_FINAL_LAYER needs FACT_RANK"),
         ({"NUM_CLASSES": 4}, "has the label '4', which is not among the 4 classes"),
@@ -90,6 +92,21 @@ def test_a_checkpoint_is_the_start_and_is_never_replaced(train):
 def test_mistakes_are_refused_before_training(changes, message, train):
     assert message in train(changes, status=2)
     assert not Path("backup").exists()
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"FINAL_SAVE_PATH": "out/final", "ACTIVATION": None}, ("out/final", None)),
+        ({"FINAL_SAVE_PATH": "out/model.keras", "ACTIVATION": "softmax"}, ("out/model.safetensors", None)),
+        ({"ACTIVATION": "sigmoid"}, ("final", "bce")),
+    ],
+)
+def test_the_keys_of_the_current_trainer(keys, expected, capsys):
+    Path("config.yml").write_text(yaml.safe_dump(CONFIG | keys))
+    settings = inat.read_inat_config(Path("config.yml"), "train", {"device": "cpu"})
+    assert (settings["final_dir"], settings.get("loss")) == expected
+    assert not re.search("|".join(keys), capsys.readouterr().err)
 
 
 def test_the_folders_are_flags_too(tiny, cli):
