@@ -3,11 +3,13 @@
 import importlib.metadata
 import logging
 import platform
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import MemoryHandler
 from pathlib import Path
+from typing import TextIO
 
 from tqdm import tqdm
 
@@ -20,15 +22,32 @@ log.propagate = False
 PROGRESS = 15  # lines that stand in for a progress bar where there is no terminal
 
 
+# A terminal obeys these, and the last two ranges reverse the text around them. Lines may break.
+_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def escape_controls(message: str) -> str:
+    """A message that may hold names from a data set, made safe for a terminal."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], message)
+
+
+def _is_open(stream: TextIO | None) -> bool:
+    """A stream that was closed before Python started is None."""
+    return stream is not None and not stream.closed
+
+
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno < PROGRESS or (record.levelno == PROGRESS and on_terminal()):
             return
         is_problem = record.levelno >= logging.WARNING
         stream = sys.stderr if is_problem else sys.stdout
-        text = f"{record.levelname}: {self.format(record)}" if is_problem else self.format(record)
-        if is_problem and stream.isatty():
-            text = f"\033[1;33m{text}\033[0m"
+        if not _is_open(stream):
+            return
+        text = escape_controls(self.format(record))
+        if is_problem:
+            text = f"{record.levelname}: {text}"
+            text = f"\033[1;33m{text}\033[0m" if stream.isatty() else text
         encoding = stream.encoding or "utf-8"
         with suppress(OSError):  # a closed pipe or terminal must not end a run
             tqdm.write(text.encode(encoding, "backslashreplace").decode(encoding), stream)
@@ -36,6 +55,9 @@ class _Console(logging.Handler):
 
 
 class _File(logging.FileHandler):
+    def format(self, record: logging.LogRecord) -> str:
+        return escape_controls(super().format(record))
+
     def handleError(self, record: logging.LogRecord) -> None:
         """A full disk is reported by the next save; a traceback for each line would bury that."""
 
@@ -44,7 +66,7 @@ log.addHandler(_Console())
 
 
 def on_terminal() -> bool:
-    return sys.stdout.isatty() and sys.stderr.isatty()
+    return all(_is_open(stream) and stream.isatty() for stream in (sys.stdout, sys.stderr))
 
 
 def progress_bar(total: int, description: str, unit: str, initial: int = 0) -> tqdm:
