@@ -1,11 +1,16 @@
 """`imgclsmob-tp check`."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from imgclsmob_tp.cli.flags import Parser, add_json, add_settings, settings_from, write_json
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.outputs import check_writable, printable
+
+if TYPE_CHECKING:
+    from imgclsmob_tp.data.source import Source
 
 _LISTED = 10
 _CLASS_FINDINGS = {
@@ -27,16 +32,25 @@ def add_flags(parser: Parser) -> None:
 
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.data.check import check
-    from imgclsmob_tp.data.datasets import open_parts
+    from imgclsmob_tp.data.datasets import open_data
     from imgclsmob_tp.data.sheet import check_sheet_name, save_sheet
+    from imgclsmob_tp.data.summary import describe
+    from imgclsmob_tp.runtime.logs import log
 
     config = Config(**settings_from(flags, "check"))
     config.check_combination()
     if "sheet" in flags:
         check_sheet_name(flags["sheet"])
-    parts = open_parts(config, lazy=False)
-    report = check(parts, config)
-    _print(report)
+    opened = open_data(config, lazy=False)
+    parts = opened.parts
+    inputs = [flags.get("config"), *(path for source in parts.values() for path in source.files())]
+    for name in ("json", "sheet"):
+        if name in flags:
+            _check_output(f"--{name}", flags[name].expanduser(), inputs, parts.values())
+    for part, source in parts.items():
+        log.info("%s: %s: %s", part, printable(source.name), describe(source))
+    report = check(parts, config, opened.numbers)
+    _print(report, opened.about_test_part)
     write_json(flags, report)
     if "sheet" in flags:
         save_sheet(next(iter(parts.values())), config, flags["sheet"].expanduser())
@@ -44,20 +58,27 @@ def run(flags: dict[str, Any]) -> None:
         raise UserError(f"Training would fail: {'; '.join(report['failures'])}.")
 
 
-def _print(report: dict[str, Any]) -> None:
+def _check_output(flag: str, path: Path, inputs: list[Path | None], sources: "Iterable[Source]") -> None:
+    if path.is_file():  # it may be one of the images
+        real = str(path.resolve())
+        inputs = [*inputs, *(path for source in sources if real in source.origins())]
+    check_writable(flag, path, inputs)
+
+
+def _print(report: dict[str, Any], about_test_part: str) -> None:
     from tabulate import tabulate
 
     from imgclsmob_tp.runtime.logs import log
 
     parts = report["parts"]
     rows = [
-        (name, part["source"], part["samples"], len(part["class_counts"]), f"{part['imbalance']:.1f} : 1")
+        (name, printable(part["source"]), part["samples"], len(part["class_counts"]), f"{part['imbalance']:.1f} : 1")
         for name, part in parts.items()
     ]
     log.info("%s\n", tabulate(rows, ("part", "source", "images", "classes", "largest : smallest"), intfmt=","))
     counts = [part["class_counts"] for part in parts.values()]
     classes = sorted({name: None for own in counts for name in own}, key=lambda name: -counts[0].get(name, 0))
-    table = [(name, *(f"{own.get(name, 0):,}" for own in counts)) for name in classes]
+    table = [(printable(name), *(f"{own.get(name, 0):,}" for own in counts)) for name in classes]
     if len(table) > 2 * _LISTED + 1:
         table[_LISTED:-_LISTED] = [(f"({len(table) - 2 * _LISTED:,} more)", *[""] * len(counts))]
     alignment = ("left", *["right"] * len(counts))
@@ -69,10 +90,12 @@ def _print(report: dict[str, Any]) -> None:
     findings |= {title: report[key] for key, title in _CLASS_FINDINGS.items()}
     for title, lines in findings.items():
         if lines:
-            more = ["... and more, which --json lists"] * (len(lines) > _LISTED)
-            log.info("%s: %d\n  %s", title, len(lines), "\n  ".join(lines[:_LISTED] + more))
+            shown = [printable(line) for line in lines[:_LISTED]]
+            if len(lines) > _LISTED:
+                shown.append("... and more, which --json lists")
+            log.info("%s: %d\n  %s", title, len(lines), "\n  ".join(shown))
     if "val" not in parts:
-        log.info("There is no validation part: training needs --val-fraction or --val-data.")
+        log.info("There is no validation part: training needs --val-fraction or --val-data.%s", about_test_part)
     if "train" not in parts:
         log.info("There is no training part: this data serves for evaluation only.")
     if not any(findings.values()):

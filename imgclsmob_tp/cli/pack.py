@@ -8,6 +8,7 @@ from imgclsmob_tp.cli.flags import Parser, add_flag, add_json, add_settings, set
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.setting import NOT_NEGATIVE, POSITIVE, Rule, Setting
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.outputs import check_writable, printable
 
 _GROUP = "packing"
 _QUALITY = Rule(lambda value: 1 <= value <= 100, "from 1 to 100")
@@ -37,6 +38,7 @@ def add_flags(parser: Parser) -> None:
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.data.datasets import open_parts
     from imgclsmob_tp.data.pack import PackSettings, pack
+    from imgclsmob_tp.data.shards.description import INFO
     from imgclsmob_tp.runtime import machine
     from imgclsmob_tp.runtime.logs import log
 
@@ -48,14 +50,19 @@ def run(flags: dict[str, Any]) -> None:
     config.check_combination()
     share, output = _share(flags.get("part", "0/1")), flags["output"].expanduser()
     workers = machine.worker_count(config.num_data_workers)
-    result = pack(open_parts(config, lazy=False), output, PackSettings(**own), share, workers)
+    parts = open_parts(config, lazy=False)
+    if "json" in flags:
+        inputs = [flags.get("config"), output / INFO, *(path for source in parts.values() for path in source.files())]
+        check_writable("--json", flags["json"], inputs)
+    result = pack(parts, output, PackSettings(**own), share, workers)
     for message in result["skipped"]:
-        log.warning("Left out an image that cannot be read: %s", message)
+        log.warning("Left out an image that cannot be read: %s", printable(message))
     is_done = result["shards_done"] == result["shards"]
     outlook = f"Train on them with --data-dir {output}." if is_done else "The other parts write the rest."
     log.info(
         f"{result['shards_done']} of {result['shards']} shards are done, with {result['samples']:,} images. {outlook}"
     )
+    log.info("Left out %s images that cannot be read.", f"{len(result['skipped']):,}")
     write_json(flags, result)
 
 

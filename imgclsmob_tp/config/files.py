@@ -14,25 +14,29 @@ from imgclsmob_tp.runtime.text import read_text
 RUN_FORMAT_VERSION = 1
 VERSION_KEY = "format_version"
 
+_MAX_BYTES = 2**18
+_MAX_DEPTH = 50
+_MAX_VALUES = 100_000  # with each alias counted as all that it stands for
+
 
 def read_settings(path: Path) -> dict[str, Any]:
     """The checked settings in a file, by field name."""
     settings: dict[str, Any] = {}
     for key, node in entries(path):
         name = key.value.strip().lstrip("-").replace("-", "_").lower()
-        place = f"{path}, line {key.start_mark.line + 1}"
+        where = f"{path}, line {key.start_mark.line + 1}"
         if name == VERSION_KEY:
             check_version(path, node.value, RUN_FORMAT_VERSION)
         elif name not in SETTINGS:
             hint = did_you_mean(name, SETTINGS) or " The keys are the flags that --help lists."
-            raise UserError(f"{place}: there is no setting {key.value!r}.{hint}")
+            raise UserError(f"{where}: there is no setting {key.value!r}.{hint}")
         elif name in settings:
-            raise UserError(f"{place}: {key.value} is set twice. Remove one.")
+            raise UserError(f"{where}: {key.value} is set twice. Remove one.")
         else:
             try:
                 settings[name] = _value(name, node)
             except UserError as error:
-                raise UserError(f"{place}: {error}") from None
+                raise UserError(f"{where}: {error}") from None
     return settings
 
 
@@ -57,7 +61,9 @@ def entries(path: Path) -> list[tuple[yaml.Node, yaml.Node]]:
     """The keys and values of a file."""
     # Nodes keep the text as typed: loading would make `seed: 010` eight and `save_dir: 2026-01-01` a date.
     try:
-        root = yaml.compose(read_text(path).expandtabs(), yaml.SafeLoader)
+        text = read_text(path, _MAX_BYTES).expandtabs()
+        _check_limits(text, path)
+        root = yaml.compose(text, yaml.SafeLoader)
     except yaml.YAMLError as error:
         reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
         raise UserError(f"{path} is not valid YAML: {reason}") from None
@@ -68,8 +74,29 @@ def entries(path: Path) -> list[tuple[yaml.Node, yaml.Node]]:
     return list(root.value)
 
 
+def _check_limits(text: str, path: Path) -> None:
+    """From the parser's events, since building the nodes recurses, and aliases of aliases multiply."""
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    count = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, count))
+            sizes[event.anchor] = _MAX_VALUES  # an alias within itself has no end
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = count - before
+        count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > _MAX_DEPTH:
+            raise UserError(f"{path} nests its values deeper than the limit of {_MAX_DEPTH} levels. Flatten it.")
+        if count > _MAX_VALUES:
+            raise UserError(f"{path} has more than the limit of {_MAX_VALUES:,} values, aliases included. Shorten it.")
+
+
 def _value(name: str, node: yaml.Node) -> Any:
     if isinstance(node, yaml.SequenceNode) and SETTINGS[name].metavar == "LIST":
+        if not all(isinstance(item, yaml.ScalarNode) for item in node.value):
+            raise UserError(f"{name} takes a list of plain values.")
         return SETTINGS[name].checked(name, [item.value for item in node.value])
     if not isinstance(node, yaml.ScalarNode):
         raise UserError(f"{name} takes a single value.")

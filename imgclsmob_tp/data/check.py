@@ -10,14 +10,17 @@ import numpy as np
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.datasets import warn_of_sorted_shards
 from imgclsmob_tp.data.images.decode import EncodedImage
-from imgclsmob_tp.data.labels import class_mapping
-from imgclsmob_tp.data.layouts.detect import TRAIN, VAL
+from imgclsmob_tp.data.images.flatness import warn_of_flat_images
+from imgclsmob_tp.data.labels import Numbers, class_mapping
+from imgclsmob_tp.data.parts import TRAIN, VAL
 from imgclsmob_tp.data.source import Source, UnreadableImage
+from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
 from imgclsmob_tp.runtime.workers.pool import parallel_map
 
+_FLATNESS_SAMPLE = 64
 _CHUNK = 128
 _CHUNKS_A_LINE = 500
 
@@ -41,7 +44,7 @@ class _Scan:
         return hashes, unreadable
 
 
-def check(parts: dict[str, Source], config: Config) -> dict[str, Any]:
+def check(parts: dict[str, Source], config: Config, numbers: Numbers | None = None) -> dict[str, Any]:
     """The findings. Training would fail if there are `failures`."""
     classes = (parts.get(TRAIN) or parts[VAL]).classes
     report: dict[str, Any] = {"parts": {}, "unreadable": []}
@@ -49,12 +52,16 @@ def check(parts: dict[str, Source], config: Config) -> dict[str, Any]:
     for part, source in parts.items():
         assert source.labels is not None
         own_hashes, unreadable = _scan(source, part, machine.worker_count(config.num_data_workers))
-        places = class_mapping(source.classes, classes)
-        known = [classes[place] if place >= 0 else name for name, place in zip(source.classes, places, strict=True)]
-        counts = dict(zip(known, np.bincount(source.labels, minlength=len(known)).tolist(), strict=True))
-        counts = {name: count for name, count in counts.items() if count}
+        warn_of_flat_images(fixed_sample(source, _FLATNESS_SAMPLE))
+        indices = class_mapping(source.classes, classes, numbers)
+        known = [classes[index] if index >= 0 else name for name, index in zip(source.classes, indices, strict=True)]
+        counts: dict[str, int] = {}
+        for name, count in zip(known, np.bincount(source.labels, minlength=len(known)).tolist(), strict=True):
+            if count:
+                counts[name] = counts.get(name, 0) + count
         report["parts"][part] = {
             "source": source.name,
+            "layout": source.layout,
             "samples": len(source),
             "unreadable": len(unreadable),
             "class_counts": counts,

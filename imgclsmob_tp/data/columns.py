@@ -1,4 +1,4 @@
-"""Finding a table's image and label columns."""
+"""The usual names of image and label columns."""
 
 import re
 from collections.abc import Sequence
@@ -20,41 +20,53 @@ _USUAL_NAMES = {
         "classid classindex classidx labelid labelindex categoryid leafclassid taxonid y",
     ),
 }
+# Columns that are never taken for the label unless --label-column says so. The last line is Label Studio's.
+_BOOKKEEPING = re.compile(
+    r"|unnamed\d*|index|idx|split|set|subset|part|partition|usage|phase|dataset|k?fold|is(val|valid|train|test).*"
+    r"|width|height|size|url|caption|text|description|notes?|comments?|date|license|licence|author|source|md5|sha\d+"
+    r"|mask.*|(patient|lesion|group|subject|video|site)(id)?"
+    r"|id|annotationid|annotator|createdat|updatedat|leadtime|agreement"
+)
 
 
-def find_columns(header: Sequence[str], columns: Columns, table: str) -> tuple[int, int]:
-    """The places of the image and label columns."""
-    places = []
-    for role, chosen in (("image", columns.image), ("label", columns.label)):
-        found = _candidates(header, role, chosen)
-        if len(found) != 1:
-            if found:
-                problem = f"has several {role} columns: {first_few(header[place] for place in found)}."
-            else:
-                wanted = f"column {chosen!r}" if chosen else f"{role} column"
-                problem = f"has no {wanted} among {first_few(header, 12)}.{did_you_mean(chosen or role, header)}"
-            raise UserError(f"{table} {problem} Name the one to use with --{role}-column.")
-        places.append(found[0])
-        if not columns.has_labels:
-            return found[0], found[0]
-    if places[0] == places[1]:
-        raise UserError(f"{table} would take images and labels from one column. Set --image-column and --label-column.")
-    return places[0], places[1]
+class NoSuchColumn(UserError):
+    """A table has no column for a role, or several."""
+
+
+def candidates(header: Sequence[str], role: str, chosen: str | None) -> list[list[int]]:
+    """The columns whose names fit the role, image or label, in groups from the likeliest."""
+    if chosen and header.count(chosen) == 1:
+        return [[header.index(chosen)]]
+    spellings = [plain(name) for name in header]
+    lines = [plain(chosen)] if chosen else _USUAL_NAMES[role]
+    groups = [[index for index, name in enumerate(spellings) if name in line.split()] for line in lines]
+    return [group for group in groups if group]
+
+
+def the_one(found: Sequence[int], header: Sequence[str], role: str, chosen: str | None, table: str) -> int:
+    """The only column in `found`."""
+    if len(found) == 1:
+        return found[0]
+    if found:
+        problem = f"has several {role} columns: {first_few(header[index] for index in found)}."
+    else:
+        wanted = f"column {chosen!r}" if chosen else f"{role} column"
+        problem = f"has no {wanted} among {first_few(header, 12)}.{did_you_mean(chosen or role, header)}"
+    raise NoSuchColumn(f"{table} {problem} Name the one to use with --{role}-column.")
+
+
+def column_by_name(header: Sequence[str], role: str, chosen: str | None, table: str) -> int:
+    return the_one(next(iter(candidates(header, role, chosen)), []), header, role, chosen, table)
 
 
 def header_score(cells: Sequence[str], columns: Columns) -> int:
     """How many of the two columns a row names."""
-    return bool(_candidates(cells, "image", columns.image)) + bool(_candidates(cells, "label", columns.label))
+    return bool(candidates(cells, "image", columns.image)) + bool(candidates(cells, "label", columns.label))
+
+
+def is_bookkeeping(name: str) -> bool:
+    return bool(_BOOKKEEPING.fullmatch(plain(name)))
 
 
 def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
-
-
-def _candidates(header: Sequence[str], role: str, chosen: str | None) -> list[int]:
-    if chosen and header.count(chosen) == 1:
-        return [header.index(chosen)]
-    for names in [plain(chosen)] if chosen else _USUAL_NAMES[role]:
-        if found := [place for place, name in enumerate(header) if plain(name) in names.split()]:
-            return found
-    return []

@@ -24,6 +24,7 @@ class Options:
     workers: int
     cache_bytes: int
     lazy: bool  # whether remote shards may stay unread until their samples are needed
+    listed_classes: tuple[str, ...] = ()  # those of --classes
 
     @classmethod
     def of(cls, config: Config, lazy: bool) -> Options:

@@ -39,7 +39,7 @@ def shuffled(count: int, *seed: int) -> np.ndarray:
 def epoch_batches(
     size: int, lanes: int, batch_size: int, seed: int, epoch: int, shard_sizes: np.ndarray | None = None
 ) -> np.ndarray:
-    """An epoch's sample indices, by lane, step and place in the batch.
+    """An epoch's sample indices, by lane, step and position in the batch.
 
     Shards are shuffled and dealt out in runs, so a lane reads few of them; it then mixes them a window at a time.
     """
@@ -64,8 +64,8 @@ def balanced_draws(labels: np.ndarray, power: float, seed: int, epoch: int) -> n
     # Even steps along the summed weights give each class, and each sample, its due to within one draw.
     ends = np.cumsum(np.bincount(labels)[labels[order]] ** -float(power))
     offset = np.random.PCG64((seed, epoch, 4)).random_raw() / 2**64
-    places = np.searchsorted(ends, (np.arange(len(labels)) + offset) * (ends[-1] / len(labels)))
-    samples = np.sort(order[places.clip(max=len(labels) - 1)])
+    drawn = np.searchsorted(ends, (np.arange(len(labels)) + offset) * (ends[-1] / len(labels)))
+    samples = np.sort(order[drawn.clip(max=len(labels) - 1)])
     return samples + COPY * (np.arange(len(samples)) - np.searchsorted(samples, samples))
 
 

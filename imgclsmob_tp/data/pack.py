@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,9 +14,9 @@ from PIL import Image
 
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.labels import relabel
-from imgclsmob_tp.data.layouts.detect import TRAIN, VAL
-from imgclsmob_tp.data.layouts.folders import visible_entries
+from imgclsmob_tp.data.layouts.walking import visible_entries
 from imgclsmob_tp.data.order import even_parts, shuffled
+from imgclsmob_tp.data.parts import TRAIN, VAL
 from imgclsmob_tp.data.shards.description import INFO, PACK_FORMAT_VERSION
 from imgclsmob_tp.data.shards.tfrecord import TFRecordWriter
 from imgclsmob_tp.data.shards.webdataset import TarWriter
@@ -43,7 +44,7 @@ class PackSettings:
 class _Task(NamedTuple):
     split: str
     name: str
-    places: range  # in the split's shuffled order
+    positions: range  # in the split's shuffled order
 
 
 @dataclass(frozen=True)
@@ -59,14 +60,14 @@ class _Packer:
         source, samples, skipped = self.sources[task.split], 0, []
         with atomic_write(self.output / task.name) as file:
             writer = TarWriter(file) if self.settings.format == "webdataset" else TFRecordWriter(file)
-            for place in task.places:
-                index = int(self.orders[task.split][place])
+            for position in task.positions:
+                index = int(self.orders[task.split][position])
                 try:
                     image, extension = _encode(source.read(index), self.settings)
                 except UnreadableImage as error:
                     skipped.append(f"{source.locate(index)}: {error}")
                     continue
-                writer.write(place, source.key(index), source.label(index), image, extension)
+                writer.write(position, source.key(index), source.label(index), image, extension)
                 samples += 1
             writer.close()
             size = file.tell()
@@ -94,8 +95,8 @@ def pack(
     tasks = []
     for split, source in sources.items():
         count = -(-len(source) // settings.shard_size)
-        for number, places in enumerate(even_parts(len(source), count)):
-            tasks.append(_Task(split, f"{split}-{number:05}-of-{count:05}.{_SUFFIXES[settings.format]}", places))
+        for number, positions in enumerate(even_parts(len(source), count)):
+            tasks.append(_Task(split, f"{split}-{number:05}-of-{count:05}.{_SUFFIXES[settings.format]}", positions))
     orders = {split: shuffled(len(source), settings.seed) for split, source in sources.items()}
     packer = _Packer(sources, orders, settings, output)
 
@@ -108,6 +109,7 @@ def pack(
 
     receipts = {task: receipt for task in tasks if (receipt := packer.receipt(task))}
     if len(receipts) == len(tasks):
+        _refuse_an_empty_split(packer, receipts)
         splits = {}
         for split in sources:
             lengths = {task.name: receipt["samples"] for task, receipt in receipts.items() if task.split == split}
@@ -126,6 +128,20 @@ def pack(
         "samples": sum(receipt["samples"] for receipt in receipts.values()),
         "skipped": [message for receipt in receipts.values() for message in receipt["skipped"]],
     }
+
+
+def _refuse_an_empty_split(packer: _Packer, receipts: dict[_Task, dict[str, Any]]) -> None:
+    """What was written is removed, so that the same command works once the images are mended."""
+    for split, source in packer.sources.items():
+        own = [receipt for task, receipt in receipts.items() if task.split == split]
+        if not any(receipt["samples"] for receipt in own):
+            for task in receipts:
+                (packer.output / task.name).unlink(missing_ok=True)
+            shutil.rmtree(packer.output / _PROGRESS_FOLDER, ignore_errors=True)
+            raise UserError(
+                f"None of the {len(source):,} images of {source.name} can be read, such as {own[0]['skipped'][0]}. "
+                "Mend the files, and run the same command again."
+            )
 
 
 def _claim(output: Path, plan: dict[str, Any]) -> None:

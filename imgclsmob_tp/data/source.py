@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +28,9 @@ class Source(ABC):
 
     name: str
     classes: tuple[str, ...]  # empty while unknown
-    labels: np.ndarray | None  # each sample's place in `classes`; None while remote shards are unread
+    labels: np.ndarray | None  # each sample's index in `classes`; None while remote shards are unread
+    layout: str = "images"  # how it was read, in words
+    inputs: tuple[Path, ...] = ()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -60,6 +64,14 @@ class Source(ABC):
         """Where a person finds the sample."""
         return f"{self.key(index)} in {self.name}"
 
+    def origins(self) -> Iterator[str]:
+        """Where each sample is stored, ending in its name. Two samples of one origin are one image."""
+        return (f"{self.name}#{index}/{self.key(index)}" for index in range(len(self)))
+
+    def files(self) -> Iterable[Path]:
+        """The tables, label files, descriptions, archives and local shards that it was read from; no single images."""
+        return self.inputs
+
     @abstractmethod
     def fingerprint(self) -> str:
         """Changes when the samples change, and not when they move."""
@@ -87,6 +99,12 @@ class Strings:
 
     def __getitem__(self, index: int) -> str:
         return self.raw(index).decode(errors="surrogateescape")
+
+    def __iter__(self) -> Iterator[str]:
+        for start in range(0, len(self), 2**16):  # a block at a time is many times quicker than indexing
+            ends = self.ends[start : start + 2**16 + 1]
+            text = self.text[ends[0] : ends[-1]].tobytes()
+            yield from (text[a:b].decode(errors="surrogateescape") for a, b in pairwise((ends - ends[0]).tolist()))
 
     def raw(self, index: int) -> bytes:
         return self.text[self.ends[index] : self.ends[index + 1]].tobytes()

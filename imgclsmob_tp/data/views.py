@@ -1,6 +1,8 @@
 """Sources made from other sources."""
 
 import hashlib
+from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
@@ -15,6 +17,7 @@ class View(Source):
     def __init__(self, source: Source) -> None:
         self._source = source
         self.name, self.classes, self.labels = source.name, source.classes, source.labels
+        self.layout, self.inputs = source.layout, source.inputs
 
     def _inner(self, index: int) -> int:
         return index
@@ -30,6 +33,9 @@ class View(Source):
 
     def locate(self, index: int) -> str:
         return self._source.locate(self._inner(index))
+
+    def origins(self) -> Iterator[str]:
+        return self._source.origins()
 
     def shard_sizes(self) -> np.ndarray | None:
         return self._source.shard_sizes()
@@ -57,6 +63,11 @@ class Subset(View):
 
     def label_name(self, index: int) -> str:
         return self._source.label_name(self._inner(index))
+
+    def origins(self) -> Iterator[str]:
+        is_kept = np.zeros(len(self._source), bool)
+        is_kept[self._indices] = True
+        return compress(self._source.origins(), is_kept)
 
     def shard_sizes(self) -> np.ndarray | None:
         sizes = self._source.shard_sizes()
@@ -88,12 +99,30 @@ def split(source: Source, fraction: float) -> tuple[Source, Source]:
         taken = max(0, min(max(1, round(fraction * count)), count - 1))
         held_out[by_class[start : start + taken]] = True
         start += count
+    _keep_together(held_out, np.fromiter(map(hash, source.origins()), np.int64, len(source)), source.labels)
     if not held_out.any():
         raise UserError(f"--val-fraction cannot split {source.name}: no class has two images. Use --val-data.")
     return (
         Subset(source, np.flatnonzero(~held_out), f"{source.name} ({100 - 100 * fraction:g}%)"),
         Subset(source, np.flatnonzero(held_out), f"{source.name} ({100 * fraction:g}% held out)"),
     )
+
+
+def _keep_together(held_out: np.ndarray, groups: np.ndarray, labels: np.ndarray) -> None:
+    """Put each group that the split has cut on one side: training, unless a class would lose its validation."""
+    cut = np.flatnonzero(np.isin(groups, np.intersect1d(groups[held_out], groups[~held_out])))
+    held_out[cut] = False
+    validated = np.bincount(labels[held_out], minlength=labels.max() + 1)
+    trained = np.bincount(labels[~held_out], minlength=labels.max() + 1)
+    members: dict[int, list[int]] = {}
+    for index in cut.tolist():
+        members.setdefault(int(groups[index]), []).append(index)
+    for own in members.values():
+        classes, counts = np.unique(labels[own], return_counts=True)
+        if not validated[classes].all() and (trained[classes] > counts).all():
+            held_out[own] = True
+            validated[classes] += counts
+            trained[classes] -= counts
 
 
 def _name_hash(key: str) -> int:

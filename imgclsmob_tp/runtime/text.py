@@ -1,38 +1,58 @@
 """Text files as editors and spreadsheets save them."""
 
-import codecs
-from contextlib import suppress
+import json
+import os
+import stat
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
+
+import charset_normalizer
 
 from imgclsmob_tp.runtime.errors import UserError
 
+# The likeliest first: the library's own ranking puts cp1252 above UTF-8 for some short Arabic or Chinese tables.
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "utf_32_le", "utf_32_be", "utf_16_le", "utf_16_be"]
 
-def open_text(path: Path) -> TextIO:
-    """Open a UTF-8, UTF-16 or Windows-1252 file, with plain line ends."""
+
+def check_regular_file(path: Path, max_bytes: int | None = None) -> os.stat_result:
+    """Refuse what cannot be read to its end: a FIFO would wait for ever, and a device may never stop."""
     try:
-        with path.open("rb") as file:
-            for encoding in _likely_encodings(file.read(4)):
-                file.seek(0)
-                with suppress(UnicodeDecodeError):
-                    pieces = codecs.iterdecode(iter(lambda: file.read(2**20), b""), encoding)
-                    if not any("\0" in piece for piece in pieces):
-                        return path.open(encoding=encoding)
+        status = path.stat()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    raise UserError(f"{path} is not a text file. Save it as UTF-8.")
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+        raise UserError(f"{path} is {kind}, where a file belongs. Give an ordinary file.")
+    if max_bytes is not None and status.st_size > max_bytes:
+        raise UserError(f"{path} has {status.st_size:,} bytes, above the limit of {max_bytes:,}. Check the file.")
+    return status
 
 
-def read_text(path: Path) -> str:
-    with open_text(path) as file:
+def open_text(path: Path, max_bytes: int) -> TextIO:
+    """Open a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with plain line ends."""
+    check_regular_file(path, max_bytes)
+    try:
+        matches = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if not matches:
+        raise UserError(f"{path} is not text in an encoding that is read here. Save it as UTF-8.")
+    encoding = min((match.encoding for match in matches), key=_ENCODINGS.index)
+    return path.open(encoding="utf_8_sig" if encoding == "utf_8" else encoding)
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    with open_text(path, max_bytes) as file:
         return file.read().rstrip("\x1a")
 
 
-def _likely_encodings(data: bytes) -> tuple[str, ...]:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return ("utf-32",)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ("utf-16",)
-    if 0 in data[:2]:
-        return ("utf-16-be" if data[0] == 0 else "utf-16-le",)
-    return "utf-8-sig", "cp1252"
+def parse_json(text: str | bytes, name: object, line: int | None = None) -> Any:
+    """`line` is the text's number, if it is one line of the file `name`."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UserError(f"{name}, line {line or error.lineno}, is not valid JSON: {error.msg}.") from None
+    except ValueError as error:
+        raise UserError(f"{name} is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise UserError(f"{name} nests its values deeper than the limit of about 1,000 levels. Flatten it.") from None

@@ -50,7 +50,8 @@ def test_every_key_takes_effect_or_is_reported_once(train, monkeypatch, cli):
         "TEST_DATA",
     ]
     assert "4 a tower, 8 a step" in printed
-    assert "top-3 error  top-10 error" in printed
+    assert "top-3 error" in printed
+    assert metrics("backup")[0]["val_error_top10"] == 0
     assert [(row["lr"], row["val_samples"]) for row in metrics("backup")] == [(0.04, 10), (0.04, 10), (0.02, 10)]
     used = yaml.safe_load(Path("backup/config.yaml").read_text())
     expected = {"optimizer_name": "rmsprop", "rho": 0.8, "momentum": 0.7, "epsilon": 1.0, "wd": 0, "freeze": "none"}
@@ -61,7 +62,7 @@ def test_every_key_takes_effect_or_is_reported_once(train, monkeypatch, cli):
     assert [path.name[:10] for path in sorted(Path("epochs").iterdir())] == ["epoch-0001", "epoch-0002", "epoch-0003"]
     assert list(Path("tb").glob("events.*"))
     assert "is finished" in train()
-    assert "top-10 error" in cli("eval", {"config": "config.yml", "resume": "backup", "num_data_workers": 0})
+    assert "top-3 error" in cli("eval", {"config": "config.yml", "resume": "backup", "num_data_workers": 0})
 
 
 def test_a_checkpoint_is_the_start_and_is_never_replaced(train):

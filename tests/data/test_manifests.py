@@ -1,3 +1,4 @@
+import gzip
 import json
 import sys
 from pathlib import Path
@@ -21,6 +22,15 @@ SAME_TABLE = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "windows-1252": CLEAN.encode("cp1252"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
+    "big-endian utf-16": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "unusual names": CLEAN.replace("filename,label", "photo,kind"),
+    "a title over unusual names": "Our images, by class\n" + CLEAN.replace("filename,label", "photo,kind"),
+    "header sorted in": 'a/1.jpg,0\n"a/é, two.jpg",3\nfilename,label\n3.jpg,1\n',
+    "list with the label first": "0 a/1.jpg\n3 a/é, two.jpg\n1 3.jpg\n",
+    "one-hot": 'filename,1,0,3\na/1.jpg,0,1,0\n"a/é, two.jpg",0.0,0.0,1.0\n3.jpg,TRUE,FALSE,FALSE\n',
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "backslashes": CLEAN.replace("/", "\\"),
@@ -71,6 +81,11 @@ def test_a_table_as_people_save_it(form):
     assert_is_the_table(manifest(SAME_TABLE[form]))
 
 
+@pytest.mark.parametrize("labels", [("قطة", "كلب"), ("5°", "µm"), ("кошка", "собака"), ("犬", "猫")])
+def test_short_utf8_is_never_taken_for_a_code_page(labels):
+    assert manifest("filename,label\n3.jpg,{}\na/1.jpg,{}\n".format(*labels)).classes == labels
+
+
 def test_parquet_and_its_extra(monkeypatch):
     pyarrow.parquet.write_table(pyarrow.table(BY_COLUMN), "set/list.parquet")
     assert_is_the_table(opened("set/list.parquet"))
@@ -102,8 +117,22 @@ def test_a_data_folder_with_tables():
     ("content", "message"),
     [
         ("filename,label,class\n3.jpg,0,cat", "several label columns: label, class.*--label-column"),
-        ("filename,kind\n3.jpg,0", "no label column among filename, kind"),
-        ("photo,kind\n3.jpg,0", "no image column among photo, kind"),
+        ("filename,kind,age\n3.jpg,cat,4", "no label column among filename, kind, age"),
+        ("filename,split\n3.jpg,train", "no label column among filename, split"),
+        ("photo,kind\nabsent.png,0", "absent.png in row 2.*--image-root"),
+        ("photo,mask photo,scan,label\n3.jpg,,a/1.jpg,0", "several image columns: photo, scan"),
+        ('filename,label,note\n3.jpg,cat,"big\na/1.jpg,dog,\n', "unclosed quote"),
+        ("filename,cat,dog\n3.jpg,1,0\na/1.jpg,1,1", "row 3, has several labels: cat, dog.*--multi-label"),
+        ("filename,cat,dog\n3.jpg,1,0\na/1.jpg,0,0", "row 3, has no 1 under cat, dog"),
+        ('[{"filename": "3.jpg", "label": "cat"}, {"filename": "a/1.jpg", "label": null}]', "row 2, has no label"),
+        ('[{"filename": "3.jpg", "label": "cat"}, {"filename": "a/1.jpg", "label": NaN}]', "row 2, .*missing"),
+        *(
+            (f"filename,label\n3.jpg,cat\na/1.jpg,{gap}", "row 3, .*missing")
+            for gap in ("NaN", "#N/A", "#REF!", "NULL")
+        ),
+        (("filename,label\n" + "3.jpg,кошка\na/1.jpg,собака\n" * 3).encode("cp1251"), "Save it as UTF-8"),
+        ("filename,label\n3.jpg,ねこ\na/1.jpg,いぬ\n3.jpg,ライオン、虎\n".encode("shift_jis"), "Save it as UTF-8"),
+        ("filename,label\n3.jpg,Ábaco\n".encode() + "a/1.jpg,Ábaco\n".encode("cp1252"), "Save it as UTF-8"),
         ("3.jpg,0,cat", "no header"),
         ("filename,label\n3.jpg,0\na/1.jpg,", "row 3, has no label"),
         ("filename,label\n,0", "row 2, names no image"),
@@ -119,7 +148,7 @@ def test_a_data_folder_with_tables():
         ("filename,label\n", "lists no images"),
         ('[{"filename": "3.jpg", "label": [1, 2]}]', "row 1, holds a list"),
         ('{"filename": "3.jpg", "label": 1}\n{"filename": ', "line 2, is not valid JSON"),
-        (b"PK\3\4 a workbook", "save the sheet as CSV"),
+        (b"\xd0\xcf\x11\xe0 an old workbook", "save the sheet as CSV"),
     ],
 )
 def test_a_doubtful_table_is_refused_by_row(content, message):

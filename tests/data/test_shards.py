@@ -92,7 +92,7 @@ def test_webdatasets_rules_for_members():
 @pytest.mark.parametrize(
     ("members", "message"),
     [
-        ({"1.jpg": b"x", "2.jpg": b"x", "1.cls": b"0"}, "no label for the sample 1"),
+        ({"1.jpg": b"x", "2.jpg": b"x", "1.cls": b"0"}, "no label for the sample 2"),
         ({"1.cls": b"0"}, "no image for the sample 1"),
         ({"1.jpg": b"x", "1.seg.png": b"x", "1.cls": b"0"}, "several images.*--image-column"),
         ({"1.jpg": b"x", "1.json": b'{"kind": 1}'}, "no label column among kind.*--label-column"),

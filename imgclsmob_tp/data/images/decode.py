@@ -138,6 +138,10 @@ class EncodedImage:
         )
 
 
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
 def is_image_file(path: Path) -> bool:
     with suppress(Exception), Image.open(path, formats=_FORMATS):
         return True

@@ -1,36 +1,35 @@
-"""From what a user names to a source: telling its kind, and finding its training or validation part."""
+"""From what a user names to a data set: its kind, and its parts."""
 
 from __future__ import annotations
 
+import os
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from imgclsmob_tp.data.archives import unpacked
 from imgclsmob_tp.data.demo import DEMO, demo_folder
-from imgclsmob_tp.data.images.decode import IMAGE_SUFFIXES
-from imgclsmob_tp.data.layouts.flat import open_flat_folder
-from imgclsmob_tp.data.layouts.folders import images_below, open_class_folders, visible_entries
+from imgclsmob_tp.data.images.decode import is_image_name
+from imgclsmob_tp.data.layouts.choosing import warn_of_unused_tables
+from imgclsmob_tp.data.layouts.discovery import Part, find_parts, is_archive, open_folder
 from imgclsmob_tp.data.layouts.manifest import open_manifest
+from imgclsmob_tp.data.layouts.walking import subfolders
 from imgclsmob_tp.data.options import Options
+from imgclsmob_tp.data.parts import PLAIN_NAMES, TEST, TRAIN, VAL, is_plain_name, part_named
 from imgclsmob_tp.data.shards.description import INFO, TFDS_INFO, Description, description_beside
-from imgclsmob_tp.data.shards.formats import shard_reader
+from imgclsmob_tp.data.shards.formats import is_shard_file, is_shard_name, shard_reader
 from imgclsmob_tp.data.shards.locations import PIPE, LocalFile, Location, RemoteFile
-from imgclsmob_tp.data.shards.opening import check_none_is_missing, expand, is_remote, open_shards, open_split
+from imgclsmob_tp.data.shards.opening import open_complete_set, open_shards, open_split
+from imgclsmob_tp.data.shards.patterns import expand, is_remote, remote_parts
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.tables.opening import is_table_name
 from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.text import check_regular_file
 
-TRAIN, VAL = "train", "val"
-
-_SPELLINGS = {
-    TRAIN: ("train", "training", "ilsvrc2012_img_train"),
-    VAL: ("val", "valid", "validation", "ilsvrc2012_img_val"),
-}
-MANIFEST_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".txt")
-_SHARD_NAME = re.compile(
-    r".*(\.(tar(\.(gz|bz2|xz))?|tgz|tfrec(ords?)?(\.gz)?)|-[0-9]+-of-[0-9]+(\.gz)?)", re.IGNORECASE
-)
 _WITH_SPLIT = re.compile(r"(.+?):([A-Za-z][\w-]*(?:[\[+ ][^/]*)?)")
-_KAGGLE_FOLDERS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
+_PATTERN = re.compile(r"::|[{*?\[]")
 _LAYOUT = """\
 Expected:
   {0}/train/CLASS/IMAGE.jpg
@@ -39,173 +38,170 @@ Point --data-dir at your images, or try the built-in ones: --data-dir demo"""
 
 
 class DataSet:
-    """What a spec names: one source, or a training and a validation part."""
+    """What a spec names: one source, or parts. Nothing is read before `open`."""
 
-    def __init__(self, spec: str) -> None:
-        self.spec = spec
-        self._parts: dict[str, _Path | _Shards | _Split] = {}
-        self._whole: _Path | _Shards | _Split | None = None
-        path = demo_folder() if spec == DEMO else Path(spec).expanduser()
-        if not is_remote(spec) and _exists(path) and path.is_file():
-            self._whole = _Path(path)
-        elif described := _find_description(spec):
-            self._take_splits(*described)
-        elif not is_remote(spec) and _exists(path):
-            self._parts = _parts_of(path)
-            self._whole = None if self._parts else _Path(path)
-        elif is_remote(spec) or re.search(r"::|[{*?\[]", spec):
-            self._whole = _Shards(spec, expand(spec), is_complete_set="*" in spec)
+    def __init__(self, spec: str, options: Options) -> None:
+        self.spec, self._options = spec, options
+        self._parts: dict[str, Part] = {}
+        self._whole: Callable[[str], Source] | None = None
+        self._archive: Path | None = None
+        match = None if _is_local(spec) or _is_many(spec) else _WITH_SPLIT.fullmatch(spec)
+        name, expression = match.groups() if match else (spec, None)
+        if name == DEMO or _is_local(name):
+            self._take_path(demo_folder() if name == DEMO else Path(name).expanduser(), name, expression)
+        elif is_remote(name) and not (_is_many(name) or "*" in name or is_shard_name(name.partition("?")[0])):
+            self._take_remote_folder(name, expression)
+        elif is_remote(spec) or _PATTERN.search(spec):
+            self._take_pattern(spec)
         else:
-            raise UserError(f"There is no data at {path}. {_LAYOUT.format(path)}")
+            raise UserError(f"There is no data at {Path(spec).expanduser()}. {_LAYOUT.format(spec)}")
 
     def has(self, part: str) -> bool:
         return part in self._parts
 
-    def open(self, part: str, options: Options) -> Source:
-        """The part, or all of a data set that has no parts."""
-        found = self._parts.get(part) or self._whole
-        if found is None:
-            others = f"has {' and '.join(self._parts)}/ but no {part}/" if self._parts else f"has no {part} split"
+    def open(self, part: str) -> Source:
+        """The part, or all of a data set that has no training or validation part."""
+        if part in self._parts:
+            source = self._parts[part]()
+        elif self._whole:
+            source = self._whole(part)
+        else:
+            others = f"has {' and '.join(f'{own}/' for own in self._parts)} but no {part}/"
             remedy = "--val-fraction or --val-data" if part == VAL else "--train-data"
-            raise UserError(f"{self.spec} {others}. Add it, or use {remedy}; DIR:SPLIT names any split of shards.")
-        return found.open(options)
+            raise UserError(
+                f"{self.spec} {others if self._parts else f'has no {part} split'}. Add it, or use {remedy}; "
+                f"DIR:SPLIT names any split of shards.{self.about_test_part() if part == VAL else ''}"
+            )
+        if self._archive:
+            source.inputs += (self._archive,)
+        return source
+
+    def read_whole(self) -> DataSet:
+        """The same, with no remote shard left unread when a part is opened."""
+        return (
+            DataSet(self.spec, replace(self._options, lazy=False))
+            if self._options.lazy and "://" in self.spec
+            else self
+        )
+
+    def about_test_part(self) -> str:
+        """A sentence, with a space before it, for when validation is missing. It is empty without a test part."""
+        if TEST not in self._parts:
+            return ""
+        return f" There is a test part: if it has labels, --val-data {self.spec}:{TEST} validates on it."
+
+    def _take_path(self, path: Path, name: str, expression: str | None) -> None:
+        if not path.is_dir():
+            check_regular_file(path)
+            if not is_archive(path, self._options):
+                if expression:
+                    raise _no_such_split(name, expression)
+                self._whole = lambda _: _open_file(path, self._options)
+                return
+            self._archive, path = path, unpacked(path, self._options.cache_bytes)
+        anchor = LocalFile(_prepared_folder(path.absolute()) / INFO)
+        if description := description_beside(anchor):
+            self._take_splits(name, anchor, description, expression)
+            return
+        self._parts = find_parts(path, self._options)
+        if expression:
+            self._take_part(name, expression)
+        elif not self._parts.keys() - {TEST}:
+            self._whole = partial(self._open_folder, path)
+
+    def _open_folder(self, folder: Path, part: str) -> Source:
+        source = open_folder(folder, part, self._options, is_wrapper=self._archive is not None)
+        beside = [Path(f"{folder.absolute()}{suffix}") for suffix in (".csv", ".tsv", ".xlsx", ".jsonl")]
+        if not source.inputs and (unused := [table for table in beside if table.is_file()]):
+            warn_of_unused_tables(unused, source)
+        return source
+
+    def _take_remote_folder(self, name: str, expression: str | None) -> None:
+        anchor = RemoteFile(f"{name.rstrip('/')}/{INFO}")
+        if description := description_beside(anchor):
+            self._take_splits(name, anchor, description, expression)
+            return
+        for part, locations in remote_parts(name).items():
+            opener = partial(open_complete_set, f"{name} ({part} shards)" if part else name, locations, self._options)
+            if part:
+                self._parts[part] = opener
+            else:
+                self._whole = lambda _, opener=opener: opener()
+        if expression:
+            self._take_part(name, expression)
+        elif not self._parts and not self._whole:
+            self._take_pattern(name)
+
+    def _take_pattern(self, pattern: str) -> None:
+        locations = expand(pattern)
+        opener = open_complete_set if "*" in pattern else open_shards
+        self._whole = lambda _: opener(pattern, locations, self._options)
 
     def _take_splits(self, name: str, anchor: Location, description: Description, expression: str | None) -> None:
         if expression:
-            self._whole = _Split(name, anchor, description, expression)
+            is_a_part = expression in PLAIN_NAMES and expression not in description.splits
+            chosen = _split_for(expression, description) if is_a_part else None
+            self._whole = lambda _: open_split(name, anchor, description, chosen or expression, self._options)
             return
-        for part, spellings in _SPELLINGS.items():
-            if split := next((split for split in spellings if split in description.splits), None):
-                self._parts[part] = _Split(name, anchor, description, split)
+        for part in PLAIN_NAMES:
+            if split := _split_for(part, description):
+                self._parts[part] = partial(open_split, name, anchor, description, split, self._options)
+
+    def _take_part(self, name: str, expression: str) -> None:
+        """DIR:PART, where no description gives the lengths that a slice needs."""
+        part = self._parts.get(part_named(expression) or "") if is_plain_name(expression) else None
+        if part is None:
+            raise _no_such_split(name, expression)
+        self._parts, self._whole = {}, lambda _: part()
 
 
-@dataclass(frozen=True)
-class _Split:
-    name: str
-    anchor: Location
-    description: Description
-    expression: str
-
-    def open(self, options: Options) -> Source:
-        return open_split(self.name, self.anchor, self.description, self.expression, options)
+def _split_for(part: str, description: Description) -> str | None:
+    return next((split for split in PLAIN_NAMES[part] if split in description.splits), None)
 
 
-@dataclass(frozen=True)
-class _Shards:
-    name: str
-    locations: list[Location]
-    is_complete_set: bool = True
-
-    def open(self, options: Options) -> Source:
-        if self.is_complete_set:
-            check_none_is_missing([location.name for location in self.locations], self.name)
-        return open_shards(self.name, self.locations, options)
+def _no_such_split(name: str, expression: str) -> UserError:
+    return UserError(f"{name} has no {TFDS_INFO} or {INFO}, and no part {expression}. Leave that out.")
 
 
-@dataclass(frozen=True)
-class _Path:
-    path: Path
-
-    def open(self, options: Options) -> Source:
-        path = self.path
-        if path.is_file():
-            if path.name.lower().endswith(IMAGE_SUFFIXES):
-                raise UserError(f"{path} is one image. Name a folder of class folders, a manifest or shards.")
-            if path.name.lower().endswith(MANIFEST_SUFFIXES) or not (
-                _SHARD_NAME.fullmatch(path.name) or shard_reader(path)
-            ):
-                return open_manifest(path, options)
-            return open_shards(str(path), [LocalFile(path.absolute())], options)
-        entries = visible_entries(path)
-        if not any(entry.is_dir() and any(images_below(Path(entry.path), "")) for entry in entries):
-            if images := [entry.name for entry in entries if entry.name.lower().endswith(IMAGE_SUFFIXES)]:
-                return open_flat_folder(path, images)
-            if shards := [entry.name for entry in entries if _SHARD_NAME.fullmatch(entry.name)]:
-                return _local_shards(str(path), path, shards).open(options)
-        return open_class_folders(path)
-
-
-def _parts_of(root: Path) -> dict[str, _Path | _Shards | _Split]:
-    root = next((root / inner for inner in _KAGGLE_FOLDERS if (root / inner).is_dir()), root)
-    entries = visible_entries(root)
-    folders = {entry.name.lower(): Path(entry.path) for entry in entries if entry.is_dir()}
-    files = {entry.name.lower(): Path(entry.path) for entry in entries if not entry.is_dir()}
-    parts: dict[str, _Path | _Shards | _Split] = {}
-    for part, spellings in _SPELLINGS.items():
-        folder = next((folders[name] for name in spellings if name in folders), None)
-        tables = [files[name + suffix] for name in spellings for suffix in MANIFEST_SUFFIXES if name + suffix in files]
-        named = re.compile(rf"(.*[-_.])?({'|'.join(spellings)})[-_.0-9].*")
-        shards = [path.name for name, path in files.items() if named.fullmatch(name) and _SHARD_NAME.fullmatch(name)]
-        has_folders = folder and any(entry.is_dir() for entry in visible_entries(folder))
-        # A flat folder finds a .txt list beside it by itself, and then knows which images lack a label.
-        tables = [] if has_folders else [table for table in tables if not (folder and table.suffix == ".txt")]
-        if len(tables) > 1:
-            raise UserError(f"{root} has several tables: {first_few(tables)}. Name one with --{part}-data.")
-        if tables or folder:
-            parts[part] = _Path(tables[0] if tables else folder or root)
-        elif shards:
-            parts[part] = _local_shards(f"{root} ({part} shards)", root, shards)
-    # A class may be called "train": then it holds images, and other classes stand where val/ would.
-    train = parts.get(TRAIN)
-    if isinstance(train, _Path) and train.path.is_dir() and VAL not in parts and folders.keys() - {"train", "test"}:
-        inside = visible_entries(train.path)
-        if not any(entry.is_dir() for entry in inside) and any(images_below(train.path, "")):
-            return {}
-    return parts
-
-
-def _local_shards(name: str, folder: Path, files: list[str]) -> _Shards:
-    return _Shards(name, [LocalFile(folder.absolute() / file) for file in files])
-
-
-def _find_description(spec: str) -> tuple[str, Location, Description, str | None] | None:
-    """For `DIR` or `DIR:SPLIT`, if DIR describes its shards."""
-    if spec.startswith(PIPE) or "::" in spec or "{" in spec:
-        return None
-    match = None if not is_remote(spec) and _exists(Path(spec).expanduser()) else _WITH_SPLIT.fullmatch(spec)
-    name, expression = match.groups() if match else (spec, None)
-    anchor: Location
-    if is_remote(name):
-        if _SHARD_NAME.fullmatch(name.partition("?")[0]) or "*" in name:
-            return None
-        anchor = RemoteFile(f"{name.rstrip('/')}/{INFO}")
-    else:
-        folder = Path(name).expanduser().absolute()
-        if not _exists(folder) or not folder.is_dir():
-            return None
-        anchor = LocalFile(_prepared_folder(folder) / INFO)
-    description = description_beside(anchor)
-    if description is None and expression:
-        raise UserError(f"{name} has no {TFDS_INFO} or {INFO}, so it has no split {expression}. Leave that out.")
-    return (name, anchor, description, expression) if description else None
+def _open_file(path: Path, options: Options) -> Source:
+    if is_image_name(path.name):
+        raise UserError(f"{path} is one image. Name a folder of class folders, a manifest or shards.")
+    if is_shard_file(path) or (not is_table_name(path.name) and shard_reader(path)):
+        return open_shards(str(path), [LocalFile(path.absolute())], options)
+    return open_manifest(path, options)
 
 
 def _prepared_folder(folder: Path) -> Path:
     """TFDS keeps a data set in NAME[/CONFIG]/VERSION, and any folder on the way down names it."""
-    if (folder / INFO).exists() or (folder / TFDS_INFO).exists():
-        return folder
     level = [folder]
-    for _ in range(3):
-        level = [Path(entry.path) for parent in level for entry in visible_entries(parent) if entry.is_dir()]
+    for _ in range(4):
+        if len(level) == 1 and ((level[0] / INFO).exists() or (level[0] / TFDS_INFO).exists()):
+            return level[0]
+        level = [inner for parent in level for inner in subfolders(parent)]
         versions = [path for path in level if re.fullmatch(r"\d+\.\d+\.\d+", path.name) and (path / TFDS_INFO).exists()]
         if len(versions) > 1:
             raise UserError(f"{folder} holds several data sets or versions: {first_few(versions)}. Name one.")
         if versions:
             return versions[0]
-        if len(level) > 1 or (level and level[0].name.lower() in _SPELLINGS[TRAIN] + _SPELLINGS[VAL]):
+        if len(level) > 1 or (level and level[0].name.lower() in PLAIN_NAMES[TRAIN] + PLAIN_NAMES[VAL]):
             break
     return folder
 
 
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:  # a long pattern is no file name
-        return False
+def _is_local(spec: str) -> bool:
+    """Whether something is at that path, be it a link that leads nowhere."""
+    return not is_remote(spec) and os.path.lexists(os.path.expanduser(spec) or ".")  # noqa: PTH111
+
+
+def _is_many(spec: str) -> bool:
+    return spec.startswith(PIPE) or "::" in spec or "{" in spec
 
 
 def absolute_spec(spec: str) -> str:
     """A spelling of `spec` that means the same from any working folder."""
-    if spec == DEMO or spec.startswith(PIPE):
+    if spec.partition(":")[0] == DEMO or spec.startswith(PIPE):
         return spec
-    return "::".join(part if is_remote(part) else str(Path(part).expanduser().absolute()) for part in spec.split("::"))
+    return "::".join(
+        part if is_remote(part) or part.startswith("${") else str(Path(part).expanduser().absolute())
+        for part in spec.split("::")
+    )

@@ -1,49 +1,76 @@
 """A data set with a file for each image."""
 
+import errno
 import os
+import stat
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.source import Source, Strings, UnreadableImage, digest
 
 _SIZES_IN_FINGERPRINT = 10_000  # asking a network disk for a million sizes would take minutes
+# Other errors, such as a network disk's, are not one image's fault and end the run.
+_FAULTS_OF_A_FILE = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 class FileSource(Source):
-    """Images at paths relative to `root`, each followed by `suffix`."""
+    """Images at `paths` relative to `root`. `keys` are their names, if a table spells those otherwise."""
 
     labels: np.ndarray
 
     def __init__(
-        self, name: str, root: Path, paths: Strings, labels: np.ndarray, classes: tuple[str, ...], suffix: str = ""
+        self,
+        name: str,
+        root: Path,
+        paths: Strings,
+        labels: np.ndarray,
+        classes: tuple[str, ...],
+        keys: Strings | None = None,
     ) -> None:
         self.name, self.labels, self.classes = name, labels, classes
-        self._root, self._paths, self._suffix = root.absolute(), paths, suffix
+        self._root, self._paths, self._keys = root.absolute(), paths, paths if keys is None else keys
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def read(self, index: int) -> bytes:
+        path = self.path(index)
         try:
-            return self.path(index).read_bytes()
-        except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
-            # Other errors, such as a network disk's, are not this image's fault and end the run.
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):  # opening a FIFO would wait for ever
+                raise UnreadableImage("it is not an ordinary file")
+            if status.st_size > 4 * MAX_MEMBER_BYTES:
+                raise UnreadableImage(f"it has more than {4 * MAX_MEMBER_BYTES:,} bytes")
+            return path.read_bytes()
+        except OSError as error:
+            if error.errno not in _FAULTS_OF_A_FILE:
+                raise
             raise UnreadableImage(error.strerror) from None
 
     def key(self, index: int) -> str:
-        return self._paths[index]
+        return self._keys[index]
 
     def locate(self, index: int) -> str:
         return str(self.path(index))
 
+    def origins(self) -> Iterator[str]:
+        folders: dict[str, str] = {}
+        for path in self._paths:
+            folder, mark, name = path.rpartition("/")
+            if (folder := folder + mark) not in folders:
+                folders[folder] = os.path.realpath(self._root / folder)
+            yield f"{folders[folder]}/{name}"
+
     def fingerprint(self) -> str:
         spread = range(0, len(self), -(-len(self) // _SIZES_IN_FINGERPRINT))
         sizes = np.array([self._size(index) for index in spread], np.int64)
-        return digest(self._paths.text, self._paths.ends, self.labels, self.classes, sizes)
+        return digest(self._keys.text, self._keys.ends, self.labels, self.classes, sizes)
 
     def path(self, index: int) -> Path:
-        return self._root / (os.fsdecode(self._paths.raw(index)) + self._suffix)
+        return self._root / os.fsdecode(self._paths.raw(index))
 
     def _size(self, index: int) -> int:
         try:

@@ -7,11 +7,14 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.label_texts import to_classes
 from imgclsmob_tp.data.layouts.files import FileSource
-from imgclsmob_tp.data.layouts.tables import read_rows
+from imgclsmob_tp.data.layouts.finder import ImageFinder, ImageIndex
+from imgclsmob_tp.data.limits import MAX_DESCRIPTION_BYTES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.source import Strings
+from imgclsmob_tp.data.tables.listing import read_listing
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.text import read_text
@@ -22,27 +25,43 @@ _DEVKIT_ROWS = 50_000
 _KAGGLE = "LOC_val_solution.csv"
 
 
-def open_flat_folder(folder: Path, images: list[str]) -> FileSource:
-    """`images` are the folder's files. Each must have a label in a file beside it."""
-    for table in _label_files(folder.absolute()):
-        by_stem = _read_labels(table)
-        found = [by_stem.get(PurePosixPath(image).stem) for image in images]
-        if not any(found):  # the labels of another folder
-            continue
-        if unlabelled := [image for image, label in zip(images, found, strict=True) if not label]:
-            raise UserError(f"{table} has no label for {first_few(unlabelled)} in {folder}. Label or remove them.")
-        if len(by_stem) > len(images):
-            log.warning("%s holds only %d of the %d images that %s labels.", folder, len(images), len(by_stem), table)
-        texts, codes = np.unique(np.array(found), return_inverse=True)
-        classes, labels = to_classes(texts.tolist(), codes, lambda index: str(folder / images[index]))
-        return FileSource(str(folder), folder, Strings(images), labels, classes)
-    raise UserError(
-        f"{folder} has images but no class folders, so they have no labels. Put each in {folder}/CLASS/, or name a "
-        f"manifest in its place. For ImageNet, put {_DEVKIT} (or its .tar.gz), {_KAGGLE} or val.txt beside it."
+def open_flat_folder(folder: Path, images: list[str]) -> FileSource | None:
+    """`images` are the folder's files. None if no file beside it labels any of them."""
+    for table in label_files(folder):
+        if source := labelled_folder(folder, images, table, _read_labels(table, folder)):
+            return source
+    return None
+
+
+def labelled_folder(folder: Path, images: list[str], table: Path, by_stem: dict[str, str]) -> FileSource | None:
+    """Each image must have a label in `table`, unless none has."""
+    found = [by_stem.get(PurePosixPath(image).stem) for image in images]
+    if not any(found):  # the labels of another folder
+        return None
+    if unlabelled := [image for image, label in zip(images, found, strict=True) if not label]:
+        raise UserError(
+            f"{table} has no label for {first_few(unlabelled)} in {folder}. Label or remove them; or, for only the "
+            "images that a list names, give that list as --train-data or --val-data."
+        )
+    if len(by_stem) > len(images):
+        log.warning("%s holds only %d of the %d images that %s labels.", folder, len(images), len(by_stem), table)
+    texts, codes = np.unique(np.array(found), return_inverse=True)
+    classes, labels = to_classes(texts.tolist(), codes, lambda index: f"{folder / images[index]}, in {table},")
+    source = FileSource(str(folder), folder, Strings(images), labels, classes)
+    source.layout, source.inputs = f"one folder, labelled by {table.name}", (table,)
+    return source
+
+
+def no_labels(folder: Path) -> UserError:
+    return UserError(
+        f"{folder} has images but no class folders, so they have no labels. Put each in {folder}/CLASS/, or put a "
+        f"table with the columns filename,label in it. For ImageNet, put {_DEVKIT} (or its .tar.gz), {_KAGGLE} or "
+        "val.txt beside it."
     )
 
 
-def _label_files(folder: Path) -> Iterator[Path]:
+def label_files(folder: Path) -> Iterator[Path]:
+    folder = folder.absolute()
     near = [folder, folder.parent]
     if folder.parent.name == "CLS-LOC":  # Kaggle: ILSVRC/Data/CLS-LOC/val
         near += folder.parents[1:4]
@@ -53,20 +72,26 @@ def _label_files(folder: Path) -> Iterator[Path]:
         f"{folder.name}.txt",
         *(["val.txt"] if "val" in folder.name.lower() else []),
     ]
-    return (place / name for name in names for place in near if (place / name).is_file())
+    return (parent / name for name in names for parent in near if (parent / name).is_file())
 
 
-def _read_labels(table: Path) -> dict[str, str]:
+def _read_labels(table: Path, folder: Path) -> dict[str, str]:
     """Labels by the images' names, without their suffixes."""
     if table.name == _KAGGLE:
-        rows = read_rows(table, Columns("ImageId", "PredictionString"))
-        return {image: label.partition(" ")[0] for _, image, label in rows}
+        rows = _listed(table, Columns("ImageId", "PredictionString"), folder)
+        return {image: label.partition(" ")[0] for image, label in rows}
     if table.name.endswith(".tar.gz"):
         return _devkit_labels(_ground_truth_in(table), table)
-    if table.name == _GROUND_TRUTH and re.fullmatch(r"[0-9\s]+", text := read_text(table)):
+    if table.name == _GROUND_TRUTH and re.fullmatch(r"[0-9\s]+", text := read_text(table, MAX_DESCRIPTION_BYTES)):
         return _devkit_labels(text, table)
     # Caffe's list, which some copies hold under the devkit's name.
-    return {PurePosixPath(image.replace("\\", "/")).stem: label for _, image, label in read_rows(table, Columns())}
+    rows = _listed(table, Columns(), folder)
+    return {PurePosixPath(image).stem if is_image_name(image) else Path(image).name: label for image, label in rows}
+
+
+def _listed(table: Path, columns: Columns, folder: Path) -> Iterator[tuple[str, str]]:
+    listing = read_listing(table, columns, ImageFinder([folder, folder.parent], ImageIndex(folder), None))
+    return zip(listing.images, (listing.texts[code] for code in listing.codes.tolist()), strict=True)
 
 
 def _ground_truth_in(archive: Path) -> str:
@@ -74,7 +99,7 @@ def _ground_truth_in(archive: Path) -> str:
         with tarfile.open(archive) as tar:
             for member in tar:
                 if member.name.endswith(f"/{_GROUND_TRUTH}") and (file := tar.extractfile(member)):
-                    return file.read().decode()
+                    return file.read(MAX_DESCRIPTION_BYTES).decode()
     except (tarfile.TarError, EOFError, OSError, ValueError) as error:
         raise UserError(f"{archive} cannot be read ({error}). Download it again.") from None
     raise UserError(f"{archive} holds no {_GROUND_TRUTH}. Download it again.")

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from imgclsmob_tp.data.layouts.detect import MANIFEST_SUFFIXES
 from imgclsmob_tp.data.layouts.files import FileSource
-from imgclsmob_tp.data.layouts.folders import images_below
 from imgclsmob_tp.data.layouts.manifest import open_manifest
+from imgclsmob_tp.data.layouts.walking import images_below
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.source import Strings
+from imgclsmob_tp.data.tables.opening import is_table_name
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 
@@ -22,7 +22,9 @@ def open_unlabelled(names: Sequence[str], options: Options) -> FileSource:
     paths = Strings(path for name in names for path in _paths(Path(name).expanduser(), options))
     if not len(paths):
         raise UserError(f"There are no images in {first_few(names)}. Give image files, folders or manifests.")
-    return FileSource(first_few(names), Path(), paths, np.zeros(len(paths), np.int32), ("unlabelled",))
+    source = FileSource(first_few(names), Path(), paths, np.zeros(len(paths), np.int32), ("unlabelled",))
+    source.inputs = tuple(Path(name).expanduser() for name in names if is_table_name(name))
+    return source
 
 
 def _paths(given: Path, options: Options) -> Iterator[str]:
@@ -31,7 +33,7 @@ def _paths(given: Path, options: Options) -> Iterator[str]:
         if not found:
             log.warning("%s has no images.", given)
         yield from found
-    elif given.is_file() and given.name.lower().endswith(MANIFEST_SUFFIXES):
+    elif given.is_file() and is_table_name(given.name):
         source, here = open_manifest(given, options), Path.cwd()
         for path in map(source.path, range(len(source))):
             yield str(path.relative_to(here) if path.is_relative_to(here) else path)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import io
-import json
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from imgclsmob_tp.data.class_names import normalised
+from imgclsmob_tp.data.class_names import check_class_count, normalised
+from imgclsmob_tp.data.limits import MAX_DESCRIPTION_BYTES, MAX_SAMPLES
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.shards.locations import Absent, Location
+from imgclsmob_tp.data.shards.locations import Absent, LocalFile, Location
+from imgclsmob_tp.data.shards.patterns import check_shard_count, expand_braces
 from imgclsmob_tp.runtime.errors import UserError, check_version
+from imgclsmob_tp.runtime.text import check_regular_file, parse_json
 
 INFO, TFDS_INFO = "_info.json", "dataset_info.json"
 PACK_FORMAT_VERSION = 1
@@ -24,27 +27,62 @@ class Description:
     splits: dict[str, dict[str, int]]  # each split's shards, by file name, and their lengths
     classes: tuple[str, ...]  # empty if it lists none
     columns: Columns
+    files: tuple[Path, ...] = ()  # the local ones that it was read from
 
 
 def description_beside(location: Location) -> Description | None:
     """The description in the folder of `location`."""
     for name, parse in ((INFO, _parse_info), (TFDS_INFO, _parse_tfds)):
-        if (text := _text_beside(location, name)) is None:
+        folder = _Folder(location)
+        if (text := folder.text(name)) is None:
             continue
         try:
-            description = parse(json.loads(text), location)
+            info = parse_json(text, location.beside(name))
+            if name == TFDS_INFO and "features" in info and not isinstance(info.get("splits"), list):
+                return None  # Hugging Face's file of that name; its shards describe themselves
+            description = replace(parse(info, folder), files=tuple(folder.read))
         except UserError:
             raise
-        except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, IndexError, OverflowError) as error:
             raise UserError(f"{location.beside(name)} cannot be understood ({error!r}). Copy it again.") from None
-        if len(set(description.classes)) < len(description.classes):
-            raise UserError(f"{location.beside(name)} gives two classes one name. Give each its own.")
+        _check(description, location.beside(name))
         return description
     return None
 
 
-def _parse_info(info: dict[str, Any], location: Location) -> Description:
-    check_version(Path(str(location.beside(INFO))), info.get("format_version", 1), PACK_FORMAT_VERSION)
+class _Folder:
+    """Reads the small files beside a location, and notes the local ones."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.read: list[Path] = []
+
+    def text(self, name: str) -> str | None:
+        if (neighbour := self.location.beside(name)) is None:
+            return None
+        if isinstance(neighbour, LocalFile) and os.path.lexists(neighbour.path):
+            check_regular_file(neighbour.path, MAX_DESCRIPTION_BYTES)
+            self.read.append(neighbour.path)
+        file = io.BytesIO()
+        try:
+            neighbour.copy_to(file)
+        except Absent:
+            return None
+        return file.getvalue().decode("utf-8-sig", errors="replace")
+
+
+def _check(description: Description, owner: object) -> None:
+    check_class_count(len(description.classes), owner)
+    if len(set(description.classes)) < len(description.classes):
+        raise UserError(f"{owner} gives two classes one name. Give each its own.")
+    for lengths in description.splits.values():
+        check_shard_count(len(lengths), owner)
+        if min(lengths.values(), default=0) < 0 or sum(lengths.values()) > MAX_SAMPLES:
+            raise UserError(f"{owner} gives a split a length outside the limit of 0 to {MAX_SAMPLES:,}. Correct it.")
+
+
+def _parse_info(info: dict[str, Any], folder: _Folder) -> Description:
+    check_version(Path(str(folder.location.beside(INFO))), info.get("format_version", 1), PACK_FORMAT_VERSION)
     splits = {
         name: dict(zip(map(str, _file_names(split["filenames"])), map(int, split["shard_lengths"]), strict=True))
         for name, split in info["splits"].items()
@@ -53,16 +91,15 @@ def _parse_info(info: dict[str, Any], location: Location) -> Description:
 
 
 def _file_names(listed: str | list[str]) -> list[str]:
-    from braceexpand import braceexpand
-
-    return list(braceexpand(listed, escape=False)) if isinstance(listed, str) else listed
+    return expand_braces(listed) if isinstance(listed, str) else listed
 
 
-def _parse_tfds(info: dict[str, Any], location: Location) -> Description:
+def _parse_tfds(info: dict[str, Any], folder: _Folder) -> Description:
     splits: dict[str, dict[str, int]] = {}
     for split in info["splits"]:
         lengths = splits[split["name"]] = {}
         count = len(split.get("shardLengths", ()))
+        check_shard_count(count, folder.location.beside(TFDS_INFO))
         for number, length in enumerate(split.get("shardLengths", ())):
             digits = max(5, len(str(count)))
             index, total = f"{number:0{digits}}", f"{count:0{digits}}"
@@ -75,22 +112,25 @@ def _parse_tfds(info: dict[str, Any], location: Location) -> Description:
     keys = info.get("supervisedKeys") or {}
     items = [item.get("featureKey") for item in keys.get("tuple", {}).get("items", ())]
     image, label = items[:2] if len(items) > 1 else (keys.get("input"), keys.get("output"))
-    return Description(splits, _tfds_classes(location, label or "label"), Columns(image, label))
+    return Description(splits, _tfds_classes(folder, label or "label"), Columns(image, label))
 
 
-def _tfds_classes(location: Location, feature: str) -> tuple[str, ...]:
-    if names := _text_beside(location, f"{feature.replace('/', '-')}.labels.txt"):
-        return tuple(normalised(name.strip()) for name in names.splitlines() if name.strip())
-    features = json.loads(_text_beside(location, "features.json") or "{}").get("featuresDict", {}).get("features", {})
-    return tuple(map(str, range(int(features.get(feature, {}).get("classLabel", {}).get("numClasses", 0)))))
+def _tfds_classes(folder: _Folder, feature: str) -> tuple[str, ...]:
+    # A / within one feature's name is a dot there, and one between nested features a hyphen.
+    for stem in dict.fromkeys(feature.replace("/", mark) for mark in ".-"):
+        if names := folder.text(f"{stem}.labels.txt"):
+            return tuple(normalised(name.strip()) for name in names.splitlines() if name.strip())
+    name = folder.location.beside("features.json")
+    features = _tfds_content(parse_json(folder.text("features.json") or "{}", name), "featuresDict")
+    label = _tfds_content(features.get("features", features).get(feature, {}), "classLabel")
+    if label.get("names"):
+        return tuple(normalised(str(each)) for each in label["names"])
+    count = int(label.get("numClasses") or label.get("num_classes") or 0)
+    check_class_count(count, name)
+    return tuple(map(str, range(count)))
 
 
-def _text_beside(location: Location, name: str) -> str | None:
-    if (neighbour := location.beside(name)) is None:
-        return None
-    file = io.BytesIO()
-    try:
-        neighbour.copy_to(file)
-    except Absent:
-        return None
-    return file.getvalue().decode("utf-8-sig", errors="replace")
+def _tfds_content(feature: dict[str, Any], kind: str) -> dict[str, Any]:
+    """Older releases wrote a feature as a `type` and a `content`, which some wrote as JSON text."""
+    content = feature.get(kind) or feature.get("content") or {}
+    return parse_json(content, "features.json") if isinstance(content, str) else content

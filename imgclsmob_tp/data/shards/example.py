@@ -16,8 +16,8 @@ _LABELS = (_SYNSET, _ONE_BASED, "label", "class", "target")
 _KEYS = ("image/filename", "file_name", "filename", "id")
 
 
-def parse_example(data: bytes, number: int, columns: Columns) -> tuple[str | None, str, bytes]:
-    """The key if there is one, the label and the image of a shard's record `number`."""
+def parse_example(data: bytes, number: int, columns: Columns) -> tuple[str | None, str, bytes, str]:
+    """Of a shard's record `number`: the key if it has one, the label, the image, and their features in words."""
     try:
         entries = _example_class().FromString(data).features.entry
     except message.DecodeError:
@@ -35,7 +35,7 @@ def parse_example(data: bytes, number: int, columns: Columns) -> tuple[str | Non
             )
         return name, values[name][0]
 
-    _, image = find("image", (columns.image, *_IMAGES))
+    image_name, image = find("image", (columns.image, *_IMAGES))
     name, label = find("label", (columns.label, *_LABELS))
     if name == _ONE_BASED and name != columns.label:
         if not isinstance(label, int) or label < 1:
@@ -45,7 +45,7 @@ def parse_example(data: bytes, number: int, columns: Columns) -> tuple[str | Non
             )
         label -= 1
     key = next((_text(values[name][0]) for name in _KEYS if values.get(name)), None)
-    return key, _text(label), image
+    return key, _text(label), image, f"images in {image_name!r} and labels in {name!r}"
 
 
 def make_example(key: str, label: int, image: bytes) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import shutil
+import stat
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -45,6 +46,8 @@ class LocalFile:
             status = self.path.stat()
         except OSError as error:
             raise Absent(f"Cannot read {self.path}: {error.strerror}. Check the path or pattern.") from None
+        if not stat.S_ISREG(status.st_mode):
+            raise UserError(f"{self.path} is a folder, a pipe or a device. Give a shard's file, or pipe:COMMAND.")
         return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
     def copy_to(self, file: BinaryIO) -> None:
@@ -83,6 +86,13 @@ class RemoteFile:
         return [
             RemoteFile(system.unstrip_protocol(each)) for each in sorted(self._retrying(lambda: system.glob(pattern)))
         ]
+
+    def files_below(self) -> list[str]:
+        """The paths, from it, of the files below an fsspec folder."""
+        system, folder = self._retrying(lambda: file_system(self.address))
+        prefix = f"{folder.rstrip('/')}/"
+        found = self._retrying(lambda: system.find(folder))
+        return sorted(path.removeprefix(prefix) for path in found if path.startswith(prefix))
 
     def copy_to(self, file: BinaryIO) -> None:
         def attempt() -> None:

@@ -9,6 +9,8 @@ class Record(NamedTuple):
     size: int
     offset: int | None  # of the image in the shard, if it lies there as it is
     data: bytes | None  # the image, where it has no offset
+    layout: str = "shards"  # the format and its fields, in words
+    classes: tuple[str, ...] = ()  # the names of integer labels, if the shard itself lists them
 
 
 class BadShard(Exception):

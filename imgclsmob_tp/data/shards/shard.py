@@ -8,7 +8,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
@@ -26,7 +26,7 @@ from imgclsmob_tp.data.source import Strings, digest
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.files import atomic_write
 
-_INDEX_FORMAT = "1"
+_INDEX_FORMAT = "2"
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,9 @@ class ShardIndex:
     spans: np.ndarray  # for each image: 1 if it is in the cache and 0 if in the shard, its offset, its size
     keys: Strings
     texts: list[str]  # the distinct labels
-    codes: np.ndarray  # each image's place in `texts`
+    codes: np.ndarray  # each image's index in `texts`
+    layout: str
+    classes: tuple[str, ...]  # if the shard itself names its integer labels
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -70,13 +72,22 @@ class Shard:
             descriptor = self.open_images(index)
         else:
             assert isinstance(self.location, LocalFile)
-            if self.location.version() != self._version:
-                raise self._changed()
+            if (version := self.location.version()) != self._version:
+                self._accept(version, index)
             descriptor = os.open(self.location.path, os.O_RDONLY)
         try:
             return os.pread(descriptor, size, offset)
         finally:
             os.close(descriptor)
+
+    def _accept(self, version: str, index: ShardIndex) -> None:
+        """chmod, chown and a new hard link change only a file's ctime. So may a rewrite, which the index shows."""
+        if version.split()[:2] != self._version.split()[:2]:
+            raise self._changed()
+        current = replace(self).index()
+        if current.fingerprint() != index.fingerprint() or not np.array_equal(current.spans, index.spans):
+            raise self._changed()
+        vars(self)["_version"] = version
 
     def open_images(self, index: ShardIndex) -> int:
         """A descriptor of the cached images, which are fetched again if they were dropped."""
@@ -125,7 +136,8 @@ class Shard:
         with suppress(OSError, SafetensorError, KeyError, ValueError), safe_open(self._index_file, "numpy") as file:
             if file.metadata()["version"] == version:
                 spans, text, ends, codes = map(file.get_tensor, ("spans", "text", "ends", "codes"))
-                index = ShardIndex(spans, Strings.of(text, ends), json.loads(file.metadata()["texts"]), codes)
+                texts, layout, classes = json.loads(file.metadata()["texts"])
+                index = ShardIndex(spans, Strings.of(text, ends), texts, codes, layout, tuple(classes))
                 return index if index.fingerprint() == file.metadata()["fingerprint"] else None
         return None
 
@@ -134,6 +146,7 @@ class Shard:
         texts: dict[str, int] = {}
         is_local = isinstance(self.location, LocalFile)
         images: BinaryIO | None = None
+        record = Record("", "", 0, None, None)
         with self._local_copy() as path, path.open("rb") as shard, ExitStack() as stack:
             for number, record in enumerate(self._records(path)):
                 keys.append(record.key or f"{self.location.name}#{number}")
@@ -144,9 +157,20 @@ class Shard:
                 images = images or stack.enter_context(atomic_write(self._images))
                 spans.append((1, images.tell(), record.size))
                 images.write(record.data or os.pread(shard.fileno(), record.size, record.offset or 0))
-        index = ShardIndex(np.array(spans, np.int64).reshape(-1, 3), Strings(keys), [*texts], np.array(codes, np.int32))
+        index = ShardIndex(
+            np.array(spans, np.int64).reshape(-1, 3),
+            Strings(keys),
+            [*texts],
+            np.array(codes, np.int32),
+            record.layout,
+            record.classes,
+        )
         arrays = {"spans": index.spans, "text": index.keys.text, "ends": index.keys.ends, "codes": index.codes}
-        metadata = {"version": self._version, "texts": json.dumps(index.texts), "fingerprint": index.fingerprint()}
+        metadata = {
+            "version": self._version,
+            "texts": json.dumps([index.texts, index.layout, index.classes]),
+            "fingerprint": index.fingerprint(),
+        }
         with atomic_write(self._index_file) as file:
             file.write(safetensors.numpy.save(arrays, metadata))
         if images:
@@ -157,7 +181,9 @@ class Shard:
         try:
             read = shard_reader(path)
             if read is None or (not path.stat().st_size and self.length != 0):
-                raise BadShard("is empty, or not a tar, TFRecord, array_record or Parquet shard. Check the file.")
+                raise BadShard(
+                    "is empty, or not a tar, TFRecord, array_record, Parquet or Arrow shard. Check the file."
+                )
             yield from read(path, self.columns)
         except BadShard as error:
             raise UserError(f"{self.location} {error}") from None

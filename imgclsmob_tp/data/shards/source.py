@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from imgclsmob_tp.data.label_texts import to_classes, whole_number
 from imgclsmob_tp.data.options import Options
-from imgclsmob_tp.data.shards.locations import RemoteFile
+from imgclsmob_tp.data.shards.locations import LocalFile, RemoteFile
 from imgclsmob_tp.data.shards.shard import Shard, ShardIndex
 from imgclsmob_tp.data.source import Source, digest
 from imgclsmob_tp.runtime.errors import UserError
@@ -23,6 +23,16 @@ from imgclsmob_tp.runtime.workers.pool import parallel_map
 _OPEN_INDEXES = 256
 _FEW_SHARDS = 8  # indexed sooner than workers start
 _FEW_BYTES = 20_000_000
+
+
+class _Summary(NamedTuple):
+    """What the main process needs of a shard's index."""
+
+    texts: list[str]
+    codes: np.ndarray
+    fingerprint: str
+    layout: str
+    classes: tuple[str, ...]
 
 
 class ShardedSource(Source):
@@ -36,17 +46,21 @@ class ShardedSource(Source):
         self._is_remote = any(isinstance(shard.location, RemoteFile) for shard in shards)
         is_described = all(shard.length is not None for shard in shards)
         summaries = None if options.lazy and self._is_remote and is_described else _index_all(shards, options.workers)
-        lengths = [len(codes) for _, codes, _ in summaries] if summaries else [shard.length or 0 for shard in shards]
+        lengths = [len(each.codes) for each in summaries] if summaries else [shard.length or 0 for shard in shards]
         self._starts = np.cumsum([0, *lengths])
         if not len(self):
             raise UserError(f"{name} holds no samples. Check the shards.")
         # A remote data set is known by its description, so that it is the same one whether it was read or not.
         by_description = self._is_remote and is_described
         self._contents = (
-            [shard.location.name for shard in shards] if by_description else [each[2] for each in summaries or ()]
+            [shard.location.name for shard in shards]
+            if by_description
+            else [each.fingerprint for each in summaries or ()]
         )
+        self.inputs = tuple(shard.location.path for shard in shards if isinstance(shard.location, LocalFile))
+        self.layout = f"{len(shards):,} described remote shards, fetched as needed"
         if summaries:
-            self._gather_labels(summaries)
+            self._gather_labels([each for each in summaries if len(each.codes)], options.listed_classes)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -55,27 +69,31 @@ class ShardedSource(Source):
         return {**vars(self), "_indexes": OrderedDict()}
 
     def read(self, index: int) -> bytes:
-        shard, number = self._place(index)
+        shard, number = self._position(index)
         return self._shards[shard].read(self._index(shard), number)
 
     def label_name(self, index: int) -> str:
-        shard, number = self._place(index)
+        shard, number = self._position(index)
         shard_index = self._index(shard)
         text = shard_index.texts[shard_index.codes[number]]
-        place = whole_number(text)
-        if place is None or not self._names:
-            return text if place is None else str(place)
-        if not 0 <= place < len(self._names):
-            meaning = "marks it as unlabelled" if place == -1 else f"is not one of its {len(self._names)} classes"
-            raise UserError(f"{self.locate(index)} has the label {place}, which {meaning}. Use other data.")
-        return self._names[place]
+        label = whole_number(text)
+        if label is None or not self._names:
+            return text if label is None else str(label)
+        if not 0 <= label < len(self._names):
+            meaning = "marks it as unlabelled" if label == -1 else f"is not one of its {len(self._names)} classes"
+            raise UserError(f"{self.locate(index)} has the label {label}, which {meaning}. Use other data.")
+        return self._names[label]
 
     def key(self, index: int) -> str:
-        shard, number = self._place(index)
+        shard, number = self._position(index)
         return self._index(shard).keys[number]
 
     def locate(self, index: int) -> str:
-        return f"{self.key(index)} in {self._shards[self._place(index)[0]].location}"
+        return f"{self.key(index)} in {self._shards[self._position(index)[0]].location}"
+
+    def origins(self) -> Iterator[str]:
+        for number, shard in enumerate(self._shards):
+            yield from (f"{shard.location}#{row}/{key}" for row, key in enumerate(self._index(number).keys))
 
     def shard_sizes(self) -> np.ndarray:
         return np.diff(self._starts)
@@ -93,7 +111,7 @@ class ShardedSource(Source):
         if len(self._prefetched) == len(self._shards):  # the next epoch may find some dropped from the cache
             self._prefetched = wanted
 
-    def _place(self, index: int) -> tuple[int, int]:
+    def _position(self, index: int) -> tuple[int, int]:
         if not 0 <= index < len(self):
             raise IndexError(index)
         shard = int(np.searchsorted(self._starts, index, "right")) - 1
@@ -106,33 +124,38 @@ class ShardedSource(Source):
             self._indexes.popitem(last=False)
         return index
 
-    def _gather_labels(self, summaries: list[tuple[list[str], np.ndarray, str]]) -> None:
+    def _gather_labels(self, summaries: list[_Summary], listed: tuple[str, ...]) -> None:
+        self.layout = summaries[0].layout
+        if len({each.classes for each in summaries}) > 1:
+            raise UserError(f"The shards of {self.name} list different classes. Give those of one data set.")
+        self.classes = self._names = self._names or summaries[0].classes
         texts: dict[str, int] = {}
         codes = np.concatenate(
             [
-                np.array([texts.setdefault(text, len(texts)) for text in own], np.int32)[codes]
-                for own, codes, _ in summaries
+                np.array([texts.setdefault(text, len(texts)) for text in each.texts], np.int32)[each.codes]
+                for each in summaries
             ]
         )
         if not self._names:
-            self.classes, self.labels = to_classes(list(texts), codes, self.locate)
+            self.classes, self.labels = to_classes(list(texts), codes, self.locate, listed)
             return
-        places = {name: place for place, name in enumerate(self._names)}
-        mapping = np.array([_place_of(text, places) for text in texts], np.int32)
+        indices = {name: label for label, name in enumerate(self._names)}
+        mapping = np.array([_index_of(text, indices) for text in texts], np.int32)
         self.labels = mapping[codes]
         if len(unknown := np.flatnonzero(self.labels < 0)):
             label = self.label_name(int(unknown[0]))
-            raise UserError(f"{self.locate(int(unknown[0]))} has the label {label!r}, which its description lacks.")
+            problem = f"has the label {label!r}, which its description lacks" if label else "has no label"
+            raise UserError(f"{self.locate(int(unknown[0]))} {problem}. Correct it, or remove it.")
 
 
-def _place_of(text: str, places: dict[str, int]) -> int:
+def _index_of(text: str, indices: dict[str, int]) -> int:
     number = whole_number(text)
     if number is None:
-        return places.get(text, -1)
-    return number if 0 <= number < len(places) else -1
+        return indices.get(text, -1)
+    return number if 0 <= number < len(indices) else -1
 
 
-def _index_all(shards: Sequence[Shard], workers: int) -> list[tuple[list[str], np.ndarray, str]]:
+def _index_all(shards: Sequence[Shard], workers: int) -> list[_Summary]:
     is_quick = len(shards) <= _FEW_SHARDS and all(shard.local_bytes() < _FEW_BYTES for shard in shards)
     if not is_quick:
         log.info("Reading the index of %d shards, which is built on first use.", len(shards))
@@ -144,9 +167,9 @@ def _index_all(shards: Sequence[Shard], workers: int) -> list[tuple[list[str], n
     return summaries
 
 
-def _summarise(shard: Shard) -> tuple[list[str], np.ndarray, str]:
+def _summarise(shard: Shard) -> _Summary:
     index = shard.index()
-    return index.texts, index.codes, index.fingerprint()
+    return _Summary(index.texts, index.codes, index.fingerprint(), index.layout, index.classes)
 
 
 def _fetch(shard: Shard) -> None:

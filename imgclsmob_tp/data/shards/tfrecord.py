@@ -1,14 +1,16 @@
 """Files of `tf.train.Example`s: TFRecord, and the array_record and Parquet files that TFDS also writes."""
 
 import gzip
+import io
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import google_crc32c
 
+from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.example import make_example, parse_example
 from imgclsmob_tp.data.shards.record import BadShard, Record
@@ -26,10 +28,13 @@ def is_tfrecord(start: bytes) -> bool:
 def read_tfrecord(path: Path, columns: Columns, compressed: bool) -> Iterator[Record]:
     number = 0
     try:
-        with gzip.open(path) if compressed else path.open("rb") as file:
+        with _decompressing(path) if compressed else path.open("rb") as file:
             while header := file.read(HEADER_BYTES):
-                start = file.tell()
-                data = file.read(int.from_bytes(header[:8], "little")) if is_tfrecord(header) else None
+                start = 0 if compressed else file.tell()
+                size = int.from_bytes(header[:8], "little")
+                if is_tfrecord(header) and size > MAX_MEMBER_BYTES:
+                    raise BadShard(f"has a record, number {number}, above the limit of {MAX_MEMBER_BYTES:,} bytes.")
+                data = file.read(size) if is_tfrecord(header) else None
                 if data is None or file.read(4) != _checksum(data):
                     raise EOFError
                 record = _record(data, number, columns)
@@ -38,6 +43,38 @@ def read_tfrecord(path: Path, columns: Columns, compressed: bool) -> Iterator[Re
                 number += 1
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise BadShard(f"is cut short or damaged at record {number}. Copy it again.") from None
+
+
+def _decompressing(path: Path) -> io.BufferedIOBase:
+    with path.open("rb") as file:
+        is_gzip = file.read(2) == b"\x1f\x8b"
+    return gzip.open(path) if is_gzip else io.BufferedReader(_ZlibStream(path))
+
+
+class _ZlibStream(io.RawIOBase):
+    """The standard library has a file for GZIP, and none for TensorFlow's other compression."""
+
+    def __init__(self, path: Path) -> None:
+        self._file, self._stream = path.open("rb"), zlib.decompressobj()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._stream.eof:
+            packed = self._stream.unconsumed_tail or self._file.read(2**16)
+            if data := self._stream.decompress(packed, len(buffer)):
+                buffer[: len(data)] = data
+                return len(data)
+            if not packed:
+                raise EOFError
+        if self._stream.unused_data or self._file.read(1):
+            raise zlib.error("more follows the end of the stream")
+        return 0
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
 
 
 def read_array_record(path: Path, columns: Columns) -> Iterator[Record]:
@@ -61,7 +98,7 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Record]:
     def examples() -> Iterator[bytes]:
         table = parquet.ParquetFile(path)
         if "data" not in table.schema_arrow.names:
-            raise BadShard("is not a TFDS shard. As a manifest, give one Parquet file, on a local disk.")
+            raise BadShard("holds no images. As a table of paths, give one Parquet file, on a local disk.")
         for batch in table.iter_batches(_RECORDS_AT_ONCE, columns=["data"]):
             yield from batch["data"].to_pylist()
 
@@ -79,8 +116,8 @@ def _records(examples: Iterable[bytes], columns: Columns) -> Iterator[Record]:
 
 
 def _record(data: bytes, number: int, columns: Columns) -> Record:
-    key, label, image = parse_example(data, number, columns)
-    return Record(key or "", label, len(image), None, image)
+    key, label, image, features = parse_example(data, number, columns)
+    return Record(key or "", label, len(image), None, image, f"TensorFlow records, {features}")
 
 
 def _checksum(data: bytes) -> bytes:

@@ -1,0 +1,223 @@
+"""Zip, tar and gzip files, unpacked once into the cache."""
+
+import gzip
+import lzma
+import os
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from filelock import FileLock
+
+from imgclsmob_tp.data.images.decode import is_image_name
+from imgclsmob_tp.data.limits import MAX_FOLDER_DEPTH, MAX_LINE_BYTES, MAX_MEMBER_BYTES, MAX_PACKING_RATIO
+from imgclsmob_tp.data.source import digest
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.files import cache_dir
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.text import check_regular_file
+
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
+_UTF8_NAME = 0x800  # a zip member's flag
+_ENCRYPTED = 0x1
+
+
+def unpacked(archive: Path, cache_bytes: int) -> Path:
+    """A folder with the content of a zip or tar file."""
+    unpack = _unpack_zip if is_zip(archive) else _unpack_tar
+    return _cached(archive, lambda folder: unpack(archive, _Writer(archive, folder, cache_bytes)))
+
+
+def is_unpacked(archive: Path) -> bool:
+    return _folder_for(archive).is_dir()
+
+
+def is_zip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) in (b"PK\3\4", b"PK\5\6")
+
+
+def decompressed(path: Path) -> Path:
+    """A plain copy of a gzipped file."""
+    name = path.name.removesuffix(".gz") or "table"
+
+    def unpack(folder: Path) -> None:
+        with gzip.open(path) as source, (folder / name).open("wb") as copy:
+            while block := source.read(2**20):
+                check_unpacked_size(path, name, copy.tell() + len(block))
+                copy.write(block)
+
+    return _cached(path, unpack) / name
+
+
+def check_unpacked_size(archive: Path, name: str, size: int) -> None:
+    """No image is above the limit, and a table or a shard that is does not pack to next to nothing."""
+    if size > MAX_MEMBER_BYTES and (is_image_name(name) or size > MAX_PACKING_RATIO * archive.stat().st_size):
+        raise UserError(f"{archive}: {name} unpacks to more than the limit of {MAX_MEMBER_BYTES:,} bytes. Remove it.")
+
+
+@contextmanager
+def tar_members(path: Path, compressed: bool = True) -> Iterator[tuple[tarfile.TarFile, Iterator[tarfile.TarInfo]]]:
+    """A tar and its members. Going through them all checks that the archive is whole."""
+
+    def members() -> Iterator[tarfile.TarInfo]:
+        while member := tar.next():
+            tar.members.clear()  # type: ignore[attr-defined]  # it would keep every header
+            yield member
+        # tarfile ends quietly at a cut or damaged header; a whole archive has a zero block there.
+        assert tar.fileobj is not None
+        tar.fileobj.seek(tar.offset)
+        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("it ends early")
+        while compressed and tar.fileobj.read(2**20):  # the checksum comes last
+            pass
+
+    with tarfile.open(path, "r:*" if compressed else "r:", tarinfo=_BoundedHeader) as tar:
+        yield tar, members()
+
+
+class _BoundedHeader(tarfile.TarInfo):
+    """tarfile reads a long name or an extended header whole, whatever size it claims."""
+
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
+        if self.type in b"LKxXg" and self.size > MAX_LINE_BYTES:
+            raise tarfile.ReadError(f"a header is above the limit of {MAX_LINE_BYTES:,} bytes")
+        return super()._proc_member(tar)  # type: ignore[misc]
+
+
+def link_target(member: tarfile.TarInfo) -> str:
+    """The name of the member that a hard or symbolic link stands for."""
+    return os.path.normpath(member.linkname if member.islnk() else PurePosixPath(member.name).parent / member.linkname)
+
+
+def _folder_for(archive: Path) -> Path:
+    status = check_regular_file(archive)
+    version = digest(f"{status.st_size} {status.st_mtime_ns} {status.st_ino}")
+    return cache_dir().absolute() / "archives" / digest(str(archive.resolve())) / version / archive.name
+
+
+def _cached(archive: Path, unpack: Callable[[Path], None]) -> Path:
+    folder = _folder_for(archive)
+    if folder.is_dir():
+        return folder
+    versions = folder.parents[1]
+    try:
+        held = FileLock(versions.with_suffix(".lock")).acquire()
+    except OSError as error:
+        raise UserError(f"Cannot write to {versions.parent}: {error.strerror}. Set IMGCLSMOB_TP_CACHE.") from None
+    with held:
+        if folder.is_dir():
+            return folder
+        shutil.rmtree(versions, ignore_errors=True)  # earlier content, and what a killed process left
+        partial = folder.with_name(".partial")
+        partial.mkdir(parents=True)
+        log.info("Unpacking %s into the cache, once.", archive)
+        try:
+            unpack(partial)
+            os.sync()  # a power cut must not leave empty files under the final name
+            partial.rename(folder)
+        except (*DAMAGE, NotImplementedError) as error:
+            raise UserError(f"{archive} cannot be unpacked ({error}). Copy it again, or unpack it yourself.") from None
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    return folder
+
+
+class _Writer:
+    """Writes ordinary files below one folder, and nothing else: no link can then lead a later member out of it."""
+
+    def __init__(self, archive: Path, folder: Path, cache_bytes: int) -> None:
+        self._archive, self._folder, self._cache_bytes = archive, folder, cache_bytes
+        self._total = 0
+        self._links: dict[str, str] = {}
+
+    def reserve(self, name: str, size: int) -> None:
+        check_unpacked_size(self._archive, name, size)
+        self._total += size
+        check_unpacked_size(self._archive, "its content", self._total)
+        if self._total > self._cache_bytes:
+            raise UserError(
+                f"{self._archive} unpacks to more than --cache-gb {self._cache_bytes / 1e9:g}. "
+                "Raise that, or unpack it yourself."
+            )
+
+    def write(self, name: str, content: IO[bytes]) -> None:
+        with self._new_file(name) as path, path.open("wb") as file:
+            shutil.copyfileobj(content, file)
+
+    def link(self, name: str, target: str) -> None:
+        self._links[os.path.normpath(name)] = target
+
+    def finish_links(self) -> None:
+        for name, target in self._links.items():
+            for _ in range(MAX_FOLDER_DEPTH):
+                target = self._links.get(target, target)
+            if _is_inside(target) and (self._folder / target).is_file():
+                with self._new_file(name) as path:
+                    path.hardlink_to(self._folder / target)
+            else:
+                raise UserError(
+                    f"{self._archive}: the link {name} leads to no file in the archive. "
+                    "Pack it again with links followed (tar -h), or unpack it yourself."
+                )
+
+    @contextmanager
+    def _new_file(self, name: str) -> Iterator[Path]:
+        # Like tar and unzip, take an absolute name as one below the folder.
+        relative = name.replace("\\", "/").lstrip("/")
+        if not _is_inside(relative):
+            raise UserError(f"{self._archive}: {name} would lie outside the archive's folder. Pack it again.")
+        path = self._folder / relative
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+        except (FileExistsError, NotADirectoryError, IsADirectoryError):
+            raise UserError(f"{self._archive} has a file and a folder at {name}. Pack it again.") from None
+        yield path
+
+
+def _is_inside(name: str) -> bool:
+    parts = PurePosixPath(name).parts
+    return 0 < len(parts) <= MAX_FOLDER_DEPTH and not name.startswith("/") and ".." not in parts
+
+
+def _unpack_zip(archive: Path, writer: _Writer) -> None:
+    with zipfile.ZipFile(archive) as zipped:
+        members = [member for member in zipped.infolist() if not member.filename.endswith(("/", "\\"))]
+        for member in members:
+            if member.flag_bits & _ENCRYPTED:
+                raise UserError(f"{archive} needs a password. Unpack it yourself.")
+            writer.reserve(member.filename, member.file_size)
+        for member in members:
+            name = _zip_name(member)
+            with zipped.open(member) as content:
+                if stat.S_ISLNK(member.external_attr >> 16):
+                    writer.link(name, os.path.normpath(PurePosixPath(name).parent / os.fsdecode(content.read(4096))))
+                else:
+                    writer.write(name, content)
+    writer.finish_links()
+
+
+def _zip_name(member: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 names without the flag that says so."""
+    try:
+        return member.filename if member.flag_bits & _UTF8_NAME else member.filename.encode("cp437").decode()
+    except UnicodeError:
+        return member.filename
+
+
+def _unpack_tar(archive: Path, writer: _Writer) -> None:
+    with tar_members(archive) as (tar, members):
+        for member in members:
+            if member.islnk() or member.issym():
+                writer.link(member.name, link_target(member))
+            elif member.isreg() and (content := tar.extractfile(member)):
+                writer.reserve(member.name, member.size)
+                writer.write(member.name, content)
+    writer.finish_links()

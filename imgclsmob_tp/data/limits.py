@@ -1,0 +1,13 @@
+"""How large an input may be. Each limit is well above real use, and docs/data.md states it."""
+
+MAX_CLASSES = 1_000_000
+MAX_LABEL_CHARACTERS = 1_000
+MAX_LINE_BYTES = 2**20  # of a delimited table or JSON Lines; the csv module limits a cell to 131,072 characters
+MAX_TABLE_BYTES = 8 * 2**30
+MAX_DESCRIPTION_BYTES = 2**27  # a class list, or a description of shards
+MAX_SHARDS = 100_000
+MAX_SAMPLES = 2**31 - 1
+MAX_MEMBER_BYTES = 2**29  # an image or a record, unpacked; 150 million raw pixels fit
+MAX_PACKING_RATIO = 200  # for what is larger than that
+MAX_FOLDER_DEPTH = 100
+MAX_LINKS_TO_A_FOLDER = 1_000  # within one class

@@ -1,0 +1,118 @@
+"""Parquet and Arrow files with the images in a column, as Hugging Face's `datasets` writes them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from imgclsmob_tp.data.class_names import check_class_count, normalised, told_apart
+from imgclsmob_tp.data.columns import NoSuchColumn, candidates, column_by_name, the_one
+from imgclsmob_tp.data.options import Columns
+from imgclsmob_tp.data.shards.record import BadShard, Record
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.extras import require
+from imgclsmob_tp.runtime.text import parse_json
+
+_ROWS_AT_ONCE = 64
+
+
+def holds_images(path: Path) -> bool:
+    """Whether a Parquet file has a column of image bytes. TFDS's files have whole records in one called `data`."""
+    parquet = require("pyarrow.parquet", "parquet", f"Reading {path}")
+    try:
+        schema = parquet.read_schema(path)
+    except (ValueError, OSError):
+        return "-of-" in path.name and path.suffix == ".parquet"  # a damaged shard must not be passed over
+    return schema.names != ["data"] and bool(_image_columns(schema))
+
+
+def read_image_parquet(path: Path, columns: Columns) -> Iterator[Record]:
+    parquet = require("pyarrow.parquet", "parquet", f"Reading {path}")
+
+    def opened() -> tuple[Any, Callable[[list[str]], Iterable[Any]]]:
+        file = parquet.ParquetFile(path)
+        return file.schema_arrow, lambda names: file.iter_batches(_ROWS_AT_ONCE, columns=names)
+
+    return _checked(opened, columns)
+
+
+def read_arrow(path: Path, columns: Columns) -> Iterator[Record]:
+    arrow = require("pyarrow", "parquet", f"Reading {path}")
+
+    def opened() -> tuple[Any, Callable[[list[str]], Iterable[Any]]]:
+        file = arrow.memory_map(str(path))
+        if file.read_at(6, 0) == b"ARROW1":
+            table = arrow.ipc.open_file(file)
+            return table.schema, lambda _: map(table.get_batch, range(table.num_record_batches))
+        if file.read_at(8, max(0, file.size() - 8)) != b"\xff\xff\xff\xff\0\0\0\0":
+            raise ValueError("it has no end marker")  # a stream cut between two batches reads without an error
+        stream = arrow.ipc.open_stream(file)
+        return stream.schema, lambda _: stream
+
+    return _checked(opened, columns)
+
+
+def _checked(
+    opened: Callable[[], tuple[Any, Callable[[list[str]], Iterable[Any]]]], columns: Columns
+) -> Iterator[Record]:
+    try:
+        yield from _records(*opened(), columns)
+    except NoSuchColumn as error:
+        raise BadShard(str(error).strip()) from None
+    except UserError:
+        raise
+    except (ValueError, OSError, KeyError, TypeError, AttributeError) as error:
+        raise BadShard(f"is cut short or damaged ({error}). Copy it again.") from None
+
+
+def _records(schema: Any, batches: Callable[[list[str]], Iterable[Any]], columns: Columns) -> Iterator[Record]:
+    described = parse_json((schema.metadata or {}).get(b"huggingface", b"{}"), "The description of features")
+    features = described.get("info", {}).get("features") or {}
+    image, label = _roles(schema, features, columns)
+    classes = _class_names(features.get(label))
+    origin = f"{'Hugging Face' if features else 'Arrow'} shards, images in {image!r} and labels in {label!r}"
+    number = 0
+    for batch in batches([image, label]):
+        for picture, value in zip(batch[image], batch[label].to_pylist(), strict=True):
+            number += 1
+            stored = picture.as_py()
+            data, key = (stored.get("bytes"), stored.get("path")) if isinstance(stored, dict) else (stored, None)
+            if data is None and key:
+                raise BadShard(f"has only the path of its image in row {number}. Save it with the images embedded.")
+            if isinstance(value, list | dict) and (isinstance(value, dict) or len(value) > 1):
+                raise BadShard(f"has several labels in row {number}. Set --label-column, or give --multi-label.")
+            value = next(iter(value), None) if isinstance(value, list) else value
+            text = "" if value is None else str(value).strip()
+            yield Record(key or "", text, len(data or b""), None, data or b"", origin, classes)
+
+
+def _roles(schema: Any, features: dict[str, Any], columns: Columns) -> tuple[str, str]:
+    """The image and label columns: as chosen, else by their types, and then by their names."""
+    header, images = schema.names, _image_columns(schema)
+    if columns.image or len(images) > 1:
+        images = [images[column_by_name(images, "image", columns.image, "")]]
+    image = images[the_one(range(len(images)), header, "image", None, "")]
+    declared = [name for name in header if _class_names(features.get(name))]
+    among = declared if declared and not columns.label else [name for name in header if name != image]
+    if among is declared and not candidates(among, "label", None):
+        return image, among[the_one(range(len(among)), among, "label", None, "")]
+    return image, among[column_by_name(among, "label", columns.label, "")]
+
+
+def _image_columns(schema: Any) -> list[str]:
+    def is_image(field: Any) -> bool:
+        kind = str(field.type)
+        is_named = bool(candidates([field.name], "image", None)) or field.name in ("jpg", "png", "image_bytes")
+        return (kind.startswith("struct<") and "bytes: " in kind) or (kind.endswith("binary") and is_named)
+
+    return [field.name for field in schema if is_image(field)]
+
+
+def _class_names(feature: Any) -> tuple[str, ...]:
+    """A ClassLabel's names, also from within a list."""
+    while isinstance(feature, list) or (isinstance(feature, dict) and "feature" in feature):
+        feature = feature[0] if isinstance(feature, list) else feature["feature"]
+    if not isinstance(feature, dict) or feature.get("_type") != "ClassLabel":
+        return ()
+    names = feature.get("names") or range(feature.get("num_classes") or 0)
+    check_class_count(len(names), "A ClassLabel")
+    return told_apart([normalised(str(name)) for name in names], range(len(names)))

@@ -1,0 +1,89 @@
+"""Which column of a table has the images, and which the labels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from imgclsmob_tp.data.columns import NoSuchColumn, candidates, is_bookkeeping, the_one
+from imgclsmob_tp.data.images.decode import is_image_name
+from imgclsmob_tp.data.options import Columns
+from imgclsmob_tp.data.parts import is_plain_name
+from imgclsmob_tp.data.tables.table import Evidence, Table
+
+TRUTH = {"1": True, "1.0": True, "1,0": True, "true": True, "0": False, "0.0": False, "0,0": False, "false": False}
+_ROBOFLOW = "/_classes.csv"  # every column but the image's is a class, whatever its name
+
+
+class Roles(NamedTuple):
+    image: int
+    labels: list[int]  # one column; or one for each class, of 0 and 1; or none, if labels are not wanted
+
+
+def find_roles(table: Table, name: str, columns: Columns, evidence: Evidence) -> Roles:
+    if table.is_pair:
+        return Roles(0, [1] if columns.has_labels else [])
+    image = _image_column(table, name, columns, evidence)
+    labels = _label_columns(table, name, image, table.label or columns.label) if columns.has_labels else []
+    if labels == [image]:
+        raise NoSuchColumn(
+            f"{name} would take images and labels from one column. Set --image-column and --label-column."
+        )
+    return Roles(image, labels)
+
+
+def _values(table: Table, index: int) -> list[str]:
+    return [cell for row in table.head if isinstance(cell := row[index], str) and cell]
+
+
+def _image_column(table: Table, name: str, columns: Columns, evidence: Evidence) -> int:
+    """The likeliest by name of those whose cells name images."""
+    named = candidates(table.header, "image", columns.image)
+    if columns.image:
+        return the_one(named[0] if named else [], table.header, "image", columns.image, name)
+    taken = {index for group in [*named, *candidates(table.header, "label", columns.label)[:1]] for index in group}
+    others = [index for index, title in enumerate(table.header) if index not in taken and not is_bookkeeping(title)]
+    if named and any(map(is_image_name, _values(table, named[0][0]))):
+        others = []  # if those files are missing, a column of masks or thumbnails must not stand in for them
+    for group in [*named, others]:
+        for names_image in (evidence.is_at_hand, evidence.can_be_found):
+            counts = {index: sum(map(names_image, set(_values(table, index)))) for index in group}
+            # Small numbers in any column name some of the images 1.jpg, 2.jpg, ...; the right one names most.
+            if most := max(counts.values(), default=0):
+                found = [index for index in group if counts[index] == most]
+                return the_one(found, table.header, "image", None, name)
+    by_looks = [index for index in others if any(map(is_image_name, _values(table, index)))]
+    return the_one(by_looks or (named[0] if named else []), table.header, "image", None, name)
+
+
+def _label_columns(table: Table, name: str, image: int, chosen: str | None) -> list[int]:
+    named = next(iter(candidates(table.header, "label", chosen)), [])
+    if chosen:
+        return [the_one(named, table.header, "label", chosen, name)]
+    others = [index for index in range(len(table.header)) if index != image]
+    binary = [index for index in others if _is_binary(_values(table, index))]
+    telling = [index for index in others if not is_bookkeeping(table.header[index])]
+    flags = [index for index in binary if index in telling]
+    if name.endswith(_ROBOFLOW) and binary == others:
+        return binary
+    # A class may be called "text" or "y". Then only all the columns together have a single 1 in each row.
+    for group in (flags, binary):
+        is_complete = len(group) > (2 if named else 1) and _is_one_hot(table, group)
+        if is_complete and set(named) <= set(group):
+            return group
+    if named:
+        return [the_one(named, table.header, "label", None, name)]
+    if len(flags) > 1 and flags == telling:  # the rows with no 1 or several are refused by number
+        return flags
+    telling = [index for index in telling if not all(map(_is_no_label, _values(table, index)))]
+    return [the_one(telling if len(telling) == 1 else [], table.header, "label", None, name)]
+
+
+def _is_binary(values: Sequence[str]) -> bool:
+    return bool(values) and all(value.lower() in TRUTH for value in values)
+
+
+def _is_one_hot(table: Table, group: Sequence[int]) -> bool:
+    return all(sum(TRUTH.get(str(row[index]).lower(), False) for index in group) == 1 for row in table.head)
+
+
+def _is_no_label(value: str) -> bool:
+    return is_image_name(value) or (is_plain_name(value) and value.lower() != "valid")

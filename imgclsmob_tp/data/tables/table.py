@@ -1,0 +1,44 @@
+"""What a table is, whatever its file format."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+HEAD_ROWS = 50
+PAIR = ("image", "label")
+
+Cell = str | tuple[str, ...]  # text, or the items of a list
+Row = tuple[int, tuple[Cell, ...]]  # its number in the file, and the cells that were asked for
+
+
+class Evidence(Protocol):
+    """Whether a cell names an image that exists."""
+
+    def is_at_hand(self, cell: str) -> bool:
+        """Quick: the image lies where the cell says."""
+
+    def can_be_found(self, cell: str) -> bool:
+        """This may have to list a whole tree."""
+
+    def ends_a_path(self, cell: str) -> bool:
+        """As slow, and stricter: the cell has folders, and an image lies in just such ones."""
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: str  # in words, for the summary
+    header: Sequence[str]
+    head: Sequence[Sequence[Cell]]  # the first rows, each as wide as the header
+    rows: Callable[[Sequence[int]], Iterator[Row]]  # all rows, with these columns, the image's first; call it once
+    is_pair: bool = False  # the format itself says that the columns are the image and the label
+    label: str | None = None  # the label column, if the format says which that is
+
+
+def to_cell(value: object) -> Cell:
+    """A value of JSON or Parquet. A missing one is empty, and a list of one is that one."""
+    if isinstance(value, dict):  # Label Studio's several choices, and Hugging Face's image by path
+        value = value.get("choices") or value.get("path") or [*map(str, value), "..."]
+    if isinstance(value, list | tuple):
+        items = tuple("" if item is None else str(item).strip() for item in value)
+        return items if len(items) > 1 else "".join(items)
+    return "" if value is None else str(value).strip()
