@@ -1,15 +1,22 @@
 """How a photo becomes a network's input."""
 
+from __future__ import annotations
+
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from model_zoo.errors import UserError
+from model_zoo.pixels import RgbConversion
 
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 _MAX_ASPECT = 32
+_SINCE_VERSION_2 = ("pad", "pixel_range", "background")
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,9 @@ class Preprocessing:
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     stretch: bool = False  # resize both sides, rather than keep the proportions
+    pad: bool = False  # fit the whole image in, and fill the rest with the background
+    pixel_range: tuple[float, float] | None = None
+    background: tuple[int, int, int] | None = None
 
     def __post_init__(self) -> None:
         sound = (
@@ -31,23 +41,56 @@ class Preprocessing:
             and self.interpolation in _FILTERS
             and len(self.mean) == len(self.std) == 3
             and min(self.std) > 0
+            and not (self.stretch and self.pad)
+            and (self.pixel_range is None or _is_range(self.pixel_range))
+            and (self.background is None or _is_colour(self.background))
         )
         if not sound:
             raise UserError(f"{self} is not valid.")
 
     def __call__(self, image: np.ndarray | Image.Image) -> np.ndarray:
-        """Resize and crop one RGB image. The result is uint8: the network normalises it."""
-        picture = image.convert("RGB") if isinstance(image, Image.Image) else _as_picture(image)
-        picture = picture if self.stretch else _trim_long_side(picture, self.longest_aspect)
+        """Resize and crop one image. The result is RGB uint8: the network normalises it."""
+        return self.resized(self._as_rgb(image))
+
+    def resized(self, picture: Image.Image) -> np.ndarray:
+        """The same for an image that has been through `to_rgb`."""
+        if not (self.stretch or self.pad):
+            picture = _trim_long_side(picture, self.longest_aspect)
         height, width = self.size
         full_height, full_width = self._resized_shape(picture.height, picture.width)
         top, left = round((full_height - height) / 2), round((full_width - width) / 2)
         # Published weights were scored with exactly this: Pillow's filter, on the whole image.
         resized = picture.resize((full_width, full_height), _FILTERS[self.interpolation])
-        return np.array(resized.crop((left, top, left + width, top + height)))
+        canvas = Image.new("RGB", (width, height), self.background or 0)
+        canvas.paste(resized, (-left, -top))
+        return np.array(canvas)
+
+    @property
+    def to_rgb(self) -> RgbConversion:
+        return RgbConversion(self.pixel_range, self.background)
 
     def summary(self) -> str:
-        return f"input {self.size[0]}x{self.size[1]}, {self.interpolation}, crop {self.crop_ratio:g}"
+        fit = "padded, " if self.pad else "stretched, " if self.stretch else ""
+        text = f"input {self.size[0]}x{self.size[1]}, {self.interpolation}, {fit}crop {self.crop_ratio:g}"
+        if self.pixel_range:
+            text += ", pixel range {:g} to {:g}".format(*self.pixel_range)
+        return f"{text}, background #{bytes(self.background).hex()}" if self.background else text
+
+    @property
+    def format_version(self) -> int:
+        """The first version of the model file and the export that can describe these steps."""
+        return 2 if any(getattr(self, name) for name in _SINCE_VERSION_2) else 1
+
+    def to_json(self) -> dict[str, Any]:
+        """Steps that version 1 lacks are left out where they are unused, so that its readers still read the rest."""
+        return {name: value for name, value in asdict(self).items() if value or name not in _SINCE_VERSION_2}
+
+    @classmethod
+    def from_json(cls, described: Mapping[str, Any]) -> Preprocessing:
+        steps: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in described.items()
+        }
+        return cls(**steps)
 
     @property
     def least_size(self) -> tuple[int, ...]:
@@ -62,19 +105,45 @@ class Preprocessing:
         least_height, least_width = self.least_size
         if self.stretch:
             return least_height, least_width
+        if self.pad:
+            return fitting_size((height, width), (least_height, least_width))
         if least_height * width >= least_width * height:
             return least_height, least_height * width // height
         return least_width * height // width, least_width
 
-
-def _as_picture(image: np.ndarray) -> Image.Image:
-    pixels = np.asarray(image)
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+    def _as_rgb(self, image: np.ndarray | Image.Image) -> Image.Image:
+        if isinstance(image, Image.Image):
+            return self.to_rgb(image, _file_of(image) if self.pixel_range else None)
+        pixels = np.asarray(image)
+        is_grey, is_rgb = pixels.ndim == 2, pixels.ndim == 3 and pixels.shape[2] == 3
+        if pixels.size and is_rgb and pixels.dtype == np.uint8:
+            return Image.fromarray(pixels)
+        if pixels.size and (is_rgb or is_grey) and self.pixel_range and pixels.itemsize > 1:
+            return self.to_rgb.of_values(pixels)
         raise UserError(
-            "preprocess takes one RGB uint8 image of shape (height, width, 3), "
+            "preprocess takes a Pillow image, or one RGB uint8 image of shape (height, width, 3), "
             f"not {pixels.dtype} of shape {pixels.shape}."
         )
-    return Image.fromarray(pixels)
+
+
+def fitting_size(image: tuple[int, int], frame: tuple[int, int]) -> tuple[int, int]:
+    """The largest height and width of an image's proportions that lie within a frame."""
+    height, width = image
+    return max(1, min(frame[0], frame[1] * height // width)), max(1, min(frame[1], frame[0] * width // height))
+
+
+def _is_range(ends: tuple[float, ...]) -> bool:
+    return len(ends) == 2 and -math.inf < ends[0] < ends[1] < math.inf
+
+
+def _is_colour(levels: tuple[int, ...]) -> bool:
+    return len(levels) == 3 and all(isinstance(level, int) and 0 <= level <= 255 for level in levels)
+
+
+def _file_of(image: Image.Image) -> bytes | None:
+    """Only an image that comes straight from `Image.open` has a file name."""
+    name = getattr(image, "filename", None)
+    return Path(name).read_bytes() if name else None
 
 
 def _trim_long_side(picture: Image.Image, aspect: int) -> Image.Image:

@@ -78,7 +78,12 @@ def load(data: str, color_jitter: float) -> None:
     from imgclsmob_tp.data.order import Lanes
 
     source = open_parts(imgclsmob_tp.Config(train_data=data), lazy=False)["train"]
-    with Loader(TrainingReader(source, Augmentation(0.08, color_jitter), 0), (224, 224), 32, workers=1) as loader:
+    with Loader(
+        TrainingReader(source, Augmentation.of(imgclsmob_tp.Config(color_jitter=color_jitter)), 0),
+        (224, 224),
+        32,
+        workers=1,
+    ) as loader:
         for batch in loader.load(Sampling(source, Lanes(), 32, 0).requests(0)):
             tick(len(batch.labels))
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -24,6 +25,8 @@ class Parser(argparse.ArgumentParser):
 
     def read(self, arguments: Sequence[str] | None) -> dict[str, Any]:
         """The flags that were given, by field name."""
+        # argparse takes only a lone negative number for a value, and -1000,3000 for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
         given, unknown = self.parse_known_intermixed_args(arguments)
         if unknown:
             name = unknown[0].partition("=")[0]

@@ -6,10 +6,11 @@ from typing import Any
 from imgclsmob_tp.config.files import is_run_config, read_settings, refuse_recorded_commands
 from imgclsmob_tp.config.inat import is_inat_config, read_inat_config
 from imgclsmob_tp.config.recipes import is_recipe, scaled_to_epochs
-from imgclsmob_tp.config.schema import SETTINGS
+from imgclsmob_tp.config.schema import SETTINGS, Config
 
 # Each group names one thing in different ways: the first weights, the validation images, the class list.
 _ALTERNATIVES = (("resume", "use_pretrained"), ("val_data", "val_fraction"), ("classes", "num_classes"))
+_CROPS = ("min_crop_area", "resize_inv_factor")
 
 
 def merged(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -18,11 +19,24 @@ def merged(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in stored.items() if name not in replaced} | given
 
 
+def without_outdated_crops(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The crops in a recipe or a run were chosen for its own geometry. They do not carry over to another."""
+    before, after = (
+        Config(resize_mode=each.get("resize_mode"), pad_crop=each.get("pad_crop", 0))
+        for each in (stored, stored | given)
+    )
+    if before.shows_whole_images == after.shows_whole_images:
+        return stored
+    return {name: value for name, value in stored.items() if name not in _CROPS}
+
+
 def merged_with_file(path: Path, given: dict[str, Any], command: str) -> dict[str, Any]:
     """The settings in a config file or recipe that `command` uses, under the given ones."""
     stored = read_inat_config(path, command, given) if is_inat_config(path) else read_settings(path)
     if is_recipe(path):
         stored = scaled_to_epochs(stored, given)
+    if is_recipe(path) or is_run_config(path):
+        stored = without_outdated_crops(stored, given)
     settings = merged({name: value for name, value in stored.items() if command in SETTINGS[name].commands}, given)
     if is_run_config(path):
         refuse_recorded_commands(settings, given, path)

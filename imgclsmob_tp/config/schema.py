@@ -8,9 +8,11 @@ from typing import Any, Self
 
 from imgclsmob_tp.config.setting import (
     BELOW_ONE,
+    COLOUR,
     COUNTS,
     FRACTION,
     NOT_NEGATIVE,
+    PIXEL_RANGE,
     POSITIVE,
     SHARE,
     UP_TO_ONE,
@@ -33,6 +35,8 @@ _STAIRCASES = ("step", "exponential")
 _MOST_CLASSES = 1_000_000
 _SEED = Rule(lambda value: -1 <= value < 2**32, "from 0 to 4294967295, or -1 to draw one")
 _MAGNITUDE = Rule(lambda value: 0 <= value <= 10, "from 0 to 10")
+_DEGREES = Rule(lambda value: 0 <= value <= 180, "from 0 to 180")
+_FOLDS = Rule(lambda value: 2 <= value <= 1000, "from 2 to 1000")
 _CLASS_COUNT = Rule(lambda value: 2 <= value <= _MOST_CLASSES, f"from 2 to {_MOST_CLASSES:,}")
 _LOG_NAME = Rule(
     lambda name: (
@@ -68,12 +72,25 @@ class Config:
     resize_inv_factor: float | None = setting(
         None, float, "model", "the share of the shorter side that validation crops (default: the model's)", "X", _USING,
         UP_TO_ONE, shapes_result=True)
+    resize_mode: str | None = setting(
+        None, str, "model", "crop an image to the input, or show all of it: stretched, or padded with the background "
+        "(default: the model's, which is mostly crop)", None, (*_USING, "check"), choices=("crop", "stretch", "pad"),
+        shapes_result=True)
+    pixel_range: str | None = setting(
+        None, str, "model", "the values of black and white in 16-bit and float images; auto measures the training "
+        "images (default: the model's)", "LOW,HIGH|auto", _READING, PIXEL_RANGE, shapes_result=True)
+    background: str | None = setting(
+        None, str, "model", "the colour under transparency, and of padding (default: the model's, or transparency is "
+        "dropped and padding is black)", "COLOUR", _READING, COLOUR, shapes_result=True)
 
     freeze: str = setting(
         "none", str, "fine-tuning", "keep all but the head as it is, or only the BatchNorm layers",
         choices=("none", "backbone", "bn"), shapes_result=True)
     backbone_lr_scale: float = setting(
         1.0, float, "fine-tuning", "the backbone's rate, as a share of the head's", "X", rule=POSITIVE,
+        shapes_result=True)
+    layer_decay: float = setting(
+        1.0, float, "fine-tuning", "each block's rate, as a share of the next one's", "X", rule=UP_TO_ONE,
         shapes_result=True)
     head_hidden: int | None = setting(
         None, int, "fine-tuning", "the width of a hidden layer in the head; 0 is none (default: the model's)", "N",
@@ -90,9 +107,28 @@ class Config:
         _CALIBRATING)
     val_data: str | None = setting(
         None, str, "data", "the validation images, likewise; both replace --data-dir's", "SPEC", _CALIBRATING)
+    test_data: str | None = setting(
+        None, str, "data", "images that choose nothing, and score the best model at the end", "SPEC", _ALL)
     val_fraction: float | None = setting(
         None, float, "data", "validate on this share of each training class, chosen by file name", "X", _CALIBRATING,
         FRACTION, shapes_result=True)
+    folds: int | None = setting(
+        None, int, "data", "split the training images into this many parts, and validate on that of --fold", "K",
+        _CALIBRATING, _FOLDS, shapes_result=True)
+    fold: int | None = setting(
+        None, int, "data", "the part to validate on, from 0", "I", _CALIBRATING, NOT_NEGATIVE, shapes_result=True)
+    split_column: str | None = setting(
+        None, str, "data", "the column that says train, val or test, or whether a row is for validation", "NAME",
+        _CALIBRATING, shapes_result=True)
+    group_column: str | None = setting(
+        None, str, "data", "the column with the patient, site or video, whose images stay in one part", "NAME",
+        _CALIBRATING, shapes_result=True)
+    multi_label: bool = setting(
+        False, bool, "data", "an image may have any number of labels (default: as the model was trained)", None,
+        _CALIBRATING, shapes_result=True)
+    label_separator: str | None = setting(
+        None, str, "data", "what stands between the labels in a cell (default: whichever of space, comma, | and ; "
+        "fits)", "TEXT", _CALIBRATING, shapes_result=True)
     classes: str | None = setting(
         None, str, "data", "a file with the class names, one a line (default: from the data)", "FILE", _CALIBRATING)
     num_classes: int | None = setting(
@@ -115,8 +151,17 @@ class Config:
         BELOW_ONE)
 
     min_crop_area: float = setting(
-        0.08, float, "augmentation", "the least share of an image that a random crop keeps", "X", _SHOWN, UP_TO_ONE,
-        shapes_result=True)
+        0.08, float, "augmentation", "the least share of an image that a random crop keeps; under --resize-mode "
+        "stretch or pad, and --pad-crop, it is 1 unless given", "X", _SHOWN, UP_TO_ONE, shapes_result=True)
+    flip: str | None = setting(
+        None, str, "augmentation", "mirror half of the images (default: as the starting model was trained, or "
+        "horizontal)", None, _SHOWN, choices=("horizontal", "vertical", "both", "none"), shapes_result=True)
+    rotate: float | None = setting(
+        None, float, "augmentation", "turn images by up to this much either way, in place of RandAugment's rotation",
+        "DEGREES", _SHOWN, _DEGREES, shapes_result=True)
+    pad_crop: int = setting(
+        0, int, "augmentation", "pad every side by this much and crop at a random place, as for CIFAR", "PIXELS",
+        _SHOWN, NOT_NEGATIVE, shapes_result=True)
     color_jitter: float = setting(
         0.4, float, "augmentation", "brightness, contrast, saturation and lighting noise; 0 is off", "X", _SHOWN,
         SHARE, shapes_result=True)
@@ -208,6 +253,8 @@ class Config:
     top_k: str = setting(
         "1,5", str, "validation", "the top-k errors to show; predict lists as many classes as the largest", "LIST",
         _RUNNING, COUNTS)
+    split: str = setting(
+        "val", str, "validation", "the part to score", None, ("eval",), choices=("val", "test"))
     val_samples: int | None = setting(
         None, int, "validation", "score only this many images, the same ones each time", "N", _BOTH, POSITIVE,
         shapes_result=True)
@@ -313,6 +360,15 @@ class Config:
     def top_ks(self) -> tuple[int, ...]:
         """`top_k` as ascending numbers, with 1."""
         return tuple(sorted({1, *counts(self.top_k)}))
+
+    @property
+    def shows_whole_images(self) -> bool:
+        """Whether images are cropped only as far as a setting asks for that."""
+        return self.resize_mode in ("stretch", "pad") or self.pad_crop > 0
+
+    @property
+    def least_crop_area(self) -> float:
+        return 1.0 if self.shows_whole_images and "min_crop_area" not in self.given() else self.min_crop_area
 
     def given(self) -> dict[str, Any]:
         """The settings that were asked for, even if at their defaults."""

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from PIL import ImageColor
+
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -23,6 +25,7 @@ class Rule:
 
     holds: Callable[[Any], bool]
     wording: str
+    spelling: Callable[[str], str] | None = None  # of a list of values. There is one, since runs are compared by it
 
 
 POSITIVE = Rule(lambda value: value > 0, "above 0")
@@ -34,6 +37,17 @@ SHARE = Rule(lambda value: 0 <= value <= 1, "from 0 to 1")
 COUNTS = Rule(
     lambda text: bool(re.fullmatch(r"\s*[1-9][0-9]*([\s,]+[1-9][0-9]*)*[\s,]*", text)),
     "whole numbers above 0, with commas between",
+    lambda text: ",".join(map(str, counts(text))),
+)
+PIXEL_RANGE = Rule(
+    lambda text: text.lower() == "auto" or _parses(range_ends, text),
+    "auto, or the values of black and white with a comma between, such as 0,4095",
+    lambda text: "auto" if text.lower() == "auto" else range_text(range_ends(text)),
+)
+COLOUR = Rule(
+    lambda text: _parses(colour_levels, text),
+    "a colour such as white, '#ffffff' or 255,255,255",
+    lambda text: colour_text(colour_levels(text)),
 )
 
 
@@ -51,21 +65,23 @@ class Setting:
     short: str | None = None
     shapes_result: bool = False  # a run continues only under the same value
 
+    @property
+    def takes_list(self) -> bool:
+        return self.metavar == "LIST" or bool(self.rule and self.rule.spelling)
+
     def checked(self, name: str, given: object) -> Any:
         """`given` as this setting's type."""
-        if self.metavar == "LIST" and isinstance(given, list | tuple):
+        if self.takes_list and isinstance(given, list | tuple):
             given = ",".join(map(str, given))
         value = _convert(self.kind, given)
         if value is None:
             raise UserError(f"{flag(name)} must be {_KIND_NAMES[self.kind]}, not {given!r}.")
-        if self.rule is COUNTS and COUNTS.holds(value):
-            return ",".join(map(str, counts(value)))  # one spelling, since runs are compared by it
         if self.choices and value not in self.choices:
             near = did_you_mean(value, self.choices)
             raise UserError(f"{flag(name)} must be one of {', '.join(self.choices)}, not {given!r}.{near}")
         if self.rule and not self.rule.holds(value):
             raise UserError(f"{flag(name)} must be {self.rule.wording}, not {given}.")
-        return value
+        return self.rule.spelling(value) if self.rule and self.rule.spelling else value
 
 
 def setting(default: Any, *description: Any, **details: Any) -> Any:
@@ -81,6 +97,34 @@ def flag(name: str) -> str:
 def counts(text: str | None) -> tuple[int, ...]:
     """The numbers in a value that keeps the rule `COUNTS`."""
     return tuple(map(int, re.findall("[0-9]+", text or "")))
+
+
+def range_ends(text: str) -> tuple[float, float]:
+    low, high = map(float, text.split(","))
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(text)
+    return low, high
+
+
+def range_text(ends: tuple[float, float]) -> str:
+    return ",".join(repr(float(end)).removesuffix(".0") for end in ends)
+
+
+def colour_levels(text: str) -> tuple[int, int, int]:
+    red, green, blue = bytes(ImageColor.getrgb(f"rgb({text})" if text[:1].isdigit() else text))
+    return red, green, blue
+
+
+def colour_text(levels: tuple[int, int, int]) -> str:
+    return ",".join(map(str, levels))
+
+
+def _parses(parse: Callable[[str], object], text: str) -> bool:
+    try:
+        parse(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _convert(kind: type, given: object) -> Any:

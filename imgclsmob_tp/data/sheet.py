@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.images.augment import Augmentation
+from imgclsmob_tp.data.images.settings import rgb_conversion
 from imgclsmob_tp.data.labels import relabel
 from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.order import shuffled
@@ -25,16 +26,17 @@ def check_sheet_name(path: Path) -> None:
 
 
 def save_sheet(source: Source, config: Config, path: Path) -> None:
-    reader = TrainingReader(relabel(source, source.classes, source.name), Augmentation.of(config), seed=0)
+    to_rgb = rgb_conversion(config, lambda: source)
+    reader = TrainingReader(relabel(source, source.classes, source.name), Augmentation.of(config), 0, to_rgb)
     chosen = shuffled(len(source), 0)[: _COLUMNS * _ROWS].tolist()
     width, height = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
     sheet = Image.new("RGB", (_COLUMNS * width + _GAP, -(-len(chosen) // _COLUMNS) * height + _GAP), "white")
-    for place, index in enumerate(chosen):
+    for number, index in enumerate(chosen):
         pixels = np.empty((_SIDE, _SIDE, 3), np.uint8)
         label = reader.read(index, 0, pixels, [])
         tile = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), "white")
         tile.paste(Image.fromarray(pixels))
         ImageDraw.Draw(tile).text((2, _SIDE + 2), source.classes[label], "black", ImageFont.load_default(14))
-        sheet.paste(tile, (_GAP + place % _COLUMNS * width, _GAP + place // _COLUMNS * height))
+        sheet.paste(tile, (_GAP + number % _COLUMNS * width, _GAP + number // _COLUMNS * height))
     with atomic_write(path) as file:
         sheet.save(file, _FORMATS[path.suffix.lower()])

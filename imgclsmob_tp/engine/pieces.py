@@ -24,7 +24,16 @@ if TYPE_CHECKING:
 
 _IMAGENET_CLASSES = 1000
 _FAKE_EPOCH = 10**8  # images; the timing ends long before
-_LOADER_SETTINGS = ("rand_augment", "random_erasing", "repeats", "balance_classes", "train_sizes")
+_LOADER_SETTINGS = (
+    "flip",
+    "rotate",
+    "pad_crop",
+    "rand_augment",
+    "random_erasing",
+    "repeats",
+    "balance_classes",
+    "train_sizes",
+)
 # What still steers a run whose ModelDesc brings its own graph, optimizer and data.
 _TRAINERS_GROUPS = ("training", "hardware", "several hosts", "run folder", "logging")
 _TRAINERS_SETTINGS = ("resume", "model_code", "clip_grad", "ema", "val_interval", "best_metric", "patience", "profile")

@@ -1,19 +1,25 @@
 """The summary at the start of a run: what each open setting came to."""
 
+from contextlib import suppress
+
 import tensorflow as tf
 from tabulate import tabulate
 
 from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.config.setting import flag
-from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.source import Source, UnreadableImage
+from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.runs.plan import ClassifierPlan, Plan
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runs.schedule import Schedule
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import log, versions
+from model_zoo import registry
 
 _RECIPE_GROUPS = ("fine-tuning", "augmentation", "regularisation")
+_SMALL_SIDE, _IMAGENET_SIDE = 64, 128
 _ORDER = ("model", "training", "validation", "hardware", "batch", "optimizer", "recipe", "run", "versions")
 
 
@@ -37,6 +43,13 @@ def log_summary(run: Run, devices: Devices, dtype: tf.DType, workers: int, of_jo
     log.info("%s", tabulate([(name, rows[name]) for name in _ORDER if rows.get(name)], tablefmt="plain"))
     if plan.classifier and plan.classifier.start.read:
         _log_new_head(plan.classifier)
+    if plan.classifier and not settings.fake_data and _wants_small_network(plan.classifier):
+        log.info(
+            "These images are under %d px, and %s shrinks them as it would ImageNet's. Networks made for that size, "
+            "such as resnet20_cifar10, wrn16_10_cifar10 and airbench94, mostly do better: try --config cifar.",
+            _SMALL_SIDE,
+            plan.classifier.info.name,
+        )
     if run.position.step:
         log.info("Continuing at step %d, in epoch %d.", run.position.step, run.position.closed_epochs + 1)
 
@@ -56,6 +69,18 @@ def describe_classifier(plan: Plan, task: ClassifierPlan, params: int) -> dict[s
 
 def _images(source: Source | None) -> str:
     return f"{len(source):,} images of {source.name}" if source else "a DataFlow"
+
+
+def _wants_small_network(task: ClassifierPlan) -> bool:
+    if registry.find(task.info.name).input_size < _IMAGENET_SIDE:
+        return False
+    sides = [max(task.info.preprocessing.size)]
+    if task.val and task.val.labels is not None:  # remote shards that are still unread stay so
+        sample = fixed_sample(task.val, 4)
+        with suppress(UnreadableImage):
+            images = [EncodedImage(sample.read(index)) for index in range(len(sample))]
+            sides.append(max(max(image.width, image.height) for image in images))
+    return min(sides) < _SMALL_SIDE
 
 
 def _log_new_head(task: ClassifierPlan) -> None:

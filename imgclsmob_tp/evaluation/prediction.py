@@ -4,6 +4,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,10 +39,11 @@ Write = Callable[[Prediction], None]
 def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) -> None:
     """`outputs` has a path for any of json, csv and embeddings. They are written even if some images fail."""
     run_model_code(config)
-    weights, info = trained_model(config)
+    images = cache(lambda: open_unlabelled(inputs, Options.of(config, lazy=False)))
+    weights, info = trained_model(config, images)
     if "embeddings" in outputs and outputs["embeddings"].suffix not in (".npz", ".npy"):
         raise UserError(f"--embeddings {outputs['embeddings']} must end in .npz, or .npy for the bare array.")
-    source = open_unlabelled(inputs, Options.of(config, lazy=False))
+    source = images()
     named = {f"--{kind}": path for kind, path in outputs.items()}
     check_outputs(named, [*inputs, *input_files(config, [source], weights.label)])
     load_tensorflow()

@@ -17,6 +17,7 @@ from imgclsmob_tp.metrics.predictions import Predictions
 from imgclsmob_tp.metrics.statistics import CALIBRATION_BINS
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runtime.outputs import text_output
+from model_zoo.pixels import RgbConversion
 from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import readable_name
 
@@ -51,7 +52,10 @@ def write_report(path: Path, result: dict[str, Any], top_ks: Sequence[int], scor
         curves=[curve for key, title in _CURVES.items() if (curve := _curve(title, history, key))],
         classes=worst_classes(result),
         bin_count=CALIBRATION_BINS,
-        mistakes=[_mistake(row, predictions, source) for row in predictions.mistakes[:_MISTAKES].tolist()],
+        mistakes=[
+            _mistake(row, predictions, source, info.preprocessing.to_rgb)
+            for row in predictions.mistakes[:_MISTAKES].tolist()
+        ],
     )
     with text_output(path) as file:
         file.write(page)
@@ -91,9 +95,9 @@ def _round_step(span: float) -> float:
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor * (_TICKS + 1) >= span)
 
 
-def _mistake(row: int, predictions: Predictions, source: Source) -> dict[str, Any]:
+def _mistake(row: int, predictions: Predictions, source: Source, to_rgb: RgbConversion) -> dict[str, Any]:
     index = int(predictions["index"][row])
-    picture, file = EncodedImage(source.read(index)).decode(), io.BytesIO()
+    picture, file = EncodedImage(source.read(index), to_rgb).decode(), io.BytesIO()
     picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     picture.info.clear()
     picture.save(file, "JPEG", quality=80)

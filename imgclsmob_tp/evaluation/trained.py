@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.datasets import HeldOut
+from imgclsmob_tp.data.datasets import HeldOut, open_parts
+from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.runs.folder import RunFolder
-from imgclsmob_tp.runs.model_choice import choose_origin, with_input_settings
+from imgclsmob_tp.runs.input_settings import with_input_settings
+from imgclsmob_tp.runs.model_choice import choose_origin
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import printable
@@ -30,8 +33,8 @@ class Hardware:
         return cls(config.device, config.num_gpus, config.batch_size, config.num_data_workers, config.log_interval)
 
 
-def trained_model(config: Config) -> tuple[WeightSource, ModelInfo]:
-    """A run folder means its best model."""
+def trained_model(config: Config, images: Callable[[], Source] | None = None) -> tuple[WeightSource, ModelInfo]:
+    """A run folder means its best model. `images` stands in for the data set under `--pixel-range auto`."""
     config.check_combination()
     if not config.resume and not config.use_pretrained:
         raise UserError("There are no weights to use. Give --resume FILE_OR_RUN, or --model NAME --use-pretrained.")
@@ -46,7 +49,13 @@ def trained_model(config: Config) -> tuple[WeightSource, ModelInfo]:
             printable(str(subclass)),
             weights.info.name,
         )
-    return weights, with_input_settings(weights.info, config)
+    return weights, with_input_settings(weights.info, config, images or (lambda: _first_part(config)))
+
+
+def _first_part(config: Config) -> Source:
+    if not config.given().keys() & {"data_dir", "train_data", "val_data"}:
+        raise UserError("The model has no pixel range, and --pixel-range auto no images. Give LOW,HIGH or --data-dir.")
+    return next(iter(open_parts(config, lazy=False).values()))
 
 
 def other_model(config: Config, other: str) -> tuple[WeightSource, ModelInfo]:

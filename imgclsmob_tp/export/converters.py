@@ -7,7 +7,6 @@ import re
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, redirect_stdout
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,7 @@ from model_zoo.scope import Tensor
 from model_zoo.weights.model_file import ModelInfo, Weights
 from model_zoo.weights.table import readable_name
 
-FORMAT, FORMAT_VERSION = "imgclsmob-tp-export", 1
+FORMAT = "imgclsmob-tp-export"
 
 _ONNX_OPSET = 17
 _LARGE = 2**20  # values
@@ -43,10 +42,11 @@ def convert(kind: str, model: FoldedModel, path: Path, calibration: np.ndarray |
 def _description(info: ModelInfo) -> dict[str, object]:
     return {
         "format": FORMAT,
-        "format_version": FORMAT_VERSION,
+        "format_version": info.format_version,
         "model": info.name,
         "input": "RGB uint8, NHWC, resized and cropped. The model applies mean and std itself.",
-        "preprocessing": asdict(info.preprocessing),
+        "preprocessing": info.preprocessing.to_json(),
+        "multi_label": info.multi_label,
         "classes": info.classes,
         "class_names": list(map(readable_name, info.classes)),
     }
@@ -67,7 +67,8 @@ def _module(model: FoldedModel, dtype: tf.DType = tf.uint8) -> tf.Module:
 
 def _scores(model: FoldedModel, images: Tensor, matrices: Mapping[str, Tensor]) -> dict[str, Tensor]:
     logits, _ = model(images, matrices)
-    return {"logits": tf.identity(logits, "logits"), "probabilities": tf.nn.softmax(logits, name="probabilities")}
+    to_probabilities = tf.sigmoid if model.info.multi_label else tf.nn.softmax
+    return {"logits": tf.identity(logits, "logits"), "probabilities": to_probabilities(logits, name="probabilities")}
 
 
 def _images(model: FoldedModel, dtype: tf.DType = tf.uint8) -> tf.TensorSpec:
@@ -136,7 +137,7 @@ def _write_onnx(model: FoldedModel, path: Path) -> None:
 
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     matrices = _large_matrices(model)
-    inputs = [tf.TensorSpec(array.shape, tf.float32, f"matrix{place}") for place, array in enumerate(matrices.values())]
+    inputs = [tf.TensorSpec(array.shape, tf.float32, f"matrix{index}") for index, array in enumerate(matrices.values())]
     scores = tf.function(
         lambda images, *own: _scores(model, images, dict(zip(matrices, own, strict=True))), autograph=False
     )
@@ -157,13 +158,13 @@ def _spell_out_erfc(graph: Any) -> None:
     """GELU uses it, and ONNX has only erf."""
     from onnx import helper, numpy_helper
 
-    places = [place for place, node in enumerate(graph.node) if node.op_type == "Erfc"]
-    if places:
+    indices = [index for index, node in enumerate(graph.node) if node.op_type == "Erfc"]
+    if indices:
         graph.initializer.append(numpy_helper.from_array(np.array(1, np.float32), "erfc_one"))
-    for place in reversed(places):
-        (source,), (result,) = graph.node[place].input, graph.node[place].output
-        graph.node[place].CopyFrom(helper.make_node("Erf", [source], [f"{result}_erf"]))
-        graph.node.insert(place + 1, helper.make_node("Sub", ["erfc_one", f"{result}_erf"], [result]))
+    for index in reversed(indices):
+        (source,), (result,) = graph.node[index].input, graph.node[index].output
+        graph.node[index].CopyFrom(helper.make_node("Erf", [source], [f"{result}_erf"]))
+        graph.node.insert(index + 1, helper.make_node("Sub", ["erfc_one", f"{result}_erf"], [result]))
 
 
 def _refusal(model: FoldedModel, target: str, operations: list[str]) -> UserError:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from imgclsmob_tp.data.datasets import HeldOut
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.runtime.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,9 @@ class RunInputs:
     own_logits: str | None = None  # the class name of an ImageClassifier that overrides `logits`
     own_figure: str | None = None  # the error that a user's inferencer reports, if one does
     has_inferencers: bool = False
+
+    def images(self) -> Source:
+        """The images that `--pixel-range auto` measures."""
+        if not (source := self.train or self.val):
+            raise UserError("pixel_range=auto measures a data set, and there are only DataFlows. Give LOW,HIGH.")
+        return source

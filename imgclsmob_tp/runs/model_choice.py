@@ -59,14 +59,6 @@ def choose_origin(config: Config) -> WeightSource:
     return WeightSource.pretrained(config.model) if config.use_pretrained else WeightSource.untrained(config.model)
 
 
-def with_input_settings(info: ModelInfo, config: Config) -> ModelInfo:
-    """`info` under --input-size, --input-width and --resize-inv-factor."""
-    steps = info.preprocessing
-    size = config.input_size or steps.size[0], config.input_width or config.input_size or steps.size[1]
-    crop_ratio = config.resize_inv_factor or steps.crop_ratio
-    return replace(info, preprocessing=replace(steps, size=size, crop_ratio=crop_ratio))
-
-
 def with_head_settings(info: ModelInfo, config: Config) -> ModelInfo:
     """`info` under --head-hidden and --head-rank."""
     asked = {name: width for name in HEAD_OPTIONS if (width := getattr(config, name)) is not None}

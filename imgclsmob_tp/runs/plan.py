@@ -14,8 +14,9 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.runs.checkpoint import Checkpoint, Record
 from imgclsmob_tp.runs.figures import best_key
+from imgclsmob_tp.runs.input_settings import recorded_geometry, resolved_input_settings, with_input_settings
 from imgclsmob_tp.runs.inputs import RunInputs
-from imgclsmob_tp.runs.model_choice import canonical_name, choose_origin, with_head_settings, with_input_settings
+from imgclsmob_tp.runs.model_choice import canonical_name, choose_origin, with_head_settings
 from imgclsmob_tp.runs.schedule import Schedule, default_batch_size, default_warmup_epochs, derived_rate, training_sizes
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo import registry
@@ -90,7 +91,9 @@ def make_plan(request: Config, seed: int, inputs: RunInputs, lanes: Lanes, check
     classifier = None
     if not inputs.own_model:
         start, info = _choose_network(request, inputs, checkpoint)
-        settings = _with_network_and_rate(settings, info, global_batch)
+        settings = _with_rate(resolved_input_settings(settings, start.info, info), global_batch)
+        settings = replace(settings, model=settings.model or info.name)
+        info = replace(info, training=info.training | recorded_geometry(settings))
         train = inputs.train and relabel(inputs.train, info.classes, "the model")
         val = inputs.val and fixed_sample(relabel(inputs.val, info.classes, "the training data"), request.val_samples)
         sizes = training_sizes(settings, info.preprocessing.size)
@@ -127,26 +130,17 @@ def _choose_network(
     training: dict[str, Any] = {"held_out": asdict(inputs.held_out)} if inputs.held_out else {}
     if inputs.own_logits:
         training["own_logits"] = inputs.own_logits
-    shaped = with_head_settings(with_input_settings(start.info, request), request)
+    shaped = with_head_settings(with_input_settings(start.info, request, inputs.images), request)
     if resumed and shaped.options != resumed.options:
         raise UserError("The run in this folder has another --head-hidden or --head-rank. Use another --save-dir.")
     return start, replace(shaped, classes=classes, training=training)
 
 
-def _with_network_and_rate(settings: Config, info: ModelInfo, global_batch: int) -> Config:
+def _with_rate(settings: Config, global_batch: int) -> Config:
     warmup_epochs = settings.warmup_epochs
     if warmup_epochs is None:
         warmup_epochs = 0 if settings.lr else default_warmup_epochs(global_batch, settings.num_epochs)
-    height, width = info.preprocessing.size
-    return replace(
-        settings,
-        model=settings.model or info.name,
-        input_size=height,
-        input_width=None if width == height else width,
-        resize_inv_factor=info.preprocessing.crop_ratio,
-        lr=settings.lr or derived_rate(settings, global_batch),
-        warmup_epochs=warmup_epochs,
-    )
+    return replace(settings, lr=settings.lr or derived_rate(settings, global_batch), warmup_epochs=warmup_epochs)
 
 
 def _batch_size(config: Config, samples: int, lanes: int) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 from imgclsmob_tp.config import DEFAULTS, SETTINGS, Config
 from imgclsmob_tp.config.files import refuse_recorded_commands
-from imgclsmob_tp.config.merging import merged
+from imgclsmob_tp.config.merging import merged, without_outdated_crops
 from imgclsmob_tp.data.layouts.detect import absolute_spec
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runs.plan import LANES, Plan
@@ -60,7 +60,7 @@ def with_recorded_settings(request: Config) -> Config:
     refuse_recorded_commands(asked, given, folder.config)
     del given["resume"]
     given["save_dir"] = str(folder.path)
-    return Config(**merged(asked, given))
+    return Config(**merged(without_outdated_crops(asked, given), given))
 
 
 def _derived_by_version_1(recorded: dict[str, Any], folder: RunFolder) -> dict[str, Any]:

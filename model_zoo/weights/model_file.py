@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from model_zoo.options import HEAD_OPTIONS, are_known
 from model_zoo.preprocessing import Preprocessing
 
 FORMAT = "imgclsmob-tp-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VARIABLES_FORMAT = "imgclsmob-tp-variables"  # of a graph that only its author's code can build
 
 Weights = dict[str, np.ndarray]
@@ -32,6 +32,12 @@ class ModelInfo:
     preprocessing: Preprocessing
     options: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)  # where the weights came from
+    multi_label: bool = False  # the logits are independent, and an image has any number of the classes
+
+    @property
+    def format_version(self) -> int:
+        """A model that needs nothing newer is written as version 1, which every release reads."""
+        return 2 if self.multi_label else self.preprocessing.format_version
 
     def has_head_of(self, other: ModelInfo) -> bool:
         """Whether the weights of one's head suit the other's."""
@@ -46,27 +52,25 @@ class ModelInfo:
             "model": self.name,
             "options": json.dumps(self.options),
             "classes": json.dumps(self.classes),
-            "preprocessing": json.dumps(asdict(self.preprocessing)),
+            "preprocessing": json.dumps(self.preprocessing.to_json()),
             "training": json.dumps(self.training),
+            **({"multi_label": "true"} if self.multi_label else {}),
         }
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str]) -> ModelInfo:
-        steps: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value
-            for key, value in json.loads(metadata["preprocessing"]).items()
-        }
         return cls(
             name=metadata["model"],
             classes=tuple(map(str, json.loads(metadata["classes"]))),
-            preprocessing=Preprocessing(**steps),
+            preprocessing=Preprocessing.from_json(json.loads(metadata["preprocessing"])),
             options=dict(json.loads(metadata["options"])),
             training=dict(json.loads(metadata["training"])),
+            multi_label=metadata.get("multi_label") == "true",
         )
 
 
 def model_file_bytes(info: ModelInfo, weights: Weights) -> bytes:
-    return to_bytes(weights, {"format": FORMAT, "format_version": str(FORMAT_VERSION), **info.to_metadata()})
+    return to_bytes(weights, {"format": FORMAT, "format_version": str(info.format_version), **info.to_metadata()})
 
 
 def variables_file_bytes(name: str, training: dict[str, Any], weights: Weights) -> bytes:
@@ -98,7 +102,7 @@ def read_info(path: Path) -> ModelInfo:
             f"{path} is not a model file: it does not name its network and classes. "
             "Use a run's best.safetensors or last.safetensors, or a file from Network.save."
         )
-    if metadata.get("format_version") != str(FORMAT_VERSION):
+    if metadata.get("format_version") not in [str(version) for version in range(1, FORMAT_VERSION + 1)]:
         raise NewerFormatError.of(path, metadata.get("format_version"), FORMAT_VERSION)
     try:
         info = ModelInfo.from_metadata(metadata)

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from imgclsmob_tp.data.images.augment import Augmentation, colour_matrix, random_box
+from imgclsmob_tp.data.images.augment import Augmentation, colour_matrix
 from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.images.geometry import Geometry, random_box
 from imgclsmob_tp.data.images.rand_augment import OPERATIONS, rand_augment
 from imgclsmob_tp.data.source import UnreadableImage
 
@@ -29,7 +30,7 @@ def test_any_image_gives_a_crop_from_inside_it(width, height, area, seed):
     assert 0 <= left < left + across <= width
     assert 0 <= top < top + down <= height
     image = EncodedImage(encoded(np.full((height, width, 3), 200, np.uint8), "JPEG"))
-    assert (Augmentation(area, 0)(image, blank(8, 12), Random(seed)) == np.full((8, 12, 3), 200)).all()
+    assert (Augmentation(Geometry(area), 0)(image, blank(8, 12), Random(seed)) == np.full((8, 12, 3), 200)).all()
 
 
 @settings(max_examples=300)
@@ -66,7 +67,9 @@ def test_crops_span_the_asked_areas():
 
 def test_without_jitter_an_image_is_only_flipped_and_stays_rgb():
     pixels = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
-    results = [Augmentation(1, 0)(EncodedImage(encoded(pixels)), blank(8, 8), Random(seed)) for seed in range(100)]
+    results = [
+        Augmentation(Geometry(1), 0)(EncodedImage(encoded(pixels)), blank(8, 8), Random(seed)) for seed in range(100)
+    ]
     kept = sum(np.array_equal(result, pixels) for result in results)
     flipped = sum(np.array_equal(result, pixels[:, ::-1]) for result in results)
     assert kept + flipped == 100
@@ -104,7 +107,8 @@ def test_rand_augment_leaves_a_quarter_of_the_images_alone():
 def test_random_erasing_fills_one_box_in_its_share_of_the_images():
     black = encoded(np.zeros((40, 40, 3), np.uint8))
     masks = [
-        Augmentation(1, 0, 0, 0.25)(EncodedImage(black), blank(40, 40), Random(seed)).any(2) for seed in range(400)
+        Augmentation(Geometry(1), 0, 0, 0.25)(EncodedImage(black), blank(40, 40), Random(seed)).any(2)
+        for seed in range(400)
     ]
     erased = [mask for mask in masks if mask.any()]
     assert 75 < len(erased) < 125

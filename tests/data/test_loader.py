@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from imgclsmob_tp import RunError
 from imgclsmob_tp.data.images.augment import Augmentation
+from imgclsmob_tp.data.images.geometry import Geometry
 from imgclsmob_tp.data.layouts.folders import open_class_folders
 from imgclsmob_tp.data.loading.loader import Loader, Request
 from imgclsmob_tp.data.loading.reading import TrainingReader
@@ -23,7 +24,7 @@ class FailingReader:
 
 @pytest.fixture
 def reader(colours):
-    return TrainingReader(open_class_folders(colours / "train"), Augmentation(0.08, 0.4, 9, 0.5), seed=1)
+    return TrainingReader(open_class_folders(colours / "train"), Augmentation(Geometry(0.08), 0.4, 9, 0.5), seed=1)
 
 
 def workers():

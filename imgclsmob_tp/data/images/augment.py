@@ -1,8 +1,7 @@
-"""Training augmentation: a random resized crop, a flip, one colour matrix, RandAugment and random erasing."""
+"""Training augmentation: the geometry, one colour matrix, RandAugment and random erasing."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
@@ -11,11 +10,11 @@ import cv2
 import numpy as np
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.images.decode import Box, EncodedImage
-from imgclsmob_tp.data.images.rand_augment import rand_augment
+from imgclsmob_tp.config.setting import colour_levels
+from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.images.geometry import Geometry, fitting_box
+from imgclsmob_tp.data.images.rand_augment import MOVING_OPERATIONS, rand_augment
 
-_MAX_ASPECT = 4 / 3
-_BOX_TRIES = 10
 _ERASED_AREAS, _MAX_ERASED_ASPECT = (0.02, 1 / 3), 1 / 0.3
 _LUMA = (0.299, 0.587, 0.114)
 # The principal components of ImageNet's colours (columns), scaled by their eigenvalues.
@@ -26,36 +25,40 @@ _LIGHTING_PER_JITTER = 0.25  # the usual deviation of 0.1 at the usual jitter of
 
 @dataclass(frozen=True)
 class Augmentation:
-    min_crop_area: float
+    geometry: Geometry
     color_jitter: float
     rand_augment: float = 0
     random_erasing: float = 0
 
     @classmethod
     def of(cls, config: Config) -> Augmentation:
-        return cls(config.min_crop_area, config.color_jitter, config.rand_augment, config.random_erasing)
+        geometry = Geometry(
+            config.least_crop_area,
+            config.resize_mode or "crop",
+            config.flip or "horizontal",
+            config.rotate,
+            config.pad_crop,
+            colour_levels(config.background or "black"),
+        )
+        return cls(geometry, config.color_jitter, config.rand_augment, config.random_erasing)
 
     def __call__(self, image: EncodedImage, pixels: np.ndarray, random: Random) -> np.ndarray:
         """Fills `pixels`, which must be contiguous, and returns them."""
-        _resize_crop(image, random_box(image.width, image.height, self.min_crop_area, random), pixels)
-        if random.random() < 0.5:
-            cv2.flip(pixels, 1, pixels)
+        self.geometry(image, pixels, random)
         if self.color_jitter:
             mean_grey = _dot(_LUMA, cv2.sumElems(pixels)[:3]) * 3 / pixels.size
             pixels[:] = cv2.transform(pixels, colour_matrix(self.color_jitter, mean_grey, random))
         if self.rand_augment:
-            pixels[:] = rand_augment(pixels, self.rand_augment, random)
+            pixels[:] = rand_augment(pixels, self.rand_augment, random, self._barred_operations())
         if self.random_erasing and random.random() < self.random_erasing:
             _erase(pixels, random)
         return pixels
 
-
-def random_box(width: int, height: int, min_area: float, random: Random) -> Box:
-    """A crop with a random area and an aspect from 3:4 to 4:3."""
-    if box := _fitting_box(width, height, (min_area, 1), _MAX_ASPECT, random):
-        return box
-    across, down = min(width, round(height * _MAX_ASPECT)), min(height, round(width * _MAX_ASPECT))
-    return (width - across) // 2, (height - down) // 2, across, down
+    def _barred_operations(self) -> Sequence[str]:
+        """RandAugment must not undo what was chosen for the geometry."""
+        if self.geometry.keeps_whole_image:
+            return MOVING_OPERATIONS
+        return () if self.geometry.rotate is None else ("rotate",)
 
 
 def colour_matrix(strength: float, mean_grey: float, random: Random) -> np.ndarray:
@@ -75,26 +78,8 @@ def _dot(first: Sequence[float], second: Sequence[float]) -> float:
     return first[0] * second[0] + first[1] * second[1] + first[2] * second[2]
 
 
-def _fitting_box(width: int, height: int, areas: tuple[float, float], max_aspect: float, random: Random) -> Box | None:
-    for _ in range(_BOX_TRIES):
-        area = width * height * random.uniform(*areas)
-        aspect = max_aspect ** random.uniform(-1, 1)
-        across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
-        if 0 < across <= width and 0 < down <= height:
-            return int(random.random() * (width - across + 1)), int(random.random() * (height - down + 1)), across, down
-    return None
-
-
 def _erase(pixels: np.ndarray, random: Random) -> None:
-    if box := _fitting_box(pixels.shape[1], pixels.shape[0], _ERASED_AREAS, _MAX_ERASED_ASPECT, random):
+    if box := fitting_box(pixels.shape[1], pixels.shape[0], _ERASED_AREAS, _MAX_ERASED_ASPECT, random):
         left, top, across, down = box
         noise = np.frombuffer(random.randbytes(down * across * 3), np.uint8)
         pixels[top : top + down, left : left + across] = noise.reshape(down, across, 3)
-
-
-def _resize_crop(image: EncodedImage, box: Box, pixels: np.ndarray) -> None:
-    height, width, _ = pixels.shape
-    crop = image.crop(box, shrink=min(box[2] // width, box[3] // height))
-    # Linear interpolation skips pixels when it more than halves a side.
-    skips = crop.shape[0] > 2 * height or crop.shape[1] > 2 * width
-    cv2.resize(crop, (width, height), pixels, interpolation=cv2.INTER_AREA if skips else cv2.INTER_LINEAR)

@@ -7,15 +7,14 @@ from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
-from imgclsmob_tp.data.images.depth import to_8_bits
 from imgclsmob_tp.data.images.quick_decode import Bmp, quick_header
 from imgclsmob_tp.data.source import UnreadableImage
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require
+from model_zoo.pixels import RgbConversion, colour_values, decode_values, deep_values, is_deep_colour
 
 MAX_PIXELS = 150_000_000
 
@@ -29,7 +28,7 @@ IMAGE_SUFFIXES = (
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _TIFF_STARTS = (b"II*\0", b"MM\0*")
-_UNSIGNED = 1  # a TIFF's sample format
+_AS_STORED = RgbConversion()
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -48,8 +47,9 @@ warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin|JpegImage
 class EncodedImage:
     """An image whose header has been read. `width` and `height` are those of the upright picture."""
 
-    def __init__(self, data: bytes) -> None:
-        self._data, self._quick = data, quick_header(data)
+    def __init__(self, data: bytes, to_rgb: RgbConversion = _AS_STORED) -> None:
+        self._data, self._to_rgb, self._quick = data, to_rgb, quick_header(data)
+        self._tiff_values: np.ndarray | None = None  # of a TIFF that Pillow cannot open
         is_upright = isinstance(self._quick, Bmp) or (self._quick is not None and not self._quick.may_be_turned)
         width, height = (self._quick.width, self._quick.height) if self._quick else self._image.size
         if width * height > MAX_PIXELS:
@@ -70,18 +70,24 @@ class EncodedImage:
                 if self._data[4:8] == b"ftyp" and self._data[8:12] in _HEIC_BRANDS:
                     return _open_heic(self._data)
                 if self._data.startswith(_TIFF_STARTS):
-                    return _open_deep_tiff(self._data)
+                    self._tiff_values = _deep_tiff_values(self._data)
+                    image = self._to_rgb.of_values(self._tiff_values)
+                    image.format = "TIFF"
+                    return image
                 raise
 
     @property
     def is_deep(self) -> bool:
         """Whether the file has more than 8 bits a value."""
         image = self._image
-        if image.format == "PNG":
-            return self._data[24] > 8
-        if self._data.startswith(_TIFF_STARTS):
-            return max(_tiff_tags(self._data).get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8
-        return image.mode.startswith(("I", "F"))
+        return self._tiff_values is not None or image.mode.startswith(("I", "F")) or is_deep_colour(image, self._data)
+
+    def deep_values(self) -> np.ndarray | None:
+        """Its colours as they are stored, if they have more than 8 bits."""
+        with _as_unreadable():
+            values = deep_values(self._image, self._data)
+        values = self._tiff_values if values is None else values
+        return None if values is None else colour_values(values)
 
     @property
     def is_partly_transparent(self) -> bool:
@@ -106,7 +112,7 @@ class EncodedImage:
             if shrink > 1:
                 image.draft(None, (max(1, image.width // shrink), max(1, image.height // shrink)))
             image.load()
-            picture = _as_rgb(image)
+            picture = self._to_rgb(image, self._data)
         return picture if self._turn is None else picture.transpose(self._turn)
 
     def crop(self, box: Box, shrink: int = 1) -> np.ndarray:
@@ -169,19 +175,16 @@ def _register_heic() -> None:
     require("pi_heif", "heic", "Reading HEIC").register_heif_opener()
 
 
-def _open_deep_tiff(data: bytes) -> Image.Image:
+def _deep_tiff_values(data: bytes) -> np.ndarray:
     """Pillow has no mode for floats or 32 bits in colour, nor for doubles."""
     tags = _tiff_tags(data)
     if tags[TiffImagePlugin.IMAGEWIDTH] * tags[TiffImagePlugin.IMAGELENGTH] > MAX_PIXELS:
         raise UnreadableImage(_TOO_LARGE)
     # OpenCV takes separate planes of such values for interleaved ones, without an error.
     is_planar = tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2 and tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) > 1
-    values = None if is_planar else cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    if values is None:
-        raise UnreadableImage("it is a damaged or unusual TIFF; save it as grey or interleaved RGB")
-    image = Image.fromarray(to_8_bits(values if values.ndim == 2 else values[..., 2::-1]))
-    image.format = "TIFF"
-    return image
+    if is_planar:
+        raise UnreadableImage("it is a TIFF of separate planes; save it as grey or interleaved RGB")
+    return decode_values(data)
 
 
 def _tiff_tags(data: bytes) -> TiffImagePlugin.ImageFileDirectory_v2:
@@ -190,27 +193,6 @@ def _tiff_tags(data: bytes) -> TiffImagePlugin.ImageFileDirectory_v2:
     file.seek(tags.next)
     tags.load(file)
     return tags
-
-
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "RGB":
-        return image
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255, not scale them
-        image = Image.fromarray(to_8_bits(_stored_values(image)))
-    return image.convert("RGB")
-
-
-def _stored_values(image: Image.Image) -> np.ndarray:
-    """In the file's own type: Pillow's mode I stands for 16 bits as well as 32, with or without a sign."""
-    values = np.asarray(image)
-    if image.mode != "I":
-        return values
-    if not isinstance(image, TiffImagePlugin.TiffImageFile):
-        return values.astype(np.uint16)
-    if image.tag_v2[TiffImagePlugin.BITSPERSAMPLE][0] == 16:
-        return values.astype(np.int16)
-    is_unsigned = image.tag_v2.get(TiffImagePlugin.SAMPLEFORMAT, (_UNSIGNED,))[0] == _UNSIGNED
-    return values.view(np.uint32) if is_unsigned else values
 
 
 @contextmanager

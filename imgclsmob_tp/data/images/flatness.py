@@ -7,24 +7,25 @@ import numpy as np
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.runtime.logs import log
+from model_zoo.pixels import RgbConversion
 
 _FLAT_LEVELS = 32  # of 256; 12 bits stored in 16 span 16 of them
 _FLAT_LEVELS_OF_A_DRAWING = 64  # dark ink on the black that editors leave under transparency
 _WARNING_SHARE = 0.25
 _CAUSES = {
-    "depth": "They use little of their range of values, as with 12 bits stored in 16. Give it with --pixel-range.",
-    "alpha": "Their picture is in their transparency, which is dropped. Give a colour for it with --background.",
+    "depth": "They use little of their range of values, as with 12 bits stored in 16. Give --pixel-range auto.",
+    "alpha": "Their picture is in their transparency. Lay it on another colour, as with --background white.",
     "blank": "The files themselves are almost blank. Check how they were written.",
 }
 
 
-def warn_of_flat_images(sample: Source) -> None:
+def warn_of_flat_images(sample: Source, to_rgb: RgbConversion | None = None) -> None:
     """Decodes all of `sample`, so give it a few images."""
     counts: Counter[str] = Counter()
     examples: dict[str, int] = {}
     for index in range(len(sample)):
         try:
-            cause = _why_flat(EncodedImage(sample.read(index)))
+            cause = _why_flat(EncodedImage(sample.read(index), to_rgb or RgbConversion()))
         except UnreadableImage:  # whoever reads the image in earnest reports it
             continue
         if cause:

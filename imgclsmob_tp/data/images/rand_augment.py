@@ -1,6 +1,6 @@
 """RandAugment (Cubuk et al., arXiv:1909.13719), in the form whose every operation grows with the magnitude."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from random import Random
 
 import cv2
@@ -15,9 +15,10 @@ _LEVELS = np.arange(256)
 Operation = Callable[[np.ndarray, float], np.ndarray]  # of pixels and a strength from -1 to 1
 
 
-def rand_augment(pixels: np.ndarray, magnitude: float, random: Random) -> np.ndarray:
+def rand_augment(pixels: np.ndarray, magnitude: float, random: Random, without: Collection[str] = ()) -> np.ndarray:
+    operations = [operation for name, operation in OPERATIONS.items() if name not in without]
     for _ in range(_DRAWS):
-        operation = _ALL[int(random.random() * len(_ALL))]
+        operation = operations[int(random.random() * len(operations))]
         if random.random() < _CHANCE:
             strength = min(max(random.gauss(magnitude, _MAGNITUDE_DEVIATION) / _LARGEST_MAGNITUDE, 0), 1)
             pixels = operation(pixels, strength if random.random() < 0.5 else -strength)
@@ -62,4 +63,4 @@ OPERATIONS: dict[str, Operation] = {
     "shift_x": lambda pixels, strength: _warp(pixels, [[1, 0, 0.45 * strength * pixels.shape[1]], [0, 1, 0]]),
     "shift_y": lambda pixels, strength: _warp(pixels, [[1, 0, 0], [0, 1, 0.45 * strength * pixels.shape[0]]]),
 }
-_ALL = list(OPERATIONS.values())
+MOVING_OPERATIONS = ("rotate", "shear_x", "shear_y", "shift_x", "shift_y")  # these push edges out of view

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple, Protocol
 
@@ -13,6 +13,7 @@ from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.order import COPY
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.runtime.errors import UserError
+from model_zoo.pixels import RgbConversion
 from model_zoo.preprocessing import Preprocessing
 
 SKIPPED = -1  # the label of a validation image that cannot be read
@@ -37,6 +38,7 @@ class TrainingReader:
     source: Source
     augmentation: Augmentation
     seed: int
+    to_rgb: RgbConversion = field(default_factory=RgbConversion)
 
     def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> int:
         """`index` is a draw: see `order.COPY`."""
@@ -45,7 +47,7 @@ class TrainingReader:
             chosen = (index % COPY + offset) % len(self.source)
             random = Random(self.seed << 96 | epoch << 64 | index)
             try:
-                self.augmentation(EncodedImage(self.source.read(chosen)), pixels, random)
+                self.augmentation(EncodedImage(self.source.read(chosen), self.to_rgb), pixels, random)
                 return self.source.label(chosen)
             except UnreadableImage as error:
                 unreadable.append(Unreadable(chosen, f"{self.source.locate(chosen)}: {error}"))
@@ -59,7 +61,8 @@ class ValidationReader:
 
     def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> int:
         try:
-            pixels[:] = self.preprocessing(EncodedImage(self.source.read(index)).decode())
+            image = EncodedImage(self.source.read(index), self.preprocessing.to_rgb)
+            pixels[:] = self.preprocessing.resized(image.decode())
             return self.source.label(index)
         except UnreadableImage as error:
             unreadable.append(Unreadable(index, f"{self.source.locate(index)}: {error}"))

@@ -128,7 +128,7 @@ class ClassifierJob(Job):
 
     def _loaded(self, source: Source, first_step: int, stack: ExitStack) -> Iterator[Pass]:
         settings, lanes, batch_size = self._settings, self._plan.lanes, self._plan.batch_size
-        reader = TrainingReader(source, Augmentation.of(settings), settings.seed)
+        reader = TrainingReader(source, Augmentation.of(settings), settings.seed, self._task.info.preprocessing.to_rgb)
         sampling = Sampling(source, lanes, batch_size, settings.seed, settings.balance_classes, settings.repeats)
         requests = (each._replace(size=self._task.size_at(each.epoch)) for each in sampling.requests(first_step))
         loader = stack.enter_context(Loader(reader, max(self._task.sizes), lanes.towers * batch_size, self.workers))

@@ -1,0 +1,99 @@
+"""Images of any depth, with or without transparency, as 8-bit RGB."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, TiffImagePlugin
+
+_OVERSHOOT = 0.1  # resampling and denoising leave floats a little outside their range
+_UNSIGNED = 1  # a TIFF's sample format
+_PNG_DEPTH_OFFSET = 24
+
+
+@dataclass(frozen=True)
+class RgbConversion:
+    """The first step for every image, in training and after it."""
+
+    pixel_range: tuple[float, float] | None = None  # the black and white of images that have more than 8 bits
+    background: tuple[int, int, int] | None = None  # what transparency is laid on; without it, that is dropped
+
+    def __call__(self, image: Image.Image, data: bytes | None = None) -> Image.Image:
+        """`data` is the image's file, for the bits that Pillow drops."""
+        # Without a range, Pillow's own 8 bits of a colour image are the right ones.
+        if (values := deep_values(image, data if self.pixel_range else None)) is not None:
+            return self.of_values(values)
+        if self.background and image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, self.background), image.convert("RGBA"))
+        return image if image.mode == "RGB" else image.convert("RGB")
+
+    def of_values(self, values: np.ndarray) -> Image.Image:
+        """An image from grey, RGB or RGBA values of more than 8 bits."""
+        colours = colour_values(values)
+        levels = _to_8_bits(colours, *(self.pixel_range or _usual_range(colours)))
+        if colours.shape != values.shape:
+            alpha = values[..., 3]
+            levels = np.dstack([levels, _to_8_bits(alpha, 0, _usual_range(alpha)[1])])
+        return self(Image.fromarray(levels))
+
+
+def colour_values(values: np.ndarray) -> np.ndarray:
+    """Without any alpha channel."""
+    return values if values.ndim == 2 else values[..., :3]
+
+
+def deep_values(image: Image.Image, data: bytes | None) -> np.ndarray | None:
+    """The values as they are stored, or None if they have 8 bits or fewer."""
+    if image.mode.startswith(("I", "F")):
+        return _grey_values(image)
+    return decode_values(data) if data and is_deep_colour(image, data) else None
+
+
+def is_deep_colour(image: Image.Image, data: bytes) -> bool:
+    """Pillow has no mode for 16-bit colours, and keeps only their upper bytes."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8
+    return image.format == "PNG" and data[_PNG_DEPTH_OFFSET] > 8
+
+
+def decode_values(data: bytes) -> np.ndarray:
+    """A PNG's or TIFF's values at their full depth: grey, RGB or RGBA."""
+    import cv2
+
+    values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if values is None:
+        raise ValueError("it is damaged or unusual; save it as grey or interleaved RGB")
+    return values if values.ndim == 2 else values[..., [2, 1, 0, 3][: values.shape[2]]]
+
+
+def _grey_values(image: Image.Image) -> np.ndarray:
+    """In the file's own type: Pillow's mode I stands for 16 bits as well as 32, with or without a sign."""
+    values = np.asarray(image)
+    if image.mode != "I":
+        return values
+    if not isinstance(image, TiffImagePlugin.TiffImageFile):
+        return values.astype(np.uint16) if image.format else values
+    if image.tag_v2[TiffImagePlugin.BITSPERSAMPLE][0] == 16:
+        return values.astype(np.int16)
+    is_unsigned = image.tag_v2.get(TiffImagePlugin.SAMPLEFORMAT, (_UNSIGNED,))[0] == _UNSIGNED
+    return values.view(np.uint32) if is_unsigned else values
+
+
+def _to_8_bits(values: np.ndarray, black: float, white: float) -> np.ndarray:
+    """Values that are not finite, which mark missing data, are black."""
+    scaled = (values.astype(np.float64) - black) * 255 / (white - black)
+    return np.round(np.nan_to_num(scaled, nan=0, posinf=0, neginf=0).clip(0, 255)).astype(np.uint8)
+
+
+def _usual_range(values: np.ndarray) -> tuple[float, float]:
+    """Floats and 32-bit integers declare no white, so it is the first usual one that holds the values."""
+    is_float = values.dtype.kind == "f"
+    finite = values[np.isfinite(values)] if is_float else values
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
+    if is_float:
+        whites, slack = [1, 255, 65535], _OVERSHOOT
+    else:
+        whites, slack = [65535] if values.itemsize == 2 else [255, 65535], 0
+    white = next((white for white in whites if high <= white * (1 + slack)), None)
+    if white is not None and low >= -slack * high:
+        return 0, white
+    return low, high if high > low else low + 1

@@ -1,0 +1,144 @@
+"""One preprocessing for training, `eval`, `predict`, `net.preprocess`, the SavedModel and the manual's snippets."""
+
+import json
+import re
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import tensorflow as tf
+import tifffile
+from PIL import Image
+
+import model_zoo
+from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.export.graph_preprocessing import preprocess_encoded
+from imgclsmob_tp.export.samples import blotches
+from model_zoo.preprocessing import Preprocessing
+from model_zoo.weights.model_file import read_info
+from tests.support import ROOT, SHARED, needs_shared_data
+
+PREPARE, ONNX, TFLITE = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[:3]
+STEPS = [
+    Preprocessing((24, 24)),
+    Preprocessing((21, 32), 0.9, "bicubic", pixel_range=(100, 4000), background=(255, 200, 0)),
+    Preprocessing((20, 31), 1.0, stretch=True),
+    Preprocessing((25, 20), 1.0, pad=True, background=(9, 99, 199)),
+    Preprocessing((24, 24), 0.8, pad=True, pixel_range=(0, 4095)),
+]
+
+
+def snippets(*texts):
+    names = {}
+    exec("\n".join(texts), names)
+    return names
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """Each kind of image, in shapes that round in every direction."""
+    folder = tmp_path_factory.mktemp("files")
+    for number, shape in enumerate([(37, 50), (51, 36), (29, 29), (20, 93), (11, 7)]):
+        pixels = blotches(shape, number % 2)
+        Image.fromarray(pixels).save(folder / f"{number}.jpg")
+        Image.fromarray(np.dstack([pixels, pixels[::-1, :, 0]])).save(folder / f"{number}-alpha.png")
+        Image.fromarray(pixels).quantize(8).save(folder / f"{number}-palette.png", transparency=2)
+        Image.fromarray(pixels[..., 0].astype(np.uint16) * 16).save(folder / f"{number}-grey.png")
+        cv2.imwrite(str(folder / f"{number}-colour16.png"), pixels.astype(np.uint16) * 16)
+    return sorted(folder.iterdir())
+
+
+@pytest.mark.parametrize("steps", STEPS, ids=Preprocessing.summary)
+def test_every_way_gives_the_loaders_pixels(steps, files):
+    prepare, in_graph = snippets(PREPARE)["prepare"], tf.function(lambda data: preprocess_encoded(data, steps))
+    for file in files:
+        loaded = steps.resized(EncodedImage(file.read_bytes(), steps.to_rgb).decode())
+        np.testing.assert_array_equal(steps(Image.open(file)), loaded, file.name)
+        if "colour16" not in file.name:
+            np.testing.assert_array_equal(prepare(file, json.loads(json.dumps(steps.to_json()))), loaded, file.name)
+        assert np.abs(in_graph(tf.constant([file.read_bytes()]))[0].numpy().astype(int) - loaded).max() <= 2, file.name
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_range_reaches_the_low_bits_of_grey_and_colour(suffix, channels):
+    levels = blotches((16, 16), 0)[..., :channels]
+    values = (1000 + 2 * levels.astype(np.uint16)).squeeze()
+    if suffix == "tif":
+        tifffile.imwrite("deep.tif", values)
+    else:
+        cv2.imwrite("deep.png", values if channels == 1 else values[..., ::-1])
+    steps, expected = Preprocessing((16, 16), 1.0, pixel_range=(1000, 1510)), np.broadcast_to(levels, (16, 16, 3))
+    np.testing.assert_array_equal(EncodedImage(Path(f"deep.{suffix}").read_bytes(), steps.to_rgb).decode(), expected)
+    np.testing.assert_array_equal(steps(Image.open(f"deep.{suffix}")), expected)
+    np.testing.assert_array_equal(steps(values), expected)
+
+
+def test_preprocess_scales_a_16_bit_image():
+    net = model_zoo.get_model("tiny")
+    assert (net.preprocess(Image.fromarray(np.full((20, 20), 257 * 100, np.uint16))) == 100).all()
+
+
+@pytest.mark.parametrize(("kind", "snippet"), [("onnx", ONNX), ("tflite", TFLITE)], ids=["onnx", "tflite"])
+def test_the_manuals_snippets_agree_with_predict(kind, snippet, trained, files, cli):
+    model = {"resume": trained, "resize_mode": "pad", "pixel_range": "-16,4095", "background": "teal"}
+    cli("export", model | {"format": kind, "output": f"model.{kind}"})
+    flags = [f"--{name.replace('_', '-')} {value}".split() for name, value in model.items()]
+    cli("predict", [*(word for pair in flags for word in pair), files[0].parent, "--json", "out.json", "-j", 0])
+    classify = snippets(PREPARE, snippet)["classify"]
+    for row in json.loads(Path("out.json").read_text()):
+        if "colour16" not in row["file"]:
+            found = classify(files[0].parent / Path(row["file"]).name)
+            assert found == pytest.approx({each["label"]: each["probability"] for each in row["top"]}, abs=1e-4)
+
+
+def write_grey_copies(source, root, to_values, side):
+    for file in sorted(source.glob("*/*/*.jpg")):
+        path = root / file.relative_to(source).with_suffix(".png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(to_values(np.asarray(Image.open(file).convert("L").resize((side, side))))).save(path)
+    return root
+
+
+@needs_shared_data
+def test_12_bit_flowers_score_as_the_8_bit_ones_in_eval_and_through_onnx(tiny, cli, tmp_path):
+    plain = write_grey_copies(SHARED / "flowers", tmp_path / "8", lambda levels: levels, 32)
+    deep = write_grey_copies(SHARED / "flowers", tmp_path / "12", lambda x: np.round(x * (4095 / 255)).astype("u2"), 32)
+    errors = []
+    for data, pixel_range in ((plain, None), (deep, "auto")):
+        settings = tiny(data_dir=data, pixel_range=pixel_range, batch_size=50, num_epochs=2, min_crop_area=0.7)
+        assert "nearly flat" not in cli("train", settings | {"color_jitter": 0})
+        cli("eval", {"resume": settings["save_dir"], "data_dir": data, "json": "out.json", "num_data_workers": 0})
+        errors.append(json.loads(Path("out.json").read_text())["top1_error"])
+    assert read_info(settings["save_dir"] / "best.safetensors").preprocessing.pixel_range == (0, 4095)
+    cli("export", {"resume": settings["save_dir"], "format": "onnx", "output": "model.onnx"})
+    classify = snippets(PREPARE, ONNX)["classify"]
+    wrong = [max(scores := classify(file), key=scores.get) != file.parent.name for file in deep.glob("val/*/*")]
+    assert errors[0] < 0.74
+    assert max(abs(errors[1] - errors[0]), abs(np.mean(wrong) - errors[0])) <= 0.01
+
+
+def test_auto_takes_one_range_for_all_images_and_ignores_hot_pixels(tiny, cli, trained):
+    for index, (name, high) in enumerate([("a", 500), ("b", 3000)] * 4):
+        values = np.linspace(100, high, 64 * 64).reshape(64, 64).astype(np.uint16)
+        values[0, 0] = 65535
+        Path("scans", name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(values).save(f"scans/{name}/{index}.png")
+    settings = tiny(data_dir="scans", val_fraction=0.5, pixel_range="auto", num_epochs=1)
+    cli("train", settings)
+    assert read_info(settings["save_dir"] / "last.safetensors").preprocessing.pixel_range == pytest.approx(
+        (100, 3000), abs=4
+    )
+    assert "is finished" in cli("train", settings)
+    assert "is finished" in cli("train", {"resume": settings["save_dir"], "model_code": settings["model_code"]})
+    assert "Give LOW,HIGH" in cli(
+        "export", {"resume": trained, "format": "onnx", "output": "x", "pixel_range": "auto"}, 2
+    )
+
+
+@pytest.mark.parametrize(
+    "flags", [{"pixel_range": "5,5"}, {"pixel_range": "0,inf"}, {"background": "whyte"}, {"background": "300,0,0"}]
+)
+def test_bad_values_are_refused(flags, tiny, cli):
+    assert "must be" in cli("train", tiny(**flags), status=2)
