@@ -93,11 +93,7 @@ _V1 = {name: shape for name, shape in _SIZES.items() if name != "huge"} | {
     "tiny_hnf": replace(_SIZES["tiny"], norm_first=True),
     "large_mlp": replace(_SIZES["large"], hidden=True),
 }
-_V2 = {
-    name: replace(shape, layer_scale=0, response_norm=True)
-    for name, shape in _SIZES.items()
-    if name not in ("small", "xlarge")
-}
+_V2 = {name: replace(shape, layer_scale=0, response_norm=True) for name, shape in _SIZES.items() if name != "xlarge"}
 VARIANTS = {
     f"{version}_{name}": Architecture(partial(convnext, shape=shape))
     for version, shapes in {"convnext": _V1, "convnextv2": _V2}.items()

@@ -37,6 +37,7 @@ _ORIGINALS = {f"b{n}": scaled(*scale) for n, scale in enumerate([(1, 1), (1, 1.1
 }
 VARIANTS = variants(
     as_tensorflow({f"efficientnetv2_{size}": each for size, each in _ORIGINALS.items()})
+    | {f"efficientnetv2_{size}": _ORIGINALS[size] for size in ("s", "m", "l", "xl")}
     | {
         "efficientnetv2_rw_t": design(24, (24, 40, 48, 104, 128, 208), (2, 4, 4, 6, 9, 14), 1024),
         "efficientnetv2_rw_s": design(24, (24, 48, 64, 128, 160, 272), (2, 4, 4, 6, 9, 15), 1792, first="fused"),

@@ -63,6 +63,7 @@ _RW = v3([[_early(16, 3, 1, 1, skip=False)], *large_stages()[1:]], 1280)
 VARIANTS = variants(
     {
         "mobilenetv2_050": v2(0.5, 16),
+        "mobilenetv2_075": v2(0.75, 24),
         "mobilenetv2_100": v2(1, 32),
         "mobilenetv2_110d": v2(1.1, 32, deeper=1.2),
         "mobilenetv2_120d": v2(1.2, 32, deeper=1.4),

@@ -89,7 +89,7 @@ _SHAPES = {
     "resnet10t": replace(_T[14], basic=True),
     "resnet18d": replace(_D[26], basic=True),
     "resnet34d": replace(_D[50], basic=True),
-    **{f"resnet{layers}t": _T[layers] for layers in (14, 26)},
+    **{f"resnet{layers}t": _T[layers] for layers in (14, 26, 50)},
     **{f"resnet{layers}d": _D[layers] for layers in (26, 50, 101, 152, 200)},
     **{f"resnet{layers}c": _C[layers] for layers in (50, 101, 152)},
     **{f"resnet{layers}s": replace(_C[layers], stem=(64, 64, 128)) for layers in (50, 101, 152)},

@@ -41,13 +41,14 @@ def unnamed_classes(count: int) -> tuple[str, ...]:
 
 def named_classes(labels: Sequence[str]) -> tuple[str, ...]:
     """A checkpoint's labels. ImageNet's become wnids, which data sets use, and a repeated one gains its index."""
+    if list(labels) == [f"LABEL_{index}" for index in range(len(labels))]:  # transformers' stand-ins for no names
+        return unnamed_classes(len(labels))
     if len(labels) == 1000:
         first_words = [label.partition(",")[0].lower() for label in labels]
         # Spellings differ a little, so ask only that no name of ImageNet's stands in another place.
         ours = [name.lower() for name in imagenet_names().values()]
         differing = {theirs for theirs, name in zip(first_words, ours, strict=True) if theirs != name}
-        is_imagenet = len(differing) <= 20 and not differing & set(ours)
-        if is_imagenet or list(labels) == [f"LABEL_{index}" for index in range(1000)]:
+        if len(differing) <= 20 and not differing & set(ours):
             return imagenet_classes()
     counts = Counter(labels)
     return tuple(f"{label} ({index})" if counts[label] > 1 else label for index, label in enumerate(labels))

@@ -16,7 +16,7 @@ from model_zoo.weights.fetch import fetch
 from model_zoo.weights.foreign import read_foreign, source_of
 from model_zoo.weights.model_file import ModelInfo, Weights, read_info, read_weights
 from model_zoo.weights.pretrained_folder import PretrainedFolder, is_pretrained_folder
-from model_zoo.weights.table import Published, published_weights
+from model_zoo.weights.table import Published, published_weights, timm_names
 
 _TWO_STRIDES = ("resnet50", "resnet101", "resnet152")
 
@@ -96,7 +96,7 @@ class WeightSource:
         entry, published = registry.find(name), _published(name, source)
         if published is None and source == "transformers":
             raise UserError(f"{path} is in transformers' layout. Put its config.json beside it.")
-        if published is None and source != "imgclsmob":
+        if published is None and source != "imgclsmob" and not (source == "timm" and entry.name in timm_names()):
             raise UserError(f"{path} is in {source}'s layout, and {source} has no {name}. See `imgclsmob-tp models`.")
         preprocessing = published.preprocessing if published else Preprocessing((entry.input_size, entry.input_size))
         info = ModelInfo(entry.name, (), preprocessing, published.options if published else {})
@@ -106,7 +106,7 @@ class WeightSource:
         if "output/kernel" not in weights and source in ("imgclsmob", "keras"):
             raise ArgumentError(f"{path} lacks the head of a {name}. Check the model's name.")
         count = weights["output/kernel"].shape[-1] if "output/kernel" in weights else 0
-        if not config.get("label_names"):
+        if not (config.get("pretrained_cfg") and config.get("label_names")):
             info = replace(info, classes=() if published and count == published.projection else unnamed_classes(count))
         return cls(info, str(path), lambda: _trimmed(weights, info))
 

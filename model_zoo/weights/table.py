@@ -21,6 +21,11 @@ NORMALISATIONS = {
     "none": ((0.0,) * 3, (1.0,) * 3),
     "satellite": ((0.43, 0.411, 0.296), (0.213, 0.156, 0.143)),
 }
+# timm has these networks too, but no weights for them, so `timm.csv` lacks them.
+_UNTRAINED_IN_TIMM = [f"efficientnet_{size}" for size in ("b6", "b7", "b8", "l2", "lite1", "lite2", "lite3", "lite4")]
+_UNTRAINED_IN_TIMM += [f"efficientnetv2_{size}" for size in ("s", "m", "l", "xl")]
+_UNTRAINED_IN_TIMM += ["convnextv2_small", "mobilenetv2_075", "mobilenetv3_large_075", "resnet50t"]
+_RENAMED_FROM_TIMM = {"resnet200b": "resnet200", "seresnet101b": "seresnet101", "seresnet152b": "seresnet152"}
 _HUB_URL = "https://huggingface.co/{file}/resolve/{revision}/model.safetensors"
 _URLS = {
     "timm": _HUB_URL,
@@ -70,7 +75,8 @@ def published_weights() -> dict[str, list[Published]]:
 @cache
 def timm_names() -> dict[str, str]:
     """timm's name for each model that it has too."""
-    return {row["model"]: row["timm_name"] or row["model"] for row in _rows("timm.csv")}
+    trained = {row["model"]: row["timm_name"] or row["model"] for row in _rows("timm.csv")}
+    return trained | {name: name for name in _UNTRAINED_IN_TIMM} | _RENAMED_FROM_TIMM
 
 
 def _published(row: dict[str, str]) -> Published:

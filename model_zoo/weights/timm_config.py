@@ -21,7 +21,7 @@ _HARMLESS = re.compile(r"num_classes|.*drop.*|dynamic_img_size|strict_img_size|z
 
 
 def model_of(config: dict[str, Any]) -> str:
-    """Only timm's published architectures are looked up, since other names mean other networks here."""
+    """Only timm's own architectures are looked up, since imgclsmob has other networks under some of their names."""
     ours, name = {theirs: ours for ours, theirs in timm_names().items()}, config["architecture"]
     if name not in ours:
         raise UserError(f"timm's {name} is not among the networks that are built here.{did_you_mean(name, ours)}")
@@ -30,8 +30,9 @@ def model_of(config: dict[str, Any]) -> str:
 
 def describe(config: dict[str, Any], model: str) -> ModelInfo:
     steps = config.get("pretrained_cfg") or config  # early files have all in one level
-    published = next((each for each in published_weights()[model] if each.tag == steps.get("tag")), None)
-    count, labels = config.get("num_classes", steps.get("num_classes", 1000)), config.get("label_names")
+    published = next((each for each in published_weights().get(model, ()) if each.tag == steps.get("tag")), None)
+    count = config.get("num_classes", steps.get("num_classes", 1000))
+    labels = config.get("label_names") or steps.get("label_names") or steps.get("labels")
     if isinstance(labels, dict):
         labels = [labels.get(str(index), str(index)) for index in range(count or len(labels))]
     if labels:
@@ -49,7 +50,10 @@ def describe(config: dict[str, Any], model: str) -> ModelInfo:
         std=tuple(steps["std"]),
         stretch=steps.get("crop_mode") == "squash",
     )
-    return ModelInfo(model, classes, preprocessing, _options(model, dict(config.get("model_args") or {}), steps))
+    arguments = dict(config.get("model_args") or {})
+    if "max" in (config.get("global_pool") or ""):  # older releases of timm noted the pooling only there
+        arguments.setdefault("global_pool", config["global_pool"])
+    return ModelInfo(model, classes, preprocessing, _options(model, arguments, steps))
 
 
 def checked_count(count: Any) -> int:

@@ -97,8 +97,7 @@ def _convnext(config: dict[str, Any]) -> Network:
     if kind == "convnext" and config.get("layer_scale_init_value", 1) <= 0:
         options["layer_scale"] = 0.0
     for size, (width, depth) in _CONVNEXTS.items():
-        is_named = kind == "convnext" or size != "small"
-        if is_named and (widths, depths) == ([width << stage for stage in range(4)], [3, 3, depth, 3]):
+        if (widths, depths) == ([width << stage for stage in range(4)], [3, 3, depth, 3]):
             return f"{kind}_{size}", options
     return f"{kind}_tiny", options | {"widths": widths, "depths": depths}
 
@@ -151,6 +150,8 @@ def _preprocessing(processor: dict[str, Any], kind: str) -> Preprocessing:
     if not math.isclose(scale, 1):
         mean, std = (tuple(value / scale for value in values) for values in (mean, std))
     resample = processor.get("resample", 2 if maker.startswith("vit") else 3)
+    if resample not in _FILTERS:
+        raise UserError(f"Its resample is {resample!r}, and only 2 (bilinear) and 3 (bicubic) are built here.")
     return Preprocessing(cropped, ratio, _FILTERS[resample], mean, std, stretch)
 
 

@@ -83,7 +83,8 @@ def test_shards_in_bfloat16(folder, weights):
     ("changes", "message"),
     [
         ({"architecture": "swin_tiny_patch4_window7_224"}, "not among the networks"),
-        ({"architecture": "seresnet101"}, "not among the networks"),  # ours has its shapes, and strides elsewhere
+        ({"architecture": "seresnet18"}, "not among the networks"),  # imgclsmob's is another network
+        ({"global_pool": "max"}, "pool max"),
         ({"model_args": {"act_layer": "relu"}}, "model_args act_layer"),
         ({"model_args": {"depth": 10**9}}, "depth 1000000000"),
         ({"model_args": {"global_pool": "max"}}, "pool max"),
@@ -140,6 +141,7 @@ def test_imagenets_labels_become_wnids_only_in_imagenets_order():
     labels = [f"{name}, or so" for name in imagenet_names().values()]
     assert named_classes(labels) == imagenet_classes()
     assert named_classes([labels[1], labels[0], *labels[2:]])[0] == "goldfish, or so"
+    assert named_classes(["LABEL_0", "LABEL_1"]) == ("0", "1")
     assert named_classes(["crane", "owl", "crane"]) == ("crane (0)", "owl", "crane (2)")
 
 

@@ -31,7 +31,7 @@ tf_efficientnetv2_b0 tf_efficientnetv2_s efficientnetv2_rw_t efficientnetv2_rw_s
 mobilenetv2_050 mobilenetv2_110d mobilenetv3_small_050 mobilenetv3_large_100 mobilenetv3_large_150d mobilenetv3_rw
 tf_mobilenetv3_small_075 tf_mobilenetv3_large_minimal_100
 mobilenetv4_conv_small_050 mobilenetv4_conv_medium mobilenetv4_conv_aa_large mobilenetv4_hybrid_medium
-mobilenetv4_hybrid_large densenet121 mnasnet_100 semnasnet_100 mnasnet_small vgg11 vgg11_bn
+mobilenetv4_hybrid_large efficientnetv2_s seresnet101 densenet121 mnasnet_100 semnasnet_100 mnasnet_small vgg11 vgg11_bn
 """.split()  # noqa: SIM905
 VITS = vit_table("vit") | vit_table("eva")
 
@@ -45,7 +45,7 @@ NARROWEST = {structure(VITS[name]): name for name in sorted(VITS, key=lambda nam
 
 
 def tags_of(model):
-    return [each for each in published_weights()[model] if each.source == "timm"]
+    return [each for each in published_weights().get(model, ()) if each.source == "timm"]
 
 
 def assert_same_both_ways(theirs, size):
