@@ -114,8 +114,8 @@ def get_model(
     `in_size` is the side, or the height and width, that `preprocess` gives and a model file records.
     """
     name = os.fspath(name)
-    origin = WeightSource.pretrained(name) if pretrained else WeightSource.untrained(name)
-    info = origin.info
+    source = WeightSource.pretrained(name) if pretrained else WeightSource.untrained(name)
+    info = source.info
     if num_classes is not None and num_classes != len(info.classes):
         if num_classes < 0:
             raise UserError(f"num_classes must be 0 or more, not {num_classes}.")
@@ -126,18 +126,18 @@ def get_model(
             raise UserError(f"in_size must be a number of pixels or (height, width), not {in_size!r}.")
         height, width = np.broadcast_to(sides, 2).tolist()
         info = replace(info, preprocessing=replace(info.preprocessing, size=(height, width)))
-    return _build(origin, info, secrets.randbits(31) if seed is None else seed)
+    return _build(source, info, secrets.randbits(31) if seed is None else seed)
 
 
 def load(path: str | os.PathLike[str], name: str | None = None) -> Network:
     """The network in a model file, or in a folder of timm's or transformers'. A bare foreign file needs `name`."""
-    origin = WeightSource.file(Path(path).expanduser(), name)
-    return _build(origin, origin.info, seed=0)
+    source = WeightSource.file(Path(path).expanduser(), name)
+    return _build(source, source.info, seed=0)
 
 
-def _build(origin: WeightSource, info: ModelInfo, seed: int) -> Network:
+def _build(source: WeightSource, info: ModelInfo, seed: int) -> Network:
     traced = trace(info)
-    return Network(info, traced, starting_weights(origin, info, traced, seed))
+    return Network(info, traced, starting_weights(source, info, traced, seed))
 
 
 def _as_batch(images: Tensor) -> Tensor:

@@ -47,9 +47,9 @@ class Trace:
     def initial_weights(self, seed: int) -> Weights:
         return {name: spec.initial_value(seed) for name, spec in self.variables.items()}
 
-    def check(self, weights: Weights, origin: str) -> None:
+    def check(self, weights: Weights, label: str) -> None:
         """Refuse weights that are not exactly this network's."""
-        check_arrays({name: spec.shape for name, spec in self.variables.items()}, weights, origin)
+        check_arrays({name: spec.shape for name, spec in self.variables.items()}, weights, label)
 
 
 def trace(info: ModelInfo) -> Trace:
@@ -78,7 +78,7 @@ def trace(info: ModelInfo) -> Trace:
     return Trace(recorder.variables, macs, sum(kept), max(kept, default=0), list(net.tuning.drop_path_rates), norms)
 
 
-def check_arrays(shapes: dict[str, tuple[int, ...]], arrays: Weights, origin: str) -> None:
+def check_arrays(shapes: dict[str, tuple[int, ...]], arrays: Weights, label: str) -> None:
     """Refuse arrays that are missing, unexpected, of another shape or not finite."""
     problems = {
         "missing": [name for name in shapes if name not in arrays],
@@ -91,7 +91,7 @@ def check_arrays(shapes: dict[str, tuple[int, ...]], arrays: Weights, origin: st
         "not finite": [name for name, array in arrays.items() if not np.isfinite(array).all()],
     }
     if found := [f"{kind}: {first_few(names, 3)}" for kind, names in problems.items() if names]:
-        raise UserError(f"{origin} does not fit the model. Variables {'; '.join(found)}. Use weights made for it.")
+        raise UserError(f"{label} does not fit the model. Variables {'; '.join(found)}. Use weights made for it.")
 
 
 class _Recorder:

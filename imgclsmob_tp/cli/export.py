@@ -8,8 +8,10 @@ from imgclsmob_tp.config import Config
 
 
 def add_flags(parser: Parser) -> None:
-    parser.add_argument("--format", required=True, choices=("savedmodel", "tflite", "onnx"))
-    parser.add_argument("--output", required=True, type=Path, metavar="PATH", help="a file, or a SavedModel's folder")
+    parser.add_argument("--format", required=True, choices=("savedmodel", "tflite", "onnx", "timm"))
+    parser.add_argument(
+        "--output", required=True, type=Path, metavar="PATH", help="a file, or for savedmodel and timm a folder"
+    )
     parser.add_argument("--int8", action="store_true", help="quantise a TFLite model, calibrated on the data")
     add_json(parser)
     add_settings(parser, "export")

@@ -54,10 +54,10 @@ class Config:
     """What is asked for: the flags, as fields. `None` leaves a setting to be worked out from the model or data."""
 
     model: str | None = setting(
-        None, str, "model", "the network, such as resnet50; NAME.TAG picks other published weights", "NAME", _USING,
-        shapes_result=True)
+        None, str, "model", "the network, such as resnet50; NAME.TAG picks other published weights, and "
+        "hf-hub:OWNER/NAME or a folder a checkpoint of timm's or transformers'", "NAME", _USING, shapes_result=True)
     use_pretrained: bool = setting(
-        False, bool, "model", "start from published ImageNet weights", None, _USING, shapes_result=True)
+        False, bool, "model", "start from published weights", None, _USING, shapes_result=True)
     resume: str | None = setting(
         None, str, "model", "a run folder, or a file to take the weights from: ours, imgclsmob's or timm's",
         "PATH", _USING)
@@ -403,7 +403,7 @@ class Config:
         if self.schedule not in _STAIRCASES:
             idle |= dict.fromkeys(("lr_decay", "lr_decay_epochs"), f"--schedule {self.schedule}")
         if self.freeze == "backbone":
-            idle |= dict.fromkeys(("backbone_lr_scale", "drop_path"), "--freeze backbone")
+            idle |= dict.fromkeys(("backbone_lr_scale", "layer_decay", "drop_path"), "--freeze backbone")
         return [f"{flag(name)} under {reason}" for name, reason in idle.items() if name in self.changed()]
 
 

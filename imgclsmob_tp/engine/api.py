@@ -14,7 +14,7 @@ from imgclsmob_tp.engine.pieces import OwnPieces, open_inputs
 from imgclsmob_tp.evaluation.printing import title_and_format
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.hosts import Hosts, find_hosts
-from imgclsmob_tp.runs.model_choice import run_model_code
+from imgclsmob_tp.runs.model_choice import run_model_code, with_named_weights
 from imgclsmob_tp.runs.opening import open_run
 from imgclsmob_tp.runs.recording import record_settings, with_recorded_settings
 from imgclsmob_tp.runs.run import Run, TrainResult
@@ -35,7 +35,7 @@ def train(
     monitors: Sequence[MonitorBase] = (),
 ) -> TrainResult:
     """Start or continue the run that `config` describes, with those of tensorpack's pieces that are given."""
-    config = with_recorded_settings(config)
+    config = with_recorded_settings(with_named_weights(config))
     config.check_combination()
     hosts = find_hosts(config)
     named_folder = Path(config.save_dir or "").expanduser()

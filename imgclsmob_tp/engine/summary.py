@@ -85,7 +85,9 @@ def _wants_small_network(task: ClassifierPlan) -> bool:
 
 def _log_new_head(task: ClassifierPlan) -> None:
     start, info = task.start, task.info
-    if info.classes != start.info.classes:
+    if not start.info.classes:
+        log.info("The head is new: %s has none.", start.label)
+    elif info.classes != start.info.classes:
         before, after = len(start.info.classes), len(info.classes)
         log.info("The head is replaced: %s has %d other classes, and the data %d.", start.label, before, after)
     elif not info.has_head_of(start.info):

@@ -15,7 +15,7 @@ from imgclsmob_tp.evaluation.report import write_report
 from imgclsmob_tp.evaluation.results import score_model, write_predictions
 from imgclsmob_tp.evaluation.trained import Hardware, held_out_by, other_model, trained_model
 from imgclsmob_tp.runs.input_files import input_files
-from imgclsmob_tp.runs.model_choice import run_model_code
+from imgclsmob_tp.runs.model_choice import require_head, run_model_code
 from imgclsmob_tp.runtime.logs import log, log_file, versions
 from imgclsmob_tp.runtime.outputs import check_outputs
 
@@ -34,7 +34,10 @@ def evaluate_into(config: Config, outputs: Mapping[str, Path], compare: str | No
     with log_file() as start_log:
         run_model_code(config)
         weights, info = trained_model(config)
+        require_head(weights, "`predict --embeddings FILE.npz` writes its features.")
         other = other_model(config, compare) if compare else None
+        if other:
+            require_head(other[0])
         whole = open_validation_data(config, held_out_by(info))
         images = fixed_sample(whole, config.val_samples)
         source = relabel(images, info.classes, weights.label)

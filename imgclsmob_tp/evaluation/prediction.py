@@ -17,7 +17,7 @@ from imgclsmob_tp.evaluation.scoring import in_groups
 from imgclsmob_tp.evaluation.trained import Hardware, trained_model
 from imgclsmob_tp.metrics.ranking import softmax, top_classes
 from imgclsmob_tp.runs.input_files import input_files
-from imgclsmob_tp.runs.model_choice import run_model_code
+from imgclsmob_tp.runs.model_choice import require_head, run_model_code
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import binary_output, check_outputs, csv_output, printable, text_output
@@ -41,6 +41,8 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
     run_model_code(config)
     images = cache(lambda: open_unlabelled(inputs, Options.of(config, lazy=False)))
     weights, info = trained_model(config, images)
+    if set(outputs) != {"embeddings"}:
+        require_head(weights, "With --embeddings FILE.npz as the only output, this writes its features.")
     if "embeddings" in outputs and outputs["embeddings"].suffix not in (".npz", ".npy"):
         raise UserError(f"--embeddings {outputs['embeddings']} must end in .npz, or .npy for the bare array.")
     source = images()
@@ -53,7 +55,7 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
     count, done = min(config.top_ks[-1], len(info.classes)), 0
     with ExitStack() as stack:
         writers = [stack.enter_context(_WRITERS[kind](path, count)) for kind, path in outputs.items()]
-        if not outputs or len(source) <= _MOST_PRINTED:
+        if info.classes and (not outputs or len(source) <= _MOST_PRINTED):
             writers.append(_print)
         towers, batches = stack.enter_context(inference.running("predicting", "predicted"))
         for group in in_groups(batches, inference.devices.count):
@@ -62,7 +64,8 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
                     if not np.isfinite(logits).all():
                         log.warning("The model's output is not finite for %s.", printable(source.key(index)))
                         continue
-                    prediction = Prediction(source.key(index), _top(logits, count, info.classes), embedding)
+                    top = _top(logits, count, info.classes) if info.classes else []
+                    prediction = Prediction(source.key(index), top, embedding)
                     done += 1
                     for write in writers:
                         write(prediction)

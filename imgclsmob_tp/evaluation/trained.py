@@ -11,13 +11,12 @@ from imgclsmob_tp.data.datasets import HeldOut, open_parts
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runs.input_settings import with_input_settings
-from imgclsmob_tp.runs.model_choice import choose_origin
+from imgclsmob_tp.runs.model_choice import choose_weights, with_named_weights
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import printable
-from model_zoo import list_models
 from model_zoo.weights.model_file import ModelInfo
-from model_zoo.weights.source import WeightSource
+from model_zoo.weights.source import WeightSource, names_weights
 
 
 @dataclass(frozen=True)
@@ -35,12 +34,13 @@ class Hardware:
 
 def trained_model(config: Config, images: Callable[[], Source] | None = None) -> tuple[WeightSource, ModelInfo]:
     """A run folder means its best model. `images` stands in for the data set under `--pixel-range auto`."""
+    config = with_named_weights(config)
     config.check_combination()
     if not config.resume and not config.use_pretrained:
         raise UserError("There are no weights to use. Give --resume FILE_OR_RUN, or --model NAME --use-pretrained.")
     if config.resume and Path(config.resume).expanduser().is_dir():
         config = replace(config, resume=str(RunFolder(config.resume).best_model()))
-    weights = choose_origin(config)
+    weights = choose_weights(config)
     if subclass := weights.info.training.get("own_logits"):
         log.warning(
             "%s was trained and validated through %s.logits, which a model file cannot hold. This runs the stock %s "
@@ -62,7 +62,7 @@ def other_model(config: Config, other: str) -> tuple[WeightSource, ModelInfo]:
     """The file, run or published model that --compare names."""
     if Path(other).expanduser().exists():
         return trained_model(replace(config, model=None, use_pretrained=False, resume=other))
-    if other.partition(".")[0] not in list_models(pretrained=True) or other.endswith(".safetensors"):
+    if not names_weights(other):
         raise UserError(f"--compare {other} is no model file, run folder or name of a pretrained model. Check it.")
     return trained_model(replace(config, model=other, use_pretrained=True, resume=None))
 

@@ -9,8 +9,14 @@ from imgclsmob_tp.data.datasets import open_parts
 from imgclsmob_tp.evaluation.trained import trained_model
 from imgclsmob_tp.export import DESCRIPTION_FILE
 from imgclsmob_tp.export.samples import names_data, samples
+from imgclsmob_tp.export.timm_folder import (
+    check_timm_export,
+    is_timm_export,
+    warn_of_what_timm_lacks,
+    write_timm_folder,
+)
 from imgclsmob_tp.runs.input_files import input_files
-from imgclsmob_tp.runs.model_choice import run_model_code
+from imgclsmob_tp.runs.model_choice import require_head, run_model_code
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require
@@ -25,6 +31,11 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
     """`json_file` is where the caller will write the result. It is only checked here."""
     run_model_code(config)
     start, info = trained_model(config)
+    if kind == "timm":
+        check_timm_export(info)
+        warn_of_what_timm_lacks(info)
+    else:
+        require_head(start, "--format timm needs none.")
     if int8 and kind != "tflite":
         raise UserError("--int8 goes with --format tflite only.")
     if int8 and not names_data(config):
@@ -41,19 +52,24 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
         for module in ("onnxruntime", "tf2onnx"):
             require(module, "onnx", "--format onnx")
     from imgclsmob_tp.export.checking import check
-    from imgclsmob_tp.export.converters import convert
+    from imgclsmob_tp.export.converters import check_size, convert
     from model_zoo.folding import FoldedModel
     from model_zoo.network import Network
     from model_zoo.trace import trace
     from model_zoo.weights.start import starting_weights
 
     traced = trace(info)
+    if kind != "timm":
+        check_size(kind, info.name, traced)
     weights = starting_weights(start, info, traced, seed=0)
     output = output.resolve()
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder:
         draft = Path(folder) / "draft"
-        convert(kind, FoldedModel.of(info, traced, weights), draft, calibration)
+        if kind == "timm":
+            write_timm_folder(info, weights, draft)
+        else:
+            convert(kind, FoldedModel.of(info, traced, weights), draft, calibration)
         findings = check(kind, draft, Network(info, traced, weights), images, int8)
         if output.is_dir():
             output.rename(Path(folder) / "replaced")
@@ -65,12 +81,15 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
 
 
 def _check_output(kind: str, output: Path, inputs: list[str | Path | None]) -> None:
-    check_writable("--output", output, inputs, is_folder=kind == "savedmodel")
-    if output.is_dir() and any(output.iterdir()):
-        found = {str(path.relative_to(output)) for path in output.rglob("*") if path.is_file()}
-        own = {"saved_model.pb", "fingerprint.pb", f"assets/{DESCRIPTION_FILE}"}
-        if f"assets/{DESCRIPTION_FILE}" not in found or any(not name.startswith("variables/") for name in found - own):
-            raise UserError(f"{output} holds more than an earlier export. Give --output a new or empty folder.")
+    check_writable("--output", output, inputs, is_folder=kind in ("savedmodel", "timm"))
+    if output.is_dir() and any(output.iterdir()) and not (_is_saved_model_export(output) or is_timm_export(output)):
+        raise UserError(f"{output} holds more than an earlier export. Give --output a new or empty folder.")
+
+
+def _is_saved_model_export(folder: Path) -> bool:
+    found = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+    own = {"saved_model.pb", "fingerprint.pb", f"assets/{DESCRIPTION_FILE}"}
+    return f"assets/{DESCRIPTION_FILE}" in found and all(name.startswith("variables/") for name in found - own)
 
 
 def _log_findings(findings: dict[str, Any], int8: bool) -> None:

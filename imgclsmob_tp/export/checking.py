@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,12 @@ from imgclsmob_tp.export import runtimes
 from imgclsmob_tp.export.samples import blotches
 from imgclsmob_tp.metrics.predictions import Predictions
 from imgclsmob_tp.runtime.errors import RunError
-from model_zoo.network import Network
+from model_zoo.network import Network, load
 
 TOLERANCE = 1e-3
 
-_RUNTIMES = {"savedmodel": "TensorFlow", "tflite": "LiteRT", "onnx": "onnxruntime"}
+_RUNTIMES = {"savedmodel": "TensorFlow", "tflite": "LiteRT", "onnx": "onnxruntime", "timm": "timm"}
+_WITHOUT_TIMM = "our own reader (timm is not installed)"
 _USUAL_LOGIT = 10  # rounding grows with the logits, so above this the tolerance does too
 _PIXEL_TOLERANCE = 2
 _BATCH_SIZE = 8
@@ -34,7 +36,11 @@ _EMPTY_RANGE = (
 def check(kind: str, draft: Path, net: Network, images: np.ndarray, int8: bool) -> dict[str, Any]:
     photo = io.BytesIO()
     Image.fromarray(blotches((375, 500), seed=3)).save(photo, "JPEG")
-    found = _run(kind, draft, {"images": images, "encoded": np.frombuffer(photo.getvalue(), np.uint8)})
+    if kind == "timm" and not find_spec("timm"):
+        runtime, found = _WITHOUT_TIMM, {"logits": _logits(load(draft), images)}
+    else:
+        encoded = np.frombuffer(photo.getvalue(), np.uint8)
+        runtime, found = _RUNTIMES[kind], _run(kind, draft, {"images": images, "encoded": encoded})
     logits = found["logits"]
     if "decoded" in found:
         if (
@@ -42,20 +48,24 @@ def check(kind: str, draft: Path, net: Network, images: np.ndarray, int8: bool) 
         ) > _PIXEL_TOLERANCE:
             raise RunError(f"The export's own resizing is {levels} levels off the model's, so nothing was written.")
         images, logits = np.concatenate([images, found["decoded"]]), np.concatenate([logits, found["decoded_logits"]])
-    with tf.device("/device:CPU:0"):  # a GPU's TensorFloat-32 would be further off than the export
-        expected = np.concatenate([net(images[at : at + _BATCH_SIZE]) for at in range(0, len(images), _BATCH_SIZE)])
+    expected = _logits(net, images)
     difference = float(np.abs(logits - expected).max()) if logits.shape == expected.shape else np.inf
     allowed = np.inf if int8 else TOLERANCE * max(1, np.abs(expected).max() / _USUAL_LOGIT)
     if not (np.isfinite(difference) and difference <= allowed):
         raise RunError(
-            f"In {_RUNTIMES[kind]} the export's logits are {difference:.2g} off the model's, so nothing was written. "
+            f"In {runtime} the export's logits are {difference:.2g} off the model's, so nothing was written. "
             "Try another --format."
         )
     # The agreement is the export's accuracy, with the model's own answers as the labels.
     predictions = Predictions(logits.shape[1])
     score(lambda _: [logits], [Batch({"labels": expected.argmax(1)}, np.arange(len(images)))], Tally([predictions]))
     agreement = float(predictions.right.mean())
-    return {"runtime": _RUNTIMES[kind], "samples": len(images), "difference": difference, "agreement": agreement}
+    return {"runtime": runtime, "samples": len(images), "difference": difference, "agreement": agreement}
+
+
+def _logits(net: Network, images: np.ndarray) -> np.ndarray:
+    with tf.device("/device:CPU:0"):  # a GPU's TensorFloat-32 would be further off than the export
+        return np.concatenate([net(images[at : at + _BATCH_SIZE]) for at in range(0, len(images), _BATCH_SIZE)])
 
 
 def _run(kind: str, draft: Path, inputs: runtimes.Arrays) -> runtimes.Arrays:

@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import math
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -13,20 +14,31 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from imgclsmob_tp.export import DESCRIPTION_FILE
+from imgclsmob_tp.export import DESCRIPTION_FILE, FORMAT
 from imgclsmob_tp.export.graph_preprocessing import preprocess_encoded
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.tf_import import stderr_held_back
 from model_zoo.folding import FoldedModel
 from model_zoo.kernels.padding import quantisable_padding
 from model_zoo.scope import Tensor
+from model_zoo.trace import Trace
 from model_zoo.weights.model_file import ModelInfo, Weights
 from model_zoo.weights.table import readable_name
 
-FORMAT = "imgclsmob-tp-export"
-
 _ONNX_OPSET = 17
 _LARGE = 2**20  # values
+_MOST_BYTES = 2**31  # of a protocol buffer or a FlatBuffer
+
+
+def check_size(kind: str, name: str, traced: Trace) -> None:
+    """Refuse a network whose weights do not fit the format, before they are fetched."""
+    shapes = [spec.shape for spec in traced.variables.values()]
+    in_graph = [shape for shape in shapes if kind != "savedmodel" or not _is_large_matrix(shape)]
+    if (size := 4 * sum(map(math.prod, in_graph))) > _MOST_BYTES:
+        raise UserError(
+            f"{name} would put {size / 1e9:.1f} GB of weights into one {kind} graph, which holds 2 GB at the most. "
+            "Choose another --format, such as timm, or a smaller network."
+        )
 
 
 def convert(kind: str, model: FoldedModel, path: Path, calibration: np.ndarray | None) -> None:
@@ -54,7 +66,11 @@ def _description(info: ModelInfo) -> dict[str, object]:
 
 def _large_matrices(model: FoldedModel) -> Weights:
     """As constants, these would be copied some thirty times over. Convolutions are quicker with constants."""
-    return {name: array for name, array in model.weights.items() if array.ndim == 2 and array.size > _LARGE}
+    return {name: array for name, array in model.weights.items() if _is_large_matrix(array.shape)}
+
+
+def _is_large_matrix(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 and math.prod(shape) > _LARGE
 
 
 def _module(model: FoldedModel, dtype: tf.DType = tf.uint8) -> tf.Module:

@@ -35,7 +35,18 @@ def onnx(path: str, inputs: Arrays) -> Arrays:
     return {"logits": session.run(["logits"], {"images": inputs["images"]})[0]}
 
 
+def timm(path: str, inputs: Arrays) -> Arrays:
+    import timm
+    import torch
+
+    model = timm.create_model(f"local-dir:{path}", pretrained=True).eval()
+    normalised = (inputs["images"] / 255 - model.pretrained_cfg["mean"]) / model.pretrained_cfg["std"]
+    with torch.no_grad():
+        return {"logits": model(torch.tensor(normalised, dtype=torch.float32).permute(0, 3, 1, 2)).numpy()}
+
+
 if __name__ == "__main__":
     kind, model_path, input_path, output_path = sys.argv[1:]
-    results = {"savedmodel": savedmodel, "tflite": tflite, "onnx": onnx}[kind](model_path, dict(np.load(input_path)))
+    run = {"savedmodel": savedmodel, "tflite": tflite, "onnx": onnx, "timm": timm}[kind]
+    results = run(model_path, dict(np.load(input_path)))
     np.savez(output_path, allow_pickle=False, **results)

@@ -8,19 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from imgclsmob_tp.export import FORMAT
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.files import write_bytes
+from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from model_zoo import registry
 from model_zoo.families.vit_table import Vit, vit_table
 from model_zoo.options import HEAD_OPTIONS
 from model_zoo.weights.classes import readable_name
 from model_zoo.weights.model_file import ModelInfo, Weights, to_bytes
-from model_zoo.weights.pretrained_folder import CONFIG, WEIGHTS
-from model_zoo.weights.storage import write_whole
+from model_zoo.weights.pretrained_folder import CONFIG, MULTI_LABEL, WEIGHTS
 from model_zoo.weights.table import timm_names
-from model_zoo.weights.timm_config import POOLS, STAGE_ARGUMENTS, VIT_ARGUMENTS
+from model_zoo.weights.timm_config import POOLS, STAGE_ARGUMENTS, VIT_ARGUMENTS, border_colour
 from model_zoo.weights.timm_layout import to_timm
 
+_FORMAT_VERSION = 1
 # The positions are written at the input size, and timm's own epsilons differ too little to matter.
 _NEEDING_NO_ARGUMENT = ("grid", "grid_columns", "interpolation", "layer_norm_epsilon", "final_epsilon", "head_rank")
 
@@ -34,6 +37,31 @@ def check_timm_export(info: ModelInfo) -> None:
     _model_args(info)
 
 
+def warn_of_what_timm_lacks(info: ModelInfo) -> None:
+    """The network is the same there. These are steps before and after it that timm's config cannot ask for."""
+    steps, left_to_do = info.preprocessing, []
+    colour = bytes(steps.background or (0, 0, 0))
+    if steps.pad and tuple(colour) != border_colour(steps.mean):
+        left_to_do.append(f"pad with #{colour.hex()}, where timm takes the mean colour")
+    if steps.background:
+        left_to_do.append(f"lay transparent images on #{colour.hex()}")
+    if steps.pixel_range:
+        left_to_do.append("scale images of more than 8 bits from {:g} to {:g}".format(*steps.pixel_range))
+    if info.multi_label:
+        left_to_do.append("take a sigmoid of each logit, since an image may have several labels")
+    if left_to_do:
+        log.warning("With timm, your own code has to %s.", "; ".join(left_to_do))
+
+
+def is_timm_export(folder: Path) -> bool:
+    """Whether the folder holds an earlier export and nothing else. One that timm saved has the same two files."""
+    try:
+        is_ours = json.loads((folder / CONFIG).read_bytes())["format"] == FORMAT
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+    return bool(is_ours) and {path.name for path in folder.iterdir()} <= {CONFIG, WEIGHTS}
+
+
 def write_timm_folder(info: ModelInfo, weights: Weights, path: Path) -> None:
     """`weights` are a model file's, not folded."""
     check_timm_export(info)
@@ -42,8 +70,8 @@ def write_timm_folder(info: ModelInfo, weights: Weights, path: Path) -> None:
         weights["output/kernel"] = weights.pop("output/factor/kernel") @ weights["output/kernel"]
     if (shape := _vit_shape(info)) and shape.grid:
         weights["features/positions"] = _positions_at_input_size(weights["features/positions"], shape, info)
-    write_whole(path / WEIGHTS, to_bytes(to_timm(weights, info.name, info.options), {"format": "pt"}))
-    write_whole(path / CONFIG, (json.dumps(_config(info), indent=2) + "\n").encode())
+    write_bytes(path / WEIGHTS, to_bytes(to_timm(weights, info.name, info.options), {"format": "pt"}))
+    write_bytes(path / CONFIG, (json.dumps(_config(info), indent=2) + "\n").encode())
 
 
 def _config(info: ModelInfo) -> dict[str, Any]:
@@ -61,11 +89,13 @@ def _config(info: ModelInfo) -> dict[str, Any]:
         "fixed_input_size": "img_size" in arguments,
         "interpolation": steps.interpolation,
         "crop_pct": steps.crop_ratio,
-        "crop_mode": "squash" if steps.stretch else "center",
+        "crop_mode": "squash" if steps.stretch else "border" if steps.pad else "center",
         "mean": steps.mean,
         "std": steps.std,
     }
-    return config
+    if info.multi_label:
+        config["problem_type"] = MULTI_LABEL
+    return config | {"format": FORMAT, "format_version": _FORMAT_VERSION}
 
 
 def _vit_shape(info: ModelInfo) -> Vit | None:

@@ -6,14 +6,16 @@ from pathlib import Path
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.runs.folder import RunFolder
+from model_zoo.weights.pretrained_folder import is_pretrained_folder
 
 
 def input_files(config: Config, sources: Iterable[Source], *models: str | None) -> Iterator[str | Path | None]:
-    """`models` are model files or run folders."""
+    """`models` are model files, run folders, or folders of timm's or transformers'."""
     yield from (config.model_code, config.classes, config.data_dir, config.train_data, config.val_data)
     for source in sources:
         yield from getattr(source, "files", tuple)()
     for model in (config.resume, *models):
         yield model
         if model and Path(model).expanduser().is_dir():
-            yield from RunFolder(model).files()
+            folder = Path(model).expanduser()
+            yield from folder.iterdir() if is_pretrained_folder(folder) else RunFolder(model).files()

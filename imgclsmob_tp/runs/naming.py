@@ -7,7 +7,7 @@ from pathlib import Path
 from imgclsmob_tp.config import SETTINGS, Config
 from imgclsmob_tp.data.source import digest
 from imgclsmob_tp.runs.folder import RunFolder
-from imgclsmob_tp.runs.model_choice import canonical_name, choose_origin
+from imgclsmob_tp.runs.model_choice import canonical_name, choose_weights
 from imgclsmob_tp.runs.recording import DATA_SPECS, INPUT_FILES, with_absolute_paths
 
 _RUNS = Path("runs")
@@ -40,7 +40,7 @@ def _folder_namer(config: Config, own_model: str | None) -> Callable[[int], Path
     given = with_absolute_paths(config.changed())
     shaping = {name: value for name, value in given.items() if SETTINGS[name].shapes_result}
     shaping |= {name: given[name] for name in (*DATA_SPECS, *INPUT_FILES, *_COLUMNS) if name in given}
-    shaping["model"] = own_model or (canonical_name(config.model) if config.model else choose_origin(config).info.name)
+    shaping["model"] = own_model or (canonical_name(config.model) if config.model else choose_weights(config).info.name)
     attempt = f"-attempt{shaping.pop('attempt')}" if "attempt" in shaping else ""
     text = json.dumps(shaping, sort_keys=True)
     return lambda lanes: _RUNS / f"{shaping['model']}-{digest(text, str(lanes))[:8]}{attempt}"

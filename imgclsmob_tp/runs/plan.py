@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.config import SETTINGS, Config
@@ -16,10 +14,15 @@ from imgclsmob_tp.runs.checkpoint import Checkpoint, Record
 from imgclsmob_tp.runs.figures import best_key
 from imgclsmob_tp.runs.input_settings import recorded_geometry, resolved_input_settings, with_input_settings
 from imgclsmob_tp.runs.inputs import RunInputs
-from imgclsmob_tp.runs.model_choice import canonical_name, choose_origin, with_head_settings
+from imgclsmob_tp.runs.model_choice import (
+    canonical_name,
+    choose_weights,
+    first_weights_digest,
+    is_other_network,
+    with_head_settings,
+)
 from imgclsmob_tp.runs.schedule import Schedule, default_batch_size, default_warmup_epochs, derived_rate, training_sizes
 from imgclsmob_tp.runtime.errors import UserError
-from model_zoo import registry
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 
@@ -119,8 +122,8 @@ def _choose_network(
 ) -> tuple[WeightSource, ModelInfo]:
     """Where the weights come from, and the model to train. A resumed run no longer needs its first weights."""
     resumed = checkpoint.info if checkpoint else None
-    start = WeightSource(resumed, "its checkpoint") if resumed else choose_origin(request)
-    if resumed and request.model and registry.find(request.model).name != resumed.name:
+    start = WeightSource(resumed, "its checkpoint") if resumed else choose_weights(request)
+    if resumed and request.model and is_other_network(request.model, resumed.name):
         raise UserError(f"The run in this folder trains {resumed.name}, not {request.model}. Use another --save-dir.")
     classes = training_classes(inputs.classes, start.info.classes) if resumed or start.read else inputs.classes
     if len(classes) < 2:
@@ -157,12 +160,9 @@ def _identity(settings: Config, inputs: RunInputs, lanes: Lanes, checkpoint: Che
     identity[LANES] = lanes.count
     identity[TRAINING_DATA] = _describe(inputs.train) if inputs.train else f"{inputs.train_size} images of a DataFlow"
     identity[VALIDATION_DATA] = _describe(inputs.val) if inputs.val else f"{inputs.val_batches} batches of a DataFlow"
-    identity[FIRST_WEIGHTS] = None
-    if settings.resume and (path := Path(settings.resume).expanduser()).is_file():
-        with path.open("rb") as file:
-            identity[FIRST_WEIGHTS] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    elif settings.resume and checkpoint:
-        identity[FIRST_WEIGHTS] = checkpoint.record.identity[FIRST_WEIGHTS]
+    identity[FIRST_WEIGHTS] = first_weights_digest(settings)
+    if checkpoint and not identity[FIRST_WEIGHTS] and (settings.resume or settings.use_pretrained):
+        identity[FIRST_WEIGHTS] = checkpoint.record.identity[FIRST_WEIGHTS]  # they may be gone since
     return identity
 
 

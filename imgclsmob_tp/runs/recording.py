@@ -8,6 +8,7 @@ from imgclsmob_tp.config.files import refuse_recorded_commands
 from imgclsmob_tp.config.merging import merged, without_outdated_crops
 from imgclsmob_tp.data.layouts.detect import absolute_spec
 from imgclsmob_tp.runs.folder import RunFolder
+from imgclsmob_tp.runs.model_choice import absolute_model
 from imgclsmob_tp.runs.plan import LANES, Plan
 from imgclsmob_tp.runs.schedule import default_warmup_epochs, derived_rate
 from imgclsmob_tp.runtime.errors import UserError
@@ -79,4 +80,5 @@ def with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
     paths = (*INPUT_FILES, *OUTPUT_FOLDERS)
     specs = {name: absolute_spec(settings[name]) for name in DATA_SPECS if settings.get(name)}
     files = {name: str(Path(settings[name]).expanduser().absolute()) for name in paths if settings.get(name)}
-    return settings | specs | files
+    model = {"model": absolute_model(settings["model"])} if settings.get("model") else {}
+    return settings | specs | files | model

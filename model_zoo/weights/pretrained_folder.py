@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +18,7 @@ from model_zoo.weights.licences import show_licence
 from model_zoo.weights.model_file import ModelInfo, Weights
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+MULTI_LABEL = "multi_label_classification"  # as the problem_type of a config
 _HUB, _LOCAL = ("hf-hub:", "hf_hub:"), "local-dir:"
 _log = logging.getLogger("model_zoo")
 
@@ -32,8 +33,9 @@ def local_folder(name: str) -> Path | None:
     path = Path(name.removeprefix(_LOCAL)).expanduser()
     if name.startswith(_HUB):
         return None
-    is_path = name.startswith(_LOCAL) or path.name != name
-    return path if is_path or (name.partition(".")[0] not in registry.list_models() and path.is_dir()) else None
+    if name.startswith(_LOCAL) or path.name != name:
+        return path
+    return path if name.partition(".")[0] not in registry.list_models() and is_pretrained_folder(path) else None
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class PretrainedFolder:
         if unfit := unfit_options(info.options, registry.find(info.name).family):
             values = first_few(f"{name} {info.options[name]}" for name in unfit)
             raise UserError(f"{self.label} has sizes or parts that are not built here: {values}. Use another.")
-        return info
+        return replace(info, multi_label=bool(info.classes) and config.get("problem_type") == MULTI_LABEL)
 
     def read(self, info: ModelInfo) -> Weights:
         if self.layout == "transformers" and not self.file("preprocessor_config.json"):

@@ -113,7 +113,8 @@ class WeightSource:
 
 def names_weights(name: str) -> bool:
     """Whether `WeightSource.pretrained` is the place to ask for this."""
-    is_listed = name.partition(".")[0] in registry.list_models(pretrained=True) and not name.endswith(".safetensors")
+    is_file_name = name.endswith((".safetensors", ".npz", ".h5", ".pt", ".pth", ".bin"))
+    is_listed = name.partition(".")[0] in registry.list_models(pretrained=True) and not is_file_name
     return is_listed or name.startswith(("hf-hub:", "hf_hub:", "local-dir:"))
 
 
@@ -123,9 +124,9 @@ def network_name(name: str) -> str:
     return folder.describe().name if folder else registry.find(name).name
 
 
-def _check_name(origin: object, info: ModelInfo, name: str | None) -> None:
+def _check_name(label: object, info: ModelInfo, name: str | None) -> None:
     if name and network_name(name) != info.name:
-        raise ArgumentError(f"{origin} holds a {info.name}, not a {name}. Leave out the model's name.")
+        raise ArgumentError(f"{label} holds a {info.name}, not a {name}. Leave out the model's name.")
 
 
 def _trimmed(weights: Weights, info: ModelInfo) -> Weights:

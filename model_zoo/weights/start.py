@@ -9,20 +9,20 @@ from model_zoo.weights.model_file import ModelInfo, Weights
 from model_zoo.weights.source import WeightSource
 
 
-def starting_weights(origin: WeightSource, info: ModelInfo, traced: Trace, seed: int) -> Weights:
-    """The origin's weights, strictly checked. Other classes or head options get a new head, but for shared classes."""
-    if origin.read is None:
+def starting_weights(source: WeightSource, info: ModelInfo, traced: Trace, seed: int) -> Weights:
+    """The source's weights, strictly checked. Other classes or head options get a new head, but for shared classes."""
+    if source.read is None:
         return traced.initial_weights(seed)
-    old = origin.read()
-    if info.has_head_of(origin.info):
-        traced.check(old, origin.label)
+    old = source.read()
+    if info.has_head_of(source.info):
+        traced.check(old, source.label)
         return old
-    trace(origin.info).check(old, origin.label)
+    trace(source.info).check(old, source.label)
     head = {name: spec.initial_value(seed) for name, spec in traced.variables.items() if name.startswith(f"{HEAD}/")}
-    if shared := shared_classes(origin.info, info):
-        _keep_rows(head, old, _places(info, shared), _places(origin.info, shared))
+    if shared := shared_classes(source.info, info):
+        _keep_rows(head, old, _places(info, shared), _places(source.info, shared))
     weights = {name: head[name] if name in head else old[name] for name in traced.variables}
-    traced.check(weights, origin.label)
+    traced.check(weights, source.label)
     return weights
 
 

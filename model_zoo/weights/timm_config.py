@@ -1,6 +1,7 @@
 """The config.json that timm saves beside its weights."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -40,8 +41,9 @@ def describe(config: dict[str, Any], model: str) -> ModelInfo:
     else:
         is_projection = published and count == published.projection
         classes = () if is_projection else unnamed_classes(checked_count(count))
-    if steps["input_size"][0] != 3 or steps.get("crop_mode") == "border":
-        raise UserError("Only RGB images that are cropped or stretched are supported.")
+    if steps["input_size"][0] != 3:
+        raise UserError("Only RGB images are supported.")
+    is_padded = steps.get("crop_mode") == "border"
     preprocessing = Preprocessing(
         size=tuple(steps["input_size"][1:]),
         crop_ratio=steps["crop_pct"],
@@ -49,11 +51,19 @@ def describe(config: dict[str, Any], model: str) -> ModelInfo:
         mean=tuple(steps["mean"]),
         std=tuple(steps["std"]),
         stretch=steps.get("crop_mode") == "squash",
+        pad=is_padded,
+        background=border_colour(steps["mean"]) if is_padded else None,
     )
     arguments = dict(config.get("model_args") or {})
     if "max" in (config.get("global_pool") or ""):  # older releases of timm noted the pooling only there
         arguments.setdefault("global_pool", config["global_pool"])
     return ModelInfo(model, classes, preprocessing, _options(model, arguments, steps))
+
+
+def border_colour(mean: Sequence[float]) -> tuple[int, int, int]:
+    """What timm pads with."""
+    red, green, blue = (round(255 * value) for value in mean)
+    return red, green, blue
 
 
 def checked_count(count: Any) -> int:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,26 +13,9 @@ from safetensors.numpy import load_file, save_file
 import model_zoo
 from imgclsmob_tp.export.timm_folder import write_timm_folder
 from model_zoo import UserError
-from model_zoo.preprocessing import Preprocessing
-from model_zoo.trace import trace
-from model_zoo.weights import fetch as fetching
 from model_zoo.weights.classes import imagenet_classes, imagenet_names, named_classes
-from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
-
-SMALL = {"width": 16, "depth": 1, "heads": 2, "mlp_width": 32, "patch": 8, "grid": 2}
-INFO = ModelInfo("vit_tiny_patch16_224", ("blue", "green", "red"), Preprocessing((16, 16), 1.0, "bicubic"), SMALL)
-
-
-@pytest.fixture(scope="module")
-def weights():
-    return trace(INFO).initial_weights(0)
-
-
-@pytest.fixture
-def folder(weights):
-    write_timm_folder(INFO, weights, Path("saved"))
-    return Path("saved")
+from tests.model_zoo.support import INFO
 
 
 def edit(folder, **changes):
@@ -41,9 +23,9 @@ def edit(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def assert_whole(origin, weights):
-    assert origin.info == INFO
-    np.testing.assert_equal(origin.read(), weights)
+def assert_whole(source, weights):
+    assert source.info == INFO
+    np.testing.assert_equal(source.read(), weights)
 
 
 def test_a_folder_opens_in_every_spelling(folder, weights):
@@ -143,27 +125,6 @@ def test_imagenets_labels_become_wnids_only_in_imagenets_order():
     assert named_classes([labels[1], labels[0], *labels[2:]])[0] == "goldfish, or so"
     assert named_classes(["LABEL_0", "LABEL_1"]) == ("0", "1")
     assert named_classes(["crane", "owl", "crane"]) == ("crane (0)", "owl", "crane (2)")
-
-
-@pytest.fixture
-def hub(folder, monkeypatch):
-    """A stand-in for the hub's client, which has the folder as owner/name. Gives the revisions asked for."""
-    from huggingface_hub.errors import EntryNotFoundError
-
-    snapshot, revisions = Path(shutil.copytree(folder, "commit")), []
-
-    def download(repository, name, revision):
-        revisions.append(revision)
-        if repository != "owner/name":
-            raise ConnectionError
-        if not (snapshot / name).exists():
-            raise EntryNotFoundError(name)
-        return str(snapshot / name)
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    fetching.hub_file.cache_clear()
-    yield revisions
-    fetching.hub_file.cache_clear()
 
 
 @pytest.mark.parametrize(("licence", "is_shown"), [("cc-by-nc-4.0", True), ("mit", False)])

@@ -53,8 +53,8 @@ def assert_same_both_ways(theirs, size):
     config = theirs.pretrained_cfg
     inputs = as_input(images := pictures(*size), config["mean"], config["std"])
     save_for_hf(randomise(theirs, inputs), "theirs", safe_serialization=True)
-    ours, origin = model_zoo.load("theirs"), WeightSource.file(Path("theirs"))
-    write_timm_folder(origin.info, origin.read(), Path("ours"))
+    ours, source = model_zoo.load("theirs"), WeightSource.file(Path("theirs"))
+    write_timm_folder(source.info, source.read(), Path("ours"))
     with torch.no_grad():
         maps = theirs.forward_features(inputs)
         assert_same_logits(ours(images), logits := theirs.forward_head(maps))
@@ -72,15 +72,15 @@ def test_every_tag_of_a_built_architecture_is_listed_as_timm_describes_it():
         tagged = set(timm.list_models(f"{name}.*", pretrained=True))
         assert {f"{name}.{each.tag}" for each in tags_of(model)} == tagged
         for each in tagged:
-            config, origin = timm.get_pretrained_cfg(each), WeightSource.pretrained(each)
-            steps, outputs = origin.info.preprocessing, config.num_classes
-            assert (origin.info.name, origin.label) == (model, config.hf_hub_id)
+            config, source = timm.get_pretrained_cfg(each), WeightSource.pretrained(each)
+            steps, outputs = source.info.preprocessing, config.num_classes
+            assert (source.info.name, source.label) == (model, config.hf_hub_id)
             assert (steps.size, steps.crop_ratio) == (config.input_size[1:], config.crop_pct)
             assert (steps.interpolation, steps.stretch) == (config.interpolation, config.crop_mode == "squash")
             assert (steps.mean, steps.std) == (tuple(config.mean), tuple(config.std))
-            assert len(origin.info.classes) == outputs or ("clip" in each and not origin.info.classes)
+            assert len(source.info.classes) == outputs or ("clip" in each and not source.info.classes)
             if model in VITS and VITS[model].grid and config.fixed_input_size:
-                assert origin.info.options.get("grid", VITS[model].grid) == steps.size[0] // VITS[model].patch
+                assert source.info.options.get("grid", VITS[model].grid) == steps.size[0] // VITS[model].patch
             checked += 1
     assert checked >= 600
 
@@ -178,9 +178,9 @@ def test_an_export_at_another_size_keeps_our_logits(name):
     theirs = timm.create_model(name, num_classes=10, depth=2)
     inputs = as_input(images := pictures(96, 64), theirs.pretrained_cfg["mean"], theirs.pretrained_cfg["std"])
     save_for_hf(randomise(theirs, inputs), "theirs", safe_serialization=True)
-    origin = WeightSource.file(Path("theirs"))
-    info = replace(origin.info, preprocessing=replace(origin.info.preprocessing, size=(96, 64)))
-    write_timm_folder(info, origin.read(), Path("ours"))
+    source = WeightSource.file(Path("theirs"))
+    info = replace(source.info, preprocessing=replace(source.info.preprocessing, size=(96, 64)))
+    write_timm_folder(info, source.read(), Path("ours"))
     with torch.no_grad():
         exported = timm.create_model("local-dir:ours", pretrained=True).eval()(inputs)
     assert_same_logits(model_zoo.load("theirs")(images), exported)

@@ -38,6 +38,7 @@ from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import UserError
+from model_zoo.depths import variable_depths
 from model_zoo.forward import BODY
 from model_zoo.trace import trace
 from model_zoo.weights.model_file import Weights
@@ -54,6 +55,7 @@ class ClassifierJob(Job):
         self._has_inferencers = bool(pieces.inferencers)
         info, settings = self._task.info, self._settings
         self._traced = trace(info)
+        self._depths = variable_depths(self._traced.variables)
         check_training_sizes(self._task)
         self.dtype = compute_type(settings.precision, devices)
         has_one_size = set(self._task.sizes) == {info.preprocessing.size}
@@ -117,7 +119,9 @@ class ClassifierJob(Job):
         return describe_classifier(self._plan, self._task, self._traced.params)
 
     def _rate_scale(self, variable: str) -> float:
-        return self._settings.backbone_lr_scale if variable.startswith(f"{BODY}/") else 1
+        share = self._settings.backbone_lr_scale if variable.startswith(f"{BODY}/") else 1
+        # A subclass may add variables of its own, which count as head.
+        return share * self._settings.layer_decay ** self._depths.get(variable, 0)
 
     def _check_memory(self, devices: Devices) -> None:
         traced, pixels, is_frozen = self._traced, math.prod(max(self._task.sizes)), self._settings.freeze == "backbone"
