@@ -5,7 +5,7 @@ from typing import Any
 
 from imgclsmob_tp.config.files import is_run_config, read_settings, refuse_recorded_commands
 from imgclsmob_tp.config.inat import is_inat_config, read_inat_config
-from imgclsmob_tp.config.recipes import is_recipe, scaled_to_epochs
+from imgclsmob_tp.config.recipes import files_of_recipe, is_recipe, scaled_to_epochs
 from imgclsmob_tp.config.schema import SETTINGS, Config
 
 # Each group names one thing in different ways: the first weights, the validation images, the class list.
@@ -32,6 +32,16 @@ def without_outdated_crops(stored: dict[str, Any], given: dict[str, Any]) -> dic
 
 def merged_with_file(path: Path, given: dict[str, Any], command: str) -> dict[str, Any]:
     """The settings in a config file or recipe that `command` uses, under the given ones."""
+    return merged_with_each_version(path, given, command)[0]
+
+
+def merged_with_each_version(path: Path, given: dict[str, Any], command: str) -> list[dict[str, Any]]:
+    """The same, and then under any other file of a recipe that the run may have begun with."""
+    files = files_of_recipe(path, given) if command == "train" and is_recipe(path) else [path]
+    return [_merged_with(file, given, command) for file in files]
+
+
+def _merged_with(path: Path, given: dict[str, Any], command: str) -> dict[str, Any]:
     stored = read_inat_config(path, command, given) if is_inat_config(path) else read_settings(path)
     if is_recipe(path):
         stored = scaled_to_epochs(stored, given)

@@ -6,7 +6,10 @@ from typing import Any
 from imgclsmob_tp.config.schema import SETTINGS
 from imgclsmob_tp.config.setting import counts
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
+from model_zoo import registry
+from model_zoo.weights.source import WeightSource, network_name
 
+_LIKE_TRANSFORMERS = ("vit", "eva", "convnext")
 _PACKAGE = Path(__file__).parents[1]
 _FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # a checkout's
 
@@ -30,6 +33,29 @@ def find_config(given: Path) -> Path:
 
 def is_recipe(path: Path) -> bool:
     return path.resolve().parent == _FOLDER.resolve()
+
+
+def files_of_recipe(path: Path, given: dict[str, Any]) -> list[Path]:
+    """The file that a recipe means for the given model, then any other under which its run may have begun.
+
+    `finetune` has a second file for networks without BatchNorm, and earlier releases used the first for all.
+    """
+    if path.stem != "finetune" or given.get("freeze") == "backbone":
+        return [path]
+    other = path.with_name("finetune_transformer.yaml")
+    try:
+        family = registry.find(_network(given)).family
+    except UserError:  # a network of the user's own, or weights that are gone since their run began
+        return [path, other]
+    return [other, path] if family in _LIKE_TRANSFORMERS else [path]
+
+
+def _network(given: dict[str, Any]) -> str:
+    model, resume = str(given.get("model") or ""), str(given.get("resume") or "")
+    path = Path(resume).expanduser()
+    if model or not resume or not path.exists():
+        return network_name(model or resume)
+    return WeightSource.file(path / "last.safetensors" if (path / "config.yaml").exists() else path).info.name
 
 
 def scaled_to_epochs(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

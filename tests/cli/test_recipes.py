@@ -42,7 +42,8 @@ def test_each_recipe_runs_on_a_tiny_network(name, colours, cli):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", recipe_names())
 def test_each_recipe_runs_on_its_own_network(name, colours, cli):
-    start = {"finetune": ["--model", "resnet18"], "vgg16_frozen": ["--no-use-pretrained"]}.get(name, [])
+    starts = {"finetune": "--model resnet18", "finetune_transformer": "--model vit_small_patch14_dinov2"}
+    start = (starts | {"vgg16_frozen": "--no-use-pretrained"}).get(name, "").split()
     cli("train", as_flags(few_steps(name, colours) | {"input_size": 64, "global_batch": 16, "num_epochs": 1}) + start)
     assert np.isfinite(metrics("run")[0]["train_loss"])
     assert len(weights("run")) > 30

@@ -1,0 +1,15 @@
+# What `--config finetune` means for transformers and ConvNeXt, whose weights a high rate would wreck.
+# Chosen with DINOv2-S on 700 photos.
+use_pretrained: true
+resize_inv_factor: 0.85
+num_epochs: 3
+batch_size: 32
+optimizer_name: adamw
+lr: 1.0e-4
+layer_decay: 0.65
+schedule: cosine
+warmup_epochs: 0.5
+wd: 0.01
+label_smoothing: 0.1
+min_crop_area: 0.6
+color_jitter: 0

@@ -1,0 +1,63 @@
+"""`--config finetune` follows the kind of network, and a begun run keeps its version."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from imgclsmob_tp import Config, train
+from imgclsmob_tp.config.merging import merged_with_file
+from imgclsmob_tp.config.recipes import find_config
+from model_zoo.weights.model_file import model_file_bytes
+from tests.engine.support import assert_same_run, stop_at
+from tests.model_zoo.support import INFO
+
+RECIPE = find_config(Path("finetune"))
+
+
+@pytest.fixture(autouse=True)
+def _model_file(weights):
+    Path("vit.safetensors").write_bytes(model_file_bytes(INFO, weights))
+
+
+@pytest.mark.usefixtures("hub")
+@pytest.mark.parametrize(
+    ("given", "has_layer_decay"),
+    [
+        ({"model": "resnet18"}, False),
+        ({"model": "mobilenetv4_hybrid_medium"}, False),
+        ({"model": "registered_later"}, False),
+        ({"model": "vit_small_patch14_dinov2", "freeze": "backbone"}, False),
+        ({"model": "vit_small_patch14_dinov2"}, True),
+        ({"model": "eva02_tiny_patch14_224"}, True),
+        ({"model": "convnext_tiny.fb_in22k"}, True),
+        ({"model": "hf-hub:owner/name"}, True),
+        ({"resume": "convnext_tiny.fb_in22k"}, True),
+        ({"resume": "saved"}, True),
+        ({"resume": "vit.safetensors"}, True),
+    ],
+)
+def test_the_recipe_follows_the_network(given, has_layer_decay):
+    assert ("layer_decay" in merged_with_file(RECIPE, given, "train")) == has_layer_decay
+
+
+@pytest.mark.parametrize("again", ["same", "same with --save-dir", "--resume RUN"])
+def test_a_transformer_that_began_under_the_one_recipe_for_all_keeps_it(again, short, cli):
+    given = (
+        short | {"resume": "vit.safetensors", "warmup_epochs": 0.5} | ({"save_dir": "run"} if "dir" in again else {})
+    )
+    begun = merged_with_file(Path(shutil.copy(RECIPE, "released.yaml")), given, "train")
+    run = train(Config(**begun), callbacks=[stop_at(4)]).folder
+    printed = cli("train", given | {"config": "finetune"} | ({"resume": run} if "RUN" in again else {}))
+    assert "Continuing at step" in printed
+    assert "lr 0.0025" in printed
+    if again == "same":
+        assert_same_run(run, train(Config(**begun | {"save_dir": "unbroken"})).folder)
+        assert "--layer-decay" in cli("train", given | {"config": "finetune", "attempt": 2})
+
+
+def test_a_run_under_the_transformers_recipe_keeps_it_when_its_first_weights_are_gone(folder, short, cli):
+    given = short | {"model": "./saved"}
+    train(Config(**merged_with_file(RECIPE, given, "train")), callbacks=[stop_at(4)])
+    shutil.rmtree(folder)
+    assert "Continuing at step" in cli("train", given | {"config": "finetune"})
