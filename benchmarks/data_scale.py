@@ -67,7 +67,7 @@ def measure_loader(manifest: str) -> dict[str, float]:
         for request in islice(Sampling(source, Lanes(), BATCH_SIZE, 0).requests(epoch * steps), STEPS_PER_EPOCH)
     )
     figures, totals = {}, []
-    with Loader(TrainingReader(source, Augmentation(0.08, 0.4), 0), (224, 224), BATCH_SIZE, WORKERS) as loader:
+    with Loader(TrainingReader(source, Augmentation.of(Config()), 0), (224, 224), BATCH_SIZE, WORKERS) as loader:
         for step, _ in enumerate(loader.load(requests)):
             if step % STEPS_PER_EPOCH == 0:
                 seconds = time.perf_counter() - began

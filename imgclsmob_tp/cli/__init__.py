@@ -6,10 +6,12 @@ import importlib
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from imgclsmob_tp.cli.flags import Parser
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.runtime.errors import ArgumentError, Interrupted, RunError, UserError, did_you_mean
+from imgclsmob_tp.runtime.logs import escape_controls
 
 _PROGRAM = "imgclsmob-tp"
 _FULL_DISK = ". What was saved before is whole. Make room, then run the same command again."
@@ -70,5 +72,7 @@ def _interrupt(number: int, _frame: object) -> None:
 
 
 def _fail(message: str, status: int) -> int:
-    print(message, file=sys.stderr)
+    if sys.stderr:  # without one, print would write to the standard output
+        with suppress(OSError):
+            print(escape_controls(message), file=sys.stderr)
     return status

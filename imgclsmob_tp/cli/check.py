@@ -20,6 +20,7 @@ _CLASS_FINDINGS = {
 }
 _DUPLICATE_FINDINGS = {
     "in_train_and_val": "Images in both training and validation, which flatter the error",
+    "in_test_and_another_part": "Images in both the test part and another",
     "under_two_labels": "Images under two labels",
 }
 
@@ -32,7 +33,7 @@ def add_flags(parser: Parser) -> None:
 
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.data.check import check
-    from imgclsmob_tp.data.datasets import open_data
+    from imgclsmob_tp.data.datasets import about_other_parts, open_data, with_packed_settings
     from imgclsmob_tp.data.sheet import check_sheet_name, save_sheet
     from imgclsmob_tp.data.summary import describe
     from imgclsmob_tp.runtime.logs import log
@@ -42,7 +43,9 @@ def run(flags: dict[str, Any]) -> None:
     if "sheet" in flags:
         check_sheet_name(flags["sheet"])
     opened = open_data(config, lazy=False)
-    parts = opened.parts
+    test = opened.open_test(opened.classes, opened.numbers)
+    parts = opened.parts | ({"test": test} if test else {})
+    config = with_packed_settings(config, next(iter(parts.values())))
     inputs = [flags.get("config"), *(path for source in parts.values() for path in source.files())]
     for name in ("json", "sheet"):
         if name in flags:
@@ -50,7 +53,7 @@ def run(flags: dict[str, Any]) -> None:
     for part, source in parts.items():
         log.info("%s: %s: %s", part, printable(source.name), describe(source))
     report = check(parts, config, opened.numbers)
-    _print(report, opened.about_test_part)
+    _print(report, about_other_parts(opened))
     write_json(flags, report)
     if "sheet" in flags:
         save_sheet(next(iter(parts.values())), config, flags["sheet"].expanduser())
@@ -65,7 +68,7 @@ def _check_output(flag: str, path: Path, inputs: list[Path | None], sources: "It
     check_writable(flag, path, inputs)
 
 
-def _print(report: dict[str, Any], about_test_part: str) -> None:
+def _print(report: dict[str, Any], other_parts: str) -> None:
     from tabulate import tabulate
 
     from imgclsmob_tp.runtime.logs import log
@@ -94,8 +97,10 @@ def _print(report: dict[str, Any], about_test_part: str) -> None:
             if len(lines) > _LISTED:
                 shown.append("... and more, which --json lists")
             log.info("%s: %d\n  %s", title, len(lines), "\n  ".join(shown))
+    if "pixel_range" in report:
+        log.info("Values from %g to %g are black to white.", *report["pixel_range"])
     if "val" not in parts:
-        log.info("There is no validation part: training needs --val-fraction or --val-data.%s", about_test_part)
+        log.info("There is no validation part: training needs --val-fraction or --val-data.%s", other_parts)
     if "train" not in parts:
         log.info("There is no training part: this data serves for evaluation only.")
     if not any(findings.values()):

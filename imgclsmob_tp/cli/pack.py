@@ -36,7 +36,8 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp.data.datasets import open_parts
+    from imgclsmob_tp.data.datasets import open_data, with_packed_settings
+    from imgclsmob_tp.data.images.settings import rgb_conversion
     from imgclsmob_tp.data.pack import PackSettings, pack
     from imgclsmob_tp.data.shards.description import INFO
     from imgclsmob_tp.runtime import machine
@@ -50,11 +51,15 @@ def run(flags: dict[str, Any]) -> None:
     config.check_combination()
     share, output = _share(flags.get("part", "0/1")), flags["output"].expanduser()
     workers = machine.worker_count(config.num_data_workers)
-    parts = open_parts(config, lazy=False)
+    opened = open_data(config, lazy=False)
+    test = opened.open_test(opened.classes, opened.numbers)
+    parts = opened.parts | ({"test": test} if test else {})
     if "json" in flags:
         inputs = [flags.get("config"), output / INFO, *(path for source in parts.values() for path in source.files())]
         check_writable("--json", flags["json"], inputs)
-    result = pack(parts, output, PackSettings(**own), share, workers)
+    first = next(iter(parts.values()))
+    to_rgb = rgb_conversion(with_packed_settings(config, first), lambda: first)
+    result = pack(parts, output, PackSettings(**own), share, workers, to_rgb, config.group_column)
     for message in result["skipped"]:
         log.warning("Left out an image that cannot be read: %s", printable(message))
     is_done = result["shards_done"] == result["shards"]

@@ -11,7 +11,7 @@ from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.runtime.errors import UserError, check_version, did_you_mean
 from imgclsmob_tp.runtime.text import read_text
 
-RUN_FORMAT_VERSION = 1
+RUN_FORMAT_VERSION = 2
 VERSION_KEY = "format_version"
 
 _MAX_BYTES = 2**18
@@ -94,10 +94,12 @@ def _check_limits(text: str, path: Path) -> None:
 
 
 def _value(name: str, node: yaml.Node) -> Any:
-    if isinstance(node, yaml.SequenceNode) and SETTINGS[name].metavar == "LIST":
+    if isinstance(node, yaml.SequenceNode) and SETTINGS[name].takes_list:
         if not all(isinstance(item, yaml.ScalarNode) for item in node.value):
             raise UserError(f"{name} takes a list of plain values.")
         return SETTINGS[name].checked(name, [item.value for item in node.value])
     if not isinstance(node, yaml.ScalarNode):
         raise UserError(f"{name} takes a single value.")
+    if name == "background" and not node.value:
+        raise UserError("background is empty, since # starts a comment. Quote the colour, as in '#ffffff'.")
     return None if node.tag.endswith(":null") else SETTINGS[name].checked(name, node.value)

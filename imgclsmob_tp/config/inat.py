@@ -33,10 +33,18 @@ _PLAIN_KEYS = {
 _RMSPROP_KEYS = {"RMSPROP_RHO": "rho", "RMSPROP_MOMENTUM": "momentum", "RMSPROP_EPSILON": "epsilon"}
 _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _IMPLIED = {"image_column": "filename", "wd": 0.0, "top_k": "1,3,10"}
-_DATA_SETTINGS = ("train_data", "val_data", "image_column", "label_column", "num_classes", "val_samples", "top_k")
+_DATA_SETTINGS = (
+    "train_data",
+    "val_data",
+    "test_data",
+    "image_column",
+    "label_column",
+    "num_classes",
+    "val_samples",
+    "top_k",
+)
 _WHY_UNUSED = {
     "SHUFFLE_BUFFER_SIZE": "each epoch is shuffled whole",
-    "TEST_DATA": "score it with eval_tf.py --val-data",
     "FACT_RANK": "FACTORIZE_FINAL_LAYER is off",
     "PRETRAINED_MODEL": "CHECKPOINT has the first weights",
     **dict.fromkeys(("LABEL_SMOOTH_MODE", "LABEL_SMOOTH_PCT"), "DO_LABEL_SMOOTH is off"),
@@ -127,7 +135,12 @@ def _data(file: _File) -> dict[str, Any]:
     training = file.take_path("TRAINING_DATA")
     if not training:
         raise file.error("TRAINING_DATA", "is empty. Give the table of training images.")
+    test = file.take_path("TEST_DATA")
+    if test and not Path(test).expanduser().exists():  # iNaturalist's trainer never opens it
+        log.warning("%s: TEST_DATA %s does not exist, so no test is scored.", file.path, test)
+        test = None
     return {
+        "test_data": test,
         "train_data": training,
         "val_data": file.take_path("VAL_DATA"),
         "input_size": sides[0] if sides else None,

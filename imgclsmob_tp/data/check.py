@@ -1,7 +1,7 @@
 """Reading a whole data set, to find what would spoil a training."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +11,16 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.datasets import warn_of_sorted_shards
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.flatness import warn_of_flat_images
+from imgclsmob_tp.data.images.settings import rgb_conversion
 from imgclsmob_tp.data.labels import Numbers, class_mapping
-from imgclsmob_tp.data.parts import TRAIN, VAL
+from imgclsmob_tp.data.parts import TEST, TRAIN, VAL
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
 from imgclsmob_tp.runtime.workers.pool import parallel_map
+from model_zoo.pixels import RgbConversion
 
 _FLATNESS_SAMPLE = 64
 _CHUNK = 128
@@ -30,12 +32,13 @@ class _Scan:
     """Decodes a run of samples, and hashes their pixels, so that a copy with other metadata is found too."""
 
     source: Source
+    to_rgb: RgbConversion
 
     def __call__(self, indices: range) -> tuple[list[int], dict[int, str]]:
         hashes, unreadable = [], {}
         for index in indices:
             try:
-                picture = EncodedImage(self.source.read(index)).decode()
+                picture = EncodedImage(self.source.read(index), self.to_rgb).decode()
                 content = hashlib.sha256(f"{picture.size}".encode() + picture.tobytes()).digest()
                 hashes.append(int.from_bytes(content[:8]) | 1)
             except UnreadableImage as error:
@@ -48,15 +51,17 @@ def check(parts: dict[str, Source], config: Config, numbers: Numbers | None = No
     """The findings. Training would fail if there are `failures`."""
     classes = (parts.get(TRAIN) or parts[VAL]).classes
     report: dict[str, Any] = {"parts": {}, "unreadable": []}
+    to_rgb = rgb_conversion(config, lambda: next(iter(parts.values())))
     hashes, names = [], []
     for part, source in parts.items():
-        assert source.labels is not None
-        own_hashes, unreadable = _scan(source, part, machine.worker_count(config.num_data_workers))
-        warn_of_flat_images(fixed_sample(source, _FLATNESS_SAMPLE))
+        class_counts = source.class_counts()
+        assert class_counts is not None
+        own_hashes, unreadable = _scan(source, part, to_rgb, machine.worker_count(config.num_data_workers))
+        warn_of_flat_images(fixed_sample(source, _FLATNESS_SAMPLE), to_rgb)
         indices = class_mapping(source.classes, classes, numbers)
         known = [classes[index] if index >= 0 else name for name, index in zip(source.classes, indices, strict=True)]
         counts: dict[str, int] = {}
-        for name, count in zip(known, np.bincount(source.labels, minlength=len(known)).tolist(), strict=True):
+        for name, count in zip(known, class_counts.tolist(), strict=True):
             if count:
                 counts[name] = counts.get(name, 0) + count
         report["parts"][part] = {
@@ -65,8 +70,16 @@ def check(parts: dict[str, Source], config: Config, numbers: Numbers | None = No
             "samples": len(source),
             "unreadable": len(unreadable),
             "class_counts": counts,
-            "imbalance": max(counts.values()) / min(counts.values()),
+            "imbalance": max(counts.values(), default=1) / min(counts.values(), default=1),
         }
+        if source.label_sets is not None:
+            sizes = source.label_sets.sizes()
+            report["parts"][part] |= {
+                "labels_per_image": float(sizes.mean()),
+                "without_labels": int((sizes == 0).sum()),
+            }
+        if source.groups is not None:
+            report["parts"][part]["groups"] = len(np.unique(source.groups))
         report["unreadable"] += [
             {"part": part, "file": source.locate(index), "reason": reason} for index, reason in unreadable.items()
         ]
@@ -74,18 +87,20 @@ def check(parts: dict[str, Source], config: Config, numbers: Numbers | None = No
         names.append(known)
     if TRAIN in parts:
         warn_of_sorted_shards(parts[TRAIN])
+    if to_rgb.pixel_range:
+        report["pixel_range"] = list(to_rgb.pixel_range)
     report |= _duplicates(parts, hashes, names)
     report |= _class_mismatches(report["parts"], classes)
     report["failures"] = _failures(report, classes, config.max_bad_fraction)
     return report
 
 
-def _scan(source: Source, part: str, workers: int) -> tuple[np.ndarray, dict[int, str]]:
+def _scan(source: Source, part: str, to_rgb: RgbConversion, workers: int) -> tuple[np.ndarray, dict[int, str]]:
     chunks = [range(start, min(start + _CHUNK, len(source))) for start in range(0, len(source), _CHUNK)]
     hashes = np.zeros(len(source), np.uint64)
     unreadable: dict[int, str] = {}
     with progress_bar(len(source), f"reading {part}", "image") as bar:
-        for number, (own_hashes, own_unreadable) in enumerate(parallel_map(_Scan(source), chunks, workers)):
+        for number, (own_hashes, own_unreadable) in enumerate(parallel_map(_Scan(source, to_rgb), chunks, workers)):
             hashes[chunks[number]] = np.array(own_hashes, np.uint64)
             unreadable |= own_unreadable
             bar.update(len(own_hashes))
@@ -99,22 +114,25 @@ def _duplicates(parts: dict[str, Source], hashes: Sequence[np.ndarray], names: S
     repeated = values[(counts > 1) & (values != 0)]
     groups: dict[int, list[dict[str, str]]] = {}
     for (part, source), own, known in zip(parts.items(), hashes, names, strict=True):
+        sets = source.as_label_sets()
         for index in np.flatnonzero(np.isin(own, repeated)).tolist():
-            copy = {"part": part, "file": source.locate(index), "label": known[source.label(index)]}
+            label = ", ".join(sorted(known[each] for each in sets[index].tolist()))
+            copy = {"part": part, "file": source.locate(index), "label": label}
             groups.setdefault(int(own[index]), []).append(copy)
 
-    def differing_in(key: str) -> list[list[dict[str, str]]]:
-        return [group for group in groups.values() if len({copy[key] for copy in group}) > 1]
+    def copies(key: str, holds: Callable[[set[str]], bool]) -> list[list[dict[str, str]]]:
+        return [group for group in groups.values() if holds({copy[key] for copy in group})]
 
     return {
         "repeated_images": len(groups),
-        "in_train_and_val": differing_in("part"),
-        "under_two_labels": differing_in("label"),
+        "in_train_and_val": copies("part", lambda found: {TRAIN, VAL} <= found),
+        "in_test_and_another_part": copies("part", lambda found: TEST in found and len(found) > 1),
+        "under_two_labels": copies("label", lambda found: len(found) > 1),
     }
 
 
 def _class_mismatches(parts: dict[str, Any], classes: tuple[str, ...]) -> dict[str, list[str]]:
-    train, val = (list(parts[part]["class_counts"]) if len(parts) == 2 else [] for part in (TRAIN, VAL))
+    train, val = (list(parts[part]["class_counts"]) if parts.keys() >= {TRAIN, VAL} else [] for part in (TRAIN, VAL))
     known, trained, validated = set(classes), set(train), set(val)
     return {
         "unknown_in_val": [name for name in val if name not in known],
@@ -128,7 +146,9 @@ def _failures(report: dict[str, Any], classes: tuple[str, ...], max_bad_fraction
     train, val = report["parts"].get(TRAIN), report["parts"].get(VAL)
     if report["unknown_in_val"]:
         failures.append(f"validation has classes that training lacks: {first_few(report['unknown_in_val'])}")
-    if train and len(classes) < 2:
+    if train and "without_labels" in train and not train["class_counts"]:
+        failures.append("no training image has a label")
+    elif train and len(classes) < 2:
         failures.append("there is only one class")
     if train and train["unreadable"] > max_bad_fraction * train["samples"]:
         failures.append(f"{train['unreadable']} unreadable training images are above --max-bad-fraction")

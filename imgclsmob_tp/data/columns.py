@@ -7,7 +7,7 @@ from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 
 # An earlier line wins over a later one; two columns of one line are ambiguous.
-_USUAL_NAMES = {
+_USUAL_NAMES: dict[str, tuple[str, ...]] = {
     "image": (
         "filename filenames filepath filepaths path paths file files image images img imagepath imgpath imagefile "
         "imagename imagefilename fname relpath",
@@ -20,12 +20,15 @@ _USUAL_NAMES = {
         "classid classindex classidx labelid labelindex categoryid leafclassid taxonid y",
     ),
 }
+_USUAL_NAMES["labels"] = (*_USUAL_NAMES["label"], "tags classes categories findinglabels findings genres attributeids")
+TRUTH = {"1": True, "1.0": True, "1,0": True, "true": True, "0": False, "0.0": False, "0,0": False, "false": False}
+_NUMBERING = r"|unnamed\d*|index|idx|id|split|set|subset|part|partition|usage|phase|dataset|k?fold|is(val|train|test).*"
 # Columns that are never taken for the label unless --label-column says so. The last line is Label Studio's.
 _BOOKKEEPING = re.compile(
-    r"|unnamed\d*|index|idx|split|set|subset|part|partition|usage|phase|dataset|k?fold|is(val|valid|train|test).*"
-    r"|width|height|size|url|caption|text|description|notes?|comments?|date|license|licence|author|source|md5|sha\d+"
+    _NUMBERING
+    + r"|width|height|size|url|caption|text|description|notes?|comments?|date|license|licence|author|source|md5|sha\d+"
     r"|mask.*|(patient|lesion|group|subject|video|site)(id)?"
-    r"|id|annotationid|annotator|createdat|updatedat|leadtime|agreement"
+    r"|annotationid|annotator|createdat|updatedat|leadtime|agreement"
 )
 
 
@@ -55,8 +58,10 @@ def the_one(found: Sequence[int], header: Sequence[str], role: str, chosen: str 
     raise NoSuchColumn(f"{table} {problem} Name the one to use with --{role}-column.")
 
 
-def column_by_name(header: Sequence[str], role: str, chosen: str | None, table: str) -> int:
-    return the_one(next(iter(candidates(header, role, chosen)), []), header, role, chosen, table)
+def column_by_name(header: Sequence[str], role: str, chosen: str | None, table: str, several: bool = False) -> int:
+    """With `several`, names such as `tags` are a label column's too."""
+    found = next(iter(candidates(header, "labels" if several else role, chosen)), [])
+    return the_one(found, header, role, chosen, table)
 
 
 def header_score(cells: Sequence[str], columns: Columns) -> int:
@@ -66,6 +71,19 @@ def header_score(cells: Sequence[str], columns: Columns) -> int:
 
 def is_bookkeeping(name: str) -> bool:
     return bool(_BOOKKEEPING.fullmatch(plain(name)))
+
+
+def is_numbering(name: str) -> bool:
+    """Whether a column counts rows or assigns them to parts. Unlike `mask` or `video`, no class has such a name."""
+    return bool(re.fullmatch(_NUMBERING, plain(name)))
+
+
+def looks_like_parts(name: str) -> bool:
+    return bool(re.fullmatch("split|subset|partition|usage|is(val|valid|validation|train|training|test)", plain(name)))
+
+
+def looks_like_groups(name: str) -> bool:
+    return bool(re.fullmatch("(patient|subject|lesion|group|video)(id)?", plain(name)))
 
 
 def plain(name: str) -> str:

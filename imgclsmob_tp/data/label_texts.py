@@ -1,7 +1,8 @@
 """From the labels that rows and records spell out to a class list."""
 
+import json
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -28,17 +29,47 @@ def whole_number(text: str) -> int | None:
     return int(float(text)) if _EXPONENT.fullmatch(text) and float(text).is_integer() else None
 
 
+def is_missing(text: str) -> bool:
+    return bool(_MISSING.fullmatch(text))
+
+
+def list_text(items: Iterable[object]) -> str:
+    """A list of labels as one cell, which `label_cells` reads back exactly."""
+    return json.dumps(["" if item is None else str(item).strip() for item in items])
+
+
+def label_text(value: object, several: bool = False) -> str:
+    """A record's value as a cell. Where only one label is expected, a list of one is that one."""
+    items = value if isinstance(value, list) else [value]
+    if several and not isinstance(value, str):
+        return list_text(items)
+    return ", ".join("" if item is None else str(item).strip() for item in items)
+
+
+def declared_indices(texts: Iterable[str], classes: Sequence[str]) -> np.ndarray:
+    """The index of each label among the classes that its data set lists, or -1. A number is such an index."""
+    by_name = {name: index for index, name in enumerate(classes)}
+    found = (by_name.get(text, -1) if (number := whole_number(text)) is None else number for text in texts)
+    return np.array([index if 0 <= index < len(classes) else -1 for index in found], np.int32)
+
+
 def to_classes(
-    texts: Sequence[str], codes: np.ndarray, locate: Callable[[int], str], listed: Collection[str] = ()
+    texts: Sequence[str],
+    codes: np.ndarray,
+    locate: Callable[[int], str],
+    listed: Collection[str] = (),
+    were_split: bool = False,
 ) -> tuple[tuple[str, ...], np.ndarray]:
     """The classes, and each sample's index among them.
 
     `codes` has each sample's index in `texts`. Names that the user has `listed` are classes, whatever they look like.
+    `were_split` says that the texts are the pieces of cells with several labels.
     """
 
     def where(code: int) -> str:
         return locate(int(np.argmax(codes == code)))
 
+    listed = set(listed)
     check_class_count(len(texts), f"{locate(0)} is in a data set that")
     names = [normalised(text) for text in texts]
     odd = [name for name in names if len(name) > MAX_LABEL_CHARACTERS or whole_number(name) is None]
@@ -46,7 +77,8 @@ def to_classes(
         raise UserError(f"{where(found[0])} {found[1]}")
     if odd:
         classes = in_class_order(set(names))
-        _warn_of_doubtful_names([name for name in names if name not in listed], lambda name: where(names.index(name)))
+        unlisted = [name for name in names if name not in listed]
+        _warn_of_doubtful_names(unlisted, lambda name: where(names.index(name)), were_split)
     else:
         numbers = [whole_number(name) or 0 for name in names]
         names = list(map(str, numbers))
@@ -75,7 +107,7 @@ def _first_problem(names: list[str], odd: list[str], listed: Collection[str]) ->
             continue
         if spoils_numbers and whole_number(name) is None:
             return code, f"has the label {name!r} among whole numbers. Correct it, or remove it."
-        if _MISSING.fullmatch(name):
+        if is_missing(name):
             remedy = "Give it one, or remove it. If that is a class, list it in --classes."
             return code, f"has the label {name!r}, which stands for a missing one. {remedy}"
         if not odd and name.startswith("-"):
@@ -85,16 +117,16 @@ def _first_problem(names: list[str], odd: list[str], listed: Collection[str]) ->
     return None
 
 
-def _warn_of_doubtful_names(names: Sequence[str], where: Callable[[str], str]) -> None:
+def _warn_of_doubtful_names(names: Sequence[str], where: Callable[[str], str], were_split: bool) -> None:
     for name in _PERHAPS_MISSING:
         if name in names:
             log.warning("%s has the label %r, which counts as a class. Remove it if it means none.", where(name), name)
     if joined := _several_in_one(names):
+        remedy = (
+            "to split it, set --label-separator" if were_split else "for several labels an image, give --multi-label"
+        )
         log.warning(
-            "%s has the label %r, which looks like several. It counts as one class; for several labels an image, "
-            "give --multi-label.",
-            where(joined),
-            joined,
+            "%s has the label %r, which looks like several. It counts as one class; %s.", where(joined), joined, remedy
         )
     first_spellings: dict[str, str] = {}
     for name in names:

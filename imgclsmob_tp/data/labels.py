@@ -6,8 +6,9 @@ from typing import Literal
 import numpy as np
 
 from imgclsmob_tp.data.class_names import all_integers, is_integer
+from imgclsmob_tp.data.label_sets import LabelSets
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.views import View
+from imgclsmob_tp.data.views import Subset, View
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from model_zoo.weights.table import imagenet_classes
 
@@ -27,10 +28,14 @@ class Relabelled(View):
             self.labels = mapping[source.labels]
             if len(unknown := np.flatnonzero(self.labels < 0)):
                 raise self._unknown(int(unknown[0]), f" ({len(unknown):,} in all)")
+        if source.label_sets is not None:
+            if len(unknown := np.unique(source.label_sets.samples()[mapping[source.label_sets.labels] < 0])):
+                raise self._unknown(int(unknown[0]), f" ({len(unknown):,} in all)")
+            self.label_sets = source.label_sets.mapped(mapping)
 
     def label(self, index: int) -> int:
-        if self.labels is not None:
-            return int(self.labels[index])
+        if self.is_indexed:
+            return super().label(index)
         name = self._source.label_name(index)
         if name not in self._indices:
             self._indices[name] = int(class_mapping((name,), self.classes, self._numbers)[0])
@@ -39,7 +44,7 @@ class Relabelled(View):
         return self._indices[name]
 
     def _unknown(self, index: int, count: str = "") -> UserError:
-        name = self._source.label_name(index)
+        name = next(name for name in self._source.label_names(index) if self._indices[name] < 0)
         return UserError(
             f"{self.locate(index)} has the label {name!r}, which is not among the {len(self.classes):,} classes of "
             f"{self._owner} ({first_few(self.classes)}).{did_you_mean(name, self.classes)} "
@@ -49,7 +54,7 @@ class Relabelled(View):
 
 def relabel(source: Source, classes: tuple[str, ...], owner: str, numbers: Numbers | None = None) -> Source:
     """`source` under a class list. `owner` says whose classes they are, and `numbers` what training decided."""
-    is_as_wanted = source.classes == classes and source.labels is not None
+    is_as_wanted = source.classes == classes and source.is_indexed
     return source if is_as_wanted else Relabelled(source, classes, owner, numbers)
 
 
@@ -77,7 +82,8 @@ def meaning_of_numbers(train: Source, classes: tuple[str, ...]) -> Numbers | Non
     """What the training labels say that integers mean in an ambiguous class list: names, wherever they all can be."""
     if not numbers_are_ambiguous(classes):
         return None
-    used = train.classes if train.labels is None else tuple(train.classes[at] for at in np.unique(train.labels))
+    counts = train.class_counts()
+    used = train.classes if counts is None else tuple(train.classes[at] for at in np.flatnonzero(counts))
     return "places" if all_integers(used) and (class_mapping(used, classes, "names") < 0).any() else "names"
 
 
@@ -96,3 +102,19 @@ def training_classes(found: tuple[str, ...], start: tuple[str, ...], resuming: b
 def _clashes(classes: Sequence[str]) -> bool:
     """Whether some number is the name of one class and the place of another."""
     return any(is_integer(name) and at != int(name) < len(classes) for at, name in enumerate(classes))
+
+
+def within_classes(source: Source, classes: tuple[str, ...], numbers: Numbers | None) -> tuple[Source, np.ndarray]:
+    """The samples that a model with those classes can get right, under its class list; and their indices.
+
+    With several labels those are all, without the labels that it lacks.
+    """
+    mapping = class_mapping(source.classes, classes, numbers)
+    kept = np.arange(len(source)) if source.labels is None else np.flatnonzero(mapping[source.labels] >= 0)
+    if len(kept) < len(source):
+        source = Subset(source, kept, f"{source.name}, of the shared classes")
+    if (sets := source.label_sets) is not None:
+        is_known = mapping[sets.labels] >= 0
+        source = View(source)
+        source.label_sets = LabelSets.of_pairs(sets.samples()[is_known], sets.labels[is_known], len(sets))
+    return relabel(source, classes, "the model", numbers), kept

@@ -11,3 +11,4 @@ MAX_MEMBER_BYTES = 2**29  # an image or a record, unpacked; 150 million raw pixe
 MAX_PACKING_RATIO = 200  # for what is larger than that
 MAX_FOLDER_DEPTH = 100
 MAX_LINKS_TO_A_FOLDER = 1_000  # within one class
+MAX_REMEMBERED_IMAGES = 250_000  # that a model file knows as trained on, in 2 MB

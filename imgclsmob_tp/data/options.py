@@ -15,6 +15,18 @@ class Columns:
     image: str | None = None
     label: str | None = None
     has_labels: bool = True  # if not, a label column is neither needed nor read
+    multi_label: bool = False
+    split: str | None = None  # a source may lack this and the next; its user decides whether that will do
+    group: str | None = None
+
+    @property
+    def raw_labels(self) -> bool:
+        """Whether label cells are left for `label_cells` to read: they may hold several, or belong to a test part."""
+        return self.multi_label or bool(self.split)
+
+    def extras(self) -> dict[str, str]:
+        """The names of the other columns that are wanted, by role."""
+        return {role: name for role, name in (("split", self.split), ("group", self.group)) if name}
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,12 @@ class Options:
 
     @classmethod
     def of(cls, config: Config, lazy: bool) -> Options:
-        columns = Columns(config.image_column, config.label_column)
+        columns = Columns(
+            config.image_column,
+            config.label_column,
+            multi_label=config.multi_label,
+            split=config.split_column,
+            group=config.group_column,
+        )
         workers = machine.worker_count(config.num_data_workers)
         return cls(columns, config.image_root, workers, round(config.cache_gb * 1e9), lazy)

@@ -12,22 +12,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from imgclsmob_tp.config.setting import colour_text, range_text
 from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.images.flatness import warn_of_flat_images
 from imgclsmob_tp.data.labels import relabel
 from imgclsmob_tp.data.layouts.walking import visible_entries
 from imgclsmob_tp.data.order import even_parts, shuffled
-from imgclsmob_tp.data.parts import TRAIN, VAL
+from imgclsmob_tp.data.parts import TEST, TRAIN, VAL
 from imgclsmob_tp.data.shards.description import INFO, PACK_FORMAT_VERSION
 from imgclsmob_tp.data.shards.tfrecord import TFRecordWriter
 from imgclsmob_tp.data.shards.webdataset import TarWriter
-from imgclsmob_tp.data.source import Source, UnreadableImage, digest
+from imgclsmob_tp.data.source import GROUP, Source, UnreadableImage, digest
+from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.files import atomic_write, write_text
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
 from imgclsmob_tp.runtime.workers.pool import parallel_map
+from model_zoo.pixels import RgbConversion
 
-_SPLIT_NAMES = {TRAIN: "train", VAL: "validation"}
+_SPLIT_NAMES = {TRAIN: "train", VAL: "validation", TEST: "test"}
 _SUFFIXES = {"webdataset": "tar", "tfrecord": "tfrecord"}
+_FLATNESS_SAMPLE = 16
 _PROGRESS_FOLDER = ".pack"  # the settings, and a receipt for each shard
 
 
@@ -53,6 +58,8 @@ class _Packer:
     orders: dict[str, np.ndarray]
     settings: PackSettings
     output: Path
+    to_rgb: RgbConversion
+    group_column: str | None
 
     def __call__(self, task: _Task) -> None:
         for leftover in self.output.glob(f".{task.name}.*.partial"):
@@ -63,15 +70,21 @@ class _Packer:
             for position in task.positions:
                 index = int(self.orders[task.split][position])
                 try:
-                    image, extension = _encode(source.read(index), self.settings)
+                    image, extension = _encode(source.read(index), self.settings, self.to_rgb)
                 except UnreadableImage as error:
                     skipped.append(f"{source.locate(index)}: {error}")
                     continue
-                writer.write(position, source.key(index), source.label(index), image, extension)
+                label = source.label(index) if source.label_sets is None else source.label_sets[index].tolist()
+                writer.write(position, source.key(index), label, image, extension, self._extras(source, index))
                 samples += 1
             writer.close()
             size = file.tell()
         write_text(self._receipt_path(task), json.dumps({"samples": samples, "skipped": skipped, "bytes": size}))
+
+    def _extras(self, source: Source, index: int) -> dict[str, str]:
+        """A sample keeps its group, so that the shards can be split by it."""
+        column = source.details.columns.get(GROUP)
+        return {self.group_column: column.texts[column.codes[index]]} if column and self.group_column else {}
 
     def receipt(self, task: _Task) -> dict[str, Any] | None:
         """What a shard holds, if it is done."""
@@ -86,19 +99,32 @@ class _Packer:
 
 
 def pack(
-    parts: dict[str, Source], output: Path, settings: PackSettings, share: tuple[int, int], workers: int
+    parts: dict[str, Source],
+    output: Path,
+    settings: PackSettings,
+    share: tuple[int, int],
+    workers: int,
+    to_rgb: RgbConversion,
+    group_column: str | None,
 ) -> dict[str, Any]:
     """Write share I of N of the shards that are not done yet. Whoever finds them all done writes the description."""
     classes = (parts.get(TRAIN) or parts[VAL]).classes
     sources = {_SPLIT_NAMES[part]: relabel(source, classes, "the training data") for part, source in parts.items()}
-    _claim(output, {**asdict(settings), "data": digest(classes, [each.fingerprint() for each in sources.values()])})
+    recorded = {
+        "multi_label": any(source.multi_label for source in sources.values()) or None,
+        "pixel_range": to_rgb.pixel_range and range_text(to_rgb.pixel_range),
+        "background": to_rgb.background and colour_text(to_rgb.background),
+    }
+    data = digest(classes, [each.fingerprint() for each in sources.values()])
+    _claim(output, {**asdict(settings), "data": data, "group_column": group_column, **recorded})
+    warn_of_flat_images(fixed_sample(next(iter(sources.values())), _FLATNESS_SAMPLE), to_rgb)
     tasks = []
     for split, source in sources.items():
         count = -(-len(source) // settings.shard_size)
         for number, positions in enumerate(even_parts(len(source), count)):
             tasks.append(_Task(split, f"{split}-{number:05}-of-{count:05}.{_SUFFIXES[settings.format]}", positions))
     orders = {split: shuffled(len(source), settings.seed) for split, source in sources.items()}
-    packer = _Packer(sources, orders, settings, output)
+    packer = _Packer(sources, orders, settings, output, to_rgb, group_column)
 
     own = tasks[share[0] :: share[1]]
     waiting = [task for task in own if packer.receipt(task) is None]
@@ -119,7 +145,9 @@ def pack(
                 "filenames": list(lengths),
                 "shard_lengths": list(lengths.values()),
             }
-        info = {"format_version": PACK_FORMAT_VERSION, "splits": splits, "classes": classes, "packed": asdict(settings)}
+        info = {"format_version": 1, "splits": splits, "classes": classes, "packed": asdict(settings)}
+        if used := {name: value for name, value in recorded.items() if value}:
+            info |= {"format_version": PACK_FORMAT_VERSION, "settings": used}
         write_text(output / INFO, json.dumps(info, indent=1) + "\n")
     return {
         "shards": len(tasks),
@@ -158,8 +186,8 @@ def _claim(output: Path, plan: dict[str, Any]) -> None:
         write_text(path, json.dumps(plan))
 
 
-def _encode(data: bytes, settings: PackSettings) -> tuple[bytes, str]:
-    image = EncodedImage(data)
+def _encode(data: bytes, settings: PackSettings, to_rgb: RgbConversion) -> tuple[bytes, str]:
+    image = EncodedImage(data, to_rgb)
     picture = image.decode()  # even if the bytes are kept: a shard should hold nothing unreadable
     scale = settings.short_side / min(picture.size) if settings.short_side else 1
     if scale < 1:

@@ -5,12 +5,17 @@ from __future__ import annotations
 import hashlib
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from imgclsmob_tp.data.label_sets import LabelSets
+
+SPLIT, GROUP = "split", "group"  # the roles of a source's `columns`
 
 
 class UnreadableImage(Exception):
@@ -23,12 +28,45 @@ class Sample(NamedTuple):
     key: str
 
 
+class Column(NamedTuple):
+    """A text for each sample."""
+
+    texts: Strings  # the distinct ones
+    codes: np.ndarray  # each sample's index in `texts`
+
+
+class ColumnBuilder:
+    def __init__(self) -> None:
+        self._texts: dict[str, int] = {}
+        self._codes = array("i")
+
+    def add(self, text: str) -> None:
+        self._codes.append(self._texts.setdefault(text, len(self._texts)))
+
+    def column(self) -> Column:
+        return Column(Strings(self._texts), np.array(self._codes, np.int32))
+
+
+@dataclass(frozen=True)
+class Details:
+    """What a table or shards say besides each image and its label."""
+
+    header: tuple[str, ...] = ()
+    columns: Mapping[str, Column] = field(default_factory=dict)  # those of --split-column and --group-column
+    settings: Mapping[str, Any] = field(default_factory=dict)  # those that `pack` recorded
+    # If so, the source's classes are only its distinct label cells, which `label_cells` has yet to read.
+    has_raw_labels: bool = False
+    declared: tuple[str, ...] = ()  # the classes that the numbers in such cells stand for
+
+
 class Source(ABC):
     """A data set as a sequence. It is pickled to the loader's workers, which share its arrays."""
 
     name: str
     classes: tuple[str, ...]  # empty while unknown
-    labels: np.ndarray | None  # each sample's index in `classes`; None while remote shards are unread
+    labels: np.ndarray | None  # each sample's index in `classes`; None with several, or while shards are unread
+    label_sets: LabelSets | None = None  # in place of `labels`, where a sample may have any number
+    details: Details = Details()
     layout: str = "images"  # how it was read, in words
     inputs: tuple[Path, ...] = ()
 
@@ -42,12 +80,56 @@ class Source(ABC):
     def read(self, index: int) -> bytes:
         """A sample's encoded image."""
 
+    @property
+    def multi_label(self) -> bool:
+        return self.label_sets is not None
+
+    @property
+    def is_indexed(self) -> bool:
+        """Whether all labels are known. Those of described remote shards wait until the shards are fetched."""
+        return self.labels is not None or self.multi_label
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """A number for each sample's patient, site or video, under --group-column."""
+        return self.details.columns[GROUP].codes if GROUP in self.details.columns else None
+
     def label(self, index: int) -> int:
+        assert not self.multi_label, "use `target` or `label_names`"
         return self.classes.index(self.label_name(index)) if self.labels is None else int(self.labels[index])
 
     def label_name(self, index: int) -> str:
         """A source without `labels` overrides this."""
         return self.classes[self.label(index)]
+
+    def target(self, index: int) -> int | np.ndarray:
+        """The class's index; with several labels, a uint8 vector with a 1 for each of the sample's classes."""
+        if self.label_sets is None:
+            return self.label(index)
+        vector = np.zeros(len(self.classes), np.uint8)
+        vector[self.label_sets[index]] = 1
+        return vector
+
+    def label_names(self, index: int) -> tuple[str, ...]:
+        if self.label_sets is None:
+            return (self.label_name(index),)
+        return tuple(self.classes[label] for label in self.label_sets[index].tolist())
+
+    def as_label_sets(self) -> LabelSets:
+        """The labels of an indexed source, be they one or several a sample."""
+        if self.label_sets is not None:
+            return self.label_sets
+        assert self.labels is not None
+        return LabelSets(np.arange(len(self.labels) + 1), self.labels)
+
+    def class_counts(self) -> np.ndarray | None:
+        """How many samples have each class; None while remote shards are unread."""
+        labels = self.labels if self.label_sets is None else self.label_sets.labels
+        return None if labels is None else np.bincount(labels, minlength=len(self.classes))
+
+    def strata(self) -> np.ndarray:
+        """One number a sample to balance by: its class, or the rarest of several. Having none is len(classes)."""
+        return self.as_label_sets().rarest(len(self.classes)) if self.labels is None else self.labels
 
     def shard_sizes(self) -> np.ndarray | None:
         """The lengths of the runs of samples that are best read together."""
@@ -75,6 +157,13 @@ class Source(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """Changes when the samples change, and not when they move."""
+
+
+def first_of_each_origin(source: Source) -> np.ndarray:
+    """For each sample, the first one that is the same file. A table may list an image twice."""
+    hashes = np.fromiter(map(hash, source.origins()), np.int64, len(source))
+    _, firsts, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    return firsts[inverse]
 
 
 class Strings:

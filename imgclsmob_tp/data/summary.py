@@ -10,13 +10,18 @@ _CLASSES_SHOWN = 5
 
 def describe(source: Source) -> str:
     """One line: the layout, its columns, and the first classes with their counts. It reads no image or shard."""
-    if source.labels is None:
+    counts = source.class_counts()
+    if counts is None:
         names = list(source.classes)
         shown = names[:_CLASSES_SHOWN]
     else:
-        counts = np.bincount(source.labels, minlength=len(source.classes))
         used = np.flatnonzero(counts).tolist()
         names = [source.classes[index] for index in used]
         shown = [f"{source.classes[index]} ({counts[index]:,})" for index in used[:_CLASSES_SHOWN]]
     more = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
+    if source.label_sets is not None:
+        sizes = source.label_sets.sizes()
+        more += f"; {sizes.mean():.1f} labels an image, and {int((sizes == 0).sum()):,} images with none"
+    if source.groups is not None:
+        more += f"; {len(np.unique(source.groups)):,} groups"
     return printable(f"{source.layout}; classes {', '.join(shown) or 'not yet read'}{more}")

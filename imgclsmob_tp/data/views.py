@@ -1,14 +1,13 @@
 """Sources made from other sources."""
 
-import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
-from imgclsmob_tp.data.source import Source, digest, utf8
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.data.source import Source, digest
 
 
 class View(Source):
@@ -17,6 +16,7 @@ class View(Source):
     def __init__(self, source: Source) -> None:
         self._source = source
         self.name, self.classes, self.labels = source.name, source.classes, source.labels
+        self.label_sets, self.details = source.label_sets, source.details
         self.layout, self.inputs = source.layout, source.inputs
 
     def _inner(self, index: int) -> int:
@@ -54,6 +54,9 @@ class Subset(View):
         super().__init__(source)
         self._indices, self.name = indices, name
         self.labels = None if source.labels is None else source.labels[indices]
+        self.label_sets = None if source.label_sets is None else source.label_sets.take(indices)
+        columns = {role: own._replace(codes=own.codes[indices]) for role, own in source.details.columns.items()}
+        self.details = replace(source.details, columns=columns)
 
     def _inner(self, index: int) -> int:
         return int(self._indices[index])
@@ -85,45 +88,3 @@ def fixed_sample(source: Source, size: int | None) -> Source:
     if size is None or size >= len(source):
         return source
     return Subset(source, np.sort(shuffled(len(source), 0)[:size]), f"{source.name} (a fixed sample)")
-
-
-def split(source: Source, fraction: float) -> tuple[Source, Source]:
-    """Training and validation parts. Each class gives `fraction` of its images, ranked by a hash of their names."""
-    assert source.labels is not None
-    hashes = np.fromiter((_name_hash(source.key(index)) for index in range(len(source))), np.uint64, len(source))
-    by_class = np.lexsort((hashes, source.labels))
-    held_out = np.zeros(len(source), bool)
-    start = 0
-    for count in np.bincount(source.labels).tolist():
-        # A class of two or more is in both parts; a single image is trained on.
-        taken = max(0, min(max(1, round(fraction * count)), count - 1))
-        held_out[by_class[start : start + taken]] = True
-        start += count
-    _keep_together(held_out, np.fromiter(map(hash, source.origins()), np.int64, len(source)), source.labels)
-    if not held_out.any():
-        raise UserError(f"--val-fraction cannot split {source.name}: no class has two images. Use --val-data.")
-    return (
-        Subset(source, np.flatnonzero(~held_out), f"{source.name} ({100 - 100 * fraction:g}%)"),
-        Subset(source, np.flatnonzero(held_out), f"{source.name} ({100 * fraction:g}% held out)"),
-    )
-
-
-def _keep_together(held_out: np.ndarray, groups: np.ndarray, labels: np.ndarray) -> None:
-    """Put each group that the split has cut on one side: training, unless a class would lose its validation."""
-    cut = np.flatnonzero(np.isin(groups, np.intersect1d(groups[held_out], groups[~held_out])))
-    held_out[cut] = False
-    validated = np.bincount(labels[held_out], minlength=labels.max() + 1)
-    trained = np.bincount(labels[~held_out], minlength=labels.max() + 1)
-    members: dict[int, list[int]] = {}
-    for index in cut.tolist():
-        members.setdefault(int(groups[index]), []).append(index)
-    for own in members.values():
-        classes, counts = np.unique(labels[own], return_counts=True)
-        if not validated[classes].all() and (trained[classes] > counts).all():
-            held_out[own] = True
-            validated[classes] += counts
-            trained[classes] -= counts
-
-
-def _name_hash(key: str) -> int:
-    return int.from_bytes(hashlib.blake2b(utf8(key), digest_size=8).digest())

@@ -40,8 +40,8 @@ def write_tars(pattern, samples, per_shard, label=lambda name, number: {"cls": n
 
 def write_tfrecord(path, records, compression=None):
     def feature(value):
-        if isinstance(value, int):
-            return tf.train.Feature(int64_list=tf.train.Int64List(value=[value]))
+        if isinstance(value, int | list):
+            return tf.train.Feature(int64_list=tf.train.Int64List(value=value if isinstance(value, list) else [value]))
         return tf.train.Feature(
             bytes_list=tf.train.BytesList(value=[value.encode() if isinstance(value, str) else value])
         )

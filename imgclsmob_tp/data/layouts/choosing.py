@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -93,16 +93,18 @@ def open_holdings(holdings: Holdings, options: Options) -> Source:
     found = list(dict.fromkeys([*holdings.named, *holdings.likely, *inside, *holdings.shared]))
     # A flat folder finds a .txt list beside it by itself, and then knows which images lack a label.
     may_be_flat = images and not by_folders and all(table.suffix == ".txt" for table in holdings.named)
-    if folder and may_be_flat and (flat := open_flat_folder(folder, images)):
+    if folder and may_be_flat and not options.columns.multi_label and (flat := open_flat_folder(folder, images)):
         _warn_unused([table for table in found if table.suffix.lower() in _SHEETS], flat)
         return flat
 
     tables = _read_tables(found, holdings, options, are_only_hope=by_folders is None)
-    if by_folders and _are_classes(by_folders, tables):
+    # Folders give an image one label and nothing else, so what asks for more is meant for a table.
+    is_table_wanted = any(options.columns.multi_label or each.details.columns for each in tables.sources.values())
+    if by_folders and not is_table_wanted and _are_classes(by_folders, tables):
         assert folder is not None
         _check_against_folders(by_folders, tables, holdings)
         warn_of_doubtful_folders(folder, by_folders.classes)
-        source: Source = by_folders
+        source: Source = _with_extras(by_folders, found, holdings, options)
     elif tables.sources or tables.errors:
         source = _the_one_table(tables, holdings)
     elif folder and images:
@@ -156,6 +158,22 @@ def _within_folder(source: FileSource, holdings: Holdings) -> Source | None:
             is_inside[index] = not os.path.lexists(paths[index])
     name = f"{source.name} (the rows in {holdings.folder.name}/)"
     return source if is_inside.all() else Subset(source, np.flatnonzero(is_inside), name)
+
+
+def _with_extras(by_folders: FileSource, found: list[Path], holdings: Holdings, options: Options) -> FileSource:
+    """Class folders with the parts or groups of a table that has no labels, such as one of `filename,patient`."""
+    unlabelled = replace(options, columns=replace(options.columns, has_labels=False))
+    for table in found if options.columns.extras() else ():
+        finder = _finder(table, holdings, options)
+        if fits(table, options, finder) and (listed := open_manifest(table, unlabelled, finder)).details.columns:
+            by_origin = {origin: row for row, origin in enumerate(listed.origins())}
+            rows = np.array([by_origin.get(origin, -1) for origin in by_folders.origins()])
+            if rows.min() < 0:
+                raise UserError(f"{table} has no row for {by_folders.locate(int(rows.argmin()))}. Add one.")
+            columns = {role: own._replace(codes=own.codes[rows]) for role, own in listed.details.columns.items()}
+            by_folders.details, by_folders.inputs = replace(listed.details, columns=columns), (table,)
+            break
+    return by_folders
 
 
 def _are_classes(by_folders: Source, tables: _Tables) -> bool:

@@ -67,7 +67,7 @@ class DataSet:
             source = self._whole(part)
         else:
             others = f"has {' and '.join(f'{own}/' for own in self._parts)} but no {part}/"
-            remedy = "--val-fraction or --val-data" if part == VAL else "--train-data"
+            remedy = "--val-fraction or --val-data" if part == VAL else f"--{part}-data"
             raise UserError(
                 f"{self.spec} {others if self._parts else f'has no {part} split'}. Add it, or use {remedy}; "
                 f"DIR:SPLIT names any split of shards.{self.about_test_part() if part == VAL else ''}"

@@ -56,9 +56,13 @@ def open_manifest(path: Path, options: Options, finder: ImageFinder | None = Non
             f"{listing.rows[0]}. Give the folder that holds them with --image-root."
         )
     _refuse_a_footer(listing.images[0], listing.images[len(listing.rows) - 1], where(-1), finder)
-    classes, labels = to_classes(listing.texts, listing.codes, where, options.listed_classes)
+    if listing.details.has_raw_labels:
+        classes, labels = tuple(listing.texts), listing.codes
+    else:
+        classes, labels = to_classes(listing.texts, listing.codes, where, options.listed_classes)
     source = ManifestSource(str(path), *located, labels, classes, listing.images)
     source.rows, source.layout, source.inputs = listing.rows, listing.layout, (path,)
+    source.details = listing.details
     if options.image_root and Path(options.image_root).expanduser().is_file():
         source.inputs += (Path(options.image_root).expanduser(),)
     return source

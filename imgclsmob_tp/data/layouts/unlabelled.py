@@ -18,7 +18,7 @@ from imgclsmob_tp.runtime.logs import log
 
 def open_unlabelled(names: Sequence[str], options: Options) -> FileSource:
     """A sample's key is its path from the working folder. A missing file is kept, to be reported in its turn."""
-    options = replace(options, columns=replace(options.columns, has_labels=False))
+    options = replace(options, columns=replace(options.columns, has_labels=False, split=None, group=None))
     paths = Strings(path for name in names for path in _paths(Path(name).expanduser(), options))
     if not len(paths):
         raise UserError(f"There are no images in {first_few(names)}. Give image files, folders or manifests.")

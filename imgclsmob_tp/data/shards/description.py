@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from imgclsmob_tp.runtime.errors import UserError, check_version
 from imgclsmob_tp.runtime.text import check_regular_file, parse_json
 
 INFO, TFDS_INFO = "_info.json", "dataset_info.json"
-PACK_FORMAT_VERSION = 1
+PACK_FORMAT_VERSION = 2  # `pack` writes 1 unless it records settings, which version 1's readers would ignore
+RECORDED_SETTINGS = ("multi_label", "pixel_range", "background")
 
 _TFDS_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
@@ -28,6 +29,7 @@ class Description:
     classes: tuple[str, ...]  # empty if it lists none
     columns: Columns
     files: tuple[Path, ...] = ()  # the local ones that it was read from
+    settings: dict[str, Any] = field(default_factory=dict)  # of RECORDED_SETTINGS
 
 
 def description_beside(location: Location) -> Description | None:
@@ -87,7 +89,8 @@ def _parse_info(info: dict[str, Any], folder: _Folder) -> Description:
         name: dict(zip(map(str, _file_names(split["filenames"])), map(int, split["shard_lengths"]), strict=True))
         for name, split in info["splits"].items()
     }
-    return Description(splits, tuple(map(str, info.get("classes", ()))), Columns())
+    settings = {name: value for name, value in info.get("settings", {}).items() if name in RECORDED_SETTINGS}
+    return Description(splits, tuple(map(str, info.get("classes", ()))), Columns(), settings=settings)
 
 
 def _file_names(listed: str | list[str]) -> list[str]:

@@ -1,23 +1,25 @@
 """`tf.train.Example`, without TensorFlow: loading that in every worker would cost seconds and gigabytes."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
+from imgclsmob_tp.data.label_texts import label_text
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.shards.record import BadShard
+from imgclsmob_tp.data.shards.record import BadShard, Record
 from imgclsmob_tp.data.source import utf8
 from imgclsmob_tp.runtime.errors import first_few
 
 _IMAGES = ("image/encoded", "image", "image_raw", "img")
 _SYNSET, _ONE_BASED = "image/class/synset", "image/class/label"
-_LABELS = (_SYNSET, _ONE_BASED, "label", "class", "target")
+_LABELS = (_SYNSET, _ONE_BASED, "label", "class", "target", "labels")
 _KEYS = ("image/filename", "file_name", "filename", "id")
 
 
-def parse_example(data: bytes, number: int, columns: Columns) -> tuple[str | None, str, bytes, str]:
-    """Of a shard's record `number`: the key if it has one, the label, the image, and their features in words."""
+def parse_example(data: bytes, number: int, columns: Columns) -> Record:
+    """A shard's record `number`. Its key is empty if it has none."""
     try:
         entries = _example_class().FromString(data).features.entry
     except message.DecodeError:
@@ -26,34 +28,44 @@ def parse_example(data: bytes, number: int, columns: Columns) -> tuple[str | Non
         entry.key: [*entry.value.bytes.value, *entry.value.floats.value, *entry.value.ints.value] for entry in entries
     }
 
-    def find(role: str, names: tuple[str | None, ...]) -> tuple[str, Any]:
+    def find(role: str, names: tuple[str | None, ...], several: bool = False) -> tuple[str, list[Any]]:
         name = next((name for name in names if name and values.get(name, [b""]) != [b""]), None)
-        if name is None or len(values[name]) != 1 or (role == "image" and not isinstance(values[name][0], bytes)):
+        is_single = name is not None and len(values[name]) == 1
+        if name is None or not (is_single or several) or (role == "image" and not isinstance(values[name][0], bytes)):
+            remedy = ", or give --multi-label" if name and role == "label" else ""
             raise BadShard(
                 f"has no single {role} in record {number}, whose features are {first_few(sorted(values), 12)}. "
-                f"Name the one to use with --{role}-column."
+                f"Name the one to use with --{role}-column{remedy}."
             )
-        return name, values[name][0]
+        return name, values[name]
 
-    image_name, image = find("image", (columns.image, *_IMAGES))
-    name, label = find("label", (columns.label, *_LABELS))
+    image_name, (image,) = find("image", (columns.image, *_IMAGES))
+    name, labels = find("label", (columns.label, *_LABELS), columns.multi_label)
     if name == _ONE_BASED and name != columns.label:
-        if not isinstance(label, int) or label < 1:
+        if wrong := [label for label in labels if not isinstance(label, int) or label < 1]:
             raise BadShard(
-                f"has the label {label!r} in record {number}, but {name} counts from 1 in ImageNet's records. "
+                f"has the label {wrong[0]!r} in record {number}, but {name} counts from 1 in ImageNet's records. "
                 f"If these count from 0, say so with --label-column {name}."
             )
-        label -= 1
-    key = next((_text(values[name][0]) for name in _KEYS if values.get(name)), None)
-    return key, _text(label), image, f"images in {image_name!r} and labels in {name!r}"
+        labels = [label - 1 for label in labels]
+    key = next((_text(values[name][0]) for name in _KEYS if values.get(name)), "")
+    is_one_cell = len(labels) == 1 and isinstance(labels[0], bytes)
+    label = label_text(_text(labels[0]) if is_one_cell else [*map(_text, labels)], columns.multi_label)
+    layout = f"TensorFlow records, images in {image_name!r} and labels in {name!r}"
+    extras = (", ".join(map(_text, values[name])) if name in values else None for name in columns.extras().values())
+    return Record(key, label, len(image), None, image, layout, extras=tuple(extras))
 
 
-def make_example(key: str, label: int, image: bytes) -> bytes:
+def make_example(key: str, label: int | list[int], image: bytes, extras: Mapping[str, str]) -> bytes:
     """A record with the features that TFDS uses."""
     example = _example_class()()
     example.features.entry.add(key="file_name").value.bytes.value.append(utf8(key))
     example.features.entry.add(key="image").value.bytes.value.append(image)
-    example.features.entry.add(key="label").value.ints.value.append(label)
+    numbers = example.features.entry.add(key="label").value.ints
+    numbers.SetInParent()  # an empty list is still one of integers
+    numbers.value.extend(label if isinstance(label, list) else [label])
+    for name, text in extras.items():
+        example.features.entry.add(key=name).value.bytes.value.append(utf8(text))
     return bytes(example.SerializeToString())
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from imgclsmob_tp.data.class_names import check_class_count, normalised, told_apart
 from imgclsmob_tp.data.columns import NoSuchColumn, candidates, column_by_name, the_one
+from imgclsmob_tp.data.label_texts import label_text
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.record import BadShard, Record
 from imgclsmob_tp.runtime.errors import UserError
@@ -70,19 +71,26 @@ def _records(schema: Any, batches: Callable[[list[str]], Iterable[Any]], columns
     image, label = _roles(schema, features, columns)
     classes = _class_names(features.get(label))
     origin = f"{'Hugging Face' if features else 'Arrow'} shards, images in {image!r} and labels in {label!r}"
-    number = 0
-    for batch in batches([image, label]):
-        for picture, value in zip(batch[image], batch[label].to_pylist(), strict=True):
+    number, wanted = 0, columns.extras().values()
+    for batch in batches(list(dict.fromkeys([image, label, *(name for name in wanted if name in schema.names)]))):
+        extras = [_texts(batch, name, _class_names(features.get(name))) for name in wanted]
+        for picture, value, *own in zip(batch[image], batch[label].to_pylist(), *extras, strict=True):
             number += 1
             stored = picture.as_py()
             data, key = (stored.get("bytes"), stored.get("path")) if isinstance(stored, dict) else (stored, None)
             if data is None and key:
                 raise BadShard(f"has only the path of its image in row {number}. Save it with the images embedded.")
-            if isinstance(value, list | dict) and (isinstance(value, dict) or len(value) > 1):
+            if isinstance(value, dict) or (isinstance(value, list) and len(value) > 1 and not columns.multi_label):
                 raise BadShard(f"has several labels in row {number}. Set --label-column, or give --multi-label.")
-            value = next(iter(value), None) if isinstance(value, list) else value
-            text = "" if value is None else str(value).strip()
-            yield Record(key or "", text, len(data or b""), None, data or b"", origin, classes)
+            text = label_text(value, columns.multi_label)
+            yield Record(key or "", text, len(data or b""), None, data or b"", origin, classes, tuple(own))
+
+
+def _texts(batch: Any, column: str, names: tuple[str, ...]) -> list[str | None]:
+    if column not in batch.schema.names:
+        return [None] * len(batch)
+    by_number = dict(enumerate(names))
+    return [by_number.get(value) or label_text(value) for value in batch[column].to_pylist()]
 
 
 def _roles(schema: Any, features: dict[str, Any], columns: Columns) -> tuple[str, str]:
@@ -91,11 +99,11 @@ def _roles(schema: Any, features: dict[str, Any], columns: Columns) -> tuple[str
     if columns.image or len(images) > 1:
         images = [images[column_by_name(images, "image", columns.image, "")]]
     image = images[the_one(range(len(images)), header, "image", None, "")]
-    declared = [name for name in header if _class_names(features.get(name))]
+    declared = [name for name in header if _class_names(features.get(name)) and name not in columns.extras().values()]
     among = declared if declared and not columns.label else [name for name in header if name != image]
     if among is declared and not candidates(among, "label", None):
         return image, among[the_one(range(len(among)), among, "label", None, "")]
-    return image, among[column_by_name(among, "label", columns.label, "")]
+    return image, among[column_by_name(among, "label", columns.label, "", columns.multi_label)]
 
 
 def _image_columns(schema: Any) -> list[str]:

@@ -45,6 +45,10 @@ def open_shards(name: str, locations: Sequence[Location], options: Options) -> S
         raise UserError(f"The shards of {name} are described with different class lists. Pack them with one --classes.")
     source = ShardedSource(name, shards, class_lists.pop(), options)
     source.inputs += tuple(path for each in by_folder.values() if each for path in each.files)
+    recorded = [each.settings for each in by_folder.values() if each]
+    if any(each != recorded[0] for each in recorded):
+        raise UserError(f"The shards of {name} were packed with different settings. Pack them alike.")
+    source.details = replace(source.details, settings=next(iter(recorded), {}))
     return source
 
 
@@ -64,6 +68,7 @@ def open_split(name: str, anchor: Location, description: Description, expression
             first += length
     source = ShardedSource(f"{name}:{expression}", shards, description.classes, options)
     source.inputs += description.files
+    source.details = replace(source.details, settings=description.settings)
     if sum(map(len, kept)) == len(source):
         return source
     return Subset(source, np.concatenate([np.arange(run.start, run.stop) for run in kept]), source.name)
@@ -74,4 +79,6 @@ def _shard(location: Location, length: int | None, description: Description, opt
     if own.label and columns.label not in (None, own.label) and description.classes:
         raise UserError(f"{location} is described with the label {own.label!r}. Leave out --label-column.")
     columns = replace(columns, image=columns.image or own.image, label=columns.label or own.label)
+    if description.settings.get("multi_label"):
+        columns = replace(columns, multi_label=True)
     return Shard(location, columns, ShardCache(cache_dir() / "shards", options.cache_bytes), length)

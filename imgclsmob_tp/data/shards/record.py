@@ -11,6 +11,7 @@ class Record(NamedTuple):
     data: bytes | None  # the image, where it has no offset
     layout: str = "shards"  # the format and its fields, in words
     classes: tuple[str, ...] = ()  # the names of integer labels, if the shard itself lists them
+    extras: tuple[str | None, ...] = ()  # a text for each of the `Columns`' extras, if the record has that field
 
 
 class BadShard(Exception):

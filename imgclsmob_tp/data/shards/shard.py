@@ -26,7 +26,7 @@ from imgclsmob_tp.data.source import Strings, digest
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.files import atomic_write
 
-_INDEX_FORMAT = "2"
+_INDEX_FORMAT = "3"
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class ShardIndex:
     codes: np.ndarray  # each image's index in `texts`
     layout: str
     classes: tuple[str, ...]  # if the shard itself names its integer labels
+    extras: list[list[str | None]]  # for each of the `Columns`' extras, each image's text
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -136,13 +137,13 @@ class Shard:
         with suppress(OSError, SafetensorError, KeyError, ValueError), safe_open(self._index_file, "numpy") as file:
             if file.metadata()["version"] == version:
                 spans, text, ends, codes = map(file.get_tensor, ("spans", "text", "ends", "codes"))
-                texts, layout, classes = json.loads(file.metadata()["texts"])
-                index = ShardIndex(spans, Strings.of(text, ends), texts, codes, layout, tuple(classes))
+                texts, layout, classes, extras = json.loads(file.metadata()["texts"])
+                index = ShardIndex(spans, Strings.of(text, ends), texts, codes, layout, tuple(classes), extras)
                 return index if index.fingerprint() == file.metadata()["fingerprint"] else None
         return None
 
     def _build(self) -> ShardIndex:
-        spans, keys, codes = [], [], []
+        spans, keys, codes, extras = [], [], [], []
         texts: dict[str, int] = {}
         is_local = isinstance(self.location, LocalFile)
         images: BinaryIO | None = None
@@ -151,6 +152,7 @@ class Shard:
             for number, record in enumerate(self._records(path)):
                 keys.append(record.key or f"{self.location.name}#{number}")
                 codes.append(texts.setdefault(record.label, len(texts)))
+                extras.append(record.extras)
                 if is_local and record.offset is not None:
                     spans.append((0, record.offset, record.size))
                     continue
@@ -164,11 +166,12 @@ class Shard:
             np.array(codes, np.int32),
             record.layout,
             record.classes,
+            [list(column) for column in zip(*extras, strict=True)],
         )
         arrays = {"spans": index.spans, "text": index.keys.text, "ends": index.keys.ends, "codes": index.codes}
         metadata = {
             "version": self._version,
-            "texts": json.dumps([index.texts, index.layout, index.classes]),
+            "texts": json.dumps([index.texts, index.layout, index.classes, index.extras]),
             "fingerprint": index.fingerprint(),
         }
         with atomic_write(self._index_file) as file:

@@ -7,15 +7,17 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp.data.label_texts import to_classes, whole_number
-from imgclsmob_tp.data.options import Options
+from imgclsmob_tp.data.label_texts import declared_indices, to_classes, whole_number
+from imgclsmob_tp.data.options import Columns, Options
 from imgclsmob_tp.data.shards.locations import LocalFile, RemoteFile
 from imgclsmob_tp.data.shards.shard import Shard, ShardIndex
-from imgclsmob_tp.data.source import Source, digest
+from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Source, digest
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, progress_bar
 from imgclsmob_tp.runtime.workers.pool import parallel_map
@@ -33,6 +35,7 @@ class _Summary(NamedTuple):
     fingerprint: str
     layout: str
     classes: tuple[str, ...]
+    extras: list[list[str | None]]
 
 
 class ShardedSource(Source):
@@ -45,7 +48,9 @@ class ShardedSource(Source):
         self._prefetched: set[int] = set()
         self._is_remote = any(isinstance(shard.location, RemoteFile) for shard in shards)
         is_described = all(shard.length is not None for shard in shards)
-        summaries = None if options.lazy and self._is_remote and is_described else _index_all(shards, options.workers)
+        columns = shards[0].columns if shards else options.columns
+        may_wait = options.lazy and not (columns.raw_labels or columns.extras())
+        summaries = None if may_wait and self._is_remote and is_described else _index_all(shards, options.workers)
         lengths = [len(each.codes) for each in summaries] if summaries else [shard.length or 0 for shard in shards]
         self._starts = np.cumsum([0, *lengths])
         if not len(self):
@@ -60,7 +65,9 @@ class ShardedSource(Source):
         self.inputs = tuple(shard.location.path for shard in shards if isinstance(shard.location, LocalFile))
         self.layout = f"{len(shards):,} described remote shards, fetched as needed"
         if summaries:
-            self._gather_labels([each for each in summaries if len(each.codes)], options.listed_classes)
+            summaries = [each for each in summaries if len(each.codes)]
+            self._gather_labels(summaries, options.listed_classes, columns.raw_labels)
+            self.details = replace(self.details, columns=_gather_extras(summaries, columns))
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -73,6 +80,8 @@ class ShardedSource(Source):
         return self._shards[shard].read(self._index(shard), number)
 
     def label_name(self, index: int) -> str:
+        if self.details.has_raw_labels:
+            return super().label_name(index)
         shard, number = self._position(index)
         shard_index = self._index(shard)
         text = shard_index.texts[shard_index.codes[number]]
@@ -124,7 +133,7 @@ class ShardedSource(Source):
             self._indexes.popitem(last=False)
         return index
 
-    def _gather_labels(self, summaries: list[_Summary], listed: tuple[str, ...]) -> None:
+    def _gather_labels(self, summaries: list[_Summary], listed: tuple[str, ...], stay_raw: bool) -> None:
         self.layout = summaries[0].layout
         if len({each.classes for each in summaries}) > 1:
             raise UserError(f"The shards of {self.name} list different classes. Give those of one data set.")
@@ -136,23 +145,30 @@ class ShardedSource(Source):
                 for each in summaries
             ]
         )
+        if stay_raw:
+            self.classes, self.labels = tuple(texts), codes
+            self.details = Details(has_raw_labels=True, declared=self._names)
+            return
         if not self._names:
             self.classes, self.labels = to_classes(list(texts), codes, self.locate, listed)
             return
-        indices = {name: label for label, name in enumerate(self._names)}
-        mapping = np.array([_index_of(text, indices) for text in texts], np.int32)
-        self.labels = mapping[codes]
+        self.labels = declared_indices(texts, self._names)[codes]
         if len(unknown := np.flatnonzero(self.labels < 0)):
             label = self.label_name(int(unknown[0]))
             problem = f"has the label {label!r}, which its description lacks" if label else "has no label"
             raise UserError(f"{self.locate(int(unknown[0]))} {problem}. Correct it, or remove it.")
 
 
-def _index_of(text: str, indices: dict[str, int]) -> int:
-    number = whole_number(text)
-    if number is None:
-        return indices.get(text, -1)
-    return number if 0 <= number < len(indices) else -1
+def _gather_extras(summaries: list[_Summary], columns: Columns) -> dict[str, Column]:
+    """The fields that any record has. Those without it get empty text."""
+    found = {}
+    for place, role in enumerate(columns.extras()):
+        if any(text is not None for each in summaries for text in each.extras[place]):
+            builder = ColumnBuilder()
+            for text in chain.from_iterable(each.extras[place] for each in summaries):
+                builder.add(text or "")
+            found[role] = builder.column()
+    return found
 
 
 def _index_all(shards: Sequence[Shard], workers: int) -> list[_Summary]:
@@ -169,7 +185,7 @@ def _index_all(shards: Sequence[Shard], workers: int) -> list[_Summary]:
 
 def _summarise(shard: Shard) -> _Summary:
     index = shard.index()
-    return _Summary(index.texts, index.codes, index.fingerprint(), index.layout, index.classes)
+    return _Summary(index.texts, index.codes, index.fingerprint(), index.layout, index.classes, index.extras)
 
 
 def _fetch(shard: Shard) -> None:

@@ -37,7 +37,7 @@ def read_tfrecord(path: Path, columns: Columns, compressed: bool) -> Iterator[Re
                 data = file.read(size) if is_tfrecord(header) else None
                 if data is None or file.read(4) != _checksum(data):
                     raise EOFError
-                record = _record(data, number, columns)
+                record = parse_example(data, number, columns)
                 assert record.data is not None
                 yield record if compressed else record._replace(offset=start + data.find(record.data), data=None)
                 number += 1
@@ -108,16 +108,11 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Record]:
 def _records(examples: Iterable[bytes], columns: Columns) -> Iterator[Record]:
     try:
         for number, data in enumerate(examples):
-            yield _record(data, number, columns)
+            yield parse_example(data, number, columns)
     except UserError:
         raise
     except (RuntimeError, ValueError, OSError) as error:
         raise BadShard(f"is cut short or damaged ({error}). Copy it again.") from None
-
-
-def _record(data: bytes, number: int, columns: Columns) -> Record:
-    key, label, image, features = parse_example(data, number, columns)
-    return Record(key or "", label, len(image), None, image, f"TensorFlow records, {features}")
 
 
 def _checksum(data: bytes) -> bytes:
@@ -129,8 +124,10 @@ class TFRecordWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
 
-    def write(self, number: int, key: str, label: int, image: bytes, extension: str) -> None:
-        data = make_example(key, label, image)
+    def write(
+        self, number: int, key: str, label: int | list[int], image: bytes, extension: str, extras: dict[str, str]
+    ) -> None:
+        data = make_example(key, label, image, extras)
         length = struct.pack("<Q", len(data))
         self._file.write(length + _checksum(length) + data + _checksum(data))
 

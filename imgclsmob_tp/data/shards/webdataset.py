@@ -16,6 +16,7 @@ from typing import IO, BinaryIO, NamedTuple
 from imgclsmob_tp.data.archives import DAMAGE, check_unpacked_size, link_target, tar_members
 from imgclsmob_tp.data.columns import NoSuchColumn, column_by_name
 from imgclsmob_tp.data.images.decode import is_image_name
+from imgclsmob_tp.data.label_texts import label_text
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.record import BadShard, Record
@@ -75,13 +76,15 @@ def read_tar(path: Path, columns: Columns, compressed: bool) -> Iterator[Record]
             images = {name: member for name, member in sample.items() if _is_image(name, columns)}
             fields = {name: content(member) for name, member in sample.items() if name not in images}
             described = _described(key, fields.pop("json", b"{}"))
-            if not images and not fields and not _has_label(described, columns.label):
+            if not images and not fields and not _has_label(described, columns):
                 continue  # a stray file, such as stats.json
             image = _the_image(key, images, columns)
-            label, field = _label(key, fields, described, columns.label)
+            label, field = _label(key, fields, described, columns)
             offset, data = (None, content(image)) if image.is_spooled else (image.offset, None)
             layout = f"WebDataset shards, images in .{image.extension} and labels in {field}"
-            yield Record(str(described.get(_SOURCE_KEY, key)), label, image.size, offset, data, layout)
+            extras = (label_text(described[name]) if name in described else None for name in columns.extras().values())
+            own_key = str(described.get(_SOURCE_KEY, key))
+            yield Record(own_key, label, image.size, offset, data, layout, extras=tuple(extras))
 
 
 def _last(extension: str) -> str:
@@ -201,23 +204,25 @@ def _described(key: str, text: bytes) -> dict[str, object]:
     return described if isinstance(described, dict) else {"label": described}
 
 
-def _json_field(described: dict[str, object], chosen: str | None) -> str:
-    names = list(described)
-    return "cls" if "cls" in described and not chosen else names[column_by_name(names, "label", chosen, "")]
+def _json_field(described: dict[str, object], columns: Columns) -> str:
+    if "cls" in described and not columns.label:
+        return "cls"
+    return list(described)[column_by_name(list(described), "label", columns.label, "", columns.multi_label)]
 
 
-def _has_label(described: dict[str, object], chosen: str | None) -> bool:
+def _has_label(described: dict[str, object], columns: Columns) -> bool:
     try:
-        return not isinstance(described[_json_field(described, chosen)], list | dict)
+        return not isinstance(described[_json_field(described, columns)], dict if columns.multi_label else list | dict)
     except NoSuchColumn:
         return False
 
 
-def _label(key: str, fields: dict[str, bytes], described: dict[str, object], chosen: str | None) -> tuple[str, str]:
+def _label(key: str, fields: dict[str, bytes], described: dict[str, object], columns: Columns) -> tuple[str, str]:
     """The label, and where it was."""
+    chosen = columns.label
     # --label-column may be meant for a manifest of the same run, so it counts only where a sample has it.
     member = next((name for name in (chosen, *_LABEL_MEMBERS) if name in fields), None)
-    if member is None and not _has_label(described, chosen):
+    if member is None and not _has_label(described, columns):
         groups = ([name for name in fields if _last(name) == ending] for ending in _OTHER_LABEL_MEMBERS)
         others = next(filter(None, groups), [])
         if len(others) > 1:
@@ -230,12 +235,13 @@ def _label(key: str, fields: dict[str, bytes], described: dict[str, object], cho
     if not described:
         raise BadShard(f"has no label for the sample {key}. It needs a .cls or .json member.")
     try:
-        name = _json_field(described, chosen)
+        name = _json_field(described, columns)
     except NoSuchColumn as error:
         raise BadShard(f"has {key}.json, which{error}") from None
-    if isinstance(described[name], list | dict):
-        raise BadShard(f"has {key}.json, whose {name} is not one label. Name another field with --label-column.")
-    return "" if described[name] is None else str(described[name]).strip(), f"{name!r} of .json"
+    if not _has_label(described, columns):
+        remedy = "Name another field with --label-column, or give --multi-label."
+        raise BadShard(f"has {key}.json, whose {name} is not one label. {remedy}")
+    return label_text(described[name], columns.multi_label), f"{name!r} of .json"
 
 
 class TarWriter:
@@ -244,8 +250,14 @@ class TarWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._tar = tarfile.TarFile(fileobj=file, mode="w")
 
-    def write(self, number: int, key: str, label: int, image: bytes, extension: str) -> None:
-        members = {extension: image, "cls": str(label).encode(), "json": json.dumps({_SOURCE_KEY: key}).encode()}
+    def write(
+        self, number: int, key: str, label: int | list[int], image: bytes, extension: str, extras: dict[str, str]
+    ) -> None:
+        members, described = {extension: image}, {_SOURCE_KEY: key, **extras}
+        if isinstance(label, list):
+            members["json"] = json.dumps({**described, "labels": label}).encode()
+        else:
+            members |= {"cls": str(label).encode(), "json": json.dumps(described).encode()}
         for suffix, data in members.items():
             member = tarfile.TarInfo(f"{number:09}.{suffix}")
             member.size = len(data)

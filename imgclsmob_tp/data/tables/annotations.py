@@ -13,7 +13,7 @@ def is_coco(value: Any) -> bool:
     return isinstance(value, dict) and all(isinstance(value.get(key), list) for key in ("images", "annotations"))
 
 
-def coco_pairs(value: dict[str, Any], name: str, columns: Columns) -> list[list[Any]]:
+def coco_records(value: dict[str, Any], name: str, columns: Columns) -> list[Any]:
     """Each image with the names of its categories. --label-column picks another field of them, such as `family`."""
     categories = value.get("categories") or []
     id_field = "category_id" if categories and "id" not in categories[0] else "id"
@@ -38,7 +38,11 @@ def coco_pairs(value: dict[str, Any], name: str, columns: Columns) -> list[list[
         if (label := names.get(category, category)) not in labels[image]:
             labels[image].append(label)
     field = columns.image if columns.image in next(iter(images.values()), {}) else "file_name"
-    return [[image[field], labels[id_]] for id_, image in images.items()]
+    extras = columns.extras().values()  # such as a camera trap's location
+    return [
+        {"file_name": image[field], "category": labels[id_], **{name: image[name] for name in extras if name in image}}
+        for id_, image in images.items()
+    ]
 
 
 def is_label_studio(value: Any) -> bool:
@@ -60,7 +64,8 @@ def label_studio_records(tasks: list[dict[str, Any]], name: str, columns: Column
         if len(answers) > 1 and columns.has_labels:
             spelt = first_few("+".join(answer) for answer in answers)
             raise UserError(f"{name}, row {number}, has annotations that disagree: {spelt}. Keep one.")
-        records.append({**task["data"], control: answers[0] if answers else None})
+        is_annotated = any(not each.get("was_cancelled") for each in task.get("annotations") or ())
+        records.append({**task["data"], control: answers[0] if answers else () if is_annotated else None})
     return records, control
 
 

@@ -3,18 +3,20 @@
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from imgclsmob_tp.data.class_names import check_class_count
-from imgclsmob_tp.data.columns import NoSuchColumn
+from imgclsmob_tp.data.class_names import check_class_count, normalised
+from imgclsmob_tp.data.columns import TRUTH, NoSuchColumn
+from imgclsmob_tp.data.label_texts import list_text
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.parts import is_storage_name
-from imgclsmob_tp.data.source import Strings
+from imgclsmob_tp.data.source import ColumnBuilder, Details, Strings
 from imgclsmob_tp.data.tables.opening import open_table
-from imgclsmob_tp.data.tables.roles import TRUTH, Roles, find_roles
-from imgclsmob_tp.data.tables.table import Cell, Evidence, Row, Table
+from imgclsmob_tp.data.tables.roles import MINUS_ONE, Roles, find_roles
+from imgclsmob_tp.data.tables.table import Cell, Evidence, Row, Table, as_text
 from imgclsmob_tp.runtime.errors import UserError, first_few
 
 _FOR_SEVERAL = "Keep one, name another column with --label-column, or give --multi-label."
@@ -27,48 +29,61 @@ class Listing:
     rows: np.ndarray  # each one's row number
     texts: list[str]
     codes: np.ndarray  # each one's index in `texts`
+    details: Details
 
 
 def lists_images(path: Path, columns: Columns, evidence: Evidence) -> bool:
     """Whether any of the first rows names an image that exists. It reads little of a large table."""
     with open_table(path, columns, evidence) as table:
-        cells = {cell for row in table.head for cell in row[: 1 if table.is_pair else None] if isinstance(cell, str)}
+        cells = {as_text(cell) for row in table.head for cell in row[: 1 if table.is_pair else None]}
     return any(map(evidence.is_at_hand, cells)) or any(map(evidence.can_be_found, cells))
 
 
 def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
     with open_table(path, columns, evidence) as table:
         roles = find_roles(table, str(path), columns, evidence)
-        rows = table.rows([roles.image, *roles.labels])
-        layout = table.kind + _columns_in_words(table, roles)
-        if roles.labels and _is_labelled_by_folder(table):
+        rows = table.rows([roles.image, *roles.labels, *roles.extras.values()])
+        layout = table.kind + _columns_in_words(table, roles, columns.multi_label)
+        if roles.labels and not columns.multi_label and _is_labelled_by_folder(table):
             rows, layout = map(_with_folder_as_label, rows), f"{layout}, labelled by each path's folder"
-        images, numbers, codes, distinct = _collect(path, rows)
+        extras = {role: ColumnBuilder() for role in roles.extras}
+        if extras:
+            rows = _without_extras(rows, list(extras.values()))
+        images, numbers, codes, distinct = _collect(path, rows, is_bounded=not columns.multi_label)
     titles = [table.header[index] for index in roles.labels]
+    truth = _truth_of(distinct) if roles.are_flags else {}
     texts = []
     for code, cells in enumerate(distinct):
         try:
-            texts.append(_label(cells, titles))
+            texts.append(_flagged(cells, titles, truth, columns) if roles.are_flags else _label(cells, columns))
         except ValueError as error:
             raise UserError(f"{path}, row {numbers[np.argmax(codes == code)]}, {error}") from None
-    return Listing(layout, images, numbers, texts, codes)
+    details = Details(
+        () if table.is_pair else tuple(table.header),
+        {role: builder.column() for role, builder in extras.items()},
+        has_raw_labels=columns.raw_labels and columns.has_labels,
+        declared=tuple(map(normalised, titles)) if roles.are_flags and columns.multi_label else (),
+    )
+    if len(set(details.declared)) < len(details.declared):
+        raise UserError(f"{path} has two columns of one name among {first_few(titles)}. Give each class its own.")
+    return Listing(layout, images, numbers, texts, codes, details)
 
 
 def clean_path(cell: str) -> str:
     return cell.strip().replace("\\", "/").removeprefix("./")
 
 
-def _columns_in_words(table: Table, roles: Roles) -> str:
-    if table.is_pair:
+def _columns_in_words(table: Table, roles: Roles, several: bool) -> str:
+    if table.is_pair or table.image:
         return ""
-    titles = [repr(table.header[index]) for index in roles.labels]
-    labels = f"one-hot labels in {first_few(titles, 3)}" if len(titles) > 1 else f"labels in {''.join(titles)}"
-    return f", images in {table.header[roles.image]!r}" + (f" and {labels}" if titles else "")
+    titles = first_few((repr(table.header[index]) for index in roles.labels), 3)
+    kind = ("0/1 labels" if several else "one-hot labels") if roles.are_flags else "labels"
+    return f", images in {table.header[roles.image]!r}" + (f" and {kind} in {titles}" if titles else "")
 
 
 def _is_labelled_by_folder(table: Table) -> bool:
     """A list of CLASS/ID, as Food-101 has."""
-    if not table.is_pair or not table.head or any(label for _, label in table.head):
+    if not table.is_pair or not table.head or any(as_text(label) for _, label in table.head):
         return False
     folders = [_folder(image) for image, _ in table.head]
     return all(folders) and any(folder == "valid" or not is_storage_name(folder) for folder in folders)
@@ -76,26 +91,37 @@ def _is_labelled_by_folder(table: Table) -> bool:
 
 def _with_folder_as_label(row: Row) -> Row:
     number, (image, label) = row
-    return number, (image, label or _folder(image))
+    return number, (image, label if as_text(label) else _folder(image))
 
 
 def _folder(image: Cell) -> str:
-    return clean_path(str(image)).rpartition("/")[0].rpartition("/")[2]
+    return clean_path(as_text(image)).rpartition("/")[0].rpartition("/")[2]
 
 
-def _collect(path: Path, rows: Iterable[Row]) -> tuple[Strings, np.ndarray, np.ndarray, list[tuple[Cell, ...]]]:
+def _without_extras(rows: Iterable[Row], builders: Sequence[ColumnBuilder]) -> Iterator[Row]:
+    """Hands each row's last cells to the builders."""
+    for number, cells in rows:
+        for builder, cell in zip(builders, cells[-len(builders) :], strict=True):
+            builder.add(as_text(cell))
+        yield number, cells[: -len(builders)]
+
+
+def _collect(
+    path: Path, rows: Iterable[Row], is_bounded: bool
+) -> tuple[Strings, np.ndarray, np.ndarray, list[tuple[Cell, ...]]]:
     numbers, codes = array("i"), array("i")
     distinct: dict[tuple[Cell, ...], int] = {}
 
     def images() -> Iterator[str]:
         for number, cells in rows:
-            image = cells[0]
+            image = cells[0] if len(cells[0]) != 1 else cells[0][0]  # a list of one is that one
             if not isinstance(image, str) or not (image := clean_path(image)) or "\0" in image:
                 raise UserError(f"{path}, row {number}, names no image. Give it one, or remove the row.")
             code = distinct.get(cells[1:])
             if code is None:
                 code = distinct[cells[1:]] = len(distinct)
-                check_class_count(len(distinct), path)
+                if is_bounded:
+                    check_class_count(len(distinct), path)
             numbers.append(number)
             codes.append(code)
             yield image
@@ -106,22 +132,39 @@ def _collect(path: Path, rows: Iterable[Row]) -> tuple[Strings, np.ndarray, np.n
     return paths, np.frombuffer(numbers, np.int32), np.frombuffer(codes, np.int32), list(distinct)
 
 
-def _label(cells: Sequence[Cell], titles: Sequence[str]) -> str:
-    """The one label of a row. A ValueError says why there is none."""
+def _label(cells: Sequence[Cell], columns: Columns) -> str:
+    """The label in a row's one cell. A ValueError says why there is none."""
     if not cells:
         return "unlabelled"
-    if len(cells) == 1:
-        if isinstance(cells[0], tuple):
-            raise ValueError(f"holds a list of labels: {first_few(cells[0])}. {_FOR_SEVERAL}")
-        return cells[0].strip()
+    if isinstance(cells[0], tuple) and columns.raw_labels:
+        return list_text(cells[0])
+    if isinstance(cells[0], tuple) and len(cells[0]) > 1:
+        raise ValueError(f"holds a list of labels: {first_few(cells[0])}. {_FOR_SEVERAL}")
+    return as_text(cells[0])
+
+
+def _truth_of(distinct: Iterable[Sequence[Cell]]) -> dict[str, bool]:
+    """-1 is no only in a table that has no other way to say so."""
+    spellings = {as_text(cell).lower() for cell in set(chain.from_iterable(distinct))}
+    has_zeros = not all(TRUTH.get(spelling, spelling) for spelling in spellings)
+    return TRUTH | {"": False} | ({} if has_zeros else dict.fromkeys(MINUS_ONE, False))
+
+
+def _flagged(cells: Sequence[Cell], titles: Sequence[str], truth: dict[str, bool], columns: Columns) -> str:
+    """The label of a row with a column for each class. Several are given by their places among `titles`."""
     marked = []
-    for title, cell in zip(titles, cells, strict=True):
-        if (is_marked := TRUTH.get(str(cell).strip().lower() or "0")) is None:
-            raise ValueError(f"has {cell!r} under {title}, where 0 or 1 belongs. Correct it, or set --label-column.")
+    for index, cell in enumerate(cells):
+        if (is_marked := truth.get(as_text(cell).lower())) is None:
+            remedy = (
+                "list the classes' columns in --label-column A,B,C" if columns.multi_label else "set --label-column"
+            )
+            raise ValueError(f"has {cell!r} under {titles[index]}, where 0 or 1 belongs. Correct it, or {remedy}.")
         if is_marked:
-            marked.append(title)
+            marked.append(index)
+    if columns.raw_labels:
+        return list_text(marked if columns.multi_label else (titles[index] for index in marked))
     if len(marked) > 1:
-        raise ValueError(f"has several labels: {first_few(marked)}. {_FOR_SEVERAL}")
+        raise ValueError(f"has several labels: {first_few(titles[index] for index in marked)}. {_FOR_SEVERAL}")
     if not marked:
         raise ValueError(f"has no 1 under {first_few(titles)}. Give it one, remove the row, or give --multi-label.")
-    return marked[0]
+    return titles[marked[0]]

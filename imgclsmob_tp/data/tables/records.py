@@ -21,7 +21,8 @@ def read_json(name: str, text: str, columns: Columns, evidence: Evidence) -> Tab
     value = parse_json(text, name)
     try:
         if annotations.is_coco(value):
-            return _table(name, "COCO-style JSON", enumerate(annotations.coco_pairs(value, name, columns), 1))
+            table = _table(name, "COCO-style JSON", enumerate(annotations.coco_records(value, name, columns), 1))
+            return replace(table, image="file_name", label="category")
         if annotations.is_label_studio(value):
             records, control = annotations.label_studio_records(value, name, columns)
             return replace(_table(name, "Label Studio's JSON", enumerate(records, 1)), label=control)

@@ -1,37 +1,55 @@
 """Which column of a table has the images, and which the labels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from imgclsmob_tp.data.columns import NoSuchColumn, candidates, is_bookkeeping, the_one
+from imgclsmob_tp.data.columns import (
+    TRUTH,
+    NoSuchColumn,
+    candidates,
+    column_by_name,
+    is_bookkeeping,
+    is_numbering,
+    the_one,
+)
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.parts import is_plain_name
-from imgclsmob_tp.data.tables.table import Evidence, Table
+from imgclsmob_tp.data.tables.table import NULL, Evidence, Table, as_text
 
-TRUTH = {"1": True, "1.0": True, "1,0": True, "true": True, "0": False, "0.0": False, "0,0": False, "false": False}
+MINUS_ONE = ("-1", "-1.0")  # no in CelebA, and uncertain in CheXpert
 _ROBOFLOW = "/_classes.csv"  # every column but the image's is a class, whatever its name
 
 
 class Roles(NamedTuple):
     image: int
-    labels: list[int]  # one column; or one for each class, of 0 and 1; or none, if labels are not wanted
+    labels: list[int]  # one column, or one for each class; none if labels are not wanted
+    are_flags: bool  # whether each of `labels` is a class, marked by 0 and 1
+    extras: dict[str, int]  # those of --split-column and --group-column that the table has, by role
 
 
 def find_roles(table: Table, name: str, columns: Columns, evidence: Evidence) -> Roles:
     if table.is_pair:
-        return Roles(0, [1] if columns.has_labels else [])
-    image = _image_column(table, name, columns, evidence)
-    labels = _label_columns(table, name, image, table.label or columns.label) if columns.has_labels else []
+        return Roles(0, [1] if columns.has_labels else [], False, {})
+    found = {role: candidates(table.header, role, title) for role, title in columns.extras().items()}
+    extras = {role: the_one(own[0], table.header, role, None, name) for role, own in found.items() if own}
+    image = _image_column(table, name, replace(columns, image=table.image or columns.image), evidence)
+    if not columns.has_labels:
+        return Roles(image, [], False, extras)
+    others = [index for index in range(len(table.header)) if index != image and index not in extras.values()]
+    chosen = table.label or columns.label
+    flags = _flag_columns(table, name, others, chosen) if columns.multi_label else []
+    labels = flags or _label_columns(table, name, others, chosen, columns.multi_label)
     if labels == [image]:
         raise NoSuchColumn(
             f"{name} would take images and labels from one column. Set --image-column and --label-column."
         )
-    return Roles(image, labels)
+    return Roles(image, labels, bool(flags) or len(labels) > 1, extras)
 
 
 def _values(table: Table, index: int) -> list[str]:
-    return [cell for row in table.head if isinstance(cell := row[index], str) and cell]
+    return [text for row in table.head if (text := as_text(row[index]))]
 
 
 def _image_column(table: Table, name: str, columns: Columns, evidence: Evidence) -> int:
@@ -54,11 +72,31 @@ def _image_column(table: Table, name: str, columns: Columns, evidence: Evidence)
     return the_one(by_looks or (named[0] if named else []), table.header, "image", None, name)
 
 
-def _label_columns(table: Table, name: str, image: int, chosen: str | None) -> list[int]:
-    named = next(iter(candidates(table.header, "label", chosen)), [])
+def _flag_columns(table: Table, name: str, others: list[int], chosen: str | None) -> list[int]:
+    """Under --multi-label, the columns of 0 and 1, if the labels are in such. --label-column may list them."""
+    if chosen:
+        titles = [] if candidates(table.header, "label", chosen) else chosen.split(",")
+        return [column_by_name(table.header, "label", title.strip(), name) for title in titles if title.strip()]
+
+    def is_flag(index: int) -> bool:
+        values, title = _values(table, index), table.header[index]
+        if any(isinstance(row[index], tuple) and row[index] != NULL for row in table.head) or is_numbering(title):
+            return False
+        # A rare class's column may be empty in the first rows.
+        return all(value.lower() in (*TRUTH, *MINUS_ONE) for value in values) if values else not is_bookkeeping(title)
+
+    flags = list(filter(is_flag, others))
+    named = next(iter(candidates(table.header, "labels", None)), [])
+    if not set(named) <= set(flags) and not name.endswith(_ROBOFLOW):
+        return []
+    marked = [index for index in flags if _values(table, index)]
+    return flags if len(marked) > 1 or (marked and len(flags) > 1) else []
+
+
+def _label_columns(table: Table, name: str, others: list[int], chosen: str | None, several: bool) -> list[int]:
+    named = next(iter(candidates(table.header, "labels" if several else "label", chosen)), [])
     if chosen:
         return [the_one(named, table.header, "label", chosen, name)]
-    others = [index for index in range(len(table.header)) if index != image]
     binary = [index for index in others if _is_binary(_values(table, index))]
     telling = [index for index in others if not is_bookkeeping(table.header[index])]
     flags = [index for index in binary if index in telling]
@@ -82,7 +120,7 @@ def _is_binary(values: Sequence[str]) -> bool:
 
 
 def _is_one_hot(table: Table, group: Sequence[int]) -> bool:
-    return all(sum(TRUTH.get(str(row[index]).lower(), False) for index in group) == 1 for row in table.head)
+    return all(sum(TRUTH.get(as_text(row[index]).lower(), False) for index in group) == 1 for row in table.head)
 
 
 def _is_no_label(value: str) -> bool:

@@ -8,6 +8,7 @@ HEAD_ROWS = 50
 PAIR = ("image", "label")
 
 Cell = str | tuple[str, ...]  # text, or the items of a list
+NULL: Cell = ("",)  # unlike empty text or an empty list, it cannot mean that an image has no label
 Row = tuple[int, tuple[Cell, ...]]  # its number in the file, and the cells that were asked for
 
 
@@ -31,14 +32,19 @@ class Table:
     head: Sequence[Sequence[Cell]]  # the first rows, each as wide as the header
     rows: Callable[[Sequence[int]], Iterator[Row]]  # all rows, with these columns, the image's first; call it once
     is_pair: bool = False  # the format itself says that the columns are the image and the label
-    label: str | None = None  # the label column, if the format says which that is
+    image: str | None = None  # the image and label columns, if the format says which those are
+    label: str | None = None
 
 
 def to_cell(value: object) -> Cell:
-    """A value of JSON or Parquet. A missing one is empty, and a list of one is that one."""
+    """A value of JSON or Parquet."""
     if isinstance(value, dict):  # Label Studio's several choices, and Hugging Face's image by path
-        value = value.get("choices") or value.get("path") or [*map(str, value), "..."]
+        value = value["choices"] if "choices" in value else value.get("path") or [*map(str, value), "..."]
     if isinstance(value, list | tuple):
-        items = tuple("" if item is None else str(item).strip() for item in value)
-        return items if len(items) > 1 else "".join(items)
-    return "" if value is None else str(value).strip()
+        return tuple("" if item is None else str(item).strip() for item in value)
+    return NULL if value is None else str(value).strip()
+
+
+def as_text(cell: Cell) -> str:
+    """A list of one is that one."""
+    return cell.strip() if isinstance(cell, str) else ", ".join(cell)
