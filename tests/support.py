@@ -69,8 +69,8 @@ def finish(process, status=0, timeout=500):
     return subprocess.CompletedProcess(process.args, status, out, err)
 
 
-def run(command, settings, status=0, **options):
-    return finish(start(command, settings, **options), status)
+def run(command, settings, status=0, timeout=500, **options):
+    return finish(start(command, settings, **options), status, timeout)
 
 
 def wait_until(condition, timeout=120):

@@ -6,7 +6,7 @@ from statistics import mean
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageOps
 
 import model_zoo
 from tests.support import SHARED, metrics, needs_shared_data, run
@@ -14,13 +14,17 @@ from tests.support import SHARED, metrics, needs_shared_data, run
 pytestmark = needs_shared_data
 
 
-@pytest.mark.parametrize(("model", "top1", "top5"), [("resnet18", 0.165, 0.045), ("resnet50", 0.045, 0.0)])
+@pytest.mark.parametrize(
+    ("model", "top1", "top5"),
+    [("resnet18", 0.165, 0.045), pytest.param("resnet50", 0.045, 0.0, marks=pytest.mark.slow)],
+)
 def test_pretrained_errors_are_timms(model, top1, top5, tmp_path, cli):
     cli("eval", {"model": model, "use_pretrained": True, "data_dir": SHARED / "imagenet200", "json": "out.json"})
     result = json.loads((tmp_path / "out.json").read_text())
     assert (result["samples"], result["skipped"], result["top1_error"], result["top5_error"]) == (200, 0, top1, top5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["resnet18", "resnet50"])
 def test_pretrained_logits_are_timms(model):
     reference = np.load(SHARED / "imagenet200" / "timm_logits.npz")
@@ -63,3 +67,21 @@ def test_flowers_error(recipe, bound):
         errors.append(metrics(str(seed))[-1]["val_error_top1"])
     print(f"{recipe['model']}: {errors}, mean {mean(errors):.3f}")
     assert mean(errors) <= bound
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_two_flowers_side_by_side_are_both_found(tmp_path):
+    random = np.random.default_rng(0)
+    for part, count in (("train", 600), ("val", 250)):
+        files, rows = sorted((SHARED / "flowers" / part).glob("*/*")), ["file,labels"]
+        for number in range(count):
+            pair = [files[index] for index in random.choice(len(files), 2, replace=False)]
+            halves = [ImageOps.fit(Image.open(file).convert("RGB"), (96, 96)) for file in pair]
+            Image.fromarray(np.hstack(halves)).save(tmp_path / f"{part}{number}.jpg", quality=95)
+            rows.append(f"{part}{number}.jpg,{' '.join(file.parent.name for file in pair)}")
+        (tmp_path / f"{part}.csv").write_text("\n".join(rows))
+    settings = {"config": "finetune", "model": "resnet18", "multi_label": True, "data_dir": tmp_path, "seed": 0}
+    shape = {"input_size": 96, "input_width": 192, "resize_mode": "stretch"}
+    print(run("train", settings | shape | {"num_epochs": 4, "save_dir": "run"}, timeout=1700).stdout)
+    assert metrics("run")[-1]["val_mean_average_precision"] >= 0.8
