@@ -12,16 +12,31 @@ from imgclsmob_tp.runtime.tf_import import load_tensorflow
 if TYPE_CHECKING:
     from imgclsmob_tp.engine.api import train
     from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
+    from imgclsmob_tp.engine.tasks.multi_label import MultiLabelClassifier
     from imgclsmob_tp.evaluation.api import evaluate
 
-__all__ = ["Config", "ImageClassifier", "Interrupted", "RunError", "UserError", "evaluate", "train"]
+__all__ = [
+    "Config",
+    "ImageClassifier",
+    "Interrupted",
+    "MultiLabelClassifier",
+    "RunError",
+    "UserError",
+    "evaluate",
+    "train",
+]
 
-_HOMES = {"train": "engine.api", "ImageClassifier": "engine.tasks.classifier", "evaluate": "evaluation.api"}
+_HOMES = {
+    "train": "engine.api",
+    "ImageClassifier": "engine.tasks.classifier",
+    "MultiLabelClassifier": "engine.tasks.multi_label",
+    "evaluate": "evaluation.api",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'imgclsmob_tp' has no attribute {name!r}")
-    if name == "ImageClassifier":
+    if name.endswith("Classifier"):
         load_tensorflow()
     return getattr(importlib.import_module(f"imgclsmob_tp.{_HOMES[name]}"), name)

@@ -8,7 +8,7 @@ from hypothesis import settings as hypothesis_settings
 from imgclsmob_tp import Config, train
 from imgclsmob_tp.cli import main
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
-from tests.support import TINY_NETS, as_flags, write_classes
+from tests.support import TINY_NETS, as_flags, write_classes, write_image
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis_settings.load_profile("seeded")
@@ -33,6 +33,20 @@ def colours(tmp_path_factory):
     root = tmp_path_factory.mktemp("colours")
     write_classes(root / "train", {"blue": 16, "green": 16, "red": 16})
     write_classes(root / "val", {"blue": 7, "green": 8, "red": 8}, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def lights(tmp_path_factory):
+    """64 training and 24 validation images, each labelled with the channels that are bright: none to all three."""
+    root = tmp_path_factory.mktemp("lights")
+    for part, count in (("train", 64), ("val", 24)):
+        rows = ["file,tags"]
+        for index in range(count):
+            lit = {name: index >> bit & 1 for bit, name in enumerate(("red", "green", "blue"))}
+            write_image(root / "images" / f"{part}{index}.png", [40 + 170 * on for on in lit.values()], [count, index])
+            rows.append(f"images/{part}{index}.png,{' '.join(name for name, on in lit.items() if on)}")
+        (root / f"{part}.csv").write_text("\n".join(rows))
     return root
 
 

@@ -33,10 +33,12 @@ def save_sheet(source: Source, config: Config, path: Path) -> None:
     sheet = Image.new("RGB", (_COLUMNS * width + _GAP, -(-len(chosen) // _COLUMNS) * height + _GAP), "white")
     for number, index in enumerate(chosen):
         pixels = np.empty((_SIDE, _SIDE, 3), np.uint8)
-        label = reader.read(index, 0, pixels, [])
+        target = reader.read(index, 0, pixels, [])
+        labels = np.flatnonzero(target).tolist() if isinstance(target, np.ndarray) else [target]
+        caption = ", ".join(source.classes[label] for label in labels)
         tile = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), "white")
         tile.paste(Image.fromarray(pixels))
-        ImageDraw.Draw(tile).text((2, _SIDE + 2), source.classes[label], "black", ImageFont.load_default(14))
+        ImageDraw.Draw(tile).text((2, _SIDE + 2), caption, "black", ImageFont.load_default(14))
         sheet.paste(tile, (_GAP + number % _COLUMNS * width, _GAP + number // _COLUMNS * height))
     with atomic_write(path) as file:
         sheet.save(file, _FORMATS[path.suffix.lower()])

@@ -14,6 +14,7 @@ from imgclsmob_tp.data.datasets import open_parts, open_training_data, open_vali
 from imgclsmob_tp.data.fake import FakeSource
 from imgclsmob_tp.data.layouts.detect import TRAIN
 from imgclsmob_tp.runs.inputs import RunInputs
+from imgclsmob_tp.runs.labelling import with_labelling_of_first_weights
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 
@@ -87,7 +88,21 @@ def open_inputs(config: Config, pieces: OwnPieces, hosts: int) -> tuple[Config, 
         return config, given
     if idle := config.idle_settings():
         log.warning("Without effect: %s.", "; ".join(idle))
-    return config, _with_images(config, given, has_flow=flow is not None)
+    config = with_labelling_of_first_weights(config)
+    inputs = _with_images(config, given, has_flow=flow is not None)
+    # A packed data set says by itself that it has several labels.
+    multi_label = config.multi_label or any(source.multi_label for source in (inputs.train, inputs.val) if source)
+    _check_task(pieces.model, multi_label)
+    return config, replace(inputs, multi_label=multi_label)
+
+
+def _check_task(model: ModelDesc | None, multi_label: bool) -> None:
+    if model is None:
+        return
+    from imgclsmob_tp.engine.tasks.multi_label import MultiLabelClassifier
+
+    if isinstance(model, MultiLabelClassifier) != multi_label:
+        raise UserError("multi_label and a subclass of MultiLabelClassifier go together. Give both, or neither.")
 
 
 def _model_names(model: ModelDesc | None) -> tuple[str | None, str | None]:

@@ -8,6 +8,7 @@ from tabulate import tabulate
 from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.images.flatness import warn_of_flat_images
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.runs.plan import ClassifierPlan, Plan
@@ -20,6 +21,7 @@ from model_zoo import registry
 
 _RECIPE_GROUPS = ("fine-tuning", "augmentation", "regularisation")
 _SMALL_SIDE, _IMAGENET_SIDE = 64, 128
+_FLATNESS_SAMPLE = 16
 _ORDER = ("model", "training", "validation", "hardware", "batch", "optimizer", "recipe", "run", "versions")
 
 
@@ -43,6 +45,10 @@ def log_summary(run: Run, devices: Devices, dtype: tf.DType, workers: int, of_jo
     log.info("%s", tabulate([(name, rows[name]) for name in _ORDER if rows.get(name)], tablefmt="plain"))
     if plan.classifier and plan.classifier.start.read:
         _log_new_head(plan.classifier)
+    if plan.classifier and plan.classifier.train and plan.classifier.train.is_indexed:
+        warn_of_flat_images(
+            fixed_sample(plan.classifier.train, _FLATNESS_SAMPLE), plan.classifier.info.preprocessing.to_rgb
+        )
     if plan.classifier and not settings.fake_data and _wants_small_network(plan.classifier):
         log.info(
             "These images are under %d px, and %s shrinks them as it would ImageNet's. Networks made for that size, "
@@ -75,7 +81,7 @@ def _wants_small_network(task: ClassifierPlan) -> bool:
     if registry.find(task.info.name).input_size < _IMAGENET_SIDE:
         return False
     sides = [max(task.info.preprocessing.size)]
-    if task.val and task.val.labels is not None:  # remote shards that are still unread stay so
+    if task.val and task.val.is_indexed:  # remote shards that are still unread stay so
         sample = fixed_sample(task.val, 4)
         with suppress(UnreadableImage):
             images = [EncodedImage(sample.read(index)) for index in range(len(sample))]

@@ -10,11 +10,13 @@ from imgclsmob_tp.data.datasets import open_validation_data
 from imgclsmob_tp.data.labels import relabel
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.evaluation.comparison import compare_with
+from imgclsmob_tp.evaluation.prediction_table import write_predictions
 from imgclsmob_tp.evaluation.printing import log_result
 from imgclsmob_tp.evaluation.report import write_report
-from imgclsmob_tp.evaluation.results import score_model, write_predictions
+from imgclsmob_tp.evaluation.results import score_model
 from imgclsmob_tp.evaluation.trained import Hardware, held_out_by, other_model, trained_model
 from imgclsmob_tp.runs.input_files import input_files
+from imgclsmob_tp.runs.labelling import check_labelling, with_labelling_of
 from imgclsmob_tp.runs.model_choice import require_head, run_model_code
 from imgclsmob_tp.runtime.logs import log, log_file, versions
 from imgclsmob_tp.runtime.outputs import check_outputs
@@ -36,9 +38,11 @@ def evaluate_into(config: Config, outputs: Mapping[str, Path], compare: str | No
         weights, info = trained_model(config)
         require_head(weights, "`predict --embeddings FILE.npz` writes its features.")
         other = other_model(config, compare) if compare else None
+        whole = open_validation_data(with_labelling_of(info, config), held_out_by(info))
+        check_labelling(info, weights.label, whole)
         if other:
             require_head(other[0])
-        whole = open_validation_data(config, held_out_by(info))
+            check_labelling(other[1], other[0].label, whole)
         images = fixed_sample(whole, config.val_samples)
         source = relabel(images, info.classes, weights.label)
         if config.save_dir or config.logging_file_name:

@@ -13,15 +13,18 @@ import numpy as np
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.options import Options
+from imgclsmob_tp.evaluation.prediction_table import LABEL_SEPARATOR, rounded
 from imgclsmob_tp.evaluation.scoring import in_groups
 from imgclsmob_tp.evaluation.trained import Hardware, trained_model
-from imgclsmob_tp.metrics.ranking import softmax, top_classes
+from imgclsmob_tp.metrics.label_sets import THRESHOLD
+from imgclsmob_tp.metrics.ranking import probabilities, top_classes
 from imgclsmob_tp.runs.input_files import input_files
 from imgclsmob_tp.runs.model_choice import require_head, run_model_code
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import binary_output, check_outputs, csv_output, printable, text_output
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.table import readable_name
 
 _MOST_PRINTED = 20  # images, when the results also go to a file
@@ -29,7 +32,7 @@ _MOST_PRINTED = 20  # images, when the results also go to a file
 
 class Prediction(NamedTuple):
     file: str
-    top: list[dict[str, Any]]
+    answer: dict[str, Any]  # `top`, and what else this kind of model says
     embedding: np.ndarray
 
 
@@ -54,7 +57,7 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
     inference = Inference(weights, info, source, Hardware.of(config))
     count, done = min(config.top_ks[-1], len(info.classes)), 0
     with ExitStack() as stack:
-        writers = [stack.enter_context(_WRITERS[kind](path, count)) for kind, path in outputs.items()]
+        writers = [stack.enter_context(_WRITERS[kind](path)) for kind, path in outputs.items()]
         if info.classes and (not outputs or len(source) <= _MOST_PRINTED):
             writers.append(_print)
         towers, batches = stack.enter_context(inference.running("predicting", "predicted"))
@@ -64,8 +67,8 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
                     if not np.isfinite(logits).all():
                         log.warning("The model's output is not finite for %s.", printable(source.key(index)))
                         continue
-                    top = _top(logits, count, info.classes) if info.classes else []
-                    prediction = Prediction(source.key(index), top, embedding)
+                    answer = _answer(logits, count, info) if info.classes else {}
+                    prediction = Prediction(source.key(index), answer, embedding)
                     done += 1
                     for write in writers:
                         write(prediction)
@@ -79,30 +82,32 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
         )
 
 
-def _top(logits: np.ndarray, count: int, classes: Sequence[str]) -> list[dict[str, Any]]:
-    probabilities = softmax(logits)
-    return [
-        {
-            "label": classes[index],
-            "name": readable_name(classes[index]),
-            "probability": float(f"{probabilities[index]:.6g}"),
-        }
+def _answer(logits: np.ndarray, count: int, info: ModelInfo) -> dict[str, Any]:
+    scores, classes = probabilities(logits, info.multi_label), info.classes
+    top = [
+        {"label": classes[index], "name": readable_name(classes[index]), "probability": rounded(scores[index])}
         for index in top_classes(logits, count)
     ]
+    if not info.multi_label:
+        return {"top": top}
+    return {"top": top, "labels": [classes[index] for index in np.flatnonzero(scores > THRESHOLD)]}
 
 
 def _print(prediction: Prediction) -> None:
-    lines = (f"  {each['probability']:6.1%}  {printable(each['name'])}" for each in prediction.top)
-    log.info("%s\n%s", printable(prediction.file), "\n".join(lines))
+    title, answer = prediction.file, prediction.answer
+    if "labels" in answer:
+        title += f": {', '.join(map(readable_name, answer['labels'])) or 'no label'}"
+    lines = (f"  {each['probability']:6.1%}  {printable(each['name'])}" for each in answer["top"])
+    log.info("%s\n%s", printable(title), "\n".join(lines))
 
 
 @contextmanager
-def _json(path: Path, _: int) -> Iterator[Write]:
+def _json(path: Path) -> Iterator[Write]:
     separator = "["
 
     def write(prediction: Prediction) -> None:
         nonlocal separator
-        file.write(f"{separator}\n  {json.dumps({'file': prediction.file, 'top': prediction.top})}")
+        file.write(f"{separator}\n  {json.dumps({'file': prediction.file, **prediction.answer})}")
         separator = ","
 
     with text_output(path) as file:
@@ -111,16 +116,29 @@ def _json(path: Path, _: int) -> Iterator[Write]:
 
 
 @contextmanager
-def _csv(path: Path, count: int) -> Iterator[Write]:
-    ranks = ["", *(f"_{rank}" for rank in range(2, count + 1))]
-    with csv_output(
-        path, ["file", *(key + rank for rank in ranks for key in ("label", "name", "probability"))]
-    ) as write:
-        yield lambda prediction: write([prediction.file, *(cell for each in prediction.top for cell in each.values())])
+def _csv(path: Path) -> Iterator[Write]:
+    write_row = None
+
+    def write(prediction: Prediction) -> None:
+        nonlocal write_row
+        cells = _cells(prediction)
+        write_row = write_row or stack.enter_context(csv_output(path, list(cells)))
+        write_row(list(cells.values()))
+
+    with ExitStack() as stack:
+        yield write
+
+
+def _cells(prediction: Prediction) -> dict[str, Any]:
+    cells: dict[str, Any] = {"file": prediction.file}
+    for rank, each in enumerate(prediction.answer["top"], start=1):
+        cells |= {key if rank == 1 else f"{key}_{rank}": value for key, value in each.items()}
+    others = {key: value for key, value in prediction.answer.items() if key != "top"}
+    return cells | {key: LABEL_SEPARATOR.join(value) if key == "labels" else value for key, value in others.items()}
 
 
 @contextmanager
-def _embeddings(path: Path, _: int) -> Iterator[Write]:
+def _embeddings(path: Path) -> Iterator[Write]:
     files = []
 
     def write(prediction: Prediction) -> None:

@@ -12,6 +12,7 @@ from model_zoo.weights.table import readable_name
 
 _COUNTS = {"params": "parameters", "macs": "MACs", "flops": "FLOPs", "samples": "images", "skipped": "skipped"}
 _FIGURES = {
+    "mean_average_precision": ("mean average precision", ".4f"),
     "loss": ("loss", ".4f"),
     "balanced_accuracy": ("balanced accuracy", ".2%"),
     "sensitivity": ("sensitivity", ".2%"),
@@ -21,6 +22,8 @@ _FIGURES = {
     "macro_precision": ("macro precision", ".2%"),
     "macro_recall": ("macro recall", ".2%"),
     "macro_f1": ("macro F1", ".2%"),
+    "micro_f1": ("micro F1", ".2%"),
+    "exact_match": ("exact match", ".2%"),
     "calibration_error": ("calibration error", ".2%"),
 }
 _LISTED_CLASSES = 10
@@ -35,8 +38,8 @@ def title_and_format(figure: str) -> tuple[str, str]:
 
 
 def telling_top_ks(top_ks: Sequence[int], classes: int) -> list[int]:
-    """A top-k error is always 0 where there are no more than k classes, so it is not shown."""
-    return [k for k in top_ks if k == 1 or k < classes]
+    """The default top-5 error is always 0 for up to five classes, so it is not shown."""
+    return [k for k in top_ks if k != 5 or classes > 5]
 
 
 def headline_figures(result: dict[str, Any], top_ks: Sequence[int], classes: int) -> list[tuple[str, str, str]]:
@@ -48,6 +51,7 @@ def headline_figures(result: dict[str, Any], top_ks: Sequence[int], classes: int
             "95%: {:.2%} to {:.2%}".format(*result[f"top{k}_interval"]),
         )
         for k in telling_top_ks(top_ks, classes)
+        if f"top{k}_error" in result
     ]
     notes = {}
     if "positive_class" in result:
@@ -62,11 +66,16 @@ def worst_classes(result: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def comparison_in_words(comparison: dict[str, Any]) -> str:
+    # With several labels, an image counts as right if all its labels are.
+    is_top1 = "top1_error" in comparison
+    title, error = (
+        ("a top-1", comparison["top1_error"]) if is_top1 else ("an exact-match", 1 - comparison["exact_match"])
+    )
     difference = comparison["difference"]
     gap = f"{100 * abs(difference):.2f} points {'higher' if difference > 0 else 'lower'}" if difference else "the same"
     finding = "The difference is real" if comparison["significant"] else "The difference could be chance"
     return (
-        f"{comparison['weights']} has a top-1 error of {comparison['top1_error']:.2%}: {gap}. Only it is right on "
+        f"{comparison['weights']} has {title} error of {error:.2%}: {gap}. Only it is right on "
         f"{comparison['only_other_right']:,} of the images, and only the first model on "
         f"{comparison['only_first_right']:,}. "
         f"{finding} (McNemar's exact test, p = {comparison['p_value']:.2g})."
@@ -76,15 +85,18 @@ def comparison_in_words(comparison: dict[str, Any]) -> str:
 def log_result(result: dict[str, Any], top_ks: Sequence[int], class_names: Sequence[str]) -> None:
     worst = worst_classes(result)
     title = "class" if len(worst) <= _LISTED_CLASSES else f"worst {_LISTED_CLASSES} of {len(worst):,} classes"
+    columns = {"precision": "precision", "recall": "recall", "f1": "F1"}
+    if result.get("mean_average_precision") is not None:
+        columns |= {"average_precision": "average precision", "auc": "ROC AUC"}
     classes = [
         (
             printable(readable_name(row["class"])),
             f"{row['samples']:,}",
-            *(f"{row[key]:.1%}" for key in ("precision", "recall", "f1")),
+            *("-" if row[key] is None else f"{row[key]:.1%}" for key in columns),
         )
         for row in worst[:_LISTED_CLASSES]
     ]
-    log.info("\n%s\n", _table(classes, (title, "images", "precision", "recall", "F1"), 4))
+    log.info("\n%s\n", _table(classes, (title, "images", *columns.values()), 1 + len(columns)))
     counts = [(title, f"{result[key]:,}", "") for key, title in _COUNTS.items() if key in result]
     log.info(
         "%s",
@@ -95,4 +107,4 @@ def log_result(result: dict[str, Any], top_ks: Sequence[int], class_names: Seque
 
 
 def _table(rows: Sequence[Sequence[str]], header: Sequence[str], numbers: int) -> str:
-    return tabulate(rows, header, colalign=("left", *["right"] * numbers), disable_numparse=True)
+    return tabulate(rows, header, colalign=("left", *["right"] * numbers) if rows else None, disable_numparse=True)

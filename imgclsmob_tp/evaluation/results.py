@@ -4,28 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.trained import Hardware
 from imgclsmob_tp.evaluation.warning_signs import warning_signs
 from imgclsmob_tp.metrics import statistics
-from imgclsmob_tp.metrics.curves import MOST_SCORES
-from imgclsmob_tp.metrics.predictions import NO_CLASS
+from imgclsmob_tp.metrics.predictions import Predictions
 from imgclsmob_tp.metrics.suites import Suite
+from imgclsmob_tp.runs.figures import MOST_SCORES
 from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import csv_output
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 
 if TYPE_CHECKING:
     from model_zoo.trace import Trace
-
-_COLUMNS = ("file", "label", "predicted", "probability", "correct", "label_probability", "label_rank")
 
 
 @dataclass(frozen=True)
@@ -45,25 +39,33 @@ class ScoredModel:
         if with_flops:
             result |= {"macs": self.traced.macs, "flops": 2 * self.traced.macs}
         result |= {name: value for name, value in self.suite.figures().items() if not name.startswith("error_")}
-        if len(classes) == 2:
-            result["positive_class"] = classes[1]
-        counts, bins = predictions.class_counts(), statistics.reliability(predictions)
+        counts = predictions.class_counts()
+        result |= counts.macro_averages(of_all=self.info.multi_label)
+        if isinstance(predictions, Predictions):
+            result |= _about_one_label(predictions, classes)
         rows = counts.rows(classes)
         if self.suite.scores:
             rows = [row | self.suite.scores.areas(index) for row, index in zip(rows, counts.occurring(), strict=True)]
-        return result | {
-            **counts.macro_averages(),
-            "calibration_error": statistics.calibration_error(bins),
-            "reliability": bins,
-            "most_confused": statistics.most_confused(predictions, classes),
-            "per_class": rows,
-        }
+        return result | {"per_class": rows}
 
     def errors(self) -> dict[str, Any]:
+        """The top-k errors; with several labels, the figures that stand in for them."""
         predictions = self.suite.predictions
+        if not isinstance(predictions, Predictions):
+            return dict(self.suite.figures())
         wrong, samples = {k: predictions.wrong(k) for k in predictions.top_ks}, len(predictions)
         errors = {f"top{k}_error": count / samples for k, count in wrong.items()}
         return errors | {f"top{k}_interval": statistics.wilson_interval(count, samples) for k, count in wrong.items()}
+
+
+def _about_one_label(predictions: Predictions, classes: Sequence[str]) -> dict[str, Any]:
+    bins = statistics.reliability(predictions)
+    return {
+        **({"positive_class": classes[1]} if len(classes) == 2 else {}),
+        "calibration_error": statistics.calibration_error(bins),
+        "reliability": bins,
+        "most_confused": statistics.most_confused(predictions, classes),
+    }
 
 
 def score_model(
@@ -75,31 +77,10 @@ def score_model(
     inference = Inference(weights, info, source, hardware)
     log.info("Scoring %s from %s on %s images of %s", info.name, weights.label, f"{len(source):,}", source.name)
     log.info("%s", inference)
-    suite = Suite(len(info.classes), len(source), top_ks)
+    suite = Suite(len(info.classes), len(source), top_ks, info.multi_label)
     tally = inference.score(suite.metrics)
     if suite.scores is None:
         log.info("ROC AUC and average precision are left out: they take up to %s images x classes.", f"{MOST_SCORES:,}")
     for sign in warning_signs(suite, info.classes):
         log.info("%s", sign)
     return ScoredModel(weights, info, inference.traced, source, suite, tally.skipped)
-
-
-def write_predictions(path: Path, scored: ScoredModel) -> None:
-    source, predictions = scored.source, scored.suite.predictions
-    rows = np.full(len(source), -1)
-    rows[predictions["index"]] = np.arange(len(predictions))
-    with csv_output(path, _COLUMNS) as write:
-        for index, row in enumerate(rows.tolist()):
-            known = (source.key(index), source.classes[source.label(index)])
-            if row < 0:
-                write((*known, "", "", "", "", ""))
-            elif predictions["predicted"][row] == NO_CLASS:
-                write((*known, "", "", 0, "", ""))
-            else:
-                predicted, rank = source.classes[predictions["predicted"][row]], predictions["rank"][row]
-                confidence, own = _rounded(predictions["confidence"][row]), _rounded(np.exp(-predictions["loss"][row]))
-                write((*known, predicted, confidence, int(rank == 0), own, rank + 1))
-
-
-def _rounded(probability: float) -> float:
-    return float(f"{probability:.6g}")

@@ -11,6 +11,7 @@ from imgclsmob_tp.data.datasets import HeldOut, open_parts
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runs.input_settings import with_input_settings
+from imgclsmob_tp.runs.labelling import with_labelling_of
 from imgclsmob_tp.runs.model_choice import choose_weights, with_named_weights
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
@@ -49,7 +50,9 @@ def trained_model(config: Config, images: Callable[[], Source] | None = None) ->
             printable(str(subclass)),
             weights.info.name,
         )
-    return weights, with_input_settings(weights.info, config, images or (lambda: _first_part(config)))
+    return weights, with_input_settings(
+        weights.info, config, images or (lambda: _first_part(with_labelling_of(weights.info, config)))
+    )
 
 
 def _first_part(config: Config) -> Source:

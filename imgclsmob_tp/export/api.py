@@ -16,6 +16,7 @@ from imgclsmob_tp.export.timm_folder import (
     write_timm_folder,
 )
 from imgclsmob_tp.runs.input_files import input_files
+from imgclsmob_tp.runs.labelling import with_labelling_of
 from imgclsmob_tp.runs.model_choice import require_head, run_model_code
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
@@ -40,7 +41,7 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
         raise UserError("--int8 goes with --format tflite only.")
     if int8 and not names_data(config):
         raise UserError("--int8 is calibrated on images like those that it will get. Give --data-dir or --train-data.")
-    parts = open_parts(config, lazy=False) if names_data(config) else {}
+    parts = open_parts(with_labelling_of(info, config), lazy=False) if names_data(config) else {}
     inputs = list(input_files(config, parts.values(), start.label))
     _check_output(kind, output, inputs)
     check_outputs({"--json": json_file} if json_file else {}, inputs)
@@ -70,13 +71,13 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
             write_timm_folder(info, weights, draft)
         else:
             convert(kind, FoldedModel.of(info, traced, weights), draft, calibration)
-        findings = check(kind, draft, Network(info, traced, weights), images, int8)
+        findings = check(kind, draft, Network(info, traced, weights), images, int8, info.multi_label)
         if output.is_dir():
             output.rename(Path(folder) / "replaced")
         draft.replace(output)
     size = sum(path.stat().st_size for path in (output, *output.rglob("*")) if path.is_file())
     log.info("Wrote %s from %s to %s, %.1f MB.", info.name, start.label, output, size / 1e6)
-    _log_findings(findings, int8)
+    _log_findings(findings, int8, info.multi_label)
     return {"model": info.name, "format": kind, "int8": int8, "output": str(output), "bytes": size, **findings}
 
 
@@ -92,11 +93,16 @@ def _is_saved_model_export(folder: Path) -> bool:
     return f"assets/{DESCRIPTION_FILE}" in found and all(name.startswith("variables/") for name in found - own)
 
 
-def _log_findings(findings: dict[str, Any], int8: bool) -> None:
-    place = f"In {findings['runtime']}, on {findings['samples']} images,"
+def _log_findings(findings: dict[str, Any], int8: bool, multi_label: bool) -> None:
+    where = f"In {findings['runtime']}, on {findings['samples']} images,"
     if not int8:
-        log.info("%s its logits are within %.1e of the model's.", place, findings["difference"])
+        log.info("%s its logits are within %.1e of the model's.", where, findings["difference"])
         return
-    log.info("%s its top-1 agreement with the model is %.1f%%.", place, 100 * findings["agreement"])
+    log.info(
+        "%s its %s agreement with the model is %.1f%%.",
+        where,
+        "exact" if multi_label else "top-1",
+        100 * findings["agreement"],
+    )
     if findings["agreement"] < _POOR_AGREEMENT:
         log.warning("int8 changes many of this model's answers. Measure its error before you use it.")

@@ -16,7 +16,7 @@ from PIL import Image
 from imgclsmob_tp.evaluation.scoring import Batch, Tally, score
 from imgclsmob_tp.export import runtimes
 from imgclsmob_tp.export.samples import blotches
-from imgclsmob_tp.metrics.predictions import Predictions
+from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runtime.errors import RunError
 from model_zoo.network import Network, load
 
@@ -33,7 +33,7 @@ _EMPTY_RANGE = (
 )
 
 
-def check(kind: str, draft: Path, net: Network, images: np.ndarray, int8: bool) -> dict[str, Any]:
+def check(kind: str, draft: Path, net: Network, images: np.ndarray, int8: bool, multi_label: bool) -> dict[str, Any]:
     photo = io.BytesIO()
     Image.fromarray(blotches((375, 500), seed=3)).save(photo, "JPEG")
     if kind == "timm" and not find_spec("timm"):
@@ -57,8 +57,9 @@ def check(kind: str, draft: Path, net: Network, images: np.ndarray, int8: bool) 
             "Try another --format."
         )
     # The agreement is the export's accuracy, with the model's own answers as the labels.
-    predictions = Predictions(logits.shape[1])
-    score(lambda _: [logits], [Batch({"labels": expected.argmax(1)}, np.arange(len(images)))], Tally([predictions]))
+    predictions = Suite(logits.shape[1], len(images), multi_label=multi_label).predictions
+    answers = expected > 0 if multi_label else expected.argmax(1)
+    score(lambda _: [logits], [Batch({"labels": answers}, np.arange(len(images)))], Tally([predictions]))
     agreement = float(predictions.right.mean())
     return {"runtime": runtime, "samples": len(images), "difference": difference, "agreement": agreement}
 

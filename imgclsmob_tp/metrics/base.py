@@ -17,7 +17,7 @@ class Outputs(NamedTuple):
 
     indices: np.ndarray  # which sample each row is
     logits: np.ndarray
-    labels: np.ndarray
+    labels: np.ndarray  # a class for each row; with several labels, 0 or 1 for each logit
 
 
 class Metric(ABC):
@@ -49,7 +49,7 @@ class PerSampleMetric(Metric):
         rows = np.empty(len(indices), self._row_type)
         for name, values in {"index": indices, **columns}.items():
             rows[name] = values
-        self.merge(rows.tobytes())
+        PerSampleMetric.merge(self, rows.tobytes())
 
     def state(self) -> bytes:
         return bytes(self._stored)

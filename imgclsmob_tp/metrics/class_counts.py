@@ -28,9 +28,9 @@ class ClassCounts(NamedTuple):
         """The classes that have samples or were predicted."""
         return np.flatnonzero(self.samples + self.predicted)
 
-    def macro_averages(self) -> dict[str, float]:
-        """The plain means over the classes that occur."""
-        shares, classes = self._shares(), self.occurring()
+    def macro_averages(self, of_all: bool = False) -> dict[str, float]:
+        """The plain means over the classes that occur, or over all."""
+        shares, classes = self._shares(), np.arange(len(self.samples)) if of_all else self.occurring()
         return {f"macro_{name}": float(values[classes].sum() / max(1, len(classes))) for name, values in shares.items()}
 
     def rows(self, names: Sequence[str]) -> list[dict[str, Any]]:

@@ -7,9 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgclsmob_tp.metrics.base import Figures, Outputs, PerSampleMetric
-from imgclsmob_tp.metrics.ranking import softmax
-
-MOST_SCORES = 20_000_000  # samples x classes, at 9 bytes each
+from imgclsmob_tp.metrics.ranking import probabilities
 
 
 class Curve(NamedTuple):
@@ -48,16 +46,17 @@ class Curve(NamedTuple):
 class ClassScores(PerSampleMetric):
     """Each class against the rest. The figures are means over the classes that the data can judge."""
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, multi_label: bool = False) -> None:
         super().__init__(
             [("scores", np.dtype((np.float64, (classes,)))), ("is_positive", np.dtype((bool, (classes,))))]
         )
-        self._classes = classes
+        self._classes, self._multi_label = classes, multi_label
 
     def add(self, outputs: Outputs) -> None:
         with np.errstate(invalid="ignore"):
-            scores = softmax(outputs.logits)
-        self._append(outputs.indices, scores=scores, is_positive=outputs.labels[:, None] == np.arange(self._classes))
+            scores = probabilities(outputs.logits, self._multi_label)
+        is_positive = outputs.labels if self._multi_label else outputs.labels[:, None] == np.arange(self._classes)
+        self._append(outputs.indices, scores=scores, is_positive=is_positive)
 
     def curve(self, class_index: int) -> Curve:
         """A score that is not a number counts as the lowest."""
@@ -65,8 +64,8 @@ class ClassScores(PerSampleMetric):
         return Curve.of(scores, self["is_positive"][:, class_index])
 
     def judged_classes(self) -> range:
-        """Of two classes, the second is the positive one, and the first adds nothing."""
-        return range(1, 2) if self._classes == 2 else range(self._classes)
+        """Of two exclusive classes, the second is the positive one, and the first adds nothing."""
+        return range(1, 2) if self._classes == 2 and not self._multi_label else range(self._classes)
 
     def areas(self, class_index: int) -> Figures:
         curve = self.curve(class_index)
@@ -75,4 +74,7 @@ class ClassScores(PerSampleMetric):
     def figures(self) -> Figures:
         by_class = [self.areas(class_index) for class_index in self.judged_classes()]
         known = {name: [value for each in by_class if (value := each[name]) is not None] for name in by_class[0]}
-        return {name: float(np.mean(values)) if values else None for name, values in known.items()}
+        means = {name: float(np.mean(values)) if values else None for name, values in known.items()}
+        if self._multi_label:
+            means["mean_average_precision"] = means.pop("average_precision")
+        return means

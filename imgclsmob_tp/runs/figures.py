@@ -7,9 +7,20 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.runs.inputs import RunInputs
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 
+MOST_SCORES = 20_000_000  # samples x classes, at 9 bytes each
 
-def figure_names(classes: int, top_ks: Iterable[int]) -> list[str]:
+_FROM_ALL_SCORES = ("auc", "average_precision", "mean_average_precision")
+
+
+def keeps_all_scores(classes: int, samples: int) -> bool:
+    """The areas under curves need every class's score for every sample."""
+    return classes * samples <= MOST_SCORES
+
+
+def figure_names(classes: int, top_ks: Iterable[int], multi_label: bool = False) -> list[str]:
     """The first picks the best epoch, unless --best-metric names another."""
+    if multi_label:
+        return ["mean_average_precision", "loss", "auc", "macro_f1", "micro_f1", "exact_match"]
     names = [f"error_top{k}" for k in sorted({1, 5, *top_ks})]
     names += ["loss", "balanced_accuracy", "macro_f1", "auc", "average_precision"]
     return [*names, "sensitivity", "specificity"] if classes == 2 else names
@@ -23,10 +34,17 @@ def best_key(request: Config, inputs: RunInputs) -> str | None:
         if (name or request.patience) and not (key and inputs.has_inferencers):
             raise UserError("To rank epochs, give val_dataflow and inferencers, and name a figure as best_metric.")
         return key
-    known = figure_names(len(inputs.classes), request.top_ks)
+    known = figure_names(len(inputs.classes), request.top_ks, inputs.multi_label)
+    samples = min(len(inputs.val or ()), request.val_samples or MOST_SCORES)
+    left_out = () if keeps_all_scores(len(inputs.classes), samples) else _FROM_ALL_SCORES
     if name is None:
-        return f"val_{known[0]}"
+        return next(f"val_{each}" for each in known if each not in left_out)
     plain = re.sub(r"^top(\d+)_error$", r"error_top\1", name.replace("-", "_").removeprefix("val_"))
+    if plain in known and plain in left_out:
+        raise UserError(
+            f"--best-metric {name} is computed for up to {MOST_SCORES:,} images x classes. "
+            f"Choose another, or give --val-samples {MOST_SCORES // len(inputs.classes)}."
+        )
     if plain in known:
         return f"val_{plain}"
     if inputs.has_inferencers:

@@ -13,6 +13,7 @@ from imgclsmob_tp.runtime.errors import UserError
 class RunInputs:
     train_size: int  # the samples of an epoch
     classes: tuple[str, ...] = ()
+    multi_label: bool = False
     train: Source | None = None  # None beside a user's own DataFlow
     val: Source | None = None  # likewise
     val_batches: int = 0  # the length of a user's own validation DataFlow

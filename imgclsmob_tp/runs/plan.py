@@ -126,17 +126,22 @@ def _choose_network(
     if resumed and request.model and is_other_network(request.model, resumed.name):
         raise UserError(f"The run in this folder trains {resumed.name}, not {request.model}. Use another --save-dir.")
     classes = training_classes(inputs.classes, start.info.classes) if resumed or start.read else inputs.classes
-    if len(classes) < 2:
+    if len(classes) < 2 and not inputs.multi_label:
         source = inputs.train or inputs.val
         owner = source.name if source else request.classes
         raise UserError(f"{owner} has only the class {classes[0]!r}. Training needs two.")
     training: dict[str, Any] = {"held_out": asdict(inputs.held_out)} if inputs.held_out else {}
+    if request.label_separator:
+        training["label_separator"] = request.label_separator
+    if resumed and resumed.multi_label != inputs.multi_label:
+        flag = "with" if resumed.multi_label else "without"
+        raise UserError(f"The run in this folder was started {flag} --multi-label. Use another --save-dir.")
     if inputs.own_logits:
         training["own_logits"] = inputs.own_logits
     shaped = with_head_settings(with_input_settings(start.info, request, inputs.images), request)
     if resumed and shaped.options != resumed.options:
         raise UserError("The run in this folder has another --head-hidden or --head-rank. Use another --save-dir.")
-    return start, replace(shaped, classes=classes, training=training)
+    return start, replace(shaped, classes=classes, training=training, multi_label=inputs.multi_label)
 
 
 def _with_rate(settings: Config, global_batch: int) -> Config:

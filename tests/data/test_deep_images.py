@@ -11,8 +11,9 @@ import tifffile
 from PIL import Image
 
 from imgclsmob_tp import Config
-from imgclsmob_tp.data.datasets import open_training_data
+from imgclsmob_tp.data.datasets import open_parts
 from imgclsmob_tp.data.images import decode
+from imgclsmob_tp.data.images.flatness import warn_of_flat_images
 from imgclsmob_tp.data.source import UnreadableImage
 
 GREY = np.linspace(0, 255, 48 * 64).round().reshape(48, 64)
@@ -86,6 +87,15 @@ def test_flat_images_are_warned_of(pixels, remedy, capsys):
     for name in ("a/1", "a/2", "b/1", "b/2"):
         Path(name).parent.mkdir(exist_ok=True)
         Image.fromarray(pixels).save(f"{name}.png")
-    open_training_data(Config(data_dir=".", val_fraction=0.5))
+    warn_of_flat_images(open_parts(Config(train_data="."), lazy=False)["train"])
     warned = capsys.readouterr().err
     assert remedy in warned if remedy else not warned
+
+
+def test_training_warns_of_flat_images_until_the_remedy_is_given(tiny, cli):
+    for name in ("a/1", "a/2", "b/1", "b/2"):
+        Path("ink", name).parent.mkdir(exist_ok=True, parents=True)
+        Image.fromarray(drawing(0)).save(f"ink/{name}.png")
+    settings = {"data_dir": "ink", "val_fraction": 0.5, "batch_size": 2, "num_epochs": 1}
+    assert "--background white" in cli("train", tiny(**settings))
+    assert "nearly flat" not in cli("train", tiny(**settings, background="white"))

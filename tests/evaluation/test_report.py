@@ -55,18 +55,34 @@ def test_a_runs_report_with_hostile_names(browser, tiny, tmp_path, cli):
     cli("eval", {"resume": folder, "val_data": data, "report": "report.html", "compare": other, "num_data_workers": 0})
     texts = opened(browser, "report.html")
     assert browser.title.startswith("tiny on")
-    assert [text.splitlines()[0] for text in texts("#figures .card")][:2] == ["top-1 error", "top-5 error"]
+    assert [text.splitlines()[0] for text in texts("#figures .card")][:2] == ["top-1 error", "loss"]
     assert texts("#plots figcaption") == [
         "Training loss",
+        "Validation loss",
         "Validation top-1 error",
         "Learning rate",
         "Share that is right",
     ]
-    assert len(browser.find_elements("css selector", "#plots circle")) == 6 + 3 + 6
+    assert len(browser.find_elements("css selector", "#plots circle")) == 6 + 3 + 3 + 6
     assert sorted(texts("#classes td:first-child")) == sorted(path.name for path in data.iterdir())
     assert HOSTILE in texts("#pairs td")
     assert str(wrong.relative_to(tmp_path)) in texts("#mistakes small")
     assert "McNemar" in texts("#comparison")[0]
+    assert sum(int(text or 0) for text in texts("#matrix td")) == 61
+    assert len(texts("#matrix td")) == 25
+    assert HOSTILE in texts("#class-curves td")
+    assert len(browser.find_elements("css selector", "#class-curves polyline")) == 2 * 5
+
+
+def test_a_report_on_several_labels(browser, reference, lights, cli):
+    folder = reference(data_dir=lights, multi_label=True, num_epochs=1, lr=0.001)
+    cli("eval", {"resume": folder, "data_dir": lights, "report": "report.html", "num_data_workers": 0})
+    texts = opened(browser, "report.html")
+    assert texts("#figures .card")[0].startswith("mean average precision")
+    assert "Validation mean average precision" in texts("#plots figcaption")
+    assert sorted(texts("#class-curves td:first-child")) == ["blue", "green", "red"]
+    assert any("but not found to be" in text for text in texts("#mistakes figcaption"))
+    assert not texts("#matrix, #pairs")
 
 
 def test_a_thousand_classes_stay_readable(browser, tmp_path):
@@ -75,8 +91,9 @@ def test_a_thousand_classes_stay_readable(browser, tmp_path):
     Path("list.csv").write_text("file,label\n" + "".join(f"{image},{number}\n" for number in range(1000)))
     evaluate(Config(resume="net.safetensors", val_data="list.csv", num_data_workers=0), report="report.html")
     texts = opened(browser, "report.html")
-    assert browser.execute_script("return document.body.scrollHeight") < 2500
+    assert browser.execute_script("return document.body.scrollHeight") < 2900
     assert len(texts("#classes .card > table td:first-child")) == len(texts("#pairs td:first-child")) == 12
     assert texts("#plots figcaption") == ["Share that is right"]
+    assert not texts("#matrix")
     browser.find_element("css selector", "summary").click()
     assert browser.execute_script("return document.querySelector('details').innerText.split('%\\n').length") >= 988

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp.data.loading.reading import Reader, Unreadable, fill
+from imgclsmob_tp.data.loading.reading import Reader, Target, Unreadable, fill
 from imgclsmob_tp.runtime.workers.pool import Pool, Worker
 from imgclsmob_tp.runtime.workers.shared_memory import anonymous_file
 
@@ -83,7 +83,7 @@ class Loader:
     def _read_here(self, request: Request) -> Batch:
         images = np.empty(self._batch_shape(request), np.uint8)
         labels, unreadable = fill(self._reader, request.indices, request.epoch, images)
-        return Batch(images, np.array(labels, np.int64), unreadable, request.tag)
+        return Batch(images, np.array(labels), unreadable, request.tag)
 
     def _collect(self, slot: int, request: Request, helpers: list[Worker]) -> Batch:
         labels, unreadable = [], []
@@ -95,7 +95,7 @@ class Loader:
             unreadable += own_unreadable
         # TensorFlow may keep a fed array without copying it, and the slot is about to be refilled.
         images = _as_batch(self._slots[slot], self._batch_shape(request)).copy()
-        return Batch(images, np.array(labels, np.int64), unreadable, request.tag)
+        return Batch(images, np.array(labels), unreadable, request.tag)
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,9 @@ class _FillSlots:
     def slots(self) -> np.ndarray:
         return np.frombuffer(mmap.mmap(self.descriptor, 0), np.uint8).reshape(self.shape)
 
-    def __call__(self, task: tuple[int, tuple[int, ...], int, np.ndarray, int]) -> tuple[list[int], list[Unreadable]]:
+    def __call__(
+        self, task: tuple[int, tuple[int, ...], int, np.ndarray, int]
+    ) -> tuple[list[Target], list[Unreadable]]:
         slot, shape, start, indices, epoch = task
         return fill(self.reader, indices, epoch, _as_batch(self.slots[slot], shape)[start:])
 

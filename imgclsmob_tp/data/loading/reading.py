@@ -18,6 +18,8 @@ from model_zoo.preprocessing import Preprocessing
 
 SKIPPED = -1  # the label of a validation image that cannot be read
 
+Target = int | np.ndarray  # a class, or 0 or 1 for each class
+
 _MAX_REPLACEMENTS = 1000
 
 
@@ -27,7 +29,7 @@ class Unreadable(NamedTuple):
 
 
 class Reader(Protocol):
-    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> int:
+    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Target:
         """Fill `pixels`, and give the label. Images that cannot be read are added to `unreadable`."""
 
 
@@ -40,7 +42,7 @@ class TrainingReader:
     seed: int
     to_rgb: RgbConversion = field(default_factory=RgbConversion)
 
-    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> int:
+    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Target:
         """`index` is a draw: see `order.COPY`."""
         tries = min(len(self.source), _MAX_REPLACEMENTS)
         for offset in range(tries):
@@ -48,7 +50,7 @@ class TrainingReader:
             random = Random(self.seed << 96 | epoch << 64 | index)
             try:
                 self.augmentation(EncodedImage(self.source.read(chosen), self.to_rgb), pixels, random)
-                return self.source.label(chosen)
+                return self.source.target(chosen)
             except UnreadableImage as error:
                 unreadable.append(Unreadable(chosen, f"{self.source.locate(chosen)}: {error}"))
         raise UserError(f"{tries:,} training images in a row cannot be read, such as {unreadable[-1].message}.")
@@ -59,19 +61,19 @@ class ValidationReader:
     source: Source
     preprocessing: Preprocessing
 
-    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> int:
+    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Target:
         try:
             image = EncodedImage(self.source.read(index), self.preprocessing.to_rgb)
             pixels[:] = self.preprocessing.resized(image.decode())
-            return self.source.label(index)
+            return self.source.target(index)
         except UnreadableImage as error:
             unreadable.append(Unreadable(index, f"{self.source.locate(index)}: {error}"))
             pixels[:] = 0
-            return SKIPPED
+            return np.zeros(len(self.source.classes), np.uint8) if self.source.multi_label else SKIPPED
 
 
-def fill(reader: Reader, indices: np.ndarray, epoch: int, images: np.ndarray) -> tuple[list[int], list[Unreadable]]:
+def fill(reader: Reader, indices: np.ndarray, epoch: int, images: np.ndarray) -> tuple[list[Target], list[Unreadable]]:
     """Read samples into `images`; gives their labels."""
     unreadable: list[Unreadable] = []
-    labels = [reader.read(index, epoch, images[place], unreadable) for place, index in enumerate(indices.tolist())]
+    labels = [reader.read(index, epoch, images[row], unreadable) for row, index in enumerate(indices.tolist())]
     return labels, unreadable

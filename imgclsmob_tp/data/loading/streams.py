@@ -1,4 +1,4 @@
-"""The batches of a training run and of a validation."""
+"""The batches of a training run."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -25,11 +25,10 @@ class Sampling:
     repeats: int = 1
 
     def epoch_draws(self, epoch: int) -> np.ndarray:
-        """By lane, step and place in the batch."""
+        """By lane, step and row of the batch."""
         source, shard_sizes, draws = self.source, self.source.shard_sizes(), None
         if self.balance:
-            assert source.labels is not None
-            draws = balanced_draws(source.labels, self.balance, self.seed, epoch)
+            draws = balanced_draws(source.strata(), self.balance, self.seed, epoch)
             if shard_sizes is not None:
                 shard_sizes = np.diff(np.searchsorted(draws % COPY, np.cumsum([0, *shard_sizes])))
         batches = epoch_batches(len(source), self.lanes.count, self.batch_size, self.seed, epoch, shard_sizes)
@@ -51,17 +50,16 @@ class Sampling:
                     yield Request(draws, epoch, np.array([(step, lane) for lane in own], np.int64))
 
 
-def log_unreadable(batches: Iterable[Batch], source: Source, max_fraction: float | None = None) -> Iterator[Batch]:
-    """Log each unreadable image once. Training gives `max_fraction`, above which it stops."""
+def log_unreadable(batches: Iterable[Batch], source: Source, max_fraction: float) -> Iterator[Batch]:
+    """Log each unreadable image once. Above `max_fraction` of them, stop."""
     seen: set[int] = set()
     for batch in batches:
         for index, message in batch.unreadable:
             if index in seen:
                 continue
             seen.add(index)
-            fate = "Skipping a validation" if max_fraction is None else "Replacing a training"
-            log.warning("%s image that cannot be read (%d so far): %s", fate, len(seen), message)
-            if max_fraction is not None and len(seen) > max_fraction * len(source):
+            log.warning("Replacing a training image that cannot be read (%d so far): %s", len(seen), message)
+            if len(seen) > max_fraction * len(source):
                 raise UserError(
                     f"{len(seen):,} of the {len(source):,} images of {source.name} cannot be read, the last being "
                     f"{message}. That is above --max-bad-fraction {max_fraction:g}. Mend the files, or raise it."

@@ -28,6 +28,7 @@ from imgclsmob_tp.engine.optim.update import UpdateRule
 from imgclsmob_tp.engine.pieces import OwnPieces
 from imgclsmob_tp.engine.summary import describe_classifier
 from imgclsmob_tp.engine.tasks.classifier import ImageClassifier, NetworkSetup
+from imgclsmob_tp.engine.tasks.multi_label import MultiLabelClassifier, start_at_class_shares
 from imgclsmob_tp.engine.tasks.tuning import check_training_sizes, make_tuning
 from imgclsmob_tp.evaluation.printing import telling_top_ks
 from imgclsmob_tp.evaluation.scoring import ImageBatches
@@ -51,7 +52,8 @@ class ClassifierJob(Job):
     def __init__(self, run: Run, pieces: OwnPieces, devices: Devices) -> None:
         assert run.plan.classifier is not None
         self._plan, self._task, self._settings = run.plan, run.plan.classifier, run.plan.settings
-        self.model, self._flow, self._val_flow = pieces.model or ImageClassifier(), pieces.dataflow, pieces.val_dataflow
+        self.model = pieces.model or (MultiLabelClassifier() if self._task.info.multi_label else ImageClassifier())
+        self._flow, self._val_flow = pieces.dataflow, pieces.val_dataflow
         self._has_inferencers = bool(pieces.inferencers)
         info, settings = self._task.info, self._settings
         self._traced = trace(info)
@@ -65,6 +67,8 @@ class ClassifierJob(Job):
         self._first_weights = (
             {} if run.checkpoint else starting_weights(self._task.start, info, self._traced, settings.seed)
         )
+        if info.multi_label and self._task.train:
+            start_at_class_shares(self._first_weights, self._task.train)
 
     def take_first_weights(self) -> Weights:
         weights, self._first_weights = self._first_weights, {}
@@ -106,9 +110,11 @@ class ClassifierJob(Job):
 
     def new_suite(self) -> Suite:
         samples = len(self._val_flow) * self._val_flow.batch_size if self._val_flow else len(self._task.val or ())
-        return Suite(len(self._task.info.classes), samples, self._settings.top_ks)
+        return Suite(len(self._task.info.classes), samples, self._settings.top_ks, self._task.info.multi_label)
 
     def shown_figures(self) -> list[str]:
+        if self._task.info.multi_label:
+            return ["val_loss", "val_mean_average_precision", "val_auc", "val_macro_f1"]
         top_ks = telling_top_ks(self._settings.top_ks, len(self._task.info.classes))
         return ["val_loss", *(f"val_error_top{k}" for k in top_ks)]
 
@@ -143,7 +149,12 @@ class ClassifierJob(Job):
         """The same for every pass, at the last epoch's size."""
         random, rows = np.random.default_rng(0), self._plan.lanes.towers * self._plan.batch_size
         images = random.integers(0, 256, (rows, *self._task.sizes[-1], 3), np.uint8)
-        arrays = {"images": images, "labels": random.integers(0, len(self._task.info.classes), rows)}
+        classes = len(self._task.info.classes)
+        labels = random.integers(0, classes, rows)
+        arrays = {
+            "images": images,
+            "labels": labels[:, None] == np.arange(classes) if self._task.info.multi_label else labels,
+        }
         for step in range(self._plan.total_steps + 1):
             for lanes in self._plan.lanes.micro_steps():
                 yield _by_tower(arrays, np.array([(step, lane) for lane in lanes]))
@@ -155,7 +166,10 @@ class ClassifierJob(Job):
         shape = (rows or len(images), *self._task.info.preprocessing.size, 3)
         if images.shape != shape or images.dtype != np.uint8:
             raise UserError(f"The DataFlow gave {images.dtype} images of shape {images.shape}, not uint8 of {shape}.")
-        if labels.shape != shape[:1] or labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= classes:
+        if self._task.info.multi_label:
+            if labels.shape != (shape[0], classes) or not np.isin(labels, (0, 1)).all():
+                raise UserError(f"The DataFlow must give labels of shape {(shape[0], classes)}, each 0 or 1.")
+        elif labels.shape != shape[:1] or labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= classes:
             raise UserError(f"The DataFlow must give {shape[0]} integer labels from 0 to {classes - 1}, not {labels}.")
         return arrays
 

@@ -1,0 +1,75 @@
+"""The report's plots, as points and ticks. Positions are shares of a plot's width and height."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgclsmob_tp.metrics.curves import ClassScores
+
+Points = list[tuple[float, float]]
+Ticks = list[tuple[float, str]]
+
+_TICKS = 4
+_MOST_LINES = 8  # that colours can tell apart
+_GRID = 300  # a line needs no more points than the plot has pixels
+
+
+class EpochCurve(NamedTuple):
+    title: str
+    points: Points
+    x_ticks: Ticks
+    y_ticks: Ticks
+
+
+class ClassCurves(NamedTuple):
+    name: str
+    auc: float
+    average_precision: float
+    roc: Points
+    precision_by_recall: Points
+
+
+def epoch_curve(title: str, rows: Sequence[dict[str, Any]], key: str) -> EpochCurve | None:
+    pairs = [
+        (row["epoch"], row[key]) for row in rows if isinstance(row.get(key), int | float) and 0 <= row[key] < math.inf
+    ]
+    if not pairs:
+        return None
+    epochs, values = zip(*pairs, strict=True)
+    last, step = max(1, *epochs), round_step(max(values) or 1)
+    top = step * math.ceil((max(values) or 1) / step)
+    heights = [step * number for number in range(round(top / step) + 1)]
+    return EpochCurve(
+        title,
+        [(epoch / last, value / top) for epoch, value in pairs],
+        [(epoch / last, str(epoch)) for epoch in range(0, last + 1, math.ceil(round_step(last)))],
+        [(value / top, f"{100 * value:g}%" if "error" in key else f"{value:g}") for value in heights],
+    )
+
+
+def round_step(span: float) -> float:
+    """1, 2 or 5 times a power of ten, for a few ticks."""
+    power = 10.0 ** math.floor(math.log10(span / _TICKS))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor * (_TICKS + 1) >= span)
+
+
+def class_curves(scores: ClassScores, classes: Sequence[str]) -> list[ClassCurves]:
+    """Those of the classes with the lowest average precision."""
+    areas = {index: scores.areas(index) for index in scores.judged_classes()}
+    judged = [(own["average_precision"] or 0, index) for index, own in areas.items() if own["auc"] is not None]
+    found = []
+    for average_precision, index in sorted(judged)[:_MOST_LINES]:
+        curve = scores.curve(index)
+        roc = _thinned(curve.false_positive_rate(), curve.recall())
+        # Each precision holds from the recall before it, so the area under these steps is the average precision.
+        steps = _thinned(np.repeat(curve.recall(), 2)[1:-1], np.repeat(curve.precision()[1:], 2))
+        found.append(ClassCurves(classes[index], areas[index]["auc"] or 0, average_precision, roc, steps))
+    return found
+
+
+def _thinned(across: np.ndarray, up: np.ndarray) -> Points:
+    points = np.round(np.stack([across, up], 1) * _GRID) / _GRID
+    is_new = np.insert(np.diff(points, axis=0).any(axis=1), 0, True)
+    return [(x, y) for x, y in points[is_new].tolist()]
