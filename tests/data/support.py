@@ -38,7 +38,7 @@ def write_tars(pattern, samples, per_shard, label=lambda name, number: {"cls": n
                 writer.write({"__key__": f"dir.v1/{index:04}", extension: data, **label(name, number)})
 
 
-def write_tfrecord(path, records, compression=None):
+def example(record):
     def feature(value):
         if isinstance(value, int | list):
             return tf.train.Feature(int64_list=tf.train.Int64List(value=value if isinstance(value, list) else [value]))
@@ -46,11 +46,15 @@ def write_tfrecord(path, records, compression=None):
             bytes_list=tf.train.BytesList(value=[value.encode() if isinstance(value, str) else value])
         )
 
+    features = tf.train.Features(feature={name: feature(value) for name, value in record.items()})
+    return tf.train.Example(features=features).SerializeToString()
+
+
+def write_tfrecord(path, records, compression=None):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with tf.io.TFRecordWriter(str(path), compression) as writer:
         for record in records:
-            features = tf.train.Features(feature={name: feature(value) for name, value in record.items()})
-            writer.write(tf.train.Example(features=features).SerializeToString())
+            writer.write(example(record))
 
 
 @contextmanager
