@@ -12,6 +12,7 @@ from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.text import parse_json, read_text
 
 _INTEGER = re.compile(r"-?[0-9]{1,1000}")
+_NUMBERED_LINE = re.compile(r"([0-9]{1,7})[,;\t]")
 _WNID_AND_WORDS = re.compile(r"(n[0-9]{8})[ \t].*")
 
 
@@ -51,6 +52,7 @@ def read_class_file(path: Path, labels: Collection[str] = ()) -> tuple[str, ...]
         listed = _json_names(parse_json(text, path), path)
     else:
         check_class_count(text.count("\n"), path)
+        _refuse_other_forms(text, path)
         listed = _line_names([normalised(line.strip()) for line in text.split("\n")], set(labels), path)
     check_class_count(len(listed), path)
     names = tuple(match[1] if (match := _WNID_AND_WORDS.fullmatch(name)) else name for name in listed)
@@ -59,6 +61,19 @@ def read_class_file(path: Path, labels: Collection[str] = ()) -> tuple[str, ...]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise UserError(f"{path} lists {first_few(repeated)} more than once. Give each class its own name.")
     return names
+
+
+def _refuse_other_forms(text: str, path: Path) -> None:
+    """Taken a line at a time, a table's header or a list's brackets would shift or spoil the names."""
+    first, *others = text.split("\n")
+    numbers = [match and int(match[1]) for match in map(_NUMBERED_LINE.match, others)]
+    is_table = len(others) > 1 and numbers in (list(range(len(others))), list(range(1, len(others) + 1)))
+    if re.match(r"\[\s*'|\{\s*(['0-9])", text) or (
+        is_table and not (_NUMBERED_LINE.match(first) or first.startswith("#"))
+    ):
+        raise UserError(
+            f'{path} is a table or Python\'s text. --classes takes just a name a line, or JSON: ["cat", "dog"].'
+        )
 
 
 def _line_names(lines: list[str], labels: set[str], path: Path) -> list[str]:

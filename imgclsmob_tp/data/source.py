@@ -201,7 +201,10 @@ class Strings:
 
 def utf8(text: str) -> bytes:
     """The same bytes in every locale; a file name that is not UTF-8 keeps its own."""
-    return text.encode(errors="surrogateescape")
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # JSON can spell half of a surrogate pair
+        return text.encode(errors="backslashreplace")
 
 
 def digest(*parts: np.ndarray | str | Sequence[str]) -> str:

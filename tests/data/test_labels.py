@@ -88,7 +88,18 @@ def test_a_class_may_start_like_a_comment_or_look_missing():
     assert opened(listed("m.csv", ["nan", "#ff0000"]), classes="classes.txt").labels.tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("text", ["dog\n\ncat", '{"1": "dog", "2": "cat"}', '["dog", null]', '["dog", "dog"]', ""])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,name\n0,dog\n1,cat",
+        "['dog',\n'cat']",
+        "dog\n\ncat",
+        '{"1": "dog", "2": "cat"}',
+        '["dog", null]',
+        '["dog", "dog"]',
+        "",
+    ],
+)
 def test_doubtful_class_files_are_refused(text):
     with pytest.raises(UserError, match=r"classes\.txt"):
         read_class_file(put("classes.txt", text))

@@ -243,3 +243,17 @@ def test_pack_fails_without_a_readable_image_and_works_once_they_are_mended(cli)
     assert "None of the 2 images" in cli("pack", flags, status=2)
     tree("set/a/1.jpg")
     assert "Left out 1 images" in cli("pack", flags)
+
+
+@pytest.mark.parametrize("outer", [("color", "grayscale"), ("fold0", "fold1"), ("trainval", "holdout")])
+def test_folders_above_the_classes_are_warned_of(outer, capsys):
+    tree(*(f"{first}/{name}/1.jpg" for first in outer for name in ("cat", "dog")))
+    read(data_dir=".")
+    assert "--train-data" in capsys.readouterr().err
+    assert set(read(train_data=outer[0])["train"].values()) == {"cat", "dog"}
+
+
+def test_a_label_with_spaces_after_a_bare_id():
+    tree("images/0034309.jpg", "images/0034310.jpg")
+    put("variants.txt", "0034309 707-320\n0034310 Cessna 172\n")
+    assert list(read(train_data="variants.txt")["train"].values()) == ["707-320", "Cessna 172"]

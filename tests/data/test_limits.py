@@ -98,6 +98,14 @@ def test_a_link_up_the_tree_is_refused_until_it_is_removed(refused):
     assert len(opened("d")) == 2
 
 
+@pytest.mark.parametrize(("link", "target"), [("d/cat/more", "../dog"), ("d/all", ".")])
+def test_a_link_that_gives_images_a_second_class(link, target, refused):
+    put("d/cat/1.jpg")
+    put("d/dog/1.jpg")
+    Path(link).symlink_to(target)
+    assert f"{link} is a link" in refused("--data-dir d")
+
+
 def test_members_that_unpack_to_too_much(refused, monkeypatch):
     for module in (archives, webdataset):
         monkeypatch.setattr(module, "MAX_MEMBER_BYTES", 10_000)

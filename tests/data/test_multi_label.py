@@ -206,6 +206,7 @@ def test_columns_of_zeros_and_ones_among_others():
         ("file,labels\n0.jpg,a|b\n1.jpg,a;c", r"both \| and ;.*--label-separator"),
         ("file,labels\n0.jpg,a b\n1.jpg,#N/A", r"row 3 of m.csv\) has '#N/A'"),
         ('[{"file": "0.jpg", "labels": ["a"]}, {"file": "1.jpg", "labels": null}]', r"row 2 of m.csv\) has null"),
+        ("file,a,b,c\n0.jpg,NaN,0,1\n1.jpg,0,1,0\n0.jpg,1,0,0", "row 2, has 'NaN' under a"),
         ("file,a,b\n0.jpg,1,0\n1.jpg,-1,1", "row 3, has '-1' under a"),
     ],
 )

@@ -273,6 +273,7 @@ def _no_fit(table: Path, holdings: Holdings, options: Options) -> UserError:
 
 def _no_images(folder: Path | None) -> UserError:
     inner = subfolders(folder) if folder else []
+    inner += [folder / name for name in file_names(folder) if name.lower().endswith(".zip")] if folder else []
     hint = f" If the data is in one of {first_few(inner)}, name that." if inner else ""
     return UserError(
         f"{folder} has no images. Put each image in a folder named for its class: {folder}/CLASS/IMAGE.jpg.{hint}"

@@ -1,5 +1,6 @@
 """A folder for each class."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,9 @@ from imgclsmob_tp.data.source import Strings
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 
+_MOST_PARTS = 20
+_OTHER_PARTS = re.compile(r"train_?val|hold_?out|unlabell?ed|fold[_ -]?\d+|images|masks|annotations", re.IGNORECASE)
+
 
 def open_class_folders(root: Path) -> FileSource:
     """Every image below each folder of `root`. A folder without images is no class."""
@@ -22,11 +26,12 @@ def open_class_folders(root: Path) -> FileSource:
         folders.setdefault(normalised(folder.name), []).append(folder)
     check_class_count(len(folders), root)
     counts: dict[str, int] = {}
+    real_folders = {folder.resolve() for own in folders.values() for folder in own}
 
     def paths() -> Iterator[str]:
         for name in in_class_order(folders):
             for folder in folders[name]:
-                for path in images_below(folder, folder.name):
+                for path in images_below(folder, folder.name, real_folders):
                     counts[name] = counts.get(name, 0) + 1
                     yield path
 
@@ -55,10 +60,22 @@ def warn_of_doubtful_folders(root: Path, classes: tuple[str, ...]) -> None:
             root,
             first_few(partlike),
         )
+    elif 1 < len(classes) <= _MOST_PARTS and len(inner := _shared_subfolders([folders[name] for name in classes])) > 1:
+        log.warning(
+            "In %s, the classes are %s, although each holds the same folders: %s. If those are the classes, name one "
+            "of the outer folders with --train-data.",
+            root,
+            first_few(classes),
+            first_few(inner),
+        )
+
+
+def _shared_subfolders(folders: list[Path]) -> list[str]:
+    return sorted(set.intersection(*({inner.name for inner in subfolders(folder)} for folder in folders)))
 
 
 def _looks_like_a_part(name: str, folder: Path) -> bool:
     """`test1`, `val_images` and a `seg_test` with folders in it do; `bullet_train` and `test_tube` do not."""
     if not part_named(name):
-        return False
+        return bool(_OTHER_PARTS.fullmatch(name))
     return is_plain_name(name) or len(words(name)) == 1 or is_storage_name(name) or bool(subfolders(folder))

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from imgclsmob_tp.data.images.decode import is_image_file, is_image_name
@@ -42,8 +42,8 @@ def has_images(folder: Path) -> bool:
     return any(images_below(folder, ""))
 
 
-def images_below(folder: Path, prefix: str) -> Iterator[str]:
-    """The paths, under `prefix`, of the images at any depth."""
+def images_below(folder: Path, prefix: str, classes: Collection[Path] = ()) -> Iterator[str]:
+    """The paths, under `prefix`, of the images at any depth. No link may lead into another of `classes`."""
     visits: Counter[Path] = Counter()
     around = {*folder.resolve().parents, folder.absolute().parent.resolve()}
 
@@ -52,8 +52,12 @@ def images_below(folder: Path, prefix: str) -> Iterator[str]:
         if real in above:  # what lies there is being listed already
             return
         visits[real] += 1
-        if above and real in around:
+        if (above or classes) and real in around:
             raise UserError(f"{here} is a link back to {real}, so it would hold every image. Remove the link.")
+        if above and real in classes and here.is_symlink():
+            raise UserError(
+                f"{here} is a link to the class {real.name}, whose images would have two labels. Remove it."
+            )
         if len(above) > MAX_FOLDER_DEPTH or visits[real] > MAX_LINKS_TO_A_FOLDER:
             limits = f"{MAX_FOLDER_DEPTH} folders deep, or linked to {MAX_LINKS_TO_A_FOLDER:,} times"
             raise UserError(f"{here} is past the limit of {limits}. Flatten the tree.")

@@ -12,7 +12,7 @@ from imgclsmob_tp.data.columns import NoSuchColumn, candidates, header_score
 from imgclsmob_tp.data.images.decode import IMAGE_SUFFIXES, is_image_name
 from imgclsmob_tp.data.label_texts import whole_number
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.tables.table import HEAD_ROWS, PAIR, Evidence, Row, Table
+from imgclsmob_tp.data.tables.table import HEAD_ROWS, PAIR, Evidence, Row, Table, outermost
 from imgclsmob_tp.runtime.errors import UserError
 
 _DELIMITERS = ",;\t|"
@@ -87,7 +87,7 @@ def _first_image_row(head: list[str], columns: Columns, evidence: Evidence) -> _
             fitting = [
                 each
                 for each in splits
-                if any(map(names_image, (*each.cells[:1], line.strip()) if _is_list(each) else each.cells))
+                if any(map(names_image, (*each.cells[:1], line.strip()) if _is_list(each) else outermost(each.cells)))
                 and not _heads_images(each, head, columns, names_image)
             ]
             if fitting:
@@ -237,9 +237,17 @@ def _list_table(kind: str, head: list[str], lines: Iterable[str], start: int, ev
         filled
     )
 
+    # After a bare id, the label may hold the spaces: 0034309 Cessna 172.
+    longer = [line for line in filled if len(line.split()) > 2 and not _PATH_AND_LABEL.fullmatch(line)]
+    has_ids_first = bool(longer) and all(
+        evidence.can_be_found(line.split()[0]) and not evidence.can_be_found(_list_cells(line)[0]) for line in longer
+    )
+
     def cells(line: str) -> list[str]:
         if has_only_paths:
             return [line, ""]
+        if has_ids_first and not _PATH_AND_LABEL.fullmatch(line):
+            return [*line.split(None, 1), ""][:2]
         pair = _list_cells(line)
         match = None if pair[1] else _NUMBER_AND_PATH.fullmatch(line)
         return [match[2], match[1]] if match and not evidence.is_at_hand(line) else pair

@@ -16,7 +16,7 @@ from imgclsmob_tp.data.parts import is_storage_name
 from imgclsmob_tp.data.source import ColumnBuilder, Details, Strings
 from imgclsmob_tp.data.tables.opening import open_table
 from imgclsmob_tp.data.tables.roles import MINUS_ONE, Roles, find_roles
-from imgclsmob_tp.data.tables.table import Cell, Evidence, Row, Table, as_text
+from imgclsmob_tp.data.tables.table import Cell, Evidence, Row, Table, as_text, outermost
 from imgclsmob_tp.runtime.errors import UserError, first_few
 
 _FOR_SEVERAL = "Keep one, name another column with --label-column, or give --multi-label."
@@ -35,7 +35,7 @@ class Listing:
 def lists_images(path: Path, columns: Columns, evidence: Evidence) -> bool:
     """Whether any of the first rows names an image that exists. It reads little of a large table."""
     with open_table(path, columns, evidence) as table:
-        cells = {as_text(cell) for row in table.head for cell in row[: 1 if table.is_pair else None]}
+        cells = {as_text(cell) for row in table.head for cell in (row[:1] if table.is_pair else outermost(row))}
     return any(map(evidence.is_at_hand, cells)) or any(map(evidence.can_be_found, cells))
 
 

@@ -16,7 +16,7 @@ from imgclsmob_tp.data.columns import (
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.parts import is_plain_name
-from imgclsmob_tp.data.tables.table import NULL, Evidence, Table, as_text
+from imgclsmob_tp.data.tables.table import NULL, Evidence, Table, as_text, outermost
 
 MINUS_ONE = ("-1", "-1.0")  # no in CelebA, and uncertain in CheXpert
 _ROBOFLOW = "/_classes.csv"  # every column but the image's is a class, whatever its name
@@ -61,7 +61,7 @@ def _image_column(table: Table, name: str, columns: Columns, evidence: Evidence)
     others = [index for index, title in enumerate(table.header) if index not in taken and not is_bookkeeping(title)]
     if named and any(map(is_image_name, _values(table, named[0][0]))):
         others = []  # if those files are missing, a column of masks or thumbnails must not stand in for them
-    for group in [*named, others]:
+    for group in [*named, outermost(others)]:
         for names_image in (evidence.is_at_hand, evidence.can_be_found):
             counts = {index: sum(map(names_image, set(_values(table, index)))) for index in group}
             # Small numbers in any column name some of the images 1.jpg, 2.jpg, ...; the right one names most.
@@ -82,8 +82,10 @@ def _flag_columns(table: Table, name: str, others: list[int], chosen: str | None
         values, title = _values(table, index), table.header[index]
         if any(isinstance(row[index], tuple) and row[index] != NULL for row in table.head) or is_numbering(title):
             return False
-        # A rare class's column may be empty in the first rows.
-        return all(value.lower() in (*TRUTH, *MINUS_ONE) for value in values) if values else not is_bookkeeping(title)
+        if not values:  # a rare class's column may be empty in the first rows
+            return not is_bookkeeping(title)
+        # A few bad cells are refused by their rows, and must not drop the class.
+        return 2 * sum(value.lower() in (*TRUTH, *MINUS_ONE) for value in values) > len(values)
 
     flags = list(filter(is_flag, others))
     named = next(iter(candidates(table.header, "labels", None)), [])
@@ -99,7 +101,7 @@ def _label_columns(table: Table, name: str, others: list[int], chosen: str | Non
         return [the_one(named, table.header, "label", chosen, name)]
     binary = [index for index in others if _is_binary(_values(table, index))]
     telling = [index for index in others if not is_bookkeeping(table.header[index])]
-    flags = [index for index in binary if index in telling]
+    flags = sorted(set(binary) & set(telling))
     if name.endswith(_ROBOFLOW) and binary == others:
         return binary
     # A class may be called "text" or "y". Then only all the columns together have a single 1 in each row.

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
 
 HEAD_ROWS = 50
+_OUTER_COLUMNS = 100
 PAIR = ("image", "label")
 
 Cell = str | tuple[str, ...]  # text, or the items of a list
@@ -34,6 +37,11 @@ class Table:
     is_pair: bool = False  # the format itself says that the columns are the image and the label
     image: str | None = None  # the image and label columns, if the format says which those are
     label: str | None = None
+
+
+def outermost(cells: Sequence[T]) -> list[T]:
+    """The columns in which images are looked for. A table may have thousands between, one for each class."""
+    return [*cells[:_OUTER_COLUMNS], *cells[_OUTER_COLUMNS:][-_OUTER_COLUMNS:]]
 
 
 def to_cell(value: object) -> Cell:
