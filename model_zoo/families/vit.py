@@ -37,8 +37,9 @@ def norm(net: Scope, x: Tensor, shape: Vit) -> Tensor:
 
 def split_heads(x: Tensor, parts: int, heads: int) -> list[Tensor]:
     """From `parts` projections side by side, each as (images, heads, tokens, a head's width)."""
-    sizes = tf.shape(x)
-    split = tf.reshape(x, (sizes[0], sizes[1], parts, heads, x.shape[-1] // parts // heads))
+    # A known count of tokens stays a number, since tf2onnx can take the wrong axis from a product's shape.
+    images, count = tf.shape(x)[0], x.shape[1] or tf.shape(x)[1]
+    split = tf.reshape(x, (images, count, parts, heads, x.shape[-1] // parts // heads))
     return list(tf.unstack(tf.transpose(split, (2, 0, 3, 1, 4))))
 
 

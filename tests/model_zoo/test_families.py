@@ -136,8 +136,8 @@ def test_the_smallest_of_each_family_overfits_on_two_towers(name, tmp_path):
     data = write_classes(tmp_path / "data", {"blue": 4, "green": 4, "red": 4})
     family = registry.find(name).family
     # Without BatchNorm a network wants a lower rate. With it, the last maps need more than one pixel.
-    rates = dict.fromkeys(("alexnet", "zfnet", "vgg", "vit", "convnext"), 1e-4) | {"squeezenext": 1e-2}
-    rate, side = rates.get(family, 1e-3), 32 if family in ("vgg", "vit", "convnext") else 64
+    rates = dict.fromkeys(("alexnet", "zfnet", "vgg", "vit", "eva", "convnext"), 1e-4) | {"squeezenext": 1e-2}
+    rate, side = rates.get(family, 1e-3), 32 if family in ("vgg", "vit", "eva", "convnext") else 64
     images = np.stack([Preprocessing((side, side))(Image.open(path)) for path in sorted(data.glob("*/*"))])
     halves = [[images[half::2], np.array([0, 0, 1, 1, 2, 2])] for half in (0, 1)]
     # A network memorises each fixed batch under that batch's own statistics, and only the first tower's are kept.
