@@ -25,11 +25,14 @@ _MBCONV_KINDS = (
     {"conv_exp": "exp_conv", "conv_pwl": "pw_conv"},
     {"conv": "conv"},
 )
+# What transformers, DistributedDataParallel and torch.compile put before the names of a model that they wrap.
+_WRAPPERS = re.compile(r"^((timm_model|module|_orig_mod)\.)+")
 _DENSE_AS_CONV = re.compile(r"(pre_logits|mlp)\.fc\d\.weight$")
 
 
 def from_timm(arrays: Weights, model: str, options: Mapping[str, Any]) -> Weights:
-    arrays = {key: array for key, array in arrays.items() if key != "mask_token"}  # only pretraining uses it
+    arrays = {_WRAPPERS.sub("", key): array for key, array in arrays.items()}
+    arrays.pop("mask_token", None)  # only pretraining uses it
     arrays |= {key: array.reshape(len(array), -1) for key, array in arrays.items() if _DENSE_AS_CONV.search(key)}
     for kind in ("weight", "bias"):  # a distilled DeiT gives the mean of its two heads
         first, second = arrays.get(f"head.{kind}"), arrays.get(f"head_dist.{kind}")

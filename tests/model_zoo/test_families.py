@@ -42,6 +42,21 @@ def test_the_catalog_matches_the_graph(name):
     assert (traced.params, traced.macs) == (entry.params, entry.macs)
 
 
+@pytest.mark.parametrize("name", slow_unless(SMALLEST.values(), {*QUICK, "vit_tiny_patch16_224"}))
+def test_each_family_has_stages_and_goes_without_a_head(name):
+    info = replace(WeightSource.untrained(name).info, classes=())
+    side, variables = info.preprocessing.size[0], trace(info).variables
+    with tf.Graph().as_default():
+        net = Scope(GivenValues({key: tf.zeros(spec.shape) for key, spec in variables.items()}))
+        shapes = [each.shape for each in forward.stage_maps(net, info, tf.zeros((2, side, side, 3)))]
+    assert not any(key.startswith("output/") for key in variables)
+    assert len(shapes) >= 3
+    assert all(shape.is_fully_defined() and shape.rank == 4 for shape in shapes)
+    sides = [shape[1] for shape in shapes]
+    assert sides == sorted(sides, reverse=True)
+    assert len(set(sides)) >= 3 or registry.find(name).family in ("vit", "eva")
+
+
 @needs_shared_data
 def test_the_tables_match_imgclsmobs():
     with (SHARED / "imgclsmob_models.csv").open() as file:

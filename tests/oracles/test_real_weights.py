@@ -1,5 +1,7 @@
 """The real files on real photos: each scores what its own library scores."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import timm
@@ -58,6 +60,21 @@ def test_dinov2s_features_are_transformers(name, side):
     with torch.no_grad():
         expected = theirs(as_input(images, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))).pooler_output
     np.testing.assert_allclose(ours(images), expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["resnet18.a1_in1k", "vit_base_patch16_224.google"])
+def test_a_repository_describes_itself_as_the_table_does(name):
+    listed = WeightSource.pretrained(name)
+    found = WeightSource.pretrained(f"hf-hub:{listed.label}")
+    assert found.info.options.items() >= listed.info.options.items()
+    assert replace(found.info, options={}) == replace(listed.info, options={})
+    np.testing.assert_equal(found.read(), listed.read())
+
+
+@pytest.mark.parametrize("model", ["vit_small_patch14_dinov2", "vit_base_patch16_224.google"])
+def test_transformers_weights_pass_the_exports_check_in_timm(model, cli):
+    flags = {"model": model, "use_pretrained": True, "input_size": 112, "data_dir": FLOWERS}
+    assert "In timm, on 4 images" in cli("export", flags | {"format": "timm", "output": "exported"})
 
 
 def test_a_fine_tuned_resnet_gives_our_logits_in_timm(cli):

@@ -45,6 +45,18 @@ def test_logits_or_features(kind, settings, head):
     assert ours.classes == ([] if head == "Model" else ["tulip", "daisy", "rose"])
 
 
+def test_a_network_of_timms_that_transformers_saved():
+    config = hf.TimmWrapperConfig(architecture="resnet10t", label_names=["tulip", "daisy"])
+    inputs = as_input(images := pictures(64), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    theirs = randomise(hf.TimmWrapperForImageClassification(config), inputs)
+    theirs.config.pretrained_cfg = theirs.timm_model.pretrained_cfg  # as when it comes from the hub
+    theirs.save_pretrained("saved")
+    ours = model_zoo.load("saved")
+    with torch.no_grad():
+        assert_same_logits(ours(images), theirs(inputs).logits)
+    assert ours.classes == ["tulip", "daisy"]
+
+
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
