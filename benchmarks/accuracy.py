@@ -14,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SEEDS = (0, 1, 2)
-FINETUNE = "--config finetune --model resnet18 --input-size 128"
+FINETUNED = {"vit_small_patch14_dinov2": 112, "resnet18": 128}  # each at this input size
 DEMO = "--data-dir demo --model resnet10 --input-size 32 --batch-size 32 --num-epochs 6 --lr 0.05 --min-crop-area 0.5"
 
 
@@ -35,9 +35,11 @@ def measure(title: str, flags: list[str]) -> None:
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["finetune", *folder]:
-            measure(
-                "finetune", [*FINETUNE.split(), "--data-dir", *(folder or [str(ROOT.parent / "shared/data/flowers")])]
-            )
+            data = folder or [str(ROOT.parent / "shared/data/flowers")]
+            for model, side in FINETUNED.items():
+                measure(
+                    model, ["--config", "finetune", "--model", model, "--input-size", str(side), "--data-dir", *data]
+                )
         case ["precision"]:
             for precision in ("fp32", "bf16", "fp16"):
                 measure(precision, [*DEMO.split(), "--precision", precision])

@@ -5,8 +5,10 @@ resize_inv_factor: 0.85
 num_epochs: 3
 batch_size: 32
 optimizer_name: adamw
-lr: 1.0e-4
-layer_decay: 0.65
+lr: 1.0e-3
+backbone_lr_scale: 0.03
+layer_decay: 0.8
+head_init_scale: 0.001
 schedule: cosine
 warmup_epochs: 0.5
 wd: 0.01

@@ -59,7 +59,7 @@ def _network(given: dict[str, Any]) -> str:
 
 
 def scaled_to_epochs(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """A recipe's settings, with those that depend on its epochs or input size scaled to the flags'."""
+    """A recipe's settings, with those that depend on its epochs, rate or input size scaled to the flags'."""
 
     def ratio(name: str) -> float:
         return SETTINGS[name].checked(name, given[name]) / stored[name] if stored.get(name) and name in given else 1
@@ -67,6 +67,8 @@ def scaled_to_epochs(stored: dict[str, Any], given: dict[str, Any]) -> dict[str,
     scaled = dict(stored)
     if stored.get("warmup_epochs") and ratio("num_epochs") < 1:
         scaled["warmup_epochs"] = round(stored["warmup_epochs"] * ratio("num_epochs"), 4)
+    if stored.get("backbone_lr_scale"):  # the backbone keeps its rate, unless that would be above the head's
+        scaled["backbone_lr_scale"] = min(1.0, float(f"{stored['backbone_lr_scale'] / ratio('lr'):.6g}"))
     if stored.get("train_sizes"):
         scaled["train_sizes"] = [max(1, round(side * ratio("input_size"))) for side in counts(stored["train_sizes"])]
     return scaled

@@ -92,6 +92,9 @@ class Config:
     layer_decay: float = setting(
         1.0, float, "fine-tuning", "each block's rate, as a share of the next one's", "X", rule=UP_TO_ONE,
         shapes_result=True)
+    head_init_scale: float = setting(
+        1.0, float, "fine-tuning", "the size of a new last layer's random weights, as a share of the usual", "X",
+        rule=UP_TO_ONE, shapes_result=True)
     head_hidden: int | None = setting(
         None, int, "fine-tuning", "the width of a hidden layer in the head; 0 is none (default: the model's)", "N",
         rule=NOT_NEGATIVE, shapes_result=True)

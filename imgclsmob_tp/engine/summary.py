@@ -18,6 +18,7 @@ from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import log, versions
 from model_zoo import registry
+from model_zoo.weights.start import shared_classes
 
 _RECIPE_GROUPS = ("fine-tuning", "augmentation", "regularisation")
 _SMALL_SIDE, _IMAGENET_SIDE = 64, 128
@@ -93,6 +94,8 @@ def _log_new_head(task: ClassifierPlan) -> None:
     start, info = task.start, task.info
     if not start.info.classes:
         log.info("The head is new: %s has none.", start.label)
+    elif info.classes != start.info.classes and (shared := shared_classes(start.info, info)):
+        log.info("The head is replaced, but for the rows of the %d classes that %s has too.", len(shared), start.label)
     elif info.classes != start.info.classes:
         before, after = len(start.info.classes), len(info.classes)
         log.info("The head is replaced: %s has %d other classes, and the data %d.", start.label, before, after)

@@ -9,21 +9,30 @@ from model_zoo.weights.model_file import ModelInfo, Weights
 from model_zoo.weights.source import WeightSource
 
 
-def starting_weights(source: WeightSource, info: ModelInfo, traced: Trace, seed: int) -> Weights:
-    """The source's weights, strictly checked. Other classes or head options get a new head, but for shared classes."""
+def starting_weights(source: WeightSource, info: ModelInfo, traced: Trace, seed: int, head_scale: float = 1) -> Weights:
+    """The source's weights, strictly checked. Other classes or head options get a new head, but for shared classes.
+
+    `head_scale` shrinks a new last layer, whose random values are noise that a short training does not unlearn.
+    """
     if source.read is None:
-        return traced.initial_weights(seed)
+        return traced.initial_weights(seed) | _new_head(traced, seed, head_scale)
     old = source.read()
     if info.has_head_of(source.info):
         traced.check(old, source.label)
         return old
     trace(source.info).check(old, source.label)
-    head = {name: spec.initial_value(seed) for name, spec in traced.variables.items() if name.startswith(f"{HEAD}/")}
+    head = _new_head(traced, seed, head_scale)
     if shared := shared_classes(source.info, info):
         _keep_rows(head, old, _places(info, shared), _places(source.info, shared))
     weights = {name: head[name] if name in head else old[name] for name in traced.variables}
     traced.check(weights, source.label)
     return weights
+
+
+def _new_head(traced: Trace, seed: int, scale: float) -> Weights:
+    head = {name: spec.initial_value(seed) for name, spec in traced.variables.items() if name.startswith(f"{HEAD}/")}
+    last = [name for name in head if name.endswith("kernel")][-1:]
+    return head | {name: scale * head[name] for name in last}
 
 
 def with_probe_pooling(info: ModelInfo) -> ModelInfo:

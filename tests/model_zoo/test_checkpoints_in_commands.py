@@ -71,8 +71,10 @@ def test_a_headless_model_gives_features_and_asks_for_training(short, colours, c
     assert asked in cli("export", {"model": "bare", "format": "tflite", "output": "out.tflite"}, status=2)
     cli("predict", ["--model", "bare", "--embeddings", "features.npy", photo])
     assert np.load("features.npy").shape == (1, 16)
-    assert "The head is new" in cli("train", short | {"model": "bare", "save_dir": "run"})
+    hardly_moving = {"head_init_scale": 0.01, "lr": 1e-9}
+    assert "The head is new" in cli("train", short | {"model": "bare", "save_dir": "run"} | hardly_moving)
     assert model_zoo.load("run/best.safetensors").classes == ["blue", "green", "red"]
+    assert 0.002 < np.abs(saved_weights("run")["output/kernel"]).max() <= 0.01 / 16**0.5
 
 
 def test_the_rate_falls_by_layer(short, weights):

@@ -61,3 +61,9 @@ def test_a_run_under_the_transformers_recipe_keeps_it_when_its_first_weights_are
     train(Config(**merged_with_file(RECIPE, given, "train")), callbacks=[stop_at(4)])
     shutil.rmtree(folder)
     assert "Continuing at step" in cli("train", given | {"config": "finetune"})
+
+
+@pytest.mark.parametrize(("rate", "backbones"), [(1e-3, 3e-5), (3e-3, 3e-5), (1e-4, 3e-5), (1e-5, 1e-5)])
+def test_another_rate_is_the_heads_unless_it_is_below_the_backbones(rate, backbones):
+    settings = merged_with_file(RECIPE, {"model": "vit_tiny_patch16_224", "lr": rate}, "train")
+    assert settings["lr"] * settings["backbone_lr_scale"] == pytest.approx(backbones)

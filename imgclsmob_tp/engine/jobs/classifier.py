@@ -64,9 +64,10 @@ class ClassifierJob(Job):
         self._network = NetworkSetup(info, make_tuning(settings, info.name, self._traced), self.dtype, has_one_size)
         self.workers = 0 if settings.fake_data else machine.worker_count(settings.num_data_workers)
         self._check_memory(devices)
-        self._first_weights = (
-            {} if run.checkpoint else starting_weights(self._task.start, info, self._traced, settings.seed)
-        )
+        self._first_weights: Weights = {}
+        if not run.checkpoint:
+            start, head_scale = self._task.start, settings.head_init_scale
+            self._first_weights = starting_weights(start, info, self._traced, settings.seed, head_scale)
         if info.multi_label and self._task.train:
             start_at_class_shares(self._first_weights, self._task.train)
 
