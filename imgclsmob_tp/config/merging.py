@@ -9,13 +9,15 @@ from imgclsmob_tp.config.recipes import files_of_recipe, is_recipe, scaled_to_ep
 from imgclsmob_tp.config.schema import SETTINGS, Config
 
 # Each group names one thing in different ways: the first weights, the validation images, the class list.
-_ALTERNATIVES = (("resume", "use_pretrained"), ("val_data", "val_fraction"), ("classes", "num_classes"))
+_ALTERNATIVES = (("resume", "use_pretrained"), ("val_data", "val_fraction", "folds"), ("classes", "num_classes"))
 _CROPS = ("min_crop_area", "resize_inv_factor")
 
 
 def merged(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """`stored` under `given`. A given setting also replaces the stored alternatives to it."""
     replaced = {name for group in _ALTERNATIVES if any(given.get(name) for name in group) for name in group}
+    if "folds" in replaced and not given.get("folds"):
+        replaced.add("fold")
     return {name: value for name, value in stored.items() if name not in replaced} | given
 
 

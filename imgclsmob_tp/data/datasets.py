@@ -7,7 +7,6 @@ import numpy as np
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.data.columns import looks_like_groups, looks_like_parts
-from imgclsmob_tp.data.history import HeldOut
 from imgclsmob_tp.data.labels import Numbers, numbers_are_ambiguous, relabel
 from imgclsmob_tp.data.opening import Parts
 from imgclsmob_tp.data.order import WINDOW_SHARDS
@@ -35,14 +34,6 @@ class OpenedData:
         return self.parts[VAL]
 
     @property
-    def train_size(self) -> int:
-        return len(self.train)
-
-    @property
-    def held_out(self) -> HeldOut | None:
-        return HeldOut.of(self.pool, self.config.val_fraction) if self.pool and self.config.val_fraction else None
-
-    @property
     def numbers(self) -> Numbers | None:
         return self.where.numbers
 
@@ -57,6 +48,7 @@ class OpenedData:
             if not self.where.has(TEST):
                 return None
             test = relabel(self.where.open(TEST, lazy=False), classes, "the training data", numbers)
+            _check_kinds_alike(next(iter(self.parts.values())), test)
             check_test_part(test, self.parts, is_named=bool(self.config.test_data))
         except (UserError, RunError) as error:
             if self.config.test_data:
@@ -103,31 +95,18 @@ def open_training_data(config: Config) -> OpenedData:
             f"There are no validation images beside {data.train.name}. Hold some out with --val-fraction 0.2, "
             f"or name them with --val-data.{about_other_parts(data)}"
         )
+    if data.train.label_sets is not None and not len(data.train.label_sets.labels):
+        raise UserError(f"No image of {data.train.name} has a label. Name the right column with --label-column.")
     warn_of_sorted_shards(data.train)
     if data.pool is None:
         warn_of_overlap(data.train, data.val)
     return data
 
 
-def open_validation_data(config: Config, held_out: HeldOut | None = None, lazy: bool = True) -> Source:
-    """The images to score. `held_out` is the split that the model was trained under."""
-    where = Parts(config, lazy)
-    rule = SplitRule.of(config) or (SplitRule(held_out.fraction) if held_out and not where.has(VAL) else None)
-    if rule is None:
-        return open_given_part(config, where, VAL)
-    pool = where.open(TRAIN, lazy=False)
-    if held_out and HeldOut.of(pool, held_out.fraction) != held_out:
-        log.warning(
-            "%s does not hold the very files that the model's --val-fraction split, so its share may include training "
-            "images. To score a separate data set whole, name it with --val-data.",
-            pool.name,
-        )
-    elif held_out and (rule.fraction or 1) > held_out.fraction:
-        raise UserError(
-            f"The model was trained with --val-fraction {held_out.fraction:g}, so {rule} would score "
-            "training images. Leave out --val-fraction."
-        )
-    return split(pool, rule)[1]
+def open_validation_data(config: Config, lazy: bool = True) -> Source:
+    """The validation images alone, whatever a model may have trained on."""
+    where, rule = Parts(config, lazy), SplitRule.of(config)
+    return split(where.open(TRAIN, lazy=False), rule)[1] if rule else open_given_part(config, where, VAL)
 
 
 def open_given_part(config: Config, where: Parts, part: str, lazy: bool = True) -> Source:
@@ -190,6 +169,8 @@ def _warn_of_unused_columns(pool: Source, config: Config) -> None:
         )
 
 
-def _check_kinds_alike(train: Source, val: Source) -> None:
-    if val.multi_label and not train.multi_label:
-        raise UserError(f"{val.name} was packed with several labels an image, unlike {train.name}. Give --multi-label.")
+def _check_kinds_alike(train: Source, other: Source) -> None:
+    if other.multi_label and not train.multi_label:
+        raise UserError(
+            f"{other.name} was packed with several labels an image, unlike {train.name}. Give --multi-label."
+        )

@@ -25,7 +25,7 @@ _COLUMN_SETTINGS = ("split_column", "group_column")
 
 class Unseen(NamedTuple):
     source: Source
-    trained_on: int = 0  # how many of the part's images were; they are left out, unless that is all of them
+    trained_on: int = 0  # how many of the part's images were; as a rule, they are left out of `source`
 
 
 def without_trained(source: Source, hashes: np.ndarray, is_said: bool = True) -> Unseen:
@@ -95,22 +95,31 @@ def fingerprints(data: OpenedData) -> tuple[str, str]:
     return train, val
 
 
-def open_unseen(
-    config: Config, part: str, classes: tuple[str, ...], models: Mapping[str, History], lazy: bool = True
-) -> Unseen:
-    """The part for `eval`. `classes` are those of the first of `models`, whose split is used unless one is given."""
-    first = next(iter(models.values()))
+def open_unseen(config: Config, classes: tuple[str, ...], models: Mapping[str, History], lazy: bool = True) -> Unseen:
+    """The part that --split names. `classes` are the first model's, whose split is used unless one is given."""
+    first, part = next(iter(models.values())), config.split
     config, where = _with_remembered_columns(config, classes, first)
     rule = SplitRule.of(config) or (first.rule if part == VAL and not where.has(VAL) else None)
     if part == VAL and rule:
         return Unseen(_unseen_share(where.open(TRAIN, lazy=False), rule, models))
     source = open_given_part(config, where, part, lazy)
+    is_wanted_whole = part == VAL and bool(config.val_data) and len(models) == 1
     if (
         len(first.inherited)
         and (own := without_trained(source, first.inherited, False)).source.fingerprint() == first.val
     ):
         source = own.source
-    return without_trained(source, _trained_on(models, source))
+    unseen = without_trained(source, _trained_on(models, source), is_said=not is_wanted_whole)
+    if is_wanted_whole and unseen.trained_on:
+        log.warning(
+            "The model has trained on %s of the %s images of %s, so this is no held-out score. --val-data is scored "
+            "whole; a validation part under --data-dir is scored without such images.",
+            f"{unseen.trained_on:,}",
+            f"{len(source):,}",
+            source.name,
+        )
+        return Unseen(source, unseen.trained_on)
+    return unseen
 
 
 def _with_remembered_columns(config: Config, classes: tuple[str, ...], first: History) -> tuple[Config, Parts]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.engine.pieces import OwnPieces, open_inputs
+from imgclsmob_tp.evaluation.final_test import FinalTest
 from imgclsmob_tp.evaluation.printing import title_and_format
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.hosts import Hosts, find_hosts
@@ -45,6 +46,9 @@ def train(
         config, inputs = open_inputs(config, pieces, len(hosts.addresses) if hosts else 1)
         with _joined(config, hosts) as cluster, open_run(config, inputs, cluster) as run:
             folder = run.folder
+            final_test = FinalTest(run)
+            with cluster.together():
+                final_test.check()
             if run.finished:
                 log.info(
                     f"The run in {folder.path} is finished, so there is nothing to do. --attempt or another --save-dir "
@@ -60,8 +64,10 @@ def train(
                     start_log(run.log_path)
                     if run.writes:
                         record_settings(run.plan, folder)
+                        folder.test.unlink(missing_ok=True)  # it is of a model that may be replaced now
                 launcher.launch()
             _log_outcome(run)
+        final_test.score()  # the other hosts have left, so none of them waits for this
     return TrainResult(folder.path, run.position.metrics)
 
 

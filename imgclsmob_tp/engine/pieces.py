@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from imgclsmob_tp.config import SETTINGS, Config
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.data.class_names import read_class_file
-from imgclsmob_tp.data.datasets import open_parts, open_training_data, open_validation_data
+from imgclsmob_tp.data.datasets import open_data, open_training_data, open_validation_data
 from imgclsmob_tp.data.fake import FakeSource
-from imgclsmob_tp.data.layouts.detect import TRAIN
+from imgclsmob_tp.data.parts import TRAIN
 from imgclsmob_tp.runs.inputs import RunInputs
 from imgclsmob_tp.runs.labelling import with_labelling_of_first_weights
 from imgclsmob_tp.runtime.errors import UserError
@@ -151,13 +151,12 @@ def _with_images(config: Config, given: RunInputs, has_flow: bool) -> RunInputs:
         val = open_validation_data(config, lazy=False)
         return replace(given, classes=val.classes, val=val)
     if given.val_batches:
-        if (train := open_parts(config, lazy=False).get(TRAIN)) is None:
+        data = open_data(config, lazy=False)
+        if TRAIN not in data.parts:
             raise UserError(f"{config.data_dir} has no training images. Name them with train_data, or give a dataflow.")
-        return replace(given, train_size=len(train), classes=train.classes, train=train)
+        return replace(given, train_size=len(data.train), classes=data.train.classes, train=data.train, data=data)
     data = open_training_data(config)
-    return replace(
-        given, train_size=data.train_size, classes=data.classes, train=data.train, val=data.val, held_out=data.held_out
-    )
+    return replace(given, train_size=len(data.train), classes=data.classes, train=data.train, val=data.val, data=data)
 
 
 def _listed_classes(config: Config) -> tuple[str, ...]:

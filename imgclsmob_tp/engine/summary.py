@@ -10,6 +10,7 @@ from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.flatness import warn_of_flat_images
 from imgclsmob_tp.data.source import Source, UnreadableImage
+from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.runs.plan import ClassifierPlan, Plan
 from imgclsmob_tp.runs.run import Run
@@ -66,12 +67,16 @@ def describe_classifier(plan: Plan, task: ClassifierPlan, params: int) -> dict[s
     recipe = {name: value for name, value in settings.changed().items() if SETTINGS[name].group in _RECIPE_GROUPS}
     rows = {
         "model": f"{info.name} from {task.start.label}, {params:,} parameters, {len(info.classes):,} classes",
-        "training": _images(task.train),
-        "validation": f"{_images(task.val)}; {info.preprocessing.summary()}",
+        "training": _images(task.train) + _as_read(task.train),
+        "validation": f"{_images(task.val)}; {info.preprocessing.summary()}{_as_read(task.val)}",
         "optimizer": f"{settings.optimizer_name}, {_rates(plan, task.schedule)}, weight decay {settings.wd:g}",
         "recipe": " ".join(f"{flag(name)} {value}" for name, value in recipe.items()),
     }
     return rows | {"training": "noise", "validation": ""} if settings.fake_data else rows
+
+
+def _as_read(source: Source | None) -> str:
+    return f"\n{describe(source)}" if source else ""
 
 
 def _images(source: Source | None) -> str:

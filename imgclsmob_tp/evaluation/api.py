@@ -6,20 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.datasets import open_validation_data
+from imgclsmob_tp.data.held_out import open_unseen
 from imgclsmob_tp.data.labels import relabel
+from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import fixed_sample
-from imgclsmob_tp.evaluation.comparison import compare_with
+from imgclsmob_tp.evaluation.comparison import compare_with, without_classes_of_the_other
 from imgclsmob_tp.evaluation.prediction_table import write_predictions
 from imgclsmob_tp.evaluation.printing import log_result
 from imgclsmob_tp.evaluation.report import write_report
 from imgclsmob_tp.evaluation.results import score_model
-from imgclsmob_tp.evaluation.trained import Hardware, held_out_by, other_model, trained_model
+from imgclsmob_tp.evaluation.trained import Hardware, history_of, other_model, trained_model
+from imgclsmob_tp.evaluation.warning_signs import numbers_at_chance
 from imgclsmob_tp.runs.input_files import input_files
 from imgclsmob_tp.runs.labelling import check_labelling, with_labelling_of
 from imgclsmob_tp.runs.model_choice import require_head, run_model_code
 from imgclsmob_tp.runtime.logs import log, log_file, versions
-from imgclsmob_tp.runtime.outputs import check_outputs
+from imgclsmob_tp.runtime.outputs import check_outputs, printable
 
 File = str | os.PathLike[str] | None
 
@@ -38,13 +40,18 @@ def evaluate_into(config: Config, outputs: Mapping[str, Path], compare: str | No
         weights, info = trained_model(config)
         require_head(weights, "`predict --embeddings FILE.npz` writes its features.")
         other = other_model(config, compare) if compare else None
-        whole = open_validation_data(with_labelling_of(info, config), held_out_by(info))
-        check_labelling(info, weights.label, whole)
         if other:
             require_head(other[0])
-            check_labelling(other[1], other[0].label, whole)
+        models = [(weights, info), *([other] if other else [])]
+        histories = {each.label: history_of(each) for each, _ in models}
+        are_alike = all(each.classes == info.classes for _, each in models)  # else all labels are needed at once
+        whole, trained_on = open_unseen(with_labelling_of(info, config), info.classes, histories, lazy=are_alike)
+        for each, described in models:
+            check_labelling(described, each.label, whole)
         images = fixed_sample(whole, config.val_samples)
-        source = relabel(images, info.classes, weights.label)
+        if other:
+            images = without_classes_of_the_other(images, info, other[1])
+        source = relabel(images, info.classes, weights.label, info.training.get("numbers"))
         if config.save_dir or config.logging_file_name:
             log_path = Path(config.save_dir or ".").expanduser() / (config.logging_file_name or "eval.log")
             outputs = {**outputs, "--logging-file-name": log_path}
@@ -52,10 +59,13 @@ def evaluate_into(config: Config, outputs: Mapping[str, Path], compare: str | No
         if "--logging-file-name" in outputs:
             start_log(outputs["--logging-file-name"])
         log.info("%s", versions(config.log_packages, config.log_pip_packages))
+        log.info("%s: %s", printable(source.name), describe(source))
 
         hardware = Hardware.of(config)
         scored = score_model(weights, info, source, hardware, config.top_ks)
-        result = scored.result(config.calc_flops)
+        result = scored.result(config.calc_flops) | {"split": config.split, "trained_on": trained_on}
+        if sign := numbers_at_chance(images, info, result):
+            log.warning("%s", sign)
         if other:
             result["compare"] = compare_with(scored, *other, images, hardware)
         log_result(result, config.top_ks, info.classes)

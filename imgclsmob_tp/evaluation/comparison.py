@@ -4,25 +4,80 @@ from typing import Any
 
 import numpy as np
 
-from imgclsmob_tp.data.labels import relabel
+from imgclsmob_tp.data.labels import class_mapping, within_classes
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.results import ScoredModel, score_model
-from imgclsmob_tp.evaluation.trained import Hardware, held_out_by
+from imgclsmob_tp.evaluation.trained import Hardware
+from imgclsmob_tp.metrics.base import Outputs
+from imgclsmob_tp.metrics.label_sets import LabelSetPredictions
 from imgclsmob_tp.metrics.statistics import paired_comparison
+from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 
 
+def without_classes_of_the_other(images: Source, first: ModelInfo, other: ModelInfo) -> Source:
+    """The images that the first model can be scored on. A class that neither model has stays, to be refused."""
+    ours, theirs = (
+        class_mapping(images.classes, each.classes, each.training.get("numbers")) for each in (first, other)
+    )
+    counts = images.class_counts()
+    if counts is None or not counts[ours < 0].any() or counts[(ours < 0) & (theirs < 0)].any():
+        return images
+    names = first_few(images.classes[index] for index in np.flatnonzero((ours < 0) & (counts > 0)))
+    log.info("Only the other model has the classes %s, so they are left out.", names)
+    return _shared(images, first)[0]
+
+
 def compare_with(
     first: ScoredModel, weights: WeightSource, info: ModelInfo, images: Source, hardware: Hardware
 ) -> dict[str, Any]:
-    """`images` are the first model's source under their own labels."""
-    if held_out_by(first.info) and held_out_by(info) != held_out_by(first.info):
-        log.warning("%s was not trained on the same split, so it may have seen these images.", weights.label)
+    """`images` are the first model's source under their own labels. Those of classes that both have are compared."""
+    source, indices = _shared(images, info)
     ours = first.suite.predictions
-    other = score_model(weights, info, relabel(images, info.classes, weights.label), hardware, ours.top_ks)
+    other = score_model(weights, info, source, hardware, ours.top_ks)
     theirs = other.suite.predictions
-    _, our_rows, their_rows = np.intersect1d(ours["index"], theirs["index"], return_indices=True)
-    test = paired_comparison(ours.right[our_rows], theirs.right[their_rows])
-    return {"model": info.name, "weights": weights.label, **other.errors(), **test}
+    _, our_rows, their_rows = np.intersect1d(ours["index"], indices[theirs["index"]], return_indices=True)
+    our_right, their_right, figures = ours.right[our_rows], theirs.right[their_rows], other.errors()
+    if info.multi_label and set(info.classes) != set(first.info.classes):
+        classes = sorted(set(info.classes) & set(first.info.classes))
+        if not classes:
+            raise _no_shared_class(images)
+        log.info("The comparison is on the %s classes that both models have.", f"{len(classes):,}")
+        our_right, their_right = (_right_on(classes, each, hardware) for each in (first, other))
+        figures["exact_match"] = float(their_right.mean())
+    elif len(indices) < len(images):
+        log.info("The comparison is on the %s images of the classes that both models have.", f"{len(indices):,}")
+    test = paired_comparison(our_right, their_right)
+    return {"model": info.name, "weights": weights.label, "samples": len(our_right), **figures, **test}
+
+
+class _OnSomeClasses(LabelSetPredictions):
+    def __init__(self, columns: list[int]) -> None:
+        super().__init__(len(columns))
+        self._kept = columns
+
+    def add(self, outputs: Outputs) -> None:
+        super().add(Outputs(outputs.indices, outputs.logits[:, self._kept], outputs.labels[:, self._kept]))
+
+
+def _right_on(classes: list[str], scored: ScoredModel, hardware: Hardware) -> np.ndarray:
+    """For each image, whether a multi-label model decides all of those classes rightly. It is scored again for that."""
+    from imgclsmob_tp.evaluation.inference import Inference
+
+    places = {name: index for index, name in enumerate(scored.info.classes)}
+    predictions = _OnSomeClasses([places[name] for name in classes])
+    Inference(scored.weights, scored.info, scored.source, hardware).score([predictions])
+    return predictions.right
+
+
+def _no_shared_class(images: Source) -> UserError:
+    return UserError(f"The two models share no class of {images.name}. Give --compare a model of the same task.")
+
+
+def _shared(images: Source, info: ModelInfo) -> tuple[Source, np.ndarray]:
+    source, indices = within_classes(images, info.classes, info.training.get("numbers"))
+    if not len(indices):
+        raise _no_shared_class(images)
+    return source, indices

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.datasets import HeldOut, open_parts
+from imgclsmob_tp.data.datasets import open_parts
+from imgclsmob_tp.data.history import History
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runs.input_settings import with_input_settings
@@ -70,5 +71,5 @@ def other_model(config: Config, other: str) -> tuple[WeightSource, ModelInfo]:
     return trained_model(replace(config, model=other, use_pretrained=True, resume=None))
 
 
-def held_out_by(info: ModelInfo) -> HeldOut | None:
-    return HeldOut(**info.training["held_out"]) if info.training.get("held_out") else None
+def history_of(weights: WeightSource) -> History:
+    return History.read(weights.info.training, weights.label)

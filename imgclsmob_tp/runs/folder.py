@@ -39,12 +39,21 @@ class ModelCopies:
     def of(cls, config: Config) -> ModelCopies:
         return cls(config.save_interval, config.epochs_dir, config.final_dir)
 
+    @property
+    def final_file(self) -> Path | None:
+        """A --final-dir that ends in .safetensors is the file itself, unless there is a folder of that name."""
+        if not self.final_dir:
+            return None
+        path = Path(self.final_dir).expanduser()
+        return path if path.suffix == ".safetensors" and not path.is_dir() else path / "final.safetensors"
+
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.jsonl"
+        self.test = self.path / "test.json"
         self.last = self.path / "last.safetensors"
         self.best = self.path / "best.safetensors"
         self.checkpoints = self.path / "checkpoints"
@@ -117,7 +126,7 @@ class RunFolder:
 
     def files(self) -> list[Path]:
         """Those that make up the run."""
-        return [self.config, self._derived, self.metrics, self.last, self.best, *self.checkpoints.glob("*")]
+        return [self.config, self._derived, self.metrics, self.test, self.last, self.best, *self.checkpoints.glob("*")]
 
     def has_checkpoints(self) -> bool:
         return bool(self._saved())
@@ -190,10 +199,10 @@ class RunFolder:
         elif epoch % copies.interval == 0:
             yield self.checkpoints / f"epoch-{epoch:04}.safetensors"
         identity = checkpoint.record.identity
-        if copies.final_dir and (
+        if copies.final_file and (
             epoch == identity["num_epochs"] or position.is_out_of_patience(identity.get("patience"))
         ):
-            yield Path(copies.final_dir).expanduser() / "final.safetensors"
+            yield copies.final_file
 
     def _saved(self) -> dict[int, Path]:
         paths = self.checkpoints.glob("state-*")

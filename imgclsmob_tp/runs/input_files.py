@@ -12,8 +12,9 @@ from model_zoo.weights.pretrained_folder import is_pretrained_folder
 def input_files(config: Config, sources: Iterable[Source], *models: str | None) -> Iterator[str | Path | None]:
     """`models` are model files, run folders, or folders of timm's or transformers'."""
     yield from (config.model_code, config.classes, config.data_dir, config.train_data, config.val_data)
+    yield config.test_data
     for source in sources:
-        yield from getattr(source, "files", tuple)()
+        yield from source.files()
     for model in (config.resume, *models):
         yield model
         if model and Path(model).expanduser().is_dir():

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from imgclsmob_tp.data.datasets import HeldOut
+from imgclsmob_tp.data.datasets import OpenedData
+from imgclsmob_tp.data.history import History
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.runtime.errors import UserError
 
@@ -17,7 +18,8 @@ class RunInputs:
     train: Source | None = None  # None beside a user's own DataFlow
     val: Source | None = None  # likewise
     val_batches: int = 0  # the length of a user's own validation DataFlow
-    held_out: HeldOut | None = None
+    data: OpenedData | None = None  # where `train` and `val` come from, and any test part
+    history: History | None = None  # known once the run's checkpoint is
     own_model: str | None = None  # the class name of a ModelDesc that is no ImageClassifier
     own_logits: str | None = None  # the class name of an ImageClassifier that overrides `logits`
     own_figure: str | None = None  # the error that a user's inferencer reports, if one does

@@ -13,6 +13,7 @@ from imgclsmob_tp.data.source import digest
 from imgclsmob_tp.runs.checkpoint import Checkpoint
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.folder import FolderInUse, ModelCopies, RunFolder
+from imgclsmob_tp.runs.history import with_history
 from imgclsmob_tp.runs.inputs import RunInputs
 from imgclsmob_tp.runs.naming import default_folder
 from imgclsmob_tp.runs.plan import Plan, make_plan
@@ -53,17 +54,29 @@ def open_run(config: Config, inputs: RunInputs, cluster: Cluster) -> Iterator[Ru
         with cluster.together():
             if checkpoint is None:
                 folder.check_unused()
+            inputs = with_history(inputs, config, checkpoint)
             lanes = choose_lanes(config, checkpoint, cluster.size, cluster.rank, inputs.train_size)
             plan = make_plan(config, seed, inputs, lanes, checkpoint)
-            for name in OUTPUT_FOLDERS:
-                if writes and (chosen := getattr(config, name)):
-                    check_writable(flag(name), Path(chosen).expanduser(), is_folder=True)
+            if writes:
+                _check_outputs(config, copies, folder)
         _check_hosts_agree(plan, cluster)
         position = starting_position(plan, checkpoint, folder, launch_id)
         if checkpoint:
             is_behind = writes and (own is None or own.position.saves < checkpoint.position.saves)
             _catch_up(folder, checkpoint, is_behind, source, cluster, copies)
-        yield Run(plan, position, folder, writes, checkpoint)
+        yield Run(plan, position, folder, writes, checkpoint, inputs.data)
+
+
+def _check_outputs(config: Config, copies: ModelCopies, folder: RunFolder) -> None:
+    for name in OUTPUT_FOLDERS:
+        if (chosen := getattr(config, name)) and (path := Path(chosen).expanduser()) != copies.final_file:
+            check_writable(flag(name), path, is_folder=True)
+    if copies.final_file:
+        check_writable("--final-dir", copies.final_file, [config.resume])
+        if copies.final_file.resolve() in (folder.best.resolve(), folder.last.resolve()):
+            raise UserError(
+                f"--final-dir {copies.final_file} would replace one of the run's models. Choose another path."
+            )
 
 
 def _choose_folder(config: Config, own_model: str | None, cluster: Cluster) -> RunFolder:

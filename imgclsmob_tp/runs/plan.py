@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from imgclsmob_tp.config import SETTINGS, Config
-from imgclsmob_tp.data.labels import relabel, training_classes
+from imgclsmob_tp.data.datasets import with_packed_settings
+from imgclsmob_tp.data.labels import meaning_of_numbers, relabel, training_classes
 from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import fixed_sample
@@ -97,8 +98,10 @@ def make_plan(request: Config, seed: int, inputs: RunInputs, lanes: Lanes, check
         settings = _with_rate(resolved_input_settings(settings, start.info, info), global_batch)
         settings = replace(settings, model=settings.model or info.name)
         info = replace(info, training=info.training | recorded_geometry(settings))
-        train = inputs.train and relabel(inputs.train, info.classes, "the model")
-        val = inputs.val and fixed_sample(relabel(inputs.val, info.classes, "the training data"), request.val_samples)
+        numbers = info.training.get("numbers")
+        train = inputs.train and relabel(inputs.train, info.classes, "the model", numbers)
+        val = inputs.val and relabel(inputs.val, info.classes, "the training data", numbers)
+        val = val and fixed_sample(val, request.val_samples)
         sizes = training_sizes(settings, info.preprocessing.size)
         classifier = ClassifierPlan(start, info, train, val, Schedule.of(settings, steps), sizes)
     record = Record(_identity(settings, inputs, lanes, checkpoint), steps, request.accum_steps)
@@ -125,12 +128,17 @@ def _choose_network(
     start = WeightSource(resumed, "its checkpoint") if resumed else choose_weights(request)
     if resumed and request.model and is_other_network(request.model, resumed.name):
         raise UserError(f"The run in this folder trains {resumed.name}, not {request.model}. Use another --save-dir.")
-    classes = training_classes(inputs.classes, start.info.classes) if resumed or start.read else inputs.classes
+    classes = inputs.classes
+    if resumed or start.read:
+        classes = training_classes(classes, start.info.classes, resuming=checkpoint is not None)
     if len(classes) < 2 and not inputs.multi_label:
         source = inputs.train or inputs.val
         owner = source.name if source else request.classes
         raise UserError(f"{owner} has only the class {classes[0]!r}. Training needs two.")
-    training: dict[str, Any] = {"held_out": asdict(inputs.held_out)} if inputs.held_out else {}
+    training = inputs.history.entries() if inputs.history else {}
+    # With --classes, the data has settled what its numbers mean. Otherwise the first weights' classes may be in play.
+    if numbers := (inputs.data and inputs.data.numbers) or (inputs.train and meaning_of_numbers(inputs.train, classes)):
+        training["numbers"] = numbers
     if request.label_separator:
         training["label_separator"] = request.label_separator
     if resumed and resumed.multi_label != inputs.multi_label:
@@ -138,7 +146,8 @@ def _choose_network(
         raise UserError(f"The run in this folder was started {flag} --multi-label. Use another --save-dir.")
     if inputs.own_logits:
         training["own_logits"] = inputs.own_logits
-    shaped = with_head_settings(with_input_settings(start.info, request, inputs.images), request)
+    with_packed = with_packed_settings(request, inputs.train)
+    shaped = with_head_settings(with_input_settings(start.info, with_packed, inputs.images), request)
     if resumed and shaped.options != resumed.options:
         raise UserError("The run in this folder has another --head-hidden or --head-rank. Use another --save-dir.")
     return start, replace(shaped, classes=classes, training=training, multi_label=inputs.multi_label)

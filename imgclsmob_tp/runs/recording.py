@@ -78,7 +78,7 @@ def _derived_by_version_1(recorded: dict[str, Any], folder: RunFolder) -> dict[s
 
 def with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
     paths = (*INPUT_FILES, *OUTPUT_FOLDERS)
-    specs = {name: absolute_spec(settings[name]) for name in DATA_SPECS if settings.get(name)}
+    specs = {name: absolute_spec(settings[name]) for name in (*DATA_SPECS, "test_data") if settings.get(name)}
     files = {name: str(Path(settings[name]).expanduser().absolute()) for name in paths if settings.get(name)}
     model = {"model": absolute_model(settings["model"])} if settings.get("model") else {}
     return settings | specs | files | model

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from imgclsmob_tp.data.datasets import OpenedData
 from imgclsmob_tp.runs.checkpoint import Checkpoint
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runs.plan import Plan
@@ -17,6 +18,7 @@ class Run:
     folder: RunFolder
     writes: bool  # of the hosts that share a folder, one writes it
     checkpoint: Checkpoint | None  # the one that this start continues from
+    data: OpenedData | None  # None beside a user's own DataFlow
 
     @property
     def log_path(self) -> Path:

@@ -5,6 +5,8 @@ import pytest
 
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.datasets import open_training_data, open_validation_data
+from imgclsmob_tp.data.held_out import open_unseen, starting_from
+from imgclsmob_tp.data.history import History
 from imgclsmob_tp.data.labels import relabel, training_classes
 from imgclsmob_tp.data.layouts.folders import open_class_folders
 from tests.support import write_classes, write_image
@@ -74,17 +76,18 @@ def test_the_split_is_stratified_and_a_function_of_the_names(tmp_path):
     assert data.val.labels.tolist() == [0, 0, 0, 0, 1, 1, 2]
     assert len({*keys(data.train), *keys(data.val)}) == len(data.train) + len(data.val) == 33
     assert keys(open_training_data(Config(data_dir=tmp_path / "there", val_fraction=0.2, seed=2)).val) == keys(data.val)
-    assert keys(open_validation_data(Config(data_dir=tmp_path / "there"), data.held_out)) == keys(data.val)
+    history = {"model": starting_from(data, History(), "")[1]}
+    assert keys(open_unseen(Config(data_dir=tmp_path / "there"), data.classes, history).source) == keys(data.val)
     with pytest.raises(UserError, match="would score training images"):
-        open_validation_data(Config(data_dir=tmp_path / "here", val_fraction=0.3), data.held_out)
+        open_unseen(Config(data_dir=tmp_path / "here", val_fraction=0.3), data.classes, history)
 
 
 def test_a_split_of_other_files_is_warned_of(tmp_path, capsys):
     write_classes(tmp_path, {"a": 5, "b": 5})
-    held_out = open_training_data(Config(data_dir=tmp_path, val_fraction=0.2)).held_out
+    data = open_training_data(Config(data_dir=tmp_path, val_fraction=0.2))
     write_image(tmp_path / "a" / "new.jpg")
-    open_validation_data(Config(data_dir=tmp_path), held_out)
-    assert "may include training images" in capsys.readouterr().err
+    open_unseen(Config(data_dir=tmp_path), data.classes, {"model": starting_from(data, History(), "")[1]})
+    assert "does not hold the very files" in capsys.readouterr().err
 
 
 def test_training_images_are_never_taken_for_validation_ones(tmp_path):

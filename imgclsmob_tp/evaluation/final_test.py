@@ -1,0 +1,64 @@
+"""Scoring a finished run's best model on the test part, once."""
+
+import json
+from contextlib import suppress
+from functools import cached_property
+
+from imgclsmob_tp.data.held_out import without_trained
+from imgclsmob_tp.data.history import History
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.evaluation.printing import headline_figures
+from imgclsmob_tp.evaluation.results import score_model
+from imgclsmob_tp.evaluation.trained import Hardware
+from imgclsmob_tp.runs.run import Run
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.files import write_text
+from imgclsmob_tp.runtime.logs import log
+from model_zoo.weights.source import WeightSource
+
+
+class FinalTest:
+    """Each host that writes a run folder scores the whole part, from the model file, as `eval --split test` does."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._is_named = run, bool(run.plan.settings.test_data)
+
+    def check(self) -> None:
+        """Before training, refuse a --test-data that would fail after it. A part that was only found can wait."""
+        if self._is_named and self._run.writes and self._source is None and not self._run.plan.settings.fake_data:
+            log.warning("Without effect: --test-data, beside a DataFlow of your own. Score it with eval --split test.")
+
+    def score(self) -> None:
+        run = self._run
+        if not (run.writes and run.finished and run.folder.best.is_file() and self._source):
+            return
+        weights = WeightSource.file(run.folder.best)
+        scored_with = {"epoch": weights.info.training.get("epoch"), "data": self._source.fingerprint()}
+        with suppress(OSError, ValueError, AttributeError):
+            if scored_with.items() <= json.loads(run.folder.test.read_text()).items():
+                return
+        if subclass := weights.info.training.get("own_logits"):
+            log.info("The test part is passed over: a model file cannot hold %s.logits.", subclass)
+            return
+        source, trained_on = without_trained(
+            self._source, History.read(weights.info.training, weights.label).trained_on
+        )
+        settings = run.plan.settings
+        try:
+            result = score_model(weights, weights.info, source, Hardware.of(settings), settings.top_ks).result()
+        except UserError as error:
+            if self._is_named:
+                raise
+            log.info("The test part is passed over: %s", error)
+            return
+        write_text(run.folder.test, json.dumps(scored_with | result | {"trained_on": trained_on}, indent=2) + "\n")
+        title, value, note = headline_figures(result, settings.top_ks, len(weights.info.classes))[0]
+        log.info("Test %s %s%s: %s", title, value, f" ({note})" if note else "", run.folder.test)
+
+    @cached_property
+    def _source(self) -> Source | None:
+        run = self._run
+        if run.data is None or run.plan.classifier is None:
+            return None
+        info = run.plan.classifier.info
+        return run.data.open_test(info.classes, info.training.get("numbers"))
