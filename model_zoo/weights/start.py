@@ -1,7 +1,5 @@
 """The weights that a model starts from."""
 
-from dataclasses import replace
-
 from model_zoo.forward import HEAD
 from model_zoo.trace import Trace, trace
 from model_zoo.weights.classes import numbered
@@ -33,18 +31,6 @@ def _new_head(traced: Trace, seed: int, scale: float) -> Weights:
     head = {name: spec.initial_value(seed) for name, spec in traced.variables.items() if name.startswith(f"{HEAD}/")}
     last = [name for name in head if name.endswith("kernel")][-1:]
     return head | {name: scale * head[name] for name in last}
-
-
-def with_probe_pooling(info: ModelInfo) -> ModelInfo:
-    """The model with the features that suit a linear head on a frozen body. Its body's weights are the same.
-
-    DINOv2's authors join the class token to the mean of the patches (arXiv:2304.07193).
-    """
-    return replace(info, options=info.options | {"pool": "token_and_mean"}) if _is_dinov2(info) else info
-
-
-def _is_dinov2(info: ModelInfo) -> bool:
-    return info.name.endswith("_dinov2") and info.options.get("final_norm", "before_pool") == "before_pool"
 
 
 def shared_classes(old: ModelInfo, new: ModelInfo) -> list[str]:

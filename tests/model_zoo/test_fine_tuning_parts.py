@@ -8,9 +8,10 @@ import pytest
 import model_zoo
 from model_zoo.depths import variable_depths
 from model_zoo.network import Network
+from model_zoo.probing import with_probe_pooling
 from model_zoo.trace import trace
 from model_zoo.weights.source import WeightSource
-from model_zoo.weights.start import shared_classes, starting_weights, with_probe_pooling
+from model_zoo.weights.start import shared_classes, starting_weights
 
 
 def depths(name, **options):
