@@ -40,6 +40,7 @@ class Preprocessing:
             and 0 < self.crop_ratio <= 1
             and self.interpolation in _FILTERS
             and len(self.mean) == len(self.std) == 3
+            and all(map(math.isfinite, (*self.mean, *self.std)))
             and min(self.std) > 0
             and not (self.stretch and self.pad)
             and (self.pixel_range is None or _is_range(self.pixel_range))

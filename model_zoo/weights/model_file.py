@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,7 @@ from model_zoo.preprocessing import Preprocessing
 FORMAT = "imgclsmob-tp-model"
 FORMAT_VERSION = 2
 VARIABLES_FORMAT = "imgclsmob-tp-variables"  # of a graph that only its author's code can build
+_MOST_INPUT_PIXELS = 150_000_000
 
 Weights = dict[str, np.ndarray]
 
@@ -106,7 +108,11 @@ def read_info(path: Path) -> ModelInfo:
         raise NewerFormatError.of(path, metadata.get("format_version"), FORMAT_VERSION)
     try:
         info = ModelInfo.from_metadata(metadata)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        if math.prod(info.preprocessing.least_size) > _MOST_INPUT_PIXELS:
+            raise ValueError(f"it resizes images to more than the limit of {_MOST_INPUT_PIXELS:,} pixels")
+        if len(set(info.classes)) < len(info.classes):
+            raise ValueError("two classes have one name")
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError, OverflowError) as error:
         raise UserError(f"The description in {path} is damaged ({error!r}). Copy it again, or use another.") from None
     if not are_known(info.options):
         raise NewerFormatError(f"{path} uses model options that this release lacks. Upgrade imgclsmob-tp.")
