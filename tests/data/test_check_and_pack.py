@@ -11,6 +11,7 @@ import webdataset
 from PIL import Image
 
 from imgclsmob_tp import UserError
+from model_zoo.weights.model_file import read_info
 from tests.data.support import contents, folder_samples, opened
 from tests.support import finish, start, write_classes, write_image
 
@@ -119,3 +120,23 @@ def test_an_unreadable_image_is_left_out_by_name(colours, cli):
     (shutil.copytree(colours, Path("data")) / "val/red/001.jpg").write_bytes(b"junk")
     assert "val/red/001.jpg" in cli("pack", {"data_dir": "data", "output": "out"})
     assert len(opened("out")) == 22
+
+
+@pytest.mark.parametrize("encoding", ["original", "raw"])
+def test_a_packed_pixel_range_and_background_are_recorded_and_used(encoding, tiny, cli):
+    for number in range(8):
+        Path("scans", "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        values = np.random.default_rng(number).integers(0, 2, (16, 16), np.uint16) * 4095
+        Image.fromarray(values).save(f"scans/{'ab'[number % 2]}/{number}.png")
+    flags = {"train_data": "scans", "num_data_workers": 0}
+    assert "nearly flat" in cli("check", flags)
+    assert "nearly flat" not in cli("check", flags | {"pixel_range": "auto"})
+    cli("pack", flags | {"output": "out", "encoding": encoding, "pixel_range": "auto", "background": "white"})
+    info = json.loads(Path("out/_info.json").read_text())
+    assert (info["format_version"], info["settings"]) == (2, {"pixel_range": "0,4095", "background": "255,255,255"})
+    assert "nearly flat" not in cli("check", flags | {"train_data": "out"})
+    settings = tiny(data_dir="out", val_fraction=0.25, num_epochs=1)
+    assert "nearly flat" not in cli("train", settings)
+    steps = read_info(settings["save_dir"] / "best.safetensors").preprocessing
+    assert (steps.pixel_range, steps.background) == ((0, 4095), (255, 255, 255))
+    assert "is finished" in cli("train", settings)

@@ -17,6 +17,7 @@ from imgclsmob_tp.data.labels import relabel
 from imgclsmob_tp.data.views import fixed_sample
 from tests.data.support import write_tfrecord
 from tests.data.writers import Picture, put, table, tar
+from tests.support import ROOT
 
 FORMS = {}
 
@@ -256,3 +257,12 @@ def test_a_split_gives_each_class_its_share():
     val = opened("m.csv", "val", val_fraction=0.25)
     assert np.abs(val.class_counts() - marks.sum(0) / 4).max() <= 1
     assert abs(len(val) - 100) <= 2
+
+
+@pytest.mark.parametrize("shard_format", ["webdataset", "tfrecord"])
+def test_a_pack_of_version_2_still_opens(shard_format):
+    source = opened(ROOT / "tests/released/2" / f"packed-{shard_format}", multi_label=False, group_column="patient")
+    found = {source.key(index): source.label_names(index) for index in range(len(source))}
+    assert found == {"0.png": ("rust", "scab"), "1.png": (), "2.png": ("scab",)}
+    assert source.details.settings == {"multi_label": True, "pixel_range": "0,4095", "background": "255,255,255"}
+    assert len(set(source.groups)) == 2

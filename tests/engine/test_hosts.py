@@ -14,7 +14,7 @@ from imgclsmob_tp import Config, train
 from imgclsmob_tp.runs.folder import RunFolder
 from tests.engine.overflow import overflowing
 from tests.engine.support import RECIPE, assert_same_run, start_sabotaged, stop_at, wait_for_line
-from tests.support import distance, finish, metrics, start, weights, write_image
+from tests.support import distance, finish, metrics, start, weights, write_classes, write_image
 
 
 def free_addresses(count):
@@ -47,7 +47,8 @@ def assert_agree(first, second):
 
 
 def test_two_hosts_of_two_towers_agree_with_one_host(tiny, reference):
-    settings = tiny(num_gpus=2, num_epochs=3, seed=None)
+    test_data = write_classes(Path("test"), {"blue": 3, "red": 2}, seed=2)
+    settings = tiny(num_gpus=2, num_epochs=3, seed=None, test_data=test_data)
     chief, worker = free_addresses(2)
     described = [
         json.dumps({"cluster": {"chief": [chief], "worker": [worker]}, "task": {"type": job, "index": 0}})
@@ -57,6 +58,8 @@ def test_two_hosts_of_two_towers_agree_with_one_host(tiny, reference):
     assert [output.stderr for output in outputs] == ["", ""]
     folder = settings["save_dir"]
     assert (folder / "train.rank1.log").exists()
+    assert json.loads((folder / "test.json").read_text())["samples"] == 5
+    assert ["Test top-1 error" in output.stdout for output in outputs] == [True, False]
     seed = RunFolder(folder).settings()["seed"]
     assert_agree(folder, reference(num_gpus=4, num_epochs=3, seed=seed))
 
