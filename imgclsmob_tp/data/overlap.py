@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from imgclsmob_tp.data.parts import VAL
 from imgclsmob_tp.data.source import GROUP, Source, UnreadableImage
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
@@ -53,9 +54,13 @@ def check_test_part(test: Source, others: Mapping[str, Source], is_named: bool) 
     """Refuse a test part whose score would mean nothing."""
     origins = set(test.origins())
     for part, other in others.items():
-        if other.is_indexed and (shared := len(origins.intersection(other.origins()))):
+        if other.is_indexed:
+            shared = len(origins.intersection(other.origins()))
+        else:  # unread remote shards are known only as a whole
+            shared = len(origins) * (other.fingerprint() == test.fingerprint())
+        if shared:
             problem = f"{shared:,} of the {len(test):,} files of {test.name} are in the {part} part too"
-            if shared == len(origins):
+            if shared == len(origins) or (part == VAL and not is_named):
                 raise UserError(f"{problem}. A test needs images of its own.")
             log.warning("%s.", problem)
         check_groups_apart(other, test)

@@ -1,5 +1,6 @@
 """Fractions, folds, groups and split columns, without a model."""
 
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.datasets import open_data, open_parts, open_training_data
 from imgclsmob_tp.data.splits import stratified_folds
+from tests.data.support import serving
 from tests.data.writers import WRITERS, Picture, put, table
 
 
@@ -181,3 +183,15 @@ def test_a_test_part_without_real_labels_is_passed_over_unless_it_was_named(file
     else:
         with pytest.raises(UserError, match="test"):
             parts(train_data=None, data_dir=".", test_data="test")
+
+
+def test_test_shards_that_validate_are_no_test(colours, cli):
+    shutil.copytree(colours / "train", "set/train")
+    shutil.copytree(colours / "val", "set/test")
+    cli("pack", {"data_dir": "set", "output": "out", "num_data_workers": 0})
+    with serving("out") as (url, _):
+        for folder, chosen in (("out", "test[:50%]"), (url, "test")):
+            data = open_training_data(Config(data_dir=folder, val_data=f"{folder}:{chosen}", num_data_workers=0))
+            assert data.open_test(data.classes, None) is None
+        data = open_training_data(Config(data_dir=url, val_fraction=0.5, num_data_workers=0))
+        assert len(data.open_test(data.classes, None)) == 23
