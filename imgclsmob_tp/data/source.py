@@ -7,13 +7,15 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from imgclsmob_tp.data.label_sets import LabelSets
+
+T = TypeVar("T")
 
 SPLIT, GROUP = "split", "group"  # the roles of a source's `columns`
 
@@ -171,9 +173,11 @@ class Strings:
 
     def __init__(self, strings: Iterable[str]) -> None:
         text, ends = bytearray(), array("q", [0])
-        for string in strings:
-            text += utf8(string)
-            ends.append(len(text))
+        for block in in_blocks(strings):
+            joined = "".join(block)
+            sizes = map(len, block if joined.isascii() else map(utf8, block))
+            ends.extend(islice(accumulate(sizes, initial=len(text)), 1, None))
+            text += joined.encode() if joined.isascii() else b"".join(map(utf8, block))
         self.text = np.frombuffer(text, np.uint8)
         self.ends = np.frombuffer(ends, np.int64)
 
@@ -197,6 +201,13 @@ class Strings:
 
     def raw(self, index: int) -> bytes:
         return self.text[self.ends[index] : self.ends[index + 1]].tobytes()
+
+
+def in_blocks(items: Iterable[T]) -> Iterator[list[T]]:
+    """Built-ins go through a block far quicker than a loop does. A larger one would keep the garbage collector busy."""
+    remaining = iter(items)
+    while block := list(islice(remaining, 256)):
+        yield block
 
 
 def utf8(text: str) -> bytes:

@@ -1,9 +1,11 @@
 """A table's images and labels as arrays: a million rows of Python objects would take a gigabyte."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, count
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +15,13 @@ from imgclsmob_tp.data.columns import TRUTH, NoSuchColumn
 from imgclsmob_tp.data.label_texts import list_text
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.parts import is_storage_name
-from imgclsmob_tp.data.source import ColumnBuilder, Details, Strings
+from imgclsmob_tp.data.source import ColumnBuilder, Details, Strings, in_blocks
 from imgclsmob_tp.data.tables.opening import open_table
 from imgclsmob_tp.data.tables.roles import MINUS_ONE, Roles, find_roles
 from imgclsmob_tp.data.tables.table import Cell, Evidence, Row, Table, as_text, outermost
 from imgclsmob_tp.runtime.errors import UserError, first_few
 
+_AFTER_THE_IMAGE = itemgetter(slice(1, None))
 _FOR_SEVERAL = "Keep one, name another column with --label-column, or give --multi-label."
 
 
@@ -110,26 +113,30 @@ def _collect(
     path: Path, rows: Iterable[Row], is_bounded: bool
 ) -> tuple[Strings, np.ndarray, np.ndarray, list[tuple[Cell, ...]]]:
     numbers, codes = array("i"), array("i")
-    distinct: dict[tuple[Cell, ...], int] = {}
+    distinct: dict[tuple[Cell, ...], int] = defaultdict(count().__next__)
 
     def images() -> Iterator[str]:
-        for number, cells in rows:
-            image = cells[0] if len(cells[0]) != 1 else cells[0][0]  # a list of one is that one
-            if not isinstance(image, str) or not (image := clean_path(image)) or "\0" in image:
+        for block in in_blocks(rows):
+            own_numbers, cells = zip(*block, strict=True)
+            numbers.extend(own_numbers)
+            codes.extend(map(distinct.__getitem__, map(_AFTER_THE_IMAGE, cells)))
+            if is_bounded:
+                check_class_count(len(distinct), path)
+            names = [clean_path(own[0]) if type(own[0]) is str else _listed_path(own[0]) for own in cells]
+            if not all(names) or "\0" in "".join(names):
+                number = next(at for at, name in zip(own_numbers, names, strict=True) if not name or "\0" in name)
                 raise UserError(f"{path}, row {number}, names no image. Give it one, or remove the row.")
-            code = distinct.get(cells[1:])
-            if code is None:
-                code = distinct[cells[1:]] = len(distinct)
-                if is_bounded:
-                    check_class_count(len(distinct), path)
-            numbers.append(number)
-            codes.append(code)
-            yield image
+            yield from names
 
     paths = Strings(images())
     if not numbers:
         raise NoSuchColumn(f"{path} lists no images. It needs a row for each, with its path and its label.")
     return paths, np.frombuffer(numbers, np.int32), np.frombuffer(codes, np.int32), list(distinct)
+
+
+def _listed_path(cell: Cell) -> str:
+    """A list of one path is that path."""
+    return clean_path(cell[0]) if len(cell) == 1 else ""
 
 
 def _label(cells: Sequence[Cell], columns: Columns) -> str:
