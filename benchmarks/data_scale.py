@@ -1,4 +1,4 @@
-"""Time and memory from a huge manifest to its first batch, beside plain `csv` and a list of rows.
+"""CPU time and memory from a huge manifest to its first batch, beside plain `csv` and a list of rows.
 
 python benchmarks/data_scale.py [ROWS ...]
 """
@@ -49,7 +49,7 @@ def shared_mb(worker: int) -> float:
 
 
 def measure_loader(manifest: str) -> dict[str, float]:
-    began = time.perf_counter()
+    began = time.process_time()
     from imgclsmob_tp import Config
     from imgclsmob_tp.data.datasets import open_parts
     from imgclsmob_tp.data.images.augment import Augmentation
@@ -70,7 +70,7 @@ def measure_loader(manifest: str) -> dict[str, float]:
     with Loader(TrainingReader(source, Augmentation.of(Config()), 0), (224, 224), BATCH_SIZE, WORKERS) as loader:
         for step, _ in enumerate(loader.load(requests)):
             if step % STEPS_PER_EPOCH == 0:
-                seconds = time.perf_counter() - began
+                seconds = time.process_time() - began
                 workers = psutil.Process().children()
                 private, shared = sum(status_mb("RssAnon", worker.pid) for worker in workers), shared_mb(workers[0].pid)
                 totals.append(status_mb("RssAnon") + private + shared)
@@ -81,10 +81,10 @@ def measure_loader(manifest: str) -> dict[str, float]:
 
 
 def measure_peer(manifest: str) -> dict[str, float]:
-    began = time.perf_counter()
+    began = time.process_time()
     with Path(manifest).open() as file:
         rows = [(row["filename"], int(row["label"])) for row in csv.DictReader(file)]
-    return {"seconds": time.perf_counter() - began, "peak MB": status_mb("VmHWM"), "rows": len(rows)}
+    return {"seconds": time.process_time() - began, "peak MB": status_mb("VmHWM"), "rows": len(rows)}
 
 
 def in_new_process(measure: str, manifest: Path) -> dict[str, float]:

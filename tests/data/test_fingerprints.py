@@ -7,6 +7,7 @@ import pytest
 
 from imgclsmob_tp import Config
 from imgclsmob_tp.data.datasets import open_training_data
+from imgclsmob_tp.data.history import HeldOut
 from imgclsmob_tp.data.source import digest
 from tests.data.support import write_tfrecord
 from tests.data.writers import put, tar
@@ -80,7 +81,7 @@ RELEASED = {
 
 def identity(write):
     data = open_training_data(Config(data_dir=write(), val_fraction=0.3, num_data_workers=0))
-    return digest(data.train.fingerprint(), data.val.fingerprint(), data.classes, data.held_out.names)
+    return digest(data.train.fingerprint(), data.val.fingerprint(), data.classes, HeldOut.of(data.pool, 0.3).names)
 
 
 @pytest.mark.parametrize("write", RELEASED)
