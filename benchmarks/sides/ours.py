@@ -61,9 +61,9 @@ def evaluate(**settings: Any) -> None:
 
     count = Tally.add
 
-    def add(tally: Tally, batch: Batch, logits: np.ndarray) -> None:
-        count(tally, batch, logits)
-        tick(len(logits))
+    def add(tally: Tally, batch: Batch, *outputs: np.ndarray) -> None:
+        count(tally, batch, *outputs)
+        tick(len(batch.indices))
 
     Tally.add = add
     imgclsmob_tp.evaluate(imgclsmob_tp.Config(device="cpu", use_pretrained=True, **settings))

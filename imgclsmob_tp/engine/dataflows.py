@@ -13,6 +13,7 @@ from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.inputs import STEP_AND_LANE, Arrays, Pass
 from imgclsmob_tp.evaluation.scoring import Batch
+from imgclsmob_tp.runtime.arrays import aligned_copy
 from imgclsmob_tp.runtime.errors import UserError
 
 ToArrays = Callable[[Any], Arrays]  # checks a datapoint
@@ -96,7 +97,7 @@ def named_arrays(datapoint: Any, specs: Sequence[tf.TensorSpec]) -> Arrays:
     if not isinstance(datapoint, list | tuple) or len(datapoint) != len(names):
         raise UserError(f"The DataFlow must yield the model's inputs, [{', '.join(names)}], as a list or a dict.")
     # These are copies, since a DataFlow may refill the same arrays for its next batch.
-    return dict(zip(names, map(np.array, datapoint), strict=True))
+    return dict(zip(names, map(aligned_copy, datapoint), strict=True))
 
 
 def check_fit(arrays: Arrays, specs: Sequence[tf.TensorSpec]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import os
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,11 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgclsmob_tp.data.loading.reading import Reader, Target, Unreadable, fill
+from imgclsmob_tp.runtime.arrays import aligned_copy, aligned_empty
 from imgclsmob_tp.runtime.workers.pool import Pool, Worker
 from imgclsmob_tp.runtime.workers.shared_memory import anonymous_file
 
 _LEAST_CHUNK = 8  # images; fewer are not worth a message
-_LEAST_SLOTS = 3
+_LEAST_AHEAD = 3  # batches that the workers are filling
+_MOST_LENT = 10  # batches: a trainer's queue and what is on its way to the towers
 
 
 class Request(NamedTuple):
@@ -37,20 +40,25 @@ class Batch(NamedTuple):
 
 
 class Loader:
-    """Use it as a context manager, and call `load` once. With 0 workers it reads in this process."""
+    """Use it as a context manager, and call `load` once. With 0 workers it reads in this process.
+
+    A batch's images lie where the workers wrote them, and TensorFlow takes them from there without a copy. That slot is
+    filled again only when nothing refers to them any more.
+    """
 
     def __init__(self, reader: Reader, size: tuple[int, int], batch_size: int, workers: int) -> None:
         self._reader, self._size, self._worker_count = reader, size, workers
         self._chunk = max(_LEAST_CHUNK, math.ceil(batch_size / max(workers, 1)))
-        slots = max(_LEAST_SLOTS, math.ceil(2 * workers / math.ceil(batch_size / self._chunk)))
-        self._shape = (slots, batch_size * math.prod(size) * 3)
+        self._ahead = max(_LEAST_AHEAD, math.ceil(2 * workers / math.ceil(batch_size / self._chunk)))
+        self._slot_bytes = mmap.PAGESIZE * math.ceil(batch_size * math.prod(size) * 3 / mmap.PAGESIZE)
+        self._free = list(range(self._ahead + _MOST_LENT))  # a stack, so that slots never needed take no memory
 
     def __enter__(self) -> Loader:
         if self._worker_count:
-            job = _FillSlots(self._reader, anonymous_file(math.prod(self._shape)), self._shape)
+            job = _FillSlots(self._reader, anonymous_file(len(self._free) * self._slot_bytes), self._slot_bytes)
             try:
                 self._pool = Pool(job, self._worker_count, [job.descriptor])
-                self._slots = job.slots
+                self._memory = job.memory
             finally:
                 os.close(job.descriptor)
         return self
@@ -65,14 +73,14 @@ class Loader:
             return
         turns = cycle(self._pool.workers)
         pending: deque[tuple[int, Request, list[Worker]]] = deque()
-        for slot, request in zip(cycle(range(len(self._slots))), requests):
-            helpers = []
+        for request in requests:
+            slot, helpers = self._free.pop(), []
             for start in range(0, len(request.indices), self._chunk):
                 helpers.append(next(turns))
                 indices = request.indices[start : start + self._chunk]
                 helpers[-1].send((slot, self._batch_shape(request), start, indices, request.epoch))
             pending.append((slot, request, helpers))
-            if len(pending) == len(self._slots):
+            if len(pending) == self._ahead:
                 yield self._collect(*pending.popleft())
         while pending:
             yield self._collect(*pending.popleft())
@@ -81,7 +89,7 @@ class Loader:
         return len(request.indices), *(request.size or self._size), 3
 
     def _read_here(self, request: Request) -> Batch:
-        images = np.empty(self._batch_shape(request), np.uint8)
+        images = aligned_empty(self._batch_shape(request), np.uint8)
         labels, unreadable = fill(self._reader, request.indices, request.epoch, images)
         return Batch(images, np.array(labels), unreadable, request.tag)
 
@@ -93,9 +101,16 @@ class Loader:
             own_labels, own_unreadable = helper.answers.popleft()
             labels += own_labels
             unreadable += own_unreadable
-        # TensorFlow may keep a fed array without copying it, and the slot is about to be refilled.
-        images = _as_batch(self._slots[slot], self._batch_shape(request)).copy()
-        return Batch(images, np.array(labels), unreadable, request.tag)
+        return Batch(self._lend(slot, self._batch_shape(request)), np.array(labels), unreadable, request.tag)
+
+    def _lend(self, slot: int, shape: tuple[int, ...]) -> np.ndarray:
+        pixels = np.frombuffer(self._memory, np.uint8, math.prod(shape), slot * self._slot_bytes)
+        if self._free:
+            weakref.finalize(pixels, self._free.append, slot)  # every view of a batch keeps `pixels` alive
+        else:  # the caller is keeping many batches, and the workers need a slot
+            pixels = aligned_copy(pixels)
+            self._free.append(slot)
+        return pixels.reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -104,18 +119,15 @@ class _FillSlots:
 
     reader: Reader
     descriptor: int
-    shape: tuple[int, ...]
+    slot_bytes: int
 
     @cached_property
-    def slots(self) -> np.ndarray:
-        return np.frombuffer(mmap.mmap(self.descriptor, 0), np.uint8).reshape(self.shape)
+    def memory(self) -> mmap.mmap:
+        return mmap.mmap(self.descriptor, 0)
 
     def __call__(
         self, task: tuple[int, tuple[int, ...], int, np.ndarray, int]
     ) -> tuple[list[Target], list[Unreadable]]:
         slot, shape, start, indices, epoch = task
-        return fill(self.reader, indices, epoch, _as_batch(self.slots[slot], shape)[start:])
-
-
-def _as_batch(slot: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    return slot[: math.prod(shape)].reshape(shape)
+        images = np.ndarray(shape, np.uint8, self.memory, slot * self.slot_bytes)
+        return fill(self.reader, indices, epoch, images[start:])

@@ -37,6 +37,7 @@ from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.runtime.arrays import aligned_copy
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.depths import variable_depths
@@ -149,7 +150,7 @@ class ClassifierJob(Job):
     def _noise(self) -> Iterator[Pass]:
         """The same for every pass, at the last epoch's size."""
         random, rows = np.random.default_rng(0), self._plan.lanes.towers * self._plan.batch_size
-        images = random.integers(0, 256, (rows, *self._task.sizes[-1], 3), np.uint8)
+        images = aligned_copy(random.integers(0, 256, (rows, *self._task.sizes[-1], 3), np.uint8))
         classes = len(self._task.info.classes)
         labels = random.integers(0, classes, rows)
         arrays = {

@@ -8,7 +8,7 @@ import pickle
 from dataclasses import dataclass
 from typing import Any
 
-_ALIGNMENT = 64
+from imgclsmob_tp.runtime.arrays import ALIGNMENT
 
 
 def anonymous_file(size: int) -> int:
@@ -33,7 +33,7 @@ class SharedObject:
         spans, end = [], 0
         for part in parts:
             spans.append((end, end + len(part)))
-            end += len(part) + -len(part) % _ALIGNMENT
+            end += len(part) + -len(part) % ALIGNMENT
         descriptor = anonymous_file(end)
         with os.fdopen(descriptor, "wb", closefd=False) as file:
             for part, (start, _) in zip(parts, spans, strict=True):
