@@ -30,12 +30,20 @@ def find_hosts(config: Config, environment: Mapping[str, str] = os.environ) -> H
         return _checked("--hosts", addresses, int(rank or 0))
     if config.rank is not None:
         raise UserError("--rank needs --hosts, such as --hosts node0:2222,node1:2222.")
-    if environment.get("TF_CONFIG", "").strip() not in ("", "{}"):
+    if _has_cluster(environment.get("TF_CONFIG", "")):
         return _from_tf_config(environment["TF_CONFIG"])
     # Only srun sets a step's variables; a batch script that runs the command itself is one host.
     if int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         return _from_slurm(environment)
     return None
+
+
+def _has_cluster(tf_config: str) -> bool:
+    """Without one, such as {"environment": "cloud"}, it means one machine to TensorFlow."""
+    try:
+        return bool(tf_config.strip() and json.loads(tf_config).get("cluster"))
+    except (ValueError, AttributeError):
+        return True  # so that it is refused, with an example
 
 
 def _from_tf_config(text: str) -> Hosts | None:

@@ -22,6 +22,14 @@ def test_slurm_steps_give_the_hosts():
 
 
 @pytest.mark.parametrize(
+    "text", ["", " {} ", '{"environment": "cloud"}', '{"cluster": {}, "task": {"type": "worker", "index": 0}}']
+)
+def test_a_tf_config_without_a_cluster_is_one_machine(text):
+    assert find_hosts(Config(), {"TF_CONFIG": text}) is None
+    assert find_hosts(Config(), SLURM | {"SLURM_NODEID": "2", "TF_CONFIG": text}).rank == 2
+
+
+@pytest.mark.parametrize(
     ("settings", "environment", "message"),
     [
         ({"hosts": "a:1,b:1"}, {}, "needs --rank"),
@@ -30,6 +38,8 @@ def test_slurm_steps_give_the_hosts():
         ({"hosts": "a:1,a:1", "rank": 0}, {}, "twice"),
         ({"hosts": "a:1,b:1", "rank": 2}, {}, "counted from 0"),
         ({}, {"TF_CONFIG": "{"}, "TF_CONFIG must look like"),
+        ({}, {"TF_CONFIG": '["a:1"]'}, "TF_CONFIG must look like"),
+        ({}, {"TF_CONFIG": '{"cluster": {"worker": ["a:1", "b:1"]}}'}, "TF_CONFIG must look like"),
         ({}, SLURM | {"SLURM_STEP_NUM_TASKS": "6"}, "one task a node"),
     ],
 )
