@@ -12,6 +12,7 @@ from imgclsmob_tp.cli.flags import Parser
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.runtime.errors import ArgumentError, Interrupted, RunError, UserError, did_you_mean
 from imgclsmob_tp.runtime.logs import escape_controls
+from imgclsmob_tp.runtime.tf_import import keep_gpus_for_towers
 
 _PROGRAM = "imgclsmob-tp"
 _FULL_DISK = ". What was saved before is whole. Make room, then run the same command again."
@@ -48,6 +49,7 @@ def run_command(command: str, arguments: Sequence[str] | None = None, program: s
     parser = Parser(program, usage="%(prog)s [flags]", description=summary, allow_abbrev=False)
     parser.argument_default = argparse.SUPPRESS
     module.add_flags(parser)
+    keep_gpus_for_towers()
     previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
         module.run(parser.read(arguments))

@@ -285,6 +285,9 @@ class Config:
     trainer: str = setting(
         "ps", str, "hardware", "ps keeps one copy of the weights; replicated keeps one a tower, and all-reduces",
         choices=("ps", "replicated"))
+    all_reduce: str = setting(
+        "ring", str, "hardware", "how replicas and hosts sum their gradients on GPUs: by TensorFlow's own ring, or by "
+        "NVIDIA's NCCL, which imgclsmob-tp doctor tests", choices=("ring", "nccl"))
     precision: str = setting(
         "fp32", str, "hardware", "the type that towers compute in; auto is the fast one for the device",
         choices=("fp32", "fp16", "bf16", "auto"), shapes_result=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from imgclsmob_tp.engine.advice import advise_on_hardware
 from imgclsmob_tp.engine.callbacks.curves import Curves
 from imgclsmob_tp.engine.callbacks.profiling import Profile
 from imgclsmob_tp.engine.callbacks.reporting import Progress
@@ -29,7 +30,7 @@ from imgclsmob_tp.engine.trainer import LaneTrainer
 from imgclsmob_tp.engine.variables import RunVariables, SessionCreator
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.run import Run
-from imgclsmob_tp.runtime.devices import Devices, explaining_out_of_memory
+from imgclsmob_tp.runtime.devices import Devices, explaining_gpu_faults, explaining_out_of_memory
 from imgclsmob_tp.runtime.errors import Interrupted, UserError
 from imgclsmob_tp.runtime.logs import log
 
@@ -53,7 +54,7 @@ class Launcher:
         with ExitStack() as threads, self._own_graph() as stack:
             rule = job.prepare_graph()
             data = LaneInput(job.training_passes(run.position.step, stack), plan.steps_per_epoch, devices.count)
-            trainer = LaneTrainer(job.model, devices, plan.lanes, settings.seed, rule, settings.trainer == "replicated")
+            trainer = LaneTrainer(job.model, devices, plan.lanes, settings, rule)
             variables = RunVariables(trainer, cluster, run, job.take_first_weights())
             val_data = job.validation_data(cluster, stack)
             validation = Validation(job, val_data, self._pieces.inferencers, variables, devices, cluster, stop)
@@ -83,12 +84,14 @@ class Launcher:
             # One host would scale its gradients, and another would not.
             raise UserError(f"--precision auto means {' and '.join(sorted(types))} on these hosts. Name one precision.")
         log_summary(run, self._devices, job.dtype, job.workers, job.describe())
+        advise_on_hardware(run.plan, self._devices, job.dtype)
         if run.plan.settings.deterministic:
             tf.config.experimental.enable_op_determinism()
         patch_tensorpack()
         # tensorpack keeps the inputs and the optimizer of an earlier run there, which belong to another graph.
         job.model._MEMOIZED_CACHE = {}
         with (
+            explaining_gpu_faults(),
             explaining_out_of_memory(run.plan.batch_size, "; --accum-steps keeps the global batch"),
             isolated_tensorpack(run.folder.path),
             tf.Graph().as_default(),

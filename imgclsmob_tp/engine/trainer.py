@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
+from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.engine.compat.initializers import seeding_getter
 from imgclsmob_tp.engine.compat.tensorpack_import import DataParallelBuilder, HookedSession, MaintainStepCounter
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.inputs import LaneInput
 from imgclsmob_tp.engine.lane import Lane
+from imgclsmob_tp.engine.optim import packing
 from imgclsmob_tp.engine.optim.gradients import accumulate, all_reduce, sum_on
 from imgclsmob_tp.engine.optim.groups import RATE, NewOptimizer, shared_name
 from imgclsmob_tp.engine.optim.update import Update, UpdateRule, with_new_variables
@@ -30,6 +32,7 @@ class _Tower(NamedTuple):
     trained: Sequence[tf.Variable]
     created: list[tf.Variable]
     lane: Lane
+    device: str
 
 
 class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
@@ -37,14 +40,12 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
 
     AGGREGATION_METHOD = tf.AggregationMethod.EXPERIMENTAL_TREE  # sums in pairs, so in a fixed order
 
-    def __init__(
-        self, model: tp.ModelDesc, devices: Devices, lanes: Lanes, seed: int, rule: UpdateRule, replicated: bool
-    ) -> None:
-        """If `replicated`, each tower has its own copy of the weights."""
+    def __init__(self, model: tp.ModelDesc, devices: Devices, lanes: Lanes, settings: Config, rule: UpdateRule) -> None:
         super().__init__(devices.count)
         del self.devices  # with it the launcher adds a StagingInput, which hangs under accumulation
-        self._model, self._devices, self._lanes, self._seed = model, devices, lanes, seed
-        self._rule, self._replicated = rule, replicated
+        self._model, self._devices, self._lanes, self._seed = model, devices, lanes, settings.seed
+        self._rule, self._replicated = rule, settings.trainer == "replicated"
+        self._all_reduce = settings.all_reduce if devices.kind == "GPU" else "ring"
         self.has_loss_scale = rule.loss_scale is not None
         self._primed = False
         self._made_by_optimizer: list[tf.Variable] = []
@@ -55,18 +56,26 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
     def _setup_graph(self, input: LaneInput, get_cost_fn: Callable[..., Tensor], get_opt_fn: Any) -> list[tp.Callback]:
         self._input = input
         towers = self._build_towers(input, get_cost_fn, get_opt_fn)
+        if not self._replicated and packing.is_worth_packing(self._devices.names):
+            packing.pack_reads(tf1.get_default_graph().get_operations())
         of_optimizer = {variable.name for variable in self._made_by_optimizer}
         self.model_variables = [variable for variable in towers[0].created if variable.name not in of_optimizer]
         next_statistics = towers[0].lane.next_statistics
         self.updated_variables = [variable for variable, _ in next_statistics]
         groups = [[tower] for tower in towers] if self._replicated else [towers]
         copies = [group[0].trained for group in groups]
-        sums = [sum_on(group[0].trained, [tower.gradients for tower in group]) for group in groups]
+        sums = [
+            sum_on(group[0].trained, [tower.gradients for tower in group], [tower.device for tower in group])
+            for group in groups
+        ]
         if self._lanes.accum_steps > 1:
             additions, totals = zip(*map(accumulate, copies, sums), strict=True)
             self._accumulate, sums = tf.group(additions), list(totals)
-        if len(copies) * self._lanes.hosts > 1:
-            sums = all_reduce(sums, self._devices.names[: len(copies)], self._lanes.hosts)
+        if (everywhere := len(copies) * self._lanes.hosts) > 1:
+            sums = [
+                all_reduce(group[0].trained, own, group[0].device, everywhere, self._all_reduce)
+                for group, own in zip(groups, sums, strict=True)
+            ]
         update = Update(self._rule, copies, next_statistics, get_opt_fn(), self._another_optimizer)
         update_op, applied = update.build(sums, self._lanes.count)
         self.train_op, self.average = tf.group(update_op, name="train_op"), update.average
@@ -115,7 +124,7 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
                 del tf1.get_collection_ref(tf1.GraphKeys.UPDATE_OPS)[known_updates:]
             gradients, trained = zip(*pairs, strict=True)
             loss, lane = built[-1]
-            towers.append(_Tower(loss, gradients, trained, created, lane))
+            towers.append(_Tower(loss, gradients, trained, created, lane, names[len(towers)]))
 
         names = self._devices.names
         own_variables = [self._replicated and index > 0 for index in range(len(names))]
@@ -203,7 +212,9 @@ def _spread(devices: list[str]) -> Callable[..., tf.Variable]:
     loads = dict.fromkeys(devices, 0)
 
     def get(getter: Callable[..., tf.Variable], *arguments: Any, **options: Any) -> tf.Variable:
-        device = min(devices, key=loads.__getitem__)
+        # BatchNorm's statistics stay with the first tower, which alone moves them.
+        is_statistic = options.get("trainable") is False and tf.TensorShape(options.get("shape")).rank in (0, 1)
+        device = devices[0] if is_statistic else min(devices, key=loads.__getitem__)
         with tf.device(device):
             variable = getter(*arguments, **options)
         loads[device] += variable.shape.num_elements()

@@ -14,7 +14,7 @@ from imgclsmob_tp.evaluation.scoring import Batch, ImageBatches, Tally, score
 from imgclsmob_tp.evaluation.trained import Hardware
 from imgclsmob_tp.metrics.base import Metric
 from imgclsmob_tp.runtime import machine
-from imgclsmob_tp.runtime.devices import Devices, explaining_out_of_memory
+from imgclsmob_tp.runtime.devices import Devices, explaining_gpu_faults, explaining_out_of_memory
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
 from model_zoo.folding import FoldedModel
 from model_zoo.trace import trace
@@ -60,6 +60,7 @@ class Inference:
         """The towers, and the source's batches in order. The two words are for showing the progress."""
         steps = self._model.info.preprocessing
         with (
+            explaining_gpu_faults(),
             explaining_out_of_memory(self._batch_size),
             ImageBatches(self._source, steps, self._batch_size, self._workers) as batches,
             progress_bar(len(self._source), activity, "image") as bar,

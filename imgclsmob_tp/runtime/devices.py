@@ -8,12 +8,10 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from imgclsmob_tp.runtime import machine
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime import gpu_faults, machine
+from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.tf_import import visible_gpus
-
-_GPU_HELP = 'Check nvidia-smi and CUDA_VISIBLE_DEVICES, and install the CUDA libraries: pip install ".[cuda]".'
 
 
 @dataclass(frozen=True)
@@ -28,10 +26,12 @@ class Devices:
         """The devices that --device and --num-gpus mean on this machine."""
         gpus = 0 if device == "cpu" else visible_gpus()
         if device == "gpu" and not gpus:
-            raise UserError(f"--device gpu was given, but no GPU is visible. {_GPU_HELP}")
+            raise UserError(f"--device gpu was given, but no GPU is visible. {gpu_faults.why_no_gpu()}")
         if 0 < gpus < num_gpus:
             raise UserError(f"--num-gpus is {num_gpus}, but the visible GPUs are {gpus}. Lower --num-gpus.")
         if gpus and (num_gpus or device == "gpu"):
+            if warning := gpu_faults.slow_start(max(1, num_gpus)):
+                log.warning("%s", warning)
             return cls("GPU", max(1, num_gpus))
         if gpus:
             log.warning("Running on the CPU while a GPU is idle. --num-gpus %d uses every visible one.", gpus)
@@ -40,7 +40,7 @@ class Devices:
                 "NO GPU IS VISIBLE: --num-gpus %d runs its towers on the CPU, which is far slower. %s "
                 "--device gpu makes this an error, and --device cpu accepts it.",
                 num_gpus,
-                _GPU_HELP,
+                gpu_faults.why_no_gpu(),
             )
         return cls("CPU", max(1, num_gpus))
 
@@ -61,6 +61,8 @@ class Devices:
         counts = {"CPU": self.count, "GPU": 0} if self.kind == "CPU" else {"GPU": self.count}
         config = tf.compat.v1.ConfigProto(device_count=counts, allow_soft_placement=True)
         config.gpu_options.allow_growth = True
+        if self.kind == "GPU":  # a session opens a context on every card that it sees
+            config.gpu_options.visible_device_list = ",".join(map(str, range(self.count)))
         # This pass merges additions into AddN, whose order of summing depends on timing.
         rewrites = config.graph_options.rewrite_options
         rewrites.arithmetic_optimization = rewrites.OFF
@@ -91,3 +93,14 @@ def explaining_out_of_memory(batch_size: int, advice: str = "") -> Iterator[None
     except (tf.errors.ResourceExhaustedError, MemoryError) as error:
         log.debug("%s", error)
         raise UserError(f"Out of memory with --batch-size {batch_size}. Lower --batch-size{advice}.") from error
+
+
+@contextmanager
+def explaining_gpu_faults() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if (explanation := gpu_faults.explain(error.message)) is None:
+            raise
+        log.debug("%s", error)
+        raise RunError(explanation) from error

@@ -9,6 +9,7 @@ import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
 _MAX_DEFAULT_WORKERS = 64
+_LEAST_CORES_A_GPU = 2
 
 
 def cores() -> int:
@@ -23,6 +24,16 @@ def cores() -> int:
 def worker_count(asked: int | None) -> int:
     """How many loader processes to start."""
     return min(cores(), _MAX_DEFAULT_WORKERS) if asked is None else asked
+
+
+def too_few_cores(gpus: int) -> str | None:
+    """A warning, if they are so few that the job was most likely started wrongly."""
+    if (count := cores()) >= _LEAST_CORES_A_GPU * gpus:
+        return None
+    return (
+        f"This job has only {count} core{'s' * (count > 1)} to load images for {gpus} GPU{'s' * (gpus > 1)}, which "
+        'will wait for data. Give it more. Under Slurm, srun needs its own --cpus-per-task="$SLURM_CPUS_PER_TASK".'
+    )
 
 
 def memory_bytes() -> int:

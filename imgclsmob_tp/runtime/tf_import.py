@@ -6,7 +6,9 @@ import platform
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+_gpus_are_for_towers = False
 
 
 def load_tensorflow() -> None:
@@ -17,12 +19,31 @@ def load_tensorflow() -> None:
         # TensorFlow leaves oneDNN off on AMD processors, where it is much faster too.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
+        _start()
         return
     with stderr_held_back():
-        import tensorflow as tf
+        _start()
+    sys.modules["tensorflow"].get_logger().setLevel(logging.ERROR)
 
-        tf.config.list_physical_devices()
-    tf.get_logger().setLevel(logging.ERROR)
+
+def _start() -> None:
+    import tensorflow as tf
+
+    tf.config.list_physical_devices()
+    if _gpus_are_for_towers:
+        keep_gpus_for_towers()
+
+
+def keep_gpus_for_towers() -> None:
+    """For a command, which owns its process. The towers' sessions then choose their cards, and nothing else opens any.
+
+    Eager mode would open every card and reserve the first one's memory, even to trace a function.
+    """
+    global _gpus_are_for_towers
+    _gpus_are_for_towers = True
+    if tf := sys.modules.get("tensorflow"):
+        with suppress(RuntimeError):  # eager mode has started already
+            tf.config.set_visible_devices([], "GPU")
 
 
 def visible_gpus() -> int:

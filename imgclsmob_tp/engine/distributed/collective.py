@@ -16,6 +16,7 @@ import tensorflow.compat.v1 as tf1
 from imgclsmob_tp.engine.distributed.watchdog import WatchedSession
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.hosts import Hosts
+from imgclsmob_tp.runtime import gpu_faults
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
@@ -44,7 +45,9 @@ class CollectiveCluster(Cluster):
         self._config.device_filters.append(f"/job:host/task:{self.rank}")
         try:
             self._server = tf.distribute.Server({"host": list(hosts.addresses)}, "host", self.rank, config=self._config)
-        except tf.errors.OpError:
+        except tf.errors.OpError as error:
+            if explanation := gpu_faults.explain(error.message):  # the server also opens the cards
+                raise RunError(explanation) from None
             address = hosts.addresses[self.rank]
             raise UserError(f"Cannot listen on the port of {address}. Free it, or give --hosts another.") from None
         self._sessions: list[WatchedSession] = []

@@ -6,6 +6,7 @@ from functools import reduce
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
+from imgclsmob_tp.engine.optim import packing
 from model_zoo.scope import Tensor
 
 BUCKET_BYTES = 16 * 2**20
@@ -13,13 +14,22 @@ _GROUP_KEY = 1
 _FIRST_INSTANCE_KEY = 100
 
 
-def sum_on(variables: Sequence[tf.Variable], towers: Sequence[Sequence[Tensor]]) -> list[Tensor]:
+def sum_on(
+    variables: Sequence[tf.Variable], towers: Sequence[Sequence[Tensor]], devices: Sequence[str]
+) -> list[Tensor]:
     """The towers' sum, beside each variable. One at a time, since AddN's order depends on timing."""
-    sums = []
-    for variable, gradients in zip(variables, zip(*towers, strict=True), strict=True):
-        with tf.device(variable.device):
-            sums.append(reduce(tf.add, map(tf.convert_to_tensor, gradients)))
-    return sums
+    groups = [[index] for index in range(len(variables))]
+    if packing.is_worth_packing(devices):
+        groups = packing.packs(variables, [variable.device for variable in variables])
+    sums: dict[int, Tensor] = {}
+    for group in groups:
+        members, terms = [variables[index] for index in group], []
+        for gradients, device in zip(towers, devices, strict=True):
+            with tf.device(device):
+                terms.append(packing.pack([tf.convert_to_tensor(gradients[index]) for index in group]))
+        with tf.device(members[0].device):
+            sums.update(zip(group, packing.unpack(reduce(tf.add, terms), members), strict=True))
+    return [sums[index] for index in range(len(variables))]
 
 
 def accumulate(variables: Sequence[tf.Variable], gradients: Sequence[Tensor]) -> tuple[tf.Operation, list[Tensor]]:
@@ -37,28 +47,37 @@ def accumulate(variables: Sequence[tf.Variable], gradients: Sequence[Tensor]) ->
     return tf.group(additions), totals
 
 
-def all_reduce(copies: Sequence[Sequence[Tensor]], devices: Sequence[str], hosts: int) -> list[list[Tensor]]:
-    """For each local copy, the sum over all copies on all hosts.
+def all_reduce(
+    variables: Sequence[tf.Variable], gradients: Sequence[Tensor], device: str, copies: int, method: str
+) -> list[Tensor]:
+    """For one copy of the weights, the sum over all `copies` on all hosts. It leaves from `device`.
 
-    A bucket is sent as soon as the backward pass has filled it, while the pass goes on.
+    A bucket is sent as soon as the backward pass has filled it. Under XLA, that is when the whole pass ends.
     """
-    reduced = [list(gradients) for gradients in copies]
-    for number, bucket in enumerate(_buckets(copies[0])):
-        for gradients, device in zip(reduced, devices, strict=True):
-            with tf.device(device):
+    reduced = list(gradients)
+    earlier: list[Tensor] = []
+    for number, bucket in enumerate(_buckets(gradients)):
+        members = [gradients[index] for index in bucket]
+        homes, here = [variables[index].device for index in bucket], [device] * len(bucket)
+        gathered = packing.sent(members, homes, here)
+        with tf.device(device):
+            packed = packing.pack(gathered)
+            with tf.control_dependencies(earlier):
                 total = tf.raw_ops.CollectiveReduceV2(
-                    input=tf.concat([tf.reshape(gradients[index], [-1]) for index in bucket], axis=0),
-                    group_size=hosts * len(copies),
+                    input=packed,
+                    group_size=copies,
                     group_key=_GROUP_KEY,
                     instance_key=_FIRST_INSTANCE_KEY + number,
                     ordering_token=[],
                     merge_op="Add",
                     final_op="Id",
-                    communication_hint="ring",  # NCCL needs one launch order on all devices; the ring does not
+                    communication_hint=method,
                 )
-                parts = tf.split(total, [gradients[index].shape.num_elements() for index in bucket])
-                for index, part in zip(bucket, parts, strict=True):
-                    gradients[index] = tf.reshape(part, gradients[index].shape)
+            parts = packing.unpack(total, members)
+        # NCCL hangs unless all devices launch in one order. The ring takes any.
+        earlier = [total] if method == "nccl" else []
+        for index, part in zip(bucket, packing.sent(parts, here, homes), strict=True):
+            reduced[index] = part
     return reduced
 
 

@@ -27,7 +27,7 @@ class OptimizerSettings:
 def make_optimizer(settings: OptimizerSettings, rate: Tensor) -> tf1.train.Optimizer:
     name, momentum, rho, epsilon = settings.name, settings.momentum, settings.rho, settings.epsilon
     if name in ("adam", "adamw"):
-        return tf1.train.AdamOptimizer(rate, momentum, rho or 0.999, epsilon or 1e-8)
+        return Adam(rate, momentum, rho or 0.999, epsilon or 1e-8)
     if name == "rmsprop":
         return RMSprop(rate, rho or 0.9, momentum, epsilon or 1e-7)
     if name == "lamb":
@@ -60,7 +60,26 @@ class RMSprop(tf1.train.RMSPropOptimizer):
                 self._zeros_slot(variable, slot, self._name)
 
 
-class Lamb(tf1.train.AdamOptimizer):
+class Adam(tf1.train.AdamOptimizer):
+    """TensorFlow's, which reads the betas' powers once for each variable. Each read is a copy between GPUs."""
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        self._powers = [tf.convert_to_tensor(power) for power in self._get_beta_accumulators()]
+
+    def _resource_apply_dense(self, gradient: Tensor, variable: tf.Variable) -> tf.Operation:
+        numbers = (*self._powers, self._lr_t, self._beta1_t, self._beta2_t, self._epsilon_t)
+        names = ("beta1_power", "beta2_power", "lr", "beta1", "beta2", "epsilon")
+        return tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self.get_slot(variable, "m").handle,
+            v=self.get_slot(variable, "v").handle,
+            grad=gradient,
+            **{name: tf.cast(number, gradient.dtype) for name, number in zip(names, numbers, strict=True)},
+        )
+
+
+class Lamb(Adam):
     """You et al., arXiv:1904.00962: Adam's step, which for a kernel is scaled to the kernel's own norm."""
 
     def __init__(self, rate: Tensor, beta1: float, beta2: float, epsilon: float, decay: float) -> None:
@@ -68,7 +87,7 @@ class Lamb(tf1.train.AdamOptimizer):
         self._decay = decay
 
     def _resource_apply_dense(self, gradient: Tensor, variable: tf.Variable) -> tf.Operation:
-        beta1_power, beta2_power = self._get_beta_accumulators()
+        beta1_power, beta2_power = self._powers
         mean, square = self.get_slot(variable, "m"), self.get_slot(variable, "v")
         mean = mean.assign(self._beta1 * mean + (1 - self._beta1) * gradient)
         square = square.assign(self._beta2 * square + (1 - self._beta2) * tf.square(gradient))

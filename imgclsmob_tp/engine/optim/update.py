@@ -11,6 +11,7 @@ import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.engine.optim.average import WeightAverage
 from imgclsmob_tp.engine.optim.groups import NewOptimizer, ParameterGroups
+from imgclsmob_tp.engine.optim.packing import sent
 from imgclsmob_tp.engine.optim.precision import LossScale
 from model_zoo.scope import Tensor
 
@@ -65,7 +66,10 @@ class Update:
         ]
 
     def _norm(self, gradients: list[Tensor]) -> Tensor:
-        return tf.sqrt(2 * tf.reduce_sum(tf.stack(_beside(self._copies[0], gradients, tf.nn.l2_loss))))
+        homes = [variable.device for variable in self._copies[0]]
+        halved_squares = sent(_beside(self._copies[0], gradients, tf.nn.l2_loss), homes, homes[:1] * len(homes))
+        with tf.device(homes[0]):
+            return tf.sqrt(2 * tf.reduce_sum(tf.stack(halved_squares)))
 
     def _apply(self, means: Sequence[list[Tensor]]) -> tf.Operation:
         updates: list[tf.Operation] = []
@@ -80,7 +84,7 @@ class Update:
         updates += [variable.assign(value, read_value=False) for variable, value in self._next_statistics]
         if self.average:
             updates += tf1.get_collection(tf1.GraphKeys.UPDATE_OPS)
-        with tf.control_dependencies(updates):
+        with tf.control_dependencies([tf.group(updates)]):
             return self.average.update() if self.average else tf.no_op()
 
 

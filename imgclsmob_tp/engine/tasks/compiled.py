@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -16,23 +17,37 @@ from model_zoo.scope import Tensor
 Values = dict[str, Tensor]
 
 
+def tower_step(
+    loss_of: Callable[..., Tensor],
+    trained: Sequence[str],
+    device: str,
+    values: Values,
+    inputs: Sequence[Tensor],
+    scale: Tensor,
+) -> tuple[Tensor, list[Tensor], Values]:
+    """The loss, the gradients of the `trained` values, and the next statistics."""
+    store = GivenValues(values)
+    # Layers choose their ops by the device, which a function does not inherit from its caller.
+    with tf.device(device):
+        with tf1.variable_scope(tf1.get_variable_scope(), reuse=True):
+            loss = loss_of(store, *inputs)
+        weights = [values[name] for name in trained]
+        gradients = tf.gradients(loss * scale, weights, unconnected_gradients="zero")
+    # TensorFlow's own optimizer would fuse ops that have a device into ones that XLA lacks.
+    for operation in loss.graph.get_operations():
+        operation._set_device("")
+    return loss, gradients, store.updates
+
+
 def compiled_loss(loss_of: Callable[..., Tensor], store: TowerStore, inputs: Sequence[Tensor], scale: Tensor) -> Tensor:
     """`loss_of(store, *inputs)` again, compiled. The call that filled `store` made the variables, and never runs.
 
     The program takes values, since XLA cannot reach variables on other devices. `scale` is the loss scale.
     """
     trained = [name for name, variable in store.variables.items() if variable.trainable]
-
-    @tf.function(jit_compile=True, autograph=False)
-    def tower_step(values: Values, inputs: Sequence[Tensor], scale: Tensor) -> tuple[Tensor, list[Tensor], Values]:
-        inner = GivenValues(values)
-        with tf1.variable_scope(tf1.get_variable_scope(), reuse=True):
-            loss = loss_of(inner, *inputs)
-        weights = [values[name] for name in trained]
-        return loss, tf.gradients(loss * scale, weights, unconnected_gradients="zero"), inner.updates
-
+    step = partial(tower_step, loss_of, trained, tf.no_op().device)
     values = {name: tf.convert_to_tensor(variable) for name, variable in store.variables.items()}
-    program = tower_step.get_concrete_function(values, inputs, scale)
+    program = tf.function(step, jit_compile=True, autograph=False).get_concrete_function(values, inputs, scale)
     if own := [variable.op.name for variable in program.trainable_variables]:
         raise UserError(f"--xla trains only variables from net.variable, not {first_few(own)}. Use that, or --no-xla.")
     loss, gradients, store.updates = program(values, inputs, scale)
