@@ -67,6 +67,7 @@ setup(
             "hypothesis",
             "import-linter>=2.18",
             "mypy",
+            "nvidia-cuda-nvcc-cu12",
             "onnxruntime>=1.20",
             "openpyxl>=3.1",
             "pi-heif>=1.0",
