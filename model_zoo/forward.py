@@ -8,11 +8,9 @@ from model_zoo import registry
 from model_zoo.blocks import layered_head, linear_head
 from model_zoo.errors import UserError
 from model_zoo.layers import dropout, global_avg_pool
-from model_zoo.options import HEAD_OPTIONS
+from model_zoo.options import BODY, HEAD, HEAD_OPTIONS
 from model_zoo.scope import Scope, Tensor
 from model_zoo.weights.model_file import ModelInfo
-
-BODY, HEAD = "features", "output"
 
 
 def feature_maps(net: Scope, info: ModelInfo, images: Tensor) -> Tensor:
@@ -43,6 +41,20 @@ def head(net: Scope, info: ModelInfo, features: Tensor) -> Tensor:
     """A score for each class, from the body's output. A model without classes gives its pooled features."""
     if not info.classes:
         return global_avg_pool(features)
+    scores = _uncalibrated_scores(net, info, features)
+    return scores / info.calibration.temperature if info.calibration else scores
+
+
+def is_linear_on_pooled_features(info: ModelInfo) -> bool:
+    """Whether the model's head is one dense layer, with a bias, on the features that a headless one gives."""
+    own = registry.find(info.name).architecture.head or linear_head
+    has_layers = any(name in info.options for name in HEAD_OPTIONS)
+    return (
+        not has_layers and getattr(own, "func", own) is linear_head and getattr(own, "keywords", {}).get("bias", True)
+    )
+
+
+def _uncalibrated_scores(net: Scope, info: ModelInfo, features: Tensor) -> Tensor:
     entry, scope, count, drop = registry.find(info.name), net / HEAD, len(info.classes), net.tuning.dropout
     if options := {name: info.options[name] for name in HEAD_OPTIONS if name in info.options}:
         return layered_head(scope, features, count, drop=drop or 0, **options)

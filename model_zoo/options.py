@@ -6,6 +6,7 @@ Besides the head's, they let a checkpoint of an unusual size be built by the nea
 from collections.abc import Callable, Mapping
 from typing import Any
 
+BODY, HEAD = "features", "output"  # the scopes of a model's variables
 HEAD_OPTIONS = ("head_hidden", "head_rank")
 
 Check = Callable[[Any], bool]

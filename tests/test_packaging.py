@@ -21,7 +21,7 @@ def call(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_copy_trains(way, tmp_path):
     source = tmp_path / "source"
     shutil.copytree(

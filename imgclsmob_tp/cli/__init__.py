@@ -18,6 +18,9 @@ _PROGRAM = "imgclsmob-tp"
 _FULL_DISK = ". What was saved before is whole. Make room, then run the same command again."
 _COMMANDS = {
     "train": ("train", "Train a model, or continue a run."),
+    "probe": ("probe", "Fit a linear head to a pretrained network's features: a model in a minute."),
+    "audit": ("audit", "Find wrong labels, near-duplicates and outliers."),
+    "calibrate": ("calibrate", "Give a model honest probabilities, thresholds and an answer for unknown images."),
     "eval": ("evaluate", "Score a model on validation images."),
     "predict": ("predict", "Name the likeliest classes of images."),
     "export": ("export", "Write a model as a SavedModel, TFLite or ONNX file, and check it there."),
@@ -32,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command, *rest = list(sys.argv[1:] if arguments is None else arguments) or [""]
     if command in _COMMANDS:
         return run_command(command, rest, f"{_PROGRAM} {command}")
-    listing = "\n".join(f"  {name:9}{summary}" for name, (_, summary) in _COMMANDS.items())
+    listing = "\n".join(f"  {name:11}{summary}" for name, (_, summary) in _COMMANDS.items())
     usage = f"usage: {_PROGRAM} COMMAND [--help]\n\n{listing}"
     if command in ("-h", "--help"):
         print(usage)

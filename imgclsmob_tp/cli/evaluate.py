@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from, write_json
+from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, outputs_in, settings_from, write_json
 from imgclsmob_tp.config import Config
 
 
@@ -17,5 +17,5 @@ def add_flags(parser: Parser) -> None:
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.evaluation.api import evaluate_into
 
-    outputs = {f"--{name}": flags[name] for name in ("json", "predictions", "report") if name in flags}
+    outputs = outputs_in(flags, "predictions", "report")
     write_json(flags, evaluate_into(Config(**settings_from(flags, "eval")), outputs, flags.get("compare")))

@@ -83,6 +83,11 @@ def add_output(parser: Parser, name: str, metavar: str, about: str) -> None:
     parser.outputs += (name,)
 
 
+def outputs_in(flags: dict[str, Any], *names: str) -> dict[str, Path]:
+    """The path of each of those flags that was given, and of --json."""
+    return {f"--{name}": flags[name] for name in ("json", *names) if name in flags}
+
+
 def write_json(flags: dict[str, Any], result: object) -> None:
     if "json" not in flags:
         return

@@ -25,11 +25,13 @@ from imgclsmob_tp.config.setting import (
 from imgclsmob_tp.runtime.errors import UserError
 
 _BOTH = ("train", "eval")
-_USING = (*_BOTH, "predict", "export")  # the commands that run a model
-_RUNNING = (*_BOTH, "predict")  # and those that do so on towers
-_ALL = (*_BOTH, "check", "pack")
-_CALIBRATING = (*_ALL, "export")
-_READING = (*_CALIBRATING, "predict")
+_FITTING = ("probe", "audit")
+_WORKFLOWS = (*_FITTING, "calibrate")
+_USING = (*_BOTH, "predict", "export", *_WORKFLOWS)  # the commands that run a model
+_RUNNING = (*_BOTH, "predict", *_WORKFLOWS)  # and those that do so on towers
+_ALL_PARTS = (*_BOTH, "check", "pack", *_FITTING)
+_LABELLED = (*_ALL_PARTS, "export", "calibrate")  # those that read a data set
+_READING = (*_LABELLED, "predict")
 _SHOWN = ("train", "check")
 _STAIRCASES = ("step", "exponential")
 _MOST_CLASSES = 1_000_000
@@ -102,56 +104,61 @@ class Config:
         None, int, "fine-tuning", "factorise the last layer through this many values; 0 does not (default: the "
         "model's)", "N", rule=NOT_NEGATIVE, shapes_result=True)
 
+    teacher: str | None = setting(
+        None, str, "distillation", "also learn from this model file, run or pretrained model", "MODEL")
+    unlabelled: str | None = setting(
+        None, str, "distillation", "more images, which only the teacher labels: a folder, a manifest or shards", "SPEC")
+
     data_dir: str = setting(
         "../imgclsmob_data/imagenet", str, "data",
-        "a data set with training and validation parts, one to split, or 'demo'", "DIR", _CALIBRATING)
+        "a data set with training and validation parts, one to split, or 'demo'", "DIR", _LABELLED)
     train_data: str | None = setting(
         None, str, "data", "the training images: class folders, a manifest, shards or DIR:SPLIT", "SPEC",
-        _CALIBRATING)
+        _LABELLED)
     val_data: str | None = setting(
-        None, str, "data", "the validation images, likewise; both replace --data-dir's", "SPEC", _CALIBRATING)
+        None, str, "data", "the validation images, likewise; both replace --data-dir's", "SPEC", _LABELLED)
     test_data: str | None = setting(
-        None, str, "data", "images that choose nothing, and score the best model at the end", "SPEC", _ALL)
+        None, str, "data", "images that choose nothing, and score the best model at the end", "SPEC", _ALL_PARTS)
     val_fraction: float | None = setting(
-        None, float, "data", "validate on this share of each training class, chosen by file name", "X", _CALIBRATING,
+        None, float, "data", "validate on this share of each training class, chosen by file name", "X", _LABELLED,
         FRACTION, shapes_result=True)
     folds: int | None = setting(
         None, int, "data", "split the training images into this many parts, and validate on that of --fold", "K",
-        _CALIBRATING, _FOLDS, shapes_result=True)
+        _LABELLED, _FOLDS, shapes_result=True)
     fold: int | None = setting(
-        None, int, "data", "the part to validate on, from 0", "I", _CALIBRATING, NOT_NEGATIVE, shapes_result=True)
+        None, int, "data", "the part to validate on, from 0", "I", _LABELLED, NOT_NEGATIVE, shapes_result=True)
     split_column: str | None = setting(
         None, str, "data", "the column that says train, val or test, or whether a row is for validation", "NAME",
-        _CALIBRATING, shapes_result=True)
+        _LABELLED, shapes_result=True)
     group_column: str | None = setting(
         None, str, "data", "the column with the patient, site or video, whose images stay in one part", "NAME",
-        _CALIBRATING, shapes_result=True)
+        _LABELLED, shapes_result=True)
     multi_label: bool = setting(
         False, bool, "data", "an image may have any number of labels (default: as the model was trained)", None,
-        _CALIBRATING, shapes_result=True)
+        _LABELLED, shapes_result=True)
     label_separator: str | None = setting(
         None, str, "data", "what stands between the labels in a cell (default: whichever of space, comma, | and ; "
-        "fits)", "TEXT", _CALIBRATING, shapes_result=True)
+        "fits)", "TEXT", _LABELLED, shapes_result=True)
     classes: str | None = setting(
-        None, str, "data", "a file with the class names, one a line (default: from the data)", "FILE", _CALIBRATING)
+        None, str, "data", "a file with the class names, one a line (default: from the data)", "FILE", _LABELLED)
     num_classes: int | None = setting(
         None, int, "data", "the labels are the numbers below this one, whether or not each has images", "N",
-        ("train", "check", "pack"), _CLASS_COUNT, shapes_result=True)
+        ("train", "check", "pack", *_FITTING), _CLASS_COUNT, shapes_result=True)
     image_column: str | None = setting(
         None, str, "data", "the column or record field with the image (default: by its usual names)", "NAME",
         _READING)
     label_column: str | None = setting(
         None, str, "data", "the column or record field with the label (default: by its usual names)", "NAME",
-        _CALIBRATING)
+        _LABELLED)
     image_root: str | None = setting(
         None, str, "data", "the folder that a manifest's paths start from (default: the manifest's)", "DIR",
         _READING)
     cache_gb: float = setting(
-        50.0, float, "data", "the most disk that copies of remote and compressed shards take", "X", _CALIBRATING,
-        POSITIVE)
+        50.0, float, "data", "the most disk for copies of remote and compressed shards, and as much for features",
+        "X", _LABELLED, POSITIVE)
     max_bad_fraction: float = setting(
-        0.01, float, "data", "stop when more than this share of the training images is unreadable", "X", _SHOWN,
-        BELOW_ONE)
+        0.01, float, "data", "stop when more than this share of the training images is unreadable", "X",
+        (*_SHOWN, "probe"), BELOW_ONE)
 
     min_crop_area: float = setting(
         0.08, float, "augmentation", "the least share of an image that a random crop keeps; under --resize-mode "
@@ -255,7 +262,7 @@ class Config:
 
     top_k: str = setting(
         "1,5", str, "validation", "the top-k errors to show; predict lists as many classes as the largest", "LIST",
-        _RUNNING, COUNTS)
+        (*_BOTH, "predict", "probe"), COUNTS)
     split: str = setting(
         "val", str, "validation", "the part to score", None, ("eval",), choices=("val", "test"))
     val_samples: int | None = setting(
@@ -270,6 +277,16 @@ class Config:
     patience: int | None = setting(
         None, int, "validation", "stop when that figure has not improved for this many epochs", "EPOCHS",
         rule=POSITIVE, shapes_result=True)
+
+    sensitivity: float | None = setting(
+        None, float, "calibration", "set each threshold to find this share of the positive images (default: the best "
+        "F1)", "X", ("calibrate",), UP_TO_ONE)
+    unknown: bool = setting(
+        True, bool, "calibration", "add a gate for images that are unlike the training ones (the default)", None,
+        ("calibrate",))
+    keep_known: float = setting(
+        0.95, float, "calibration", "the share of the held-out images that the gate lets through", "X", ("calibrate",),
+        UP_TO_ONE)
 
     num_gpus: int = setting(
         0, int, "hardware", "the number of towers; 0 is one tower on the CPU", "N", _RUNNING, NOT_NEGATIVE)
@@ -304,7 +321,8 @@ class Config:
         300.0, float, "several hosts", "the longest wait for another host", "SECONDS", rule=POSITIVE)
 
     save_dir: str | None = setting(
-        None, str, "run folder", "where logs and models go (training's default: runs/MODEL-HASH)", "DIR", _BOTH)
+        None, str, "run folder", "where logs and models go (training's default: runs/MODEL-HASH)", "DIR",
+        (*_BOTH, "probe"))
     attempt: int = setting(
         1, int, "run folder", "another number is a fresh run of the same settings, in its own default folder", "N",
         rule=POSITIVE, shapes_result=True)
@@ -320,7 +338,7 @@ class Config:
         False, bool, "run folder", "continue a run although its settings or data have changed")
 
     log_interval: int = setting(
-        50, int, "logging", "steps between progress lines", "N", _BOTH, POSITIVE)
+        50, int, "logging", "steps between progress lines", "N", (*_BOTH, *_WORKFLOWS), POSITIVE)
     logging_file_name: str | None = setting(
         None, str, "logging", "the log's name in --save-dir (default: train.log or eval.log)", "NAME", _BOTH, _LOG_NAME)
     log_packages: str = setting(
@@ -390,6 +408,8 @@ class Config:
             raise UserError("--use-pretrained and --resume both name the first weights. Give one of them.")
         if self.val_data and self.val_fraction:
             raise UserError("--val-data and --val-fraction both name the validation images. Give one of them.")
+        if self.unlabelled and not self.teacher:
+            raise UserError("--unlabelled needs --teacher, which labels those images. Give both, or neither.")
         if self.classes and self.num_classes:
             raise UserError("--classes and --num-classes both give the class list. Give one of them.")
         if self.schedule == "exponential" and len(counts(self.lr_decay_epochs)) > 1:
@@ -408,6 +428,8 @@ class Config:
             idle |= dict.fromkeys(("rho", "epsilon"), f"--optimizer-name {self.optimizer_name}")
         if self.schedule not in _STAIRCASES:
             idle |= dict.fromkeys(("lr_decay", "lr_decay_epochs"), f"--schedule {self.schedule}")
+        if self.teacher or self.multi_label:
+            idle["loss"] = "--teacher" if self.teacher else "--multi-label"
         if self.freeze == "backbone":
             idle |= dict.fromkeys(("backbone_lr_scale", "layer_decay", "drop_path"), "--freeze backbone")
         return [f"{flag(name)} under {reason}" for name, reason in idle.items() if name in self.changed()]

@@ -42,7 +42,7 @@ class OpenedData:
         """The training data's; where that does not tell them up front, the validation data's."""
         return next((source.classes for source in self.parts.values() if source.classes), ())
 
-    def open_test(self, classes: tuple[str, ...], numbers: Numbers | None) -> Source | None:
+    def open_test(self, classes: tuple[str, ...], numbers: Numbers | None, is_said: bool = True) -> Source | None:
         """The test part under those classes, if there is one. One that was only found need not be of any use."""
         try:
             if not self.where.has(TEST):
@@ -53,7 +53,8 @@ class OpenedData:
         except (UserError, RunError) as error:
             if self.config.test_data:
                 raise
-            log.info("The test part of %s is passed over: %s", self.where.spec(TEST), error)
+            if is_said:
+                log.info("The test part of %s is passed over: %s", self.where.spec(TEST), error)
             return None
         return test
 
@@ -85,9 +86,9 @@ def open_parts(config: Config, lazy: bool) -> dict[str, Source]:
     return open_data(config, lazy).parts
 
 
-def open_training_data(config: Config) -> OpenedData:
+def open_training_data(config: Config, lazy: bool = True) -> OpenedData:
     """Both parts, and warnings of what would spoil a training on them."""
-    data = open_data(config, lazy=not config.balance_classes)
+    data = open_data(config, lazy and not config.balance_classes)
     if TRAIN not in data.parts:
         raise UserError(f"{config.data_dir} has no training images. Add train/, or name them with --train-data.")
     if VAL not in data.parts:

@@ -66,8 +66,8 @@ class History:
                 rule = SplitRule(float(held_out.fraction)) if held_out else None
                 return cls(is_complete="epoch" not in training and not held_out, rule=rule, held_out=held_out)
             return cls(
-                _decoded(entry["inherited"]),
-                _decoded(entry["own"]),
+                decoded_hashes(entry["inherited"]),
+                decoded_hashes(entry["own"]),
                 bool(entry["is_complete"]),
                 entry["train"],
                 entry["val"],
@@ -87,8 +87,8 @@ class History:
     def entries(self) -> dict[str, Any]:
         """For a model's `info.training`."""
         history = {
-            "inherited": _encoded(self.inherited),
-            "own": _encoded(self.own),
+            "inherited": encoded_hashes(self.inherited),
+            "own": encoded_hashes(self.own),
             "is_complete": self.is_complete,
             "train": self.train,
             "val": self.val,
@@ -133,10 +133,10 @@ def content_hashes(source: Source) -> np.ndarray:
     return _hashed[source]
 
 
-def _encoded(hashes: np.ndarray) -> str:
+def encoded_hashes(hashes: np.ndarray) -> str:
     return base64.b64encode(hashes.astype("<u8").view(np.uint8).reshape(-1, 8)[:, :_HASH_BYTES].tobytes()).decode()
 
 
-def _decoded(text: str) -> np.ndarray:
+def decoded_hashes(text: str) -> np.ndarray:
     rows = np.frombuffer(base64.b64decode(text, validate=True), np.uint8).reshape(-1, _HASH_BYTES)
     return np.pad(rows, ((0, 0), (0, 8 - _HASH_BYTES))).view("<u8").ravel().astype(np.uint64)

@@ -22,7 +22,9 @@ from imgclsmob_tp.engine.compat.tensorpack_import import isolated_tensorpack
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.distributed.collective import CollectiveCluster
 from imgclsmob_tp.engine.inputs import LaneInput
+from imgclsmob_tp.engine.job import Job
 from imgclsmob_tp.engine.jobs.classifier import ClassifierJob
+from imgclsmob_tp.engine.jobs.distillation import DistillationJob
 from imgclsmob_tp.engine.jobs.own_model import OwnModelJob
 from imgclsmob_tp.engine.pieces import OwnPieces
 from imgclsmob_tp.engine.summary import log_summary
@@ -33,6 +35,12 @@ from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime.devices import Devices, explaining_gpu_faults, explaining_out_of_memory
 from imgclsmob_tp.runtime.errors import Interrupted, UserError
 from imgclsmob_tp.runtime.logs import log
+
+
+def _choose_job(run: Run, pieces: OwnPieces, devices: Devices) -> Job:
+    if run.plan.classifier is None:
+        return OwnModelJob(run, pieces)
+    return (DistillationJob if run.plan.classifier.teacher else ClassifierJob)(run, pieces, devices)
 
 
 class Launcher:
@@ -46,7 +54,7 @@ class Launcher:
         else:
             self._devices = Devices.choose(run.plan.settings.device, run.plan.settings.num_gpus)
             self._open_session = self._devices.session
-        self._job = ClassifierJob(run, pieces, self._devices) if run.plan.classifier else OwnModelJob(run, pieces)
+        self._job = _choose_job(run, pieces, self._devices)
 
     def launch(self) -> None:
         run, job, cluster, devices, stop = self._run, self._job, self._cluster, self._devices, self._stop

@@ -24,7 +24,19 @@ from model_zoo.weights.start import shared_classes
 _RECIPE_GROUPS = ("fine-tuning", "augmentation", "regularisation")
 _SMALL_SIDE, _IMAGENET_SIDE = 64, 128
 _FLATNESS_SAMPLE = 16
-_ORDER = ("model", "training", "validation", "hardware", "batch", "optimizer", "recipe", "run", "versions")
+_ORDER = (
+    "model",
+    "teacher",
+    "training",
+    "unlabelled",
+    "validation",
+    "hardware",
+    "batch",
+    "optimizer",
+    "recipe",
+    "run",
+    "versions",
+)
 
 
 def log_summary(run: Run, devices: Devices, dtype: tf.DType, workers: int, of_job: dict[str, str]) -> None:

@@ -15,7 +15,7 @@ from imgclsmob_tp.evaluation.prediction_table import write_predictions
 from imgclsmob_tp.evaluation.printing import log_result
 from imgclsmob_tp.evaluation.report import write_report
 from imgclsmob_tp.evaluation.results import score_model
-from imgclsmob_tp.evaluation.trained import Hardware, history_of, other_model, trained_model
+from imgclsmob_tp.evaluation.trained import Hardware, calibration_images, history_of, other_model, trained_model
 from imgclsmob_tp.evaluation.warning_signs import numbers_at_chance
 from imgclsmob_tp.runs.input_files import input_files
 from imgclsmob_tp.runs.labelling import check_labelling, with_labelling_of
@@ -64,6 +64,8 @@ def evaluate_into(config: Config, outputs: Mapping[str, Path], compare: str | No
         hardware = Hardware.of(config)
         scored = score_model(weights, info, source, hardware, config.top_ks)
         result = scored.result(config.calc_flops) | {"split": config.split, "trained_on": trained_on}
+        if info.calibration:
+            result["calibration"] = info.calibration.summary() | {"images": calibration_images(weights, source)}
         if sign := numbers_at_chance(images, info, result):
             log.warning("%s", sign)
         if other:

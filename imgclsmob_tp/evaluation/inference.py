@@ -51,7 +51,7 @@ class Inference:
         """Feed the whole source to the metrics."""
         tally = Tally(metrics)
         with self.running("scoring", "scored") as (towers, batches):
-            score(lambda group: [each.logits for each in towers(group)], batches, tally, self.devices.count)
+            score(towers, batches, tally, self.devices.count)
         tally.check(self._source)
         return tally
 

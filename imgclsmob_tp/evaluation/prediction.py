@@ -16,7 +16,6 @@ from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.evaluation.prediction_table import LABEL_SEPARATOR, rounded
 from imgclsmob_tp.evaluation.scoring import in_groups
 from imgclsmob_tp.evaluation.trained import Hardware, trained_model
-from imgclsmob_tp.metrics.label_sets import THRESHOLD
 from imgclsmob_tp.metrics.ranking import probabilities, top_classes
 from imgclsmob_tp.runs.input_files import input_files
 from imgclsmob_tp.runs.model_choice import require_head, run_model_code
@@ -67,7 +66,7 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
                     if not np.isfinite(logits).all():
                         log.warning("The model's output is not finite for %s.", printable(source.key(index)))
                         continue
-                    answer = _answer(logits, count, info) if info.classes else {}
+                    answer = _answer(logits, embedding, count, info) if info.classes else {}
                     prediction = Prediction(source.key(index), answer, embedding)
                     done += 1
                     for write in writers:
@@ -82,21 +81,29 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
         )
 
 
-def _answer(logits: np.ndarray, count: int, info: ModelInfo) -> dict[str, Any]:
+def _answer(logits: np.ndarray, embedding: np.ndarray, count: int, info: ModelInfo) -> dict[str, Any]:
     scores, classes = probabilities(logits, info.multi_label), info.classes
+    # Under a threshold, the chosen one of two classes comes first even if it is the less likely.
+    shifted = logits + info.offsets
     top = [
         {"label": classes[index], "name": readable_name(classes[index]), "probability": rounded(scores[index])}
-        for index in top_classes(logits, count)
+        for index in top_classes(logits if info.multi_label else shifted, count)
     ]
-    if not info.multi_label:
-        return {"top": top}
-    return {"top": top, "labels": [classes[index] for index in np.flatnonzero(scores > THRESHOLD)]}
+    answer: dict[str, Any] = {"top": top}
+    if info.multi_label:
+        answer["labels"] = [classes[index] for index in np.flatnonzero(shifted > 0)]
+    if gate := info.gate:
+        (score,) = gate.scores(embedding[None])
+        answer |= {"unknown": bool(score > gate.threshold), "unknown_score": rounded(score)}
+    return answer
 
 
 def _print(prediction: Prediction) -> None:
     title, answer = prediction.file, prediction.answer
     if "labels" in answer:
         title += f": {', '.join(map(readable_name, answer['labels'])) or 'no label'}"
+    if answer.get("unknown"):
+        title += " (unknown: unlike the training images)"
     lines = (f"  {each['probability']:6.1%}  {printable(each['name'])}" for each in answer["top"])
     log.info("%s\n%s", printable(title), "\n".join(lines))
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from imgclsmob_tp.evaluation.results import ScoredModel
-from imgclsmob_tp.metrics.label_sets import THRESHOLD
 from imgclsmob_tp.metrics.predictions import NO_CLASS
+from imgclsmob_tp.metrics.ranking import sigmoid
+from imgclsmob_tp.metrics.unknowns import Unknowns
 from imgclsmob_tp.runtime.outputs import csv_output
 
 LABEL_SEPARATOR = "|"
@@ -18,6 +19,8 @@ Cells = Callable[[int], list[object]]  # of a row of the predictions
 def write_predictions(path: Path, scored: ScoredModel) -> None:
     source, predictions = scored.source, scored.suite.predictions
     columns, cells = _of_several_labels(scored) if scored.info.multi_label else _of_one_label(scored)
+    if (unknowns := scored.suite.unknowns) is not None:
+        columns, cells = [*columns, "unknown", "unknown_score"], _with_verdicts(cells, unknowns)
     rows = np.full(len(source), -1)
     rows[predictions["index"]] = np.arange(len(predictions))
     with csv_output(path, ["file", "label", *columns]) as write:
@@ -28,6 +31,11 @@ def write_predictions(path: Path, scored: ScoredModel) -> None:
 
 def rounded(probability: float) -> float:
     return float(f"{probability:.6g}")
+
+
+def _with_verdicts(cells: Cells, unknowns: Unknowns) -> Cells:
+    is_unknown = unknowns.is_unknown
+    return lambda row: [*cells(row), int(is_unknown[row]), rounded(unknowns["score"][row])]
 
 
 def _of_one_label(scored: ScoredModel) -> tuple[list[str], Cells]:
@@ -47,10 +55,11 @@ def _of_several_labels(scored: ScoredModel) -> tuple[list[str], Cells]:
     classes, right, scores = scored.info.classes, scored.suite.predictions.right, scored.suite.scores
     if scores is None:
         return ["correct"], lambda row: [int(right[row])]
+    thresholds = sigmoid(-scored.info.offsets)
 
     def cells(row: int) -> list[object]:
         own = scores["scores"][row]
-        predicted = LABEL_SEPARATOR.join(classes[index] for index in np.flatnonzero(own > THRESHOLD))
+        predicted = LABEL_SEPARATOR.join(classes[index] for index in np.flatnonzero(own > thresholds))
         return [predicted, int(right[row]), *map(rounded, own)]
 
     return ["predicted", "correct", *(f"probability_{name}" for name in classes)], cells

@@ -25,8 +25,10 @@ _FIGURES = {
     "micro_f1": ("micro F1", ".2%"),
     "exact_match": ("exact match", ".2%"),
     "calibration_error": ("calibration error", ".2%"),
+    "unknown_share": ("called unknown", ".2%"),
 }
 _LISTED_CLASSES = 10
+_OPTIMISTIC = "calibrated on these images"
 
 
 def title_and_format(figure: str) -> tuple[str, str]:
@@ -56,8 +58,21 @@ def headline_figures(result: dict[str, Any], top_ks: Sequence[int], classes: int
     notes = {}
     if "positive_class" in result:
         notes = dict.fromkeys(("sensitivity", "average_precision"), f"for {printable(result['positive_class'])}")
+    if result.get("calibration", {}).get("images"):
+        rows = [
+            (title, value, f"{note}; {_OPTIMISTIC}" if result["calibration"]["thresholds"] else note)
+            for title, value, note in rows
+        ]
+        notes |= dict.fromkeys(_set_by_calibration(result["calibration"]), _OPTIMISTIC)
     known = {name: style for name, style in _FIGURES.items() if result.get(name) is not None}
     return rows + [(title, format(result[name], style), notes.get(name, "")) for name, (title, style) in known.items()]
+
+
+def _set_by_calibration(calibration: dict[str, Any]) -> set[str]:
+    """The areas under curves depend on neither the temperature nor the thresholds."""
+    if not calibration["thresholds"]:
+        return {"loss", "calibration_error", "unknown_share"}
+    return {name for name in _FIGURES if name != "auc" and not name.endswith("average_precision")}
 
 
 def worst_classes(result: dict[str, Any]) -> list[dict[str, Any]]:
@@ -102,6 +117,8 @@ def log_result(result: dict[str, Any], top_ks: Sequence[int], class_names: Seque
         "%s",
         _table([("model", result["model"], ""), *counts, *headline_figures(result, top_ks, len(class_names))], (), 1),
     )
+    if count := result.get("calibration", {}).get("images"):
+        log.info(f"{count:,} of these images set the model's calibration, so the marked figures are optimistic.")
     if "compare" in result:
         log.info("%s", comparison_in_words(result["compare"]))
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class ScoredModel:
     weights: WeightSource
     info: ModelInfo
-    traced: Trace
+    traced: Trace | None  # None where only cached features were scored
     source: Source
     suite: Suite
     skipped: int
@@ -35,8 +35,9 @@ class ScoredModel:
         """What `eval --json` writes."""
         predictions, classes = self.suite.predictions, self.info.classes
         result = {"model": self.info.name, "samples": len(predictions), "skipped": self.skipped, **self.errors()}
-        result["params"] = self.traced.params
-        if with_flops:
+        if self.traced:
+            result["params"] = self.traced.params
+        if self.traced and with_flops:
             result |= {"macs": self.traced.macs, "flops": 2 * self.traced.macs}
         result |= {name: value for name, value in self.suite.figures().items() if not name.startswith("error_")}
         counts = predictions.class_counts()
@@ -77,7 +78,7 @@ def score_model(
     inference = Inference(weights, info, source, hardware)
     log.info("Scoring %s from %s on %s images of %s", info.name, weights.label, f"{len(source):,}", source.name)
     log.info("%s", inference)
-    suite = Suite(len(info.classes), len(source), top_ks, info.multi_label)
+    suite = Suite.of(info, len(source), top_ks)
     tally = inference.score(suite.metrics)
     if suite.scores is None:
         log.info("ROC AUC and average precision are left out: they take up to %s images x classes.", f"{MOST_SCORES:,}")

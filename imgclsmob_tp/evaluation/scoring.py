@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     skipped: int = 0  # samples that have no row, since they cannot be read
 
 
-Model = Callable[[Sequence[Batch]], Sequence[np.ndarray]]  # the logits of a batch for each tower
+Model = Callable[[Sequence[Batch]], Sequence[Sequence[np.ndarray]]]  # for each tower, logits and maybe embeddings
 
 
 class ImageBatches:
@@ -74,14 +74,14 @@ class Tally:
         self._metrics = metrics
         self.samples = self.skipped = self._not_finite = 0
 
-    def add(self, batch: Batch, logits: np.ndarray | None = None) -> None:
+    def add(self, batch: Batch, logits: np.ndarray | None = None, embeddings: np.ndarray | None = None) -> None:
         """A user's own ModelDesc has no logits, and is only counted."""
         self.samples += len(batch.indices)
         self.skipped += batch.skipped
         if logits is not None:
             self._not_finite += int((~np.isfinite(logits).all(axis=1)).sum())
             for metric in self._metrics:
-                metric.add(Outputs(batch.indices, logits, batch.arrays["labels"]))
+                metric.add(Outputs(batch.indices, logits, batch.arrays["labels"], embeddings))
 
     def merge_hosts(self, cluster: Cluster) -> None:
         """Every host calls it, and then has the tally of all."""
@@ -104,8 +104,8 @@ class Tally:
 
 def score(model: Model, batches: Iterable[Batch], tally: Tally, towers: int = 1) -> None:
     for group in in_groups(batches, towers):
-        for batch, logits in zip(group, model(group), strict=True):
-            tally.add(batch, logits)
+        for batch, outputs in zip(group, model(group), strict=True):
+            tally.add(batch, *outputs)
 
 
 def in_groups(batches: Iterable[Batch], size: int) -> Iterator[list[Batch]]:

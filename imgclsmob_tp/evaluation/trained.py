@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.datasets import open_parts
-from imgclsmob_tp.data.history import History
+from imgclsmob_tp.data.history import History, decoded_hashes, is_among
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runs.input_settings import with_input_settings
 from imgclsmob_tp.runs.labelling import with_labelling_of
-from imgclsmob_tp.runs.model_choice import choose_weights, with_named_weights
+from imgclsmob_tp.runs.model_choice import choose_weights, naming_model, with_named_weights
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import printable
 from model_zoo.weights.model_file import ModelInfo
-from model_zoo.weights.source import WeightSource, names_weights
+from model_zoo.weights.source import WeightSource
+
+CALIBRATED_ON = "calibrated_on"  # in a model's `training`: the hashes of the images that set its calibration
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,12 @@ def trained_model(config: Config, images: Callable[[], Source] | None = None) ->
             printable(str(subclass)),
             weights.info.name,
         )
-    return weights, with_input_settings(
+    info = with_input_settings(
         weights.info, config, images or (lambda: _first_part(with_labelling_of(weights.info, config)))
     )
+    if info.calibration and info.preprocessing != weights.info.preprocessing:
+        log.warning("%s was calibrated under other input settings. Calibrate it again under these.", weights.label)
+    return weights, info
 
 
 def _first_part(config: Config) -> Source:
@@ -64,12 +70,16 @@ def _first_part(config: Config) -> Source:
 
 def other_model(config: Config, other: str) -> tuple[WeightSource, ModelInfo]:
     """The file, run or published model that --compare names."""
-    if Path(other).expanduser().exists():
-        return trained_model(replace(config, model=None, use_pretrained=False, resume=other))
-    if not names_weights(other):
-        raise UserError(f"--compare {other} is no model file, run folder or name of a pretrained model. Check it.")
-    return trained_model(replace(config, model=other, use_pretrained=True, resume=None))
+    return trained_model(naming_model("--compare", other, config))
 
 
 def history_of(weights: WeightSource) -> History:
     return History.read(weights.info.training, weights.label)
+
+
+def calibration_images(weights: WeightSource, source: Source) -> int:
+    """How many of the images have set the model's calibration."""
+    hashes = weights.info.training.get(CALIBRATED_ON) if weights.info.calibration else None
+    with suppress(ValueError, TypeError):
+        return int(is_among(source, decoded_hashes(hashes or "")).sum())
+    raise UserError(f"The description in {weights.label} is damaged. Copy it again, or use another.")

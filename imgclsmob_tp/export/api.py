@@ -1,6 +1,7 @@
 """Convert, check, and only then keep."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,9 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
     if kind == "timm":
         check_timm_export(info)
         warn_of_what_timm_lacks(info)
+        if info.calibration:
+            log.warning("timm's format has no place for a calibration, so the export is of the model without it.")
+            info = replace(info, calibration=None)
     else:
         require_head(start, "--format timm needs none.")
     if int8 and kind != "tflite":
@@ -71,7 +75,7 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
             write_timm_folder(info, weights, draft)
         else:
             convert(kind, FoldedModel.of(info, traced, weights), draft, calibration)
-        findings = check(kind, draft, Network(info, traced, weights), images, int8, info.multi_label)
+        findings = check(kind, draft, Network(info, traced, weights), images, int8, info)
         if output.is_dir():
             output.rename(Path(folder) / "replaced")
         draft.replace(output)
@@ -104,5 +108,7 @@ def _log_findings(findings: dict[str, Any], int8: bool, multi_label: bool) -> No
         "exact" if multi_label else "top-1",
         100 * findings["agreement"],
     )
+    if "unknown_agreement" in findings:
+        log.info("On whether an image is unknown, it is %.1f%%.", 100 * findings["unknown_agreement"])
     if findings["agreement"] < _POOR_AGREEMENT:
         log.warning("int8 changes many of this model's answers. Measure its error before you use it.")

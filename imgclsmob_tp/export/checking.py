@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,9 @@ from imgclsmob_tp.export import runtimes
 from imgclsmob_tp.export.samples import blotches
 from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runtime.errors import RunError
+from model_zoo.calibration import Gate
 from model_zoo.network import Network, load
+from model_zoo.weights.model_file import ModelInfo
 
 TOLERANCE = 1e-3
 
@@ -33,22 +36,22 @@ _EMPTY_RANGE = (
 )
 
 
-def check(kind: str, draft: Path, net: Network, images: np.ndarray, int8: bool, multi_label: bool) -> dict[str, Any]:
+def check(kind: str, draft: Path, net: Network, images: np.ndarray, int8: bool, info: ModelInfo) -> dict[str, Any]:
     photo = io.BytesIO()
     Image.fromarray(blotches((375, 500), seed=3)).save(photo, "JPEG")
     if kind == "timm" and not find_spec("timm"):
-        runtime, found = _WITHOUT_TIMM, {"logits": _logits(load(draft), images)}
+        runtime, found = _WITHOUT_TIMM, {"logits": _in_batches(load(draft), images)}
     else:
         encoded = np.frombuffer(photo.getvalue(), np.uint8)
         runtime, found = _RUNTIMES[kind], _run(kind, draft, {"images": images, "encoded": encoded})
-    logits = found["logits"]
+    logits, gate_findings = found["logits"], _check_gate(info.gate, found, net, images, int8) if info.gate else {}
     if "decoded" in found:
         if (
             levels := np.abs(found["decoded"][0].astype(int) - net.preprocess(Image.open(photo))).max()
         ) > _PIXEL_TOLERANCE:
             raise RunError(f"The export's own resizing is {levels} levels off the model's, so nothing was written.")
         images, logits = np.concatenate([images, found["decoded"]]), np.concatenate([logits, found["decoded_logits"]])
-    expected = _logits(net, images)
+    expected = _in_batches(net, images)
     difference = float(np.abs(logits - expected).max()) if logits.shape == expected.shape else np.inf
     allowed = np.inf if int8 else TOLERANCE * max(1, np.abs(expected).max() / _USUAL_LOGIT)
     if not (np.isfinite(difference) and difference <= allowed):
@@ -57,14 +60,27 @@ def check(kind: str, draft: Path, net: Network, images: np.ndarray, int8: bool, 
             "Try another --format."
         )
     # The agreement is the export's accuracy, with the model's own answers as the labels.
-    predictions = Suite(logits.shape[1], len(images), multi_label=multi_label).predictions
-    answers = expected > 0 if multi_label else expected.argmax(1)
-    score(lambda _: [logits], [Batch({"labels": answers}, np.arange(len(images)))], Tally([predictions]))
+    offsets = info.offsets if info.calibration else 0
+    predictions = Suite(logits.shape[1], len(images), multi_label=info.multi_label, offsets=offsets).predictions
+    answers = expected + offsets > 0 if info.multi_label else (expected + offsets).argmax(1)
+    score(lambda _: [(logits,)], [Batch({"labels": answers}, np.arange(len(images)))], Tally([predictions]))
     agreement = float(predictions.right.mean())
-    return {"runtime": runtime, "samples": len(images), "difference": difference, "agreement": agreement}
+    return {
+        "runtime": runtime,
+        "samples": len(images),
+        "difference": difference,
+        "agreement": agreement,
+    } | gate_findings
 
 
-def _logits(net: Network, images: np.ndarray) -> np.ndarray:
+def _check_gate(gate: Gate, found: runtimes.Arrays, net: Network, images: np.ndarray, int8: bool) -> dict[str, float]:
+    scores = gate.scores(_in_batches(net.features, images))
+    if not int8 and not np.allclose(found["unknown_score"], scores, rtol=0, atol=TOLERANCE):
+        raise RunError("The export's unknown scores are not the model's, so nothing was written. Try another --format.")
+    return {"unknown_agreement": float(np.mean(found["unknown"] == (scores > gate.threshold)))}
+
+
+def _in_batches(net: Callable[[np.ndarray], tf.Tensor], images: np.ndarray) -> np.ndarray:
     with tf.device("/device:CPU:0"):  # a GPU's TensorFloat-32 would be further off than the export
         return np.concatenate([net(images[at : at + _BATCH_SIZE]) for at in range(0, len(images), _BATCH_SIZE)])
 

@@ -6,7 +6,7 @@ import logging
 import math
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from imgclsmob_tp.export import DESCRIPTION_FILE, FORMAT
 from imgclsmob_tp.export.graph_preprocessing import preprocess_encoded
+from imgclsmob_tp.export.outputs import export_outputs
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.tf_import import stderr_held_back
 from model_zoo.folding import FoldedModel
@@ -59,6 +60,7 @@ def _description(info: ModelInfo) -> dict[str, object]:
         "input": "RGB uint8, NHWC, resized and cropped. The model applies mean and std itself.",
         "preprocessing": info.preprocessing.to_json(),
         "multi_label": info.multi_label,
+        "calibration": info.calibration.summary() if info.calibration else None,
         "classes": info.classes,
         "class_names": list(map(readable_name, info.classes)),
     }
@@ -77,14 +79,10 @@ def _module(model: FoldedModel, dtype: tf.DType = tf.uint8) -> tf.Module:
     module = tf.Module()
     module.matrices = {name: tf.Variable(array, trainable=False) for name, array in _large_matrices(model).items()}
     signature = [_images(model, dtype)]
-    module.scores = tf.function(lambda images: _scores(model, images, module.matrices), signature, autograph=False)
+    module.scores = tf.function(
+        lambda images: export_outputs(model, images, module.matrices), signature, autograph=False
+    )
     return module
-
-
-def _scores(model: FoldedModel, images: Tensor, matrices: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    logits, _ = model(images, matrices)
-    to_probabilities = tf.sigmoid if model.info.multi_label else tf.nn.softmax
-    return {"logits": tf.identity(logits, "logits"), "probabilities": to_probabilities(logits, name="probabilities")}
 
 
 def _images(model: FoldedModel, dtype: tf.DType = tf.uint8) -> tf.TensorSpec:
@@ -99,7 +97,7 @@ def _write_saved_model(model: FoldedModel, path: Path) -> None:
 
     def classify(images: Tensor) -> dict[str, Tensor]:
         scores = module.scores(images)
-        best = tf.argmax(scores["logits"], 1)
+        best = tf.argmax(scores["logits"] + (0 if info.multi_label else info.offsets), 1)
         return scores | {
             "label": tf.gather(info.classes, best),
             "name": tf.gather([*map(readable_name, info.classes)], best),
@@ -155,7 +153,7 @@ def _write_onnx(model: FoldedModel, path: Path) -> None:
     matrices = _large_matrices(model)
     inputs = [tf.TensorSpec(array.shape, tf.float32, f"matrix{index}") for index, array in enumerate(matrices.values())]
     scores = tf.function(
-        lambda images, *own: _scores(model, images, dict(zip(matrices, own, strict=True))), autograph=False
+        lambda images, *own: export_outputs(model, images, dict(zip(matrices, own, strict=True))), autograph=False
     )
     graph, _ = tf2onnx.convert.from_function(scores, [_images(model), *inputs], opset=_ONNX_OPSET)
     for value, array in zip(graph.graph.input[1:], matrices.values(), strict=True):

@@ -14,8 +14,8 @@ def savedmodel(path: str, inputs: Arrays) -> Arrays:
     import tensorflow as tf
 
     model, encoded = tf.saved_model.load(path), tf.constant([inputs["encoded"].tobytes()])
-    return {
-        "logits": model.signatures["serving_default"](images=tf.constant(inputs["images"]))["logits"].numpy(),
+    outputs = model.signatures["serving_default"](images=tf.constant(inputs["images"]))
+    return {name: value.numpy() for name, value in outputs.items() if value.dtype != tf.string} | {
         "decoded": model.signatures["preprocess"](encoded=encoded)["images"].numpy(),
         "decoded_logits": model.signatures["serving_bytes"](encoded=encoded)["logits"].numpy(),
     }
@@ -25,14 +25,16 @@ def tflite(path: str, inputs: Arrays) -> Arrays:
     from ai_edge_litert.interpreter import Interpreter
 
     run = Interpreter(path, num_threads=2).get_signature_runner()
-    return {"logits": np.concatenate([run(images=image[None])["logits"] for image in inputs["images"]])}
+    outputs = [run(images=image[None]) for image in inputs["images"]]
+    return {name: np.concatenate([each[name] for each in outputs]) for name in outputs[0]}
 
 
 def onnx(path: str, inputs: Arrays) -> Arrays:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return {"logits": session.run(["logits"], {"images": inputs["images"]})[0]}
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, {"images": inputs["images"]}), strict=True))
 
 
 def timm(path: str, inputs: Arrays) -> Arrays:

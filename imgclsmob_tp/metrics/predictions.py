@@ -16,23 +16,25 @@ _LAST_RANK = np.iinfo(np.int32).max
 class Predictions(PerSampleMetric):
     """What a model made of each sample: 32 bytes, however many classes there are."""
 
-    def __init__(self, classes: int, top_ks: Iterable[int] = ()) -> None:
+    def __init__(self, classes: int, top_ks: Iterable[int] = (), offsets: np.ndarray | float = 0) -> None:
         integers = [(name, np.int32) for name in ("label", "predicted", "rank")]
         super().__init__([*integers, ("confidence", np.float32), ("loss", np.float64)])
         self._classes, self.top_ks = classes, sorted({1, 5, *top_ks})
+        self._offsets = offsets
 
     def add(self, outputs: Outputs) -> None:
         """An output that is not finite counts as wrong."""
         labels, is_finite = outputs.labels, np.isfinite(outputs.logits).all(axis=1)
         logits = np.where(is_finite[:, None], outputs.logits, 0)
-        log_probabilities = log_softmax(logits)
+        log_probabilities, shifted, rows = log_softmax(logits), logits + self._offsets, np.arange(len(labels))
+        predicted = shifted.argmax(axis=1)
         self._append(
             outputs.indices,
             label=labels,
-            predicted=np.where(is_finite, logits.argmax(axis=1), NO_CLASS),
-            rank=np.where(is_finite, label_ranks(logits, labels), _LAST_RANK),
-            confidence=np.where(is_finite, np.exp(log_probabilities.max(axis=1)), 0),
-            loss=np.where(is_finite, -log_probabilities[np.arange(len(labels)), labels], np.nan),
+            predicted=np.where(is_finite, predicted, NO_CLASS),
+            rank=np.where(is_finite, label_ranks(shifted, labels), _LAST_RANK),
+            confidence=np.where(is_finite, np.exp(log_probabilities[rows, predicted]), 0),
+            loss=np.where(is_finite, -log_probabilities[rows, labels], np.nan),
         )
 
     def figures(self) -> Figures:

@@ -56,6 +56,7 @@ class RunFolder:
         self.test = self.path / "test.json"
         self.last = self.path / "last.safetensors"
         self.best = self.path / "best.safetensors"
+        self.probe = self.path / "probe.json"  # only a probe's folder has it
         self.checkpoints = self.path / "checkpoints"
         self._derived = self.path / "derived.yaml"
         self._lock_file = self.path / ".lock"

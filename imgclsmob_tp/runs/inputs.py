@@ -17,6 +17,7 @@ class RunInputs:
     multi_label: bool = False
     train: Source | None = None  # None beside a user's own DataFlow
     val: Source | None = None  # likewise
+    unlabelled: Source | None = None  # counted in `train_size`
     val_batches: int = 0  # the length of a user's own validation DataFlow
     data: OpenedData | None = None  # where `train` and `val` come from, and any test part
     history: History | None = None  # known once the run's checkpoint is

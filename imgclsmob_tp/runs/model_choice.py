@@ -10,6 +10,7 @@ from pathlib import Path
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.source import digest
+from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
@@ -121,6 +122,18 @@ def choose_weights(config: Config) -> WeightSource:
     if not config.model:
         raise UserError("Name a network with --model, such as --model resnet50, or a model file with --resume.")
     return WeightSource.pretrained(config.model) if config.use_pretrained else WeightSource.untrained(config.model)
+
+
+def naming_model(flag: str, name: str, config: Config) -> Config:
+    """`config` with the weights that another flag names: a model file, a run's best model or pretrained ones."""
+    path = Path(name).expanduser()
+    if path.is_dir() and not is_pretrained_folder(path):
+        name = str(RunFolder(path).best_model())
+    elif not (path.exists() or names_weights(name)):
+        raise UserError(f"{flag} {name} is no model file, run folder or name of a pretrained model. Check it.")
+    if path.exists():
+        return with_named_weights(replace(config, model=None, use_pretrained=False, resume=name))
+    return replace(config, model=name, use_pretrained=True, resume=None)
 
 
 def with_head_settings(info: ModelInfo, config: Config) -> ModelInfo:

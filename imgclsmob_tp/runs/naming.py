@@ -13,6 +13,7 @@ from imgclsmob_tp.runs.recording import DATA_SPECS, INPUT_FILES, with_absolute_p
 _RUNS = Path("runs")
 _MOST_LANES = 4096
 _COLUMNS = ("image_column", "label_column")
+_TEACHING = ("teacher", "unlabelled")
 
 
 def default_folder(config: Config, hosts: int, own_model: str | None = None) -> tuple[Path, bool]:
@@ -39,7 +40,7 @@ def _folder_namer(config: Config, own_model: str | None) -> Callable[[int], Path
     # Defaults stay out of the hash, so that a new setting in a later release moves no run.
     given = with_absolute_paths(config.changed())
     shaping = {name: value for name, value in given.items() if SETTINGS[name].shapes_result}
-    shaping |= {name: given[name] for name in (*DATA_SPECS, *INPUT_FILES, *_COLUMNS) if name in given}
+    shaping |= {name: given[name] for name in (*DATA_SPECS, *INPUT_FILES, *_COLUMNS, *_TEACHING) if name in given}
     shaping["model"] = own_model or (canonical_name(config.model) if config.model else choose_weights(config).info.name)
     attempt = f"-attempt{shaping.pop('attempt')}" if "attempt" in shaping else ""
     text = json.dumps(shaping, sort_keys=True)

@@ -20,6 +20,7 @@ from imgclsmob_tp.runs.plan import Plan, make_plan
 from imgclsmob_tp.runs.recording import OUTPUT_FOLDERS
 from imgclsmob_tp.runs.resume import choose_lanes, differences, starting_position
 from imgclsmob_tp.runs.run import Run
+from imgclsmob_tp.runs.teaching import with_unlabelled
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.files import write_bytes
 from imgclsmob_tp.runtime.logs import log
@@ -54,7 +55,7 @@ def open_run(config: Config, inputs: RunInputs, cluster: Cluster) -> Iterator[Ru
         with cluster.together():
             if checkpoint is None:
                 folder.check_unused()
-            inputs = with_history(inputs, config, checkpoint)
+            inputs = with_unlabelled(with_history(inputs, config, checkpoint), config)
             lanes = choose_lanes(config, checkpoint, cluster.size, cluster.rank, inputs.train_size)
             plan = make_plan(config, seed, inputs, lanes, checkpoint)
             if writes:

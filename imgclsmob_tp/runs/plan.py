@@ -23,6 +23,7 @@ from imgclsmob_tp.runs.model_choice import (
     with_head_settings,
 )
 from imgclsmob_tp.runs.schedule import Schedule, default_batch_size, default_warmup_epochs, derived_rate, training_sizes
+from imgclsmob_tp.runs.teaching import TeacherPlan, plan_teacher
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
@@ -32,6 +33,8 @@ LANES = "lanes (hosts x --num-gpus x --accum-steps)"
 FIRST_WEIGHTS = "the weights in --resume"
 TRAINING_DATA = "the training data"
 VALIDATION_DATA = "the validation data"
+TEACHER = "the teacher"
+UNLABELLED_DATA = "the unlabelled data"
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,8 @@ class ClassifierPlan:
     val: Source | None
     schedule: Schedule
     sizes: list[tuple[int, int]]  # of each epoch's training images
-
-    def size_at(self, epoch: int) -> tuple[int, int]:
-        """`epoch` counts from 0. The loader reads ahead, so it may ask for one past the last."""
-        return self.sizes[min(epoch, len(self.sizes) - 1)]
+    teacher: TeacherPlan | None
+    unlabelled: Source | None
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def make_plan(request: Config, seed: int, inputs: RunInputs, lanes: Lanes, check
     )
     classifier = None
     if not inputs.own_model:
-        start, info = _choose_network(request, inputs, checkpoint)
+        start, info = choose_network(request, inputs, checkpoint)
         settings = _with_rate(resolved_input_settings(settings, start.info, info), global_batch)
         settings = replace(settings, model=settings.model or info.name)
         info = replace(info, training=info.training | recorded_geometry(settings))
@@ -103,8 +104,12 @@ def make_plan(request: Config, seed: int, inputs: RunInputs, lanes: Lanes, check
         val = inputs.val and relabel(inputs.val, info.classes, "the training data", numbers)
         val = val and fixed_sample(val, request.val_samples)
         sizes = training_sizes(settings, info.preprocessing.size)
-        classifier = ClassifierPlan(start, info, train, val, Schedule.of(settings, steps), sizes)
-    record = Record(_identity(settings, inputs, lanes, checkpoint), steps, request.accum_steps)
+        teacher = plan_teacher(request.teacher, info, inputs.val) if request.teacher else None
+        schedule = Schedule.of(settings, steps)
+        classifier = ClassifierPlan(start, info, train, val, schedule, sizes, teacher, inputs.unlabelled)
+    identity = _identity(settings, inputs, lanes, checkpoint)
+    identity[TEACHER] = classifier.teacher.identity if classifier and classifier.teacher else None
+    record = Record(identity, steps, request.accum_steps)
     return Plan(request, settings, lanes, batch_size, record, best_key(request, inputs), classifier)
 
 
@@ -120,9 +125,7 @@ def _check_kind(inputs: RunInputs, checkpoint: Checkpoint | None) -> None:
     )
 
 
-def _choose_network(
-    request: Config, inputs: RunInputs, checkpoint: Checkpoint | None
-) -> tuple[WeightSource, ModelInfo]:
+def choose_network(request: Config, inputs: RunInputs, checkpoint: Checkpoint | None) -> tuple[WeightSource, ModelInfo]:
     """Where the weights come from, and the model to train. A resumed run no longer needs its first weights."""
     resumed = checkpoint.info if checkpoint else None
     start = WeightSource(resumed, "its checkpoint") if resumed else choose_weights(request)
@@ -150,7 +153,7 @@ def _choose_network(
     shaped = with_head_settings(with_input_settings(start.info, with_packed, inputs.images), request)
     if resumed and shaped.options != resumed.options:
         raise UserError("The run in this folder has another --head-hidden or --head-rank. Use another --save-dir.")
-    return start, replace(shaped, classes=classes, training=training, multi_label=inputs.multi_label)
+    return start, replace(shaped, classes=classes, training=training, multi_label=inputs.multi_label, calibration=None)
 
 
 def _with_rate(settings: Config, global_batch: int) -> Config:
@@ -174,6 +177,7 @@ def _identity(settings: Config, inputs: RunInputs, lanes: Lanes, checkpoint: Che
     identity[LANES] = lanes.count
     identity[TRAINING_DATA] = _describe(inputs.train) if inputs.train else f"{inputs.train_size} images of a DataFlow"
     identity[VALIDATION_DATA] = _describe(inputs.val) if inputs.val else f"{inputs.val_batches} batches of a DataFlow"
+    identity[UNLABELLED_DATA] = _describe(inputs.unlabelled) if inputs.unlabelled else None
     identity[FIRST_WEIGHTS] = first_weights_digest(settings)
     if checkpoint and not identity[FIRST_WEIGHTS] and (settings.resume or settings.use_pretrained):
         identity[FIRST_WEIGHTS] = checkpoint.record.identity[FIRST_WEIGHTS]  # they may be gone since

@@ -5,7 +5,8 @@ from typing import Any
 
 from imgclsmob_tp.config import DEFAULTS, SETTINGS, Config
 from imgclsmob_tp.config.files import refuse_recorded_commands
-from imgclsmob_tp.config.merging import merged, without_outdated_crops
+from imgclsmob_tp.config.merging import merged, merged_with_file, without_outdated_crops
+from imgclsmob_tp.config.recipes import find_config
 from imgclsmob_tp.data.layouts.detect import absolute_spec
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runs.model_choice import absolute_model
@@ -38,6 +39,29 @@ def record_settings(plan: Plan, folder: RunFolder) -> None:
     folder.write_settings(with_absolute_paths(resolved), derived)
 
 
+def probe_settings(config: Config) -> dict[str, Any]:
+    """What a probe's config.yaml has. The same under `probe --config` repeats it."""
+    given = config.given().items()
+    return with_absolute_paths(
+        {name: value for name, value in given if "probe" in SETTINGS[name].commands and name not in _NOT_RECORDED}
+    )
+
+
+def _fine_tuning_of_probe(folder: RunFolder, recorded: dict[str, Any], given: dict[str, Any]) -> Config:
+    """A probe has no training to continue. So this is a new run from its model, on its data, by the finetune recipe."""
+    names_data = not given.keys().isdisjoint(("data_dir", "train_data"))
+    is_same_data = with_absolute_paths(given).items() >= {
+        (name, recorded.get(name)) for name in given.keys() & DATA_SPECS
+    }
+    data = {name: value for name, value in recorded.items() if SETTINGS[name].group == "data" or name == "resize_mode"}
+    asked = merged(data if is_same_data or not names_data else {}, given | {"resume": str(folder.best_model())})
+    refuse_recorded_commands(asked, given, folder.config)
+    # The model has its own crop, under which its head was fitted.
+    recipe = merged_with_file(find_config(Path("finetune")), asked, "train")
+    recipe["resize_inv_factor"] = asked.get("resize_inv_factor")
+    return Config(**recipe)
+
+
 def with_recorded_settings(request: Config) -> Config:
     """If `resume` is a run folder, what was asked of that run, under what is asked now."""
     if not request.resume or not Path(request.resume).expanduser().is_dir():
@@ -46,6 +70,8 @@ def with_recorded_settings(request: Config) -> Config:
     recorded = folder.settings()
     if recorded is None:
         raise UserError(f"{folder.path} is not a run folder: it has no config.yaml. Give a run or a model file.")
+    if folder.probe.exists():
+        return _fine_tuning_of_probe(folder, recorded, given)
     if request.save_dir and RunFolder(request.save_dir).path.resolve() != folder.path.resolve():
         raise UserError(
             f"--resume {folder.path} continues that run in its own folder, so leave out --save-dir. "
@@ -78,7 +104,11 @@ def _derived_by_version_1(recorded: dict[str, Any], folder: RunFolder) -> dict[s
 
 def with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
     paths = (*INPUT_FILES, *OUTPUT_FOLDERS)
-    specs = {name: absolute_spec(settings[name]) for name in (*DATA_SPECS, "test_data") if settings.get(name)}
+    specs = {
+        name: absolute_spec(settings[name]) for name in (*DATA_SPECS, "test_data", "unlabelled") if settings.get(name)
+    }
     files = {name: str(Path(settings[name]).expanduser().absolute()) for name in paths if settings.get(name)}
     model = {"model": absolute_model(settings["model"])} if settings.get("model") else {}
+    if settings.get("teacher") and (teacher := Path(settings["teacher"]).expanduser()).exists():
+        files["teacher"] = str(teacher.absolute())
     return settings | specs | files | model

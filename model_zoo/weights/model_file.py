@@ -13,6 +13,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from model_zoo.calibration import Calibration, Gate
 from model_zoo.errors import NewerFormatError, UserError
 from model_zoo.options import HEAD_OPTIONS, are_known
 from model_zoo.preprocessing import Preprocessing
@@ -35,11 +36,21 @@ class ModelInfo:
     options: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)  # where the weights came from
     multi_label: bool = False  # the logits are independent, and an image has any number of the classes
+    calibration: Calibration | None = None
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """What is added to the logits before a class is chosen."""
+        return (self.calibration or Calibration()).offsets(len(self.classes))
+
+    @property
+    def gate(self) -> Gate | None:
+        return self.calibration.gate if self.calibration else None
 
     @property
     def format_version(self) -> int:
         """A model that needs nothing newer is written as version 1, which every release reads."""
-        return 2 if self.multi_label else self.preprocessing.format_version
+        return 2 if self.multi_label or self.calibration else self.preprocessing.format_version
 
     def has_head_of(self, other: ModelInfo) -> bool:
         """Whether the weights of one's head suit the other's."""
@@ -57,17 +68,20 @@ class ModelInfo:
             "preprocessing": json.dumps(self.preprocessing.to_json()),
             "training": json.dumps(self.training),
             **({"multi_label": "true"} if self.multi_label else {}),
+            **({"calibration": json.dumps(self.calibration.to_json())} if self.calibration else {}),
         }
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str]) -> ModelInfo:
+        classes, calibration = tuple(map(str, json.loads(metadata["classes"]))), metadata.get("calibration")
         return cls(
             name=metadata["model"],
-            classes=tuple(map(str, json.loads(metadata["classes"]))),
+            classes=classes,
             preprocessing=Preprocessing.from_json(json.loads(metadata["preprocessing"])),
             options=dict(json.loads(metadata["options"])),
             training=dict(json.loads(metadata["training"])),
             multi_label=metadata.get("multi_label") == "true",
+            calibration=Calibration.from_json(json.loads(calibration), len(classes)) if calibration else None,
         )
 
 

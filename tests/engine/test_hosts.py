@@ -79,6 +79,7 @@ def test_a_run_moves_to_hosts_and_back_and_a_signal_stops_all_at_one_step(tiny, 
     assert_agree("elsewhere", reference(**common, num_gpus=8))
 
 
+@pytest.mark.slow
 def test_a_whole_recipe_in_float16_with_an_overflow_on_one_host(tiny, launch):
     common = RECIPE | {"precision": "fp16", "batch_size": 8}
     settings = tiny(**common, model_code=Path(__file__).with_name("overflow_run.py"))
@@ -87,6 +88,17 @@ def test_a_whole_recipe_in_float16_with_an_overflow_on_one_host(tiny, launch):
     assert_agree(settings["save_dir"], train(Config(**tiny(**common, num_gpus=2)), overflowing(2, 1)).folder)
 
 
+def test_a_killed_host_ends_the_other(tiny, launch):
+    settings = tiny()
+    other, killed = launch(settings, settings | {"sabotage": "step:8:SIGKILL"})
+    finish(killed, -signal.SIGKILL)
+    errors = finish(other, 1, timeout=60).stderr
+    assert "Lost rank 1" in errors
+    assert "Traceback" not in errors
+    assert RunFolder(settings["save_dir"]).newest_checkpoint().position.step == 6
+
+
+@pytest.mark.slow
 def test_a_killed_or_frozen_host_ends_the_others_and_the_run_resumes(tiny, launch, reference):
     settings = tiny(num_epochs=4, batch_size=2)  # three hosts, of which one has no share of the validation
     killed, *others = launch(settings | {"sabotage": "step:11:SIGKILL"}, settings, settings)

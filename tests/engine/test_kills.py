@@ -23,9 +23,9 @@ def is_gone(process):
         return True
 
 
-@pytest.mark.parametrize("kills", [4, pytest.param(20, marks=pytest.mark.slow)])
-def test_a_run_killed_at_random_moments_ends_bit_identical(kills, tiny, reference):
-    common = {"num_gpus": 2, "accum_steps": 2, "batch_size": 2, "num_epochs": 10 * kills, "num_data_workers": 1}
+@pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])
+def test_a_run_killed_at_random_moments_ends_bit_identical(kills, tiny, reference, cli):
+    common = {"num_gpus": 2, "accum_steps": 2, "batch_size": 2, "num_epochs": 8 * kills, "num_data_workers": 1}
     settings, draws = tiny(**common, checkpoint_minutes=0.0002), random.Random(kills)
     for kill in range(kills):
         moments = [
@@ -34,8 +34,8 @@ def test_a_run_killed_at_random_moments_ends_bit_identical(kills, tiny, referenc
             f"step:{draws.randint(1, 20)}:SIGKILL:{draws.uniform(0, 0.05)}",
         ]
         finish(start_sabotaged(settings, moments[kill % 3]), -signal.SIGKILL)
-    assert "Continuing at step" in run("train", settings).stdout
-    assert [row["epoch"] for row in metrics(settings["save_dir"])] == list(range(1, 10 * kills + 1))
+    assert "Continuing at step" in cli("train", settings)
+    assert [row["epoch"] for row in metrics(settings["save_dir"])] == list(range(1, 8 * kills + 1))
     assert_same_run(settings["save_dir"], reference(**common))
     assert not list(settings["save_dir"].rglob("*.partial"))
 

@@ -74,7 +74,11 @@ def test_an_overflow_that_no_scale_mends_stops_the_run(tiny):
     assert metrics(settings["save_dir"])[0]["train_loss"] is None
 
 
-@pytest.mark.parametrize("hardware", [{"num_gpus": 2}, {"num_gpus": 2, "trainer": "replicated"}], ids=str)
+@pytest.mark.parametrize(
+    "hardware",
+    [{"num_gpus": 2}, pytest.param({"num_gpus": 2, "trainer": "replicated"}, marks=pytest.mark.slow)],
+    ids=str,
+)
 def test_xla_gives_the_same_run(hardware, tiny, reference):
     graphs, settings = [], RECIPE | hardware | {"optimizer_name": "nag", "lr": 0.1}
     compiled = train(

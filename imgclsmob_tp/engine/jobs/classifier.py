@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -61,6 +62,7 @@ class ClassifierJob(Job):
         self._depths = variable_depths(self._traced.variables)
         check_training_sizes(self._task)
         self.dtype = compute_type(settings.precision, devices)
+        self._loaded_sizes = self._task.sizes  # of each epoch's training images, as the loader gives them
         has_one_size = set(self._task.sizes) == {info.preprocessing.size}
         self._network = NetworkSetup(info, make_tuning(settings, info.name, self._traced), self.dtype, has_one_size)
         self.workers = 0 if settings.fake_data else machine.worker_count(settings.num_data_workers)
@@ -96,8 +98,7 @@ class ClassifierJob(Job):
         if self._flow:
             checked = partial(self._own_arrays, rows=self._plan.batch_size)
             return self._flow.training_passes(self._plan.lanes, first_step, checked)
-        assert self._task.train is not None
-        return self._loaded(self._task.train, first_step, stack)
+        return self._loaded(self._training_source(), first_step, stack)
 
     def validation_data(self, cluster: Cluster, stack: ExitStack) -> ValidationData | None:
         if self._val_flow:
@@ -112,7 +113,7 @@ class ClassifierJob(Job):
 
     def new_suite(self) -> Suite:
         samples = len(self._val_flow) * self._val_flow.batch_size if self._val_flow else len(self._task.val or ())
-        return Suite(len(self._task.info.classes), samples, self._settings.top_ks, self._task.info.multi_label)
+        return Suite.of(self._task.info, samples, self._settings.top_ks)
 
     def shown_figures(self) -> list[str]:
         if self._task.info.multi_label:
@@ -125,6 +126,18 @@ class ClassifierJob(Job):
 
     def describe(self) -> dict[str, str]:
         return describe_classifier(self._plan, self._task, self._traced.params)
+
+    def _training_source(self) -> Source:
+        assert self._task.train is not None
+        return self._task.train
+
+    def _load_at(self, size: tuple[int, int]) -> None:
+        """For a ModelDesc that resizes its training images by itself."""
+        self._loaded_sizes, self._network = [size], replace(self._network, has_one_size=False)
+
+    def _size_at(self, epoch: int) -> tuple[int, int]:
+        """`epoch` counts from 0. The loader reads ahead, so it may ask for one past the last."""
+        return self._loaded_sizes[min(epoch, len(self._loaded_sizes) - 1)]
 
     def _rate_scale(self, variable: str) -> float:
         share = self._settings.backbone_lr_scale if variable.startswith(f"{BODY}/") else 1
@@ -142,15 +155,15 @@ class ClassifierJob(Job):
         settings, lanes, batch_size = self._settings, self._plan.lanes, self._plan.batch_size
         reader = TrainingReader(source, Augmentation.of(settings), settings.seed, self._task.info.preprocessing.to_rgb)
         sampling = Sampling(source, lanes, batch_size, settings.seed, settings.balance_classes, settings.repeats)
-        requests = (each._replace(size=self._task.size_at(each.epoch)) for each in sampling.requests(first_step))
-        loader = stack.enter_context(Loader(reader, max(self._task.sizes), lanes.towers * batch_size, self.workers))
+        requests = (each._replace(size=self._size_at(each.epoch)) for each in sampling.requests(first_step))
+        loader = stack.enter_context(Loader(reader, max(self._loaded_sizes), lanes.towers * batch_size, self.workers))
         batches = log_unreadable(loader.load(requests), source, settings.max_bad_fraction)
         return (_by_tower({"images": batch.images, "labels": batch.labels}, batch.tag) for batch in batches)
 
     def _noise(self) -> Iterator[Pass]:
         """The same for every pass, at the last epoch's size."""
         random, rows = np.random.default_rng(0), self._plan.lanes.towers * self._plan.batch_size
-        images = aligned_copy(random.integers(0, 256, (rows, *self._task.sizes[-1], 3), np.uint8))
+        images = aligned_copy(random.integers(0, 256, (rows, *self._loaded_sizes[-1], 3), np.uint8))
         classes = len(self._task.info.classes)
         labels = random.integers(0, classes, rows)
         arrays = {

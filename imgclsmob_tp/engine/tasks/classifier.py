@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
@@ -81,13 +82,17 @@ class ImageClassifier(tp.ModelDesc):
         for tensor in (images, labels):
             tensor.set_shape((config.batch_size, *tensor.shape[1:]))
         mixed = mix(images, config.mixup, config.cutmix, seed) if config.mixup or config.cutmix else [images]
-        inputs = [seed, labels, *mixed]
+        inputs = [seed, *self._training_inputs(labels, *mixed)]
         loss = self._training_loss(store, *inputs)
         if config.xla:
             scale = tf.constant(1.0) if lane.loss_scale is None else lane.loss_scale
             loss = compiled_loss(self._training_loss, store, inputs, scale)
         lane.next_statistics += [(store.variables[name], value) for name, value in store.updates.items()]
         return loss
+
+    def _training_inputs(self, labels: Tensor, images: Tensor, own_share: Tensor | None = None) -> list[Any]:
+        """The last arguments of `_training_loss`. What is made here stays outside XLA's program."""
+        return [labels, images] if own_share is None else [labels, images, own_share]
 
     def _training_loss(
         self, store: Store, seed: Tensor, labels: Tensor, images: Tensor, own_share: Tensor | None = None

@@ -27,5 +27,5 @@ def mix(images: Tensor, mixup: float, cutmix: float, seed: Tensor) -> tuple[Tens
 
 def _run(size: Tensor, centre: Tensor, length: Tensor) -> Tensor:
     """1 for the pixels of a side that lie in a run. Its centre and length are shares of the side."""
-    places = (tf.cast(tf.range(size), tf.float32) + 0.5) / tf.cast(size, tf.float32)
-    return tf.cast(tf.abs(places - centre) < length / 2, tf.float32)
+    positions = (tf.cast(tf.range(size), tf.float32) + 0.5) / tf.cast(size, tf.float32)
+    return tf.cast(tf.abs(positions - centre) < length / 2, tf.float32)

@@ -28,12 +28,15 @@ class MultiLabelClassifier(ImageClassifier):
 
 
 def sigmoid_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    """Its value is the mean over the classes, as in validation.
+    return with_gradient_of_sum(tf.reduce_mean(tf.nn.softplus(logits) - targets * logits), logits.shape[1])
 
-    Its gradient is that of their sum, which is about as large as softmax's. So one rate suits any number of classes.
+
+def with_gradient_of_sum(mean: Tensor, classes: int) -> Tensor:
+    """The value stays the mean over the classes, as in validation.
+
+    The gradient is that of their sum, which is about as large as softmax's. So one rate suits any number of classes.
     """
-    mean = tf.reduce_mean(tf.nn.softplus(logits) - targets * logits)
-    return mean + (logits.shape[1] - 1) * (mean - tf.stop_gradient(mean))
+    return mean + (classes - 1) * (mean - tf.stop_gradient(mean))
 
 
 def start_at_class_shares(weights: Weights, train: Source) -> None:

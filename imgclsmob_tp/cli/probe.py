@@ -1,0 +1,18 @@
+"""`imgclsmob-tp probe`."""
+
+from typing import Any
+
+from imgclsmob_tp.cli.flags import Parser, add_json, add_settings, outputs_in, settings_from, write_json
+from imgclsmob_tp.config import Config
+
+
+def add_flags(parser: Parser) -> None:
+    add_json(parser)
+    add_settings(parser, "probe")
+
+
+def run(flags: dict[str, Any]) -> None:
+    from imgclsmob_tp.workflows.probe import probe
+
+    config = Config(**settings_from(flags, "probe"))
+    write_json(flags, probe(config, outputs_in(flags)))

@@ -1,0 +1,90 @@
+"""Several sources as one."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain
+from pathlib import Path
+
+import numpy as np
+
+from imgclsmob_tp.data.label_sets import LabelSets
+from imgclsmob_tp.data.source import GROUP, Column, Details, Source, Strings, digest
+
+NO_LABELS = 255  # in a vector of several labels, for an image that nobody has labelled
+
+
+class Chain(Source):
+    """The images of its parts, one after the other. It has the first one's classes."""
+
+    def __init__(self, parts: Sequence[Source], name: str) -> None:
+        self.parts, self.name, self.classes, self.labels = parts, name, parts[0].classes, None
+        self.starts = [0, *accumulate(map(len, parts))]
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def part_number(self, index: int) -> int:
+        return bisect_right(self.starts, index) - 1
+
+    def _inner(self, index: int) -> tuple[Source, int]:
+        number = self.part_number(index)
+        return self.parts[number], index - self.starts[number]
+
+    def read(self, index: int) -> bytes:
+        part, inner = self._inner(index)
+        return part.read(inner)
+
+    def key(self, index: int) -> str:
+        part, inner = self._inner(index)
+        return part.key(inner)
+
+    def locate(self, index: int) -> str:
+        part, inner = self._inner(index)
+        return part.locate(inner)
+
+    def origins(self) -> Iterator[str]:
+        return chain.from_iterable(part.origins() for part in self.parts)
+
+    def files(self) -> Iterable[Path]:
+        return chain.from_iterable(part.files() for part in self.parts)
+
+    def fingerprint(self) -> str:
+        return digest([part.fingerprint() for part in self.parts])
+
+
+class Concatenation(Chain):
+    """The parts are indexed, and have the same classes."""
+
+    def __init__(self, parts: Sequence[Source], name: str) -> None:
+        super().__init__(parts, name)
+        sets = [part.as_label_sets() for part in parts]
+        labels = np.concatenate([own.labels for own in sets])
+        if parts[0].multi_label:
+            self.label_sets = LabelSets(np.cumsum(np.concatenate([[0], *(own.sizes() for own in sets)])), labels)
+        else:
+            self.labels = labels
+        if all(GROUP in part.details.columns for part in parts):
+            self.details = Details(columns={GROUP: _joined([part.details.columns[GROUP] for part in parts])})
+
+
+class PartlyLabelled(Chain):
+    """Labelled images and then unlabelled ones, for the loader to draw from."""
+
+    def __init__(self, labelled: Source, unlabelled: Source) -> None:
+        super().__init__([labelled, unlabelled], f"{labelled.name} and {unlabelled.name}")
+
+    def target(self, index: int) -> int | np.ndarray:
+        labelled = self.parts[0]
+        if index < len(labelled):
+            return labelled.target(index)
+        return np.full(len(self.classes), NO_LABELS, np.uint8) if labelled.multi_label else -1
+
+    def strata(self) -> np.ndarray:
+        """The unlabelled images are one more stratum."""
+        return np.append(self.parts[0].strata(), np.full(len(self.parts[1]), len(self.classes) + 1))
+
+
+def _joined(columns: Sequence[Column]) -> Column:
+    codes: dict[str, int] = {}
+    own = [np.array([codes.setdefault(text, len(codes)) for text in each.texts])[each.codes] for each in columns]
+    return Column(Strings(codes), np.concatenate(own))

@@ -1,0 +1,49 @@
+"""Training a network of the zoo under a teacher."""
+
+from __future__ import annotations
+
+from imgclsmob_tp.data.concatenation import PartlyLabelled
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.engine.jobs.classifier import ClassifierJob
+from imgclsmob_tp.engine.pieces import OwnPieces
+from imgclsmob_tp.engine.tasks.distillation import Distillation, MultiLabelDistillation, Teacher
+from imgclsmob_tp.runs.run import Run
+from imgclsmob_tp.runtime.devices import Devices
+from imgclsmob_tp.runtime.errors import UserError
+from model_zoo.folding import FoldedModel
+from model_zoo.trace import trace
+from model_zoo.weights.start import starting_weights
+
+
+class DistillationJob(ClassifierJob):
+    def __init__(self, run: Run, pieces: OwnPieces, devices: Devices) -> None:
+        if pieces.model:
+            raise UserError("teacher brings its own ModelDesc. Leave out either it or your model.")
+        super().__init__(run, pieces, devices)
+        assert self._task.teacher is not None
+        self._source, student = self._task.teacher.weights, self._task.info
+        info, traced = self._source.info, trace(self._source.info)
+        folded = FoldedModel.of(info, traced, starting_weights(self._source, info, traced, seed=0))
+        self._teacher = Teacher(folded, self._task.teacher.columns)
+        (height, width), own = student.preprocessing.size, info.preprocessing.size
+        size = max(height, own[0]), max(width, own[1])
+        # Where a DataFlow or --train-sizes sets the size, the teacher gets the student's pixels, resized.
+        loaded_size = size if size != (height, width) and self._network.has_one_size and not self._flow else None
+        if loaded_size:
+            self._load_at(loaded_size)
+        self.model = (MultiLabelDistillation if student.multi_label else Distillation)(self._teacher, loaded_size)
+
+    def callbacks(self) -> list[tp.Callback]:
+        return [*super().callbacks(), tp.CallbackFactory(before_train=lambda own: self._teacher.load(own.trainer.sess))]
+
+    def describe(self) -> dict[str, str]:
+        height, width = self._source.info.preprocessing.size
+        rows = {"teacher": f"{self._source.info.name} from {self._source.label}, input {height}x{width}"}
+        if unlabelled := self._task.unlabelled:
+            rows["unlabelled"] = f"{len(unlabelled):,} images of {unlabelled.name}"
+        return super().describe() | rows
+
+    def _training_source(self) -> Source:
+        labelled = super()._training_source()
+        return PartlyLabelled(labelled, self._task.unlabelled) if self._task.unlabelled else labelled

@@ -1,0 +1,1 @@
+"""Commands that are made of the other packages' parts."""

@@ -1,0 +1,83 @@
+"""What calibration adds to a model: a temperature, decision thresholds, and a gate for images of no known kind."""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+_LEVELS = 127  # references are kept in 8 bits, which moves a cosine by about 0.001
+
+
+def unit_vectors(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """An image's score is 1 less its mean cosine with the nearest training features (Sun et al., arXiv:2204.06507)."""
+
+    packed: bytes  # the references, as rows of int8
+    width: int
+    neighbours: int
+    threshold: float = math.inf  # an image above it is unknown
+
+    @classmethod
+    def of(cls, references: np.ndarray, neighbours: int) -> Gate:
+        levels = _LEVELS * references / np.maximum(np.abs(references).max(axis=1, keepdims=True), 1e-12)
+        return cls(np.round(levels).astype(np.int8).tobytes(), references.shape[1], neighbours)
+
+    @cached_property
+    def references(self) -> np.ndarray:
+        return unit_vectors(np.frombuffer(self.packed, np.int8).reshape(-1, self.width).astype(np.float32))
+
+    def scores(self, features: np.ndarray) -> np.ndarray:
+        cosines = unit_vectors(features) @ self.references.T
+        return 1 - np.partition(cosines, -self.neighbours, axis=1)[:, -self.neighbours :].mean(axis=1)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    temperature: float = 1  # the model's logits are divided by it
+    # A class is chosen where its probability is above its threshold. Two exclusive classes have one, the second's.
+    thresholds: tuple[float, ...] = ()
+    gate: Gate | None = None
+
+    def offsets(self, classes: int) -> np.ndarray:
+        """Added to the logits, these turn the thresholds into the usual rule: the largest, or each one above 0."""
+        offsets, thresholds = np.zeros(classes, np.float32), np.array(self.thresholds)
+        offsets[classes - len(thresholds) :] = np.log1p(-thresholds) - np.log(thresholds)
+        return offsets
+
+    def to_json(self) -> dict[str, Any]:
+        described: dict[str, Any] = self.summary()
+        if self.gate:
+            references = base64.b64encode(self.gate.packed).decode()
+            described |= {"references": references, "width": self.gate.width, "neighbours": self.gate.neighbours}
+        return described
+
+    def summary(self) -> dict[str, Any]:
+        """All but the gate's references."""
+        threshold = self.gate.threshold if self.gate else None
+        return {"temperature": self.temperature, "thresholds": list(self.thresholds), "unknown_threshold": threshold}
+
+    @classmethod
+    def from_json(cls, described: Mapping[str, Any], classes: int) -> Calibration:
+        """Raises ValueError, KeyError or TypeError if it is damaged."""
+        gate = None
+        if described["unknown_threshold"] is not None:
+            packed = base64.b64decode(described["references"], validate=True)
+            gate = Gate(
+                packed, int(described["width"]), int(described["neighbours"]), float(described["unknown_threshold"])
+            )
+            if not 1 <= gate.neighbours <= len(gate.references):
+                raise ValueError("the gate has too few references")
+        temperature, thresholds = float(described["temperature"]), tuple(map(float, described["thresholds"]))
+        if not (0 < temperature < math.inf and len(thresholds) <= classes and all(0 < each < 1 for each in thresholds)):
+            raise ValueError("the temperature or a threshold is out of range")
+        return cls(temperature, thresholds, gate)

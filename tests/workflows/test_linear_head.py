@@ -1,0 +1,69 @@
+"""The logistic regression, against scikit-learn."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from imgclsmob_tp.data.label_sets import LabelSets
+from imgclsmob_tp.metrics.ranking import sigmoid, softmax
+from imgclsmob_tp.workflows import linear_head
+from imgclsmob_tp.workflows.label_errors import find_label_errors
+from imgclsmob_tp.workflows.linear_head import LabelledFeatures, Regression, Standardiser, choose_penalty
+
+ROWS = np.arange(600)
+
+
+def one_label(vectors, labels):
+    return LabelledFeatures(vectors, LabelSets(np.arange(len(labels) + 1), labels), 4, False)
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+@pytest.mark.parametrize("penalty", [0.3, 30])
+def test_the_head_is_scikit_learns(penalty, in_memory, clusters, monkeypatch):
+    vectors, labels = clusters
+    if not in_memory:
+        monkeypatch.setattr(linear_head, "_MOST_VALUES_IN_MEMORY", 0)
+        monkeypatch.setattr(linear_head, "_CHUNK_VALUES", 2000)
+    standard = (vectors - vectors.mean(0)) / vectors.std(0)
+    expected = LogisticRegression(C=1 / penalty, tol=1e-8, max_iter=5000).fit(standard.astype(float), labels)
+    head = Regression(one_label(vectors, labels), ROWS, Standardiser(vectors, ROWS)).fit(penalty)
+    np.testing.assert_allclose(softmax(head.logits(vectors)), expected.predict_proba(standard), atol=0.01)
+
+
+def test_several_labels_are_one_regression_each(clusters):
+    vectors, labels = clusters
+    truth = np.stack([labels < 2, labels % 2 == 1], 1)
+    data = LabelledFeatures(vectors, LabelSets.of_lists([np.flatnonzero(row) for row in truth]), 2, True)
+    scores = sigmoid(Regression(data, ROWS, Standardiser(vectors, ROWS)).fit(3).logits(vectors))
+    standard = (vectors - vectors.mean(0)) / vectors.std(0)
+    for column in (0, 1):
+        expected = LogisticRegression(C=1 / 3, tol=1e-8, max_iter=5000).fit(standard.astype(float), truth[:, column])
+        np.testing.assert_allclose(scores[:, column], expected.predict_proba(standard)[:, 1], atol=0.01)
+
+
+def test_noisy_labels_get_a_stronger_penalty_and_groups_are_no_evidence(clusters):
+    vectors, labels = clusters
+    random, standardise = np.random.default_rng(0), Standardiser(vectors, ROWS)
+    clean, _ = choose_penalty(one_label(vectors, labels), ROWS, ROWS % 5, standardise)
+    noise, _ = choose_penalty(one_label(vectors, random.integers(0, 4, 600)), ROWS, ROWS % 5, standardise)
+    assert noise > 100 * clean
+    # Ten near copies of each of 60 samples, with random labels: only folds that split the copies can predict those.
+    copies = (random.normal(size=(60, 80))[ROWS // 10] + random.normal(0, 0.1, (600, 80))).astype(np.float32)
+    data, standardise = one_label(copies, random.integers(0, 4, 60)[ROWS // 10]), Standardiser(copies, ROWS)
+    assert (
+        choose_penalty(data, ROWS, ROWS // 10 % 5, standardise)[0]
+        > 100 * choose_penalty(data, ROWS, ROWS % 5, standardise)[0]
+    )
+
+
+@pytest.mark.parametrize("count", [0, 30, 120])
+def test_planted_wrong_labels_come_first_and_are_counted(count, clusters):
+    vectors, labels = clusters
+    random, given = np.random.default_rng(count), labels.copy()
+    planted = random.choice(600, count, replace=False)
+    given[planted] = (labels[planted] + random.integers(1, 4, count)) % 4
+    doubts = find_label_errors(one_label(vectors, given), ROWS, ROWS % 5)
+    found = [index for index in doubts.suspects[:count] if index in planted]
+    assert len(found) >= 0.8 * count
+    assert sum(doubts.suggestions[index] == [labels[index]] for index in found) >= 0.9 * len(found)
+    assert doubts.estimate == pytest.approx(count, rel=0.2, abs=8)

@@ -1,0 +1,35 @@
+"""The manual's way from a folder to an int8 file."""
+
+import json
+import re
+import shlex
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from imgclsmob_tp.export import runtimes
+from model_zoo.preprocessing import Preprocessing
+from tests.support import COLOURS, ROOT, write_classes, write_image
+
+(BLOCK,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/probe.md").read_text(), re.DOTALL)
+COMMANDS = [shlex.split(line)[1:] for line in BLOCK.replace("\\\n", "").splitlines()]
+
+
+@pytest.mark.parametrize("is_tiny", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["tiny", "as written"])
+def test_its_commands_give_a_file_that_knows_the_classes(is_tiny, photos, backbone, cli, tmp_path):
+    write_classes(tmp_path / "more_photos", dict.fromkeys(COLOURS, 16), seed=6)
+    student = ["--model", "tiny", "--no-use-pretrained", "--input-size", 16, "--lr", 0.03, "--batch-size", 8]
+    smaller = {"audit": ["--resume", backbone], "probe": ["--resume", backbone], "train": student}
+    for name, *flags in COMMANDS:
+        cli(name, [*flags, *([*smaller.get(name, []), "-j", 0] if is_tiny else [])])
+    about = json.loads(zipfile.ZipFile("student.tflite").read("model.json"))
+    steps, colours = Preprocessing.from_json(about["preprocessing"]), [*COLOURS.values(), (230, 230, 0)]
+    files = [write_image(tmp_path / f"new{number}.jpg", colour, seed=1) for number, colour in enumerate(colours)]
+    found = runtimes.tflite("student.tflite", {"images": np.stack([steps(Image.open(file)) for file in files])})
+    assert [about["classes"][index] for index in found["logits"][:3].argmax(1)] == list(COLOURS)
+    cli("predict", ["--resume", "student.safetensors", *files, "--json", "top.json"])
+    expected = [row["unknown_score"] for row in json.loads((tmp_path / "top.json").read_text())]
+    np.testing.assert_allclose(found["unknown_score"], expected, atol=0.02)
+    assert found["unknown"].tolist() == [False, False, False, True]
