@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+torch.set_num_threads(1)  # its threads spin while they wait, which on a busy machine is many times slower
+
 
 @pytest.fixture(autouse=True)
 def _no_first_weights(monkeypatch):
