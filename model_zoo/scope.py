@@ -63,6 +63,7 @@ class Scope:
     is_frozen: bool = False
     folded: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a BatchNorm's path, and its variables left
     stages: dict[int, Tensor] | None = None  # where `mark_stage` collects, if anyone wants the maps
+    tokens: dict[str, Tensor] | None = None  # likewise for `mark_tokens`
 
     def __truediv__(self, name: str) -> Scope:
         return replace(self, path=f"{self.path}{name}/")
@@ -79,6 +80,12 @@ class Scope:
         """Gives `x` back, and notes it as the output of this stage. The last call for a stage counts."""
         if self.stages is not None:
             self.stages[stage] = x
+        return x
+
+    def mark_tokens(self, route: str, x: Tensor) -> Tensor:
+        """Gives a transformer's tokens back, and notes them as the last place where this route sees each patch."""
+        if self.tokens is not None:
+            self.tokens[route] = x
         return x
 
     def variable(self, name: str, shape: Sequence[int], initializer: Initializer, trainable: bool = True) -> Tensor:

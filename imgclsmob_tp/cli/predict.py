@@ -1,5 +1,6 @@
 """`imgclsmob-tp predict`."""
 
+from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from
@@ -12,11 +13,13 @@ def add_flags(parser: Parser) -> None:
     add_json(parser)
     add_output(parser, "--csv", "FILE.csv", "write a row for each image")
     add_output(parser, "--embeddings", "FILE.npz", "write each image's features: the input of the head")
+    about = "write each image as the model saw it, coloured where it speaks for the answer"
+    parser.add_argument("--heatmaps", type=lambda text: Path(text).expanduser(), metavar="DIR", help=about)
     add_settings(parser, "predict")
 
 
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.evaluation.prediction import predict
 
-    outputs: dict[str, Any] = {kind: flags[kind] for kind in ("json", "csv", "embeddings") if kind in flags}
+    outputs = {kind: path for kind, path in flags.items() if kind in ("json", "csv", "embeddings", "heatmaps")}
     predict(Config(**settings_from(flags, "predict")), flags["inputs"], outputs)

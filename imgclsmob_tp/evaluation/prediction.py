@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ import numpy as np
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.options import Options
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.evaluation.heatmap_folder import HeatMapFolder
 from imgclsmob_tp.evaluation.prediction_table import LABEL_SEPARATOR, rounded
 from imgclsmob_tp.evaluation.scoring import in_groups
 from imgclsmob_tp.evaluation.trained import Hardware, trained_model
@@ -39,7 +42,7 @@ Write = Callable[[Prediction], None]
 
 
 def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) -> None:
-    """`outputs` has a path for any of json, csv and embeddings. They are written even if some images fail."""
+    """`outputs` has a path for any of json, csv, embeddings and heatmaps. They are written even if some images fail."""
     run_model_code(config)
     images = cache(lambda: open_unlabelled(inputs, Options.of(config, lazy=False)))
     weights, info = trained_model(config, images)
@@ -48,29 +51,33 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
     if "embeddings" in outputs and outputs["embeddings"].suffix not in (".npz", ".npy"):
         raise UserError(f"--embeddings {outputs['embeddings']} must end in .npz, or .npy for the bare array.")
     source = images()
-    named = {f"--{kind}": path for kind, path in outputs.items()}
+    files = {kind: path for kind, path in outputs.items() if kind in _WRITERS}
+    named = {f"--{kind}": path for kind, path in files.items()}
     check_outputs(named, [*inputs, *input_files(config, [source], weights.label)])
+    folder = HeatMapFolder(outputs["heatmaps"], source, named) if "heatmaps" in outputs else None
     load_tensorflow()
+    from imgclsmob_tp.evaluation.heatmaps import HeatMaps, overlay
     from imgclsmob_tp.evaluation.inference import Inference
 
     inference = Inference(weights, info, source, Hardware.of(config))
     count, done = min(config.top_ks[-1], len(info.classes)), 0
     with ExitStack() as stack:
-        writers = [stack.enter_context(_WRITERS[kind](path)) for kind, path in outputs.items()]
+        writers = [stack.enter_context(_WRITERS[kind](path)) for kind, path in files.items()]
         if info.classes and (not outputs or len(source) <= _MOST_PRINTED):
             writers.append(_print)
+        heatmaps = folder and stack.enter_context(HeatMaps(weights, info, inference.devices))
         towers, batches = stack.enter_context(inference.running("predicting", "predicted"))
         for group in in_groups(batches, inference.devices.count):
             for batch, results in zip(group, towers(group), strict=True):
-                for index, logits, embedding in zip(batch.indices.tolist(), *results, strict=True):
-                    if not np.isfinite(logits).all():
-                        log.warning("The model's output is not finite for %s.", printable(source.key(index)))
-                        continue
-                    answer = _answer(logits, embedding, count, info) if info.classes else {}
-                    prediction = Prediction(source.key(index), answer, embedding)
-                    done += 1
-                    for write in writers:
-                        write(prediction)
+                predictions = _predictions(source, batch.indices, results, count, info)
+                if folder and heatmaps and predictions:
+                    seen = batch.arrays["images"][list(predictions)]
+                    heat = heatmaps(seen, [_answered_classes(each, info) for each in predictions.values()])
+                    for row, picture in zip(predictions, map(overlay, seen, heat), strict=True):
+                        predictions[row].answer["heatmap"] = str(folder.write(int(batch.indices[row]), picture))
+                done += len(predictions)
+                for prediction, write in product(predictions.values(), writers):
+                    write(prediction)
         if not done:
             raise UserError(f"No image of {source.name} gave a prediction. See the warnings above.")
     if outputs:
@@ -79,6 +86,26 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
         raise RunError(
             f"{len(source) - done:,} of the {len(source):,} images have no prediction. See the warnings above."
         )
+
+
+def _predictions(
+    source: Source, indices: np.ndarray, outputs: Sequence[np.ndarray], count: int, info: ModelInfo
+) -> dict[int, Prediction]:
+    """By their row in the batch. `outputs` are its logits and embeddings."""
+    predictions = {}
+    for row, (index, logits, embedding) in enumerate(zip(indices.tolist(), *outputs, strict=True)):
+        if np.isfinite(logits).all():
+            answer = _answer(logits, embedding, count, info) if info.classes else {}
+            predictions[row] = Prediction(source.key(index), answer, embedding)
+        else:
+            log.warning("The model's output is not finite for %s.", printable(source.key(index)))
+    return predictions
+
+
+def _answered_classes(prediction: Prediction, info: ModelInfo) -> list[int]:
+    """All labels that were found, or else the likeliest class."""
+    labels = prediction.answer.get("labels") or [prediction.answer["top"][0]["label"]]
+    return [info.classes.index(label) for label in labels]
 
 
 def _answer(logits: np.ndarray, embedding: np.ndarray, count: int, info: ModelInfo) -> dict[str, Any]:

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.evaluation.pages import shown_path, thumbnail, write_page
 from imgclsmob_tp.evaluation.plots import class_curves, epoch_curve
@@ -12,6 +15,8 @@ from imgclsmob_tp.evaluation.results import ScoredModel
 from imgclsmob_tp.metrics.predictions import Predictions
 from imgclsmob_tp.metrics.statistics import CALIBRATION_BINS, confusion_matrix
 from imgclsmob_tp.runs.folder import RunFolder
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log
 from model_zoo.weights.source import WeightSource
 
 _MISTAKES = 24
@@ -42,7 +47,7 @@ def write_report(path: Path, result: dict[str, Any], top_ks: Sequence[int], scor
         matrix=_matrix(scored),
         classes=worst_classes(result),
         bin_count=CALIBRATION_BINS,
-        mistakes=[_mistake(scored, row) for row in suite.predictions.mistakes[:_MISTAKES].tolist()],
+        mistakes=_mistakes(scored),
     )
 
 
@@ -66,14 +71,41 @@ def _matrix(scored: ScoredModel) -> list[tuple[str, list[int]]]:
     return list(zip(names, confusion_matrix(predictions, occurring).tolist(), strict=True))
 
 
-def _mistake(scored: ScoredModel, row: int) -> dict[str, Any]:
-    source, predictions = scored.source, scored.suite.predictions
-    index, multi_label = int(predictions["index"][row]), scored.info.multi_label
-    return {
-        "picture": thumbnail(EncodedImage(source.read(index), scored.info.preprocessing.to_rgb).decode()),
-        "path": shown_path(source.locate(index)),
-        "labels": source.label_names(index),
-        "predicted": source.classes[predictions["worst_class" if multi_label else "predicted"][row]],
-        "is_missed": multi_label and predictions["worst_is_missed"][row],
-        "confidence": predictions["confidence"][row],
-    }
+def _mistakes(scored: ScoredModel) -> list[dict[str, Any]]:
+    source, predictions, steps = scored.source, scored.suite.predictions, scored.info.preprocessing
+    rows, multi_label = predictions.mistakes[:_MISTAKES].tolist(), scored.info.multi_label
+    classes = predictions["worst_class" if multi_label else "predicted"][rows].tolist()
+    mistakes, inputs = [], []
+    for row, predicted in zip(rows, classes, strict=True):
+        index = int(predictions["index"][row])
+        picture = EncodedImage(source.read(index), steps.to_rgb).decode()
+        inputs.append(steps.resized(picture))
+        mistakes.append(
+            {
+                "picture": thumbnail(picture),
+                "path": shown_path(source.locate(index)),
+                "labels": source.label_names(index),
+                "predicted": source.classes[predicted],
+                "is_missed": multi_label and predictions["worst_is_missed"][row],
+                "confidence": predictions["confidence"][row],
+                "heatmap": None,
+            }
+        )
+    for mistake, picture in zip(mistakes, _heat_pictures(scored, inputs, classes), strict=False):
+        mistake["heatmap"] = thumbnail(picture)
+    return mistakes
+
+
+def _heat_pictures(scored: ScoredModel, inputs: list[np.ndarray], classes: list[int]) -> list[Image.Image]:
+    """They are few, so the CPU will do. A network that cannot give them still gets its report."""
+    from imgclsmob_tp.evaluation.heatmaps import HeatMaps, overlay
+    from imgclsmob_tp.runtime.devices import Devices
+
+    if not inputs:
+        return []
+    try:
+        with HeatMaps(scored.weights, scored.info, Devices("CPU", 1)) as heatmaps:
+            return list(map(overlay, inputs, heatmaps(np.stack(inputs), [[each] for each in classes])))
+    except UserError as error:
+        log.info("The report has no heat maps: %s", error)
+        return []

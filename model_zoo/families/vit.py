@@ -84,9 +84,9 @@ def unit(net: Scope, x: Tensor, shape: Vit, rotate: Rotation) -> Tensor:
             return branch
         return branch * net.variable(name, (shape.width,), constant(shape.layer_scale))
 
-    x += drop_path(
-        net / "attn", scaled("scale1", attention(net / "attn", norm(net / "norm1", x, shape), shape, rotate))
-    )
+    y = norm(net / "norm1", x, shape)
+    y = net.mark_tokens("class token", y) if "token" in shape.pool else y
+    x += drop_path(net / "attn", scaled("scale1", attention(net / "attn", y, shape, rotate)))
     return x + drop_path(net, scaled("scale2", mlp(net, norm(net / "norm2", x, shape), shape)))
 
 
@@ -129,12 +129,10 @@ def pooled(net: Scope, x: Tensor, shape: Vit) -> Tensor:
     x = norm(net / "norm", x, shape) if shape.final_norm == "before_pool" else x
     if shape.pool == "token":
         x = tf.concat([x[:, 0], x[:, 1]], -1)
-    elif shape.pool == "attention":
-        x = attention_pool(net / "pool", x[:, prefix:], shape)
-    elif shape.pool == "token_and_mean":
-        x = tf.concat([x[:, 0], tf.reduce_mean(x[:, prefix:], 1)], -1)
     else:
-        x = tf.reduce_mean(x[:, prefix:], 1)
+        patches = net.mark_tokens("pooling", x[:, prefix:])
+        pool = attention_pool(net / "pool", patches, shape) if shape.pool == "attention" else tf.reduce_mean(patches, 1)
+        x = tf.concat([x[:, 0], pool], -1) if shape.pool == "token_and_mean" else pool
     return norm(net / "norm", x, shape) if shape.final_norm == "after_pool" else x
 
 

@@ -67,6 +67,7 @@ def test_a_runs_report_with_hostile_names(browser, tiny, tmp_path, cli):
     assert sorted(texts("#classes td:first-child")) == sorted(path.name for path in data.iterdir())
     assert HOSTILE in texts("#pairs td")
     assert str(wrong.relative_to(tmp_path)) in texts("#mistakes small")
+    assert len(browser.find_elements("css selector", "#mistakes .heatmap")) == len(texts("#mistakes figure"))
     assert "McNemar" in texts("#comparison")[0]
     assert sum(int(text or 0) for text in texts("#matrix td")) == 61
     assert len(texts("#matrix td")) == 25
