@@ -331,7 +331,8 @@ class Config:
     epochs_dir: str | None = setting(
         None, str, "run folder", "put those weights here, not in the run's checkpoints/", "DIR")
     final_dir: str | None = setting(
-        None, str, "run folder", "also put the last epoch's model here, as final.safetensors", "DIR")
+        None, str, "run folder", "also put the last epoch's model here, as final.safetensors, or in the "
+        ".safetensors file that this names", "DIR")
     checkpoint_minutes: float = setting(
         10.0, float, "run folder", "also save a checkpoint this often within an epoch", "X", rule=POSITIVE)
     allow_changes: bool = setting(
@@ -410,6 +411,13 @@ class Config:
             raise UserError("--val-data and --val-fraction both name the validation images. Give one of them.")
         if self.unlabelled and not self.teacher:
             raise UserError("--unlabelled needs --teacher, which labels those images. Give both, or neither.")
+        if self.folds and (self.val_data or self.val_fraction):
+            other = "--val-data" if self.val_data else "--val-fraction"
+            raise UserError(f"--folds and {other} both name the validation images. Give one of them.")
+        if (self.folds is None) != (self.fold is None):
+            raise UserError("--folds K and --fold I go together: a run validates on fold I of K, from 0. Give both.")
+        if self.folds and self.fold is not None and self.fold >= self.folds:
+            raise UserError(f"--fold must be from 0 to {self.folds - 1} under --folds {self.folds}, not {self.fold}.")
         if self.classes and self.num_classes:
             raise UserError("--classes and --num-classes both give the class list. Give one of them.")
         if self.schedule == "exponential" and len(counts(self.lr_decay_epochs)) > 1:

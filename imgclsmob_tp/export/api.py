@@ -1,6 +1,10 @@
 """Convert, check, and only then keep."""
 
+import errno
+import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -69,7 +73,10 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
     weights = starting_weights(start, info, traced, seed=0)
     output = output.resolve()
     output.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder:
+    with (
+        _naming_a_full_disk(output),
+        tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder,
+    ):
         draft = Path(folder) / "draft"
         if kind == "timm":
             write_timm_folder(info, weights, draft)
@@ -83,6 +90,18 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
     log.info("Wrote %s from %s to %s, %.1f MB.", info.name, start.label, output, size / 1e6)
     _log_findings(findings, int8, info.multi_label)
     return {"model": info.name, "format": kind, "int8": int8, "output": str(output), "bytes": size, **findings}
+
+
+@contextmanager
+def _naming_a_full_disk(output: Path) -> Iterator[None]:
+    """TensorFlow and the converters pass it on in errors of their own, which keep only the system's words."""
+    try:
+        yield
+    except Exception as error:
+        for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if os.strerror(number) in str(error):
+                raise OSError(number, os.strerror(number), str(output)) from None
+        raise
 
 
 def _check_output(kind: str, output: Path, inputs: list[str | Path | None]) -> None:

@@ -13,6 +13,7 @@ from imgclsmob_tp.data.source import digest
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.text import check_regular_file
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from model_zoo import registry
 from model_zoo.options import HEAD_OPTIONS
@@ -118,7 +119,10 @@ def require_head(weights: WeightSource, alternative: str = "") -> None:
 def choose_weights(config: Config) -> WeightSource:
     """Random weights, published ones or a model file's."""
     if config.resume:
-        return WeightSource.file(Path(config.resume).expanduser(), config.model)
+        path = Path(config.resume).expanduser()
+        if path.exists() and not path.is_dir():
+            check_regular_file(path)
+        return WeightSource.file(path, config.model)
     if not config.model:
         raise UserError("Name a network with --model, such as --model resnet50, or a model file with --resume.")
     return WeightSource.pretrained(config.model) if config.use_pretrained else WeightSource.untrained(config.model)

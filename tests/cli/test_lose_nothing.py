@@ -1,6 +1,8 @@
 """No output replaces an input, no epoch wins on other images, and a failing machine gives a message."""
 
 import json
+import os
+import resource
 import shutil
 from pathlib import Path
 
@@ -112,6 +114,31 @@ def test_a_malformed_model_file_is_named(changes, files, cli):
     printed = cli("eval", {"resume": "bad.safetensors", "data_dir": "set", "num_data_workers": 0}, status=2)
     assert "bad.safetensors" in printed
     assert "\x1b" not in printed
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["train --resume odd --data-dir set", "eval --resume odd", "predict --resume odd set", "eval --model-code odd"],
+)
+def test_a_fifo_in_place_of_a_model_is_refused(command, files, cli):
+    os.mkfifo("odd")
+    shutil.copytree("set/images", "set/train")
+    name, *flags = command.split()
+    assert "odd" in cli(name, flags, status=2)
+
+
+@pytest.mark.parametrize("kind", ["savedmodel", "tflite", "onnx"])
+def test_a_full_disk_in_export_gives_a_message_and_keeps_the_old_file(kind, files, cli):
+    flags = {"resume": "m.safetensors", "format": kind, "output": "out"}
+    put("out" if kind != "savedmodel" else "other", "the export before")
+    before, limits = everything(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+    try:
+        printed = cli("export", flags, status=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Make room" in printed
+    assert everything() == before
 
 
 def test_numbers_at_chance_are_warned_of_and_the_advice_works(files, cli):

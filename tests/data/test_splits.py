@@ -128,6 +128,9 @@ def test_test_rows_give_no_class_and_may_lack_labels(capsys):
         ({"group_column": "patient", "folds": 3, "fold": 0}, "2 groups, which is too few for 3 folds"),
         ({"group_column": "patient", "train_data": "demo", "val_fraction": 0.5}, "class folders.*takes a table"),
         ({"label_separator": "|", "val_fraction": 0.5}, "--multi-label"),
+        ({"folds": 3}, "go together"),
+        ({"folds": 3, "fold": 3}, "from 0 to 2"),
+        ({"folds": 2, "fold": 0, "val_fraction": 0.5}, "Give one of them"),
         ({}, "--split-column split"),
     ],
 )
