@@ -27,6 +27,7 @@ _COMMANDS = {
     "check": ("check", "Read a whole data set and report what would spoil a training."),
     "pack": ("pack", "Convert a data set into even, shuffled shards."),
     "models": ("models", "List the models, their sizes and their published errors."),
+    "doctor": ("doctor", "Test whether this machine trains rightly and fast, and name the flags to use."),
 }
 
 

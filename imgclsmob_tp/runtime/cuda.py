@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+NO_DEVICE = 100  # the error of a sound driver that finds no card
+
 _MAJOR_CAPABILITY, _MINOR_CAPABILITY = 75, 76  # the numbers of these attributes, in cuda.h
 _LIBRARIES = ("cudart", "cublas", "cufft", "cusolver", "cusparse", "cudnn")  # without one, TensorFlow lists no GPU
 

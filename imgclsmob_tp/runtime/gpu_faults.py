@@ -12,11 +12,10 @@ from imgclsmob_tp.runtime import cuda
 from imgclsmob_tp.runtime.logs import log
 
 _INSTALL = 'In the project\'s folder, run: pip install --upgrade ".[cuda]".'
-_NO_DEVICE = 100
 _DRIVER_REMEDIES = {
     None: "If this machine has a GPU, install the driver, or start the container with --gpus all.",
     34: "This libcuda is the toolkit's stub: take its stubs folder out of LD_LIBRARY_PATH.",
-    _NO_DEVICE: "The driver finds no card: check nvidia-smi, and that the job or container was given one.",
+    cuda.NO_DEVICE: "The driver finds no card: check nvidia-smi, and that the job or container was given one.",
     802: "Cards on an NVSwitch need NVIDIA's Fabric Manager, of the driver's own version: "
     "sudo systemctl start nvidia-fabricmanager.",
     803: "The driver's library and kernel module are of different versions: reboot after a driver update, and take any "
@@ -37,7 +36,7 @@ def why_no_gpu() -> str:
         cuda.cards()
     except cuda.DriverError as error:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        if error.code == _NO_DEVICE and visible is not None:
+        if error.code == cuda.NO_DEVICE and visible is not None:
             return f"CUDA_VISIBLE_DEVICES is {visible!r}, which names no card of this machine. Correct or unset it."
         return f"CUDA did not start: {error}. {_DRIVER_REMEDIES.get(error.code, _ANY_DRIVER_REMEDY)}"
     if not cuda.is_cuda_build():
@@ -52,11 +51,11 @@ def explain(message: str) -> str | None:
     if re.search(r"No DNN|DNN library|DNN support|CUDNN_STATUS_(NOT_INIT|SUBLIB)", message):
         return old_cudnn() or f"cuDNN did not start. {_in_tensorflows_words()}"
     if re.search(r"libdevice|ptxas|PTX compilation", message):
-        return f"TensorFlow cannot compile for the GPU without CUDA's ptxas and libdevice: {_gist(message)} {_INSTALL}"
+        return f"TensorFlow cannot compile for the GPU without CUDA's ptxas and libdevice: {gist(message)} {_INSTALL}"
     if "NCCL" in message:
-        return f"NCCL failed: {_gist(message)} NCCL_DEBUG=WARN shows why, and --all-reduce ring does without it."
+        return f"NCCL failed: {gist(message)} NCCL_DEBUG=WARN shows why, and --all-reduce ring does without it."
     if re.search(r"CUDA_ERROR_|CUDNN_STATUS_|CUBLAS_STATUS_|cudaError|CUDA (runtime|driver)", message):
-        return f"The GPU failed: {_gist(message)} imgclsmob-tp doctor tests each card."
+        return f"The GPU failed: {gist(message)} imgclsmob-tp doctor tests each card."
     return None
 
 
@@ -97,11 +96,11 @@ def _in_tensorflows_words() -> str:
         done = subprocess.run(command, env=environment, capture_output=True, errors="replace", timeout=_MOST_SECONDS)
         log.debug("%s", done.stderr)
         if problems := [line for line in problems_in(done.stderr) if "ALLOW_GROWTH" not in line]:
-            return f"TensorFlow says: {' '.join(map(_gist, problems[:3]))}"
+            return f"TensorFlow says: {' '.join(map(gist, problems[:3]))}"
     return "TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's own messages."
 
 
-def _gist(message: str) -> str:
+def gist(message: str) -> str:
     """Its first line that says something, without the graph's nodes and Python's stack."""
     lines = (re.sub(r"^\(\d+\) ", "", line.strip()) for line in message.splitlines())
     chatter = ("Graph execution error", "Detected at node", "From /job", "File ", "Node: ", "[[")

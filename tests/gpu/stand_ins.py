@@ -66,6 +66,7 @@ def environment(folder):
     """What a process needs to use them. Autotuning would compare the results of kernels."""
     return {
         "LD_LIBRARY_PATH": str(folder),
+        "TF_JIT_CACHE_DIR": str(folder),  # each session would compile the same few kernels for seconds
         "TF_CUDNN_USE_AUTOTUNE": "0",
         "XLA_FLAGS": "--xla_gpu_autotune_level=0 --xla_gpu_enable_command_buffer=",
     }

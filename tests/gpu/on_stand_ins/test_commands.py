@@ -34,3 +34,9 @@ def test_predict_takes_one_card_and_little_of_its_memory(model, colours, cli):
 def test_eval_takes_two_cards(model, colours, cli):
     assert "2 GPU towers" in cli("eval", model | {"data_dir": colours, "num_gpus": 2, "batch_size": 4})
     assert opened() == {0, 1}
+
+
+def test_probe_takes_no_more(model, colours, cli):
+    printed = cli("probe", model | {"data_dir": colours, "num_gpus": 2, "save_dir": "probe"})
+    assert "2 GPU towers" in printed
+    assert opened() == {0, 1}

@@ -76,6 +76,13 @@ def test_replicas_launch_nccl_in_one_order(brief, monkeypatch, capsys):
     assert "only 1 core to load images for 2 GPUs" in printed.err
 
 
+@pytest.mark.parametrize("more", [{}, pytest.param({"xla": True, "precision": "bf16"}, marks=slow)], ids=str)
+def test_a_teacher_stays_on_each_card(more, brief, reference):
+    step = second_step(brief(teacher=reference(), input_size=SIDE, **more), then_stop=True)
+    check_placement(step, towers=2)
+    assert step.copies.on_cards <= 10
+
+
 @slow
 def test_a_whole_recipe_with_accumulation(brief):
     # Under --train-sizes some shapes are computed on the card, where they would be garbage.

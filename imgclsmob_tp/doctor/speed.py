@@ -1,0 +1,113 @@
+"""How fast one tower trains on noise, and how fast the loader makes images."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.datasets import open_parts
+from imgclsmob_tp.data.images.augment import Augmentation
+from imgclsmob_tp.data.loading.loader import Loader
+from imgclsmob_tp.data.loading.reading import TrainingReader
+from imgclsmob_tp.data.loading.streams import Sampling
+from imgclsmob_tp.data.order import Lanes
+from imgclsmob_tp.data.parts import TRAIN
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.doctor.checks import Check
+from imgclsmob_tp.doctor.facts import Facts
+from imgclsmob_tp.doctor.trials import Series, Settings, Trials
+from imgclsmob_tp.runtime import cuda, machine
+from imgclsmob_tp.runtime.errors import UserError
+
+_DEFAULTS = {"gpu": ("resnet50", 64), "cpu": ("resnet18", 8)}  # a model and a batch that are timed in seconds
+_HALF = {7: "fp16", 8: "bf16"}  # by compute capability, as --precision auto chooses
+_PHOTO_SIZE, _PHOTOS = (500, 375), 64  # ImageNet's usual size
+_LOADER_BATCH, _LOADER_SECONDS = 64, 3
+
+
+@dataclass(frozen=True)
+class ModelSpeed:
+    settings: Settings
+    images_per_s: float | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class LoaderSpeed:
+    data: str
+    workers: int
+    images_per_s: float
+
+
+def timed_model(config: Config, facts: Facts) -> tuple[str, int]:
+    """Its name and batch size."""
+    model, batch_size = _DEFAULTS["gpu" if facts.cards else "cpu"]
+    return config.model or model, config.batch_size or batch_size
+
+
+def time_model(config: Config, facts: Facts, checks: Sequence[Check], trials: Trials) -> list[ModelSpeed]:
+    """In float32, and on a card also in the quickest way that every card got right."""
+    model, batch_size = timed_model(config, facts)
+    common = {"model": model, "batch_size": batch_size, "input_size": config.input_size, "fake_data": True}
+    common["device"] = "gpu" if facts.cards else "cpu"
+    faulty = [
+        (each.settings["precision"], each.settings["xla"])
+        for each in checks
+        if each.is_fault and "trainer" not in each.settings
+    ]
+    if ("fp32", False) in faulty:
+        return []
+    ways = [("fp32", False)]
+    if facts.cards:
+        half = _HALF.get(min(8, *(card.capability[0] for card in facts.cards)), "fp32")
+        ways += [way for way in ((half, True), (half, False), ("fp32", True)) if way not in faulty + ways][:1]
+    each_way = [common | {"precision": precision, "xla": xla} for precision, xla in ways]
+    (outcomes,) = trials.run([Series(cuda.visible_names(min(1, len(facts.cards))), each_way)])
+    return [
+        ModelSpeed(settings, outcome.get("images_per_s"), outcome.get("error"))
+        for settings, outcome in zip(each_way, outcomes, strict=True)
+    ]
+
+
+def own_images(config: Config) -> Source | None:
+    """The training images, if the settings name any."""
+    if not config.given().keys() & {"data_dir", "train_data"}:
+        return None
+    if (source := open_parts(config, lazy=True).get(TRAIN)) is None:
+        raise UserError(f"{config.data_dir} has no training images. Name them with --train-data.")
+    return source
+
+
+def time_loader(config: Config, source: Source | None, side: int) -> LoaderSpeed:
+    """With the default augmentation. Without a source, on drawn images that decode like photos."""
+    if source is None:
+        with tempfile.TemporaryDirectory() as folder:
+            _draw_photos(Path(folder))
+            drawn = open_parts(Config(train_data=folder), lazy=False)[TRAIN]
+            return replace(time_loader(config, drawn, side), data="drawn {}x{} JPEGs".format(*_PHOTO_SIZE))
+    workers, batch_size = machine.worker_count(config.num_data_workers), min(_LOADER_BATCH, len(source))
+    with Loader(TrainingReader(source, Augmentation.of(config), 0), (side, side), batch_size, workers) as loader:
+        batches = loader.load(Sampling(source, Lanes(), batch_size, 0).requests(0))
+        for _ in range(2 * workers + 1):  # until every worker has started, and what they had made ahead is used up
+            next(batches)
+        began, images = time.perf_counter(), 0
+        while (seconds := time.perf_counter() - began) < _LOADER_SECONDS:
+            images += len(next(batches).labels)
+    return LoaderSpeed(source.name, workers, images / seconds)
+
+
+def _draw_photos(folder: Path) -> None:
+    """Blotches with grain, which take about 100 kB each, as ImageNet's photos do."""
+    random = np.random.default_rng(0)
+    for number in range(_PHOTOS):
+        blotches = Image.fromarray(random.integers(40, 216, (12, 16, 3), np.uint8)).resize(_PHOTO_SIZE)
+        grain = random.integers(-25, 26, (*_PHOTO_SIZE[::-1], 1))
+        (path := folder / f"class{number % 2}" / f"{number}.jpg").parent.mkdir(exist_ok=True)
+        Image.fromarray(np.clip(np.array(blotches) + grain, 0, 255).astype(np.uint8)).save(path, quality=90)
