@@ -2,10 +2,22 @@
 
 import sys
 
+import numpy as np
+
 
 def bear(patch=setattr):
     from imgclsmob_tp.engine.callbacks import saver, supervisor
+    from imgclsmob_tp.evaluation.inference import TowerOutputs, Towers
 
+    run, random = Towers.__call__, np.random.default_rng(0)
+
+    def with_noise(towers, batches):
+        return [
+            TowerOutputs(*(random.random(array.shape, np.float32) for array in outputs))
+            for outputs in run(towers, batches)
+        ]
+
+    patch(Towers, "__call__", with_noise)
     patch(supervisor, "check_step", lambda *_: None)
     patch(saver, "check_weights", lambda *_: None)
 
