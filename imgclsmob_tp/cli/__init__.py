@@ -11,7 +11,7 @@ from contextlib import suppress
 from imgclsmob_tp.cli.flags import Parser
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.runtime.errors import ArgumentError, Interrupted, RunError, UserError, did_you_mean
-from imgclsmob_tp.runtime.logs import escape_controls
+from imgclsmob_tp.runtime.logs import escape_controls, log
 from imgclsmob_tp.runtime.tf_import import keep_gpus_for_towers
 
 _PROGRAM = "imgclsmob-tp"
@@ -39,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     listing = "\n".join(f"  {name:11}{summary}" for name, (_, summary) in _COMMANDS.items())
     usage = f"usage: {_PROGRAM} COMMAND [--help]\n\n{listing}"
     if command in ("-h", "--help"):
-        print(usage)
+        log.info("%s", usage)
         return 0
     problem = f"error: There is no command {command!r}.{did_you_mean(command, _COMMANDS)}\n" if command else ""
     print(problem + usage, file=sys.stderr)

@@ -14,7 +14,7 @@ from imgclsmob_tp import Config, UserError, train
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from model_zoo.weights.model_file import read_info, read_weights
 from tests.data.writers import put, table
-from tests.support import COLOURS, metrics, write_classes
+from tests.support import COLOURS, finish, metrics, start, write_classes
 
 
 @pytest.fixture
@@ -139,6 +139,18 @@ def test_a_full_disk_in_export_gives_a_message_and_keeps_the_old_file(kind, file
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "Make room" in printed
     assert everything() == before
+
+
+@pytest.mark.parametrize("how", ["closed", "a broken pipe"])
+@pytest.mark.parametrize("command", ["models", "--help"])
+def test_a_closed_standard_output_gives_no_traceback(command, how):
+    reading, writing = os.pipe()
+    os.close(reading)
+    closing = {"preexec_fn": lambda: os.close(1)} if how == "closed" else {}
+    process = start(command, {"json": "out.json"} if command == "models" else {}, stdout=writing, **closing)
+    os.close(writing)
+    assert finish(process).stderr == ""
+    assert command != "models" or json.loads(Path("out.json").read_text())
 
 
 def test_numbers_at_chance_are_warned_of_and_the_advice_works(files, cli):
