@@ -18,7 +18,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp.export.api import export
+    from imgclsmob_tp.exports.api import export
 
     config = Config(**settings_from(flags, "export"))
     write_json(

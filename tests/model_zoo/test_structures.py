@@ -10,9 +10,9 @@ import tensorflow as tf
 
 import model_zoo
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.export import runtimes
-from imgclsmob_tp.export.converters import convert
-from imgclsmob_tp.export.samples import blotches
+from imgclsmob_tp.exports import runtimes
+from imgclsmob_tp.exports.converters import convert
+from imgclsmob_tp.exports.samples import blotches
 from model_zoo import Scope, forward
 from model_zoo.families import mbconv, resnetd
 from model_zoo.families.mbconv import Design, Unit

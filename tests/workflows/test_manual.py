@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from imgclsmob_tp.export import runtimes
+from imgclsmob_tp.exports import runtimes
 from model_zoo.preprocessing import Preprocessing
 from tests.support import COLOURS, ROOT, write_classes, write_image
 

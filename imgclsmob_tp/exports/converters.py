@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from imgclsmob_tp.export import DESCRIPTION_FILE, FORMAT
-from imgclsmob_tp.export.graph_preprocessing import preprocess_encoded
-from imgclsmob_tp.export.outputs import export_outputs
+from imgclsmob_tp.exports import DESCRIPTION_FILE, FORMAT
+from imgclsmob_tp.exports.graph_preprocessing import preprocess_encoded
+from imgclsmob_tp.exports.outputs import export_outputs
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.tf_import import stderr_held_back
 from model_zoo.folding import FoldedModel

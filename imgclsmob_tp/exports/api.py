@@ -12,9 +12,9 @@ from typing import Any
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.datasets import open_parts
 from imgclsmob_tp.evaluation.trained import trained_model
-from imgclsmob_tp.export import DESCRIPTION_FILE
-from imgclsmob_tp.export.samples import names_data, samples
-from imgclsmob_tp.export.timm_folder import (
+from imgclsmob_tp.exports import DESCRIPTION_FILE
+from imgclsmob_tp.exports.samples import names_data, samples
+from imgclsmob_tp.exports.timm_folder import (
     check_timm_export,
     is_timm_export,
     warn_of_what_timm_lacks,
@@ -60,8 +60,8 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
     if kind == "onnx":
         for module in ("onnxruntime", "tf2onnx"):
             require(module, "onnx", "--format onnx")
-    from imgclsmob_tp.export.checking import check
-    from imgclsmob_tp.export.converters import check_size, convert
+    from imgclsmob_tp.exports.checking import check
+    from imgclsmob_tp.exports.converters import check_size, convert
     from model_zoo.folding import FoldedModel
     from model_zoo.network import Network
     from model_zoo.trace import trace

@@ -15,8 +15,8 @@ import tensorflow as tf
 from PIL import Image
 
 from imgclsmob_tp.evaluation.scoring import Batch, Tally, score
-from imgclsmob_tp.export import runtimes
-from imgclsmob_tp.export.samples import blotches
+from imgclsmob_tp.exports import runtimes
+from imgclsmob_tp.exports.samples import blotches
 from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runtime.errors import RunError
 from model_zoo.calibration import Gate
