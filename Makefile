@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed-$(EXTRAS)
 DEV_INSTALLED := .venv/installed-dev
 
-.PHONY: install demo lint test test-slow test-oracles bench
+.PHONY: install demo lint test test-slow test-gpu test-oracles bench
 
 install: $(INSTALLED)
 
@@ -13,7 +13,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-$(sort $(INSTALLED) $(DEV_INSTALLED)): .venv/installed-%: setup.py | $(BIN)/python
+$(sort $(INSTALLED) $(DEV_INSTALLED) .venv/installed-cuda): .venv/installed-%: setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter-out base,$*),[$*])"
 	@touch $@
 
@@ -35,6 +35,14 @@ test: lint
 test-slow: $(DEV_INSTALLED)
 	$(BIN)/pytest -m slow -s
 
+# On real cards. The bounds are for true float32, and runs that are to agree bit for bit need repeatable kernels.
+test-gpu: export NVIDIA_TF32_OVERRIDE = 0
+test-gpu: $(DEV_INSTALLED) .venv/installed-cuda
+	$(BIN)/pytest --device gpu tests/engine/test_precision.py -k "compute_in_half and not auto"
+	TF_DETERMINISTIC_OPS=1 $(BIN)/pytest --device gpu -m "slow or not slow" \
+		tests/engine/test_training.py tests/engine/test_resume.py tests/engine/test_precision.py \
+		-k "joined_batch or counts_once or agree or hardware or bit_identical or overflow or xla"
+
 # PyTorch and legacy Keras get environments of their own, so that the product is never tested beside them by accident.
 .venv-oracles/installed .venv-bench/installed: .venv-%/installed: setup.py
 	$(PYTHON) -m venv .venv-$*
@@ -45,5 +53,9 @@ test-oracles: .venv-oracles/installed
 	.venv-oracles/bin/pytest tests/oracles/test_*.py
 
 # make bench ONLY="loader resnet" JSON=ratios.json
+# PyTorch and TensorFlow need different CUDA libraries, so on cards our side runs in .venv.
+HAS_CARDS = $(shell nvidia-smi -L 2>/dev/null | grep -m 1 '^GPU')
 bench: .venv-bench/installed
-	.venv-bench/bin/python benchmarks/bench.py $(if $(JSON),--json "$(JSON)") $(ONLY)
+	$(if $(HAS_CARDS),$(MAKE) .venv/installed-cuda)
+	.venv-bench/bin/python benchmarks/bench.py $(if $(HAS_CARDS),--cuda-python $(BIN)/python) \
+		$(if $(JSON),--json "$(JSON)") $(ONLY)

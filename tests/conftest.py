@@ -7,7 +7,8 @@ from hypothesis import settings as hypothesis_settings
 
 from imgclsmob_tp import Config, train
 from imgclsmob_tp.cli import main
-from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from imgclsmob_tp.runtime.gpu_faults import why_no_gpu
+from imgclsmob_tp.runtime.tf_import import load_tensorflow, visible_gpus
 from tests.support import TINY_NETS, as_flags, write_classes, write_image
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -15,6 +16,25 @@ hypothesis_settings.load_profile("seeded")
 load_tensorflow()
 
 import tests.tiny_nets  # noqa: E402, F401
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=("cpu", "gpu"), default="cpu", help="where the tiny runs train")
+
+
+def pytest_configure(config):
+    if config.getoption("device") == "gpu" and not visible_gpus():
+        raise pytest.UsageError(f"No GPU is visible. {why_no_gpu()}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except Exception as error:
+        if item.config.getoption("device") == "gpu" and "but the visible GPUs are" in str(error):
+            pytest.skip("it needs more GPUs")
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -51,9 +71,9 @@ def lights(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_settings(colours):
+def tiny_settings(colours, pytestconfig):
     settings = {"model": "tiny", "model_code": TINY_NETS, "data_dir": colours, "batch_size": 4, "num_epochs": 2}
-    return settings | {"lr": 0.1, "seed": 1, "num_data_workers": 0, "device": "cpu"}
+    return settings | {"lr": 0.1, "seed": 1, "num_data_workers": 0, "device": pytestconfig.getoption("device")}
 
 
 @pytest.fixture
