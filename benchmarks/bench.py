@@ -1,6 +1,6 @@
 """This package beside its peers, on the same work and the same cores. Higher ratios are better.
 
-python benchmarks/bench.py [--json FILE] [--photos DIR] [--flowers DIR] [GROUP ...]
+python benchmarks/bench.py [--json FILE] [--photos DIR] [--flowers DIR] [--cuda-python FILE] [GROUP ...]
 """
 
 import argparse
@@ -15,13 +15,16 @@ from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
-from turns import Measured, Side, in_turns, running, seconds_until
+from turns import Measured, Side, in_turns, rates_alone, running, seconds_until
+
+from imgclsmob_tp.runtime import cuda
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 LEAST_EPOCH = 4000  # images; so that no epoch ends within a measurement
 RESNET50_TRAINING_GFLOP = 3 * 2 * 4.089
 EIGHT_A100S = 17_400  # images/s of ResNet-50
 FINE_TUNING_GOAL = 0.15
+CARD_BATCH, CARD_ROUNDS = 128, 7
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Data:
     photos: Path
     classes: int
     flowers: Path
+    cuda_python: str  # whose TensorFlow has CUDA's libraries
 
     def ours(self, model: str, function: str = "train", **changes: Any) -> Side:
         settings = {"model": model, "train_data": self.photos, "val_data": self.photos, "batch_size": 16}
@@ -83,7 +87,7 @@ def feed(data: Data) -> Iterator[Row]:
     (ours,) = in_turns(
         [data.ours("resnet10", "feed", batch_size=32, num_gpus=8, num_epochs=10**4, val_interval=10**4)], 7
     )
-    yield Row("workers to graph, no decoding / 8 A100s", None, ours.rates, [EIGHT_A100S] * len(ours.rates))
+    yield Row("workers to graph, no decoding / 8 A100s", 1, ours.rates, [EIGHT_A100S] * len(ours.rates))
 
 
 def resnet(data: Data) -> Iterator[Row]:
@@ -141,8 +145,30 @@ def fine_tuning(data: Data) -> Iterator[Row]:
     yield Row(f"fine-tuning to {FINE_TUNING_GOAL} error / timm", 1 / 0.6, ours, peer, "s")
 
 
+def cards(data: Data) -> Iterator[Row]:
+    """Half precision and compiled, on noise from the host. Each side has the cards to itself."""
+    found = cuda.cards()
+    precision = "bf16" if min(card.capability[0] for card in found) >= 8 else "fp16"
+    for count in sorted({1, len(found)}):
+        work = {"model": "resnet50", "batch_size": CARD_BATCH, "precision": precision, "num_gpus": count}
+        peer = rates_alone(Side("with_timm_on_cards.train", work), CARD_ROUNDS)
+        ways = [{"trainer": "ps"}, {"trainer": "replicated"}, {"trainer": "replicated", "all_reduce": "nccl"}]
+        for way in ways if count > 1 else [{}]:
+            ours = rates_alone(Side("ours.on_cards", work | way, python=data.cuda_python), CARD_ROUNDS)
+            name = ", ".join([f"resnet50 in {precision}", f"{count} x {found[0].name}", *way.values()])
+            yield Row(f"{name} / timm", 1, ours, peer)
+
+
+def has_cards() -> bool:
+    try:
+        return bool(cuda.cards())
+    except cuda.DriverError:
+        return False
+
+
 GROUPS: dict[str, Callable[[Data], Iterator[Row]]] = {
-    group.__name__: group for group in (loader, feed, resnet, keras, others, evaluation, towers, launch, fine_tuning)
+    group.__name__: group
+    for group in (loader, feed, resnet, keras, others, evaluation, towers, launch, fine_tuning, cards)
 }
 
 
@@ -172,21 +198,29 @@ def table(rows: Sequence[Row]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)} (default: all)")
+    parser.add_argument(
+        "groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)} (default: all that can run)"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("--photos", type=Path, default=SHARED / "imagenet200" / "val", help="ImageNet's, by wnid")
     parser.add_argument("--flowers", type=Path, default=SHARED / "flowers", help="with train/ and val/")
+    parser.add_argument(
+        "--cuda-python", type=Path, default=sys.executable, metavar="FILE", help="runs our side on cards"
+    )
     flags = parser.parse_args()
     if unknown := set(flags.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()}")
-    for name in ("photos", "flowers"):
+    groups = flags.groups or [name for name in GROUPS if name != "cards" or has_cards()]
+    if "cards" in groups and not has_cards():
+        parser.error("the group cards needs a GPU; imgclsmob-tp doctor says why there is none")
+    for name in ("photos", "flowers") if groups != ["cards"] else ():
         if not getattr(flags, name).is_dir():
             parser.error(f"there are no images at {getattr(flags, name)}; give --{name}")
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         photos = linked_copies(flags.photos, Path(folder) / "photos")
-        data = Data(photos, len(list(photos.iterdir())), flags.flowers.absolute())
-        for name in flags.groups or GROUPS:
+        data = Data(photos, len(list(photos.glob("*"))), flags.flowers.absolute(), str(flags.cuda_python.absolute()))
+        for name in groups:
             for row in GROUPS[name](data):
                 rows.append(row)
                 print(table([row]).splitlines()[-1], file=sys.stderr)

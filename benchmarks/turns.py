@@ -18,6 +18,7 @@ from typing import Any
 import psutil
 
 _LEAST_TURN_SECONDS = 1.0
+_FOLDERS = Path(__file__).absolute().parents[:2]  # the sides, and this checkout
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Side:
     arguments: dict[str, Any]
     one_core: bool = False
     environment: dict[str, str] = field(default_factory=dict)
+    python: str = sys.executable
 
 
 class Running:
@@ -37,9 +39,9 @@ class Running:
         self.began = time.perf_counter()
         with self._errors.open("w") as errors:
             self._process = psutil.Popen(
-                [sys.executable, "-u", "-c", code, json.dumps(side.arguments, default=str)],
+                [side.python, "-u", "-c", code, json.dumps(side.arguments, default=str)],
                 cwd=folder,
-                env={**os.environ, "PYTHONPATH": str(Path(__file__).parent), **side.environment},
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, _FOLDERS)), **side.environment},
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 text=True,
@@ -53,14 +55,18 @@ class Running:
                 return float(line.split()[1])
         raise RuntimeError(f"{self._side.function} ended early:\n{self._errors.read_text()[-3000:]}")
 
-    def turn(self) -> float:
+    def rate(self) -> float:
         """Images a second, over whole ticks."""
-        self.signal_all("resume")
         began, images = time.perf_counter(), 0.0
         while (seconds := time.perf_counter() - began) < _LEAST_TURN_SECONDS:
             images += self.read()
-        self.signal_all("suspend")
         return images / seconds
+
+    def turn(self) -> float:
+        self.signal_all("resume")
+        rate = self.rate()
+        self.signal_all("suspend")
+        return rate
 
     def peak_megabytes(self) -> float:
         """The main process's peak, and what its workers hold beyond it."""
@@ -102,6 +108,13 @@ def in_turns(sides: list[Side], rounds: int) -> list[Measured]:
         by_round = [[program.turn() for program in programs] for _ in range(rounds)]
         by_side = zip(*by_round, strict=True)
         return [Measured(list(rates), each.peak_megabytes()) for rates, each in zip(by_side, programs, strict=True)]
+
+
+def rates_alone(side: Side, rounds: int) -> list[float]:
+    """For cards, whose queued work cannot be suspended. The first turns may still compile, and are not counted."""
+    with running(side) as program:
+        program.read()
+        return [program.rate() for _ in range(2 + rounds)][2:]
 
 
 def seconds_until(side: Side, word: str = "tick") -> float:

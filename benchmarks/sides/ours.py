@@ -24,6 +24,17 @@ def train(model_instance: Any = None, **settings: Any) -> None:
     _run({"color_jitter": 0} | settings, model_instance, trigger_step=lambda _: tick(images))
 
 
+def on_cards(**settings: Any) -> None:
+    from imgclsmob_tp.runtime.tf_import import keep_gpus_for_towers
+
+    keep_gpus_for_towers()
+    imgclsmob_tp.load_tensorflow()
+    from imgclsmob_tp.engine.callbacks.profiling import Stopwatch
+
+    Stopwatch._trigger_step = lambda _: None  # it would end the run before the measurement does
+    train(**{"device": "gpu", "xla": True, "fake_data": True} | settings)
+
+
 def overhead(**settings: Any) -> None:
     """The share of the time from the second step on that is not spent in steps, with a checkpoint in ten minutes."""
     from imgclsmob_tp.engine.callbacks.supervisor import Supervisor
