@@ -10,6 +10,7 @@ from imgclsmob_tp.cli import main
 from imgclsmob_tp.runtime.gpu_faults import why_no_gpu
 from imgclsmob_tp.runtime.tf_import import load_tensorflow, visible_gpus
 from tests.support import TINY_NETS, as_flags, write_classes, write_image
+from tests.trackers import empty_mlflow_file, local_trackers, mlflow_store  # noqa: F401
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis_settings.load_profile("seeded")

@@ -18,6 +18,8 @@ _PROGRAM = "imgclsmob-tp"
 _FULL_DISK = ". What was saved before is whole. Make room, then run the same command again."
 _COMMANDS = {
     "train": ("train", "Train a model, or continue a run."),
+    "sweep": ("sweep", "Train over a grid or a search of settings, and name the winner."),
+    "runs": ("runs", "List runs side by side: their status, the settings that differ, and their best figures."),
     "probe": ("probe", "Fit a linear head to a pretrained network's features: a model in a minute."),
     "audit": ("audit", "Find wrong labels, near-duplicates and outliers."),
     "calibrate": ("calibrate", "Give a model honest probabilities, thresholds and an answer for unknown images."),

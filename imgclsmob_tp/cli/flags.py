@@ -8,12 +8,17 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from imgclsmob_tp.config import DEFAULTS, SETTINGS
+from imgclsmob_tp.config.hints import hint_for_flag
 from imgclsmob_tp.config.merging import merged_with_each_version
 from imgclsmob_tp.config.recipes import find_config, recipe_names
 from imgclsmob_tp.config.setting import Setting, flag
-from imgclsmob_tp.runtime.errors import UserError, did_you_mean
+from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.outputs import check_outputs, text_output
 
+_USUAL = (
+    *("data_dir", "val_fraction", "model", "use_pretrained", "input_size", "num_epochs", "batch_size", "lr"),
+    *("num_gpus", "save_dir", "resume"),
+)
 _INPUT_FILES = ("config", "resume", "model_code", "classes", "data_dir", "train_data", "val_data")
 
 
@@ -30,7 +35,9 @@ class Parser(argparse.ArgumentParser):
         given, unknown = self.parse_known_intermixed_args(arguments)
         if unknown:
             name = unknown[0].partition("=")[0]
-            hint = did_you_mean(name, self._option_string_actions) or " See --help."
+            if not name.startswith("-"):
+                raise UserError(f"{name!r} belongs to no flag. Put one before it, or quote a value that has spaces.")
+            hint = hint_for_flag(name, self._option_string_actions) or " See --help."
             raise UserError(f"There is no flag {name} here.{hint}")
         flags = vars(given)
         outputs = {name: flags[name.removeprefix("--")] for name in self.outputs if name.removeprefix("--") in flags}
@@ -41,12 +48,15 @@ class Parser(argparse.ArgumentParser):
 def add_settings(parser: Parser, command: str) -> None:
     """A flag for each setting that `command` uses. Values stay text: `Config` checks them."""
     about = f"these settings in a file, a file of iNaturalist's, or a recipe: {', '.join(recipe_names())}"
-    parser.add_argument(
+    usual = parser.add_argument_group("the flags that most runs need") if command == "train" else None
+    (usual or parser).add_argument(
         "--config", "--config_file", "--config-file", type=Path, metavar="FILE", help=f"{about}. Flags override it"
     )
+    for name in _USUAL if usual else ():
+        add_flag(usual, name, SETTINGS[name], DEFAULTS[name])
     groups: dict[str, Any] = {}
     for name, setting in SETTINGS.items():
-        if command not in setting.commands:
+        if command not in setting.commands or (usual and name in _USUAL):
             continue
         if setting.group not in groups:
             groups[setting.group] = parser.add_argument_group(setting.group)

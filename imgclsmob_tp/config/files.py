@@ -6,14 +6,16 @@ from typing import Any
 
 import yaml
 
+from imgclsmob_tp.config.hints import hint_for_setting
 from imgclsmob_tp.config.schema import SETTINGS
 from imgclsmob_tp.config.setting import flag
-from imgclsmob_tp.runtime.errors import UserError, check_version, did_you_mean
+from imgclsmob_tp.runtime.errors import UserError, check_version
 from imgclsmob_tp.runtime.text import read_text
 
 RUN_FORMAT_VERSION = 2
 VERSION_KEY = "format_version"
 
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # twenty times as fast, for tables of many runs
 _MAX_BYTES = 2**18
 _MAX_DEPTH = 50
 _MAX_VALUES = 100_000  # with each alias counted as all that it stands for
@@ -28,7 +30,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         if name == VERSION_KEY:
             check_version(path, node.value, RUN_FORMAT_VERSION)
         elif name not in SETTINGS:
-            hint = did_you_mean(name, SETTINGS) or " The keys are the flags that --help lists."
+            hint = hint_for_setting(name) or " The keys are the flags that --help lists."
             raise UserError(f"{where}: there is no setting {key.value!r}.{hint}")
         elif name in settings:
             raise UserError(f"{where}: {key.value} is set twice. Remove one.")
@@ -63,7 +65,7 @@ def entries(path: Path) -> list[tuple[yaml.Node, yaml.Node]]:
     try:
         text = read_text(path, _MAX_BYTES).expandtabs()
         _check_limits(text, path)
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = yaml.compose(text, _LOADER)
     except yaml.YAMLError as error:
         reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
         raise UserError(f"{path} is not valid YAML: {reason}") from None
@@ -79,7 +81,7 @@ def _check_limits(text: str, path: Path) -> None:
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     count = 0
-    for event in yaml.parse(text, yaml.SafeLoader):
+    for event in yaml.parse(text, _LOADER):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, count))
             sizes[event.anchor] = _MAX_VALUES  # an alias within itself has no end

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import InitVar, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -44,6 +45,7 @@ _LOG_NAME = Rule(
     lambda name: (
         Path(name).name == name
         and name not in ("", "..", "checkpoints", "config.yaml", "derived.yaml", "metrics.jsonl", "test.json", ".lock")
+        and name not in ("failure.json", "tracker.json")
         and not name.endswith(".safetensors")
     ),
     "a plain file name that the run folder does not use otherwise",
@@ -348,6 +350,9 @@ class Config:
         "imgclsmob-tp, tensorflow, tensorpack", str, "logging", "pip packages whose versions are logged", "LIST", _BOTH)
     tensorboard_dir: str | None = setting(
         None, str, "logging", "where TensorBoard's curves go (default: the run folder)", "DIR")
+    tracker: str | None = setting(
+        None, str, "logging", "also send the settings, curves, final figures and model there",
+        choices=("mlflow", "wandb"))
     calc_flops: bool = setting(
         False, bool, "logging", "also count the multiply-accumulates and FLOPs for an image", None, ("eval",))
 
@@ -376,6 +381,13 @@ class Config:
             if value is not None and (name in named or checked != default):
                 given.add(name)
         object.__setattr__(self, "_given", frozenset(given))
+
+    @classmethod
+    def from_file(cls, file: str | os.PathLike[str], /, **changes: Any) -> Self:
+        """A recipe's settings, or a config file's, under `changes`: what `train --config` makes of them."""
+        from imgclsmob_tp.config import merging, recipes  # these need the class
+
+        return cls(**merging.merged_with_file(recipes.find_config(Path(file)), cls(**changes).given(), "train"))
 
     @property
     def towers(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,12 +13,14 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.engine.pieces import OwnPieces, open_inputs
 from imgclsmob_tp.evaluation.final_test import FinalTest
 from imgclsmob_tp.evaluation.printing import title_and_format
+from imgclsmob_tp.evaluation.run_report import TrainResult
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.hosts import Hosts, find_hosts
 from imgclsmob_tp.runs.model_choice import run_model_code, with_named_weights
 from imgclsmob_tp.runs.opening import open_run
 from imgclsmob_tp.runs.recording import record_settings, with_recorded_settings
-from imgclsmob_tp.runs.run import Run, TrainResult
+from imgclsmob_tp.runs.run import Run
+from imgclsmob_tp.runs.trackers.tracking import check_tracker, tracking
 from imgclsmob_tp.runtime.logs import log, log_file
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
@@ -38,9 +40,10 @@ def train(
     """Start or continue the run that `config` describes, with those of tensorpack's pieces that are given."""
     config = with_recorded_settings(with_named_weights(config))
     config.check_combination()
+    check_tracker(config.tracker)
     hosts = find_hosts(config)
     named_folder = Path(config.save_dir or "").expanduser()
-    with log_file() as start_log, _own_folder_if_fake(config) as config:
+    with log_file() as start_log, _own_folder_if_fake(config) as config, ExitStack() as until_scored:
         run_model_code(config)
         pieces = OwnPieces.of(model, dataflow, val_dataflow, callbacks, inferencers, monitors)
         config, inputs = open_inputs(config, pieces, len(hosts.addresses) if hosts else 1)
@@ -54,6 +57,7 @@ def train(
                     f"The run in {folder.path} is finished, so there is nothing to do. --attempt or another --save-dir "
                     f"starts a fresh one; --resume {folder.path} --allow-changes --num-epochs N extends it."
                 )
+                until_scored.enter_context(tracking(run))
             else:
                 load_tensorflow()
                 from imgclsmob_tp.engine.launcher import Launcher
@@ -65,7 +69,9 @@ def train(
                     if run.writes:
                         record_settings(run.plan, folder)
                         folder.test.unlink(missing_ok=True)  # it is of a model that may be replaced now
-                launcher.launch()
+                until_scored.enter_context(tracking(run))
+                with folder.noting_failure() if run.writes else nullcontext():
+                    launcher.launch()
             _log_outcome(run)
         final_test.score()  # the other hosts have left, so none of them waits for this
     return TrainResult(folder.path, run.position.metrics)

@@ -14,14 +14,18 @@ _THUMBNAIL_SIDE = 192
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
+    page = render_page(template, **values)
+    with text_output(path) as file:
+        file.write(page)
+
+
+def render_page(template: str, **values: object) -> str:
     folder = Path(__file__).with_name("templates")
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder), autoescape=True, undefined=jinja2.StrictUndefined
     )
     pages.filters |= {"readable": readable_name, "percent": "{:.1%}".format, "count": "{:,}".format}
-    page = pages.get_template(template).render(values)
-    with text_output(path) as file:
-        file.write(page)
+    return pages.get_template(template).render(values)
 
 
 def thumbnail(picture: Image.Image) -> str:

@@ -1,6 +1,7 @@
 """The report's plots, as points and ticks. Positions are shares of a plot's width and height."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,13 +13,14 @@ Points = list[tuple[float, float]]
 Ticks = list[tuple[float, str]]
 
 _TICKS = 4
-_MOST_LINES = 8  # that colours can tell apart
+MOST_LINES = 8  # that colours can tell apart
+_OUTLYING = 5
 _GRID = 300  # a line needs no more points than the plot has pixels
 
 
-class EpochCurve(NamedTuple):
+class EpochCurves(NamedTuple):
     title: str
-    points: Points
+    lines: list[Points]  # one for each run
     x_ticks: Ticks
     y_ticks: Ticks
 
@@ -31,19 +33,24 @@ class ClassCurves(NamedTuple):
     precision_by_recall: Points
 
 
-def epoch_curve(title: str, rows: Sequence[dict[str, Any]], key: str) -> EpochCurve | None:
-    pairs = [
-        (row["epoch"], row[key]) for row in rows if isinstance(row.get(key), int | float) and 0 <= row[key] < math.inf
+def epoch_curves(title: str, runs: Sequence[Sequence[dict[str, Any]]], key: str) -> EpochCurves | None:
+    """One figure of several runs' metrics, on the same axes."""
+    lines = [
+        [(row["epoch"], row[key]) for row in rows if isinstance(row.get(key), int | float) and 0 <= row[key] < math.inf]
+        for rows in runs
     ]
-    if not pairs:
+    if not any(lines):
         return None
-    epochs, values = zip(*pairs, strict=True)
-    last, step = max(1, *epochs), round_step(max(values) or 1)
-    top = step * math.ceil((max(values) or 1) / step)
+    epochs, values = zip(*(pair for pairs in lines for pair in pairs), strict=True)
+    # One run that has blown up must not flatten the others, so it is cut off.
+    peaks = [max(value for _, value in pairs) for pairs in lines if pairs]
+    highest = min(max(values), _OUTLYING * statistics.median_low(peaks) if "loss" in key else math.inf) or 1
+    last, step = max(1, *epochs), round_step(highest)
+    top = step * math.ceil(highest / step)
     heights = [step * number for number in range(round(top / step) + 1)]
-    return EpochCurve(
+    return EpochCurves(
         title,
-        [(epoch / last, value / top) for epoch, value in pairs],
+        [[(epoch / last, min(1, value / top)) for epoch, value in pairs] for pairs in lines],
         [(epoch / last, str(epoch)) for epoch in range(0, last + 1, math.ceil(round_step(last)))],
         [(value / top, f"{100 * value:g}%" if "error" in key else f"{value:g}") for value in heights],
     )
@@ -60,7 +67,7 @@ def class_curves(scores: ClassScores, classes: Sequence[str]) -> list[ClassCurve
     areas = {index: scores.areas(index) for index in scores.judged_classes()}
     judged = [(own["average_precision"] or 0, index) for index, own in areas.items() if own["auc"] is not None]
     found = []
-    for average_precision, index in sorted(judged)[:_MOST_LINES]:
+    for average_precision, index in sorted(judged)[:MOST_LINES]:
         curve = scores.curve(index)
         roc = _thinned(curve.false_positive_rate(), curve.recall())
         # Each precision holds from the recall before it, so the area under these steps is the average precision.

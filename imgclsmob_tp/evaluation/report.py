@@ -9,7 +9,7 @@ from PIL import Image
 
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.evaluation.pages import shown_path, thumbnail, write_page
-from imgclsmob_tp.evaluation.plots import class_curves, epoch_curve
+from imgclsmob_tp.evaluation.plots import class_curves, epoch_curves
 from imgclsmob_tp.evaluation.printing import comparison_in_words, headline_figures, worst_classes
 from imgclsmob_tp.evaluation.results import ScoredModel
 from imgclsmob_tp.metrics.predictions import Predictions
@@ -42,7 +42,7 @@ def write_report(path: Path, result: dict[str, Any], top_ks: Sequence[int], scor
         multi_label=info.multi_label,
         figures=headline_figures(result, top_ks, len(info.classes)),
         comparison=comparison_in_words(result["compare"]) if "compare" in result else None,
-        curves=[curve for key, title in _CURVES.items() if (curve := epoch_curve(title, history, key))],
+        curves=[curve for key, title in _CURVES.items() if (curve := epoch_curves(title, [history], key))],
         class_curves=class_curves(suite.scores, info.classes) if suite.scores else [],
         matrix=_matrix(scored),
         classes=worst_classes(result),

@@ -26,6 +26,11 @@ def figure_names(classes: int, top_ks: Iterable[int], multi_label: bool = False)
     return [*names, "sensitivity", "specificity"] if classes == 2 else names
 
 
+def figure_key(name: str) -> str:
+    """The key in metrics.jsonl of one of our figures, however --best-metric spells it."""
+    return "val_" + re.sub(r"^top(\d+)_error$", r"error_top\1", name.replace("-", "_").removeprefix("val_"))
+
+
 def best_key(request: Config, inputs: RunInputs) -> str | None:
     """The name of an inferencer's figure can be checked only by the first validation."""
     name = request.best_metric
@@ -39,7 +44,7 @@ def best_key(request: Config, inputs: RunInputs) -> str | None:
     left_out = () if keeps_all_scores(len(inputs.classes), samples) else _FROM_ALL_SCORES
     if name is None:
         return next(f"val_{each}" for each in known if each not in left_out)
-    plain = re.sub(r"^top(\d+)_error$", r"error_top\1", name.replace("-", "_").removeprefix("val_"))
+    plain = figure_key(name).removeprefix("val_")
     if plain in known and plain in left_out:
         raise UserError(
             f"--best-metric {name} is computed for up to {MOST_SCORES:,} images x classes. "

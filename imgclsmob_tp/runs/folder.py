@@ -15,11 +15,12 @@ from filelock import FileLock, Timeout
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.files import is_run_config, read_settings, run_settings_text
 from imgclsmob_tp.runs.checkpoint import Checkpoint, DamagedCheckpoint
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.errors import Diverged, UserError
 from imgclsmob_tp.runtime.files import PARTIAL_FILES, atomic_write, write_bytes, write_text
 from imgclsmob_tp.runtime.logs import log
 
 _CHECKPOINT_NAME = re.compile(r"state-(\d+)\.safetensors")
+_GLANCE_SECONDS = 0.2  # `runs` takes the lock for a moment, to see whether it is free
 
 
 class FolderInUse(UserError):
@@ -57,6 +58,8 @@ class RunFolder:
         self.last = self.path / "last.safetensors"
         self.best = self.path / "best.safetensors"
         self.probe = self.path / "probe.json"  # only a probe's folder has it
+        self.failure = self.path / "failure.json"  # only while the last start has ended in an error
+        self.tracker = self.path / "tracker.json"
         self.checkpoints = self.path / "checkpoints"
         self._derived = self.path / "derived.yaml"
         self._lock_file = self.path / ".lock"
@@ -96,7 +99,7 @@ class RunFolder:
             raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another --save-dir.") from None
         with ExitStack() as held:
             try:
-                held.enter_context(self._lock())
+                held.enter_context(self._lock().acquire(_GLANCE_SECONDS, blocking=True))
             except Timeout:
                 raise FolderInUse(self.path) from None
             except (OSError, NotImplementedError) as error:
@@ -121,13 +124,40 @@ class RunFolder:
         except (OSError, NotImplementedError) as error:
             return isinstance(error, Timeout)
 
+    def is_being_written(self) -> bool:
+        """The same, without touching the lock of a run that ended in good order."""
+        return self._holder_file.exists() and self.is_in_use()
+
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        """Keep the error that ends a training, so that it can be told from one that was stopped."""
+        self.failure.unlink(missing_ok=True)
+        try:
+            yield
+        except Exception as error:
+            with suppress(OSError):  # a full disk may be the very error
+                noted = {"error": str(error) or repr(error), "diverged": isinstance(error, Diverged)}
+                write_text(self.failure, json.dumps(noted) + "\n")
+            raise
+
     def _lock(self) -> FileLock:
         # A soft lock, which is just a file, would outlive a killed run.
         return FileLock(self._lock_file, blocking=False, fallback_to_soft=False, preserve_lock_file=True)
 
     def files(self) -> list[Path]:
         """Those that make up the run."""
-        return [self.config, self._derived, self.metrics, self.test, self.last, self.best, *self.checkpoints.glob("*")]
+        records = [self.config, self._derived, self.metrics, self.test, self.failure, self.tracker]
+        return [*records, self.last, self.best, *self.checkpoints.glob("*")]
+
+    def final_files(self) -> list[Path]:
+        """Those that are worth keeping elsewhere."""
+        return [
+            path for path in (self.best if self.best.exists() else self.last, self.config, self.test) if path.exists()
+        ]
+
+    def checkpoint_files(self) -> list[Path]:
+        """The newest first."""
+        return [path for _, path in sorted(self._saved().items(), reverse=True)]
 
     def has_checkpoints(self) -> bool:
         return bool(self._saved())
@@ -152,7 +182,7 @@ class RunFolder:
 
     def newest_checkpoint(self) -> Checkpoint | None:
         """The newest that is whole."""
-        for _, path in sorted(self._saved().items(), reverse=True):
+        for path in self.checkpoint_files():
             try:
                 return Checkpoint.from_bytes(path.read_bytes(), path)
             except DamagedCheckpoint as error:

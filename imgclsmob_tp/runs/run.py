@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from imgclsmob_tp.data.datasets import OpenedData
 from imgclsmob_tp.runs.checkpoint import Checkpoint
@@ -29,11 +28,3 @@ class Run:
     def finished(self) -> bool:
         settings = self.plan.settings
         return self.position.closed_epochs >= settings.num_epochs or self.position.is_out_of_patience(settings.patience)
-
-
-@dataclass(frozen=True)
-class TrainResult:
-    """The run folder, and the lines of its metrics.jsonl."""
-
-    folder: Path
-    metrics: list[dict[str, Any]]

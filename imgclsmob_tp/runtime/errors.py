@@ -9,6 +9,7 @@ from model_zoo.errors import ArgumentError, NewerFormatError, UserError
 
 __all__ = [
     "ArgumentError",
+    "Diverged",
     "Interrupted",
     "NewerFormatError",
     "RunError",
@@ -23,12 +24,24 @@ class RunError(RuntimeError):
     """The work failed for a known reason, which the message gives. Exit status 1."""
 
 
+class Diverged(RunError):
+    """The same settings would fail again."""
+
+    def __init__(self, symptom: str, remedy: str = "") -> None:
+        super().__init__(f"{symptom} {remedy}".strip())
+        self.symptom = symptom
+
+
 class Interrupted(BaseException):
     """A signal stopped the work. Like KeyboardInterrupt, `except Exception` lets it pass."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(f"Stopped by {signal.Signals(signal_number).name}.")
         self.signal_number = signal_number
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback."""
+        return [str(self)]
 
 
 def check_version(file: object, found: object, newest: int) -> None:

@@ -14,6 +14,7 @@ from typing import TextIO
 from tqdm import tqdm
 
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.notebook import NotebookBar, in_notebook
 
 log = logging.getLogger("imgclsmob_tp")
 log.setLevel(logging.DEBUG)
@@ -38,7 +39,7 @@ def _is_open(stream: TextIO | None) -> bool:
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno < PROGRESS or (record.levelno == PROGRESS and on_terminal()):
+        if record.levelno < PROGRESS or (record.levelno == PROGRESS and (on_terminal() or in_notebook())):
             return
         is_problem = record.levelno >= logging.WARNING
         stream = sys.stderr if is_problem else sys.stdout
@@ -70,7 +71,9 @@ def on_terminal() -> bool:
 
 
 def progress_bar(total: int, description: str, unit: str, initial: int = 0) -> tqdm:
-    """A bar that shows on a terminal only, and leaves no trace."""
+    """A bar that shows on a terminal or in a notebook only, and leaves no trace."""
+    if in_notebook():
+        return NotebookBar(total=total, desc=description, unit=unit, initial=initial, leave=False)
     return tqdm(
         total=total,
         desc=description,

@@ -8,7 +8,7 @@ import numpy as np
 from imgclsmob_tp.engine.optim.precision import LEAST_SCALE
 from imgclsmob_tp.runs.position import Row, StepResult
 from imgclsmob_tp.runs.run import Run
-from imgclsmob_tp.runtime.errors import RunError, UserError, did_you_mean
+from imgclsmob_tp.runtime.errors import Diverged, UserError, did_you_mean
 from imgclsmob_tp.runtime.logs import log
 
 
@@ -46,10 +46,10 @@ def check_validation(run: Run, figures: Row) -> None:
         )
 
 
-def _divergence(run: Run, symptom: str, step: int) -> RunError:
+def _divergence(run: Run, symptom: str, step: int) -> Diverged:
     remedy = "Lower the rate of the model's optimizer"
     if run.plan.classifier:
         remedy = f"Use a rate below --lr {run.plan.settings.lr:g}"
         if run.position.saves:
             remedy += f", as in --resume {run.folder.path} --allow-changes --lr X"
-    return RunError(f"{symptom} at step {step}: training has diverged, and nothing was overwritten. {remedy}.")
+    return Diverged(f"{symptom} at step {step}: training has diverged, and nothing was overwritten.", f"{remedy}.")

@@ -14,6 +14,7 @@ from imgclsmob_tp.runs.position import Row, StepResult
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
+from imgclsmob_tp.runtime.notebook import in_notebook
 from imgclsmob_tp.runtime.outputs import printable
 
 _MUCH_WAITING = 0.15
@@ -37,9 +38,15 @@ class Progress:
         self._monitors, self._began = monitors, (time.monotonic(), self._position.step)
 
     def open_epoch(self) -> None:
-        if not self._plan.settings.fake_data:
-            title = f"epoch {self._out_of_all(self._position.closed_epochs + 1)}"
+        if self._plan.settings.fake_data:
+            return
+        title = f"epoch {self._out_of_all(self._position.closed_epochs + 1)}"
+        if not in_notebook():
             self._bar = progress_bar(self._plan.steps_per_epoch, title, "step", self._steps_in_epoch())
+        elif self._bar is None:  # each bar would be an output of its own there, so one spans the run
+            self._bar = progress_bar(self._plan.total_steps, title, "step", self._position.step)
+        else:
+            self._bar.set_description_str(title)
 
     def show_step(self, step: StepResult) -> None:
         if self._bar is None:
@@ -59,6 +66,10 @@ class Progress:
             f"step {self._steps_in_epoch()}/{self._plan.steps_per_epoch}  loss {loss:.4f}  "
             f"lr {_shown(step.rate, '.3g')}  {speed:.1f} images/s  {self._time_left()} left",
         )
+
+    def close_epoch(self) -> None:
+        if not in_notebook():
+            self.close_bar()
 
     def close_bar(self) -> None:
         if self._bar is not None:

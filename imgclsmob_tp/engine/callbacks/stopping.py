@@ -1,4 +1,4 @@
-"""SIGTERM and SIGINT: the first asks for a save, and the second exits at once."""
+"""SIGTERM and SIGINT: the first asks for a save, and the second exits at once, unless that would kill a notebook."""
 
 import os
 import signal
@@ -6,6 +6,8 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+from imgclsmob_tp.runtime.notebook import in_notebook
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -46,7 +48,7 @@ class StopRequest:
     def _watch(self, wakeups: socket.socket) -> None:
         asked = False
         while received := wakeups.recv(1):
-            if received[0] not in SIGNALS:
+            if received[0] not in SIGNALS or (received[0] == signal.SIGINT and in_notebook()):
                 continue
             if asked:
                 os._exit(128 + received[0])

@@ -45,7 +45,7 @@ class Supervisor(tp.Callback):
         self.progress.show_step(step)
 
     def _trigger_epoch(self) -> None:
-        self.progress.close_bar()
+        self.progress.close_epoch()
         run, settings = self.run, self.run.plan.settings
         is_due = self.epoch_num % settings.val_interval == 0 or self.epoch_num == settings.num_epochs
         try:

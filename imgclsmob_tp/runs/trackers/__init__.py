@@ -1,0 +1,1 @@
+"""Copying a run's settings, curves and model to MLflow or Weights & Biases."""

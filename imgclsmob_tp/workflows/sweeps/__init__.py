@@ -1,0 +1,1 @@
+"""`sweep`: many runs of one command, over a grid or a search."""

@@ -1,0 +1,93 @@
+"""Running a sweep's trials, as one of any number of workers."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.source import digest
+from imgclsmob_tp.evaluation.run_table import SHAPING
+from imgclsmob_tp.runs.hosts import find_hosts
+from imgclsmob_tp.runs.recording import with_absolute_paths
+from imgclsmob_tp.runtime.errors import RunError, UserError, first_few
+from imgclsmob_tp.runtime.extras import require
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import check_outputs
+from imgclsmob_tp.workflows.sweeps.folder import SweepFolder
+from imgclsmob_tp.workflows.sweeps.outcome import SweepResult, conclude
+from imgclsmob_tp.workflows.sweeps.space import Space, Values, folder_name, in_words
+from imgclsmob_tp.workflows.sweeps.trials import Trials, settings_with
+
+DEFAULT_TRIALS = 20
+
+
+def sweep(
+    given: Values, file: Path | None, space: Space, count: int | None, outputs: Mapping[str, Path] | None = None
+) -> SweepResult:
+    """`count` is --trials. `outputs` are the files that the caller will write. They are only checked here."""
+    given = {name: value for name, value in Config(**given).given().items() if name not in space.names}
+    base = Config(**settings_with(given, file, {}))
+    is_search = space.has_ranges or count is not None
+    _check(base, space, count)
+    if is_search:
+        require("optuna", "search", "A search, by a range or --trials,")
+    else:
+        _check_grid(given, file, space)
+    shared = {name: value for name, value in with_absolute_paths(base.changed()).items() if name in SHAPING}
+    described = {"tuned": space.tuned, "repeats": space.repeats}
+    name = digest(json.dumps([shared, described, is_search], sort_keys=True))[:8]
+    folder = SweepFolder(base.save_dir or Path("runs") / f"sweep-{name}")
+    check_outputs(outputs or {}, [folder.record, folder.journal, folder.winner, *folder.path.glob("*/*")])
+    trials = Trials(given, file, folder, folder.open(shared, described if is_search else None, base.allow_changes))
+    log.info("The sweep is in %s. The same command continues it, or joins it as another worker.", folder.path)
+    candidates = _search(space, trials, count or DEFAULT_TRIALS) if is_search else _run_grid(space, trials)
+    result = conclude(space, trials, candidates)
+    if trials.errors:
+        raise RunError(
+            f"These trials failed: {first_few(trials.errors)}. The first says: {next(iter(trials.errors.values()))}"
+        )
+    if all(trials.has_diverged(space.runs_of(candidate)[0]) for candidate in candidates):
+        raise RunError("Every candidate has diverged. Sweep lower rates.")
+    return result
+
+
+def _check(base: Config, space: Space, count: int | None) -> None:
+    if count is not None and count < 1:
+        raise UserError(f"--trials must be above 0, not {count}.")
+    if count is not None and not space.tuned:
+        raise UserError("--trials searches, and seeds and folds are only repeated. Leave it out, or add an --over.")
+    if base.fake_data:
+        raise UserError("--fake-data keeps no run, so there would be nothing to compare. Leave it out.")
+    if find_hosts(base):
+        raise UserError(
+            "Each trial of a sweep runs on one host. For more hosts, start the same command on each, without --hosts "
+            "or TF_CONFIG; under Slurm, as a job array with one task a job."
+        )
+
+
+def _check_grid(given: Values, file: Path | None, space: Space) -> None:
+    """A clash in the last trial is better heard of now than tomorrow."""
+    for candidate in space.grid():
+        try:
+            Config(**settings_with(given, file, space.runs_of(candidate)[0])).check_combination()
+        except UserError as error:
+            raise UserError(f"With {in_words(space.runs_of(candidate)[0])}: {error}") from None
+
+
+def _run_grid(space: Space, trials: Trials) -> list[Values]:
+    runs = [values for candidate in space.grid() for values in space.runs_of(candidate)]
+    for number, values in enumerate(runs, start=1):
+        with trials.folder.claimed(folder_name(values)) as is_ours:
+            if is_ours:
+                trials.run(values, f"Trial {number} of {len(runs)}")
+    return space.grid()
+
+
+def _search(space: Space, trials: Trials, count: int) -> list[Values]:
+    from imgclsmob_tp.workflows.sweeps.search import Search
+
+    search = Search(space, trials, count)
+    search.run()
+    if pruned := search.pruned():
+        log.info("%d of the trials were pruned, and their runs are listed as stopped.", pruned)
+    return search.candidates()

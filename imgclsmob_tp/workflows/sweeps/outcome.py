@@ -1,0 +1,97 @@
+"""How a sweep ends: its table, and its winner."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from imgclsmob_tp.evaluation.printing import title_and_format
+from imgclsmob_tp.evaluation.run_report import RunList
+from imgclsmob_tp.evaluation.run_table import Experiment, RunTable
+from imgclsmob_tp.runs.position import lower_is_better
+from imgclsmob_tp.runs.recording import with_absolute_paths
+from imgclsmob_tp.runs.summary import FINISHED, RUNNING
+from imgclsmob_tp.runtime.files import write_text
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import printable
+from imgclsmob_tp.workflows.sweeps.space import Space, Values, in_words
+from imgclsmob_tp.workflows.sweeps.trials import Trials
+
+_OF_THIS_SWEEP = ("save_dir", "allow_changes")
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """`winner` has its `values`, `folders`, `config` file, `best_metric`, and the mean `val` and `test` figures."""
+
+    folder: Path
+    winner: dict[str, Any] | None
+    runs: RunList = field(repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"folder": str(self.folder), "winner": self.winner, "runs": self.runs}
+
+    def _repr_html_(self) -> str:
+        return self.runs._repr_html_()
+
+
+def conclude(space: Space, trials: Trials, candidates: Sequence[Values]) -> SweepResult:
+    experiments = [
+        Experiment([run for values in space.runs_of(candidate) if (run := trials.summary(values))])
+        for candidate in candidates
+    ]
+    # With the test figures in view, people would choose by them.
+    table = RunTable([run for each in experiments for run in each.runs], with_test=False)
+    if table.runs:
+        log.info("\n%s\n", table)
+    repeats = len(space.runs_of({}))
+    whole = [
+        (candidate, each)
+        for candidate, each in zip(candidates, experiments, strict=True)
+        if sum(run.status == FINISHED and bool(run.best) for run in each.runs) == repeats
+    ]
+    if running := sum(run.status == RUNNING for run in table.runs):
+        log.info("Other workers still have %d of the runs. The last of them to end names the winner.", running)
+    if running or not whole:
+        return SweepResult(trials.folder.path, None, RunList(table))
+    key = str(whole[0][1].runs[0].position.best_key)
+    choose = min if lower_is_better(key) else max
+    candidate, best = choose(whole, key=lambda pair: _ranking(pair[1], key))
+    _write_config(trials, space.runs_of(candidate)[0])
+    _log_winner(candidate, best, key, len(candidates), trials.folder.winner)
+    winner = {
+        "values": candidate,
+        "folders": [str(run.folder.path) for run in best.runs],
+        "config": str(trials.folder.winner),
+        "best_metric": key,
+        "val": best.figure(key)[0],
+        "test": best.figure(f"test_{key}")[0],
+    }
+    return SweepResult(trials.folder.path, winner, RunList(table))
+
+
+def _ranking(experiment: Experiment, key: str) -> tuple[float, float]:
+    """Errors on few images often tie, and then the loss decides."""
+    loss = experiment.figure("val_loss")[0] or 0
+    return experiment.figure(key)[0] or 0, loss if lower_is_better(key) else -loss
+
+
+def _write_config(trials: Trials, values: Values) -> None:
+    asked = {name: value for name, value in trials.request(values).given().items() if name not in _OF_THIS_SWEEP}
+    write_text(trials.folder.winner, yaml.safe_dump(with_absolute_paths(asked), sort_keys=False, allow_unicode=True))
+
+
+def _log_winner(candidate: Values, best: Experiment, key: str, rivals: int, config: Path) -> None:
+    title, name = title_and_format(key)[0], printable(in_words(candidate)) or "the only candidate"
+    log.info("The winner is %s, with a validation %s of %s.", name, title, best.shown_figure(key))
+    settings = "".join(f"  {line}\n" for line in config.read_text(encoding="utf-8").splitlines())
+    log.info("Its settings are in %s, for train --config:\n%s", config, settings)
+    if best.figure(f"test_{key}")[0] is not None:
+        log.info("Its test %s is %s. Report that one: it chose nothing.", title, best.shown_figure(f"test_{key}"))
+    else:
+        chosen = f"the best of {rivals} candidates, and its best epoch" if rivals > 1 else "the best epoch"
+        log.info("That figure is optimistic, since the same images chose %s. For a fair one, give --test-data.", chosen)

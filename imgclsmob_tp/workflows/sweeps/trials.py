@@ -1,0 +1,94 @@
+"""One trial of a sweep: an ordinary run, in a folder named for its values."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.merging import merged, merged_with_file
+from imgclsmob_tp.engine.api import train
+from imgclsmob_tp.runs.folder import ModelCopies
+from imgclsmob_tp.runs.summary import FINISHED, RunSummary
+from imgclsmob_tp.runtime.errors import Diverged, RunError, UserError
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import printable
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from imgclsmob_tp.workflows.sweeps.folder import SweepFolder
+from imgclsmob_tp.workflows.sweeps.space import Values, in_words
+
+
+def settings_with(given: Values, file: Path | None, values: Values) -> Values:
+    """What `train` would make of those flags. A recipe may depend on a value, such as the rate or the model."""
+    asked = merged(given, values)
+    return merged_with_file(file, asked, "train") if file else asked
+
+
+@dataclass
+class Trials:
+    given: Values
+    file: Path | None  # --config
+    folder: SweepFolder
+    seed: int  # for all trials, if none is given: they are to differ in their values alone
+    errors: dict[str, str] = field(default_factory=dict)  # by trial; a divergence is a result, and not among these
+
+    def request(self, values: Values) -> Config:
+        config = Config(**settings_with(self.given, self.file, values))
+        return replace(config, seed=self.seed) if config.seed < 0 else config
+
+    def summary(self, values: Values) -> RunSummary | None:
+        run = self.folder.run(values)
+        return RunSummary.read(run.path) if run.config.exists() else None
+
+    def has_diverged(self, values: Values) -> bool:
+        summary = self.summary(values)
+        return bool(summary and summary.has_diverged)
+
+    def run(self, values: Values, title: str, is_poor: Callable[[], bool] | None = None) -> None:
+        """Start or continue it. `is_poor` is asked after each epoch, and stops it."""
+        title, summary = f"{title} ({printable(in_words(values))})", self.summary(values)
+        if summary and summary.has_diverged and not self.request(values).allow_changes:
+            log.info("%s has diverged before.", title)
+            return
+        # A finished run is still opened, to check its data and to catch up on its test part and tracker.
+        is_done = bool(summary and summary.status == FINISHED and not self.request(values).allow_changes)
+        log.info("%s is finished." if is_done else "\n%s", title)
+        try:
+            with _only_warnings() if is_done else nullcontext():
+                train(self._in_own_folders(values), callbacks=[_stopping(is_poor)] if is_poor and not is_done else [])
+        except Diverged as error:
+            log.warning("%s: %s The sweep goes on.", title, error.symptom)
+        except (UserError, RunError) as error:
+            if not self.folder.has_begun():  # then the fault is likely that of all trials
+                raise
+            self.errors[in_words(values)] = str(error)
+            log.warning("%s failed: %s The sweep goes on.", title, error)
+
+    def _in_own_folders(self, values: Values) -> Config:
+        config, path = self.request(values), self.folder.run(values).path
+        config = replace(config, save_dir=str(path))
+        if final := ModelCopies.of(config).final_file:
+            config = replace(config, final_dir=str(final.parent / path.name / final.name))
+        if config.tensorboard_dir:
+            config = replace(config, tensorboard_dir=str(Path(config.tensorboard_dir) / path.name))
+        return config
+
+
+def _stopping(is_poor: Callable[[], bool]) -> object:
+    load_tensorflow()
+    from imgclsmob_tp.engine.callbacks.stop_when import StopWhen
+
+    return StopWhen(is_poor)
+
+
+@contextmanager
+def _only_warnings() -> Iterator[None]:
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
