@@ -50,7 +50,7 @@ test-gpu: $(DEV_INSTALLED) .venv/installed-cuda
 	@touch $@
 
 test-oracles: .venv-oracles/installed
-	.venv-oracles/bin/pytest tests/oracles/test_*.py
+	.venv-oracles/bin/pytest -n 2 --dist loadfile tests/oracles/test_*.py
 
 # make bench ONLY="loader resnet" JSON=ratios.json
 # PyTorch and TensorFlow need different CUDA libraries, so on cards our side runs in .venv.

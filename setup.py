@@ -51,6 +51,7 @@ setup(
             "hypothesis",
             "pytest",
             "pytest-timeout",
+            "pytest-xdist",
             "pytorchcv",
             "tensorflowcv",
             "tf_keras",

@@ -60,7 +60,7 @@ class Preprocessing:
         height, width = self.size
         full_height, full_width = self._resized_shape(picture.height, picture.width)
         top, left = round((full_height - height) / 2), round((full_width - width) / 2)
-        # Published weights were scored with exactly this: Pillow's filter, on the whole image.
+        # timm's weights were scored with exactly this: Pillow's filter, on the whole image. imgclsmob used OpenCV's.
         resized = picture.resize((full_width, full_height), _FILTERS[self.interpolation])
         canvas = Image.new("RGB", (width, height), self.background or 0)
         canvas.paste(resized, (-left, -top))
