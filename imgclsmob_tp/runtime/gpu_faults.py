@@ -26,6 +26,7 @@ _DRIVER_REMEDIES = {
 _ANY_DRIVER_REMEDY = "Check nvidia-smi, and dmesg for lines with NVRM. A reboot often mends it."
 
 _LOG_LINE = re.compile(r"^[WEF]\d{4} [\d:.]+ +\d+ \S+\] (.*)", re.MULTILINE)
+_HARMLESS = re.compile("cancelled|ALLOW_GROWTH|oneDNN")  # any run says these
 _USE_A_CARD = "import tensorflow as tf; x = tf.ones((1, 4, 4, 1)); tf.nn.conv2d(x, x[0, ..., None], 1, 'SAME').numpy()"
 _MOST_SECONDS = 60
 
@@ -84,7 +85,7 @@ def slow_start(count: int) -> str | None:
 
 def problems_in(tensorflows_log: str) -> list[str]:
     """Its warnings and errors, once each."""
-    return list(dict.fromkeys(_LOG_LINE.findall(tensorflows_log)))
+    return [line for line in dict.fromkeys(_LOG_LINE.findall(tensorflows_log)) if not _HARMLESS.search(line)]
 
 
 def _in_tensorflows_words() -> str:
@@ -95,7 +96,7 @@ def _in_tensorflows_words() -> str:
         command = [sys.executable, "-P", "-c", _USE_A_CARD]
         done = subprocess.run(command, env=environment, capture_output=True, errors="replace", timeout=_MOST_SECONDS)
         log.debug("%s", done.stderr)
-        if problems := [line for line in problems_in(done.stderr) if "ALLOW_GROWTH" not in line]:
+        if problems := problems_in(done.stderr):
             return f"TensorFlow says: {' '.join(map(gist, problems[:3]))}"
     return "TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's own messages."
 

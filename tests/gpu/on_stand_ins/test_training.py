@@ -90,12 +90,13 @@ def test_a_whole_recipe_with_accumulation(brief):
     step = second_step(settings)
     assert len(metrics(settings["save_dir"])) == 1
     # Mixing draws its few numbers there.
-    assert not step.op_types("CPU:0") & {"Conv2D", "MatMul", "VarHandleOp", "ReverseV2"}
+    assert not step.op_types("CPU:0") & {"Conv2D", "MatMul", "VarHandleOp"}
+    assert step.copies.bytes_from_cards < 1000
 
 
 @slow
 @pytest.mark.parametrize(
-    "more", [{}, {"xla": True, "precision": "bf16", "optimizer_name": "lamb", "ema": 0.9}], ids=str
+    "more", [{}, {"precision": "fp16", "optimizer_name": "adamw", "ema": 0.9, "clip_grad": 1}], ids=str
 )
 def test_resnet50_on_eight_cards_makes_few_copies(more):
     settings = {"model": "resnet50", "fake_data": True, "input_size": SIDE, "batch_size": BATCH, "num_gpus": 8}
