@@ -5,6 +5,7 @@ from typing import Any
 
 from imgclsmob_tp.cli.flags import Parser, add_json, add_settings, settings_from, write_json
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.runtime.tf_import import hide_gpus
 
 
 def add_flags(parser: Parser) -> None:
@@ -20,6 +21,7 @@ def add_flags(parser: Parser) -> None:
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.exports.api import export
 
+    hide_gpus()
     config = Config(**settings_from(flags, "export"))
     write_json(
         flags,

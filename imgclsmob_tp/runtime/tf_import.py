@@ -46,6 +46,12 @@ def keep_gpus_for_towers() -> None:
             tf.config.set_visible_devices([], "GPU")
 
 
+def hide_gpus() -> None:
+    """For a command that needs none. TensorFlow's converters open every card that CUDA shows them."""
+    if "tensorflow" not in sys.modules:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def visible_gpus() -> int:
     load_tensorflow()
     import tensorflow as tf

@@ -25,7 +25,10 @@ def test_the_cpu_opens_no_card(model, colours, cli):
 
 
 def test_predict_takes_one_card_and_little_of_its_memory(model, colours, cli):
-    cli("predict", [colours / "val" / "red", *as_flags(model | {"num_gpus": 1, "json": "found.json"})])
+    cli(
+        "predict",
+        [colours / "val" / "red", *as_flags(model | {"num_gpus": 1, "json": "found.json"})],
+    )
     assert len(json.loads(Path("found.json").read_text())) == 8
     assert opened() == {0}
     assert 0 < sum(size for _, size in events(os.environ["STAND_IN_EVENTS"], "memory")) < 2**28
