@@ -17,6 +17,7 @@ setup(
         "braceexpand>=0.1.7",
         "charset-normalizer>=3.4",
         "filelock>=4.7",
+        "flatbuffers>=24.3",
         "fsspec>=2024.2",
         "google-crc32c>=1.6",
         "h5py>=3.11",

@@ -10,6 +10,7 @@ from imgclsmob_tp.runtime.errors import Interrupted, RunError, UserError
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
 if TYPE_CHECKING:
+    from imgclsmob_tp.api import audit, calibrate, export, list_runs, predict, probe, sweep
     from imgclsmob_tp.engine.api import train
     from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
     from imgclsmob_tp.engine.tasks.multi_label import MultiLabelClassifier
@@ -22,7 +23,14 @@ __all__ = [
     "MultiLabelClassifier",
     "RunError",
     "UserError",
+    "audit",
+    "calibrate",
     "evaluate",
+    "export",
+    "list_runs",
+    "predict",
+    "probe",
+    "sweep",
     "train",
 ]
 
@@ -31,6 +39,7 @@ _HOMES = {
     "ImageClassifier": "engine.tasks.classifier",
     "MultiLabelClassifier": "engine.tasks.multi_label",
     "evaluate": "evaluation.api",
+    **dict.fromkeys(("audit", "calibrate", "export", "list_runs", "predict", "probe", "sweep"), "api"),
 }
 
 
@@ -40,3 +49,7 @@ def __getattr__(name: str) -> Any:
     if name.endswith("Classifier"):
         load_tensorflow()
     return getattr(importlib.import_module(f"imgclsmob_tp.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -7,10 +7,13 @@ from typing import Any
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.held_out import open_unseen
+from imgclsmob_tp.data.history import History
 from imgclsmob_tp.data.labels import relabel
+from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.evaluation.comparison import compare_with, without_classes_of_the_other
+from imgclsmob_tp.evaluation.exported.description import Export
 from imgclsmob_tp.evaluation.prediction_table import write_predictions
 from imgclsmob_tp.evaluation.printing import log_result
 from imgclsmob_tp.evaluation.report import write_report
@@ -20,6 +23,7 @@ from imgclsmob_tp.evaluation.warning_signs import numbers_at_chance
 from imgclsmob_tp.runs.input_files import input_files
 from imgclsmob_tp.runs.labelling import check_labelling, with_labelling_of
 from imgclsmob_tp.runs.model_choice import require_head, run_model_code
+from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, log_file, versions
 from imgclsmob_tp.runtime.outputs import check_outputs, printable
 
@@ -37,8 +41,10 @@ def evaluate_into(config: Config, outputs: Mapping[str, Path], compare: str | No
     """`outputs` has a path for each flag. Those that the caller writes itself are only checked here."""
     with log_file() as start_log:
         run_model_code(config)
-        weights, info = trained_model(config)
+        weights, info = trained_model(config, takes_exports=True)
         require_head(weights, "`predict --embeddings FILE.npz` writes its features.")
+        if config.calc_flops and isinstance(weights, Export) and not weights.cost:
+            raise UserError(f"{weights.label} does not record its MACs. Leave out --calc-flops, or export it anew.")
         other = other_model(config, compare) if compare else None
         if other:
             require_head(other[0])
@@ -48,6 +54,8 @@ def evaluate_into(config: Config, outputs: Mapping[str, Path], compare: str | No
         whole, trained_on = open_unseen(with_labelling_of(info, config), info.classes, histories, lazy=are_alike)
         for each, described in models:
             check_labelling(described, each.label, whole)
+            if isinstance(each, Export):
+                _warn_of_unknown_history(each, histories[each.label], whole)
         images = fixed_sample(whole, config.val_samples)
         if other:
             images = without_classes_of_the_other(images, info, other[1])
@@ -77,3 +85,13 @@ def evaluate_into(config: Config, outputs: Mapping[str, Path], compare: str | No
             write_report(outputs["--report"], result, config.top_ks, scored)
             log.info("The report is in %s.", outputs["--report"])
     return result
+
+
+def _warn_of_unknown_history(export: Export, history: History, source: Source) -> None:
+    if not history.is_complete and history.val != source.fingerprint():
+        log.warning(
+            "%s does not record the images that it has trained on, so any of them in %s are scored too. "
+            "Its run or model file may know.",
+            export.label,
+            printable(source.name),
+        )

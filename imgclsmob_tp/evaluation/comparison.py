@@ -6,7 +6,7 @@ import numpy as np
 
 from imgclsmob_tp.data.labels import class_mapping, within_classes
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.evaluation.results import ScoredModel, score_model
+from imgclsmob_tp.evaluation.results import ScoredModel, runner_for, score_model
 from imgclsmob_tp.evaluation.trained import Hardware
 from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.label_sets import LabelSetPredictions
@@ -64,11 +64,9 @@ class _OnSomeClasses(LabelSetPredictions):
 
 def _right_on(classes: list[str], scored: ScoredModel, hardware: Hardware) -> np.ndarray:
     """For each image, whether a multi-label model decides all of those classes rightly. It is scored again for that."""
-    from imgclsmob_tp.evaluation.inference import Inference
-
     places = {name: index for index, name in enumerate(scored.info.classes)}
     predictions = _OnSomeClasses([places[name] for name in classes])
-    Inference(scored.weights, scored.info, scored.source, hardware).score([predictions])
+    runner_for(scored.weights, scored.info, scored.source, hardware).score([predictions])
     return predictions.right
 
 

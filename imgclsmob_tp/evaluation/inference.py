@@ -3,83 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import closing, contextmanager
 
-import numpy as np
 import tensorflow as tf
 
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.evaluation.scoring import Batch, ImageBatches, Tally, score
+from imgclsmob_tp.evaluation.exported.description import Cost
+from imgclsmob_tp.evaluation.runner import Runner, RunTowers, TowerOutputs
+from imgclsmob_tp.evaluation.scoring import Batch
 from imgclsmob_tp.evaluation.trained import Hardware
-from imgclsmob_tp.metrics.base import Metric
-from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.devices import Devices, explaining_gpu_faults, explaining_out_of_memory
-from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
 from model_zoo.folding import FoldedModel
 from model_zoo.trace import trace
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 from model_zoo.weights.start import starting_weights
 
-_DEFAULT_BATCH_SIZES = {"GPU": 64, "CPU": 8}  # a CPU is quickest while a layer's maps fit its cache
 _MOST_CONSTANT_BYTES = 2**28  # a graph is copied several times over, and cannot pass 2 GB
 
 
-class TowerOutputs(NamedTuple):
-    logits: np.ndarray
-    embeddings: np.ndarray
-
-
-class Inference:
-    """A model and the source that it is to run on."""
-
+class Inference(Runner):
     def __init__(self, weights: WeightSource, info: ModelInfo, source: Source, hardware: Hardware) -> None:
-        self._source, self._log_interval = source, hardware.log_interval
-        self.devices, self.traced = Devices.choose(hardware.device, hardware.num_gpus), trace(info)
-        self._batch_size = min(hardware.batch_size or _DEFAULT_BATCH_SIZES[self.devices.kind], len(source))
-        fixed_bytes = 4 * self.traced.params * self.devices.count
-        self.devices.check_memory(self._batch_size, 8 * self.traced.largest_activation, fixed_bytes)
-        self._model = FoldedModel.of(info, self.traced, starting_weights(weights, info, self.traced, seed=0))
-        self._workers = machine.worker_count(hardware.workers) if len(source) > self._batch_size else 0
+        self.devices, traced = Devices.choose(hardware.device, hardware.num_gpus), trace(info)
+        super().__init__(info, source, hardware, self.devices.kind, self.devices.count)
+        self.cost = Cost(traced.params, traced.macs)
+        self.devices.check_memory(self._batch_size, 8 * traced.largest_activation, 4 * traced.params * self.towers)
+        self._model = FoldedModel.of(info, traced, starting_weights(weights, info, traced, seed=0))
 
-    def __str__(self) -> str:
-        steps = self._model.info.preprocessing
-        return f"{steps.summary()}; {self.devices}, batch {self._batch_size}, {self._workers} data workers"
-
-    def score(self, metrics: Sequence[Metric]) -> Tally:
-        """Feed the whole source to the metrics."""
-        tally = Tally(metrics)
-        with self.running("scoring", "scored") as (towers, batches):
-            score(towers, batches, tally, self.devices.count)
-        tally.check(self._source)
-        return tally
+    def _place(self) -> str:
+        return str(self.devices)
 
     @contextmanager
-    def running(self, activity: str, done: str) -> Iterator[tuple[Towers, Iterator[Batch]]]:
-        """The towers, and the source's batches in order. The two words are for showing the progress."""
-        steps = self._model.info.preprocessing
+    def _open_towers(self) -> Iterator[RunTowers]:
         with (
-            explaining_gpu_faults(),
             explaining_out_of_memory(self._batch_size),
-            ImageBatches(self._source, steps, self._batch_size, self._workers) as batches,
-            progress_bar(len(self._source), activity, "image") as bar,
+            explaining_gpu_faults(),
+            closing(Towers(self._model, self.devices)) as towers,
         ):
-
-            def showing_progress() -> Iterator[Batch]:
-                seen = 0
-                for number, batch in enumerate(batches.read(), start=1):
-                    yield batch
-                    seen += len(batch.indices) + batch.skipped
-                    bar.update(seen - bar.n)
-                    if number % (self._log_interval * self.devices.count) == 0:
-                        log.log(PROGRESS, "%s %d/%d", done, seen, len(self._source))
-
-            towers = Towers(self._model, self.devices)
-            try:
-                yield towers, showing_progress()
-            finally:
-                towers.close()
+            yield towers
 
 
 class Towers:

@@ -2,12 +2,12 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.evaluation.exported.description import Export
 from imgclsmob_tp.evaluation.heatmap_folder import HeatMapFolder
 from imgclsmob_tp.evaluation.prediction_table import LABEL_SEPARATOR, rounded
+from imgclsmob_tp.evaluation.results import runner_for
 from imgclsmob_tp.evaluation.scoring import in_groups
 from imgclsmob_tp.evaluation.trained import Hardware, trained_model
 from imgclsmob_tp.metrics.ranking import probabilities, top_classes
@@ -25,9 +27,12 @@ from imgclsmob_tp.runs.model_choice import require_head, run_model_code
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import binary_output, check_outputs, csv_output, printable, text_output
-from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from model_zoo.weights.model_file import ModelInfo
+from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import readable_name
+
+if TYPE_CHECKING:
+    from imgclsmob_tp.evaluation.inference import Inference
 
 _MOST_PRINTED = 20  # images, when the results also go to a file
 
@@ -45,7 +50,8 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
     """`outputs` has a path for any of json, csv, embeddings and heatmaps. They are written even if some images fail."""
     run_model_code(config)
     images = cache(lambda: open_unlabelled(inputs, Options.of(config, lazy=False)))
-    weights, info = trained_model(config, images)
+    weights, info = trained_model(config, images, takes_exports=True)
+    refuse_features_of_export(weights, outputs)
     if set(outputs) != {"embeddings"}:
         require_head(weights, "With --embeddings FILE.npz as the only output, this writes its features.")
     if "embeddings" in outputs and outputs["embeddings"].suffix not in (".npz", ".npy"):
@@ -55,21 +61,21 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
     named = {f"--{kind}": path for kind, path in files.items()}
     check_outputs(named, [*inputs, *input_files(config, [source], weights.label)])
     folder = HeatMapFolder(outputs["heatmaps"], source, named) if "heatmaps" in outputs else None
-    load_tensorflow()
-    from imgclsmob_tp.evaluation.heatmaps import HeatMaps, overlay
-    from imgclsmob_tp.evaluation.inference import Inference
-
-    inference = Inference(weights, info, source, Hardware.of(config))
+    inference = runner_for(weights, info, source, Hardware.of(config))
     count, done = min(config.top_ks[-1], len(info.classes)), 0
     with ExitStack() as stack:
         writers = [stack.enter_context(_WRITERS[kind](path)) for kind, path in files.items()]
         if info.classes and (not outputs or len(source) <= _MOST_PRINTED):
             writers.append(_print)
-        heatmaps = folder and stack.enter_context(HeatMaps(weights, info, inference.devices))
+        heatmaps = None
+        if folder:
+            from imgclsmob_tp.evaluation.heatmaps import HeatMaps, overlay
+
+            heatmaps = stack.enter_context(HeatMaps(weights, info, cast("Inference", inference).devices))
         towers, batches = stack.enter_context(inference.running("predicting", "predicted"))
-        for group in in_groups(batches, inference.devices.count):
+        for group in in_groups(batches, inference.towers):
             for batch, results in zip(group, towers(group), strict=True):
-                predictions = _predictions(source, batch.indices, results, count, info)
+                predictions = batch_predictions(source, batch.indices, results, count, info)
                 if folder and heatmaps and predictions:
                     seen = batch.arrays["images"][list(predictions)]
                     heat = heatmaps(seen, [_answered_classes(each, info) for each in predictions.values()])
@@ -88,7 +94,13 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
         )
 
 
-def _predictions(
+def refuse_features_of_export(weights: WeightSource, wanted: Collection[str]) -> None:
+    for name in ("embeddings", "heatmaps"):
+        if name in wanted and isinstance(weights, Export):
+            raise UserError(f"{weights.label} is an export, which gives no {name}. Give its run or model file.")
+
+
+def batch_predictions(
     source: Source, indices: np.ndarray, outputs: Sequence[np.ndarray], count: int, info: ModelInfo
 ) -> dict[int, Prediction]:
     """By their row in the batch. `outputs` are its logits and embeddings."""

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.evaluation.exported.description import Export
 from imgclsmob_tp.evaluation.pages import shown_path, thumbnail, write_page
 from imgclsmob_tp.evaluation.plots import class_curves, epoch_curves
 from imgclsmob_tp.evaluation.printing import comparison_in_words, headline_figures, worst_classes
@@ -98,11 +99,11 @@ def _mistakes(scored: ScoredModel) -> list[dict[str, Any]]:
 
 def _heat_pictures(scored: ScoredModel, inputs: list[np.ndarray], classes: list[int]) -> list[Image.Image]:
     """They are few, so the CPU will do. A network that cannot give them still gets its report."""
+    if not inputs or isinstance(scored.weights, Export):
+        return []
     from imgclsmob_tp.evaluation.heatmaps import HeatMaps, overlay
     from imgclsmob_tp.runtime.devices import Devices
 
-    if not inputs:
-        return []
     try:
         with HeatMaps(scored.weights, scored.info, Devices("CPU", 1)) as heatmaps:
             return list(map(overlay, inputs, heatmaps(np.stack(inputs), [[each] for each in classes])))

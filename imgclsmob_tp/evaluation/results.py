@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.evaluation.exported.description import Cost, Export
+from imgclsmob_tp.evaluation.runner import ExportRunner, Runner
 from imgclsmob_tp.evaluation.trained import Hardware
 from imgclsmob_tp.evaluation.warning_signs import warning_signs
 from imgclsmob_tp.metrics import statistics
@@ -18,15 +20,12 @@ from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 
-if TYPE_CHECKING:
-    from model_zoo.trace import Trace
-
 
 @dataclass(frozen=True)
 class ScoredModel:
     weights: WeightSource
     info: ModelInfo
-    traced: Trace | None  # None where only cached features were scored
+    cost: Cost | None  # None where only cached features were scored, or an export does not say
     source: Source
     suite: Suite
     skipped: int
@@ -35,10 +34,10 @@ class ScoredModel:
         """What `eval --json` writes."""
         predictions, classes = self.suite.predictions, self.info.classes
         result = {"model": self.info.name, "samples": len(predictions), "skipped": self.skipped, **self.errors()}
-        if self.traced:
-            result["params"] = self.traced.params
-        if self.traced and with_flops:
-            result |= {"macs": self.traced.macs, "flops": 2 * self.traced.macs}
+        if self.cost:
+            result["params"] = self.cost.params
+        if self.cost and with_flops:
+            result |= {"macs": self.cost.macs, "flops": 2 * self.cost.macs}
         result |= {name: value for name, value in self.suite.figures().items() if not name.startswith("error_")}
         counts = predictions.class_counts()
         result |= counts.macro_averages(of_all=self.info.multi_label)
@@ -69,13 +68,19 @@ def _about_one_label(predictions: Predictions, classes: Sequence[str]) -> dict[s
     }
 
 
-def score_model(
-    weights: WeightSource, info: ModelInfo, source: Source, hardware: Hardware, top_ks: Sequence[int]
-) -> ScoredModel:
+def runner_for(weights: WeightSource, info: ModelInfo, source: Source, hardware: Hardware) -> Runner:
+    if isinstance(weights, Export):
+        return ExportRunner(weights, info, source, hardware)
     load_tensorflow()
     from imgclsmob_tp.evaluation.inference import Inference
 
-    inference = Inference(weights, info, source, hardware)
+    return Inference(weights, info, source, hardware)
+
+
+def score_model(
+    weights: WeightSource, info: ModelInfo, source: Source, hardware: Hardware, top_ks: Sequence[int]
+) -> ScoredModel:
+    inference = runner_for(weights, info, source, hardware)
     log.info("Scoring %s from %s on %s images of %s", info.name, weights.label, f"{len(source):,}", source.name)
     log.info("%s", inference)
     suite = Suite.of(info, len(source), top_ks)
@@ -84,4 +89,4 @@ def score_model(
         log.info("ROC AUC and average precision are left out: they take up to %s images x classes.", f"{MOST_SCORES:,}")
     for sign in warning_signs(suite, info.classes):
         log.info("%s", sign)
-    return ScoredModel(weights, info, inference.traced, source, suite, tally.skipped)
+    return ScoredModel(weights, info, inference.cost, source, suite, tally.skipped)

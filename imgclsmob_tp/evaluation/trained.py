@@ -11,17 +11,17 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.datasets import open_parts
 from imgclsmob_tp.data.history import History, decoded_hashes, is_among
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.evaluation.exported.description import CALIBRATED_ON, Export, read_export
+from imgclsmob_tp.runs.export_kinds import export_kind, refuse_export
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runs.input_settings import with_input_settings
 from imgclsmob_tp.runs.labelling import with_labelling_of
-from imgclsmob_tp.runs.model_choice import choose_weights, naming_model, with_named_weights
+from imgclsmob_tp.runs.model_choice import choose_weights, is_other_network, naming_model, with_named_weights
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import printable
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
-
-CALIBRATED_ON = "calibrated_on"  # in a model's `training`: the hashes of the images that set its calibration
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,15 @@ class Hardware:
         return cls(config.device, config.num_gpus, config.batch_size, config.num_data_workers, config.log_interval)
 
 
-def trained_model(config: Config, images: Callable[[], Source] | None = None) -> tuple[WeightSource, ModelInfo]:
+def trained_model(
+    config: Config, images: Callable[[], Source] | None = None, takes_exports: bool = False
+) -> tuple[WeightSource, ModelInfo]:
     """A run folder means its best model. `images` stands in for the data set under `--pixel-range auto`."""
     config = with_named_weights(config)
     config.check_combination()
     if not config.resume and not config.use_pretrained:
         raise UserError("There are no weights to use. Give --resume FILE_OR_RUN, or --model NAME --use-pretrained.")
-    if config.resume and Path(config.resume).expanduser().is_dir():
-        config = replace(config, resume=str(RunFolder(config.resume).best_model()))
-    weights = choose_weights(config)
+    weights = _named_weights(config, takes_exports)
     if subclass := weights.info.training.get("own_logits"):
         log.warning(
             "%s was trained and validated through %s.logits, which a model file cannot hold. This runs the stock %s "
@@ -57,9 +57,25 @@ def trained_model(config: Config, images: Callable[[], Source] | None = None) ->
     info = with_input_settings(
         weights.info, config, images or (lambda: _first_part(with_labelling_of(weights.info, config)))
     )
+    if isinstance(weights, Export) and info.preprocessing.size != weights.info.preprocessing.size:
+        raise UserError(f"The input size is fixed in {weights.label}. Leave out --input-size, or export at that size.")
     if info.calibration and info.preprocessing != weights.info.preprocessing:
         log.warning("%s was calibrated under other input settings. Calibrate it again under these.", weights.label)
     return weights, info
+
+
+def _named_weights(config: Config, takes_exports: bool) -> WeightSource:
+    if not config.resume:
+        return choose_weights(config)
+    path = Path(config.resume).expanduser()
+    if not (kind := export_kind(config.resume)):
+        return choose_weights(replace(config, resume=str(RunFolder(path).best_model())) if path.is_dir() else config)
+    if not takes_exports:
+        refuse_export(config.resume)
+    export = read_export(path, kind)
+    if config.model and config.model != export.info.name and is_other_network(config.model, export.info.name):
+        raise UserError(f"{path} holds a {export.info.name}, not a {config.model}. Leave out --model.")
+    return export
 
 
 def _first_part(config: Config) -> Source:
@@ -70,7 +86,7 @@ def _first_part(config: Config) -> Source:
 
 def other_model(config: Config, other: str) -> tuple[WeightSource, ModelInfo]:
     """The file, run or published model that --compare names."""
-    return trained_model(naming_model("--compare", other, config))
+    return trained_model(naming_model("--compare", other, config), takes_exports=True)
 
 
 def history_of(weights: WeightSource) -> History:

@@ -11,8 +11,8 @@ from typing import Any
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.datasets import open_parts
+from imgclsmob_tp.evaluation.exported.description import DESCRIPTION_FILE
 from imgclsmob_tp.evaluation.trained import trained_model
-from imgclsmob_tp.exports import DESCRIPTION_FILE
 from imgclsmob_tp.exports.samples import names_data, samples
 from imgclsmob_tp.exports.timm_folder import (
     check_timm_export,
@@ -30,11 +30,15 @@ from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import check_outputs, check_writable
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
+FORMATS = ("savedmodel", "tflite", "onnx", "timm")
+
 _POOR_AGREEMENT = 0.9
 
 
 def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path | None = None) -> dict[str, Any]:
     """`json_file` is where the caller will write the result. It is only checked here."""
+    if kind not in FORMATS:
+        raise UserError(f"--format must be one of {', '.join(FORMATS)}, not {kind!r}.")
     run_model_code(config)
     start, info = trained_model(config)
     if kind == "timm":
@@ -69,7 +73,7 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
 
     traced = trace(info)
     if kind != "timm":
-        check_size(kind, info.name, traced)
+        check_size(kind, info, traced)
     weights = starting_weights(start, info, traced, seed=0)
     output = output.resolve()
     output.parent.mkdir(parents=True, exist_ok=True)

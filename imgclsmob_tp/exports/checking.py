@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from imgclsmob_tp.evaluation.exported.runtimes import RUNTIMES
 from imgclsmob_tp.evaluation.scoring import Batch, Tally, score
 from imgclsmob_tp.exports import runtimes
 from imgclsmob_tp.exports.samples import blotches
@@ -25,7 +26,7 @@ from model_zoo.weights.model_file import ModelInfo
 
 TOLERANCE = 1e-3
 
-_RUNTIMES = {"savedmodel": "TensorFlow", "tflite": "LiteRT", "onnx": "onnxruntime", "timm": "timm"}
+_RUNTIMES = RUNTIMES | {"timm": "timm"}
 _WITHOUT_TIMM = "our own reader (timm is not installed)"
 _USUAL_LOGIT = 10  # rounding grows with the logits, so above this the tolerance does too
 _PIXEL_TOLERANCE = 2

@@ -14,31 +14,33 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from imgclsmob_tp.exports import DESCRIPTION_FILE, FORMAT
+from imgclsmob_tp.evaluation.exported.description import DESCRIPTION_FILE, Cost, describe
 from imgclsmob_tp.exports.graph_preprocessing import preprocess_encoded
 from imgclsmob_tp.exports.outputs import export_outputs
+from imgclsmob_tp.exports.tflite_metadata import LABELS_FILE, with_metadata
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.tf_import import stderr_held_back
 from model_zoo.folding import FoldedModel
 from model_zoo.kernels.padding import quantisable_padding
 from model_zoo.scope import Tensor
-from model_zoo.trace import Trace
+from model_zoo.trace import Trace, trace
 from model_zoo.weights.model_file import ModelInfo, Weights
 from model_zoo.weights.table import readable_name
 
 _ONNX_OPSET = 17
 _LARGE = 2**20  # values
-_MOST_BYTES = 2**31  # of a protocol buffer or a FlatBuffer
+_MOST_BYTES = 2**31 - 2**26  # of a protocol buffer or a FlatBuffer, less room for its ops and description
 
 
-def check_size(kind: str, name: str, traced: Trace) -> None:
+def check_size(kind: str, info: ModelInfo, traced: Trace) -> None:
     """Refuse a network whose weights do not fit the format, before they are fetched."""
     shapes = [spec.shape for spec in traced.variables.values()]
     in_graph = [shape for shape in shapes if kind != "savedmodel" or not _is_large_matrix(shape)]
+    in_graph += [(len(info.gate.packed),)] if info.gate else []
     if (size := 4 * sum(map(math.prod, in_graph))) > _MOST_BYTES:
         raise UserError(
-            f"{name} would put {size / 1e9:.1f} GB of weights into one {kind} graph, which holds 2 GB at the most. "
-            "Choose another --format, such as timm, or a smaller network."
+            f"{info.name} would put {size / 1e9:.1f} GB of weights into one {kind} graph, "
+            "which holds 2 GB at the most. Choose another --format, such as timm, or a smaller network."
         )
 
 
@@ -53,17 +55,8 @@ def convert(kind: str, model: FoldedModel, path: Path, calibration: np.ndarray |
 
 
 def _description(info: ModelInfo) -> dict[str, object]:
-    return {
-        "format": FORMAT,
-        "format_version": info.format_version,
-        "model": info.name,
-        "input": "RGB uint8, NHWC, resized and cropped. The model applies mean and std itself.",
-        "preprocessing": info.preprocessing.to_json(),
-        "multi_label": info.multi_label,
-        "calibration": info.calibration.summary() if info.calibration else None,
-        "classes": info.classes,
-        "class_names": list(map(readable_name, info.classes)),
-    }
+    traced = trace(info)
+    return describe(info, Cost(traced.params, traced.macs))
 
 
 def _large_matrices(model: FoldedModel) -> Weights:
@@ -125,16 +118,17 @@ def _write_tflite(model: FoldedModel, path: Path, calibration: np.ndarray | None
         converter.representative_dataset = lambda: _spanning_all_levels(calibration)
         converter.inference_input_type = tf.uint8
     try:
-        path.write_bytes(converter.convert())
+        converted = converter.convert()
     except Exception as error:  # the converter's errors share no base class
         if not (missing := sorted(set(re.findall(r"'tf\.(\w+)' op is neither", str(error))))):
             raise RunError(f"TFLite's converter failed on {model.info.name}: {str(error)[-600:]}") from None
         raise _refusal(model, "TFLite", missing) from None
+    path.write_bytes(with_metadata(converted, model.info))
     # TFLite's way to carry files is a zip archive at the model's end.
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr(DESCRIPTION_FILE, json.dumps(_description(model.info), indent=2))
         names = (" ".join(readable_name(name).splitlines()) + "\n" for name in model.info.classes)
-        archive.writestr("labels.txt", "".join(names).encode(errors="backslashreplace"))
+        archive.writestr(LABELS_FILE, "".join(names).encode(errors="backslashreplace"))
 
 
 def _spanning_all_levels(images: np.ndarray) -> Iterator[list[np.ndarray]]:

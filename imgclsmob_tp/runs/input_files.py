@@ -5,6 +5,7 @@ from pathlib import Path
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.runs.export_kinds import export_kind
 from imgclsmob_tp.runs.folder import RunFolder
 from model_zoo.weights.pretrained_folder import is_pretrained_folder
 
@@ -17,6 +18,8 @@ def input_files(config: Config, sources: Iterable[Source], *models: str | None) 
         yield from source.files()
     for model in (config.resume, *models):
         yield model
-        if model and Path(model).expanduser().is_dir():
+        if model and export_kind(model) == "savedmodel":
+            yield from Path(model).expanduser().rglob("*")
+        elif model and Path(model).expanduser().is_dir():
             folder = Path(model).expanduser()
             yield from folder.iterdir() if is_pretrained_folder(folder) else RunFolder(model).files()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.source import digest
+from imgclsmob_tp.runs.export_kinds import export_kind, refuse_export
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
@@ -119,6 +120,7 @@ def require_head(weights: WeightSource, alternative: str = "") -> None:
 def choose_weights(config: Config) -> WeightSource:
     """Random weights, published ones or a model file's."""
     if config.resume:
+        refuse_export(config.resume)
         path = Path(config.resume).expanduser()
         if path.exists() and not path.is_dir():
             check_regular_file(path)
@@ -131,7 +133,7 @@ def choose_weights(config: Config) -> WeightSource:
 def naming_model(flag: str, name: str, config: Config) -> Config:
     """`config` with the weights that another flag names: a model file, a run's best model or pretrained ones."""
     path = Path(name).expanduser()
-    if path.is_dir() and not is_pretrained_folder(path):
+    if path.is_dir() and not (is_pretrained_folder(path) or export_kind(name)):
         name = str(RunFolder(path).best_model())
     elif not (path.exists() or names_weights(name)):
         raise UserError(f"{flag} {name} is no model file, run folder or name of a pretrained model. Check it.")

@@ -8,6 +8,7 @@ from imgclsmob_tp.config.files import refuse_recorded_commands
 from imgclsmob_tp.config.merging import merged, merged_with_file, without_outdated_crops
 from imgclsmob_tp.config.recipes import find_config
 from imgclsmob_tp.data.layouts.detect import absolute_spec
+from imgclsmob_tp.runs.export_kinds import refuse_export
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runs.model_choice import absolute_model
 from imgclsmob_tp.runs.plan import LANES, Plan
@@ -64,6 +65,7 @@ def _fine_tuning_of_probe(folder: RunFolder, recorded: dict[str, Any], given: di
 
 def with_recorded_settings(request: Config) -> Config:
     """If `resume` is a run folder, what was asked of that run, under what is asked now."""
+    refuse_export(request.resume)
     if not request.resume or not Path(request.resume).expanduser().is_dir():
         return request
     folder, given = RunFolder(request.resume), request.given()

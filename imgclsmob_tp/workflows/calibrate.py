@@ -18,10 +18,11 @@ from imgclsmob_tp.data.opening import Parts
 from imgclsmob_tp.data.parts import TRAIN
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import Subset, fixed_sample
+from imgclsmob_tp.evaluation.exported.description import CALIBRATED_ON
 from imgclsmob_tp.evaluation.printing import headline_figures
 from imgclsmob_tp.evaluation.results import ScoredModel
 from imgclsmob_tp.evaluation.scoring import Batch, Tally
-from imgclsmob_tp.evaluation.trained import CALIBRATED_ON, history_of, trained_model
+from imgclsmob_tp.evaluation.trained import history_of, trained_model
 from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runs.figures import MOST_SCORES

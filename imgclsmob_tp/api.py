@@ -1,0 +1,66 @@
+"""The commands as functions. Each gives what its `--json` writes, and loads TensorFlow only if it needs it."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.recipes import find_config
+from imgclsmob_tp.evaluation.given_images import Input, predict_inputs
+from imgclsmob_tp.evaluation.run_report import RunList
+from imgclsmob_tp.exports import api as exporting
+from imgclsmob_tp.workflows import audit as auditing
+from imgclsmob_tp.workflows import calibrate as calibrating
+from imgclsmob_tp.workflows import listing
+from imgclsmob_tp.workflows import probe as probing
+from imgclsmob_tp.workflows.sweeps import api as sweeping
+from imgclsmob_tp.workflows.sweeps.outcome import SweepResult
+from imgclsmob_tp.workflows.sweeps.space import Space
+
+File = str | os.PathLike[str]
+
+
+def predict(config: Config, inputs: Input | Iterable[Input], *, embeddings: bool = False) -> list[dict[str, Any]]:
+    """A dict for each image, in order, with its `file` and `top` classes, or else an `error`.
+
+    An input is the path of an image, a folder or a manifest; a Pillow image; or an RGB or grey array, or a batch.
+    """
+    return predict_inputs(config, inputs, embeddings)
+
+
+def export(config: Config, format: str, output: File, *, int8: bool = False) -> dict[str, Any]:
+    """Write the model as a savedmodel, tflite, onnx or timm export, and give the findings of its check."""
+    return exporting.export(config, format, Path(output).expanduser(), int8)
+
+
+def probe(config: Config) -> dict[str, Any]:
+    """Fit a linear head to a pretrained network's features. Gives its validation figures and its run's `folder`."""
+    return probing.probe(config)
+
+
+def audit(config: Config, *, report: File | None = None, csv: File | None = None) -> dict[str, Any]:
+    """Gives the `suspects` among the labels, the `duplicates` and the `outliers`, the likeliest first."""
+    return auditing.audit(config, _outputs(report=report, csv=csv))
+
+
+def calibrate(config: Config, output: File) -> dict[str, Any]:
+    """Write a model file with a temperature, thresholds and a gate for unknown images."""
+    return calibrating.calibrate(config, Path(output).expanduser())
+
+
+def list_runs(*folders: File, report: File | None = None, csv: File | None = None) -> RunList:
+    """A dict for each run in or below those folders, or `runs`."""
+    return listing.list_runs(list(map(Path, folders)), _outputs(report=report, csv=csv))
+
+
+def sweep(
+    config: Config, over: Mapping[str, str | Iterable[Any]], *, trials: int | None = None, recipe: File | None = None
+) -> SweepResult:
+    """`over` has a list of values for each setting, or a range such as "0.001:0.1:log". `recipe` is as --config."""
+    file = find_config(Path(recipe)) if recipe else None
+    return sweeping.sweep(config.given(), file, Space.read(over.items()), trials)
+
+
+def _outputs(**paths: File | None) -> dict[str, Path]:
+    return {f"--{name}": Path(path).expanduser() for name, path in paths.items() if path}

@@ -1,0 +1,1 @@
+"""Our own exports as models to score: their description, and their runtimes."""
