@@ -1,9 +1,10 @@
 """What a release wrote must open in every later one. Never write the files in `released/` again.
 
-`released/1` is format version 1. `released/f7dbc1d` has what that commit made of it, and a run with more state.
+`released/N` is format version N. `released/f7dbc1d` has what that commit made of 1, and a run with more state.
 """
 
 import csv
+import json
 import shutil
 from pathlib import Path
 
@@ -61,3 +62,14 @@ def test_the_same_command_finishes_a_run_that_was_stopped_in_mid_epoch(settings,
     assert losses == pytest.approx([0.7749448, 0.8118220, 0.8322978, 0.7116629], abs=1e-5)
     # The last five steps move these weights by about 2e-4.
     assert distance(weights(RECIPE_FOLDER), load_file(RELEASED / "f7dbc1d" / "recipe-finished.safetensors")) < 5e-6
+
+
+def test_version_2_of_a_run_goes_on_and_of_a_model_keeps_its_calibration(cli, monkeypatch, tmp_path):
+    monkeypatch.chdir(shutil.copytree(RELEASED / "2" / "several-labels", tmp_path / "2"))
+    rows = train(Config(resume="run")).metrics
+    assert [row["val_loss"] for row in rows] == pytest.approx([0.6707814, 0.6220394, 0.5966685], abs=1e-5)
+    cli("predict", ["--resume", "calibrated.safetensors", "images/val3.png", "--json", "out.json"])
+    (found,) = json.loads(Path("out.json").read_text())
+    assert [each["probability"] for each in found["top"]] == pytest.approx([0.984675, 0.750628, 0.710684], abs=1e-5)
+    assert (found["labels"], found["unknown"]) == (["blue", "green", "red"], False)
+    assert found["unknown_score"] == pytest.approx(0.00249481, abs=1e-5)

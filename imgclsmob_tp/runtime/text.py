@@ -12,6 +12,9 @@ from imgclsmob_tp.runtime.errors import UserError
 
 # The likeliest first: the library's own ranking puts cp1252 above UTF-8 for some short Arabic or Chinese tables.
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "utf_32_le", "utf_32_be", "utf_16_le", "utf_16_be"]
+# The library's usual bound on odd characters would reject valid UTF-8 with labels of one letter, and then take it for
+# cp1252. Nearly any bytes are valid in that one, so only it is held to the usual bound.
+_MOST_CHAOS, _MOST_CHAOS_IN_CP1252 = 0.7, 0.2
 
 
 def check_regular_file(path: Path, max_bytes: int | None = None) -> os.stat_result:
@@ -32,12 +35,13 @@ def open_text(path: Path, max_bytes: int) -> TextIO:
     """Open a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with plain line ends."""
     check_regular_file(path, max_bytes)
     try:
-        matches = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS)
+        matches = charset_normalizer.from_bytes(path.read_bytes(), threshold=_MOST_CHAOS, cp_isolation=_ENCODINGS)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if not matches:
+    encodings = [each.encoding for each in matches if each.encoding != "cp1252" or each.chaos < _MOST_CHAOS_IN_CP1252]
+    if not encodings:
         raise UserError(f"{path} is not text in an encoding that is read here. Save it as UTF-8.")
-    encoding = min((match.encoding for match in matches), key=_ENCODINGS.index)
+    encoding = min(encodings, key=_ENCODINGS.index)
     return path.open(encoding="utf_8_sig" if encoding == "utf_8" else encoding)
 
 

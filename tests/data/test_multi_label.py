@@ -131,7 +131,7 @@ def read(source):
 
 @st.composite
 def label_sets(draw):
-    names = st.sampled_from(["cat", "sea lion", "café", "7", "St. Bernard", "mask", "x-ray", "o'clock"])
+    names = st.sampled_from(["cat", "sea lion", "café", "猫", "7", "St. Bernard", "mask", "x-ray", "o'clock"])
     classes = draw(st.lists(names, min_size=2, max_size=4, unique=True))
     others = draw(st.lists(st.lists(st.sampled_from(classes), unique=True), min_size=1, max_size=5))
     return classes, draw(st.permutations([classes, *others]))

@@ -50,7 +50,7 @@ def opened(browser, path):
 def test_a_runs_report_with_hostile_names(browser, tiny, tmp_path, cli):
     data = write_classes(tmp_path / "data", dict.fromkeys(("red", "green", "blue", "grey", HOSTILE), 12))
     folder = train(Config(**tiny(data_dir=data, val_fraction=0.2, num_epochs=6, color_jitter=0, val_interval=2))).folder
-    wrong = write_image(data / HOSTILE / "<b>red.jpg", (220, 40, 40))
+    wrong = write_image(data / HOSTILE / "<b>red.jpg", (220, 40, 40), seed=77)
     other = folder / "checkpoints" / "epoch-0004.safetensors"
     cli("eval", {"resume": folder, "val_data": data, "report": "report.html", "compare": other, "num_data_workers": 0})
     texts = opened(browser, "report.html")
@@ -69,7 +69,7 @@ def test_a_runs_report_with_hostile_names(browser, tiny, tmp_path, cli):
     assert str(wrong.relative_to(tmp_path)) in texts("#mistakes small")
     assert len(browser.find_elements("css selector", "#mistakes .heatmap")) == len(texts("#mistakes figure"))
     assert "McNemar" in texts("#comparison")[0]
-    assert sum(int(text or 0) for text in texts("#matrix td")) == 61
+    assert sum(int(text or 0) for text in texts("#matrix td")) == 11  # a comparison leaves out the 50 trained on
     assert len(texts("#matrix td")) == 25
     assert HOSTILE in texts("#class-curves td")
     assert len(browser.find_elements("css selector", "#class-curves polyline")) == 2 * 5

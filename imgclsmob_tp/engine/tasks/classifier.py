@@ -101,4 +101,5 @@ class ImageClassifier(tp.ModelDesc):
         logits = tf.identity(tf.cast(self.logits(net, images), tf.float32), name=SCORES)
         if own_share is None:
             return self.loss(logits, labels)
-        return own_share * self.loss(logits, labels) + (1 - own_share) * self.loss(logits, tf.reverse(labels, [0]))
+        # A slice, since tf.reverse has no GPU kernel for int64.
+        return own_share * self.loss(logits, labels) + (1 - own_share) * self.loss(logits, labels[::-1])
