@@ -91,6 +91,8 @@ class Launcher:
         if len(types := set(self._cluster.gather(job.dtype.name))) > 1:
             # One host would scale its gradients, and another would not.
             raise UserError(f"--precision auto means {' and '.join(sorted(types))} on these hosts. Name one precision.")
+        if len(set(self._cluster.gather(run.plan.settings.all_reduce))) > 1:
+            raise UserError("--all-reduce is ring on some hosts and nccl on others. Give all hosts the same one.")
         log_summary(run, self._devices, job.dtype, job.workers, job.describe())
         advise_on_hardware(run.plan, self._devices, job.dtype)
         if run.plan.settings.deterministic:

@@ -8,7 +8,7 @@ import pytest
 
 from tests.engine.test_hosts import free_addresses
 from tests.gpu.stand_ins import events
-from tests.support import ROOT, as_flags, finish, metrics, run, user_environment
+from tests.support import ROOT, as_flags, finish, metrics, run, start, user_environment
 
 CASES = Path(__file__).with_name("on_stand_ins")
 
@@ -45,6 +45,14 @@ def test_two_hosts_of_two_cards(trainer, method, ranks, on_cards, tiny):
     assert [(row["step"], row["val_samples"]) for row in metrics(settings["save_dir"])] == [(3, 23)]
     assert set(events("events", "context")) == {(0,), (1,)}
     assert sorted(rank for rank, _ in events("events", "all-reduce")) == sorted(3 * [*range(ranks)])
+
+
+@pytest.mark.slow
+def test_hosts_that_would_sum_differently_are_refused(tiny):
+    settings = tiny(hosts=",".join(free_addresses(2)), peer_timeout=120)
+    hosts = [start("train", settings | {"rank": rank, "all_reduce": way}) for rank, way in enumerate(("ring", "nccl"))]
+    for host in hosts:
+        assert "Give all hosts the same one" in finish(host, 2).stderr
 
 
 @pytest.mark.slow
