@@ -18,6 +18,7 @@ _FRACTIONAL = re.compile(r"[+-]?[0-9]*[.,][0-9]+(?:[eE][+-]?[0-9]+)?")
 _MISSING = re.compile(r"NaN|nan|NAN|NaT|<NA>|(?i:n/a|null|#n/?[avd])|\\N|#[A-Z/0]{3,}[!?]")
 _PERHAPS_MISSING = ("NA", "None", "-", "?")  # each is also the name of a class somewhere
 _NO_NUMBER = {"nan", "inf", "na", "n/a", "#n/a", "null", "none", "-", "?"}
+_FORMULA_GUARD = re.compile(r"^'(?=[=+\-@])")  # our own CSV files have it, so that a spreadsheet runs no label
 _SPARE_NUMBERS = 1000
 
 
@@ -71,7 +72,7 @@ def to_classes(
 
     listed = set(listed)
     check_class_count(len(texts), f"{locate(0)} is in a data set that")
-    names = [normalised(text) for text in texts]
+    names = [normalised(_FORMULA_GUARD.sub("", text)) for text in texts]
     odd = [name for name in names if len(name) > MAX_LABEL_CHARACTERS or whole_number(name) is None]
     if found := _first_problem(names, odd, listed):
         raise UserError(f"{where(found[0])} {found[1]}")

@@ -122,3 +122,11 @@ def test_close_hashes_are_found_among_many_in_linear_memory():
     assert peak < 10e6
     assert ((pairs[:, 0] < 200) & (pairs[:, 1] == pairs[:, 0] + 200)).sum() == 200
     assert len(pairs) < 5 * 3000
+
+
+def test_classes_that_look_like_formulas_come_back_from_the_manifest(command, photos):
+    for old, new in (("red", "+"), ("green", "=green")):
+        (photos / old).rename(photos / new)
+    command("audit", data_dir=photos, csv="labels.csv")
+    assert ",'=green," in Path("labels.csv").read_text()
+    assert [row["class"] for row in command("probe", train_data="labels.csv")["per_class"]] == ["+", "=green", "blue"]
