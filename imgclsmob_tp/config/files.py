@@ -68,12 +68,18 @@ def entries(path: Path) -> list[tuple[yaml.Node, yaml.Node]]:
         root = yaml.compose(text, _LOADER)
     except yaml.YAMLError as error:
         reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        if "nesting depth" in reason:  # libyaml looks ahead, and may meet its own limit before we meet ours
+            raise _too_deep(path) from None
         raise UserError(f"{path} is not valid YAML: {reason}") from None
     if root is None:
         return []
     if not isinstance(root, yaml.MappingNode) or not all(isinstance(key, yaml.ScalarNode) for key, _ in root.value):
         raise UserError(f"{path} must hold one setting a line, such as `model: resnet50`.")
     return list(root.value)
+
+
+def _too_deep(path: Path) -> UserError:
+    return UserError(f"{path} nests its values deeper than the limit of {_MAX_DEPTH} levels. Flatten it.")
 
 
 def _check_limits(text: str, path: Path) -> None:
@@ -90,7 +96,7 @@ def _check_limits(text: str, path: Path) -> None:
             sizes[anchor] = count - before
         count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(opened) > _MAX_DEPTH:
-            raise UserError(f"{path} nests its values deeper than the limit of {_MAX_DEPTH} levels. Flatten it.")
+            raise _too_deep(path)
         if count > _MAX_VALUES:
             raise UserError(f"{path} has more than the limit of {_MAX_VALUES:,} values, aliases included. Shorten it.")
 

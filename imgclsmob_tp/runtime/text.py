@@ -1,6 +1,7 @@
 """Text files as editors and spreadsheets save them."""
 
 import json
+import math
 import os
 import stat
 from pathlib import Path
@@ -12,9 +13,9 @@ from imgclsmob_tp.runtime.errors import UserError
 
 # The likeliest first: the library's own ranking puts cp1252 above UTF-8 for some short Arabic or Chinese tables.
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "utf_32_le", "utf_32_be", "utf_16_le", "utf_16_be"]
-# The library's usual bound on odd characters would reject valid UTF-8 with labels of one letter, and then take it for
-# cp1252. Nearly any bytes are valid in that one, so only it is held to the usual bound.
-_MOST_CHAOS, _MOST_CHAOS_IN_CP1252 = 0.7, 0.2
+# The library's usual bound on odd characters. Text with a byte-order mark and valid UTF-8 are not held to it: labels
+# of one Chinese character fail it, and would then be read as cp1252.
+_MOST_CHAOS = 0.2
 
 
 def check_regular_file(path: Path, max_bytes: int | None = None) -> os.stat_result:
@@ -35,10 +36,14 @@ def open_text(path: Path, max_bytes: int) -> TextIO:
     """Open a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with plain line ends."""
     check_regular_file(path, max_bytes)
     try:
-        matches = charset_normalizer.from_bytes(path.read_bytes(), threshold=_MOST_CHAOS, cp_isolation=_ENCODINGS)
+        matches = charset_normalizer.from_bytes(path.read_bytes(), threshold=math.inf, cp_isolation=_ENCODINGS)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    encodings = [each.encoding for each in matches if each.encoding != "cp1252" or each.chaos < _MOST_CHAOS_IN_CP1252]
+    encodings = [
+        each.encoding
+        for each in matches
+        if each.bom or each.chaos < _MOST_CHAOS or (each.encoding == "utf_8" and 0 not in each.raw)
+    ]
     if not encodings:
         raise UserError(f"{path} is not text in an encoding that is read here. Save it as UTF-8.")
     encoding = min(encodings, key=_ENCODINGS.index)
