@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import re
+import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import nullcontext, redirect_stdout
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as tflite_schema
 
 from imgclsmob_tp.evaluation.exported.description import DESCRIPTION_FILE, Cost, describe
 from imgclsmob_tp.exports.graph_preprocessing import preprocess_encoded
@@ -123,6 +125,11 @@ def _write_tflite(model: FoldedModel, path: Path, calibration: np.ndarray | None
         if not (missing := sorted(set(re.findall(r"'tf\.(\w+)' op is neither", str(error))))):
             raise RunError(f"TFLite's converter failed on {model.info.name}: {str(error)[-600:]}") from None
         raise _refusal(model, "TFLite", missing) from None
+    if not tflite_schema.Model.GetRootAs(converted).SignatureDefsLength():
+        # The converter goes through a SavedModel, and silently drops the signature if it cannot write that.
+        raise RunError(
+            f"TFLite's converter could not write to {tempfile.gettempdir()}. Make room there, or set TMPDIR."
+        )
     path.write_bytes(with_metadata(converted, model.info))
     # TFLite's way to carry files is a zip archive at the model's end.
     with zipfile.ZipFile(path, "a") as archive:
