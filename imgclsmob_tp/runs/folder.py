@@ -149,12 +149,6 @@ class RunFolder:
         records = [self.config, self._derived, self.metrics, self.test, self.failure, self.tracker]
         return [*records, self.last, self.best, *self.checkpoints.glob("*")]
 
-    def final_files(self) -> list[Path]:
-        """Those that are worth keeping elsewhere."""
-        return [
-            path for path in (self.best if self.best.exists() else self.last, self.config, self.test) if path.exists()
-        ]
-
     def checkpoint_files(self) -> list[Path]:
         """The newest first."""
         return [path for _, path in sorted(self._saved().items(), reverse=True)]

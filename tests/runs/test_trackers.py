@@ -46,7 +46,7 @@ def test_a_divergence_is_a_failed_run(tiny, mlflow_store):
     assert [run.info.status for run in mlflow_store.runs()] == ["FAILED"]
 
 
-@pytest.mark.parametrize("answer", ["refusal", "silence"])
+@pytest.mark.parametrize("answer", ["refusal", pytest.param("silence", marks=pytest.mark.slow)])
 def test_a_tracker_that_is_down_stops_nothing(answer, tiny, reference, cli, mlflow_store, monkeypatch):
     monkeypatch.setattr(tracking, "_LAST_SECONDS", 0.5)
     settings = tiny(tracker="mlflow")
@@ -121,3 +121,11 @@ def test_a_missing_tracker_is_named_before_training(tiny, cli, monkeypatch):
 )
 def test_tokens_in_data_specs_are_not_sent(spec):
     assert "secret" not in tracking._SECRETS.sub("...", spec)
+
+
+def test_a_config_with_a_token_is_not_uploaded(tiny, mlflow_store):
+    data = write_classes(Path("data?token=secret"), {"red": 4, "blue": 4})
+    train(Config(**tiny(tracker="mlflow", val_data=data, num_epochs=1)))
+    (run,) = mlflow_store.runs()
+    assert "secret" not in str(run.data.params)
+    assert [each.path for each in mlflow_store.client.list_artifacts(run.info.run_id)] == ["best.safetensors"]

@@ -102,34 +102,50 @@ def test_a_divergence_is_recorded_and_the_winner_can_be_trained(flags, cli, step
 
 
 def test_a_worker_leaves_another_one_s_trial_alone(flags, cli):
-    with SweepFolder("sweep").claimed("seed-1"):
-        cli("sweep", flags("seed=1,2", num_epochs=1))
-    assert [path.name for path in Path("sweep").glob("seed*")] == ["seed-2"]
+    with SweepFolder("sweep").claimed("trial-lr-0.1"):
+        cli("sweep", flags("lr=0.1,0.2", num_epochs=1))
+    assert [path.name for path in Path("sweep").glob("lr*")] == ["lr-0.2"]
     assert result()["winner"] is None
 
 
+def test_workers_share_a_search(flags, cli, steps):
+    search, steps.stop_at = flags("lr=0.01:0.1", trials=2, num_epochs=1, batch_size=24), 2
+    cli("sweep", search, 128 + signal.SIGTERM)
+    with SweepFolder("sweep").claimed("trial-0"):  # as if that worker were still at it
+        assert "Other workers still have 1" in cli("sweep", search)
+    assert sorted(run["status"] for run in result()["runs"]) == ["finished", "stopped"]
+    assert "The winner is" in cli("sweep", search)
+    assert [run["status"] for run in result()["runs"]] == ["finished"] * 2
+
+
+@pytest.mark.slow
 def test_a_trial_that_fails_does_not_end_the_rest(flags, cli):
     printed = cli("sweep", flags("batch_size=16,1000,24", num_epochs=1), status=1)
     assert "These trials failed: batch_size=1000" in printed
     assert Path("sweep/batch_size-24/best.safetensors").exists()
 
 
-def test_a_search_prunes_and_goes_on_after_a_stop(flags, cli, steps):
-    def search(folder, status=0):
-        cli("sweep", flags("lr=0.00001:0.3:log", trials=6, batch_size=16, num_epochs=3, save_dir=folder), status)
-        return {Path(run["folder"]).name: (run["status"], run["epochs"]) for run in result()["runs"]}
+@pytest.mark.slow
+def test_a_stopped_search_ends_as_an_unbroken_one(flags, cli, steps):
+    whole, count = search(flags, cli, "whole"), len(steps)
+    steps.clear()
+    steps.stop_at = 14
+    search(flags, cli, "broken", 128 + signal.SIGTERM)
+    assert search(flags, cli, "broken") == whole
+    assert len(steps) == count + 1
 
-    whole, count = search("whole"), len(steps)
+
+def search(flags, cli, folder, status=0):
+    cli("sweep", flags("lr=0.00001:0.3:log", trials=6, batch_size=16, num_epochs=3, save_dir=folder), status)
+    return {Path(run["folder"]).name: (run["status"], run["epochs"]) for run in result()["runs"]}
+
+
+def test_a_search_prunes_poor_trials(flags, cli):
+    whole = search(flags, cli, "whole")
     assert len(whole) == 6
     assert any(status == "stopped" and epochs < 3 for status, epochs in whole.values())
     best = min(run["best"]["val_error_top1"] for run in result()["runs"] if run["status"] == "finished")
     assert result()["winner"]["val"] == best
-
-    steps.clear()
-    steps.stop_at = 14
-    search("broken", 128 + signal.SIGTERM)
-    assert search("broken") == whole
-    assert len(steps) == count + 1
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.runs.folder import RunFolder
@@ -18,6 +19,13 @@ class TrackedRun:
     key: str  # the same at every start of the run
     folder: RunFolder
     settings: dict[str, Any]
+    has_secrets: bool  # `settings` are without them, and config.yaml is not
+
+    def files(self) -> list[Path]:
+        """What a finished run leaves with the tracker."""
+        folder = self.folder
+        paths = [folder.best if folder.best.exists() else folder.last, folder.test]
+        return [path for path in (paths if self.has_secrets else [*paths, folder.config]) if path.exists()]
 
 
 class Tracker(ABC):

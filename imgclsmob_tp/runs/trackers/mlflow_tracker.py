@@ -21,7 +21,7 @@ class MlflowTracker(Tracker):
     def __init__(self, run: TrackedRun) -> None:
         # Its client would retry for minutes before it reports a server that is down. The next epoch retries anyway.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-        self._client, self._folder = MlflowClient(), run.folder
+        self._client, self._files = MlflowClient(), run.files
         experiment = self._experiment()
         found = self._client.search_runs([experiment], f"tags.`{_KEY_TAG}` = '{run.key}'")
         tags = {_KEY_TAG: run.key, "imgclsmob_tp.folder": str(run.folder.path.absolute())}
@@ -58,7 +58,7 @@ class MlflowTracker(Tracker):
     def end(self, status: str, figures: dict[str, float]) -> None:
         self._log([(key, value, self._epoch) for key, value in figures.items()])
         if status == FINISHED and self._final_epoch != str(self._epoch):
-            for path in self._folder.final_files():
+            for path in self._files():
                 self._client.log_artifact(self._id, str(path))
             self._client.set_tag(self._id, _FINAL_TAG, str(self._epoch))
         self._client.set_terminated(self._id, _STATUSES[status])

@@ -11,7 +11,6 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from imgclsmob_tp.config.files import read_settings
 from imgclsmob_tp.data.source import digest
@@ -42,7 +41,7 @@ def tracking(run: Run) -> Iterator[None]:
     if not settings.tracker or run.plan.lanes.rank or settings.fake_data:
         yield
         return
-    sender = _Sender(settings.tracker, TrackedRun(_key(run), run.folder, _public_settings(run)))
+    sender = _Sender(settings.tracker, _tracked(run))
     sender.start()
     status = STOPPED
     try:
@@ -66,13 +65,10 @@ def _key(run: Run) -> str:
     return run.position.run_id
 
 
-def _public_settings(run: Run) -> dict[str, Any]:
-    recorded = read_settings(run.folder.config)
-    return {
-        name: _SECRETS.sub("...", value) if isinstance(value, str) else value
-        for name, value in recorded.items()
-        if value is not None
-    }
+def _tracked(run: Run) -> TrackedRun:
+    recorded = {name: value for name, value in read_settings(run.folder.config).items() if value is not None}
+    public = {name: _SECRETS.sub("...", value) if isinstance(value, str) else value for name, value in recorded.items()}
+    return TrackedRun(_key(run), run.folder, public, has_secrets=public != recorded)
 
 
 class _Sender(threading.Thread):

@@ -14,7 +14,7 @@ from imgclsmob_tp.runtime.files import write_text
 
 class WandbTracker(Tracker):
     def __init__(self, run: TrackedRun) -> None:
-        self._folder = run.folder
+        self._files = run.files
         settings = wandb.setup().settings
         is_offline = settings.mode in ("offline", "dryrun", "disabled")
         if not is_offline and not wandb.login(prompt=False):  # a prompt would wait unseen behind the progress bar
@@ -48,7 +48,7 @@ class WandbTracker(Tracker):
         self._run.summary.update(figures | {"status": status})
         if status == FINISHED:
             model = wandb.Artifact(f"model-{self._run.id}", "model")
-            for path in self._folder.final_files():
+            for path in self._files():
                 model.add_file(str(path))
             self._run.log_artifact(model)
         self._run.finish(exit_code=0 if status == FINISHED else 1)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from imgclsmob_tp.config import Config
@@ -76,10 +77,14 @@ def _check_grid(given: Values, file: Path | None, space: Space) -> None:
 
 def _run_grid(space: Space, trials: Trials) -> list[Values]:
     runs = [values for candidate in space.grid() for values in space.runs_of(candidate)]
-    for number, values in enumerate(runs, start=1):
-        with trials.folder.claimed(folder_name(values)) as is_ours:
-            if is_ours:
-                trials.run(values, f"Trial {number} of {len(runs)}")
+    left = dict(enumerate(runs, start=1))
+    for _ in range(2):  # the second round takes up those whose worker has been killed meanwhile
+        for number, values in list(left.items()):
+            with ExitStack() as claim:
+                with trials.folder.alone():
+                    is_ours = claim.enter_context(trials.folder.claimed(f"trial-{folder_name(values)}"))
+                if is_ours:
+                    trials.run(left.pop(number), f"Trial {number} of {len(runs)}")
     return space.grid()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import secrets
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from imgclsmob_tp.runtime.outputs import check_writable
 from imgclsmob_tp.workflows.sweeps.space import Values, folder_name
 
 _FORMAT_VERSION = 1
+_CLAIMS, _WHOLE = ".claims", "sweep"
 
 
 class SweepFolder:
@@ -43,7 +44,7 @@ class SweepFolder:
         check_writable("--save-dir", self.path, is_folder=True)
         if RunFolder(self.path).config.exists():
             raise UserError(f"{self.path} holds a run. Give the sweep a --save-dir of its own.")
-        with self.claimed("sweep", wait=True):
+        with self.alone():
             seed, search = secrets.randbits(31), json.loads(json.dumps(search))
             if self.record.exists():
                 seed, earlier, earlier_search = self._read_record()
@@ -72,10 +73,23 @@ class SweepFolder:
         check_version(self.record, version, _FORMAT_VERSION)
         raise UserError(f"{self.record} is not the record of a sweep. Restore it, or use another --save-dir.")
 
+    def alone(self) -> AbstractContextManager[bool]:
+        """For a moment's work that no other worker may cross, such as taking a trial."""
+        return self.claimed(_WHOLE, wait=True)
+
+    def busy_trials(self) -> int:
+        """How many other workers hold. One that is only starting has no run yet to show it."""
+        busy = 0
+        with self.alone():
+            for path in (self.path / _CLAIMS).glob("trial-*"):
+                with self.claimed(path.name) as is_free:
+                    busy += not is_free
+        return busy
+
     @contextmanager
     def claimed(self, name: str, wait: bool = False) -> Iterator[bool]:
         """Gives whether this worker holds that name now. The kernel lets go even after kill -9."""
-        path = self.path / ".claims" / name
+        path = self.path / _CLAIMS / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as held:
             is_ours = True

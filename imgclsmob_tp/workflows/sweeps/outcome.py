@@ -14,7 +14,7 @@ from imgclsmob_tp.evaluation.run_report import RunList
 from imgclsmob_tp.evaluation.run_table import Experiment, RunTable
 from imgclsmob_tp.runs.position import lower_is_better
 from imgclsmob_tp.runs.recording import with_absolute_paths
-from imgclsmob_tp.runs.summary import FINISHED, RUNNING
+from imgclsmob_tp.runs.summary import FINISHED
 from imgclsmob_tp.runtime.files import write_text
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import printable
@@ -40,6 +40,7 @@ class SweepResult:
 
 
 def conclude(space: Space, trials: Trials, candidates: Sequence[Values]) -> SweepResult:
+    running = trials.folder.busy_trials()
     experiments = [
         Experiment([run for values in space.runs_of(candidate) if (run := trials.summary(values))])
         for candidate in candidates
@@ -54,8 +55,8 @@ def conclude(space: Space, trials: Trials, candidates: Sequence[Values]) -> Swee
         for candidate, each in zip(candidates, experiments, strict=True)
         if sum(run.status == FINISHED and bool(run.best) for run in each.runs) == repeats
     ]
-    if running := sum(run.status == RUNNING for run in table.runs):
-        log.info("Other workers still have %d of the runs. The last of them to end names the winner.", running)
+    if running:
+        log.info("Other workers still have %d of the trials. The last of them to end names the winner.", running)
     if running or not whole:
         return SweepResult(trials.folder.path, None, RunList(table))
     key = str(whole[0][1].runs[0].position.best_key)

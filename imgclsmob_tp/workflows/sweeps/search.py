@@ -34,7 +34,7 @@ class Search:
     def __init__(self, space: Space, trials: Trials, count: int) -> None:
         self._space, self._trials, self._count, self._folder = space, trials, count, trials.folder
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        with self._folder.claimed(_STUDY, wait=True):
+        with self._folder.alone():
             self._storage = JournalStorage(JournalFileBackend(str(self._folder.journal)))
             self._study = optuna.create_study(storage=self._storage, study_name=_STUDY, load_if_exists=True)
 
@@ -67,7 +67,7 @@ class Search:
 
     def _take_trial(self, claim: ExitStack) -> optuna.Trial | None:
         """A killed worker's, or else a new one."""
-        with self._folder.claimed(_STUDY, wait=True):
+        with self._folder.alone():
             for each in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
                 is_ours = claim.enter_context(self._folder.claimed(f"trial-{each.number}"))
                 # Its worker may have ended it between the listing and the claim.
