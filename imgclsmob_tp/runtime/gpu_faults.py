@@ -25,7 +25,8 @@ _DRIVER_REMEDIES = {
 }
 _ANY_DRIVER_REMEDY = "Check nvidia-smi, and dmesg for lines with NVRM. A reboot often mends it."
 
-_LOG_LINE = re.compile(r"^[WEF]\d{4} [\d:.]+ +\d+ \S+\] (.*)", re.MULTILINE)
+# That it ignores a card is mere information to TensorFlow.
+_LOG_LINE = re.compile(r"^(?:[WEF]|I(?=.*\] Ignoring))\d{4} [\d:.]+ +\d+ \S+\] (.*)", re.MULTILINE)
 _HARMLESS = re.compile("cancelled|ALLOW_GROWTH|oneDNN")  # any run says these
 _USE_A_CARD = "import tensorflow as tf; x = tf.ones((1, 4, 4, 1)); tf.nn.conv2d(x, x[0, ..., None], 1, 'SAME').numpy()"
 _MOST_SECONDS = 60
@@ -90,7 +91,7 @@ def problems_in(tensorflows_log: str) -> list[str]:
 
 def _in_tensorflows_words() -> str:
     """A process's log level is fixed at its start, so another one meets the fault again, with the log on."""
-    environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "1", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     environment["CUDA_VISIBLE_DEVICES"] = cuda.visible_names(1)[0]
     with suppress(subprocess.TimeoutExpired):
         command = [sys.executable, "-P", "-c", _USE_A_CARD]

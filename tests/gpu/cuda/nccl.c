@@ -26,11 +26,11 @@ int ncclGetUniqueId(UniqueId *id) {
 int ncclCommInitRank(Communicator **communicator, int ranks, UniqueId id, int rank) {
     *communicator = malloc(sizeof(Communicator));
     (*communicator)->rank = rank;
-    return 0;
+    return setting("STAND_IN_NCCL_FAILS", 0) ? SYSTEM_ERROR : 0;
 }
 
 int ncclAllReduce(const void *from, void *to, size_t count, int type, int operation, Communicator *communicator,
                   void *stream) {
     note("all-reduce %d %zu\n", communicator->rank, count);
-    return setting("STAND_IN_NCCL_FAILS", 0) ? SYSTEM_ERROR : 0;
+    return 0;
 }
