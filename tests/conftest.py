@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 from dataclasses import replace
@@ -14,6 +15,7 @@ from tests.trackers import empty_mlflow_file, local_trackers, mlflow_store  # no
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis_settings.load_profile("seeded")
+gc.set_threshold(100_000)  # as the commands do
 load_tensorflow()
 
 import tests.tiny_nets  # noqa: E402, F401

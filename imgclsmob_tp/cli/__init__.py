@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import importlib
 import signal
 import sys
@@ -15,6 +16,7 @@ from imgclsmob_tp.runtime.logs import escape_controls, log
 from imgclsmob_tp.runtime.tf_import import keep_gpus_for_towers
 
 _PROGRAM = "imgclsmob-tp"
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _FULL_DISK = ". What was saved before is whole. Make room, then run the same command again."
 _COMMANDS = {
     "train": ("train", "Train a model, or continue a run."),
@@ -56,6 +58,8 @@ def run_command(command: str, arguments: Sequence[str] | None = None, program: s
     parser.argument_default = argparse.SUPPRESS
     module.add_flags(parser)
     keep_gpus_for_towers()
+    # Loading TensorFlow and building a graph make millions of objects that all stay, so looking for garbage is wasted.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
         module.run(parser.read(arguments))

@@ -63,9 +63,10 @@ class ClassScores(PerSampleMetric):
         scores = np.nan_to_num(self["scores"][:, class_index], nan=float(np.finfo(np.float32).min))
         return Curve.of(scores, self["is_positive"][:, class_index])
 
-    def judged_classes(self) -> range:
-        """Of two exclusive classes, the second is the positive one, and the first adds nothing."""
-        return range(1, 2) if self._classes == 2 and not self._multi_label else range(self._classes)
+    def judged_classes(self) -> list[int]:
+        """Those with a positive sample. Of two exclusive classes, the second is the positive one."""
+        found = np.flatnonzero(self["is_positive"].any(axis=0)).tolist()
+        return [index for index in found if index == 1] if self._classes == 2 and not self._multi_label else found
 
     def areas(self, class_index: int) -> Figures:
         curve = self.curve(class_index)
@@ -73,7 +74,10 @@ class ClassScores(PerSampleMetric):
 
     def figures(self) -> Figures:
         by_class = [self.areas(class_index) for class_index in self.judged_classes()]
-        known = {name: [value for each in by_class if (value := each[name]) is not None] for name in by_class[0]}
+        known = {
+            name: [value for each in by_class if (value := each[name]) is not None]
+            for name in ("auc", "average_precision")
+        }
         means = {name: float(np.mean(values)) if values else None for name, values in known.items()}
         if self._multi_label:
             means["mean_average_precision"] = means.pop("average_precision")

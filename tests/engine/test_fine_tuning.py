@@ -66,7 +66,7 @@ def test_a_hidden_and_factorised_head_for_38148_classes(start, tiny, cli, tmp_pa
     assert weights("plainer")["output/kernel"].shape == (12, 38148)
 
 
-@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("xla", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_training_images_grow_and_validation_is_at_the_full_size(xla, tiny):
     class Measuring(ImageClassifier):
         def logits(self, net, images):

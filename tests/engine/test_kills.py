@@ -59,7 +59,8 @@ def test_a_cut_between_any_two_files_of_a_save_loses_nothing(replaced, tiny, mon
 
 
 @pytest.mark.parametrize(
-    ("sabotage", "status", "step"), [("step:15:SIGTERM", 143, 15), ("validation:1:SIGINT", 130, 12)]
+    ("sabotage", "status", "step"),
+    [("step:15:SIGTERM", 143, 15), pytest.param("validation:1:SIGINT", 130, 12, marks=pytest.mark.slow)],
 )
 def test_a_signal_saves_at_the_next_step(sabotage, status, step, tiny, reference):
     settings = tiny(num_data_workers=1)
@@ -68,6 +69,7 @@ def test_a_signal_saves_at_the_next_step(sabotage, status, step, tiny, reference
     assert_same_run(train(Config(**settings)).folder, reference())
 
 
+@pytest.mark.slow
 def test_a_signal_before_the_first_step_just_exits(tiny):
     assert finish(start_sabotaged(tiny(), "graph:1:SIGTERM"), 143).stderr == "Stopped by SIGTERM.\n"
 
@@ -136,6 +138,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(tiny, small_disk, reference
     assert_same_run(train(Config(**settings)).folder, reference())
 
 
+@pytest.mark.slow
 def test_a_save_that_fails_halfway_leaves_the_last_good_checkpoint(tiny, reference):
     settings = tiny(log_interval=1)
     train(Config(**settings), callbacks=[stop_at(15)])

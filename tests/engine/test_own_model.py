@@ -92,6 +92,7 @@ def test_any_split_of_the_lanes_agrees(hardware, four_towers):
     assert last["validation_squared_error"] < first["validation_squared_error"] / 2
 
 
+@pytest.mark.slow
 def test_two_hosts_agree_with_one(four_towers):
     hosts = ",".join(free_addresses(2))
     for host in [python(SCRIPT, __file__, hosts, rank) for rank in (0, 1)]:

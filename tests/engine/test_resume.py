@@ -36,7 +36,14 @@ def test_a_stopped_run_ends_bit_identical(step, optimizer, tiny, reference):
 
 
 @pytest.mark.parametrize(
-    "more", [{}, {"precision": "bf16", "xla": True, "optimizer_name": "rmsprop", "lr": 1e-3}], ids=str
+    "more",
+    [
+        {},
+        pytest.param(
+            {"precision": "bf16", "xla": True, "optimizer_name": "rmsprop", "lr": 1e-3}, marks=pytest.mark.slow
+        ),
+    ],
+    ids=str,
 )
 def test_a_whole_recipe_resumes_bit_identical(more, tiny, reference):
     stopped(settings := tiny(**RECIPE | more), 7)

@@ -131,7 +131,7 @@ def test_onnx_carries_its_classes_and_takes_any_batch(export):
     assert json.loads(Path("out.json").read_text())["difference"] < 1e-4
 
 
-@pytest.mark.parametrize("kind", ["savedmodel", "tflite", "onnx"])
+@pytest.mark.parametrize("kind", [pytest.param("savedmodel", marks=pytest.mark.slow), "tflite", "onnx"])
 def test_a_large_head_and_gelu(kind, export):
     model_zoo.register("wide", input_size=8)(lambda net, x: layers.gelu(layers.conv(net, x, 64, 1)))
     model_zoo.get_model("wide", num_classes=20_000, seed=0).save("wide.safetensors")
