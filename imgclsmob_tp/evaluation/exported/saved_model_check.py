@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from imgclsmob_tp.runtime.errors import UserError, first_few
+from model_zoo.kernels.tf_private import SavedModel
 
 _HARMLESS_WITH_STATE = {
     *("VarHandleOp", "ReadVariableOp", "AssignVariableOp", "DisableCopyOnRead", "VarIsInitializedOp"),
