@@ -44,7 +44,7 @@ setup(
     ],
     extras_require={
         "cuda": ["tensorflow[and-cuda]>=2.21,<3"],
-        "bench": ["timm", "torch", "torchvision"],
+        "bench": ["scikit-learn", "timm", "torch", "torchvision", "transformers"],
         "heic": ["pi-heif>=1.0"],
         "mlflow": ["alembic", "mlflow-skinny>=3.7", "sqlalchemy"],
         "onnx": ["onnxruntime>=1.20", "tf2onnx>=1.17"],

@@ -1,6 +1,9 @@
 """Settings in YAML."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +13,11 @@ from imgclsmob_tp.config.hints import hint_for_setting
 from imgclsmob_tp.config.schema import SETTINGS
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.runtime.errors import UserError, check_version
-from imgclsmob_tp.runtime.text import read_text
+from imgclsmob_tp.runtime.text import check_regular_file, read_text
 
 RUN_FORMAT_VERSION = 2
 VERSION_KEY = "format_version"
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # twenty times as fast, for tables of many runs
 _MAX_BYTES = 2**18
 _MAX_DEPTH = 50
 _MAX_VALUES = 100_000  # with each alias counted as all that it stands for
@@ -23,8 +25,29 @@ _MAX_VALUES = 100_000  # with each alias counted as all that it stands for
 
 def read_settings(path: Path) -> dict[str, Any]:
     """The checked settings in a file, by field name."""
+    return _settings(entries(path), path)
+
+
+def read_recorded_settings(path: Path) -> dict[str, Any]:
+    """The same, far quicker for many runs: each of their lines stands alone, and most are the same in all."""
+    check_regular_file(path, _MAX_BYTES)
+    with suppress(UserError, OSError, UnicodeError):  # a value of several lines, or a fault to be named properly
+        pairs = [pair for line in path.read_text(encoding="utf-8").split("\n") for pair in _line_settings(line)]
+        if len(settings := dict(pairs)) == len(pairs):
+            return settings
+    return read_settings(path)
+
+
+@lru_cache(maxsize=4096)
+def _line_settings(line: str) -> tuple[tuple[str, Any], ...]:
+    if line and not re.match(r"\w+: ", line):
+        raise UserError("The line does not stand alone.")
+    return tuple(_settings(_entries_in(line, Path()), Path()).items())
+
+
+def _settings(pairs: list[tuple[yaml.Node, yaml.Node]], path: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    for key, node in entries(path):
+    for key, node in pairs:
         name = key.value.strip().lstrip("-").replace("-", "_").lower()
         where = f"{path}, line {key.start_mark.line + 1}"
         if name == VERSION_KEY:
@@ -61,15 +84,17 @@ def run_settings_text(settings: Mapping[str, Any]) -> str:
 
 def entries(path: Path) -> list[tuple[yaml.Node, yaml.Node]]:
     """The keys and values of a file."""
+    return _entries_in(read_text(path, _MAX_BYTES), path)
+
+
+def _entries_in(text: str, path: Path) -> list[tuple[yaml.Node, yaml.Node]]:
     # Nodes keep the text as typed: loading would make `seed: 010` eight and `save_dir: 2026-01-01` a date.
     try:
-        text = read_text(path, _MAX_BYTES).expandtabs()
+        text = text.expandtabs()
         _check_limits(text, path)
-        root = yaml.compose(text, _LOADER)
+        root = yaml.compose(text, yaml.SafeLoader)
     except yaml.YAMLError as error:
         reason = " ".join(str(error).replace('in "<unicode string>",', "at").split())
-        if "nesting depth" in reason:  # libyaml looks ahead, and may meet its own limit before we meet ours
-            raise _too_deep(path) from None
         raise UserError(f"{path} is not valid YAML: {reason}") from None
     if root is None:
         return []
@@ -78,16 +103,12 @@ def entries(path: Path) -> list[tuple[yaml.Node, yaml.Node]]:
     return list(root.value)
 
 
-def _too_deep(path: Path) -> UserError:
-    return UserError(f"{path} nests its values deeper than the limit of {_MAX_DEPTH} levels. Flatten it.")
-
-
 def _check_limits(text: str, path: Path) -> None:
     """From the parser's events, since building the nodes recurses, and aliases of aliases multiply."""
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     count = 0
-    for event in yaml.parse(text, _LOADER):
+    for event in yaml.parse(text, yaml.SafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, count))
             sizes[event.anchor] = _MAX_VALUES  # an alias within itself has no end
@@ -96,7 +117,7 @@ def _check_limits(text: str, path: Path) -> None:
             sizes[anchor] = count - before
         count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(opened) > _MAX_DEPTH:
-            raise _too_deep(path)
+            raise UserError(f"{path} nests its values deeper than the limit of {_MAX_DEPTH} levels. Flatten it.")
         if count > _MAX_VALUES:
             raise UserError(f"{path} has more than the limit of {_MAX_VALUES:,} values, aliases included. Shorten it.")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -53,13 +54,19 @@ class Experiment:
 
     def setting(self, name: str) -> list[Any]:
         """Its distinct values. One that was worked out from the data may differ between folds."""
-        own = [{"command": run.command} | run.settings for run in self.runs]
-        return list(dict.fromkeys(settings[name] for settings in own if name in settings))
+        if name == "command":
+            return [self.runs[0].command]
+        return list(dict.fromkeys(run.settings[name] for run in self.runs if name in run.settings))
 
     def figure(self, key: str) -> tuple[float | None, float | None]:
         """The mean, and the sample's standard deviation if there are two or more."""
         values = [value for run in self.counted if isinstance(value := _figure(run, key), int | float)]
         return statistics.fmean(values) if values else None, statistics.stdev(values) if len(values) > 1 else None
+
+    def rank(self, key: str) -> tuple[float, float]:
+        """Lower is better. Errors on few images often tie, and then the loss decides."""
+        mean, loss = self.figure(key)[0], self.figure("val_loss")[0] or 0
+        return math.inf if mean is None else mean if lower_is_better(key) else -mean, loss
 
     def shown_figure(self, key: str) -> str:
         (mean, deviation), style = self.figure(key), ".3g" if key == "epoch" else _title_and_format(key)[1]
@@ -78,7 +85,7 @@ class RunTable:
         self.runs, self.experiments = list(runs), [*map(Experiment, groups.values())]
         self.best_keys = list(dict.fromkeys(key for run in runs if run.best and (key := run.position.best_key)))
         if len(self.best_keys) == 1:
-            self.experiments.sort(key=self._rank)
+            self.experiments.sort(key=lambda each: each.rank(self.best_keys[0]))
         keys = dict.fromkeys(
             [*self.best_keys, "val_loss", *(_TEST + key for key in self.best_keys if with_test), "epoch"]
         )
@@ -86,10 +93,6 @@ class RunTable:
         names = dict.fromkeys((*_FIRST_COLUMNS, *_COMPARED))
         self.differing = [name for name in names if self._differs(name)]
         self._columns = self._telling_settings()
-
-    def _rank(self, experiment: Experiment) -> tuple[bool, float]:
-        mean = experiment.figure(self.best_keys[0])[0]
-        return mean is None, (mean or 0) * (1 if lower_is_better(self.best_keys[0]) else -1)
 
     def _differs(self, name: str) -> bool:
         return len({frozenset(values) for each in self.experiments if (values := each.setting(name))}) > 1

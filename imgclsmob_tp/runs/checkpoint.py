@@ -19,6 +19,14 @@ from model_zoo.weights.model_file import ModelInfo, Weights, model_file_bytes, t
 FORMAT = "imgclsmob-tp-checkpoint"
 FORMAT_VERSION = 2
 
+# These name parts of a run's identity, which checkpoints hold. To reword one would stop released runs from resuming.
+LANES = "lanes (hosts x --num-gpus x --accum-steps)"
+FIRST_WEIGHTS = "the weights in --resume"
+TRAINING_DATA = "the training data"
+VALIDATION_DATA = "the validation data"
+TEACHER = "the teacher"
+UNLABELLED_DATA = "the unlabelled data"
+
 AVERAGE = "average/"  # among the optimizer's arrays, before a variable's name
 
 _MODEL, _OPTIMIZER = "model/", "optimizer/"

@@ -1,10 +1,10 @@
 """The names of a run's validation figures, and which of them picks its best epoch."""
 
-import re
 from collections.abc import Iterable
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.runs.inputs import RunInputs
+from imgclsmob_tp.runs.position import figure_key
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 
 MOST_SCORES = 20_000_000  # samples x classes, at 9 bytes each
@@ -24,11 +24,6 @@ def figure_names(classes: int, top_ks: Iterable[int], multi_label: bool = False)
     names = [f"error_top{k}" for k in sorted({1, 5, *top_ks})]
     names += ["loss", "balanced_accuracy", "macro_f1", "auc", "average_precision"]
     return [*names, "sensitivity", "specificity"] if classes == 2 else names
-
-
-def figure_key(name: str) -> str:
-    """The key in metrics.jsonl of one of our figures, however --best-metric spells it."""
-    return "val_" + re.sub(r"^top(\d+)_error$", r"error_top\1", name.replace("-", "_").removeprefix("val_"))
 
 
 def best_key(request: Config, inputs: RunInputs) -> str | None:

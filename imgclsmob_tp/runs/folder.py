@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.config.files import is_run_config, read_settings, run_settings_text
+from imgclsmob_tp.config.files import is_run_config, read_recorded_settings, read_settings, run_settings_text
 from imgclsmob_tp.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from imgclsmob_tp.runtime.errors import Diverged, UserError
 from imgclsmob_tp.runtime.files import PARTIAL_FILES, atomic_write, write_bytes, write_text
@@ -82,7 +82,7 @@ class RunFolder:
 
     def derived_settings(self) -> dict[str, Any] | None:
         """The recorded settings that were worked out, not asked for. A run of format version 1 does not tell."""
-        return read_settings(self._derived) if self._derived.exists() else None
+        return read_recorded_settings(self._derived) if self._derived.exists() else None
 
     def write_settings(self, resolved: dict[str, Any], derived: dict[str, Any]) -> None:
         write_text(self._derived, run_settings_text(derived))

@@ -11,7 +11,16 @@ from imgclsmob_tp.data.labels import meaning_of_numbers, relabel, training_class
 from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import fixed_sample
-from imgclsmob_tp.runs.checkpoint import Checkpoint, Record
+from imgclsmob_tp.runs.checkpoint import (
+    FIRST_WEIGHTS,
+    LANES,
+    TEACHER,
+    TRAINING_DATA,
+    UNLABELLED_DATA,
+    VALIDATION_DATA,
+    Checkpoint,
+    Record,
+)
 from imgclsmob_tp.runs.figures import best_key
 from imgclsmob_tp.runs.input_settings import recorded_geometry, resolved_input_settings, with_input_settings
 from imgclsmob_tp.runs.inputs import RunInputs
@@ -27,14 +36,6 @@ from imgclsmob_tp.runs.teaching import TeacherPlan, plan_teacher
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
-
-# These name parts of a run's identity, which checkpoints hold. To reword one would stop released runs from resuming.
-LANES = "lanes (hosts x --num-gpus x --accum-steps)"
-FIRST_WEIGHTS = "the weights in --resume"
-TRAINING_DATA = "the training data"
-VALIDATION_DATA = "the validation data"
-TEACHER = "the teacher"
-UNLABELLED_DATA = "the unlabelled data"
 
 
 @dataclass(frozen=True)

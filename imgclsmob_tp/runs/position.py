@@ -88,5 +88,10 @@ class Position:
         return [row for row in rows if row[key] == best]
 
 
+def figure_key(name: str) -> str:
+    """The key in metrics.jsonl of one of our figures, however --best-metric spells it."""
+    return "val_" + re.sub(r"^top(\d+)_error$", r"error_top\1", name.replace("-", "_").removeprefix("val_"))
+
+
 def lower_is_better(figure: str) -> bool:
     return bool(re.search("err|loss|cost|entropy|wrong|mse|mae", figure.lower()))

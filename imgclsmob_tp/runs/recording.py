@@ -8,10 +8,11 @@ from imgclsmob_tp.config.files import refuse_recorded_commands
 from imgclsmob_tp.config.merging import merged, merged_with_file, without_outdated_crops
 from imgclsmob_tp.config.recipes import find_config
 from imgclsmob_tp.data.layouts.detect import absolute_spec
+from imgclsmob_tp.runs.checkpoint import LANES
 from imgclsmob_tp.runs.export_kinds import refuse_export
 from imgclsmob_tp.runs.folder import RunFolder
 from imgclsmob_tp.runs.model_choice import absolute_model
-from imgclsmob_tp.runs.plan import LANES, Plan
+from imgclsmob_tp.runs.plan import Plan
 from imgclsmob_tp.runs.schedule import default_warmup_epochs, derived_rate
 from imgclsmob_tp.runtime.errors import UserError
 

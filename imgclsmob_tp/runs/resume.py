@@ -6,9 +6,9 @@ from typing import Any
 from imgclsmob_tp.config import DEFAULTS, Config
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.data.order import Lanes
-from imgclsmob_tp.runs.checkpoint import Checkpoint
+from imgclsmob_tp.runs.checkpoint import LANES, VALIDATION_DATA, Checkpoint
 from imgclsmob_tp.runs.folder import RunFolder
-from imgclsmob_tp.runs.plan import LANES, VALIDATION_DATA, Plan
+from imgclsmob_tp.runs.plan import Plan
 from imgclsmob_tp.runs.position import Position
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log

@@ -13,11 +13,10 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from imgclsmob_tp.config import DEFAULTS, SETTINGS
-from imgclsmob_tp.config.files import read_settings
-from imgclsmob_tp.runs.figures import figure_key
+from imgclsmob_tp.config.files import read_recorded_settings
+from imgclsmob_tp.runs.checkpoint import LANES, VALIDATION_DATA
 from imgclsmob_tp.runs.folder import RunFolder
-from imgclsmob_tp.runs.plan import LANES, VALIDATION_DATA
-from imgclsmob_tp.runs.position import Position, Row
+from imgclsmob_tp.runs.position import Position, Row, figure_key
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 
@@ -45,7 +44,7 @@ class RunSummary:
         folder = RunFolder(path)
         is_running = folder.is_being_written()  # asked first: a run that ends meanwhile must not seem stopped
         command, defaults = ("probe", _PROBE_DEFAULTS) if folder.probe.exists() else ("train", DEFAULTS)
-        recorded = {name: value for name, value in read_settings(folder.config).items() if value is not None}
+        recorded = {name: value for name, value in read_recorded_settings(folder.config).items() if value is not None}
         settings = defaults | recorded
         position, identity = _saved_position(folder) or (_position_from_metrics(folder, settings), {})
         if command == "train":

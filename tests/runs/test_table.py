@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from imgclsmob_tp import Config, RunError, train
+from imgclsmob_tp.config.files import read_recorded_settings, read_settings
 from imgclsmob_tp.runs.folder import RunFolder
 from tests.engine.support import stop_at
 from tests.support import ROOT, metrics
@@ -98,3 +99,18 @@ def test_it_needs_no_tensorflow(reference):
     done = subprocess.run(command, capture_output=True, text=True)
     assert "finished" in done.stdout
     assert "tensorflow" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "format_version: 2\nlr: 1e-3\nseed: 010\nresume: null\n",
+        "data_dir: a folder\n  with spaces\nlr: 0.1",
+        "data_dir: 'two\nlr: lines'",
+        "top_k: [1,\n  3]\r\n# a comment\n",
+        "\ufeffdata_dir: &x a\nval_data: *x",
+    ],
+)
+def test_the_quick_reader_agrees_with_the_whole_one(text):
+    Path("config.yaml").write_text(text)
+    assert read_recorded_settings(Path("config.yaml")) == read_settings(Path("config.yaml")) != {}

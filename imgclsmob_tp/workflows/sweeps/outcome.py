@@ -12,7 +12,6 @@ import yaml
 from imgclsmob_tp.evaluation.printing import title_and_format
 from imgclsmob_tp.evaluation.run_report import RunList
 from imgclsmob_tp.evaluation.run_table import Experiment, RunTable
-from imgclsmob_tp.runs.position import lower_is_better
 from imgclsmob_tp.runs.recording import with_absolute_paths
 from imgclsmob_tp.runs.summary import FINISHED
 from imgclsmob_tp.runtime.files import write_text
@@ -60,8 +59,7 @@ def conclude(space: Space, trials: Trials, candidates: Sequence[Values]) -> Swee
     if running or not whole:
         return SweepResult(trials.folder.path, None, RunList(table))
     key = str(whole[0][1].runs[0].position.best_key)
-    choose = min if lower_is_better(key) else max
-    candidate, best = choose(whole, key=lambda pair: _ranking(pair[1], key))
+    candidate, best = min(whole, key=lambda pair: pair[1].rank(key))
     _write_config(trials, space.runs_of(candidate)[0])
     _log_winner(candidate, best, key, len(candidates), trials.folder.winner)
     winner = {
@@ -73,12 +71,6 @@ def conclude(space: Space, trials: Trials, candidates: Sequence[Values]) -> Swee
         "test": best.figure(f"test_{key}")[0],
     }
     return SweepResult(trials.folder.path, winner, RunList(table))
-
-
-def _ranking(experiment: Experiment, key: str) -> tuple[float, float]:
-    """Errors on few images often tie, and then the loss decides."""
-    loss = experiment.figure("val_loss")[0] or 0
-    return experiment.figure(key)[0] or 0, loss if lower_is_better(key) else -loss
 
 
 def _write_config(trials: Trials, values: Values) -> None:
