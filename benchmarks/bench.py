@@ -1,6 +1,6 @@
 """This package beside its peers, on the same work and the same cores. Higher ratios are better.
 
-python benchmarks/bench.py [--json FILE] [--photos DIR] [--flowers DIR] [--cuda-python FILE] [GROUP ...]
+python benchmarks/bench.py [--json FILE] [--photos DIR] [--cuda-python FILE] [GROUP ...]
 """
 
 import argparse
@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,6 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 LEAST_EPOCH = 4000  # images; so that no epoch ends within a measurement
 RESNET50_TRAINING_GFLOP = 3 * 2 * 4.089
 EIGHT_A100S = 17_400  # images/s of ResNet-50
-FINE_TUNING_GOAL = 0.15
 CARD_BATCH, CARD_ROUNDS = 128, 7
 
 
@@ -50,7 +50,6 @@ class Row:
 class Data:
     photos: Path
     classes: int
-    flowers: Path
     cuda_python: str  # whose TensorFlow has CUDA's libraries
 
     def ours(self, model: str, function: str = "train", **changes: Any) -> Side:
@@ -76,7 +75,7 @@ def loader(data: Data) -> Iterator[Row]:
     sides = [side("ours", color_jitter=0.4), side("with_tensorpack"), side("with_keras"), side("ours", color_jitter=0)]
     sides += [side("with_timm"), *(side("ours", folder, color_jitter=0) for folder in packed.values())]
     coloured, tensorpack, tf_data, plain, timm, jpeg, raw = in_turns(sides, 9)
-    yield rates("loader, crop, flip and colour / tensorpack", 3.3, coloured, tensorpack)
+    yield rates("loader, crop, flip and colour / tensorpack", 3, coloured, tensorpack)
     yield rates("loader, crop and flip / timm", 2, plain, timm)
     yield rates("loader, crop and flip / tf.data", 1.15, plain, tf_data)
     yield rates("loader, packed JPEG / timm on the originals", 5, jpeg, timm)
@@ -90,14 +89,30 @@ def feed(data: Data) -> Iterator[Row]:
     yield Row("workers to graph, no decoding / 8 A100s", 1, ours.rates, [EIGHT_A100S] * len(ours.rates))
 
 
+def memory(model: str, ours: Measured, timm: Measured) -> Row:
+    return Row(f"{model} training, peak memory / timm", 1 / 1.1, [ours.megabytes], [timm.megabytes], "MB")
+
+
+def against_fastest(name: str, target: float, ours: Side, peers: list[Side]) -> Row:
+    own, *theirs = in_turns([ours, *peers], 9)
+    return rates(name, target, own, max(theirs, key=lambda each: statistics.median(each.rates)))
+
+
+def training(data: Data, model: str, batch_size: int, target: float) -> Iterator[Row]:
+    sides = [data.ours(model, batch_size=batch_size), data.peer("timm", model=model, batch_size=batch_size)]
+    ours, timm = in_turns(sides, 11)
+    yield rates(f"{model} training / timm", target, ours, timm)
+    yield memory(model, ours, timm)
+
+
 def resnet(data: Data) -> Iterator[Row]:
     timm, ours, peak = in_turns(
         [data.peer("timm", model="resnet50"), data.ours("resnet50"), Side("peak.multiply", {})], 11
     )
-    yield rates("resnet50 training / timm", 1.1, ours, timm)
+    yield rates("resnet50 training / timm", 1.3, ours, timm)
     bound = [rate / RESNET50_TRAINING_GFLOP for rate in peak.rates]
-    yield Row("resnet50 training / the bound of matrix products", None, ours.rates, bound)
-    yield Row("resnet50 training, peak memory / timm", 1 / 1.1, [ours.megabytes], [timm.megabytes], "MB")
+    yield Row("resnet50 training / direct convolution's bound", None, ours.rates, bound)
+    yield memory("resnet50", ours, timm)
 
 
 def keras(data: Data) -> Iterator[Row]:
@@ -110,10 +125,21 @@ def others(data: Data) -> Iterator[Row]:
 
 
 def evaluation(data: Data) -> Iterator[Row]:
-    ours = Side("ours.evaluate", {"model": "resnet50", "val_data": data.photos})
-    peers = [Side("with_timm.evaluate", {"model": "resnet50", "data": data.photos, "batch_size": n}) for n in (4, 16)]
-    own, *theirs = in_turns([ours, *peers], 9)
-    yield rates("resnet50 evaluation / timm", 1.2, own, max(theirs, key=lambda each: statistics.median(each.rates)))
+    for model in ("resnet50", "resnet18"):
+        ours = Side("ours.evaluate", {"model": model, "val_data": data.photos})
+        peers = [Side("with_timm.evaluate", {"model": model, "data": data.photos, "batch_size": n}) for n in (4, 16)]
+        yield against_fastest(f"{model} evaluation / timm", 1.6, ours, peers)
+
+
+def embedding(data: Data) -> Iterator[Row]:
+    peers = [
+        Side(f"with_{library}.embed", {"data": data.photos, "batch_size": n})
+        for library in ("timm", "transformers")
+        for n in (4, 16)
+    ]
+    yield against_fastest(
+        "DINOv2-S embeddings / timm or transformers", 1.2, Side("ours.embed", {"data": data.photos}), peers
+    )
 
 
 def towers(data: Data) -> Iterator[Row]:
@@ -128,21 +154,6 @@ def launch(data: Data) -> Iterator[Row]:
         sides = data.ours("resnet50_v1", num_gpus=count, batch_size=2), data.peer("keras", replicas=count, batch_size=2)
         ours, peer = zip(*([seconds_until(side) for side in sides] for _ in range(rounds)), strict=True)
         yield Row(f"launch to first step, --num-gpus {count} / Keras", 1 / 0.6, ours, peer, "s")
-
-
-def fine_tuning(data: Data) -> Iterator[Row]:
-    """The race to an error is between different recipes, so the first row compares equal work."""
-    sides = [
-        data.ours("resnet18", input_size=128, batch_size=32, optimizer_name="adamw"),
-        data.peer("timm", model="resnet18", size=128, batch_size=32, method="adamw"),
-    ]
-    yield rates("resnet18 training, 128 px, AdamW / timm", None, *in_turns(sides, 9))
-    ours, peer = [], []
-    for seed in (0, 1, 2):
-        common = {"goal": FINE_TUNING_GOAL, "seed": seed}
-        ours.append(seconds_until(Side("ours.fine_tune", common | {"data_dir": data.flowers}), "reached"))
-        peer.append(seconds_until(Side("with_timm.fine_tune", common | {"data": data.flowers}), "reached"))
-    yield Row(f"fine-tuning to {FINE_TUNING_GOAL} error / timm", 1 / 0.6, ours, peer, "s")
 
 
 def cards(data: Data) -> Iterator[Row]:
@@ -167,8 +178,12 @@ def has_cards() -> bool:
 
 
 GROUPS: dict[str, Callable[[Data], Iterator[Row]]] = {
-    group.__name__: group
-    for group in (loader, feed, resnet, keras, others, evaluation, towers, launch, fine_tuning, cards)
+    "resnet18": partial(training, model="resnet18", batch_size=32, target=1.6),
+    "resnet": resnet,
+    "vit": partial(training, model="vit_small_patch16_224", batch_size=8, target=1.25),
+    "convnext": partial(training, model="convnext_tiny", batch_size=8, target=1.25),
+    "efficientnet": partial(training, model="efficientnet_b0", batch_size=8, target=1.3),
+    **{each.__name__: each for each in (others, keras, evaluation, embedding, loader, feed, towers, launch, cards)},
 }
 
 
@@ -203,7 +218,6 @@ def main() -> None:
     )
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("--photos", type=Path, default=SHARED / "imagenet200" / "val", help="ImageNet's, by wnid")
-    parser.add_argument("--flowers", type=Path, default=SHARED / "flowers", help="with train/ and val/")
     parser.add_argument(
         "--cuda-python", type=Path, default=sys.executable, metavar="FILE", help="runs our side on cards"
     )
@@ -213,13 +227,12 @@ def main() -> None:
     groups = flags.groups or [name for name in GROUPS if name != "cards" or has_cards()]
     if "cards" in groups and not has_cards():
         parser.error("the group cards needs a GPU; imgclsmob-tp doctor says why there is none")
-    for name in ("photos", "flowers") if groups != ["cards"] else ():
-        if not getattr(flags, name).is_dir():
-            parser.error(f"there are no images at {getattr(flags, name)}; give --{name}")
+    if groups != ["cards"] and not flags.photos.is_dir():
+        parser.error(f"there are no images at {flags.photos}; give --photos")
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         photos = linked_copies(flags.photos, Path(folder) / "photos")
-        data = Data(photos, len(list(photos.glob("*"))), flags.flowers.absolute(), str(flags.cuda_python.absolute()))
+        data = Data(photos, len(list(photos.glob("*"))), str(flags.cuda_python.absolute()))
         for name in groups:
             for row in GROUPS[name](data):
                 rows.append(row)

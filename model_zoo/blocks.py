@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from model_zoo.initializers import he_fan_in
+from model_zoo.kernels.choice import may_be_fast
+from model_zoo.kernels.one_pass import LEAST_VALUES
 from model_zoo.layers import Size, batch_norm, conv, dense, drop_path, dropout, global_avg_pool, max_pool, relu, sigmoid
 from model_zoo.scope import Scope, Tensor
 
@@ -68,7 +70,10 @@ def bn_relu_conv(net: Scope, x: Tensor, width: int, kernel: int, stride: int = 1
 
 def pooled_stem(net: Scope, x: Tensor, width: int, kernel: int) -> Tensor:
     """A quarter of the side, by one convolution and one pooling."""
-    return max_pool(conv_bn(net, x, width, kernel, stride=2), 3, 2, padding=1)
+    y = conv_bn(net, x, width, kernel, stride=2, activation=None)
+    if net.training and may_be_fast(y, LEAST_VALUES):  # the same values, with a large map fewer to keep
+        return relu(max_pool(y, 3, 2, padding=1))
+    return max_pool(relu(y), 3, 2, padding=1)
 
 
 def shortcut(net: Scope, x: Tensor, width: int, stride: int, kernel: int = 1) -> Tensor:

@@ -3,6 +3,8 @@
 import tensorflow as tf
 
 from model_zoo.initializers import Initializer, fan_in_uniform, he_normal, ones, zeros
+from model_zoo.kernels import one_pass
+from model_zoo.kernels.choice import may_be_fast
 from model_zoo.kernels.convolution import add_bias, convolve
 from model_zoo.kernels.padding import pad, pad_for_maximum
 from model_zoo.scope import Scope, Tensor
@@ -34,13 +36,31 @@ BATCH_NORM_OP = "foldable_batch_norm"  # by this name a trace tells these from a
 
 Size = int | tuple[int, int]
 
-relu, relu6, sigmoid, gelu = tf.nn.relu, tf.nn.relu6, tf.nn.sigmoid, tf.nn.gelu
+relu, relu6, sigmoid = tf.nn.relu, tf.nn.relu6, tf.nn.sigmoid
 
 
 def leaky_relu(x: Tensor) -> Tensor:
     return tf.nn.leaky_relu(x, 0.1)
 
 
+def gelu(features: Tensor, approximate: bool = False, name: str | None = None) -> Tensor:
+    if may_be_fast(tf.convert_to_tensor(features), one_pass.LEAST_VALUES):
+        return _tanh_gelu(features) if approximate else _exact_gelu(features)
+    return tf.nn.gelu(features, approximate, name)
+
+
+@one_pass.activation
+def _exact_gelu(x: Tensor) -> Tensor:
+    """By erf, which compiles to less than the erfc in TensorFlow's."""
+    return x * (0.5 + 0.5 * tf.math.erf(x * 0.5**0.5))
+
+
+@one_pass.activation
+def _tanh_gelu(x: Tensor) -> Tensor:
+    return tf.nn.gelu(x, approximate=True)
+
+
+@one_pass.activation
 def swish(x: Tensor) -> Tensor:
     return x * sigmoid(x)
 
@@ -49,6 +69,7 @@ def hard_sigmoid(x: Tensor) -> Tensor:
     return relu6(x + 3) / 6
 
 
+@one_pass.activation
 def hard_swish(x: Tensor) -> Tensor:
     return x * hard_sigmoid(x)
 
@@ -108,11 +129,10 @@ def batch_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-5, zero_scale: bool
 
 def layer_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-6) -> Tensor:
     """Normalisation over the last axis."""
-    exact = tf.cast(x, tf.float32)
-    centred = exact - tf.reduce_mean(exact, -1, keepdims=True)
-    normalised = centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon)
     gamma, beta = net.exact().variable("gamma", x.shape[-1:], ones), net.exact().variable("beta", x.shape[-1:], zeros)
-    return tf.cast(normalised * gamma + beta, x.dtype)
+    if may_be_fast(x, one_pass.LEAST_VALUES):
+        return one_pass.layer_norm(x, gamma, beta, epsilon)
+    return tf.cast(one_pass.normalised(tf.cast(x, tf.float32), epsilon)[0] * gamma + beta, x.dtype)
 
 
 def dense(net: Scope, x: Tensor, width: int, *, bias: bool = True, initializer: Initializer = fan_in_uniform) -> Tensor:

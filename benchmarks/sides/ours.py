@@ -1,7 +1,7 @@
 """This package, through its own launcher and loader."""
 
+import os
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,19 +52,21 @@ def overhead(**settings: Any) -> None:
     _run(settings | {"log_interval": 1}, trigger_step=note)
 
 
-def fine_tune(goal: float, **settings: Any) -> None:
-    """The head alone. A run that ends above the goal is followed by a longer one, and at last by the whole recipe."""
-    from imgclsmob_tp.config.files import read_settings
-    from imgclsmob_tp.config.recipes import find_config
+def embed(data: str) -> None:
+    """The first pass of `probe`, with an empty cache."""
+    os.environ["IMGCLSMOB_TP_CACHE"] = "cache"
+    imgclsmob_tp.load_tensorflow()
+    from imgclsmob_tp.evaluation.inference import Towers
 
-    def check(callback: Any) -> None:
-        if (error := callback.trainer.monitors.get_latest("val_error_top1")) <= goal:
-            print("reached", error, flush=True)
+    run = Towers.__call__
 
-    recipe = read_settings(find_config(Path("finetune"))) | {"model": "resnet18", "input_size": 160, "val_interval": 1}
-    head = {"freeze": "backbone", "batch_size": 8, "lr": 0.02, "schedule": "linear", "warmup_epochs": 0, "dropout": 0}
-    for number, changes in enumerate((head | {"num_epochs": 2}, head | {"num_epochs": 4}, {})):
-        _run(recipe | settings | changes | {"save_dir": f"run{number}"}, trigger_epoch=check)
+    def counted(towers: Towers, batches: Any) -> Any:
+        results = run(towers, batches)
+        tick(sum(len(batch.indices) for batch in batches))
+        return results
+
+    Towers.__call__ = counted
+    imgclsmob_tp.probe(imgclsmob_tp.Config(**_FIXED, train_data=data, val_data=data, input_size=224))
 
 
 def evaluate(**settings: Any) -> None:

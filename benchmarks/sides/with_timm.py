@@ -1,6 +1,6 @@
 """timm on PyTorch, channels_last."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import timm
@@ -11,10 +11,10 @@ import torch
 from sides import tick
 
 
-def _loader(data: str, batch_size: int, size: int = 224, workers: int = 1, **options: Any) -> Iterable[Any]:
+def _loader(data: str, batch_size: int, workers: int = 1, **options: Any) -> Iterable[Any]:
     return timm.data.create_loader(
         timm.data.create_dataset("", data),
-        size,
+        224,
         batch_size,
         num_workers=workers,
         persistent_workers=workers > 0,
@@ -37,10 +37,10 @@ def _step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, images: torc
     optimizer.step()
 
 
-def train(model: str, data: str, classes: int, batch_size: int, size: int = 224, method: str = "nesterov") -> None:
+def train(model: str, data: str, classes: int, batch_size: int) -> None:
     net = _model(model, num_classes=classes)
-    optimizer = timm.optim.create_optimizer_v2(net, method, lr=0.01, weight_decay=1e-4)
-    for images, labels in _training_loader(data, batch_size, size=size):
+    optimizer = timm.optim.create_optimizer_v2(net, "nesterov", lr=0.01, weight_decay=1e-4)
+    for images, labels in _training_loader(data, batch_size):
         _step(net, optimizer, images, labels)
         tick(batch_size)
 
@@ -53,34 +53,23 @@ def evaluate(model: str, data: str, batch_size: int) -> None:
         tick(batch_size)
 
 
+def embed(data: str, batch_size: int) -> None:
+    """The weights are random, which takes no less time."""
+    net = _model("vit_small_patch14_dinov2", img_size=224).eval()
+    embed_with(net.forward_features, data, batch_size)
+
+
+@torch.inference_mode()
+def embed_with(tokens_of: Callable[[torch.Tensor], torch.Tensor], data: str, batch_size: int) -> None:
+    for images, _ in _loader(data, batch_size, interpolation="bicubic"):
+        tokens = tokens_of(images)
+        torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
+        tick(batch_size)
+
+
 def load(data: str) -> None:
     """Its uint8 batches, before the normalisation that its prefetcher would do on the device."""
     loader = _training_loader(data, 32, workers=0).loader
     while True:
         for _, labels in loader:
             tick(len(labels))
-
-
-def fine_tune(data: str, goal: float, seed: int) -> None:
-    """A run that ends above the goal is followed by a longer one."""
-    for epochs in (3, 6, 12):
-        _fine_tune(data, goal, seed, epochs)
-
-
-def _fine_tune(data: str, goal: float, seed: int, epochs: int) -> None:
-    torch.manual_seed(seed)
-    net = _model("resnet18.a1_in1k", pretrained=True, num_classes=5)
-    training = _training_loader(f"{data}/train", 32, size=128, scale=(0.6, 1))
-    validation = _loader(f"{data}/val", 32, size=128, interpolation="bicubic", crop_pct=0.95)
-    optimizer = timm.optim.create_optimizer_v2(net, "adamw", lr=2.5e-3, weight_decay=0.01)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, epochs * len(training))
-    for _ in range(epochs):
-        net.train()
-        for images, labels in training:
-            _step(net, optimizer, images, labels)
-            schedule.step()
-        net.eval()
-        with torch.inference_mode():
-            wrong = torch.cat([net(images).argmax(1) != labels for images, labels in validation])
-        if wrong.float().mean() <= goal:
-            print("reached", wrong.float().mean().item(), flush=True)

@@ -23,6 +23,7 @@ from imgclsmob_tp.engine.optim.update import Update, UpdateRule, with_new_variab
 from imgclsmob_tp.runs.position import StepResult
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.machine import give_back_freed_memory
 from model_zoo.scope import Tensor
 
 
@@ -154,7 +155,9 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
         self.hooked_sess = HookedSession(self.sess, self._callbacks.get_hooks())
 
     def run_step(self) -> None:
-        if not self._primed:
+        is_first = not self._primed
+        if is_first:
+            give_back_freed_memory()
             self._input.wait_for_item()
             self.sess.run(self._stage)
             self._primed = True
@@ -169,6 +172,8 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
         facts = {name: fact.item() for name, fact in facts.items()}
         loss, seconds = sum(map(float, losses)) / len(losses), time.perf_counter() - start
         self.last_step = StepResult(loss, facts.pop("rate", None), seconds, waited, **facts)
+        if is_first:
+            give_back_freed_memory()
 
     def main_loop(self, steps_per_epoch: int, starting_epoch: int, max_epoch: int) -> None:
         """The stock loop cannot start within an epoch, and takes a failed input for the end of training."""

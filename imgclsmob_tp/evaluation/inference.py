@@ -14,6 +14,7 @@ from imgclsmob_tp.evaluation.scoring import Batch
 from imgclsmob_tp.evaluation.trained import Hardware
 from imgclsmob_tp.runtime.devices import Devices, explaining_gpu_faults, explaining_out_of_memory
 from model_zoo.folding import FoldedModel
+from model_zoo.kernels.choice import fast_kernels
 from model_zoo.trace import trace
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
@@ -52,7 +53,7 @@ class Towers:
         with tf.Graph().as_default():
             values = {name: tf.compat.v1.placeholder(tf.float32, array.shape) for name, array in fed.items()}
             for device in devices.names:
-                with tf.device(device):
+                with tf.device(device), fast_kernels():
                     variables = {name: tf.Variable(value) for name, value in values.items()}
                     images = tf.compat.v1.placeholder(tf.uint8, (None, *model.info.preprocessing.size, 3))
                     # A batch is empty if none of its images can be read. With constants, a single image is fast.
@@ -61,6 +62,7 @@ class Towers:
             self._session = devices.session(training=False)
             feed = {values[name]: array for name, array in fed.items()}
             self._session.run(tf.compat.v1.global_variables_initializer(), feed)
+            self._session.run(tf.compat.v1.local_variables_initializer())
 
     def __call__(self, batches: Sequence[Batch]) -> list[TowerOutputs]:
         """Run up to one batch on each tower."""

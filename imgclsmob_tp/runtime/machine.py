@@ -1,5 +1,6 @@
 """The cores and memory that this process may use, within its container's limits."""
 
+import ctypes
 import math
 import os
 from contextlib import suppress
@@ -51,3 +52,9 @@ def _own_cgroups() -> list[Path]:
                 own = Path(line.removeprefix("0::/"))
                 return [_CGROUP / folder for folder in (own, *own.parents)]
     return []
+
+
+def give_back_freed_memory() -> None:
+    """glibc keeps what building and optimising a graph freed, and TensorFlow's tensors never use it."""
+    with suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)

@@ -27,11 +27,23 @@ def load_tensorflow() -> None:
 
 
 def _start() -> None:
-    import tensorflow as tf
+    with _without_keras():
+        import tensorflow as tf
 
     tf.config.list_physical_devices()
     if _gpus_are_for_towers:
         keep_gpus_for_towers()
+
+
+@contextmanager
+def _without_keras() -> Iterator[None]:
+    """TensorFlow tries this module as it loads, which brings in all of Keras. `tf.keras` still loads on first use."""
+    name = "keras.src.optimizers"
+    sys.modules[name] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[name]
 
 
 def keep_gpus_for_towers() -> None:

@@ -14,6 +14,8 @@ import tensorflow as tf
 from model_zoo.errors import UserError
 from model_zoo.families.vit_table import Vit, vit_table
 from model_zoo.initializers import constant, normal, zeros
+from model_zoo.kernels import one_pass
+from model_zoo.kernels.choice import may_be_fast
 from model_zoo.layers import conv, dense, drop_path, gelu, layer_norm, sigmoid, swish
 from model_zoo.positions import resized, rotation
 from model_zoo.registry import Architecture
@@ -21,10 +23,10 @@ from model_zoo.scope import Scope, Tensor
 
 _STAGES = 4  # all units work at one resolution, so a stage is a quarter of them
 _SMALL_VALUES = normal(0.02)
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": gelu,
     "gelu_tanh": partial(gelu, approximate=True),
-    "quick_gelu": lambda x: x * sigmoid(1.702 * x),
+    "quick_gelu": one_pass.activation(lambda x: x * sigmoid(1.702 * x)),
 }
 _dense = partial(dense, initializer=_SMALL_VALUES)
 
@@ -52,7 +54,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     return tf.reshape(mixed, (sizes[0], sizes[1], mixed.shape[2] * mixed.shape[3]))
 
 
-def attention(net: Scope, x: Tensor, shape: Vit, rotate: Rotation) -> Tensor:
+def attention(net: Scope, x: Tensor, shape: Vit, rotate: Rotation, wanted: int | None = None) -> Tensor:
     if shape.qkv == "split_qv":
         parts = [_dense(net / name, x, shape.width, bias=name != "key") for name in ("query", "key", "value")]
         joined = tf.concat(parts, -1)
@@ -62,8 +64,9 @@ def attention(net: Scope, x: Tensor, shape: Vit, rotate: Rotation) -> Tensor:
         query_bias, value_bias = (net.variable(name, (shape.width,), zeros) for name in ("query_bias", "value_bias"))
         joined += tf.concat([query_bias, tf.zeros_like(query_bias), value_bias], 0)
     query, key, value = split_heads(joined, 3, shape.heads)
-    mixed = attend(rotate(query), rotate(key), value) if rotate else attend(query, key, value)
-    mixed = tf.ensure_shape(mixed, x.shape)
+    query, key = (rotate(query), rotate(key)) if rotate else (query, key)
+    mixed = attend(query[:, :, :wanted] if wanted else query, key, value)
+    mixed = tf.ensure_shape(mixed, (x.shape[0], wanted or x.shape[1], x.shape[2]))
     return _dense(net / "proj", norm(net / "norm", mixed, shape) if shape.attention_norm else mixed, shape.width)
 
 
@@ -78,7 +81,9 @@ def mlp(net: Scope, x: Tensor, shape: Vit) -> Tensor:
     return _dense(net / "fc2", norm(net / "norm3", hidden, shape) if shape.mlp_norm else hidden, shape.width)
 
 
-def unit(net: Scope, x: Tensor, shape: Vit, rotate: Rotation) -> Tensor:
+def unit(net: Scope, x: Tensor, shape: Vit, rotate: Rotation, wanted: int | None = None) -> Tensor:
+    """With `wanted`, only that many of the first tokens are computed."""
+
     def scaled(name: str, branch: Tensor) -> Tensor:
         if not shape.layer_scale:
             return branch
@@ -86,7 +91,8 @@ def unit(net: Scope, x: Tensor, shape: Vit, rotate: Rotation) -> Tensor:
 
     y = norm(net / "norm1", x, shape)
     y = net.mark_tokens("class token", y) if "token" in shape.pool else y
-    x += drop_path(net / "attn", scaled("scale1", attention(net / "attn", y, shape, rotate)))
+    x = x[:, :wanted] if wanted else x
+    x += drop_path(net / "attn", scaled("scale1", attention(net / "attn", y, shape, rotate, wanted)))
     return x + drop_path(net, scaled("scale2", mlp(net, norm(net / "norm2", x, shape), shape)))
 
 
@@ -149,8 +155,11 @@ def vit(net: Scope, x: Tensor, shape: Vit, **options: Any) -> Tensor:
     rotate = None
     if shape.rotary != "none":
         rotate = rotation(shape.rotary, *_sides(patches), shape.width // shape.heads, prefix)
+    # Where only the class tokens are pooled, nothing reads what the last unit makes of the patches.
+    skips_patches = shape.pool == "token" and net.stages is None and may_be_fast(x, one_pass.LEAST_VALUES)
     for index in range(shape.depth):
-        x = unit(net / f"unit{index + 1}", x, shape, rotate)
+        wanted = shape.class_tokens if skips_patches and index == shape.depth - 1 else None
+        x = unit(net / f"unit{index + 1}", x, shape, rotate, wanted)
         if net.stages is not None:
             maps = tf.ensure_shape(tf.reshape(x[:, prefix:], tf.shape(patches)), patches.shape)
             net.mark_stage(index * _STAGES // shape.depth, maps)

@@ -16,7 +16,7 @@ import tensorflow.compat.v1 as tf1
 from imgclsmob_tp.engine.compat.initializers import reseeded
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.lane import current_lane
-from model_zoo.kernels.convolution import convolve
+from model_zoo.kernels.convolution import convolve, has_wrong_strided_gradient
 from model_zoo.scope import Tensor
 
 Size = int | Sequence[int]
@@ -103,6 +103,8 @@ def _convolve(x: Tensor, kernel: Tensor, strides: Sequence[int], padding: str, d
                 x = tf.identity(x)
         context = tp.get_current_tower_context()
         return convolve(x, kernel, strides[0], (totals[0] // 2, totals[1] // 2), bool(context and context.is_training))
+    if has_wrong_strided_gradient(x, kernel):
+        x, strides = x[:, :: strides[0], :: strides[1]], (1, 1)
     # TensorFlow's own CPU kernels have no gradient of a grouped convolution, nor of a dilated one by `conv2d`.
     groups = x.shape[-1] // kernel.shape[2]
     parts = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)

@@ -8,13 +8,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 
+from imgclsmob_tp.engine.compat.late_keras import keras_put_off
 from imgclsmob_tp.runtime.logs import log, on_terminal
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
 load_tensorflow()
 _environment = dict(os.environ)
 
-import tensorpack  # noqa: E402
+with keras_put_off():
+    import tensorpack
 from tensorpack.callbacks.inference_runner import HookedSession  # noqa: E402
 from tensorpack.callbacks.steps import MaintainStepCounter  # noqa: E402
 from tensorpack.graph_builder.training import DataParallelBuilder  # noqa: E402
@@ -47,6 +49,8 @@ def isolated_tensorpack(run_folder: Path) -> Iterator[None]:
 
         # The launcher would turn eager mode off for good. Training has a graph of its own instead.
         patch(sys.modules["tensorpack.train.interface"], "is_tfv2", lambda: False)
+        # A tower asks whether its optimizer is one of Keras's, and would load Keras only for that.
+        patch(sys.modules["tensorpack.train.tower"], "is_tfv2", lambda: "keras" in sys.modules)
         # set_logger_dir would prompt, and offer to delete the folder.
         patch(sys.modules["tensorpack.utils.logger"], "LOG_DIR", str(run_folder))
         patch(logging.getLogger("tensorpack"), "handlers", [_Forward()])

@@ -19,6 +19,7 @@ from imgclsmob_tp.engine.tasks.mixing import mix
 from imgclsmob_tp.engine.tasks.tower_store import TowerStore
 from imgclsmob_tp.evaluation.inference import padded_batch
 from model_zoo import forward
+from model_zoo.kernels.choice import fast_kernels
 from model_zoo.scope import Scope, Store, Tensor, Tuning
 from model_zoo.weights.model_file import ModelInfo
 
@@ -57,7 +58,8 @@ class ImageClassifier(tp.ModelDesc):
             return self._build_training(lane, images, labels)
         # Always float32 and uncompiled, so that a validation and `eval` give the same number.
         seed = tf.constant([self.config.seed, 0], tf.int64)
-        logits = self.logits(Scope(TowerStore(), False, seed, tuning=self._network.tuning), padded_batch(images))
+        with fast_kernels():
+            logits = self.logits(Scope(TowerStore(), False, seed, tuning=self._network.tuning), padded_batch(images))
         self._name_outputs(tf.identity(logits[: tf.shape(images)[0]], name=SCORES), labels)
         return None
 
@@ -83,7 +85,8 @@ class ImageClassifier(tp.ModelDesc):
             tensor.set_shape((config.batch_size, *tensor.shape[1:]))
         mixed = mix(images, config.mixup, config.cutmix, seed) if config.mixup or config.cutmix else [images]
         inputs = [seed, *self._training_inputs(labels, *mixed)]
-        loss = self._training_loss(store, *inputs)
+        with fast_kernels(not config.xla and self._network.dtype == tf.float32):
+            loss = self._training_loss(store, *inputs)
         if config.xla:
             scale = tf.constant(1.0) if lane.loss_scale is None else lane.loss_scale
             loss = compiled_loss(self._training_loss, store, inputs, scale)

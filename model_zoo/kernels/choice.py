@@ -1,0 +1,66 @@
+"""Whether a layer may leave TensorFlow's plain op for a fast kernel. No timing has a say, so a run can be repeated."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+
+import tensorflow as tf
+
+from model_zoo.kernels.tf_private import is_onednn_enabled
+from model_zoo.scope import Tensor
+
+_MEASURED_PROCESSORS = {("AuthenticAMD", "avx2"), ("GenuineIntel", "avx512f")}  # the maker, and its widest vectors
+_USUAL_IMAGES = 8  # in a batch whose size the graph leaves open
+_IS_WANTED = ContextVar("fast_kernels", default=False)
+
+
+@contextmanager
+def fast_kernels(is_wanted: bool = True) -> Iterator[None]:
+    """For building a graph that this process runs itself: not one that is compiled whole, exported or counted."""
+    token = _IS_WANTED.set(is_wanted)
+    try:
+        yield
+    finally:
+        _IS_WANTED.reset(token)
+
+
+def may_be_fast(x: Tensor, least_values: int = 1) -> bool:
+    """A fast kernel pays only for a tensor of some size, which must be known."""
+    return (
+        _IS_WANTED.get()
+        and x.dtype == tf.float32
+        and bool(x.shape.rank)
+        and x.shape[1:].is_fully_defined()
+        and images(x) * math.prod(x.shape[1:]) >= least_values
+        and not is_on_gpu(x)
+        and is_onednn_enabled()
+        and processor() in _MEASURED_PROCESSORS
+    )
+
+
+def images(x: Tensor) -> int:
+    return x.shape[0] or _USUAL_IMAGES
+
+
+def has_wide_vectors() -> bool:
+    """With AVX-512, a multiplication costs half as much beside a trip to memory."""
+    return processor()[1] == "avx512f"
+
+
+def is_on_gpu(x: Tensor) -> bool:
+    return bool("GPU" in x.device if x.device else tf.config.get_visible_devices("GPU"))
+
+
+@cache
+def processor() -> tuple[str, str]:
+    with suppress(OSError):
+        described = Path("/proc/cpuinfo").read_text()
+        maker = re.search(r"vendor_id\s*: (\w+)", described)
+        vectors = re.search(r"\bavx512f\b", described) or re.search(r"\bavx2\b", described)
+        if maker and vectors:
+            return maker[1], vectors[0]
+    return "", ""

@@ -1,0 +1,66 @@
+"""Activations and LayerNorm, each compiled into one pass over memory each way. Only the input is kept in between."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import tensorflow as tf
+
+from model_zoo.kernels.choice import may_be_fast
+from model_zoo.scope import Tensor
+
+LEAST_VALUES = 2**18  # below it, a call costs more than it saves
+
+_compiled = partial(tf.function, jit_compile=True, autograph=False)
+
+
+def activation(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """A decorator for a function that treats each value alone."""
+    forward = _compiled(function)
+
+    @_compiled
+    def backward(x: Tensor, dy: Tensor) -> Tensor:
+        return tf.gradients(function(x), x, dy)[0]
+
+    @tf.custom_gradient
+    def in_one_pass(x: Tensor) -> Any:
+        return forward(x), lambda dy: backward(x, dy)
+
+    @wraps(function)
+    def chosen(x: Tensor) -> Tensor:
+        return in_one_pass(x) if tf.is_tensor(x) and may_be_fast(x, LEAST_VALUES) else function(x)
+
+    return chosen
+
+
+def normalised(x: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+    """Over the last axis. Also gives the factor that made the deviation 1."""
+    centred = x - tf.reduce_mean(x, -1, keepdims=True)
+    factor = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon)
+    return centred * factor, factor
+
+
+def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
+    @tf.custom_gradient
+    def run(x: Tensor, gamma: Tensor, beta: Tensor) -> Any:
+        def gradients(dy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            dx, scaled = _layer_norm_backward(x, gamma, dy, epsilon)
+            # XLA is slow to sum down columns.
+            return dx, tf.raw_ops.BiasAddGrad(out_backprop=scaled), tf.raw_ops.BiasAddGrad(out_backprop=dy)
+
+        return _layer_norm_forward(x, gamma, beta, epsilon), gradients
+
+    return run(x, gamma, beta)
+
+
+@_compiled
+def _layer_norm_forward(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
+    return normalised(x, epsilon)[0] * gamma + beta
+
+
+@_compiled
+def _layer_norm_backward(x: Tensor, gamma: Tensor, dy: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+    unit, factor = normalised(x, epsilon)
+    d_unit = dy * gamma
+    along = tf.reduce_mean(d_unit * unit, -1, keepdims=True)
+    return factor * (d_unit - tf.reduce_mean(d_unit, -1, keepdims=True) - unit * along), dy * unit
