@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from random import Random
 
+import cv2
 import numpy as np
 import pytest
 import yaml
@@ -169,3 +170,10 @@ def test_a_recipes_crops_give_way_to_whole_images_but_a_given_one_stays(tiny, cl
 def test_small_images_are_pointed_to_small_networks(tiny, cli):
     assert "--config cifar" in cli("train", tiny(model="resnet10", input_size=32, num_epochs=1, batch_size=48))
     assert "--config cifar" not in cli("train", tiny(num_epochs=1))
+
+
+@given(height=st.integers(1, 260), width=st.integers(1, 300))
+def test_a_large_input_is_the_linear_resize_to_within_a_level(height, width):
+    pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    (ours,) = augmented(pixels, (130, 150), 1, resize_mode="stretch", flip="none")
+    assert np.abs(ours.astype(int) - cv2.resize(pixels, (150, 130))).max() <= 1

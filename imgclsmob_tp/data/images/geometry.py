@@ -14,6 +14,8 @@ from model_zoo.preprocessing import fitting_size
 
 _MAX_ASPECT = 4 / 3
 _BOX_TRIES = 10
+_WARPS_QUICKLY = cv2.getVersionMajor() >= 5
+_LEAST_WARPED_PIXELS = 128 * 128
 _FLIP_CODES = {"none": (), "horizontal": (1,), "vertical": (0,), "both": (1, 0)}  # OpenCV's
 
 
@@ -108,4 +110,16 @@ def _resize_crop(image: EncodedImage, box: Box, pixels: np.ndarray) -> None:
         # OpenCV averages areas only where neither side grows, so the side that shrinks goes first.
         crop = cv2.resize(crop, (min(width, crop.shape[1]), min(height, crop.shape[0])), interpolation=cv2.INTER_AREA)
         skips = False
-    cv2.resize(crop, (width, height), pixels, interpolation=cv2.INTER_AREA if skips else cv2.INTER_LINEAR)
+    if not skips and _WARPS_QUICKLY and height * width >= _LEAST_WARPED_PIXELS:
+        _stretch(crop, pixels)
+    else:
+        cv2.resize(crop, (width, height), pixels, interpolation=cv2.INTER_AREA if skips else cv2.INTER_LINEAR)
+
+
+def _stretch(crop: np.ndarray, pixels: np.ndarray) -> None:
+    """OpenCV's linear resize to within one level, in under half its time."""
+    down, across = crop.shape[0] / pixels.shape[0], crop.shape[1] / pixels.shape[1]
+    to_crop = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2]])
+    cv2.warpAffine(
+        crop, to_crop, pixels.shape[1::-1], pixels, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
+    )
