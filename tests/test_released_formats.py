@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import model_zoo
-from imgclsmob_tp import Config, evaluate, train
+from imgclsmob_tp import Config, evaluate, list_runs, predict, sweep, train
 from tests.support import as_flags, distance, metrics, weights
 
 RELEASED = Path(__file__).with_name("released")
@@ -73,3 +73,28 @@ def test_version_2_of_a_run_goes_on_and_of_a_model_keeps_its_calibration(cli, mo
     assert [each["probability"] for each in found["top"]] == pytest.approx([0.984675, 0.750628, 0.710684], abs=1e-5)
     assert (found["labels"], found["unknown"]) == (["blue", "green", "red"], False)
     assert found["unknown_score"] == pytest.approx(0.00249481, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.tflite", "saved"])
+def test_version_2_of_an_export_keeps_its_calibration(name):
+    folder = RELEASED / "2" / "several-labels"
+    (found,) = predict(Config(resume=folder / "exports" / name), folder / "images" / "val3.png")
+    assert [each["probability"] for each in found["top"]] == pytest.approx([0.984675, 0.750628, 0.710684], abs=1e-5)
+    assert (found["labels"], found["unknown"]) == (["blue", "green", "red"], False)
+
+
+def test_a_probes_folder_is_listed_and_scored():
+    shutil.copytree(RELEASED / "2" / "workflows" / "probe", "probe")
+    (listed,) = list_runs("probe")
+    scored = evaluate(Config(resume="probe", data_dir="packed", num_data_workers=0))
+    assert (listed["status"], scored["samples"]) == ("finished", 3)
+    assert scored["top1_error"] == listed["best"]["val_error_top1"]
+
+
+def test_a_sweep_takes_a_further_value_and_repeats_no_trial():
+    shutil.copytree(RELEASED / "2" / "workflows" / "sweep", "sweep")
+    before = metrics("sweep/lr-0.1", timed=True)
+    settings = {"model": "tiny", "data_dir": RECIPE["data_dir"], "batch_size": 4, "num_epochs": 1, "seed": 1}
+    sweep(Config(**settings, save_dir="sweep", device="cpu", num_data_workers=0), {"lr": [0.1, 0.05, 0.2]})
+    assert [run["status"] for run in list_runs("sweep")] == ["finished"] * 3
+    assert metrics("sweep/lr-0.1", timed=True) == before

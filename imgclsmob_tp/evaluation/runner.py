@@ -21,7 +21,7 @@ from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
 from model_zoo.weights.model_file import ModelInfo
 
-DEFAULT_BATCH_SIZES = {"GPU": 64, "CPU": 8}  # a CPU is quickest while a layer's maps fit its cache
+DEFAULT_BATCH_SIZES = {"GPU": 64, "CPU": 16}  # beyond it, a layer's maps outgrow a CPU's cache
 
 
 class TowerOutputs(NamedTuple):

@@ -48,7 +48,7 @@ def split_heads(x: Tensor, parts: int, heads: int) -> list[Tensor]:
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """For each query, the weighted mean of the values, with the heads side by side again."""
     scores = tf.matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
-    weights = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32)), value.dtype)
+    weights = tf.cast(one_pass.softmax(tf.cast(scores, tf.float32)), value.dtype)
     mixed = tf.transpose(tf.matmul(weights, value), (0, 2, 1, 3))
     sizes = tf.shape(mixed)
     return tf.reshape(mixed, (sizes[0], sizes[1], mixed.shape[2] * mixed.shape[3]))

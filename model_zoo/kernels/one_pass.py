@@ -1,4 +1,4 @@
-"""Activations and LayerNorm, each compiled into one pass over memory each way. Only the input is kept in between."""
+"""Activations, LayerNorm and softmax, compiled into one pass over memory each way. One tensor is kept in between."""
 
 from collections.abc import Callable
 from functools import partial, wraps
@@ -64,3 +64,19 @@ def _layer_norm_backward(x: Tensor, gamma: Tensor, dy: Tensor, epsilon: float) -
     d_unit = dy * gamma
     along = tf.reduce_mean(d_unit * unit, -1, keepdims=True)
     return factor * (d_unit - tf.reduce_mean(d_unit, -1, keepdims=True) - unit * along), dy * unit
+
+
+def softmax(x: Tensor) -> Tensor:
+    """oneDNN's is one pass already, but its gradient is four."""
+
+    @tf.custom_gradient
+    def run(x: Tensor) -> Any:
+        y = tf.nn.softmax(x)
+        return y, lambda dy: _softmax_backward(y, dy)
+
+    return run(x) if may_be_fast(x, LEAST_VALUES) else tf.nn.softmax(x)
+
+
+@_compiled
+def _softmax_backward(y: Tensor, dy: Tensor) -> Tensor:
+    return y * (dy - tf.reduce_sum(dy * y, -1, keepdims=True))

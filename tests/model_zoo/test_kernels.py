@@ -168,6 +168,7 @@ def test_a_transformer_needs_only_its_class_tokens_from_the_last_unit(options, m
             Scope(GivenValues(dict(zip(values, arrays, strict=True)))), info, 50 * noise(3, 16, 16, 3)
         )
 
+    monkeypatch.setattr(choice, "processor", lambda: INTEL)
     with fast_kernels():
         ours = with_gradients(logits, *values.values())
     assert_close(ours, with_gradients(logits, *values.values()), 1e-3)
@@ -222,3 +223,10 @@ def test_a_strided_pointwise_kernel_on_few_channels_has_the_right_gradient_with_
     subprocess.run(
         [sys.executable, "-c", code], env=environment, cwd=Path(__file__).parents[2], check=True, timeout=200
     )
+
+
+def test_one_pass_gives_the_gradient_of_softmax(monkeypatch):
+    monkeypatch.setattr(one_pass, "LEAST_VALUES", 1)
+    with fast_kernels():
+        ours = with_gradients(one_pass.softmax, 3 * noise(2, 3, 7, 11))
+    assert_close(ours, with_gradients(tf.nn.softmax, 3 * noise(2, 3, 7, 11)), 1e-6)
