@@ -1,10 +1,12 @@
 """Layers, as functions of a scope and an NHWC tensor."""
 
+from functools import wraps
+
 import tensorflow as tf
 
 from model_zoo.initializers import Initializer, fan_in_uniform, he_normal, ones, zeros
 from model_zoo.kernels import one_pass
-from model_zoo.kernels.choice import has_wide_vectors, may_be_fast
+from model_zoo.kernels.choice import may_be_fast
 from model_zoo.kernels.convolution import add_bias, convolve
 from model_zoo.kernels.padding import pad, pad_for_maximum
 from model_zoo.scope import Scope, Tensor
@@ -43,6 +45,7 @@ def leaky_relu(x: Tensor) -> Tensor:
     return tf.nn.leaky_relu(x, 0.1)
 
 
+@wraps(tf.nn.gelu)
 def gelu(features: Tensor, approximate: bool = False, name: str | None = None) -> Tensor:
     if may_be_fast(tf.convert_to_tensor(features), one_pass.LEAST_VALUES):
         return _tanh_gelu(features) if approximate else _exact_gelu(features)
@@ -137,10 +140,6 @@ def layer_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-6) -> Tensor:
 
 def dense(net: Scope, x: Tensor, width: int, *, bias: bool = True, initializer: Initializer = fan_in_uniform) -> Tensor:
     """A linear map of the last axis."""
-    if x.shape.rank != 2 and not net.training and may_be_fast(x, one_pass.LEAST_VALUES) and has_wide_vectors():
-        # On rows, oneDNN adds the bias within the product. With AVX2 that op is the slower one.
-        rows = dense(net, tf.reshape(x, (-1, x.shape[-1])), width, bias=bias, initializer=initializer)
-        return tf.reshape(rows, (-1, *x.shape[1:-1], width))
     weights = net.variable("kernel", (x.shape[-1], width), initializer)
     y = tf.matmul(x, weights) if x.shape.rank == 2 else tf.tensordot(x, weights, 1)
     return tf.nn.bias_add(y, net.variable("bias", (width,), zeros)) if bias else y

@@ -64,6 +64,7 @@ def test_two_hosts_of_two_towers_agree_with_one_host(tiny, reference):
     assert_agree(folder, reference(num_gpus=4, num_epochs=3, seed=seed))
 
 
+@pytest.mark.slow
 def test_a_run_moves_to_hosts_and_back_and_a_signal_stops_all_at_one_step(tiny, launch, reference):
     common = {"num_epochs": 4, "batch_size": 2, "optimizer_name": "adam", "lr": 0.03}
     first = tiny(**common, num_gpus=8)

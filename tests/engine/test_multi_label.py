@@ -72,6 +72,7 @@ def test_any_split_of_the_lanes_and_packed_data_agree(tiny, tagged, cli):
     assert packed["compare"]["auc"] == pytest.approx(second.metrics[0]["val_auc"], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_run_with_patience_is_bit_identical_after_kills(tiny, tagged, reference):
     common = tagged | {"num_epochs": 30, "patience": 3, "mixup": 0.2, "num_gpus": 2, "batch_size": 4}
     unbroken, settings = reference(**common), tiny(**common, checkpoint_minutes=0.0002)

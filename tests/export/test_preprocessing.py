@@ -102,6 +102,7 @@ def write_grey_copies(source, root, to_values, side):
 
 
 @needs_shared_data
+@pytest.mark.slow
 def test_12_bit_flowers_score_as_the_8_bit_ones_in_eval_and_through_onnx(tiny, cli, tmp_path):
     plain = write_grey_copies(SHARED / "flowers", tmp_path / "8", lambda levels: levels, 32)
     deep = write_grey_copies(SHARED / "flowers", tmp_path / "12", lambda x: np.round(x * (4095 / 255)).astype("u2"), 32)

@@ -213,6 +213,7 @@ def test_too_small_an_input_is_explained(name, tiny, cli):
     assert "Raise the input size. The flag is --input-size." in cli("train", tiny(model=name, input_size=12), status=2)
 
 
+@pytest.mark.slow
 def test_the_examples_run(tmp_path):
     own = {"model_code": ROOT / "examples" / "my_net.py", "data_dir": "demo"}
     run("train", own | {"model": "my_net", "num_epochs": 1, "save_dir": "run"})

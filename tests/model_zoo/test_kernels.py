@@ -168,7 +168,6 @@ def test_a_transformer_needs_only_its_class_tokens_from_the_last_unit(options, m
             Scope(GivenValues(dict(zip(values, arrays, strict=True)))), info, 50 * noise(3, 16, 16, 3)
         )
 
-    monkeypatch.setattr(choice, "processor", lambda: INTEL)
     with fast_kernels():
         ours = with_gradients(logits, *values.values())
     assert_close(ours, with_gradients(logits, *values.values()), 1e-3)

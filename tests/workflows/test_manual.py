@@ -23,7 +23,8 @@ def test_its_commands_give_a_file_that_knows_the_classes(is_tiny, photos, backbo
     student = ["--model", "tiny", "--no-use-pretrained", "--input-size", 16, "--lr", 0.03, "--batch-size", 8]
     smaller = {"audit": ["--resume", backbone], "probe": ["--resume", backbone], "train": student}
     for name, *flags in COMMANDS:
-        cli(name, [*flags, *([*smaller.get(name, []), "-j", 0] if is_tiny else [])])
+        seed = ["--seed", 1] if name == "train" else []  # the gate turns away one known image in twenty
+        cli(name, [*flags, *seed, *([*smaller.get(name, []), "-j", 0] if is_tiny else [])])
     about = json.loads(zipfile.ZipFile("student.tflite").read("model.json"))
     steps, colours = Preprocessing.from_json(about["preprocessing"]), [*COLOURS.values(), (230, 230, 0)]
     files = [write_image(tmp_path / f"new{number}.jpg", colour, seed=1) for number, colour in enumerate(colours)]
