@@ -29,9 +29,11 @@ from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import check_outputs, check_writable
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from model_zoo.weights.model_file import ModelInfo
 
 FORMATS = ("savedmodel", "tflite", "onnx", "timm")
 
+_LEAST_INT8_THRESHOLD = 0.01  # a score moves in steps of 0.004
 _POOR_AGREEMENT = 0.9
 
 
@@ -85,7 +87,7 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
         if kind == "timm":
             write_timm_folder(info, weights, draft)
         else:
-            convert(kind, FoldedModel.of(info, traced, weights), draft, calibration)
+            convert(kind, FoldedModel.of(_for_int8(info) if int8 else info, traced, weights), draft, calibration)
         findings = check(kind, draft, Network(info, traced, weights), images, int8, info)
         if output.is_dir():
             output.rename(Path(folder) / "replaced")
@@ -94,6 +96,19 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
     log.info("Wrote %s from %s to %s, %.1f MB.", info.name, start.label, output, size / 1e6)
     _log_findings(findings, int8, info.multi_label)
     return {"model": info.name, "format": kind, "int8": int8, "output": str(output), "bytes": size, **findings}
+
+
+def _for_int8(info: ModelInfo) -> ModelInfo:
+    """Under a threshold finer than int8's steps, rounding alone would make known images unknown."""
+    if not (info.calibration and info.gate) or info.gate.threshold >= _LEAST_INT8_THRESHOLD:
+        return info
+    log.warning(
+        "int8 cannot resolve the model's threshold for unknown images, %.2g. The export has %g in its place.",
+        info.gate.threshold,
+        _LEAST_INT8_THRESHOLD,
+    )
+    gate = replace(info.gate, threshold=_LEAST_INT8_THRESHOLD)
+    return replace(info, calibration=replace(info.calibration, gate=gate))
 
 
 @contextmanager
