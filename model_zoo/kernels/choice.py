@@ -13,7 +13,8 @@ import tensorflow as tf
 from model_zoo.kernels.tf_private import is_onednn_enabled
 from model_zoo.scope import Tensor
 
-_MEASURED_PROCESSORS = {("AuthenticAMD", "avx2"), ("GenuineIntel", "avx512f")}  # the maker, and its widest vectors
+# The maker, and its widest vectors.
+_MEASURED_PROCESSORS = {("AuthenticAMD", "avx2"), ("AuthenticAMD", "avx512f"), ("GenuineIntel", "avx512f")}
 _USUAL_IMAGES = 16  # in a batch whose size the graph leaves open
 _IS_WANTED = ContextVar("fast_kernels", default=False)
 
