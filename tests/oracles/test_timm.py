@@ -51,6 +51,9 @@ def tags_of(model):
 def assert_same_both_ways(theirs, size):
     """timm saves, and we load; then we export, and timm loads."""
     config = theirs.pretrained_cfg
+    if getattr(theirs, "dynamic_img_size", False):
+        # An export's positions are written for the size that the checkpoint declares.
+        config["input_size"] = (3, *size)
     inputs = as_input(images := pictures(*size), config["mean"], config["std"])
     save_for_hf(randomise(theirs, inputs), "theirs", safe_serialization=True)
     ours, source = model_zoo.load("theirs"), WeightSource.file(Path("theirs"))
@@ -124,6 +127,11 @@ def test_the_options_of_the_largest_convnexts(name):
 def test_transformer_logits(name):
     size = (4 * VITS[name].patch, 5 * VITS[name].patch)
     assert_same_both_ways(timm.create_model(name, num_classes=10, depth=2, img_size=size), size)
+
+
+def test_a_transformer_whose_input_is_larger_than_its_grid():
+    theirs = timm.create_model("vit_intern300m_patch14_448", num_classes=10, depth=2, img_size=(56, 70))
+    assert_same_both_ways(theirs, (84, 112))
 
 
 @pytest.mark.parametrize(
