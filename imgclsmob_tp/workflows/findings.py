@@ -51,28 +51,30 @@ class Findings:
             ("{file}: {label}, more like {suggested}".format(**self._suspect(index)) for index in suspects[:_LOGGED]),
         )
         _log_list(
-            f"Near-duplicates: {len(self.duplicates):,} pairs, of which {self._across_parts():,} are across parts",
+            f"Pairs of near-duplicates: {len(self.duplicates):,}, with {self._across_parts():,} across parts",
             (f"{self._file(first)} and {self._file(second)}" for first, second in self.duplicates[:_LOGGED]),
         )
         _log_list(f"Outliers: {len(self.outliers):,}", map(self._file, self.outliers[:_LOGGED]))
 
     def write_manifest(self, path: Path) -> None:
-        """Every image, the most doubted first. The labels are the given ones, so that only an edit changes any."""
+        """Every readable image, the most doubted first. The labels are the given ones, so only an edit changes any."""
         groups, has_parts = self.source.details.columns.get(GROUP), len(self.part_names) > 1
         copies = {second: first for first, second in reversed(self.duplicates)}
-        outliers = set(self.outliers)
+        outliers, order = set(self.outliers), np.argsort(-self.doubts.scores, kind="stable")
         header = ["file", "label", "suggested", "score", "duplicate_of", "note"]
         header += [name for name, is_there in (("split", has_parts), ("group", groups)) if is_there]
         with csv_output(path, header) as write:
-            for index in np.argsort(-self.doubts.scores, kind="stable").tolist():
+            for index in order[self.is_read[order]].tolist():
                 cells = [self._origins[index], self._labels(index), self._suggestion(index)]
                 cells += [f"{self.doubts.scores[index]:.4f}", self._origins[copies[index]] if index in copies else ""]
-                cells.append("outlier" if index in outliers else "" if self.is_read[index] else "unreadable")
+                cells.append("outlier" if index in outliers else "")
                 if has_parts:
                     cells.append(self._part(index))
                 if groups:
                     cells.append(groups.texts[groups.codes[index]])
                 write(cells)
+        if unreadable := np.count_nonzero(~self.is_read):
+            log.warning("Images that cannot be read, and are left out of %s: %d. --json lists them.", path, unreadable)
         flags = " --split-column split" if has_parts else " --val-fraction 0.2"
         flags += " --group-column group" if groups else ""
         flags += f" --multi-label --label-separator '{LABEL_SEPARATOR}'" if self.source.multi_label else ""

@@ -75,15 +75,17 @@ def test_it_finds_what_was_planted_and_changes_nothing(command, faulty):
 
 def test_the_edited_manifest_trains_by_the_command_that_is_printed(command, faulty, tiny, cli):
     printed = command("audit", data_dir=faulty, csv="fixed.csv")["printed"]
-    rows = [row for row in csv.DictReader(Path("fixed.csv").read_text().splitlines()) if row["note"] != "unreadable"]
+    rows = list(csv.DictReader(Path("fixed.csv").read_text().splitlines()))
     assert len(rows) == 96
+    assert "broken.jpg" not in {name_of(row["file"]) for row in rows}
+    assert "left out of fixed.csv: 1." in printed
     with Path("fixed.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
         writer.writerows(row | {"label": row["suggested"] or row["label"]} for row in rows)
     flags = printed.rpartition("probe with ")[2].splitlines()[0].split()
     assert flags == ["--train-data", "fixed.csv", "--split-column", "split"]
-    result = command("probe", train_data="fixed.csv", split_column="split")
+    result = command("probe", train_data="fixed.csv", split_column="split", max_bad_fraction=0)
     assert (result["samples"], result["top1_error"], len(result["per_class"])) == (27, 0, 3)
     assert "would replace" in command("audit", 2, train_data="fixed.csv", csv="fixed.csv")["printed"]
 
