@@ -46,6 +46,8 @@ class RunSummary:
         command, defaults = ("probe", _PROBE_DEFAULTS) if folder.probe.exists() else ("train", DEFAULTS)
         recorded = {name: value for name, value in read_recorded_settings(folder.config).items() if value is not None}
         settings = defaults | recorded
+        if settings["train_data"] and settings["data_dir"] == DEFAULTS["data_dir"]:
+            settings["data_dir"] = None  # the default names a data set that this run never read
         position, identity = _saved_position(folder) or (_position_from_metrics(folder, settings), {})
         if command == "train":
             settings["model"] = settings["model"] or identity.get("model")

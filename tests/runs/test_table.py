@@ -75,6 +75,14 @@ def test_a_run_that_is_half_done_stays_out_of_the_mean(reference, cli):
     assert "±" not in printed
 
 
+def test_a_run_is_not_shown_with_the_default_data_that_it_never_read(reference, colours, cli):
+    copy_with(reference(), "runs/folder")
+    copy_with(reference(), "runs/parts", data_dir=None, train_data=str(colours / "train"))
+    printed, runs = listed(cli)
+    assert [runs[name]["settings"]["data_dir"] for name in ("folder", "parts")] == [str(colours), None]
+    assert "imagenet" not in printed
+
+
 def test_odd_folders(reference, cli):
     shutil.copytree(ROOT / "tests/released/1/run", "runs/released")
     shutil.rmtree(copy_with(reference(), "runs/=<b>bare\x1b", best_metric="loss").checkpoints)
