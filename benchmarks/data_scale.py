@@ -21,7 +21,7 @@ EPOCHS, STEPS_PER_EPOCH = 6, 20
 
 def write_manifest(folder: Path, rows: int) -> Path:
     """Distinct paths as long as ImageNet's, which links lead to the demo's pictures."""
-    from imgclsmob_tp.data.demo import demo_folder
+    from imgclsmob_tp.data.layouts.demo import demo_folder
 
     pictures = sorted(demo_folder().glob("train/*/*.jpg"))
     per_class = -(-rows // CLASSES)
@@ -51,14 +51,14 @@ def shared_mb(worker: int) -> float:
 def measure_loader(manifest: str) -> dict[str, float]:
     began = time.process_time()
     from imgclsmob_tp import Config
-    from imgclsmob_tp.data.datasets import open_parts
-    from imgclsmob_tp.data.images.augment import Augmentation
     from imgclsmob_tp.data.loading.loader import Loader
     from imgclsmob_tp.data.loading.reading import TrainingReader
     from imgclsmob_tp.data.loading.streams import Sampling
     from imgclsmob_tp.data.order import Lanes
+    from imgclsmob_tp.data.splits.opened_data import open_parts
+    from imgclsmob_tp.runs.models.input_settings import augmentation_of
 
-    source = open_parts(Config(train_data=manifest), lazy=True)["train"]
+    source = open_parts(Config(train_data=manifest).data, lazy=True)["train"]
     source.fingerprint()
     steps = len(source) // BATCH_SIZE
     requests = (
@@ -67,7 +67,7 @@ def measure_loader(manifest: str) -> dict[str, float]:
         for request in islice(Sampling(source, Lanes(), BATCH_SIZE, 0).requests(epoch * steps), STEPS_PER_EPOCH)
     )
     figures, totals = {}, []
-    with Loader(TrainingReader(source, Augmentation.of(Config()), 0), (224, 224), BATCH_SIZE, WORKERS) as loader:
+    with Loader(TrainingReader(source, augmentation_of(Config()), 0), (224, 224), BATCH_SIZE, WORKERS) as loader:
         for step, _ in enumerate(loader.load(requests)):
             if step % STEPS_PER_EPOCH == 0:
                 seconds = time.process_time() - began

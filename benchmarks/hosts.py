@@ -52,7 +52,7 @@ def host(hosts: str, rank: int, folder: Path) -> None:
 
 def measure(count: int) -> tuple[float, float]:
     """The median seconds of a step, and the bytes that each host sends in one."""
-    from imgclsmob_tp.data.demo import demo_folder
+    from imgclsmob_tp.data.layouts.demo import demo_folder
 
     with ExitStack() as stack:
         servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]

@@ -7,13 +7,13 @@ from typing import Any
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.recipes import find_config
-from imgclsmob_tp.evaluation.given_images import Input, predict_inputs
-from imgclsmob_tp.evaluation.run_report import RunList
-from imgclsmob_tp.exports import api as exporting
-from imgclsmob_tp.workflows import audit as auditing
-from imgclsmob_tp.workflows import calibrate as calibrating
+from imgclsmob_tp.evaluation.prediction.given_images import Input, predict_inputs
+from imgclsmob_tp.evaluation.reports.runs_page import RunList
 from imgclsmob_tp.workflows import listing
-from imgclsmob_tp.workflows import probe as probing
+from imgclsmob_tp.workflows.audit import api as auditing
+from imgclsmob_tp.workflows.calibrate import api as calibrating
+from imgclsmob_tp.workflows.export import api as exporting
+from imgclsmob_tp.workflows.probe import api as probing
 from imgclsmob_tp.workflows.sweeps import api as sweeping
 from imgclsmob_tp.workflows.sweeps.outcome import SweepResult
 from imgclsmob_tp.workflows.sweeps.space import Space

@@ -9,8 +9,8 @@ import numpy as np
 
 from model_zoo import forward
 from model_zoo.layers import global_avg_pool
-from model_zoo.network import GivenValues
 from model_zoo.scope import Scope, Tensor
+from model_zoo.stores import GivenValues
 from model_zoo.trace import Trace
 from model_zoo.weights.model_file import ModelInfo, Weights
 

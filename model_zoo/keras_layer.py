@@ -48,8 +48,8 @@ class NetworkLayer(keras.layers.Layer):
         import tensorflow as tf
 
         from model_zoo import forward
-        from model_zoo.network import HeldVariables
         from model_zoo.scope import Scope
+        from model_zoo.stores import HeldVariables
 
         store = HeldVariables({name: variable.value for name, variable in self._held.items()})
         net = Scope(store, bool(training) and self.trainable, dtype=tf.as_dtype(self.compute_dtype))

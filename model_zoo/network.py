@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from PIL import Image
 from model_zoo import forward
 from model_zoo.errors import UserError
 from model_zoo.layers import global_avg_pool
-from model_zoo.scope import Scope, Tensor, VariableSpec
+from model_zoo.scope import Scope, Tensor
+from model_zoo.stores import HeldVariables
 from model_zoo.trace import Trace, trace
 from model_zoo.weights.classes import numbered, readable_name
 from model_zoo.weights.model_file import ModelInfo, Weights, model_file_bytes
@@ -72,33 +73,6 @@ class Network(tf.Module):
         """Write a model file."""
         weights = {name: variable.numpy() for name, variable in self._weights.items()}
         write_whole(Path(path), model_file_bytes(self._info, weights))
-
-
-class HeldVariables:
-    """A store of variables that exist already."""
-
-    def __init__(self, variables: dict[str, tf.Variable]) -> None:
-        self._variables = variables
-
-    def read(self, spec: VariableSpec) -> Tensor:
-        return tf.convert_to_tensor(self._variables[spec.name])
-
-    def update(self, name: str, value: Tensor) -> None:
-        self._variables[name].assign(value)
-
-
-class GivenValues:
-    """A store of tensors or arrays, which collects updates and applies none."""
-
-    def __init__(self, values: Mapping[str, Tensor]) -> None:
-        self._values = values
-        self.updates: dict[str, Tensor] = {}
-
-    def read(self, spec: VariableSpec) -> Tensor:
-        return tf.convert_to_tensor(self._values[spec.name])
-
-    def update(self, name: str, value: Tensor) -> None:
-        self.updates[name] = value
 
 
 def get_model(

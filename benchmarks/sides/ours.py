@@ -56,7 +56,7 @@ def embed(data: str) -> None:
     """The first pass of `probe`, with an empty cache."""
     os.environ["IMGCLSMOB_TP_CACHE"] = "cache"
     imgclsmob_tp.load_tensorflow()
-    from imgclsmob_tp.evaluation.inference import Towers
+    from imgclsmob_tp.evaluation.scoring.inference import Towers
 
     run = Towers.__call__
 
@@ -70,7 +70,7 @@ def embed(data: str) -> None:
 
 
 def evaluate(**settings: Any) -> None:
-    from imgclsmob_tp.evaluation.scoring import Batch, Tally
+    from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally
 
     count = Tally.add
 
@@ -83,16 +83,16 @@ def evaluate(**settings: Any) -> None:
 
 
 def load(data: str, color_jitter: float) -> None:
-    from imgclsmob_tp.data.datasets import open_parts
-    from imgclsmob_tp.data.images.augment import Augmentation
     from imgclsmob_tp.data.loading.loader import Loader
     from imgclsmob_tp.data.loading.reading import TrainingReader
     from imgclsmob_tp.data.loading.streams import Sampling
     from imgclsmob_tp.data.order import Lanes
+    from imgclsmob_tp.data.splits.opened_data import open_parts
+    from imgclsmob_tp.runs.models.input_settings import augmentation_of
 
-    source = open_parts(imgclsmob_tp.Config(train_data=data), lazy=False)["train"]
+    source = open_parts(imgclsmob_tp.Config(train_data=data).data, lazy=False)["train"]
     with Loader(
-        TrainingReader(source, Augmentation.of(imgclsmob_tp.Config(color_jitter=color_jitter)), 0),
+        TrainingReader(source, augmentation_of(imgclsmob_tp.Config(color_jitter=color_jitter)), 0),
         (224, 224),
         32,
         workers=1,

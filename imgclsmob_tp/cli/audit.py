@@ -16,7 +16,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp.workflows.audit import audit
+    from imgclsmob_tp.workflows.audit.api import audit
 
     config = Config(**settings_from(flags, "audit"))
     write_json(flags, audit(config, outputs_in(flags, "report", "csv")))

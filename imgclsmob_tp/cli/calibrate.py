@@ -14,7 +14,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp.workflows.calibrate import calibrate
+    from imgclsmob_tp.workflows.calibrate.api import calibrate
 
     config = Config(**settings_from(flags, "calibrate"))
     write_json(flags, calibrate(config, flags["output"].expanduser(), outputs_in(flags)))

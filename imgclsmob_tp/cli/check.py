@@ -33,30 +33,34 @@ def add_flags(parser: Parser) -> None:
 
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.data.check import check
-    from imgclsmob_tp.data.datasets import about_other_parts, open_data, with_packed_settings
     from imgclsmob_tp.data.sheet import check_sheet_name, save_sheet
+    from imgclsmob_tp.data.splits.opened_data import about_other_parts, open_data
     from imgclsmob_tp.data.summary import describe
+    from imgclsmob_tp.runs.models.input_settings import augmentation_of, rgb_conversion, with_packed_settings
+    from imgclsmob_tp.runtime import machine
     from imgclsmob_tp.runtime.logs import log
 
     config = Config(**settings_from(flags, "check"))
     config.check_combination()
     if "sheet" in flags:
         check_sheet_name(flags["sheet"])
-    opened = open_data(config, lazy=False)
+    opened = open_data(config.data, lazy=False)
     test = opened.open_test(opened.classes, opened.numbers)
     parts = opened.parts | ({"test": test} if test else {})
-    config = with_packed_settings(config, next(iter(parts.values())))
+    first = next(iter(parts.values()))
+    config = with_packed_settings(config, first)
     inputs = [flags.get("config"), *(path for source in parts.values() for path in source.files())]
     for name in ("json", "sheet"):
         if name in flags:
             _check_output(f"--{name}", flags[name].expanduser(), inputs, parts.values())
     for part, source in parts.items():
         log.info("%s: %s: %s", part, printable(source.name), describe(source))
-    report = check(parts, config, opened.numbers)
+    to_rgb, workers = rgb_conversion(config, lambda: first), machine.worker_count(config.num_data_workers)
+    report = check(parts, opened.numbers, to_rgb, workers, config.max_bad_fraction)
     _print(report, about_other_parts(opened))
     write_json(flags, report)
     if "sheet" in flags:
-        save_sheet(next(iter(parts.values())), config, flags["sheet"].expanduser())
+        save_sheet(first, augmentation_of(config), to_rgb, flags["sheet"].expanduser())
     if report["failures"]:
         raise UserError(f"Training would fail: {'; '.join(report['failures'])}.")
 

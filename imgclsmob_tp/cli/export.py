@@ -19,7 +19,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp.exports.api import export
+    from imgclsmob_tp.workflows.export.api import export
 
     hide_gpus()
     config = Config(**settings_from(flags, "export"))

@@ -36,10 +36,10 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp.data.datasets import open_data, with_packed_settings
-    from imgclsmob_tp.data.images.settings import rgb_conversion
     from imgclsmob_tp.data.pack import PackSettings, pack
     from imgclsmob_tp.data.shards.description import INFO
+    from imgclsmob_tp.data.splits.opened_data import open_data
+    from imgclsmob_tp.runs.models.input_settings import rgb_conversion, with_packed_settings
     from imgclsmob_tp.runtime import machine
     from imgclsmob_tp.runtime.logs import log
 
@@ -51,7 +51,7 @@ def run(flags: dict[str, Any]) -> None:
     config.check_combination()
     share, output = _share(flags.get("part", "0/1")), flags["output"].expanduser()
     workers = machine.worker_count(config.num_data_workers)
-    opened = open_data(config, lazy=False)
+    opened = open_data(config.data, lazy=False)
     test = opened.open_test(opened.classes, opened.numbers)
     parts = opened.parts | ({"test": test} if test else {})
     if "json" in flags:

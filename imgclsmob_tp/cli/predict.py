@@ -19,7 +19,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp.evaluation.prediction import predict
+    from imgclsmob_tp.evaluation.prediction.api import predict
 
     outputs = {kind: path for kind, path in flags.items() if kind in ("json", "csv", "embeddings", "heatmaps")}
     predict(Config(**settings_from(flags, "predict")), flags["inputs"], outputs)

@@ -12,7 +12,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp.workflows.probe import probe
+    from imgclsmob_tp.workflows.probe.api import probe
 
     config = Config(**settings_from(flags, "probe"))
     write_json(flags, probe(config, outputs_in(flags)))

@@ -6,7 +6,7 @@ from typing import Any
 from imgclsmob_tp.config.files import is_run_config, read_settings, refuse_recorded_commands
 from imgclsmob_tp.config.inat import is_inat_config, read_inat_config
 from imgclsmob_tp.config.recipes import files_of_recipe, is_recipe, scaled_to_epochs
-from imgclsmob_tp.config.schema import SETTINGS, Config
+from imgclsmob_tp.config.schema import SETTINGS, Settings
 
 # Each group names one thing in different ways: the first weights, the validation images, the class list.
 _ALTERNATIVES = (("resume", "use_pretrained"), ("val_data", "val_fraction", "folds"), ("classes", "num_classes"))
@@ -24,7 +24,7 @@ def merged(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
 def without_outdated_crops(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """The crops in a recipe or a run were chosen for its own geometry. They do not carry over to another."""
     before, after = (
-        Config(resize_mode=each.get("resize_mode"), pad_crop=each.get("pad_crop", 0))
+        Settings(resize_mode=each.get("resize_mode"), pad_crop=each.get("pad_crop", 0))
         for each in (stored, stored | given)
     )
     if before.shows_whole_images == after.shows_whole_images:

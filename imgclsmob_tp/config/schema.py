@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import InitVar, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
 from imgclsmob_tp.config.setting import (
+    BANDS,
     BELOW_ONE,
     COLOUR,
     COUNTS,
@@ -54,8 +54,8 @@ _LOG_NAME = Rule(
 
 # fmt: off
 @dataclass(frozen=True, kw_only=True)
-class Config:
-    """What is asked for: the flags, as fields. `None` leaves a setting to be worked out from the model or data."""
+class Settings:
+    """The fields of `Config`."""
 
     model: str | None = setting(
         None, str, "model", "the network, such as resnet50; NAME.TAG picks other published weights, and "
@@ -83,6 +83,9 @@ class Config:
     pixel_range: str | None = setting(
         None, str, "model", "the values of black and white in 16-bit and float images; auto measures the training "
         "images (default: the model's)", "LOW,HIGH|auto", _READING, PIXEL_RANGE, shapes_result=True)
+    bands: str | None = setting(
+        None, str, "model", "the bands, counted from 1, that are red, green and blue in images with more than four "
+        "(default: the model's)", "R,G,B", _READING, BANDS, shapes_result=True)
     background: str | None = setting(
         None, str, "model", "the colour under transparency, and of padding (default: the model's, or transparency is "
         "dropped and padding is black)", "COLOUR", _READING, COLOUR, shapes_result=True)
@@ -130,7 +133,8 @@ class Config:
     fold: int | None = setting(
         None, int, "data", "the part to validate on, from 0", "I", _LABELLED, NOT_NEGATIVE, shapes_result=True)
     split_column: str | None = setting(
-        None, str, "data", "the column that says train, val or test, or whether a row is for validation", "NAME",
+        None, str, "data", "the column that says train, val or test, or whether a row is for validation, by its name "
+        "or its position from 1", "NAME",
         _LABELLED, shapes_result=True)
     group_column: str | None = setting(
         None, str, "data", "the column with the patient, site or video, whose images stay in one part", "NAME",
@@ -141,16 +145,22 @@ class Config:
     label_separator: str | None = setting(
         None, str, "data", "what stands between the labels in a cell (default: whichever of space, comma, | and ; "
         "fits)", "TEXT", _LABELLED, shapes_result=True)
+    uncertain: str | None = setting(
+        None, str, "data", "what -1 means among the 0s and 1s of label columns; ignore leaves that label of that image "
+        "out of the loss and the figures", None, _LABELLED, choices=("positive", "negative", "ignore"),
+        shapes_result=True)
     classes: str | None = setting(
         None, str, "data", "a file with the class names, one a line (default: from the data)", "FILE", _LABELLED)
     num_classes: int | None = setting(
         None, int, "data", "the labels are the numbers below this one, whether or not each has images", "N",
         ("train", "check", "pack", *_FITTING), _CLASS_COUNT, shapes_result=True)
     image_column: str | None = setting(
-        None, str, "data", "the column or record field with the image (default: by its usual names)", "NAME",
+        None, str, "data", "the column or record field with the image, by its name or its position from 1 (default: "
+        "by its usual names)", "NAME",
         _READING)
     label_column: str | None = setting(
-        None, str, "data", "the column or record field with the label (default: by its usual names)", "NAME",
+        None, str, "data", "the column or record field with the label, by its name or its position from 1 (default: "
+        "by its usual names)", "NAME",
         _LABELLED)
     image_root: str | None = setting(
         None, str, "data", "the folder that a manifest's paths start from (default: the manifest's)", "DIR",
@@ -382,12 +392,6 @@ class Config:
                 given.add(name)
         object.__setattr__(self, "_given", frozenset(given))
 
-    @classmethod
-    def from_file(cls, file: str | os.PathLike[str], /, **changes: Any) -> Self:
-        """A recipe's settings, or a config file's, under `changes`: what `train --config` makes of them."""
-        from imgclsmob_tp.config import merging, recipes  # these need the class
-
-        return cls(**merging.merged_with_file(recipes.find_config(Path(file)), cls(**changes).given(), "train"))
 
     @property
     def towers(self) -> int:
@@ -455,5 +459,5 @@ class Config:
         return [f"{flag(name)} under {reason}" for name, reason in idle.items() if name in self.changed()]
 
 
-SETTINGS: dict[str, Setting] = {field.name: field.metadata["setting"] for field in fields(Config)}
-DEFAULTS: dict[str, Any] = {field.name: field.default for field in fields(Config)}
+SETTINGS: dict[str, Setting] = {field.name: field.metadata["setting"] for field in fields(Settings)}
+DEFAULTS: dict[str, Any] = {field.name: field.default for field in fields(Settings)}

@@ -39,6 +39,11 @@ COUNTS = Rule(
     "whole numbers above 0, with commas between",
     lambda text: ",".join(map(str, counts(text))),
 )
+BANDS = Rule(
+    lambda text: COUNTS.holds(text) and len(counts(text)) == 3,
+    "three bands counted from 1, with commas between, such as 4,3,2",
+    COUNTS.spelling,
+)
 PIXEL_RANGE = Rule(
     lambda text: text.lower() == "auto" or _parses(range_ends, text),
     "auto, or the values of black and white with a comma between, such as 0,4095",

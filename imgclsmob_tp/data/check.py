@@ -7,16 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.datasets import warn_of_sorted_shards
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.flatness import warn_of_flat_images
-from imgclsmob_tp.data.images.settings import rgb_conversion
-from imgclsmob_tp.data.labels import Numbers, class_mapping
-from imgclsmob_tp.data.parts import TEST, TRAIN, VAL
+from imgclsmob_tp.data.labels.matching import Numbers, class_mapping
+from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.source import Source, UnreadableImage
+from imgclsmob_tp.data.splits.opened_data import warn_of_sorted_shards
 from imgclsmob_tp.data.views import fixed_sample
-from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
 from imgclsmob_tp.runtime.workers.pool import parallel_map
@@ -47,16 +44,17 @@ class _Scan:
         return hashes, unreadable
 
 
-def check(parts: dict[str, Source], config: Config, numbers: Numbers | None = None) -> dict[str, Any]:
+def check(
+    parts: dict[str, Source], numbers: Numbers | None, to_rgb: RgbConversion, workers: int, max_bad_fraction: float
+) -> dict[str, Any]:
     """The findings. Training would fail if there are `failures`."""
     classes = (parts.get(TRAIN) or parts[VAL]).classes
     report: dict[str, Any] = {"parts": {}, "unreadable": []}
-    to_rgb = rgb_conversion(config, lambda: next(iter(parts.values())))
     hashes, names = [], []
     for part, source in parts.items():
         class_counts = source.class_counts()
         assert class_counts is not None
-        own_hashes, unreadable = _scan(source, part, to_rgb, machine.worker_count(config.num_data_workers))
+        own_hashes, unreadable = _scan(source, part, to_rgb, workers)
         warn_of_flat_images(fixed_sample(source, _FLATNESS_SAMPLE), to_rgb)
         indices = class_mapping(source.classes, classes, numbers)
         known = [classes[index] if index >= 0 else name for name, index in zip(source.classes, indices, strict=True)]
@@ -91,7 +89,7 @@ def check(parts: dict[str, Source], config: Config, numbers: Numbers | None = No
         report["pixel_range"] = list(to_rgb.pixel_range)
     report |= _duplicates(parts, hashes, names)
     report |= _class_mismatches(report["parts"], classes)
-    report["failures"] = _failures(report, classes, config.max_bad_fraction)
+    report["failures"] = _failures(report, classes, max_bad_fraction)
     return report
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from imgclsmob_tp.data.label_sets import LabelSets
 from imgclsmob_tp.data.source import GROUP, Column, Details, Source, Strings, digest
+from imgclsmob_tp.targets.label_sets import LabelSets
 
 NO_LABELS = 255  # in a vector of several labels, for an image that nobody has labelled
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.config import DataSettings
 from imgclsmob_tp.runtime import machine
 
 
@@ -39,13 +39,13 @@ class Options:
     listed_classes: tuple[str, ...] = ()  # those of --classes
 
     @classmethod
-    def of(cls, config: Config, lazy: bool) -> Options:
+    def of(cls, settings: DataSettings, lazy: bool) -> Options:
         columns = Columns(
-            config.image_column,
-            config.label_column,
-            multi_label=config.multi_label,
-            split=config.split_column,
-            group=config.group_column,
+            settings.image_column,
+            settings.label_column,
+            multi_label=settings.multi_label,
+            split=settings.split_column,
+            group=settings.group_column,
         )
-        workers = machine.worker_count(config.num_data_workers)
-        return cls(columns, config.image_root, workers, round(config.cache_gb * 1e9), lazy)
+        workers = machine.worker_count(settings.num_data_workers)
+        return cls(columns, settings.image_root, workers, round(settings.cache_gb * 1e9), lazy)

@@ -15,10 +15,10 @@ from PIL import Image
 from imgclsmob_tp.config.setting import colour_text, range_text
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.flatness import warn_of_flat_images
-from imgclsmob_tp.data.labels import relabel
+from imgclsmob_tp.data.labels.matching import relabel
 from imgclsmob_tp.data.layouts.walking import visible_entries
 from imgclsmob_tp.data.order import even_parts, shuffled
-from imgclsmob_tp.data.parts import TEST, TRAIN, VAL
+from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.shards.description import INFO, PACK_FORMAT_VERSION
 from imgclsmob_tp.data.shards.tfrecord import TFRecordWriter
 from imgclsmob_tp.data.shards.webdataset import TarWriter

@@ -5,15 +5,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.images.augment import Augmentation
-from imgclsmob_tp.data.images.settings import rgb_conversion
-from imgclsmob_tp.data.labels import relabel
+from imgclsmob_tp.data.labels.matching import relabel
 from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.files import atomic_write
+from model_zoo.pixels import RgbConversion
 
 _COLUMNS, _ROWS = 8, 5
 _SIDE, _CAPTION, _GAP = 160, 22, 4
@@ -25,9 +24,8 @@ def check_sheet_name(path: Path) -> None:
         raise UserError(f"--sheet {path} must end in .png or .jpg.")
 
 
-def save_sheet(source: Source, config: Config, path: Path) -> None:
-    to_rgb = rgb_conversion(config, lambda: source)
-    reader = TrainingReader(relabel(source, source.classes, source.name), Augmentation.of(config), 0, to_rgb)
+def save_sheet(source: Source, augmentation: Augmentation, to_rgb: RgbConversion, path: Path) -> None:
+    reader = TrainingReader(relabel(source, source.classes, source.name), augmentation, 0, to_rgb)
     chosen = shuffled(len(source), 0)[: _COLUMNS * _ROWS].tolist()
     width, height = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
     sheet = Image.new("RGB", (_COLUMNS * width + _GAP, -(-len(chosen) // _COLUMNS) * height + _GAP), "white")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from imgclsmob_tp.data.label_sets import LabelSets
+from imgclsmob_tp.targets.label_sets import LabelSets
 
 T = TypeVar("T")
 

@@ -12,17 +12,17 @@ import numpy as np
 from PIL import Image
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.datasets import open_parts
-from imgclsmob_tp.data.images.augment import Augmentation
 from imgclsmob_tp.data.loading.loader import Loader
 from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.loading.streams import Sampling
 from imgclsmob_tp.data.order import Lanes
-from imgclsmob_tp.data.parts import TRAIN
+from imgclsmob_tp.data.part_names import TRAIN
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.splits.opened_data import open_parts
 from imgclsmob_tp.doctor.checks import Check
 from imgclsmob_tp.doctor.facts import Facts
 from imgclsmob_tp.doctor.trials import Series, Settings, Trials
+from imgclsmob_tp.runs.models.input_settings import augmentation_of
 from imgclsmob_tp.runtime import cuda, machine
 from imgclsmob_tp.runtime.errors import UserError
 
@@ -80,7 +80,7 @@ def own_images(config: Config) -> Source | None:
     """The training images, if the settings name any."""
     if not config.given().keys() & {"data_dir", "train_data"}:
         return None
-    if (source := open_parts(config, lazy=True).get(TRAIN)) is None:
+    if (source := open_parts(config.data, lazy=True).get(TRAIN)) is None:
         raise UserError(f"{config.data_dir} has no training images. Name them with --train-data.")
     return source
 
@@ -90,10 +90,10 @@ def time_loader(config: Config, source: Source | None, side: int) -> LoaderSpeed
     if source is None:
         with tempfile.TemporaryDirectory() as folder:
             _draw_photos(Path(folder))
-            drawn = open_parts(Config(train_data=folder), lazy=False)[TRAIN]
+            drawn = open_parts(Config(train_data=folder).data, lazy=False)[TRAIN]
             return replace(time_loader(config, drawn, side), data="drawn {}x{} JPEGs".format(*_PHOTO_SIZE))
     workers, batch_size = machine.worker_count(config.num_data_workers), min(_LOADER_BATCH, len(source))
-    with Loader(TrainingReader(source, Augmentation.of(config), 0), (side, side), batch_size, workers) as loader:
+    with Loader(TrainingReader(source, augmentation_of(config), 0), (side, side), batch_size, workers) as loader:
         batches = loader.load(Sampling(source, Lanes(), batch_size, 0).requests(0))
         for _ in range(2 * workers + 1):  # until every worker has started, and what they had made ahead is used up
             next(batches)

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from imgclsmob_tp.runs.plan import Plan
+from imgclsmob_tp.runs.planning.plan import Plan
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.logs import log

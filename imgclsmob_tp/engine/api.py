@@ -10,16 +10,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.engine.pieces import OwnPieces, open_inputs
+from imgclsmob_tp.engine.input_opening import open_inputs
+from imgclsmob_tp.engine.own_pieces import OwnPieces
 from imgclsmob_tp.evaluation.final_test import FinalTest
-from imgclsmob_tp.evaluation.printing import title_and_format
-from imgclsmob_tp.evaluation.run_report import TrainResult
+from imgclsmob_tp.evaluation.reports.printing import title_and_format
+from imgclsmob_tp.evaluation.reports.runs_page import TrainResult
+from imgclsmob_tp.exports.export_kinds import refuse_export
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.hosts import Hosts, find_hosts
-from imgclsmob_tp.runs.model_choice import run_model_code, with_named_weights
-from imgclsmob_tp.runs.opening import open_run
-from imgclsmob_tp.runs.recording import record_settings, with_recorded_settings
+from imgclsmob_tp.runs.models.model_code import run_model_code
+from imgclsmob_tp.runs.models.names import with_named_weights
+from imgclsmob_tp.runs.recorded_settings import record_settings, with_recorded_settings
 from imgclsmob_tp.runs.run import Run
+from imgclsmob_tp.runs.startup import open_run
 from imgclsmob_tp.runs.trackers.tracking import check_tracker, tracking
 from imgclsmob_tp.runtime.logs import log, log_file
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
@@ -38,6 +41,8 @@ def train(
     monitors: Sequence[MonitorBase] = (),
 ) -> TrainResult:
     """Start or continue the run that `config` describes, with those of tensorpack's pieces that are given."""
+    for name in (config.resume, config.teacher):
+        refuse_export(name)
     config = with_recorded_settings(with_named_weights(config))
     config.check_combination()
     check_tracker(config.tracker)

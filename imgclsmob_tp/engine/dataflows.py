@@ -12,7 +12,7 @@ import tensorflow as tf
 from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.inputs import STEP_AND_LANE, Arrays, Pass
-from imgclsmob_tp.evaluation.scoring import Batch
+from imgclsmob_tp.evaluation.scoring.loop import Batch
 from imgclsmob_tp.runtime.arrays import aligned_copy
 from imgclsmob_tp.runtime.errors import UserError
 

@@ -13,7 +13,7 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.inputs import Pass
 from imgclsmob_tp.engine.optim.update import UpdateRule
-from imgclsmob_tp.evaluation.scoring import Batch
+from imgclsmob_tp.evaluation.scoring.loop import Batch
 from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runs.cluster import Cluster
 from model_zoo.weights.model_file import Weights

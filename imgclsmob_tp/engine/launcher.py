@@ -26,7 +26,7 @@ from imgclsmob_tp.engine.job import Job
 from imgclsmob_tp.engine.jobs.classifier import ClassifierJob
 from imgclsmob_tp.engine.jobs.distillation import DistillationJob
 from imgclsmob_tp.engine.jobs.own_model import OwnModelJob
-from imgclsmob_tp.engine.pieces import OwnPieces
+from imgclsmob_tp.engine.own_pieces import OwnPieces
 from imgclsmob_tp.engine.summary import log_summary
 from imgclsmob_tp.engine.trainer import LaneTrainer
 from imgclsmob_tp.engine.variables import RunVariables, SessionCreator

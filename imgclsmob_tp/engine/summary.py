@@ -12,9 +12,9 @@ from imgclsmob_tp.data.images.flatness import warn_of_flat_images
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import fixed_sample
-from imgclsmob_tp.runs.plan import ClassifierPlan, Plan
+from imgclsmob_tp.runs.planning.plan import ClassifierPlan, Plan
+from imgclsmob_tp.runs.planning.schedule import Schedule
 from imgclsmob_tp.runs.run import Run
-from imgclsmob_tp.runs.schedule import Schedule
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import log, versions

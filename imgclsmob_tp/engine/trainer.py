@@ -20,7 +20,7 @@ from imgclsmob_tp.engine.optim import packing
 from imgclsmob_tp.engine.optim.gradients import accumulate, all_reduce, sum_on
 from imgclsmob_tp.engine.optim.groups import RATE, NewOptimizer, shared_name
 from imgclsmob_tp.engine.optim.update import Update, UpdateRule, with_new_variables
-from imgclsmob_tp.runs.position import StepResult
+from imgclsmob_tp.runs.storage.position import StepResult
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.machine import give_back_freed_memory

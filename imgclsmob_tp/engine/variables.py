@@ -17,9 +17,9 @@ from imgclsmob_tp.engine.optim.groups import RATE
 from imgclsmob_tp.engine.optim.precision import LOSS_SCALE
 from imgclsmob_tp.engine.tasks.tower_store import SPECS
 from imgclsmob_tp.engine.trainer import LaneTrainer
-from imgclsmob_tp.runs.checkpoint import AVERAGE, Checkpoint
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.run import Run
+from imgclsmob_tp.runs.storage.checkpoint import AVERAGE, Checkpoint
 from imgclsmob_tp.runtime.logs import log
 from model_zoo.trace import check_arrays
 from model_zoo.weights.model_file import Weights, to_bytes

@@ -6,23 +6,25 @@ from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.held_out import open_unseen
-from imgclsmob_tp.data.history import History
-from imgclsmob_tp.data.labels import relabel
+from imgclsmob_tp.data.labels.matching import relabel
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.splits.held_out import open_unseen
+from imgclsmob_tp.data.splits.history import History
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.evaluation.comparison import compare_with, without_classes_of_the_other
-from imgclsmob_tp.evaluation.exported.description import Export
-from imgclsmob_tp.evaluation.prediction_table import write_predictions
-from imgclsmob_tp.evaluation.printing import log_result
-from imgclsmob_tp.evaluation.report import write_report
-from imgclsmob_tp.evaluation.results import score_model
-from imgclsmob_tp.evaluation.trained import Hardware, calibration_images, history_of, other_model, trained_model
-from imgclsmob_tp.evaluation.warning_signs import numbers_at_chance
+from imgclsmob_tp.evaluation.reports.evaluation_page import write_report
+from imgclsmob_tp.evaluation.reports.prediction_table import write_predictions
+from imgclsmob_tp.evaluation.reports.printing import log_result
+from imgclsmob_tp.evaluation.scoring.hardware import Hardware
+from imgclsmob_tp.evaluation.scoring.scored_model import score_model
+from imgclsmob_tp.evaluation.scoring.trained_model import calibration_images, history_of, other_model, trained_model
+from imgclsmob_tp.evaluation.scoring.warning_signs import numbers_at_chance
+from imgclsmob_tp.exports.description import Export
 from imgclsmob_tp.runs.input_files import input_files
-from imgclsmob_tp.runs.labelling import check_labelling, with_labelling_of
-from imgclsmob_tp.runs.model_choice import require_head, run_model_code
+from imgclsmob_tp.runs.models.label_settings import check_labelling, with_labelling_of
+from imgclsmob_tp.runs.models.model_code import run_model_code
+from imgclsmob_tp.runs.models.weights import require_head
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, log_file, versions
 from imgclsmob_tp.runtime.outputs import check_outputs, printable
@@ -51,7 +53,9 @@ def evaluate_into(config: Config, outputs: Mapping[str, Path], compare: str | No
         models = [(weights, info), *([other] if other else [])]
         histories = {each.label: history_of(each) for each, _ in models}
         are_alike = all(each.classes == info.classes for _, each in models)  # else all labels are needed at once
-        whole, trained_on = open_unseen(with_labelling_of(info, config), info.classes, histories, lazy=are_alike)
+        whole, trained_on = open_unseen(
+            with_labelling_of(info, config).data, config.split, info.classes, histories, lazy=are_alike
+        )
         for each, described in models:
             check_labelling(described, each.label, whole)
             if isinstance(each, Export):

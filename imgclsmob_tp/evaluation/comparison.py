@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from imgclsmob_tp.data.labels import class_mapping, within_classes
+from imgclsmob_tp.data.labels.matching import class_mapping, within_classes
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.evaluation.results import ScoredModel, runner_for, score_model
-from imgclsmob_tp.evaluation.trained import Hardware
+from imgclsmob_tp.evaluation.scoring.hardware import Hardware
+from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel, runner_for, score_model
 from imgclsmob_tp.metrics.base import Outputs
-from imgclsmob_tp.metrics.label_sets import LabelSetPredictions
+from imgclsmob_tp.metrics.label_set_predictions import LabelSetPredictions
 from imgclsmob_tp.metrics.statistics import paired_comparison
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log

@@ -4,12 +4,12 @@ import json
 from contextlib import suppress
 from functools import cached_property
 
-from imgclsmob_tp.data.held_out import without_trained
-from imgclsmob_tp.data.history import History
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.evaluation.printing import headline_figures
-from imgclsmob_tp.evaluation.results import score_model
-from imgclsmob_tp.evaluation.trained import Hardware
+from imgclsmob_tp.data.splits.held_out import without_trained
+from imgclsmob_tp.data.splits.history import History
+from imgclsmob_tp.evaluation.reports.printing import headline_figures
+from imgclsmob_tp.evaluation.scoring.hardware import Hardware
+from imgclsmob_tp.evaluation.scoring.scored_model import score_model
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.files import write_text

@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as tflite_schema
 
-from imgclsmob_tp.evaluation.exported.description import DESCRIPTION_FILE, Cost, describe
+from imgclsmob_tp.exports.description import DESCRIPTION_FILE, Cost, describe
 from imgclsmob_tp.exports.graph_preprocessing import preprocess_encoded
 from imgclsmob_tp.exports.outputs import export_outputs
 from imgclsmob_tp.exports.tflite_metadata import LABELS_FILE, with_metadata

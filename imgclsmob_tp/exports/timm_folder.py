@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from imgclsmob_tp.evaluation.exported.description import FORMAT
+from imgclsmob_tp.exports.description import FORMAT
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.files import write_bytes
 from imgclsmob_tp.runtime.logs import log

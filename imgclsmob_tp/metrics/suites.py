@@ -8,10 +8,10 @@ import numpy as np
 
 from imgclsmob_tp.metrics.base import Figures, Metric
 from imgclsmob_tp.metrics.curves import ClassScores
-from imgclsmob_tp.metrics.label_sets import LabelSetPredictions
+from imgclsmob_tp.metrics.figure_names import figure_names, keeps_all_scores
+from imgclsmob_tp.metrics.label_set_predictions import LabelSetPredictions
 from imgclsmob_tp.metrics.predictions import Predictions
 from imgclsmob_tp.metrics.unknowns import Unknowns
-from imgclsmob_tp.runs.figures import figure_names, keeps_all_scores
 from model_zoo.calibration import Gate
 from model_zoo.weights.model_file import ModelInfo
 

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.runs.export_kinds import export_kind
-from imgclsmob_tp.runs.folder import RunFolder
-from model_zoo.weights.pretrained_folder import is_pretrained_folder
+from imgclsmob_tp.runs.storage.run_folder import RunFolder
 
 
 def input_files(config: Config, sources: Iterable[Source], *models: str | None) -> Iterator[str | Path | None]:
@@ -18,8 +16,5 @@ def input_files(config: Config, sources: Iterable[Source], *models: str | None) 
         yield from source.files()
     for model in (config.resume, *models):
         yield model
-        if model and export_kind(model) == "savedmodel":
-            yield from Path(model).expanduser().rglob("*")
-        elif model and Path(model).expanduser().is_dir():
-            folder = Path(model).expanduser()
-            yield from folder.iterdir() if is_pretrained_folder(folder) else RunFolder(model).files()
+        if model and (folder := RunFolder(model)).path.is_dir():
+            yield from folder.files() if folder.config.exists() else folder.path.rglob("*")

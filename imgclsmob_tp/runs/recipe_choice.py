@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imgclsmob_tp.config import DEFAULTS, SETTINGS, Config
-from imgclsmob_tp.runs.folder import RunFolder
+from imgclsmob_tp.runs.default_folder import default_folder
 from imgclsmob_tp.runs.hosts import find_hosts
-from imgclsmob_tp.runs.model_choice import with_named_weights
-from imgclsmob_tp.runs.naming import default_folder
+from imgclsmob_tp.runs.models.names import with_named_weights
+from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from imgclsmob_tp.data.datasets import OpenedData
-from imgclsmob_tp.runs.checkpoint import Checkpoint
-from imgclsmob_tp.runs.folder import RunFolder
-from imgclsmob_tp.runs.plan import Plan
-from imgclsmob_tp.runs.position import Position
+from imgclsmob_tp.data.splits.opened_data import OpenedData
+from imgclsmob_tp.runs.planning.plan import Plan
+from imgclsmob_tp.runs.storage.checkpoint import Checkpoint
+from imgclsmob_tp.runs.storage.position import Position
+from imgclsmob_tp.runs.storage.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

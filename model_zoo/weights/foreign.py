@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # with it, NumPy reads bfloat16
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
@@ -35,6 +34,8 @@ def source_of(path: Path) -> str | None:
 
 def read_foreign(paths: Sequence[Path], source: str, model: str, options: Mapping[str, Any]) -> Weights:
     """The weights of one file, or of the shards that a large checkpoint is saved in."""
+    import ml_dtypes  # with it, NumPy reads bfloat16. It is slow to load, so commands without weights go without
+
     readers = {"imgclsmob": read_imgclsmob, "keras": read_keras_xception}
     arrays: Weights = {}
     for path in paths:

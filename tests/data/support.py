@@ -11,11 +11,11 @@ import tensorflow as tf
 import webdataset
 
 from imgclsmob_tp import Config
-from imgclsmob_tp.data.datasets import open_validation_data
+from imgclsmob_tp.data.splits.opened_data import open_validation_data
 
 
 def opened(spec, **settings):
-    return open_validation_data(Config(val_data=spec, **{"num_data_workers": 0} | settings))
+    return open_validation_data(Config(val_data=spec, **{"num_data_workers": 0} | settings).data)
 
 
 def contents(source):

@@ -11,10 +11,10 @@ import tifffile
 from PIL import Image
 
 from imgclsmob_tp import Config
-from imgclsmob_tp.data.datasets import open_parts
 from imgclsmob_tp.data.images import decode
 from imgclsmob_tp.data.images.flatness import warn_of_flat_images
 from imgclsmob_tp.data.source import UnreadableImage
+from imgclsmob_tp.data.splits.opened_data import open_parts
 
 GREY = np.linspace(0, 255, 48 * 64).round().reshape(48, 64)
 COLOUR = np.stack([GREY, GREY[::-1], GREY[:, ::-1]], -1)
@@ -87,7 +87,7 @@ def test_flat_images_are_warned_of(pixels, remedy, capsys):
     for name in ("a/1", "a/2", "b/1", "b/2"):
         Path(name).parent.mkdir(exist_ok=True)
         Image.fromarray(pixels).save(f"{name}.png")
-    warn_of_flat_images(open_parts(Config(train_data="."), lazy=False)["train"])
+    warn_of_flat_images(open_parts(Config(train_data=".").data, lazy=False)["train"])
     warned = capsys.readouterr().err
     assert remedy in warned if remedy else not warned
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from imgclsmob_tp import Config
-from imgclsmob_tp.data.datasets import open_training_data
-from imgclsmob_tp.data.history import HeldOut
 from imgclsmob_tp.data.source import digest
+from imgclsmob_tp.data.splits.history import HeldOut
+from imgclsmob_tp.data.splits.opened_data import open_training_data
 from tests.data.support import write_tfrecord
 from tests.data.writers import put, tar
 
@@ -80,7 +80,7 @@ RELEASED = {
 
 
 def identity(write):
-    data = open_training_data(Config(data_dir=write(), val_fraction=0.3, num_data_workers=0))
+    data = open_training_data(Config(data_dir=write(), val_fraction=0.3, num_data_workers=0).data)
     return digest(data.train.fingerprint(), data.val.fingerprint(), data.classes, HeldOut.of(data.pool, 0.3).names)
 
 

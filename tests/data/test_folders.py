@@ -4,11 +4,11 @@ import unicodedata
 import pytest
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.datasets import open_training_data, open_validation_data
-from imgclsmob_tp.data.held_out import open_unseen, starting_from
-from imgclsmob_tp.data.history import History
-from imgclsmob_tp.data.labels import relabel, training_classes
+from imgclsmob_tp.data.labels.matching import relabel, training_classes
 from imgclsmob_tp.data.layouts.folders import open_class_folders
+from imgclsmob_tp.data.splits.held_out import open_unseen, starting_from
+from imgclsmob_tp.data.splits.history import History
+from imgclsmob_tp.data.splits.opened_data import open_training_data, open_validation_data
 from tests.support import write_classes, write_image
 
 
@@ -66,33 +66,37 @@ def test_a_head_is_kept_only_for_the_same_classes():
 def test_a_flat_folder_is_refused(tmp_path):
     write_image(tmp_path / "val" / "a.jpg")
     with pytest.raises(UserError, match="no labels"):
-        open_validation_data(Config(data_dir=tmp_path))
+        open_validation_data(Config(data_dir=tmp_path).data)
 
 
 def test_the_split_is_stratified_and_a_function_of_the_names(tmp_path):
     write_classes(tmp_path / "here", {"a": 20, "b": 10, "c": 2, "train": 1})
     shutil.copytree(tmp_path / "here", tmp_path / "there")
-    data = open_training_data(Config(data_dir=tmp_path / "here", val_fraction=0.2, seed=1))
+    data = open_training_data(Config(data_dir=tmp_path / "here", val_fraction=0.2, seed=1).data)
     assert data.val.labels.tolist() == [0, 0, 0, 0, 1, 1, 2]
     assert len({*keys(data.train), *keys(data.val)}) == len(data.train) + len(data.val) == 33
-    assert keys(open_training_data(Config(data_dir=tmp_path / "there", val_fraction=0.2, seed=2)).val) == keys(data.val)
+    assert keys(open_training_data(Config(data_dir=tmp_path / "there", val_fraction=0.2, seed=2).data).val) == keys(
+        data.val
+    )
     history = {"model": starting_from(data, History(), "")[1]}
-    assert keys(open_unseen(Config(data_dir=tmp_path / "there"), data.classes, history).source) == keys(data.val)
+    assert keys(open_unseen(Config(data_dir=tmp_path / "there").data, "val", data.classes, history).source) == keys(
+        data.val
+    )
     with pytest.raises(UserError, match="would score training images"):
-        open_unseen(Config(data_dir=tmp_path / "here", val_fraction=0.3), data.classes, history)
+        open_unseen(Config(data_dir=tmp_path / "here", val_fraction=0.3).data, "val", data.classes, history)
 
 
 def test_a_split_of_other_files_is_warned_of(tmp_path, capsys):
     write_classes(tmp_path, {"a": 5, "b": 5})
-    data = open_training_data(Config(data_dir=tmp_path, val_fraction=0.2))
+    data = open_training_data(Config(data_dir=tmp_path, val_fraction=0.2).data)
     write_image(tmp_path / "a" / "new.jpg")
-    open_unseen(Config(data_dir=tmp_path), data.classes, {"model": starting_from(data, History(), "")[1]})
+    open_unseen(Config(data_dir=tmp_path).data, "val", data.classes, {"model": starting_from(data, History(), "")[1]})
     assert "does not hold the very files" in capsys.readouterr().err
 
 
 def test_training_images_are_never_taken_for_validation_ones(tmp_path):
     write_classes(tmp_path / "train", {"a": 2, "b": 2})
     with pytest.raises(UserError, match="--val-fraction"):
-        open_training_data(Config(data_dir=tmp_path))
+        open_training_data(Config(data_dir=tmp_path).data)
     with pytest.raises(UserError, match="has train/ but no val/"):
-        open_validation_data(Config(data_dir=tmp_path))
+        open_validation_data(Config(data_dir=tmp_path).data)

@@ -14,9 +14,9 @@ from PIL import Image, ImageDraw
 
 import model_zoo
 from imgclsmob_tp import Config
-from imgclsmob_tp.data.images.augment import Augmentation
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.geometry import random_box
+from imgclsmob_tp.runs.models.input_settings import augmentation_of
 from model_zoo import layers
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import read_info
@@ -27,7 +27,7 @@ NOISE = np.random.default_rng(0).integers(1, 256, (12, 12, 3), np.uint8)
 
 
 def augmented(pixels, size, count=60, **settings):
-    augmentation, image = Augmentation.of(Config(color_jitter=0, **settings)), EncodedImage(encoded(pixels))
+    augmentation, image = augmentation_of(Config(color_jitter=0, **settings)), EncodedImage(encoded(pixels))
     return [augmentation(image, blank(*size), Random(seed)) for seed in range(count)]
 
 

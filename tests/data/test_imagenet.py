@@ -8,8 +8,8 @@ import pytest
 import scipy.io
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.datasets import open_validation_data
-from imgclsmob_tp.data.labels import relabel
+from imgclsmob_tp.data.labels.matching import relabel
+from imgclsmob_tp.data.splits.opened_data import open_validation_data
 from model_zoo.weights.table import imagenet_classes
 from tests.support import ROOT, SHARED, needs_shared_data
 
@@ -29,7 +29,7 @@ def assert_labelled_right(folder, listed_in):
     numbers = sorted(int(line[15:23]) for line in (LABELS / listed_in).read_text().splitlines() if "_val_" in line)
     for number in numbers:
         Path(folder, f"ILSVRC2012_val_{number:08}.JPEG").touch()
-    source = relabel(open_validation_data(Config(data_dir="imagenet")), imagenet_classes(), "the model")
+    source = relabel(open_validation_data(Config(data_dir="imagenet").data), imagenet_classes(), "the model")
     reference = (LABELS / "tfds_validation_labels.txt").read_text().split()
     assert [source.label_name(index) for index in range(len(source))] == [reference[number - 1] for number in numbers]
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.class_names import read_class_file
-from imgclsmob_tp.data.datasets import open_training_data, open_validation_data
-from imgclsmob_tp.data.labels import class_mapping, relabel, training_classes
+from imgclsmob_tp.data.labels.class_names import read_class_file
+from imgclsmob_tp.data.labels.matching import class_mapping, relabel, training_classes
+from imgclsmob_tp.data.splits.opened_data import open_training_data, open_validation_data
 from model_zoo.weights.table import imagenet_classes
 from tests.data.support import opened
 from tests.data.writers import put, table
@@ -26,14 +26,14 @@ def names(source):
 @pytest.mark.parametrize("val", [["1", "2", "3"], ["2"], ["3", "other"], ["01", "2.0"]])
 def test_digits_beside_a_word_are_names_in_any_part(val):
     data = open_training_data(
-        Config(train_data=listed("t.csv", ["1", "2", "3", "other"]), val_data=listed("v.csv", val))
+        Config(train_data=listed("t.csv", ["1", "2", "3", "other"]), val_data=listed("v.csv", val)).data
     )
     expected = [name if name == "other" else str(int(float(name))) for name in val]
     assert names(relabel(data.val, data.classes, "the model")) == expected
 
 
 def test_a_number_that_training_lacks_is_no_place():
-    data = open_training_data(Config(train_data=listed("t.csv", ["10", "20", "x"]), val_data=listed("v.csv", [1])))
+    data = open_training_data(Config(train_data=listed("t.csv", ["10", "20", "x"]), val_data=listed("v.csv", [1])).data)
     with pytest.raises(UserError, match="has the label '1'"):
         relabel(data.val, data.classes, "the model", data.numbers)
 
@@ -52,12 +52,12 @@ def test_training_decides_for_a_class_file_that_has_numbers_in_it():
     listed("train.csv", [0, 1, 2])
     listed("val.csv", [1, 2])
     config = Config(data_dir=".", classes="classes.txt")
-    data = open_training_data(config)
+    data = open_training_data(config.data)
     assert data.numbers == "places"
-    assert names(data.val) == names(open_validation_data(config)) == ["2", "1"]
+    assert names(data.val) == names(open_validation_data(config.data)) == ["2", "1"]
     assert names(relabel(opened("val.csv"), data.classes, "the model", data.numbers)) == ["2", "1"]
     listed("train.csv", ["other", 1, 2])
-    assert names(open_training_data(config).val) == names(open_validation_data(config)) == ["1", "2"]
+    assert names(open_training_data(config.data).val) == names(open_validation_data(config.data)) == ["1", "2"]
 
 
 def test_a_thousand_numbers_are_not_imagenet_unless_a_run_began_so():
@@ -107,7 +107,7 @@ def test_doubtful_class_files_are_refused(text):
 
 def test_a_count_that_does_not_fit_is_said(capsys):
     put("classes.txt", "name\ncat\ndog\n")
-    open_training_data(Config(train_data=listed("m.csv", "0101"), classes="classes.txt", val_fraction=0.5))
+    open_training_data(Config(train_data=listed("m.csv", "0101"), classes="classes.txt", val_fraction=0.5).data)
     assert "classes.txt lists 3 classes, but m.csv has images of only 2" in capsys.readouterr().err
 
 

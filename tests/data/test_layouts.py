@@ -12,7 +12,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.datasets import open_parts, open_training_data
+from imgclsmob_tp.data.splits.opened_data import open_parts, open_training_data
 from imgclsmob_tp.data.summary import describe
 from tests.data.support import contents, opened
 from tests.data.writers import WRITERS, Picture, put, table
@@ -45,7 +45,7 @@ def test_any_set_in_any_layout_reads_back(layout, parts, packing):
         WRITERS[layout](spec, parts)
         if packing:
             spec = shutil.make_archive(spec, packing, scratch, "set")
-        sources = open_parts(Config(data_dir=spec, num_data_workers=0), lazy=False)
+        sources = open_parts(Config(data_dir=spec, num_data_workers=0).data, lazy=False)
         for part, pictures in parts.items():
             assert sorted(contents(sources[part])) == sorted((each.data, each.label) for each in pictures)
 
@@ -57,7 +57,7 @@ def tree(*paths):
 
 def read(**flags):
     """Each part's files, by their paths as written, with their labels."""
-    parts = open_parts(Config(num_data_workers=0, **flags), lazy=False)
+    parts = open_parts(Config(num_data_workers=0, **flags).data, lazy=False)
     return {
         part: {data.split(b"\n")[1][1:].decode(): label for data, label in contents(own)} for part, own in parts.items()
     }
@@ -65,7 +65,7 @@ def read(**flags):
 
 def refusal(**flags):
     with pytest.raises(UserError) as caught:
-        open_training_data(Config(num_data_workers=0, **flags))
+        open_training_data(Config(num_data_workers=0, **flags).data)
     return str(caught.value)
 
 
@@ -206,12 +206,12 @@ def test_what_was_read_is_said_with_names_made_safe(cli):
 
 def test_a_file_in_both_parts_is_warned_of(capsys):
     tree("train/cat/1.jpg", "train/dog/1.jpg", "val/cat/1.jpg")
-    open_training_data(Config(data_dir="."))
+    open_training_data(Config(data_dir=".").data)
     assert "both parts" not in capsys.readouterr().err
-    open_training_data(Config(data_dir=".", val_data=put("other/m.txt", "val/../train/dog/1.jpg cat\n")))
+    open_training_data(Config(data_dir=".", val_data=put("other/m.txt", "val/../train/dog/1.jpg cat\n")).data)
     assert "1 of the 1 validation images are in both parts" in capsys.readouterr().err
     shutil.copy("train/cat/1.jpg", "val/cat/1.jpg")
-    open_training_data(Config(data_dir="."))
+    open_training_data(Config(data_dir=".").data)
     assert "both parts, which flatters the error: cat/1.jpg" in capsys.readouterr().err
 
 

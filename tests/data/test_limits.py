@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from imgclsmob_tp.data import archives, class_names
+from imgclsmob_tp.data import archives
+from imgclsmob_tp.data.labels import class_names
 from imgclsmob_tp.data.shards import webdataset
 from imgclsmob_tp.runtime.logs import log, on_terminal
 from tests.data.support import contents, opened

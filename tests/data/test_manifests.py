@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.datasets import open_training_data
+from imgclsmob_tp.data.splits.opened_data import open_training_data
 from tests.data.support import opened
 from tests.support import write_image
 
@@ -109,7 +109,7 @@ def test_names_sparse_numbers_and_bare_ids():
 def test_a_data_folder_with_tables():
     Path("set/train.csv").write_text(CLEAN)
     Path("set/validation.jsonl").write_text(json.dumps(RECORDS[0]))
-    data = open_training_data(Config(data_dir="set"))
+    data = open_training_data(Config(data_dir="set").data)
     assert (len(data.train), len(data.val)) == (3, 1)
 
 

@@ -12,8 +12,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.datasets import open_parts
-from imgclsmob_tp.data.labels import relabel
+from imgclsmob_tp.data.labels.matching import relabel
+from imgclsmob_tp.data.splits.opened_data import open_parts
 from imgclsmob_tp.data.views import fixed_sample
 from tests.data.support import write_tfrecord
 from tests.data.writers import Picture, put, table, tar
@@ -120,7 +120,9 @@ def tars(root, sets, classes):
 
 
 def opened(spec, part="train", **more):
-    return open_parts(Config(**{"train_data": spec, "multi_label": True, "num_data_workers": 0} | more), False)[part]
+    return open_parts(Config(**{"train_data": spec, "multi_label": True, "num_data_workers": 0} | more).data, False)[
+        part
+    ]
 
 
 def read(source):

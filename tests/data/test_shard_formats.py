@@ -17,8 +17,8 @@ import pytest
 import webdataset
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.datasets import open_parts
 from imgclsmob_tp.data.layouts.detect import absolute_spec
+from imgclsmob_tp.data.splits.opened_data import open_parts
 from tests.data.support import contents, opened, write_tfrecord
 from tests.data.writers import Picture, arrow_table, hub_parquet, put, tar
 from tests.support import SHARED, needs_shared_data
@@ -146,7 +146,7 @@ def hub(monkeypatch):
 
 
 def test_a_data_set_on_the_hub(hub):
-    parts = open_parts(Config(data_dir=hub, num_data_workers=0), lazy=True)
+    parts = open_parts(Config(data_dir=hub, num_data_workers=0).data, lazy=True)
     assert parts["train"].classes == ("b", "a")
     for part, pictures in PARTS.items():
         assert contents(parts[part]) == [(each.data, each.label) for each in pictures]
@@ -165,6 +165,6 @@ def test_unlabelled_or_unlike_parquet_shards_are_refused():
 
 @needs_shared_data
 def test_parquet_that_datasets_wrote():
-    train = open_parts(Config(data_dir=SHARED / "hf-parquet"), lazy=False)["train"]
+    train = open_parts(Config(data_dir=SHARED / "hf-parquet").data, lazy=False)["train"]
     assert train.classes == ("tulips", "daisy", "roses")
     assert all((SHARED / "flowers/train" / train.classes[sample.label] / sample.key).exists() for sample in train)

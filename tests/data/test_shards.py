@@ -12,9 +12,9 @@ import requests
 
 import model_zoo
 from imgclsmob_tp import Config, RunError, UserError, evaluate, train
-from imgclsmob_tp.data.datasets import open_training_data
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.shards import shard, transfer
+from imgclsmob_tp.data.splits.opened_data import open_training_data
 from tests.data.support import contents, folder_samples, opened, serving, write_tars, write_tfrecord
 from tests.engine.support import stop_at
 from tests.support import SHARED, distance, needs_shared_data, weights, write_classes
@@ -134,7 +134,7 @@ def test_classic_imagenet_records(compression):
     record = {"image/encoded": b"x", "image/class/label": 1, "image/filename": "a.JPEG"}
     write_tfrecord("d/train-00000-of-00001", [record, record | {"image/class/label": 3}], compression)
     write_tfrecord("d/validation-00000-of-00001", [record | {"image/class/synset": "n01440764"}], compression)
-    data = open_training_data(Config(data_dir="d"))
+    data = open_training_data(Config(data_dir="d").data)
     assert list(data.train) == [(b"x", 0, "a.JPEG"), (b"x", 2, "a.JPEG")]
     assert data.val.classes == ("n01440764",)
 
@@ -182,7 +182,7 @@ def test_one_shard_feeds_any_lanes_and_workers_like_a_folder(tiny, colours):
 
 def test_shards_sorted_by_class_are_warned_of(colours, capsys):
     write_tars("s/%d.tar", folder_samples(colours / "train"), 8)
-    open_training_data(Config(train_data="s", val_fraction=0.2))
+    open_training_data(Config(train_data="s", val_fraction=0.2).data)
     assert "sorted by class" in capsys.readouterr().err
 
 
@@ -275,7 +275,7 @@ def test_any_error_of_an_fsspec_library_is_retried_and_then_explained(samples, m
 
 def test_described_remote_shards_are_fetched_only_as_needed(packed, tiny):
     with serving(packed) as (url, downloads):
-        data = open_training_data(Config(data_dir=url))
+        data = open_training_data(Config(data_dir=url).data)
         assert (len(data.train), len(data.val), data.classes) == (48, 23, ("blue", "green", "red"))
         assert list(downloads) == ["_info.json"]
         data.train[5]
@@ -299,7 +299,7 @@ def test_a_description_without_classes_takes_them_from_the_validation_data(packe
     (packed / "_info.json").write_text(json.dumps({"splits": info["splits"]}))
     with serving(packed) as (url, downloads):
         settings = tiny(train_data=url + "/train-{00000..00023}-of-00024.tar", val_data=f"{url}:validation")
-        open_training_data(Config(**settings))
+        open_training_data(Config(**settings).data)
         assert not [name for name in downloads if name.startswith("train")]
         assert model_zoo.load(train(Config(**settings)).folder / "last.safetensors").classes == ["0", "1", "2"]
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedGroupKFold
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.datasets import open_data, open_parts, open_training_data
-from imgclsmob_tp.data.splits import stratified_folds
+from imgclsmob_tp.data.splits.opened_data import open_data, open_parts, open_training_data
+from imgclsmob_tp.data.splits.split_rule import stratified_folds
 from tests.data.support import serving
 from tests.data.writers import WRITERS, Picture, put, table
 
@@ -27,7 +27,7 @@ def manifest(header, rows, name="m.csv"):
 
 def parts(**flags):
     """The row numbers in each part."""
-    data = open_data(Config(**{"train_data": "m.csv", "num_data_workers": 0} | flags), lazy=False)
+    data = open_data(Config(**{"train_data": "m.csv", "num_data_workers": 0} | flags).data, lazy=False)
     test = data.open_test(data.classes, data.numbers)
     sources = data.parts | ({"test": test} if test else {})
     return {part: [int(Path(own.key(at)).stem) for at in range(len(own))] for part, own in sources.items()}
@@ -70,7 +70,7 @@ def test_folds_are_as_even_as_scikit_learns(patients):
     groups = np.repeat(np.arange(patients), random.integers(1, 9, patients))
     labels = np.where(random.random(len(groups)) < 0.7, groups % 10 == 0, random.integers(0, 3, len(groups)))
     manifest("label patient", list(zip(labels, groups, strict=True)))
-    source = open_parts(Config(train_data="m.csv", group_column="patient"), lazy=False)["train"]
+    source = open_parts(Config(train_data="m.csv", group_column="patient").data, lazy=False)["train"]
     assert len(set(zip(source.groups, groups, strict=True))) == patients
 
     def unevenness(folds):
@@ -138,7 +138,7 @@ def test_mistakes(flags, message, cli):
     manifest("label patient site split", [("a", "p1", 1, "train"), ("b", "p2", 1, "train"), ("a", "p1", "", "val")])
     config = Config(**{"train_data": "m.csv"} | flags)
     with pytest.raises(UserError, match=message):
-        config.check_combination(), open_training_data(config)
+        config.check_combination(), open_training_data(config.data)
 
 
 def test_columns_that_a_split_ignores_are_named(capsys):
@@ -194,7 +194,7 @@ def test_test_shards_that_validate_are_no_test(colours, cli):
     cli("pack", {"data_dir": "set", "output": "out", "num_data_workers": 0})
     with serving("out") as (url, _):
         for folder, chosen in (("out", "test[:50%]"), (url, "test")):
-            data = open_training_data(Config(data_dir=folder, val_data=f"{folder}:{chosen}", num_data_workers=0))
+            data = open_training_data(Config(data_dir=folder, val_data=f"{folder}:{chosen}", num_data_workers=0).data)
             assert data.open_test(data.classes, None) is None
-        data = open_training_data(Config(data_dir=url, val_fraction=0.5, num_data_workers=0))
+        data = open_training_data(Config(data_dir=url, val_fraction=0.5, num_data_workers=0).data)
         assert len(data.open_test(data.classes, None)) == 23

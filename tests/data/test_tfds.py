@@ -9,10 +9,10 @@ import tensorflow as tf
 from array_record.python.array_record_module import ArrayRecordWriter
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.datasets import open_training_data
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.order import even_parts
 from imgclsmob_tp.data.shards.slicing import select
+from imgclsmob_tp.data.splits.opened_data import open_training_data
 from tests.data.support import example, opened, serving
 from tests.data.writers import put
 from tests.support import COLOURS, SHARED, needs_shared_data, write_image
@@ -83,7 +83,7 @@ def keys(source):
 
 @pytest.mark.parametrize("file_format", FORMATS)
 def test_records_labels_and_slices(file_format, tfds):
-    data = open_training_data(Config(data_dir=tfds / file_format))
+    data = open_training_data(Config(data_dir=tfds / file_format).data)
     assert (keys(data.train), keys(data.val), data.classes) == (KEYS["train"], KEYS["validation"], CLASSES)
     for sample in data.train:
         assert CLASSES[sample.label] == sample.key.partition("/")[0]
@@ -96,7 +96,7 @@ def test_records_labels_and_slices(file_format, tfds):
 @pytest.mark.parametrize("file_format", FORMATS)
 def test_folders_that_tfds_wrote(file_format):
     folder, expected = SHARED / "tfds" / file_format, json.loads((SHARED / "tfds" / "expected.json").read_text())
-    data = open_training_data(Config(data_dir=folder))
+    data = open_training_data(Config(data_dir=folder).data)
     assert keys(data.train) == expected["train_file_order"]
     for sample in data.train:
         assert data.train.classes[sample.label] == sample.key.partition("/")[0]

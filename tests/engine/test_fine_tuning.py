@@ -7,8 +7,8 @@ import tensorflow as tf
 import model_zoo
 from imgclsmob_tp import Config, ImageClassifier, evaluate, train
 from model_zoo import Scope, forward
-from model_zoo.network import GivenValues
 from model_zoo.scope import Tuning
+from model_zoo.stores import GivenValues
 from tests.engine.support import IMAGES, EachStep, assert_same_run, by_name, stop_at
 from tests.support import metrics, weights, write_classes
 

@@ -10,7 +10,7 @@ import pytest
 from safetensors import safe_open
 
 from imgclsmob_tp import Config, evaluate, train
-from imgclsmob_tp.data import held_out, history
+from imgclsmob_tp.data.splits import held_out, history
 from model_zoo.weights.model_file import model_file_bytes, read_info, read_weights
 from tests.data.writers import put, table
 from tests.support import COLOURS, metrics, weights, write_classes, write_image

@@ -12,8 +12,8 @@ from PIL import Image
 
 import model_zoo
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.data.demo import demo_folder
-from imgclsmob_tp.evaluation.heatmaps import HeatMaps
+from imgclsmob_tp.data.layouts.demo import demo_folder
+from imgclsmob_tp.evaluation.scoring.heatmaps import HeatMaps
 from imgclsmob_tp.runtime.devices import Devices
 from model_zoo import layers
 from model_zoo.preprocessing import Preprocessing

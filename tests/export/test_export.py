@@ -18,7 +18,7 @@ from imgclsmob_tp import Config, evaluate
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.exports import runtimes
 from imgclsmob_tp.exports.graph_preprocessing import preprocess_encoded
-from imgclsmob_tp.exports.samples import blotches
+from imgclsmob_tp.workflows.export.samples import blotches
 from model_zoo import blocks, layers
 from model_zoo.folding import FoldedModel
 from model_zoo.kernels.padding import quantisable_padding

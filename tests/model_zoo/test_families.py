@@ -17,10 +17,10 @@ from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from model_zoo import Scope, forward, layers, registry
 from model_zoo.kernels import convolution
 from model_zoo.listing import describe_models
-from model_zoo.network import GivenValues
 from model_zoo.positions import resized
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.scope import Tuning
+from model_zoo.stores import GivenValues
 from model_zoo.trace import trace
 from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import published_weights

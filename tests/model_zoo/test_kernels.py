@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import model_zoo
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.evaluation.inference import Towers
-from imgclsmob_tp.evaluation.scoring import Batch
+from imgclsmob_tp.evaluation.scoring.inference import Towers
+from imgclsmob_tp.evaluation.scoring.loop import Batch
 from imgclsmob_tp.runtime.devices import Devices
 from model_zoo import forward, layers
 from model_zoo.folding import FoldedModel
@@ -21,9 +21,9 @@ from model_zoo.kernels import choice, depthwise, one_pass, winograd
 from model_zoo.kernels.choice import fast_kernels
 from model_zoo.kernels.convolution import convolve
 from model_zoo.kernels.tf_private import is_onednn_enabled
-from model_zoo.network import GivenValues
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.scope import Scope
+from model_zoo.stores import GivenValues
 from model_zoo.trace import trace
 from model_zoo.weights.model_file import ModelInfo
 from tests.engine.test_resume import stopped

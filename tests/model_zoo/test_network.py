@@ -126,7 +126,7 @@ def test_a_failed_download_says_which_file_to_put_where(tmp_path, monkeypatch):
 def test_single_images_and_tiny_maps_never_take_onednns_reference_kernel(tiny):
     script = f"""
 import imgclsmob_tp, model_zoo, numpy as np
-from imgclsmob_tp.evaluation import inference
+from imgclsmob_tp.evaluation.scoring import inference
 inference._MOST_CONSTANT_BYTES = 0
 settings = {json.loads(json.dumps(tiny(model="residual", batch_size=1, num_epochs=1, val_samples=17), default=str))}
 folder = imgclsmob_tp.train(imgclsmob_tp.Config(**settings)).folder

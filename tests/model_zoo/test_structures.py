@@ -12,13 +12,14 @@ import model_zoo
 from imgclsmob_tp import Config, train
 from imgclsmob_tp.exports import runtimes
 from imgclsmob_tp.exports.converters import convert
-from imgclsmob_tp.exports.samples import blotches
+from imgclsmob_tp.workflows.export.samples import blotches
 from model_zoo import Scope, forward
 from model_zoo.families import mbconv, resnetd
 from model_zoo.families.mbconv import Design, Unit
 from model_zoo.folding import FoldedModel
-from model_zoo.network import GivenValues, Network
+from model_zoo.network import Network
 from model_zoo.preprocessing import Preprocessing
+from model_zoo.stores import GivenValues
 from model_zoo.trace import trace
 from model_zoo.weights.model_file import ModelInfo, model_file_bytes
 from tests.model_zoo.test_families import has_gpu_kernel, slow_unless

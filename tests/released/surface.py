@@ -22,7 +22,8 @@ COMMAND_MODULES = {name: name for name in ("train", "predict", "export", "check"
 COMMAND_MODULES |= {name: name for name in ("sweep", "runs", "probe", "audit", "calibrate", "doctor")}
 COMMAND_MODULES["eval"] = "evaluate"
 MEMBERS = {
-    "model_zoo.Network": "__call__ features preprocess classes class_names trainable_variables save feature_maps as_keras",
+    "model_zoo.Network": "__call__ features feature_maps preprocess classes class_names trainable_variables save "
+    "as_keras",
     "model_zoo.Scope": "__truediv__ training variable exact update uniform mark_stage",
     "imgclsmob_tp.ImageClassifier": "logits loss optimizer",
     "imgclsmob_tp.MultiLabelClassifier": "logits loss optimizer",

@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 
 from imgclsmob_tp import Config
-from imgclsmob_tp.runs.schedule import Schedule, default_batch_size, default_rate, default_warmup_epochs, training_sizes
+from imgclsmob_tp.runs.planning.schedule import (
+    Schedule,
+    default_batch_size,
+    default_rate,
+    default_warmup_epochs,
+    training_sizes,
+)
 
 
 def rates(steps_per_epoch=1, **settings):

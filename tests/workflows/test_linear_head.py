@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from imgclsmob_tp.data.label_sets import LabelSets
 from imgclsmob_tp.metrics.ranking import sigmoid, softmax
-from imgclsmob_tp.workflows import linear_head
-from imgclsmob_tp.workflows.label_errors import find_label_errors
-from imgclsmob_tp.workflows.linear_head import LabelledFeatures, Regression, Standardiser, choose_penalty
+from imgclsmob_tp.targets.label_sets import LabelSets
+from imgclsmob_tp.workflows.audit.label_errors import find_label_errors
+from imgclsmob_tp.workflows.features import regression as linear_head
+from imgclsmob_tp.workflows.features.regression import LabelledFeatures, Regression, Standardiser, choose_penalty
 
 ROWS = np.arange(600)
 

@@ -14,7 +14,7 @@ import yaml
 from PIL import Image
 
 import model_zoo
-from imgclsmob_tp.workflows.feature_cache import open_feature_cache
+from imgclsmob_tp.workflows.features.feature_cache import open_feature_cache
 from model_zoo import blocks, layers
 from tests.support import TINY_NETS, as_flags, finish, metrics, start, write_classes, write_image
 
@@ -69,7 +69,7 @@ def test_the_cache_survives_a_kill(command, backbone, own_cache, tmp_path):
     data = write_classes(tmp_path / "many", {"blue": 80, "red": 80}, seed=7)
     code = Path("kill.py")
     code.write_text(
-        f"{TINY_NETS.read_text()}\nimport os\nfrom imgclsmob_tp.workflows.feature_cache import FeatureCache\n"
+        f"{TINY_NETS.read_text()}\nimport os\nfrom imgclsmob_tp.workflows.features.feature_cache import FeatureCache\n"
         "trim, calls = FeatureCache._trim, []\n"
         "def cut_short(*arguments):\n"
         "    calls.append(trim(*arguments))\n"

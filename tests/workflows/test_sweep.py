@@ -10,8 +10,8 @@ import pytest
 
 from imgclsmob_tp import Config, Interrupted, train
 from imgclsmob_tp.engine.trainer import LaneTrainer
-from imgclsmob_tp.workflows.sweeps.folder import SweepFolder
 from imgclsmob_tp.workflows.sweeps.space import folder_name
+from imgclsmob_tp.workflows.sweeps.sweep_folder import SweepFolder
 from tests.engine.support import assert_same_run
 from tests.support import ROOT, as_flags, finish, user_environment, write_classes
 

@@ -9,8 +9,6 @@ from random import Random
 import cv2
 import numpy as np
 
-from imgclsmob_tp.config import Config
-from imgclsmob_tp.config.setting import colour_levels
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.geometry import Geometry, fitting_box
 from imgclsmob_tp.data.images.rand_augment import MOVING_OPERATIONS, rand_augment
@@ -29,18 +27,6 @@ class Augmentation:
     color_jitter: float
     rand_augment: float = 0
     random_erasing: float = 0
-
-    @classmethod
-    def of(cls, config: Config) -> Augmentation:
-        geometry = Geometry(
-            config.least_crop_area,
-            config.resize_mode or "crop",
-            config.flip or "horizontal",
-            config.rotate,
-            config.pad_crop,
-            colour_levels(config.background or "black"),
-        )
-        return cls(geometry, config.color_jitter, config.rand_augment, config.random_erasing)
 
     def __call__(self, image: EncodedImage, pixels: np.ndarray, random: Random) -> np.ndarray:
         """Fills `pixels`, which must be contiguous, and returns them."""

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from imgclsmob_tp.data.class_names import is_integer
-from imgclsmob_tp.data.columns import NoSuchColumn
 from imgclsmob_tp.data.images.decode import is_image_name
+from imgclsmob_tp.data.labels.class_names import is_integer
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.finder import ImageFinder, ImageIndex
 from imgclsmob_tp.data.layouts.flat import no_labels, open_flat_folder
@@ -18,12 +17,13 @@ from imgclsmob_tp.data.layouts.manifest import TABLE_FOLDERS, finder_for, open_m
 from imgclsmob_tp.data.layouts.tiny_imagenet import open_tiny_imagenet
 from imgclsmob_tp.data.layouts.walking import file_names, has_images, subfolders
 from imgclsmob_tp.data.options import Options
-from imgclsmob_tp.data.parts import TEST, TRAIN, is_storage_name, part_named, words
+from imgclsmob_tp.data.part_names import TEST, TRAIN, is_storage_name, part_named, words
 from imgclsmob_tp.data.shards.formats import is_shard_file
-from imgclsmob_tp.data.shards.opening import open_local_shards
+from imgclsmob_tp.data.shards.locating import open_local_shards
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.tables.columns import NoSuchColumn
 from imgclsmob_tp.data.tables.listing import lists_images
-from imgclsmob_tp.data.tables.opening import is_table_name, table_stem
+from imgclsmob_tp.data.tables.readers import is_table_name, table_stem
 from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log

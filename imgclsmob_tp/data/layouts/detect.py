@@ -10,21 +10,21 @@ from functools import partial
 from pathlib import Path
 
 from imgclsmob_tp.data.archives import unpacked
-from imgclsmob_tp.data.demo import DEMO, demo_folder
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.layouts.choosing import warn_of_unused_tables
+from imgclsmob_tp.data.layouts.demo import DEMO, demo_folder
 from imgclsmob_tp.data.layouts.discovery import Part, find_parts, is_archive, open_folder
 from imgclsmob_tp.data.layouts.manifest import open_manifest
 from imgclsmob_tp.data.layouts.walking import subfolders
 from imgclsmob_tp.data.options import Options
-from imgclsmob_tp.data.parts import PLAIN_NAMES, TEST, TRAIN, VAL, is_plain_name, part_named
+from imgclsmob_tp.data.part_names import PLAIN_NAMES, TEST, TRAIN, VAL, is_plain_name, part_named
 from imgclsmob_tp.data.shards.description import INFO, TFDS_INFO, Description, description_beside
 from imgclsmob_tp.data.shards.formats import is_shard_file, is_shard_name, shard_reader
+from imgclsmob_tp.data.shards.locating import open_complete_set, open_shards, open_split
 from imgclsmob_tp.data.shards.locations import PIPE, LocalFile, Location, RemoteFile
-from imgclsmob_tp.data.shards.opening import open_complete_set, open_shards, open_split
 from imgclsmob_tp.data.shards.patterns import expand, is_remote, remote_parts
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.tables.opening import is_table_name
+from imgclsmob_tp.data.tables.readers import is_table_name
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.text import check_regular_file
 

@@ -14,12 +14,21 @@ from imgclsmob_tp.data.layouts.manifest import finder_for
 from imgclsmob_tp.data.layouts.walking import file_names, has_images, subfolders
 from imgclsmob_tp.data.limits import MAX_FOLDER_DEPTH
 from imgclsmob_tp.data.options import Options
-from imgclsmob_tp.data.parts import PLAIN_NAMES, TEST, TRAIN, VAL, is_plain_name, is_storage_name, part_named, words
+from imgclsmob_tp.data.part_names import (
+    PLAIN_NAMES,
+    TEST,
+    TRAIN,
+    VAL,
+    is_plain_name,
+    is_storage_name,
+    part_named,
+    words,
+)
 from imgclsmob_tp.data.shards.formats import is_shard_file, is_tar, shards_named_for
-from imgclsmob_tp.data.shards.opening import open_local_shards
+from imgclsmob_tp.data.shards.locating import open_local_shards
 from imgclsmob_tp.data.shards.webdataset import is_webdataset
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.tables.opening import is_table_name, table_stem
+from imgclsmob_tp.data.tables.readers import is_table_name, table_stem
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 

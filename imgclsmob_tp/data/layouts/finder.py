@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from imgclsmob_tp.data.class_names import normalised
 from imgclsmob_tp.data.images.decode import IMAGE_SUFFIXES, is_image_file, is_image_name
+from imgclsmob_tp.data.labels.class_names import normalised
 from imgclsmob_tp.data.layouts.walking import searchable_images
-from imgclsmob_tp.data.parts import TEST, part_named, part_of_path
+from imgclsmob_tp.data.part_names import TEST, part_named, part_of_path
 from imgclsmob_tp.data.source import Strings
 from imgclsmob_tp.data.tables.listing import clean_path
 from imgclsmob_tp.runtime.errors import UserError, first_few

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from imgclsmob_tp.data.images.decode import is_image_name
-from imgclsmob_tp.data.label_texts import to_classes
+from imgclsmob_tp.data.labels.texts import to_classes
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.finder import ImageFinder, ImageIndex
 from imgclsmob_tp.data.limits import MAX_DESCRIPTION_BYTES

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from imgclsmob_tp.data.class_names import check_class_count, in_class_order, normalised
 from imgclsmob_tp.data.images.decode import is_image_name
+from imgclsmob_tp.data.labels.class_names import check_class_count, in_class_order, normalised
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.walking import file_names, images_below, subfolders
-from imgclsmob_tp.data.parts import is_plain_name, is_storage_name, part_named, words
+from imgclsmob_tp.data.part_names import is_plain_name, is_storage_name, part_named, words
 from imgclsmob_tp.data.source import Strings
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log

@@ -7,13 +7,13 @@ import numpy as np
 
 from imgclsmob_tp.data.archives import unpacked
 from imgclsmob_tp.data.images.decode import is_image_name
-from imgclsmob_tp.data.label_texts import to_classes
+from imgclsmob_tp.data.labels.texts import to_classes
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.finder import ImageFinder, ImageIndex
 from imgclsmob_tp.data.options import Options
-from imgclsmob_tp.data.parts import part_named
+from imgclsmob_tp.data.part_names import part_named
 from imgclsmob_tp.data.tables.listing import read_listing
-from imgclsmob_tp.data.tables.opening import table_stem
+from imgclsmob_tp.data.tables.readers import table_stem
 from imgclsmob_tp.runtime.errors import UserError
 
 # Folders that hold tables, beside the one with the images.

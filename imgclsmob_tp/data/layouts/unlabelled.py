@@ -11,7 +11,7 @@ from imgclsmob_tp.data.layouts.manifest import open_manifest
 from imgclsmob_tp.data.layouts.walking import images_below
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.source import Strings
-from imgclsmob_tp.data.tables.opening import is_table_name
+from imgclsmob_tp.data.tables.readers import is_table_name
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from imgclsmob_tp.data.class_names import check_class_count, normalised
+from imgclsmob_tp.data.labels.class_names import check_class_count, normalised
 from imgclsmob_tp.data.limits import MAX_DESCRIPTION_BYTES, MAX_SAMPLES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.locations import Absent, LocalFile, Location

@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-from imgclsmob_tp.data.label_texts import label_text
+from imgclsmob_tp.data.labels.texts import label_text
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.record import BadShard, Record
 from imgclsmob_tp.data.source import utf8

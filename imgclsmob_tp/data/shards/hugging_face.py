@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from imgclsmob_tp.data.class_names import check_class_count, normalised, told_apart
-from imgclsmob_tp.data.columns import NoSuchColumn, candidates, column_by_name, the_one
-from imgclsmob_tp.data.label_texts import label_text
+from imgclsmob_tp.data.labels.class_names import check_class_count, normalised, told_apart
+from imgclsmob_tp.data.labels.texts import label_text
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.record import BadShard, Record
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, column_by_name, the_one
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.text import parse_json

@@ -9,7 +9,7 @@ from pathlib import Path
 from braceexpand import braceexpand
 
 from imgclsmob_tp.data.limits import MAX_FOLDER_DEPTH, MAX_SHARDS
-from imgclsmob_tp.data.parts import part_named, part_of_path
+from imgclsmob_tp.data.part_names import part_named, part_of_path
 from imgclsmob_tp.data.shards.formats import is_shard_name
 from imgclsmob_tp.data.shards.locations import PIPE, LocalFile, Location, RemoteFile
 from imgclsmob_tp.runtime.errors import UserError, first_few

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp.data.label_texts import declared_indices, to_classes, whole_number
+from imgclsmob_tp.data.labels.texts import declared_indices, to_classes, whole_number
 from imgclsmob_tp.data.options import Columns, Options
 from imgclsmob_tp.data.shards.locations import LocalFile, RemoteFile
 from imgclsmob_tp.data.shards.shard import Shard, ShardIndex

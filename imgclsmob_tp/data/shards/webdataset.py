@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple
 
 from imgclsmob_tp.data.archives import DAMAGE, check_unpacked_size, link_target, tar_members
-from imgclsmob_tp.data.columns import NoSuchColumn, column_by_name
 from imgclsmob_tp.data.images.decode import is_image_name
-from imgclsmob_tp.data.label_texts import label_text
+from imgclsmob_tp.data.labels.texts import label_text
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.record import BadShard, Record
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, column_by_name
 from imgclsmob_tp.runtime.files import cache_dir
 from imgclsmob_tp.runtime.text import parse_json
 

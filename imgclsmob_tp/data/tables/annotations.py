@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from imgclsmob_tp.data.class_names import told_apart
-from imgclsmob_tp.data.columns import NoSuchColumn, the_one
+from imgclsmob_tp.data.labels.class_names import told_apart
 from imgclsmob_tp.data.options import Columns
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, the_one
 from imgclsmob_tp.runtime.errors import UserError, first_few
 
 

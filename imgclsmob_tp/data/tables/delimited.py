@@ -8,10 +8,10 @@ from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple
 
-from imgclsmob_tp.data.columns import NoSuchColumn, candidates, header_score
 from imgclsmob_tp.data.images.decode import IMAGE_SUFFIXES, is_image_name
-from imgclsmob_tp.data.label_texts import whole_number
+from imgclsmob_tp.data.labels.texts import whole_number
 from imgclsmob_tp.data.options import Columns
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, header_score
 from imgclsmob_tp.data.tables.table import HEAD_ROWS, PAIR, Evidence, Row, Table, outermost
 from imgclsmob_tp.runtime.errors import UserError
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from imgclsmob_tp.data.class_names import check_class_count, normalised
-from imgclsmob_tp.data.columns import TRUTH, NoSuchColumn
-from imgclsmob_tp.data.label_texts import list_text
+from imgclsmob_tp.data.labels.class_names import check_class_count, normalised
+from imgclsmob_tp.data.labels.texts import list_text
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.parts import is_storage_name
+from imgclsmob_tp.data.part_names import is_storage_name
 from imgclsmob_tp.data.source import ColumnBuilder, Details, Strings, in_blocks
-from imgclsmob_tp.data.tables.opening import open_table
+from imgclsmob_tp.data.tables.columns import TRUTH, NoSuchColumn
+from imgclsmob_tp.data.tables.readers import open_table
 from imgclsmob_tp.data.tables.roles import MINUS_ONE, Roles, find_roles
 from imgclsmob_tp.data.tables.table import Cell, Evidence, Row, Table, as_text, outermost
 from imgclsmob_tp.runtime.errors import UserError, first_few

@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-from imgclsmob_tp.data.columns import NoSuchColumn, header_score, plain
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.tables import annotations
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, header_score, plain
 from imgclsmob_tp.data.tables.table import HEAD_ROWS, PAIR, Evidence, Row, Table, to_cell
 from imgclsmob_tp.runtime.text import parse_json
 

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from imgclsmob_tp.data.columns import (
+from imgclsmob_tp.data.images.decode import is_image_name
+from imgclsmob_tp.data.options import Columns
+from imgclsmob_tp.data.part_names import is_plain_name
+from imgclsmob_tp.data.tables.columns import (
     TRUTH,
     NoSuchColumn,
     candidates,
@@ -13,9 +16,6 @@ from imgclsmob_tp.data.columns import (
     is_numbering,
     the_one,
 )
-from imgclsmob_tp.data.images.decode import is_image_name
-from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.parts import is_plain_name
 from imgclsmob_tp.data.tables.table import NULL, Evidence, Table, as_text, outermost
 
 MINUS_ONE = ("-1", "-1.0")  # no in CelebA, and uncertain in CheXpert

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from imgclsmob_tp.engine.optim.precision import LEAST_SCALE
-from imgclsmob_tp.runs.position import Row, StepResult
 from imgclsmob_tp.runs.run import Run
+from imgclsmob_tp.runs.storage.position import Row, StepResult
 from imgclsmob_tp.runtime.errors import Diverged, UserError, did_you_mean
 from imgclsmob_tp.runtime.logs import log
 

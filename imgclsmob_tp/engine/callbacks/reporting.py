@@ -9,9 +9,9 @@ from datetime import timedelta
 from tqdm import tqdm
 
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
-from imgclsmob_tp.evaluation.printing import title_and_format
-from imgclsmob_tp.runs.position import Row, StepResult
+from imgclsmob_tp.evaluation.reports.printing import title_and_format
 from imgclsmob_tp.runs.run import Run
+from imgclsmob_tp.runs.storage.position import Row, StepResult
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
 from imgclsmob_tp.runtime.notebook import in_notebook

@@ -4,9 +4,9 @@ import time
 
 from imgclsmob_tp.engine.callbacks.guards import check_weights
 from imgclsmob_tp.engine.variables import RunVariables
-from imgclsmob_tp.runs.checkpoint import Checkpoint
-from imgclsmob_tp.runs.folder import ModelCopies
 from imgclsmob_tp.runs.run import Run
+from imgclsmob_tp.runs.storage.checkpoint import Checkpoint
+from imgclsmob_tp.runs.storage.run_folder import ModelCopies
 
 
 class Saver:

@@ -14,11 +14,11 @@ from imgclsmob_tp.engine.inputs import CheckedQueueInput, Datapoint, EndlessFlow
 from imgclsmob_tp.engine.job import Job, ValidationData
 from imgclsmob_tp.engine.tasks.classifier import SCORES
 from imgclsmob_tp.engine.variables import RunVariables
-from imgclsmob_tp.evaluation.scoring import Batch, Tally
+from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally
 from imgclsmob_tp.metrics.base import Figures, finite_or_none
 from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runs.cluster import Cluster
-from imgclsmob_tp.runs.position import Row
+from imgclsmob_tp.runs.storage.position import Row
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import Interrupted
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from imgclsmob_tp.data.images.augment import Augmentation
 from imgclsmob_tp.data.loading.loader import Loader
 from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.loading.streams import Sampling, log_unreadable
@@ -26,16 +25,17 @@ from imgclsmob_tp.engine.optim.groups import GroupsByRate, LearningRate
 from imgclsmob_tp.engine.optim.optimizers import OptimizerSettings
 from imgclsmob_tp.engine.optim.precision import LossScale, compute_type
 from imgclsmob_tp.engine.optim.update import UpdateRule
-from imgclsmob_tp.engine.pieces import OwnPieces
+from imgclsmob_tp.engine.own_pieces import OwnPieces
 from imgclsmob_tp.engine.summary import describe_classifier
 from imgclsmob_tp.engine.tasks.classifier import ImageClassifier, NetworkSetup
 from imgclsmob_tp.engine.tasks.multi_label import MultiLabelClassifier, start_at_class_shares
 from imgclsmob_tp.engine.tasks.tuning import check_training_sizes, make_tuning
-from imgclsmob_tp.evaluation.printing import telling_top_ks
-from imgclsmob_tp.evaluation.scoring import ImageBatches
-from imgclsmob_tp.evaluation.warning_signs import warning_signs
+from imgclsmob_tp.evaluation.reports.printing import telling_top_ks
+from imgclsmob_tp.evaluation.scoring.loop import ImageBatches
+from imgclsmob_tp.evaluation.scoring.warning_signs import warning_signs
 from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runs.cluster import Cluster
+from imgclsmob_tp.runs.models.input_settings import augmentation_of
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.arrays import aligned_copy
@@ -153,7 +153,7 @@ class ClassifierJob(Job):
 
     def _loaded(self, source: Source, first_step: int, stack: ExitStack) -> Iterator[Pass]:
         settings, lanes, batch_size = self._settings, self._plan.lanes, self._plan.batch_size
-        reader = TrainingReader(source, Augmentation.of(settings), settings.seed, self._task.info.preprocessing.to_rgb)
+        reader = TrainingReader(source, augmentation_of(settings), settings.seed, self._task.info.preprocessing.to_rgb)
         sampling = Sampling(source, lanes, batch_size, settings.seed, settings.balance_classes, settings.repeats)
         requests = (each._replace(size=self._size_at(each.epoch)) for each in sampling.requests(first_step))
         loader = stack.enter_context(Loader(reader, max(self._loaded_sizes), lanes.towers * batch_size, self.workers))

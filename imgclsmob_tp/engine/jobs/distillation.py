@@ -6,7 +6,7 @@ from imgclsmob_tp.data.concatenation import PartlyLabelled
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.jobs.classifier import ClassifierJob
-from imgclsmob_tp.engine.pieces import OwnPieces
+from imgclsmob_tp.engine.own_pieces import OwnPieces
 from imgclsmob_tp.engine.tasks.distillation import Distillation, MultiLabelDistillation, Teacher
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime.devices import Devices

@@ -11,7 +11,7 @@ from imgclsmob_tp.engine.dataflows import check_fit, named_arrays
 from imgclsmob_tp.engine.inputs import Arrays, Pass
 from imgclsmob_tp.engine.job import Job, ValidationData
 from imgclsmob_tp.engine.optim.update import UpdateRule
-from imgclsmob_tp.engine.pieces import OwnPieces
+from imgclsmob_tp.engine.own_pieces import OwnPieces
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.run import Run
 from model_zoo.weights.model_file import Weights, read_weights

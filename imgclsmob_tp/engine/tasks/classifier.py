@@ -17,7 +17,7 @@ from imgclsmob_tp.engine.tasks.compiled import compiled_loss
 from imgclsmob_tp.engine.tasks.losses import LOSSES
 from imgclsmob_tp.engine.tasks.mixing import mix
 from imgclsmob_tp.engine.tasks.tower_store import TowerStore
-from imgclsmob_tp.evaluation.inference import padded_batch
+from imgclsmob_tp.evaluation.scoring.inference import padded_batch
 from model_zoo import forward
 from model_zoo.kernels.choice import fast_kernels
 from model_zoo.scope import Scope, Store, Tensor, Tuning

@@ -11,8 +11,8 @@ import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.engine.tasks.tower_store import TowerStore
 from imgclsmob_tp.runtime.errors import UserError, first_few
-from model_zoo.network import GivenValues
 from model_zoo.scope import Tensor
+from model_zoo.stores import GivenValues
 
 Values = dict[str, Tensor]
 

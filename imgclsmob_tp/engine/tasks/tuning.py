@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.runs.plan import ClassifierPlan
+from imgclsmob_tp.runs.planning.plan import ClassifierPlan
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from model_zoo.scope import Tuning

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from imgclsmob_tp.runs.folder import RunFolder
-from imgclsmob_tp.runs.position import Row
+from imgclsmob_tp.runs.storage.position import Row
+from imgclsmob_tp.runs.storage.run_folder import RunFolder
 
 PROJECT = "imgclsmob-tp"  # unless the tracker's own variable names another
 

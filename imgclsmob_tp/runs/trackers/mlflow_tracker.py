@@ -9,8 +9,8 @@ from contextlib import suppress
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param, RunTag
 
-from imgclsmob_tp.runs.position import Row
-from imgclsmob_tp.runs.summary import FAILED, FINISHED, STOPPED
+from imgclsmob_tp.runs.storage.position import Row
+from imgclsmob_tp.runs.storage.run_summary import FAILED, FINISHED, STOPPED
 from imgclsmob_tp.runs.trackers.base import PROJECT, TrackedRun, Tracker, numbers_in
 
 _KEY_TAG, _FINAL_TAG = "imgclsmob_tp.run", "imgclsmob_tp.final_epoch"

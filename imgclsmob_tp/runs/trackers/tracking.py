@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from imgclsmob_tp.config.files import read_settings
 from imgclsmob_tp.data.source import digest
 from imgclsmob_tp.runs.run import Run
-from imgclsmob_tp.runs.summary import FAILED, FINISHED, STOPPED, RunSummary
+from imgclsmob_tp.runs.storage.run_summary import FAILED, FINISHED, STOPPED, RunSummary
 from imgclsmob_tp.runs.trackers.base import TrackedRun, Tracker, numbers_in
 from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.files import write_text

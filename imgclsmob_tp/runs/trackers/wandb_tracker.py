@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import wandb
 
-from imgclsmob_tp.runs.position import Row
-from imgclsmob_tp.runs.summary import FINISHED
+from imgclsmob_tp.runs.storage.position import Row
+from imgclsmob_tp.runs.storage.run_summary import FINISHED
 from imgclsmob_tp.runs.trackers.base import PROJECT, TrackedRun, Tracker, numbers_in
 from imgclsmob_tp.runtime.files import write_text
 

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.source import digest
-from imgclsmob_tp.evaluation.run_table import SHAPING
+from imgclsmob_tp.evaluation.reports.run_table import SHAPING
 from imgclsmob_tp.runs.hosts import find_hosts
-from imgclsmob_tp.runs.recording import with_absolute_paths
+from imgclsmob_tp.runs.recorded_settings import with_absolute_paths
 from imgclsmob_tp.runtime.errors import RunError, UserError, first_few
 from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import check_outputs
-from imgclsmob_tp.workflows.sweeps.folder import SweepFolder
 from imgclsmob_tp.workflows.sweeps.outcome import SweepResult, conclude
 from imgclsmob_tp.workflows.sweeps.space import Space, Values, folder_name, in_words
+from imgclsmob_tp.workflows.sweeps.sweep_folder import SweepFolder
 from imgclsmob_tp.workflows.sweeps.trials import Trials, settings_with
 
 DEFAULT_TRIALS = 20

@@ -9,11 +9,11 @@ from typing import Any
 
 import yaml
 
-from imgclsmob_tp.evaluation.printing import title_and_format
-from imgclsmob_tp.evaluation.run_report import RunList
-from imgclsmob_tp.evaluation.run_table import Experiment, RunTable
-from imgclsmob_tp.runs.recording import with_absolute_paths
-from imgclsmob_tp.runs.summary import FINISHED
+from imgclsmob_tp.evaluation.reports.printing import title_and_format
+from imgclsmob_tp.evaluation.reports.run_table import Experiment, RunTable
+from imgclsmob_tp.evaluation.reports.runs_page import RunList
+from imgclsmob_tp.runs.recorded_settings import with_absolute_paths
+from imgclsmob_tp.runs.storage.run_summary import FINISHED
 from imgclsmob_tp.runtime.files import write_text
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import printable

@@ -16,8 +16,8 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
 from imgclsmob_tp.config import SETTINGS
-from imgclsmob_tp.runs.position import lower_is_better
-from imgclsmob_tp.runs.summary import FINISHED, RunSummary
+from imgclsmob_tp.runs.storage.position import lower_is_better
+from imgclsmob_tp.runs.storage.run_summary import FINISHED, RunSummary
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.workflows.sweeps.space import Range, Space, Values

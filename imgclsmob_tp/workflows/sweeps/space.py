@@ -13,7 +13,7 @@ from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.config.hints import hint_for_setting
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.data.source import digest
-from imgclsmob_tp.evaluation.run_table import REPEATING, SHAPING
+from imgclsmob_tp.evaluation.reports.run_table import REPEATING, SHAPING
 from imgclsmob_tp.runtime.errors import UserError
 
 Values = dict[str, Any]  # one for each of some settings

@@ -11,14 +11,14 @@ from pathlib import Path
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.merging import merged, merged_with_file
 from imgclsmob_tp.engine.api import train
-from imgclsmob_tp.runs.folder import ModelCopies
-from imgclsmob_tp.runs.summary import FINISHED, RunSummary
+from imgclsmob_tp.runs.storage.run_folder import ModelCopies
+from imgclsmob_tp.runs.storage.run_summary import FINISHED, RunSummary
 from imgclsmob_tp.runtime.errors import Diverged, RunError, UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import printable
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
-from imgclsmob_tp.workflows.sweeps.folder import SweepFolder
 from imgclsmob_tp.workflows.sweeps.space import Values, in_words
+from imgclsmob_tp.workflows.sweeps.sweep_folder import SweepFolder
 
 
 def settings_with(given: Values, file: Path | None, values: Values) -> Values:

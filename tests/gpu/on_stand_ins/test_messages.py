@@ -27,11 +27,11 @@ def test_the_error_and_the_fall_back_give_the_cause(name, value, said, monkeypat
     assert str(error.value).partition("visible. ")[2] in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("capability", "is_said"), [("8", False), ("9", False), ("99", True)])
-def test_a_new_card_is_said_to_compile_first(capability, is_said, monkeypatch, capsys):
+@pytest.mark.parametrize(("capability", "is_logged"), [("8", False), ("9", False), ("99", True)])
+def test_a_new_card_is_said_to_compile_first(capability, is_logged, monkeypatch, capsys):
     monkeypatch.setenv("STAND_IN_CAPABILITY", capability)
     Devices.choose("gpu", 1)
-    assert ("compiles them from PTX" in capsys.readouterr().err) == is_said
+    assert ("compiles them from PTX" in capsys.readouterr().err) == is_logged
 
 
 def test_an_old_cudnn_is_named(monkeypatch):

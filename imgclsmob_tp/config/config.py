@@ -1,0 +1,25 @@
+"""`Config`, the request that every command takes."""
+
+import os
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, Self
+
+from imgclsmob_tp.config.data_settings import DataSettings
+from imgclsmob_tp.config.merging import merged_with_file
+from imgclsmob_tp.config.recipes import find_config
+from imgclsmob_tp.config.schema import Settings
+
+
+class Config(Settings):
+    """What is asked for: the flags, as fields. `None` leaves a setting to be worked out from the model or data."""
+
+    @classmethod
+    def from_file(cls, file: str | os.PathLike[str], /, **changes: Any) -> Self:
+        """A recipe's settings, or a config file's, under `changes`: what `train --config` makes of them."""
+        return cls(**merged_with_file(find_config(Path(file)), cls(**changes).given(), "train"))
+
+    @property
+    def data(self) -> DataSettings:
+        values = {each.name: getattr(self, each.name) for each in fields(DataSettings) if each.name != "given"}
+        return DataSettings(**values, given=frozenset(self.given().keys() & values.keys()))

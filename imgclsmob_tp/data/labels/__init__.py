@@ -1,0 +1,1 @@
+"""From the labels that a data set spells out to a model's classes."""

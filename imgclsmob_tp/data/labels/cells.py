@@ -1,0 +1,178 @@
+"""Reading label cells that may hold several labels, or that had to wait until the parts were told apart."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from imgclsmob_tp.data.labels.class_names import normalised
+from imgclsmob_tp.data.labels.texts import declared_indices, is_missing, to_classes, whole_number
+from imgclsmob_tp.data.source import Source, digest, first_of_each_origin
+from imgclsmob_tp.data.views import Subset, View
+from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.targets.label_sets import LabelSets
+
+_SEPARATORS = "|;, "  # a name is likelier to hold a later one
+_QUOTED = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'""")
+_NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
+
+
+class _Labelled(View):
+    """A source under labels that were worked out from its own."""
+
+    def __init__(self, source: Source, classes: tuple[str, ...], labels: np.ndarray | LabelSets) -> None:
+        super().__init__(source)
+        self.classes, self.details = classes, replace(source.details, has_raw_labels=False, declared=())
+        self.labels, self.label_sets = (None, labels) if isinstance(labels, LabelSets) else (labels, None)
+
+    def fingerprint(self) -> str:
+        sets = self.as_label_sets()
+        return digest(self._source.fingerprint(), self.classes, sets.starts, sets.labels, str(self.multi_label))
+
+
+def with_one_label(source: Source, known: Collection[str] = ()) -> Source:
+    """`source` with a class for each sample. `known` names are classes, whatever they look like."""
+    if not source.details.has_raw_labels:
+        return source
+    cells, codes = _used_cells(source)
+    lists = [[cell] if (items := _json_items(cell)) is None else items for cell in cells]
+    for code, items in enumerate(lists):
+        if len(items) != 1:
+            raise UserError(
+                f"{_first_with(code, codes, source)} has {'several labels' if items else 'no label'}. "
+                "Give it one, or give --multi-label."
+            )
+    classes, sets = _to_sets(source, lists, codes, known, were_split=False)
+    return _Labelled(source, classes, sets.labels)
+
+
+def with_label_sets(source: Source, separator: str | None, known: Collection[str] = ()) -> Source:
+    """`source` with any number of classes for each sample. A cell that is a `known` class is not split."""
+    if source.multi_label:
+        return source
+    if not source.details.has_raw_labels and separator is None:  # class folders, whose names may hold spaces
+        return _Labelled(source, source.classes, source.as_label_sets())
+    cells, codes = _used_cells(source)
+    known = {*known, *source.details.declared}
+    lists = [None if cell in known else _list_items(cell) for cell in cells]
+    plain = [cell for cell, items in zip(cells, lists, strict=True) if items is None and cell not in known]
+    if separator is None and not any(lists):  # beside lists, a plain cell is a single name
+        separator = _fitting_separator(plain, known, source.name)
+    split = [_split(cell, separator, known) if own is None else own for cell, own in zip(cells, lists, strict=True)]
+    is_multi_hot = _are_vectors(split, source.details.declared)
+    if is_multi_hot:
+        width = len(split[0])
+        split = [[str(at) for at, item in enumerate(items) if whole_number(item)] for items in split]
+        source = View(source)
+        source.details = replace(source.details, declared=source.details.declared or tuple(map(str, range(width))))
+    classes, sets = _to_sets(source, split, codes, known, were_split=True)
+    labelled = _with_rows_merged(source, classes, sets)
+    if is_multi_hot:
+        labelled.layout += ", as vectors of 0 and 1"
+    elif separator and any(len(items) > 1 for items in split):
+        labelled.layout += f", split at {separator!r}"
+    return labelled
+
+
+def _used_cells(source: Source) -> tuple[list[str], np.ndarray]:
+    assert source.labels is not None
+    used, codes = np.unique(source.labels, return_inverse=True)
+    return [normalised(source.classes[code]) for code in used.tolist()], codes
+
+
+def _first_with(code: int, codes: np.ndarray, source: Source) -> str:
+    return source.locate(int(np.argmax(codes == code)))
+
+
+def _json_items(cell: str) -> list[str] | None:
+    """The items of a JSON list, or of the object in which Label Studio's CSV has several choices."""
+    with suppress(ValueError, RecursionError):
+        value = json.loads(cell) if cell.startswith(("[", "{")) else None
+        value = value.get("choices") if isinstance(value, dict) else value
+        if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
+            return ["" if item is None else normalised(str(item).strip()) for item in value]
+    return None
+
+
+def _list_items(cell: str) -> list[str] | None:
+    """The items of a list as JSON, Python or NumPy prints it. Nothing is evaluated."""
+    if (items := _json_items(cell)) is not None:
+        return items
+    inner = _NUMPY_SCALAR.sub(r"\1", cell[1:-1])
+    if cell[:1] + cell[-1:] not in ("[]", "()", "{}") or re.search(r"[\[\](){}]", _QUOTED.sub("", inner)):
+        return None
+    if not _QUOTED.sub("", inner).strip(", \n"):
+        return [re.sub(r"\\(.)", r"\1", first + second).strip() for first, second in _QUOTED.findall(inner)]
+    return _split(inner, "," if "," in inner else " ", ())
+
+
+def _split(cell: str, separator: str | None, known: Collection[str]) -> list[str]:
+    pieces = [cell] if separator is None or cell in known else cell.split(None if separator == " " else separator)
+    return [piece.strip() for piece in pieces if piece.strip()]
+
+
+def _fitting_separator(cells: Sequence[str], known: Collection[str], name: str) -> str | None:
+    """The one under which every piece is a known class; else the first that occurs."""
+    found = [separator for separator in _SEPARATORS if any(separator in cell for cell in cells)]
+    for separator in found if known else ():
+        if all(piece in known for cell in cells for piece in _split(cell, separator, known)):
+            return separator
+    if found[:2] == ["|", ";"]:
+        examples = (repr(next(cell for cell in cells if separator in cell)) for separator in "|;")
+        raise UserError(f"The labels of {name} have both | and ;: {first_few(examples)}. Set --label-separator.")
+    return next(iter(found), None)
+
+
+def _are_vectors(lists: Sequence[Sequence[str]], declared: Sequence[str]) -> bool:
+    """Whether each cell has a 0 or 1 for each class, like [0, 1, 0]. As sets of classes, all such would be alike."""
+    widths, items = {len(each) for each in lists}, {item for each in lists for item in each}
+    if len(widths) > 1 or (width := min(widths)) < 2 or (declared and len(declared) != width):
+        return False
+    return all(whole_number(item) in (0, 1) for item in items) and (width > 2 or len(lists) > 1)
+
+
+def _to_sets(
+    source: Source, lists: Sequence[Sequence[str]], codes: np.ndarray, known: Collection[str], were_split: bool
+) -> tuple[tuple[str, ...], LabelSets]:
+    """The classes and each sample's, from the labels of each distinct cell."""
+    texts: dict[str, int] = {}
+    by_cell = LabelSets.of_lists([[texts.setdefault(item, len(texts)) for item in items] for items in lists])
+
+    def locate(text: int) -> str:
+        return _first_with(int(by_cell.samples()[np.argmax(by_cell.labels == text)]), codes, source)
+
+    if were_split and (gap := next((text for text in texts if not text or is_missing(text)), None)) not in (
+        None,
+        *known,
+    ):
+        raise UserError(
+            f"{locate(texts[gap or ''])} has {repr(gap) if gap else 'null'}, which stands for a missing label. "
+            "For an image with none, write an empty cell or []. If it was never labelled, remove it."
+        )
+    if classes := source.details.declared:
+        mapping = declared_indices(texts, classes)
+        if len(unknown := np.flatnonzero(mapping < 0)):
+            label = list(texts)[unknown[0]]
+            raise UserError(
+                f"{locate(int(unknown[0]))} has the label {label!r}, which is none of its {len(classes):,} classes. "
+                "Correct it, or remove it."
+            )
+    elif texts:
+        classes, mapping = to_classes(list(texts), np.arange(len(texts)), locate, known, were_split)
+    else:
+        mapping = np.zeros(0, np.int32)
+    return classes, by_cell.mapped(mapping).take(codes)
+
+
+def _with_rows_merged(source: Source, classes: tuple[str, ...], sets: LabelSets) -> Source:
+    """A table may have a row for each label of an image."""
+    firsts = first_of_each_origin(source)
+    kept, merged = np.unique(firsts, return_inverse=True)
+    if len(kept) < len(source):
+        sets = LabelSets.of_pairs(merged[sets.samples()], sets.labels, len(kept))
+        source = Subset(source, kept, source.name)
+        source.layout += ", with the rows of each image joined"
+    return _Labelled(source, classes, sets)

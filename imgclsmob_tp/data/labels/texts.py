@@ -1,0 +1,153 @@
+"""From the labels that rows and records spell out to a class list."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+import numpy as np
+
+from imgclsmob_tp.data.labels.class_names import check_class_count, in_class_order, normalised
+from imgclsmob_tp.data.limits import MAX_LABEL_CHARACTERS
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log
+
+_WHOLE = re.compile(r"([+-]?\d{1,1000})(?:[.,]0*)?")
+_EXPONENT = re.compile(r"\d(?:\.\d+)?[eE][+-]\d{1,2}")
+_FRACTIONAL = re.compile(r"[+-]?[0-9]*[.,][0-9]+(?:[eE][+-]?[0-9]+)?")
+# What pandas, databases and spreadsheets (in several languages) write for no value.
+_MISSING = re.compile(r"NaN|nan|NAN|NaT|<NA>|(?i:n/a|null|#n/?[avd])|\\N|#[A-Z/0]{3,}[!?]")
+_PERHAPS_MISSING = ("NA", "None", "-", "?")  # each is also the name of a class somewhere
+_NO_NUMBER = {"nan", "inf", "na", "n/a", "#n/a", "null", "none", "-", "?"}
+_FORMULA_GUARD = re.compile(r"^'(?=[=+\-@])")  # our own CSV files have it, so that a spreadsheet runs no label
+_SPARE_NUMBERS = 1000
+
+
+def whole_number(text: str) -> int | None:
+    """3 for `3`, `03` and a spreadsheet's `3.0`."""
+    if match := _WHOLE.fullmatch(text):
+        return int(match[1])
+    # NumPy's savetxt writes 3.000e+00.
+    return int(float(text)) if _EXPONENT.fullmatch(text) and float(text).is_integer() else None
+
+
+def is_missing(text: str) -> bool:
+    return bool(_MISSING.fullmatch(text))
+
+
+def list_text(items: Iterable[object]) -> str:
+    """A list of labels as one cell, which `label_cells` reads back exactly."""
+    return json.dumps(["" if item is None else str(item).strip() for item in items])
+
+
+def label_text(value: object, several: bool = False) -> str:
+    """A record's value as a cell. Where only one label is expected, a list of one is that one."""
+    items = value if isinstance(value, list) else [value]
+    if several and not isinstance(value, str):
+        return list_text(items)
+    return ", ".join("" if item is None else str(item).strip() for item in items)
+
+
+def declared_indices(texts: Iterable[str], classes: Sequence[str]) -> np.ndarray:
+    """The index of each label among the classes that its data set lists, or -1. A number is such an index."""
+    by_name = {name: index for index, name in enumerate(classes)}
+    found = (by_name.get(text, -1) if (number := whole_number(text)) is None else number for text in texts)
+    return np.array([index if 0 <= index < len(classes) else -1 for index in found], np.int32)
+
+
+def to_classes(
+    texts: Sequence[str],
+    codes: np.ndarray,
+    locate: Callable[[int], str],
+    listed: Collection[str] = (),
+    were_split: bool = False,
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """The classes, and each sample's index among them.
+
+    `codes` has each sample's index in `texts`. Names that the user has `listed` are classes, whatever they look like.
+    `were_split` says that the texts are the pieces of cells with several labels.
+    """
+
+    def where(code: int) -> str:
+        return locate(int(np.argmax(codes == code)))
+
+    listed = set(listed)
+    check_class_count(len(texts), f"{locate(0)} is in a data set that")
+    names = [normalised(_FORMULA_GUARD.sub("", text)) for text in texts]
+    odd = [name for name in names if len(name) > MAX_LABEL_CHARACTERS or whole_number(name) is None]
+    if found := _first_problem(names, odd, listed):
+        raise UserError(f"{where(found[0])} {found[1]}")
+    if odd:
+        classes = in_class_order(set(names))
+        unlisted = [name for name in names if name not in listed]
+        _warn_of_doubtful_names(unlisted, lambda name: where(names.index(name)), were_split)
+    else:
+        numbers = [whole_number(name) or 0 for name in names]
+        names = list(map(str, numbers))
+        # Numbers are indices into the class list, unless they are so sparse that they can only be identifiers.
+        are_indices = max(numbers) < 2 * len(numbers) + _SPARE_NUMBERS
+        classes = list(map(str, range(max(numbers) + 1) if are_indices else sorted(set(numbers))))
+        check_class_count(len(classes), f"{locate(0)} is in a data set that")
+    indices = {name: index for index, name in enumerate(classes)}
+    return tuple(classes), np.array([indices[name] for name in names], np.int32)[codes]
+
+
+def _first_problem(names: list[str], odd: list[str], listed: Collection[str]) -> tuple[int, str] | None:
+    """The first label that cannot be a class, and why. `odd` are those that are no whole numbers."""
+    has_digits = any(name.isdigit() for name in names)
+    spoils_numbers = (
+        0 < len(odd) < len(names)
+        and (has_digits or any(name.endswith(".0") for name in names))
+        and all(name.lower() in _NO_NUMBER or _FRACTIONAL.fullmatch(name[:100]) for name in odd)
+    )
+    for code, name in enumerate(names):
+        if not name:
+            return code, "has no label. Give it one, or remove it."
+        if len(name) > MAX_LABEL_CHARACTERS:
+            return code, f"has a label above the limit of {MAX_LABEL_CHARACTERS:,} characters. Check the label column."
+        if name in listed:
+            continue
+        if spoils_numbers and whole_number(name) is None:
+            return code, f"has the label {name!r} among whole numbers. Correct it, or remove it."
+        if is_missing(name):
+            remedy = "Give it one, or remove it. If that is a class, list it in --classes."
+            return code, f"has the label {name!r}, which stands for a missing one. {remedy}"
+        if not odd and name.startswith("-"):
+            return code, f"has the label {name}, which marks it as unlabelled. Use labelled data."
+        if not odd and has_digits and re.fullmatch(r"[1-9][0-9]{0,2}[.,]000", name):
+            return code, f"has the label {name!r}, which may mean thousands. Write it with digits only."
+    return None
+
+
+def _warn_of_doubtful_names(names: Sequence[str], where: Callable[[str], str], were_split: bool) -> None:
+    for name in _PERHAPS_MISSING:
+        if name in names:
+            log.warning("%s has the label %r, which counts as a class. Remove it if it means none.", where(name), name)
+    if joined := _several_in_one(names):
+        remedy = (
+            "to split it, set --label-separator" if were_split else "for several labels an image, give --multi-label"
+        )
+        log.warning(
+            "%s has the label %r, which looks like several. It counts as one class; %s.", where(joined), joined, remedy
+        )
+    first_spellings: dict[str, str] = {}
+    for name in names:
+        if (first := first_spellings.setdefault(name.casefold(), name)) != name:
+            log.warning("The labels %r and %r differ only in letter case, and count as two classes.", first, name)
+            return
+
+
+def _several_in_one(names: Sequence[str]) -> str | None:
+    """A label that is made of others. `sea lion` is not, unless `sea` and `lion` are labels too."""
+    known = set(names)
+    if listlike := next((name for name in names if re.fullmatch(r"[\[{(].*,.*[\]})]", name)), None):
+        return listlike
+    for separator in "|;, ":
+        pieces = {name: [piece.strip() for piece in name.split(separator) if piece.strip()] for name in known}
+        joined = [name for name in names if len(pieces[name]) > 1]
+        vocabulary = {piece for own in pieces.values() for piece in own}
+        for name in joined:
+            if separator in "|;" or all(piece in known or piece.isdigit() for piece in pieces[name]):
+                return name
+        if joined and len(vocabulary) < len(known):  # a few words in many combinations
+            return joined[0]
+    return None

@@ -1,1 +1,0 @@
-"""Our own exports as models to score: their description, and their runtimes."""

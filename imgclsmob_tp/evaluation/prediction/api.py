@@ -1,0 +1,207 @@
+"""The likeliest classes of unlabelled images, written out as they come."""
+
+import json
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
+from imgclsmob_tp.data.options import Options
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.evaluation.prediction.heatmap_folder import HeatMapFolder
+from imgclsmob_tp.evaluation.reports.prediction_table import LABEL_SEPARATOR, rounded
+from imgclsmob_tp.evaluation.scoring.hardware import Hardware
+from imgclsmob_tp.evaluation.scoring.loop import in_groups
+from imgclsmob_tp.evaluation.scoring.scored_model import runner_for
+from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
+from imgclsmob_tp.exports.description import Export
+from imgclsmob_tp.metrics.ranking import probabilities, top_classes
+from imgclsmob_tp.runs.input_files import input_files
+from imgclsmob_tp.runs.models.model_code import run_model_code
+from imgclsmob_tp.runs.models.weights import require_head
+from imgclsmob_tp.runtime.errors import RunError, UserError
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import binary_output, check_outputs, csv_output, printable, text_output
+from model_zoo.weights.model_file import ModelInfo
+from model_zoo.weights.source import WeightSource
+from model_zoo.weights.table import readable_name
+
+if TYPE_CHECKING:
+    from imgclsmob_tp.evaluation.scoring.inference import Inference
+
+_MOST_PRINTED = 20  # images, when the results also go to a file
+
+
+class Prediction(NamedTuple):
+    file: str
+    answer: dict[str, Any]  # `top`, and what else this kind of model says
+    embedding: np.ndarray
+
+
+Write = Callable[[Prediction], None]
+
+
+def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) -> None:
+    """`outputs` has a path for any of json, csv, embeddings and heatmaps. They are written even if some images fail."""
+    run_model_code(config)
+    images = cache(lambda: open_unlabelled(inputs, Options.of(config.data, lazy=False)))
+    weights, info = trained_model(config, images, takes_exports=True)
+    refuse_features_of_export(weights, outputs)
+    if set(outputs) != {"embeddings"}:
+        require_head(weights, "With --embeddings FILE.npz as the only output, this writes its features.")
+    if "embeddings" in outputs and outputs["embeddings"].suffix not in (".npz", ".npy"):
+        raise UserError(f"--embeddings {outputs['embeddings']} must end in .npz, or .npy for the bare array.")
+    source = images()
+    files = {kind: path for kind, path in outputs.items() if kind in _WRITERS}
+    named = {f"--{kind}": path for kind, path in files.items()}
+    check_outputs(named, [*inputs, *input_files(config, [source], weights.label)])
+    folder = HeatMapFolder(outputs["heatmaps"], source, named) if "heatmaps" in outputs else None
+    inference = runner_for(weights, info, source, Hardware.of(config))
+    count, done = min(config.top_ks[-1], len(info.classes)), 0
+    with ExitStack() as stack:
+        writers = [stack.enter_context(_WRITERS[kind](path)) for kind, path in files.items()]
+        if info.classes and (not outputs or len(source) <= _MOST_PRINTED):
+            writers.append(_print)
+        heatmaps = None
+        if folder:
+            from imgclsmob_tp.evaluation.scoring.heatmaps import HeatMaps, overlay
+
+            heatmaps = stack.enter_context(HeatMaps(weights, info, cast("Inference", inference).devices))
+        towers, batches = stack.enter_context(inference.running("predicting", "predicted"))
+        for group in in_groups(batches, inference.towers):
+            for batch, results in zip(group, towers(group), strict=True):
+                predictions = batch_predictions(source, batch.indices, results, count, info)
+                if folder and heatmaps and predictions:
+                    seen = batch.arrays["images"][list(predictions)]
+                    heat = heatmaps(seen, [_answered_classes(each, info) for each in predictions.values()])
+                    for row, picture in zip(predictions, map(overlay, seen, heat), strict=True):
+                        predictions[row].answer["heatmap"] = str(folder.write(int(batch.indices[row]), picture))
+                done += len(predictions)
+                for prediction, write in product(predictions.values(), writers):
+                    write(prediction)
+        if not done:
+            raise UserError(f"No image of {source.name} gave a prediction. See the warnings above.")
+    if outputs:
+        log.info("Wrote %s predictions to %s.", f"{done:,}", " and ".join(map(str, outputs.values())))
+    if done < len(source):
+        raise RunError(
+            f"{len(source) - done:,} of the {len(source):,} images have no prediction. See the warnings above."
+        )
+
+
+def refuse_features_of_export(weights: WeightSource, wanted: Collection[str]) -> None:
+    for name in ("embeddings", "heatmaps"):
+        if name in wanted and isinstance(weights, Export):
+            raise UserError(f"{weights.label} is an export, which gives no {name}. Give its run or model file.")
+
+
+def batch_predictions(
+    source: Source, indices: np.ndarray, outputs: Sequence[np.ndarray], count: int, info: ModelInfo
+) -> dict[int, Prediction]:
+    """By their row in the batch. `outputs` are its logits and embeddings."""
+    predictions = {}
+    for row, (index, logits, embedding) in enumerate(zip(indices.tolist(), *outputs, strict=True)):
+        if np.isfinite(logits).all():
+            answer = _answer(logits, embedding, count, info) if info.classes else {}
+            predictions[row] = Prediction(source.key(index), answer, embedding)
+        else:
+            log.warning("The model's output is not finite for %s.", printable(source.key(index)))
+    return predictions
+
+
+def _answered_classes(prediction: Prediction, info: ModelInfo) -> list[int]:
+    """All labels that were found, or else the likeliest class."""
+    labels = prediction.answer.get("labels") or [prediction.answer["top"][0]["label"]]
+    return [info.classes.index(label) for label in labels]
+
+
+def _answer(logits: np.ndarray, embedding: np.ndarray, count: int, info: ModelInfo) -> dict[str, Any]:
+    scores, classes = probabilities(logits, info.multi_label), info.classes
+    # Under a threshold, the chosen one of two classes comes first even if it is the less likely.
+    shifted = logits + info.offsets
+    top = [
+        {"label": classes[index], "name": readable_name(classes[index]), "probability": rounded(scores[index])}
+        for index in top_classes(logits if info.multi_label else shifted, count)
+    ]
+    answer: dict[str, Any] = {"top": top}
+    if info.multi_label:
+        answer["labels"] = [classes[index] for index in np.flatnonzero(shifted > 0)]
+    if gate := info.gate:
+        (score,) = gate.scores(embedding[None])
+        answer |= {"unknown": bool(score > gate.threshold), "unknown_score": rounded(score)}
+    return answer
+
+
+def _print(prediction: Prediction) -> None:
+    title, answer = prediction.file, prediction.answer
+    if "labels" in answer:
+        title += f": {', '.join(map(readable_name, answer['labels'])) or 'no label'}"
+    if answer.get("unknown"):
+        title += " (unknown: unlike the training images)"
+    lines = (f"  {each['probability']:6.1%}  {printable(each['name'])}" for each in answer["top"])
+    log.info("%s\n%s", printable(title), "\n".join(lines))
+
+
+@contextmanager
+def _json(path: Path) -> Iterator[Write]:
+    separator = "["
+
+    def write(prediction: Prediction) -> None:
+        nonlocal separator
+        file.write(f"{separator}\n  {json.dumps({'file': prediction.file, **prediction.answer})}")
+        separator = ","
+
+    with text_output(path) as file:
+        yield write
+        file.write("\n]\n")
+
+
+@contextmanager
+def _csv(path: Path) -> Iterator[Write]:
+    write_row = None
+
+    def write(prediction: Prediction) -> None:
+        nonlocal write_row
+        cells = _cells(prediction)
+        write_row = write_row or stack.enter_context(csv_output(path, list(cells)))
+        write_row(list(cells.values()))
+
+    with ExitStack() as stack:
+        yield write
+
+
+def _cells(prediction: Prediction) -> dict[str, Any]:
+    cells: dict[str, Any] = {"file": prediction.file}
+    for rank, each in enumerate(prediction.answer["top"], start=1):
+        cells |= {key if rank == 1 else f"{key}_{rank}": value for key, value in each.items()}
+    others = {key: value for key, value in prediction.answer.items() if key != "top"}
+    return cells | {key: LABEL_SEPARATOR.join(value) if key == "labels" else value for key, value in others.items()}
+
+
+@contextmanager
+def _embeddings(path: Path) -> Iterator[Write]:
+    files = []
+
+    def write(prediction: Prediction) -> None:
+        files.append(prediction.file)
+        rows.write(prediction.embedding.tobytes())
+
+    # The rows wait on the output's own disk, since a million of them are gigabytes.
+    with binary_output(path) as file, tempfile.TemporaryFile(dir=path.parent) as rows:
+        yield write
+        rows.flush()
+        table = np.memmap(rows, np.float32, "r").reshape(len(files), -1)
+        if path.suffix == ".npy":
+            np.save(file, table)
+        else:
+            np.savez(file, files=np.array(files), embeddings=table)
+
+
+_WRITERS = {"json": _json, "csv": _csv, "embeddings": _embeddings}

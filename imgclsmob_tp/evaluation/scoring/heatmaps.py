@@ -1,0 +1,69 @@
+"""Pictures of where a model looked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from imgclsmob_tp.evaluation.scoring.inference import padded_batch
+from imgclsmob_tp.runtime.devices import Devices
+from model_zoo.folding import FoldedModel
+from model_zoo.heatmaps import heatmaps
+from model_zoo.scope import Scope
+from model_zoo.stores import GivenValues
+from model_zoo.trace import trace
+from model_zoo.weights.model_file import ModelInfo
+from model_zoo.weights.source import WeightSource
+from model_zoo.weights.start import starting_weights
+
+_BATCH_SIZE = 8
+_MOST_OPACITY = 0.65
+
+
+class HeatMaps:
+    """A model with its gradients, in a session of its own on the first device. As a context manager, it closes that."""
+
+    def __init__(self, weights: WeightSource, info: ModelInfo, devices: Devices) -> None:
+        traced = trace(info)
+        model = FoldedModel.of(info, traced, starting_weights(weights, info, traced, seed=0))
+        self._class_count = len(info.classes)
+        with tf.Graph().as_default(), tf.device(devices.names[0]):
+            fed = {name: tf.compat.v1.placeholder(tf.float32, array.shape) for name, array in model.weights.items()}
+            net = Scope(GivenValues({name: tf.Variable(value) for name, value in fed.items()}), folded=model.left)
+            self._images = tf.compat.v1.placeholder(tf.uint8, (None, *info.preprocessing.size, 3))
+            self._classes = tf.compat.v1.placeholder(tf.float32, (None, self._class_count))
+            images = padded_batch(self._images)
+            classes = tf.pad(self._classes, [(0, tf.shape(images)[0] - tf.shape(self._classes)[0]), (0, 0)])
+            self._maps = heatmaps(net, info, images, classes)
+            self._session = devices.session(training=False)
+            feed = {fed[name]: array for name, array in model.weights.items()}
+            self._session.run(tf.compat.v1.global_variables_initializer(), feed)
+
+    def __enter__(self) -> HeatMaps:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._session.close()
+
+    def __call__(self, images: np.ndarray, classes: Sequence[Sequence[int]]) -> np.ndarray:
+        """For each prepared image, how much each pixel speaks for its `classes`: from 0, to 1 where it does most."""
+        marked = np.zeros((len(images), self._class_count), np.float32)
+        for row, own in zip(marked, classes, strict=True):
+            row[list(own)] = 1
+        heat = np.zeros(images.shape[:3], np.float32)
+        for start in range(0, len(images), _BATCH_SIZE):
+            part = slice(start, start + _BATCH_SIZE)
+            found = self._session.run(self._maps, {self._images: images[part], self._classes: marked[part]})
+            heat[part] = np.nan_to_num(found[: len(marked[part])], posinf=0)
+        return heat / heat.max((1, 2), keepdims=True).clip(np.finfo(np.float32).tiny)
+
+
+def overlay(image: np.ndarray, heat: np.ndarray) -> Image.Image:
+    """From the plain image where the heat is 0, through blue and yellow, to red where it is 1."""
+    colours = cv2.applyColorMap(np.round(255 * (0.15 + 0.75 * heat)).astype(np.uint8), cv2.COLORMAP_TURBO)[..., ::-1]
+    opacity = _MOST_OPACITY * np.minimum(1, 2.5 * heat)[..., None]
+    return Image.fromarray(np.round(image * (1 - opacity) + colours * opacity).astype(np.uint8))

@@ -1,0 +1,107 @@
+"""Running a model over a source, be it on our towers or in an export's runtime."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.evaluation.scoring.hardware import Hardware
+from imgclsmob_tp.evaluation.scoring.loop import Batch, ImageBatches, Tally, score
+from imgclsmob_tp.exports.description import Cost, Export
+from imgclsmob_tp.exports.loading import RUNTIMES, load_export
+from imgclsmob_tp.metrics.base import Metric
+from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
+from model_zoo.weights.model_file import ModelInfo
+
+DEFAULT_BATCH_SIZES = {"GPU": 64, "CPU": 16}  # beyond it, a layer's maps outgrow a CPU's cache
+
+
+class TowerOutputs(NamedTuple):
+    logits: np.ndarray
+    embeddings: np.ndarray
+
+
+RunTowers = Callable[[Sequence[Batch]], list[TowerOutputs]]  # up to one batch on each
+
+
+class Runner(ABC):
+    """A model and the source that it is to run on."""
+
+    cost: Cost | None
+
+    def __init__(self, info: ModelInfo, source: Source, hardware: Hardware, device_kind: str, towers: int) -> None:
+        self._info, self._source, self._log_interval, self.towers = info, source, hardware.log_interval, towers
+        self._batch_size = min(hardware.batch_size or DEFAULT_BATCH_SIZES[device_kind], len(source))
+        self._workers = machine.worker_count(hardware.workers) if len(source) > self._batch_size else 0
+
+    def __str__(self) -> str:
+        steps = self._info.preprocessing
+        return f"{steps.summary()}; {self._place()}, batch {self._batch_size}, {self._workers} data workers"
+
+    @abstractmethod
+    def _place(self) -> str:
+        """Where it runs, in words."""
+
+    @abstractmethod
+    def _open_towers(self) -> AbstractContextManager[RunTowers]: ...
+
+    def score(self, metrics: Sequence[Metric]) -> Tally:
+        """Feed the whole source to the metrics."""
+        tally = Tally(metrics)
+        with self.running("scoring", "scored") as (towers, batches):
+            score(towers, batches, tally, self.towers)
+        tally.check(self._source)
+        return tally
+
+    @contextmanager
+    def running(self, activity: str, done: str) -> Iterator[tuple[RunTowers, Iterator[Batch]]]:
+        """The towers, and the source's batches in order. The two words are for showing the progress."""
+        with (
+            ImageBatches(self._source, self._info.preprocessing, self._batch_size, self._workers) as batches,
+            progress_bar(len(self._source), activity, "image") as bar,
+            self._open_towers() as towers,
+        ):
+
+            def showing_progress() -> Iterator[Batch]:
+                seen = 0
+                for number, batch in enumerate(batches.read(), start=1):
+                    yield batch
+                    seen += len(batch.indices) + batch.skipped
+                    bar.update(seen - bar.n)
+                    if number % (self._log_interval * self.towers) == 0:
+                        log.log(PROGRESS, "%s %d/%d", done, seen, len(self._source))
+
+            yield towers, showing_progress()
+
+
+class ExportRunner(Runner):
+    def __init__(self, export: Export, info: ModelInfo, source: Source, hardware: Hardware) -> None:
+        if hardware.device == "gpu":
+            raise UserError(f"{export.label} is an export, which is run on the CPU. Leave out --device gpu.")
+        super().__init__(info, source, hardware, "CPU", 1)
+        self._export, self.cost, self._run = export, export.cost, load_export(Path(export.label), export.kind)
+
+    def _place(self) -> str:
+        return f"{RUNTIMES[self._export.kind]} on the CPU"
+
+    @contextmanager
+    def _open_towers(self) -> Iterator[RunTowers]:
+        yield lambda batches: [self._outputs(batch.arrays["images"]) for batch in batches]
+
+    def _outputs(self, images: np.ndarray) -> TowerOutputs:
+        """An export gives no features. Its gate's score stands in for them."""
+        shape, no_scores = (len(images), len(self._info.classes)), np.zeros(len(images), np.float32)
+        if not len(images):  # none of the batch could be read
+            return TowerOutputs(np.zeros(shape, np.float32), no_scores[:, None])
+        found = self._run(images)
+        if np.shape(found.get("logits", ())) != shape or (self._info.gate and "unknown_score" not in found):
+            raise UserError(f"The outputs of {self._export.label} do not fit its description. Export it anew.")
+        return TowerOutputs(found["logits"], found.get("unknown_score", no_scores)[:, None])

@@ -1,0 +1,93 @@
+"""How images reach a model: its own preprocessing and geometry, under the settings that change them."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.setting import colour_levels, colour_text, flag, range_ends, range_text
+from imgclsmob_tp.data.images.augment import Augmentation
+from imgclsmob_tp.data.images.geometry import Geometry
+from imgclsmob_tp.data.images.pixel_range import measure_pixel_range
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.runtime.logs import log
+from model_zoo.pixels import RgbConversion
+from model_zoo.weights.model_file import ModelInfo
+
+_GEOMETRY = ("resize_mode", "flip", "rotate", "pad_crop")
+
+
+def with_input_settings(info: ModelInfo, config: Config, images: Callable[[], Source]) -> ModelInfo:
+    """`images` is opened only for `--pixel-range auto`."""
+    steps = info.preprocessing
+    if config.resize_mode:
+        steps = replace(steps, stretch=config.resize_mode == "stretch", pad=config.resize_mode == "pad")
+    steps = replace(
+        steps,
+        size=(config.input_size or steps.size[0], config.input_width or config.input_size or steps.size[1]),
+        crop_ratio=config.resize_inv_factor or (1.0 if config.shows_whole_images else steps.crop_ratio),
+        **asdict(rgb_conversion(config, images, steps.to_rgb)),
+    )
+    return replace(info, preprocessing=steps)
+
+
+def resolved_input_settings(settings: Config, start: ModelInfo, info: ModelInfo) -> Config:
+    """`settings` with what `info` has settled, and with the geometry that the starting model hands on."""
+    steps, (height, width) = info.preprocessing, info.preprocessing.size
+    settings = replace(
+        settings,
+        input_size=height,
+        input_width=None if width == height else width,
+        resize_inv_factor=steps.crop_ratio,
+        pixel_range=range_text(steps.pixel_range) if steps.pixel_range else None,
+        background=colour_text(steps.background) if steps.background else None,
+        # These two can decide what the classes mean, such as left and right, so they hold for further training.
+        resize_mode=settings.resize_mode or start.training.get("resize_mode"),
+        flip=settings.flip or start.training.get("flip"),
+    )
+    return replace(settings, min_crop_area=settings.least_crop_area)
+
+
+def recorded_geometry(settings: Config) -> dict[str, Any]:
+    """For a model file's `training`."""
+    return {name: value for name, value in settings.changed().items() if name in _GEOMETRY}
+
+
+def with_packed_settings(config: Config, source: Source | None) -> Config:
+    """`pack` records --pixel-range and --background. They hold unless others are given."""
+    recorded, changes = source.details.settings if source else {}, {}
+    for name in ("pixel_range", "background"):
+        if recorded.get(name) and getattr(config, name) in (None, "auto"):
+            changes[name] = recorded[name]
+        elif recorded.get(name) not in (None, getattr(config, name)):
+            log.warning(
+                "The data was packed with %s %s, which stays in any image that was scaled or encoded then.",
+                flag(name),
+                recorded[name],
+            )
+    return replace(config, **changes) if changes else config
+
+
+def augmentation_of(config: Config) -> Augmentation:
+    geometry = Geometry(
+        config.least_crop_area,
+        config.resize_mode or "crop",
+        config.flip or "horizontal",
+        config.rotate,
+        config.pad_crop,
+        colour_levels(config.background or "black"),
+    )
+    return Augmentation(geometry, config.color_jitter, config.rand_augment, config.random_erasing)
+
+
+def rgb_conversion(
+    config: Config, images: Callable[[], Source], recorded: RgbConversion | None = None
+) -> RgbConversion:
+    """The settings, over those that a model has `recorded`. `images` is opened only if `auto` has to measure it."""
+    recorded = recorded or RgbConversion()
+    pixel_range = recorded.pixel_range
+    if config.pixel_range == "auto":
+        pixel_range = pixel_range or measure_pixel_range(images())
+    elif config.pixel_range:
+        pixel_range = range_ends(config.pixel_range)
+    return RgbConversion(pixel_range, colour_levels(config.background) if config.background else recorded.background)

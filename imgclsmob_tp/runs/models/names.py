@@ -1,0 +1,58 @@
+"""The spellings of a model's name."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.source import digest
+from imgclsmob_tp.runtime.errors import UserError
+from model_zoo import registry
+from model_zoo.weights.pretrained_folder import PretrainedFolder, is_pretrained_folder, local_folder
+from model_zoo.weights.source import names_weights, network_name
+
+
+def canonical_name(model: str) -> str:
+    """An alias's own name, with its `.tag` if it has one. A repository or folder gets one that can name a run."""
+    if PretrainedFolder.named(model):
+        last_part = re.sub(r"[^\w.-]", "-", Path(absolute_model(model)).name)
+        return f"{last_part}-{digest(absolute_model(model))[:8]}"
+    return "".join((network_name(model), *model.partition(".")[1:]))
+
+
+def absolute_model(model: str) -> str:
+    """The same model from any working folder."""
+    return str(folder.resolve()) if (folder := local_folder(model)) else model
+
+
+def with_named_weights(config: Config) -> Config:
+    """One spelling for pretrained weights: in --model, with --use-pretrained.
+
+    --resume takes a repository, a folder of timm's or transformers', or NAME.TAG too. And a repository or folder in
+    --model is nothing but weights, so it needs no --use-pretrained.
+    """
+    model, resume = config.model, config.resume
+    if resume and _names_pretrained_weights(resume):
+        # As a path, a folder cannot be taken for a network of the same name.
+        named = str(Path(resume).expanduser().resolve()) if Path(resume).expanduser().is_dir() else resume
+        if model and network_name(model) != network_name(named):
+            raise UserError(f"--resume {resume} holds a {network_name(named)}, not a {model}. Leave out --model.")
+        return replace(config, model=named, resume=None, use_pretrained=True)
+    if model and (folder := local_folder(model)) and (folder.is_file() or (folder / "config.yaml").exists()):
+        raise UserError(f"--model {model} is a model file or a run folder. Give it as --resume.")
+    if model and not resume and PretrainedFolder.named(model) and "use_pretrained" not in config.given():
+        return replace(config, use_pretrained=True)
+    return config
+
+
+def _names_pretrained_weights(resume: str) -> bool:
+    path = Path(resume).expanduser()
+    if path.exists():
+        return is_pretrained_folder(path)
+    # Without a tag, a network's name is more likely a mistyped run folder.
+    return names_weights(resume) and (":" in resume or ("." in resume and path.name == resume))
+
+
+def is_other_network(model: str, name: str) -> bool:
+    """A repository or folder is not asked, since a run goes on without its first weights."""
+    return not PretrainedFolder.named(model) and registry.find(model).name != name

@@ -1,0 +1,1 @@
+"""Working out a run's plan from its settings, its data and its checkpoint."""

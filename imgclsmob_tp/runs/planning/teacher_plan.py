@@ -1,0 +1,89 @@
+"""The teacher and the unlabelled images of a distillation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.labels.matching import class_mapping
+from imgclsmob_tp.data.layouts.detect import DataSet
+from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
+from imgclsmob_tp.data.layouts.walking import images_below
+from imgclsmob_tp.data.options import Options
+from imgclsmob_tp.data.part_names import TRAIN
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.splits.history import History, is_among
+from imgclsmob_tp.data.tables.readers import is_table_name
+from imgclsmob_tp.data.views import Subset
+from imgclsmob_tp.runs.models.names import canonical_name
+from imgclsmob_tp.runs.models.weights import choose_weights, first_weights_digest, naming_model, require_head
+from imgclsmob_tp.runs.planning.run_inputs import RunInputs
+from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.logs import log
+from model_zoo.weights.model_file import ModelInfo
+from model_zoo.weights.source import WeightSource
+
+
+@dataclass(frozen=True)
+class TeacherPlan:
+    weights: WeightSource
+    columns: np.ndarray  # the teacher's index of each of the student's classes
+    identity: str
+
+
+def plan_teacher(name: str, student: ModelInfo, val: Source | None) -> TeacherPlan:
+    """It has every class of the student's, by name. Any further ones are passed over."""
+    naming = naming_model("--teacher", name, Config())
+    weights = choose_weights(naming)
+    require_head(weights)
+    columns = class_mapping(student.classes, weights.info.classes, weights.info.training.get("numbers"))
+    if missing := [own for own, column in zip(student.classes, columns, strict=True) if column < 0]:
+        raise UserError(
+            f"--teacher {name} lacks the classes {first_few(missing)}. Make a teacher for this data, as `probe` does."
+        )
+    if weights.info.multi_label != student.multi_label:
+        raise UserError(f"--teacher {name} and this run differ in --multi-label. Use a teacher of the same task.")
+    history = History.read(weights.info.training, weights.label)
+    if (
+        val
+        and val.is_indexed
+        and history.val != val.fingerprint()
+        and (count := is_among(val, history.trained_on).sum())
+    ):
+        log.warning(
+            "The teacher has trained on %d validation images, which flatters the student. Use its split.", count
+        )
+    return TeacherPlan(weights, columns, first_weights_digest(naming) or canonical_name(name))
+
+
+def with_unlabelled(inputs: RunInputs, config: Config) -> RunInputs:
+    """Images that the data set has too are left out: those of validation must stay unseen."""
+    if not config.unlabelled:
+        return inputs
+    if inputs.train is None or inputs.data is None:
+        raise UserError("unlabelled adds to the loader's images, which your own DataFlow replaces. Drop one.")
+    source = _open_unlabelled(config.unlabelled, Options.of(config.data, lazy=False))
+    test = inputs.data.open_test(inputs.classes, inputs.data.numbers, is_logged=False)
+    known = [part for part in (*inputs.data.parts.values(), test) if part]
+    is_new = ~np.isin(_origins(source), np.concatenate([_origins(part) for part in known]))
+    if not is_new.any():
+        raise UserError(f"All the images of --unlabelled {config.unlabelled} are in the data set. Leave it out.")
+    if not is_new.all():
+        log.info("%s images of --unlabelled are in the data set, and are left out of it.", f"{(~is_new).sum():,}")
+        source = Subset(source, np.flatnonzero(is_new), source.name)
+    return replace(inputs, unlabelled=source, train_size=inputs.train_size + len(source))
+
+
+def _open_unlabelled(spec: str, options: Options) -> Source:
+    """A folder of any depth or a manifest needs no labels. Shards are read as any data set, and theirs are ignored."""
+    path = Path(spec).expanduser()
+    if (path.is_file() and is_table_name(path.name)) or (path.is_dir() and next(images_below(path, spec), None)):
+        return open_unlabelled([str(path.absolute())], options)
+    return DataSet(spec, options).open(TRAIN)
+
+
+def _origins(source: Source) -> np.ndarray:
+    return np.fromiter(map(hash, source.origins()), np.int64, len(source))

@@ -1,0 +1,1 @@
+"""`audit`: wrong labels, near-duplicates and outliers."""

@@ -1,0 +1,102 @@
+"""`audit`: wrong labels, near-duplicates and outliers among all the images of a data set."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.concatenation import Concatenation
+from imgclsmob_tp.data.labels.matching import class_mapping, relabel
+from imgclsmob_tp.data.part_names import TEST
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.splits.opened_data import open_data
+from imgclsmob_tp.data.summary import describe
+from imgclsmob_tp.runs.input_files import input_files
+from imgclsmob_tp.runs.models.input_settings import with_input_settings, with_packed_settings
+from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weights
+from imgclsmob_tp.runs.models.model_code import run_model_code
+from imgclsmob_tp.runs.models.weights import choose_weights
+from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import check_outputs, printable
+from imgclsmob_tp.workflows.audit.duplicates import find_duplicates
+from imgclsmob_tp.workflows.audit.findings import Findings
+from imgclsmob_tp.workflows.audit.label_errors import find_label_errors
+from imgclsmob_tp.workflows.audit.outliers import find_outliers, neighbour_distances
+from imgclsmob_tp.workflows.features.backbone import Backbone, with_default_backbone
+from imgclsmob_tp.workflows.features.embedding import embed
+from imgclsmob_tp.workflows.features.regression import LabelledFeatures, folds_of
+from model_zoo.probing import with_probe_pooling
+
+
+def audit(config: Config, outputs: Mapping[str, Path] | None = None) -> dict[str, Any]:
+    """`outputs` has a path for any of --report and --csv. Others, which the caller writes, are only checked here."""
+    config, outputs = with_labelling_of_first_weights(with_default_backbone(config)), outputs or {}
+    config.check_combination()
+    run_model_code(config)
+    parts = _open_parts(config)
+    whole = Concatenation(list(parts.values()), config.train_data or config.val_data or config.data_dir)
+    check_outputs(outputs, input_files(config, [whole]))
+    if "--csv" in outputs:
+        _check_has_files(whole)
+    weights = choose_weights(config)
+    if "epoch" in weights.info.training:
+        log.warning(
+            "%s was trained, and may have learnt the wrong labels. Pretrained features find more.", weights.label
+        )
+    info = with_input_settings(weights.info, with_packed_settings(config, whole.parts[0]), lambda: whole)
+    features = embed(Backbone.of(weights, with_probe_pooling(info), config.model_code), whole, config)
+
+    rows, distances = features.rows, neighbour_distances(features)
+    part_numbers = np.repeat(np.arange(len(parts)), np.diff(whole.starts))
+    to_rgb, workers = info.preprocessing.to_rgb, machine.worker_count(config.num_data_workers)
+    pairs = find_duplicates(whole, features, float(np.median(distances)), part_numbers, to_rgb, workers)
+    folds = _folds(whole, pairs)
+    if len(np.unique(folds[rows])) < 2 or (len(whole.classes) < 2 and not whole.multi_label):
+        raise UserError(f"{whole.name} has too few classes, groups or different images to audit. It needs two of each.")
+    data = LabelledFeatures(features.vectors, whole.as_label_sets(), len(whole.classes), whole.multi_label)
+    doubts = find_label_errors(data, rows, folds)
+    findings = Findings(whole, list(parts), doubts, pairs, rows[find_outliers(distances)].tolist(), features.is_read)
+
+    findings.log()
+    if "--csv" in outputs:
+        findings.write_manifest(outputs["--csv"])
+    if "--report" in outputs:
+        findings.write_report(outputs["--report"], to_rgb)
+    return findings.to_json()
+
+
+def _open_parts(config: Config) -> dict[str, Source]:
+    """Under one class list. A class that only validation has is likely a typing error, so it is audited too."""
+    data = open_data(config.data, lazy=False)
+    classes = data.classes
+    for source in data.parts.values():
+        is_new = class_mapping(source.classes, classes, data.numbers) < 0
+        classes += tuple(name for name, own in zip(source.classes, is_new, strict=True) if own)
+    parts = {name: relabel(source, classes, "the data", data.numbers) for name, source in data.parts.items()}
+    if test := data.open_test(classes, data.numbers):
+        parts[TEST] = test
+    for name, source in parts.items():
+        log.info("%-5s %s images of %s: %s", name, f"{len(source):,}", printable(source.name), describe(source))
+    return parts
+
+
+def _check_has_files(whole: Concatenation) -> None:
+    for part in whole.parts:
+        if not any(Path(origin).is_file() for origin in islice(part.origins(), 100)):
+            raise UserError(f"--csv lists image files, and the images of {part.name} are in shards. Use --json.")
+
+
+def _folds(whole: Source, duplicates: list[tuple[int, int]]) -> np.ndarray:
+    """Copies share a fold, or one would vouch for the other's label."""
+    folds = folds_of(whole)
+    if whole.groups is None:
+        for first, second in sorted(duplicates):
+            folds[second] = folds[first]
+    return folds

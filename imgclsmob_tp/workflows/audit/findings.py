@@ -1,0 +1,132 @@
+"""What an audit found: for the log, as JSON, as a manifest and as a page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from imgclsmob_tp.data.concatenation import Concatenation
+from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.source import GROUP, Strings
+from imgclsmob_tp.evaluation.reports.pages import shown_path, thumbnail, write_page
+from imgclsmob_tp.evaluation.reports.prediction_table import LABEL_SEPARATOR, rounded
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import csv_output, printable
+from imgclsmob_tp.workflows.audit.label_errors import LabelDoubts
+from model_zoo.pixels import RgbConversion
+
+_LOGGED = 5
+_MOST_SHOWN = {"suspects": 240, "duplicates": 90, "outliers": 60}
+
+
+@dataclass(frozen=True)
+class Findings:
+    source: Concatenation
+    part_names: list[str]
+    doubts: LabelDoubts
+    duplicates: list[tuple[int, int]]
+    outliers: list[int]
+    is_read: np.ndarray
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "images": len(self.source),
+            "estimated_wrong_labels": self.doubts.estimate,
+            "suspects": [self._suspect(index) for index in self.doubts.suspects],
+            "duplicates": [[self._file(first), self._file(second)] for first, second in self.duplicates],
+            "duplicates_across_parts": self._across_parts(),
+            "outliers": [self._file(index) for index in self.outliers],
+            "unreadable": [self._file(index) for index in np.flatnonzero(~self.is_read).tolist()],
+        }
+
+    def log(self) -> None:
+        suspects = self.doubts.suspects
+        _log_list(
+            f"Doubted labels: {len(suspects):,}. An estimated {self.doubts.estimate:,} of all labels are wrong",
+            ("{file}: {label}, more like {suggested}".format(**self._suspect(index)) for index in suspects[:_LOGGED]),
+        )
+        _log_list(
+            f"Pairs of near-duplicates: {len(self.duplicates):,}, with {self._across_parts():,} across parts",
+            (f"{self._file(first)} and {self._file(second)}" for first, second in self.duplicates[:_LOGGED]),
+        )
+        _log_list(f"Outliers: {len(self.outliers):,}", map(self._file, self.outliers[:_LOGGED]))
+
+    def write_manifest(self, path: Path) -> None:
+        """Every readable image, the most doubted first. The labels are the given ones, so only an edit changes any."""
+        groups, has_parts = self.source.details.columns.get(GROUP), len(self.part_names) > 1
+        copies = {second: first for first, second in reversed(self.duplicates)}
+        outliers, order = set(self.outliers), np.argsort(-self.doubts.scores, kind="stable")
+        header = ["file", "label", "suggested", "score", "duplicate_of", "note"]
+        header += [name for name, is_there in (("split", has_parts), ("group", groups)) if is_there]
+        with csv_output(path, header) as write:
+            for index in order[self.is_read[order]].tolist():
+                cells = [self._origins[index], self._labels(index), self._suggestion(index)]
+                cells += [f"{self.doubts.scores[index]:.4f}", self._origins[copies[index]] if index in copies else ""]
+                cells.append("outlier" if index in outliers else "")
+                if has_parts:
+                    cells.append(self._part(index))
+                if groups:
+                    cells.append(groups.texts[groups.codes[index]])
+                write(cells)
+        if unreadable := np.count_nonzero(~self.is_read):
+            log.warning("Images that cannot be read, and are left out of %s: %d. --json lists them.", path, unreadable)
+        flags = " --split-column split" if has_parts else " --val-fraction 0.2"
+        flags += " --group-column group" if groups else ""
+        flags += f" --multi-label --label-separator '{LABEL_SEPARATOR}'" if self.source.multi_label else ""
+        log.info("Edit the labels in %s, then train or probe with --train-data %s%s", path, path, flags)
+
+    def write_report(self, path: Path, to_rgb: RgbConversion) -> None:
+        def card(index: int) -> dict[str, Any]:
+            picture = thumbnail(EncodedImage(self.source.read(index), to_rgb).decode())
+            return self._suspect(index) | {"picture": picture, "part": self._part(index)}
+
+        write_page(
+            path,
+            "audit.html",
+            data=self.source.name,
+            found=self.to_json(),
+            has_parts=len(self.part_names) > 1,
+            suspects=[card(index) for index in self.doubts.suspects[: _MOST_SHOWN["suspects"]]],
+            duplicates=[(card(first), card(second)) for first, second in self.duplicates[: _MOST_SHOWN["duplicates"]]],
+            outliers=[card(index) for index in self.outliers[: _MOST_SHOWN["outliers"]]],
+        )
+        log.info("The report is in %s.", path)
+
+    def _suspect(self, index: int) -> dict[str, Any]:
+        score = rounded(self.doubts.scores[index])
+        return {
+            "file": self._file(index),
+            "label": self._labels(index),
+            "suggested": self._suggestion(index),
+            "score": score,
+        }
+
+    @cached_property
+    def _origins(self) -> Strings:
+        """A file's path, or a position in a shard. Both end in the image's name."""
+        return Strings(self.source.origins())
+
+    def _file(self, index: int) -> str:
+        return shown_path(self._origins[index])
+
+    def _labels(self, index: int) -> str:
+        return LABEL_SEPARATOR.join(self.source.label_names(index))
+
+    def _suggestion(self, index: int) -> str:
+        return LABEL_SEPARATOR.join(self.source.classes[each] for each in self.doubts.suggestions.get(index, ()))
+
+    def _part(self, index: int) -> str:
+        return self.part_names[self.source.part_number(index)]
+
+    def _across_parts(self) -> int:
+        return sum(self._part(first) != self._part(second) for first, second in self.duplicates)
+
+
+def _log_list(title: str, lines: Iterable[str]) -> None:
+    shown = [f"  {printable(line)}" for line in lines]
+    log.info("%s", "\n".join([f"{title}:" if shown else f"{title}.", *shown]))

@@ -1,0 +1,1 @@
+"""`calibrate`: honest probabilities, thresholds, and a gate for unknown images."""

@@ -1,0 +1,1 @@
+"""`export`: converting a model, checking the result, and only then keeping it."""

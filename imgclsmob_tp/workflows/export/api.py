@@ -1,0 +1,153 @@
+"""Convert, check, and only then keep."""
+
+import errno
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.splits.opened_data import open_parts
+from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
+from imgclsmob_tp.exports.description import DESCRIPTION_FILE
+from imgclsmob_tp.exports.timm_folder import (
+    check_timm_export,
+    is_timm_export,
+    warn_of_what_timm_lacks,
+    write_timm_folder,
+)
+from imgclsmob_tp.runs.input_files import input_files
+from imgclsmob_tp.runs.models.label_settings import with_labelling_of
+from imgclsmob_tp.runs.models.model_code import run_model_code
+from imgclsmob_tp.runs.models.weights import require_head
+from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.extras import require
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import check_outputs, check_writable
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from imgclsmob_tp.workflows.export.samples import samples
+from model_zoo.weights.model_file import ModelInfo
+
+FORMATS = ("savedmodel", "tflite", "onnx", "timm")
+
+_LEAST_INT8_THRESHOLD = 0.01  # a score moves in steps of 0.004
+_POOR_AGREEMENT = 0.9
+
+
+def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path | None = None) -> dict[str, Any]:
+    """`json_file` is where the caller will write the result. It is only checked here."""
+    if kind not in FORMATS:
+        raise UserError(f"--format must be one of {', '.join(FORMATS)}, not {kind!r}.")
+    run_model_code(config)
+    start, info = trained_model(config)
+    if kind == "timm":
+        check_timm_export(info)
+        warn_of_what_timm_lacks(info)
+        if info.calibration:
+            log.warning("timm's format has no place for a calibration, so the export is of the model without it.")
+            info = replace(info, calibration=None)
+    else:
+        require_head(start, "--format timm needs none.")
+    if int8 and kind != "tflite":
+        raise UserError("--int8 goes with --format tflite only.")
+    if int8 and not config.data.names_data:
+        raise UserError("--int8 is calibrated on images like those that it will get. Give --data-dir or --train-data.")
+    parts = open_parts(with_labelling_of(info, config).data, lazy=False) if config.data.names_data else {}
+    inputs = list(input_files(config, parts.values(), start.label))
+    _check_output(kind, output, inputs)
+    check_outputs({"--json": json_file} if json_file else {}, inputs)
+    if json_file and json_file.resolve().is_relative_to(output.resolve()):
+        raise UserError(f"--json {json_file} would replace the export or a part of it. Choose another path.")
+    calibration, images = samples(parts, info, int8, machine.worker_count(config.num_data_workers))
+    load_tensorflow()
+    if kind == "onnx":
+        for module in ("onnxruntime", "tf2onnx"):
+            require(module, "onnx", "--format onnx")
+    from imgclsmob_tp.exports.converters import check_size, convert
+    from imgclsmob_tp.workflows.export.checking import check
+    from model_zoo.folding import FoldedModel
+    from model_zoo.network import Network
+    from model_zoo.trace import trace
+    from model_zoo.weights.start import starting_weights
+
+    traced = trace(info)
+    if kind != "timm":
+        check_size(kind, info, traced)
+    weights = starting_weights(start, info, traced, seed=0)
+    output = output.resolve()
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        _naming_a_full_disk(output),
+        tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder,
+    ):
+        draft = Path(folder) / "draft"
+        if kind == "timm":
+            write_timm_folder(info, weights, draft)
+        else:
+            convert(kind, FoldedModel.of(_for_int8(info) if int8 else info, traced, weights), draft, calibration)
+        findings = check(kind, draft, Network(info, traced, weights), images, int8, info)
+        if output.is_dir():
+            output.rename(Path(folder) / "replaced")
+        draft.replace(output)
+    size = sum(path.stat().st_size for path in (output, *output.rglob("*")) if path.is_file())
+    log.info("Wrote %s from %s to %s, %.1f MB.", info.name, start.label, output, size / 1e6)
+    _log_findings(findings, int8, info.multi_label)
+    return {"model": info.name, "format": kind, "int8": int8, "output": str(output), "bytes": size, **findings}
+
+
+def _for_int8(info: ModelInfo) -> ModelInfo:
+    """Under a threshold finer than int8's steps, rounding alone would make known images unknown."""
+    if not (info.calibration and info.gate) or info.gate.threshold >= _LEAST_INT8_THRESHOLD:
+        return info
+    log.warning(
+        "int8 cannot resolve the model's threshold for unknown images, %.2g. The export has %g in its place.",
+        info.gate.threshold,
+        _LEAST_INT8_THRESHOLD,
+    )
+    gate = replace(info.gate, threshold=_LEAST_INT8_THRESHOLD)
+    return replace(info, calibration=replace(info.calibration, gate=gate))
+
+
+@contextmanager
+def _naming_a_full_disk(output: Path) -> Iterator[None]:
+    """TensorFlow and the converters pass it on in errors of their own, which keep only the system's words."""
+    try:
+        yield
+    except Exception as error:
+        for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if os.strerror(number) in str(error):
+                raise OSError(number, os.strerror(number), str(output)) from None
+        raise
+
+
+def _check_output(kind: str, output: Path, inputs: list[str | Path | None]) -> None:
+    check_writable("--output", output, inputs, is_folder=kind in ("savedmodel", "timm"))
+    if output.is_dir() and any(output.iterdir()) and not (_is_saved_model_export(output) or is_timm_export(output)):
+        raise UserError(f"{output} holds more than an earlier export. Give --output a new or empty folder.")
+
+
+def _is_saved_model_export(folder: Path) -> bool:
+    found = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+    own = {"saved_model.pb", "fingerprint.pb", f"assets/{DESCRIPTION_FILE}"}
+    return f"assets/{DESCRIPTION_FILE}" in found and all(name.startswith("variables/") for name in found - own)
+
+
+def _log_findings(findings: dict[str, Any], int8: bool, multi_label: bool) -> None:
+    where = f"In {findings['runtime']}, on {findings['samples']} images,"
+    if not int8:
+        log.info("%s its logits are within %.1e of the model's.", where, findings["difference"])
+        return
+    log.info(
+        "%s its %s agreement with the model is %.1f%%.",
+        where,
+        "exact" if multi_label else "top-1",
+        100 * findings["agreement"],
+    )
+    if "unknown_agreement" in findings:
+        log.info("On whether an image is unknown, it is %.1f%%.", 100 * findings["unknown_agreement"])
+    if findings["agreement"] < _POOR_AGREEMENT:
+        log.warning("int8 changes many of this model's answers. Measure its error before you use it.")

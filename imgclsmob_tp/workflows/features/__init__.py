@@ -1,0 +1,1 @@
+"""A frozen network's features, their cache, and linear heads on them."""

@@ -1,0 +1,56 @@
+"""A frozen network without its head."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.exports.export_kinds import refuse_export
+from imgclsmob_tp.runs.models.names import with_named_weights
+from imgclsmob_tp.runs.storage.run_folder import RunFolder
+from imgclsmob_tp.runtime.errors import UserError
+from model_zoo.options import HEAD, HEAD_OPTIONS
+from model_zoo.weights.model_file import ModelInfo, Weights
+from model_zoo.weights.source import WeightSource
+
+DEFAULT_BACKBONE = "vit_small_patch14_dinov2"
+
+
+@dataclass(frozen=True)
+class Backbone:
+    source: WeightSource
+    info: ModelInfo  # it has no classes
+    weights: Weights
+    digest: bytes  # of all that decides an image's features
+
+    @classmethod
+    def of(cls, source: WeightSource, info: ModelInfo, model_code: str | None) -> Backbone:
+        """The body of `info`. Models that differ only in their heads have the same digest."""
+        assert source.read is not None
+        whole = source.read()
+        weights = {name: array for name, array in whole.items() if not name.startswith(f"{HEAD}/")}
+        options = {name: value for name, value in info.options.items() if name not in HEAD_OPTIONS}
+        body = ModelInfo(info.name, (), info.preprocessing, options)
+        hashed = hashlib.sha256(json.dumps([info.name, options, info.preprocessing.to_json()], sort_keys=True).encode())
+        hashed.update(Path(model_code).expanduser().read_bytes() if model_code else b"")
+        for name in sorted(weights):
+            hashed.update(name.encode())
+            hashed.update(np.ascontiguousarray(weights[name]).data)
+        return cls(replace(source, read=lambda: whole), body, weights, hashed.digest())
+
+
+def with_default_backbone(config: Config) -> Config:
+    """A named network means its pretrained weights, and a run folder its best model."""
+    refuse_export(config.resume)
+    config = with_named_weights(config)
+    if config.resume:
+        is_run = Path(config.resume).expanduser().is_dir()
+        return replace(config, resume=str(RunFolder(config.resume).best_model())) if is_run else config
+    if config.given().get("use_pretrained") is False:
+        raise UserError("Features of random weights tell little. Leave out --no-use-pretrained, or give --resume FILE.")
+    return replace(config, model=config.model or DEFAULT_BACKBONE, use_pretrained=True)

@@ -1,0 +1,92 @@
+"""Heads on cached features: putting a linear one into a model, and getting a model's outputs from its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.evaluation.scoring.hardware import Hardware
+from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally, in_groups
+from imgclsmob_tp.metrics.base import Outputs
+from imgclsmob_tp.metrics.suites import Suite
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from imgclsmob_tp.workflows.features.backbone import Backbone
+from imgclsmob_tp.workflows.features.embedding import Features, embed
+from imgclsmob_tp.workflows.features.feature_cache import open_feature_cache
+from imgclsmob_tp.workflows.features.regression import LinearHead
+from model_zoo.options import HEAD, HEAD_OPTIONS
+from model_zoo.weights.model_file import ModelInfo, Weights
+
+_CHUNK = 256
+
+
+def with_head(backbone: Backbone, info: ModelInfo, head: LinearHead, config: Config) -> tuple[ModelInfo, Weights]:
+    """The whole model. A network whose own head is no plain dense layer gets a factorised one, which can be any."""
+    kernel, own = head.kernel, {f"{HEAD}/bias": head.bias}
+    if not _has_linear_head(backbone, config):
+        rank = min(kernel.shape)
+        identity = np.eye(rank, dtype=np.float32)
+        own[f"{HEAD}/factor/kernel"], kernel = (kernel, identity) if rank == kernel.shape[1] else (identity, kernel)
+        info = replace(info, options=info.options | {"head_rank": rank})
+    return info, backbone.weights | own | {f"{HEAD}/kernel": kernel}
+
+
+def _has_linear_head(backbone: Backbone, config: Config) -> bool:
+    """The answer is kept with the features, so that a probe of cached ones need not load TensorFlow."""
+    key = b"is the head linear?" + backbone.digest
+    with open_feature_cache(config.cache_gb) as cache:
+        (answer,) = cache.get([key])
+        if answer is None:
+            load_tensorflow()
+            from model_zoo.forward import is_linear_on_pooled_features
+
+            answer = np.array([is_linear_on_pooled_features(backbone.info)])
+            cache.put([key], answer[None])
+    return bool(answer[0])
+
+
+def score_features(
+    head: LinearHead, info: ModelInfo, source: Source, features: Features, top_ks: Sequence[int]
+) -> tuple[Suite, int]:
+    """The metrics, and how many images were skipped."""
+    suite, rows = Suite.of(info, len(source), top_ks), features.rows
+    tally = Tally(suite.metrics)
+    for start in range(0, len(rows), _CHUNK):
+        chunk = rows[start : start + _CHUNK]
+        labels = np.array([source.target(index) for index in chunk.tolist()])
+        tally.add(Batch({"labels": labels}, chunk), head.logits(features.vectors[chunk]), features.vectors[chunk])
+    tally.skipped = len(source) - len(rows)
+    tally.check(source)
+    return suite, tally.skipped
+
+
+def model_outputs(backbone: Backbone, info: ModelInfo, source: Source, config: Config) -> Outputs:
+    """A model's finite logits and its features, for all the readable images at once."""
+    assert backbone.source.read is not None
+    weights = backbone.source.read()
+    if info.options.keys().isdisjoint(HEAD_OPTIONS) and _has_linear_head(backbone, config):
+        features = embed(backbone, source, config)
+        rows, vectors = features.rows, features.vectors[features.rows]
+        logits = LinearHead(weights[f"{HEAD}/kernel"], weights[f"{HEAD}/bias"]).logits(vectors)
+    else:
+        rows, logits, vectors = _run_whole(backbone, info, source, config)
+    if not len(rows) or not np.isfinite(logits).all():
+        raise UserError(f"{backbone.source.label} gives no finite output on {source.name}. Check both with eval.")
+    return Outputs(rows, logits, np.array([source.target(index) for index in rows.tolist()]), vectors)
+
+
+def _run_whole(backbone: Backbone, info: ModelInfo, source: Source, config: Config) -> list[np.ndarray]:
+    """Another kind of head may need the maps, which the cache does not keep."""
+    load_tensorflow()
+    from imgclsmob_tp.evaluation.scoring.inference import Inference
+
+    inference, found = Inference(backbone.source, info, source, Hardware.of(config)), []
+    with inference.running("scoring", "scored") as (towers, batches):
+        for group in in_groups(batches, inference.devices.count):
+            found += [
+                (batch.indices, own.logits, own.embeddings) for batch, own in zip(group, towers(group), strict=True)
+            ]
+    return [np.concatenate(column) for column in zip(*found, strict=True)]

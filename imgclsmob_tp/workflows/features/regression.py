@@ -1,0 +1,173 @@
+"""Logistic regression on standardised features that need not fit in memory.
+
+It minimises the sum of the samples' losses plus `penalty` / 2 times the squared weights.
+scikit-learn's C is 1 / `penalty`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from imgclsmob_tp.data.order import shuffled
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.splits.split_rule import stratified_folds
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import progress_bar
+from imgclsmob_tp.targets.label_sets import LabelSets
+from imgclsmob_tp.workflows.features.lbfgs import minimise
+
+_FOLDS = 5
+_PENALTIES = tuple(10 ** (power / 2) for power in range(8, -5, -1))  # from 10,000 down to 0.01
+_USUAL_PENALTY = 10.0  # where there are too few samples to choose one
+_BIAS_PENALTY = 0.01  # it keeps the bias of a class without samples finite
+_CHUNK_VALUES = 2**22
+_MOST_VALUES_IN_MEMORY = 2**26
+_MOST_ROWS_FOR_CHOOSING, _ENOUGH_HELD_OUT = 20_000, 2_000
+_TOLERANCE, ROUGH_TOLERANCE = 1e-5, 1e-3
+
+
+class LinearHead(NamedTuple):
+    """It takes the features as they are: the standardisation is folded in."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    def logits(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ self.kernel + self.bias
+
+
+@dataclass(frozen=True)
+class LabelledFeatures:
+    vectors: np.ndarray
+    labels: LabelSets
+    classes: int
+    multi_label: bool
+
+    def targets(self, rows: np.ndarray) -> np.ndarray:
+        """0 or 1 for each class."""
+        own, targets = self.labels.take(rows), np.zeros((len(rows), self.classes), np.float32)
+        targets[own.samples(), own.labels] = 1
+        return targets
+
+    def chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        size = max(1, _CHUNK_VALUES // max(self.classes, self.vectors.shape[1]))
+        return (rows[start : start + size] for start in range(0, len(rows), size))
+
+    def loss(self, head: LinearHead, rows: np.ndarray) -> float:
+        """The sum over those samples."""
+        return sum(
+            _loss_and_slopes(head.logits(self.vectors[chunk]), self.targets(chunk), self.multi_label)[0]
+            for chunk in self.chunks(rows)
+        )
+
+
+class Standardiser:
+    """The scale and the correlations of features, from a fixed sample. It uses no label, so folds can share it."""
+
+    def __init__(self, vectors: np.ndarray, rows: np.ndarray) -> None:
+        sample = vectors[_sample(rows)]
+        self.mean, deviation = sample.mean(axis=0), sample.std(axis=0)
+        # A unit that is all but dead would have its noise blown up.
+        self.scale = 1 / np.maximum(deviation, max(1e-3 * deviation.mean(), 1e-12))
+        standard = self(sample)
+        variances, self.axes = np.linalg.eigh(standard.T @ standard / len(sample))
+        self.variances = np.maximum(variances, 0)
+
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        return (vectors - self.mean) * self.scale
+
+
+class Regression:
+    """Fits heads to some rows. Each fit starts from the one before."""
+
+    def __init__(self, data: LabelledFeatures, rows: np.ndarray, standardise: Standardiser) -> None:
+        self._data, self._rows, self._standardise = data, rows, standardise
+        width = data.vectors.shape[1]
+        fits_in_memory = len(rows) * (width + data.classes) <= _MOST_VALUES_IN_MEMORY
+        self._kept = list(self._read()) if fits_in_memory else None
+        self._solution = np.zeros((width + 1, data.classes), np.float32)  # the last row is the bias
+
+    def fit(self, penalty: float, tolerance: float = _TOLERANCE) -> LinearHead:
+        standardise, penalties = self._standardise, np.full((len(self._solution), 1), penalty, np.float32)
+        penalties[-1] = _BIAS_PENALTY
+        # The Hessian, if every sample's probabilities were as uncertain as they typically end up.
+        weight = 0.1 * len(self._rows) / self._data.classes
+        axes, curvatures = standardise.axes, (weight * standardise.variances + penalty)[:, None]
+
+        def objective(solution: np.ndarray) -> tuple[float, np.ndarray]:
+            gradient = penalties * solution
+            value = float(np.vdot(gradient, solution)) / 2
+            for inputs, targets in self._kept or self._read():
+                loss, slopes = _loss_and_slopes(inputs @ solution[:-1] + solution[-1], targets, self._data.multi_label)
+                value += loss
+                gradient[:-1] += (slopes.T @ inputs).T
+                gradient[-1] += slopes.sum(axis=0)
+            return value, gradient
+
+        def precondition(vector: np.ndarray) -> np.ndarray:
+            return np.vstack([axes @ (axes.T @ vector[:-1] / curvatures), vector[-1] / weight])
+
+        self._solution = minimise(objective, self._solution, precondition, tolerance)
+        kernel = self._solution[:-1] * standardise.scale[:, None]
+        return LinearHead(kernel, self._solution[-1] - standardise.mean @ kernel)
+
+    def _read(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        data = self._data
+        return ((self._standardise(data.vectors[chunk]), data.targets(chunk)) for chunk in data.chunks(self._rows))
+
+
+def folds_of(source: Source) -> np.ndarray:
+    """Each sample's fold, with groups kept whole. With few groups there are fewer folds, down to one."""
+    for count in range(_FOLDS, 1, -1):
+        with suppress(UserError):
+            return stratified_folds(source, count)
+    return np.zeros(len(source), np.int64)
+
+
+def choose_penalty(
+    data: LabelledFeatures, rows: np.ndarray, folds: np.ndarray, standardise: Standardiser
+) -> tuple[float, dict[float, float]]:
+    """The penalty with the least loss on held-out folds, and the mean loss of each one that was tried."""
+    rows = _sample(rows)
+    if len(np.unique(folds[rows])) < 2:
+        return _USUAL_PENALTY, {}
+    trials: list[tuple[Regression, np.ndarray]] = []
+    for fold in np.unique(folds[rows]):
+        if sum(len(held_out) for _, held_out in trials) < _ENOUGH_HELD_OUT:
+            trials.append((Regression(data, rows[folds[rows] != fold], standardise), rows[folds[rows] == fold]))
+    count = sum(len(held_out) for _, held_out in trials)
+    losses: dict[float, float] = {}
+    with progress_bar(len(_PENALTIES), "cross-validating", "penalty") as bar:
+        for penalty in _PENALTIES:
+            heads = (regression.fit(penalty, ROUGH_TOLERANCE) for regression, _ in trials)
+            losses[penalty] = sum(data.loss(head, own) for head, (_, own) in zip(heads, trials, strict=True)) / count
+            bar.update()
+            best = min(losses, key=losses.__getitem__)
+            if best > 9 * penalty:  # two steps past the lowest point of a curve that has only one
+                break
+    return best, losses
+
+
+def _sample(rows: np.ndarray) -> np.ndarray:
+    return (
+        rows
+        if len(rows) <= _MOST_ROWS_FOR_CHOOSING
+        else np.sort(rows[shuffled(len(rows), 0)[:_MOST_ROWS_FOR_CHOOSING]])
+    )
+
+
+def _loss_and_slopes(logits: np.ndarray, targets: np.ndarray, multi_label: bool) -> tuple[float, np.ndarray]:
+    """The summed cross-entropy, and its gradient by the logits."""
+    if multi_label:
+        normaliser = np.logaddexp(0, logits)
+        loss = (normaliser - targets * logits).sum(dtype=np.float64)
+    else:
+        logits = logits - logits.max(axis=1, keepdims=True)
+        normaliser = np.log(np.exp(logits).sum(axis=1, keepdims=True))
+        loss = normaliser.sum(dtype=np.float64) - (targets * logits).sum(dtype=np.float64)
+    return float(loss), np.exp(logits - normaliser) - targets

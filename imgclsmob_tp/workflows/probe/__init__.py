@@ -1,0 +1,1 @@
+"""`probe`: a model from a linear head on frozen features."""

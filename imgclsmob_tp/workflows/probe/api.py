@@ -1,0 +1,208 @@
+"""`probe`: a linear head on a frozen backbone's features, saved as an ordinary run."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.concatenation import Concatenation
+from imgclsmob_tp.data.images.flatness import warn_of_flat_images
+from imgclsmob_tp.data.labels.matching import relabel
+from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
+from imgclsmob_tp.data.source import Source, digest
+from imgclsmob_tp.data.splits.held_out import without_trained
+from imgclsmob_tp.data.splits.history import History
+from imgclsmob_tp.data.splits.opened_data import OpenedData, open_training_data
+from imgclsmob_tp.data.splits.parts import Parts
+from imgclsmob_tp.data.splits.split_rule import SplitRule
+from imgclsmob_tp.data.summary import describe
+from imgclsmob_tp.data.views import fixed_sample
+from imgclsmob_tp.evaluation.reports.printing import headline_figures, log_result
+from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
+from imgclsmob_tp.evaluation.scoring.warning_signs import warning_signs
+from imgclsmob_tp.metrics.suites import Suite
+from imgclsmob_tp.runs.input_files import input_files
+from imgclsmob_tp.runs.models.input_settings import recorded_geometry, resolved_input_settings
+from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weights
+from imgclsmob_tp.runs.models.model_code import run_model_code
+from imgclsmob_tp.runs.models.names import canonical_name
+from imgclsmob_tp.runs.planning.lineage import with_history
+from imgclsmob_tp.runs.planning.plan import choose_network
+from imgclsmob_tp.runs.planning.run_inputs import RunInputs
+from imgclsmob_tp.runs.recorded_settings import probe_settings
+from imgclsmob_tp.runs.storage.run_folder import RunFolder
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.files import write_bytes, write_text
+from imgclsmob_tp.runtime.logs import log, log_file
+from imgclsmob_tp.runtime.outputs import check_outputs, check_writable, printable
+from imgclsmob_tp.workflows.features.backbone import Backbone, with_default_backbone
+from imgclsmob_tp.workflows.features.embedding import Features, embed
+from imgclsmob_tp.workflows.features.heads import score_features, with_head
+from imgclsmob_tp.workflows.features.regression import (
+    LabelledFeatures,
+    LinearHead,
+    Regression,
+    Standardiser,
+    choose_penalty,
+    folds_of,
+)
+from model_zoo.probing import with_probe_pooling
+from model_zoo.weights.model_file import ModelInfo, model_file_bytes
+
+_VAL_FRACTION = 0.2
+_FLATNESS_SAMPLE = 16
+
+
+def probe(config: Config, outputs: Mapping[str, Path] | None = None) -> dict[str, Any]:
+    """Gives the validation figures as `evaluate` does, with the run's `folder` and the chosen `penalty`.
+
+    `outputs` are the files that the caller will write. They are only checked here.
+    """
+    config = with_labelling_of_first_weights(with_default_backbone(config))
+    config.check_combination()
+    with log_file() as start_log:
+        run_model_code(config)
+        config, data, backbone, info = _open(config)
+        parts = _labelled_parts(data, info)
+        folder = RunFolder(config.save_dir or _default_folder(backbone, info, parts))
+        _check_outputs(config, parts, folder, outputs or {})
+        with folder.locked(secrets.token_hex(8)):
+            for name, source in parts.items():
+                log.info("%-5s %s images of %s: %s", name, f"{len(source):,}", printable(source.name), describe(source))
+            warn_of_flat_images(fixed_sample(parts[TRAIN], _FLATNESS_SAMPLE), info.preprocessing.to_rgb)
+            features = _embed_parts(backbone, parts, config)
+            head, fit = _fit(parts[TRAIN], features[TRAIN], info)
+            scored = {
+                name: ScoredModel(
+                    backbone.source,
+                    info,
+                    None,
+                    parts[name],
+                    *score_features(head, info, parts[name], own, config.top_ks),
+                )
+                for name, own in features.items()
+                if name != TRAIN
+            }
+            start_log(folder.path / "train.log")
+            _write(folder, config, backbone, info, head, fit, scored)
+            return _log_outcome(folder, config, scored) | {"folder": str(folder.path), "penalty": fit["penalty"]}
+
+
+def _open(config: Config) -> tuple[Config, OpenedData, Backbone, ModelInfo]:
+    """The resolved settings, the data, the backbone, and the model but for its head's layers."""
+    if not (SplitRule.of(config.data) or Parts(config.data, lazy=True).has(VAL)):
+        log.info("There is no validation part, so --val-fraction %g holds one out.", _VAL_FRACTION)
+        config = replace(config, val_fraction=_VAL_FRACTION)
+    data = open_training_data(config.data, lazy=False)
+    inputs = RunInputs(len(data.train), data.classes, data.train.multi_label, data.train, data.val, data=data)
+    inputs = with_history(inputs, config, None)
+    start, info = choose_network(config, inputs, None)
+    backbone = Backbone.of(start, with_probe_pooling(info), config.model_code)
+    config = resolved_input_settings(config, start.info, info)
+    assert inputs.data is not None
+    info = replace(info, options=backbone.info.options, training=info.training | recorded_geometry(config))
+    return config, inputs.data, backbone, info
+
+
+def _labelled_parts(data: OpenedData, info: ModelInfo) -> dict[str, Source]:
+    numbers = info.training.get("numbers")
+    parts = {name: relabel(data.parts[name], info.classes, "the training data", numbers) for name in (TRAIN, VAL)}
+    if test := data.open_test(info.classes, numbers):
+        parts[TEST] = without_trained(test, History.read(info.training, "the probe").trained_on).source
+    return parts
+
+
+def _default_folder(backbone: Backbone, info: ModelInfo, parts: Mapping[str, Source]) -> Path:
+    shaping = digest(backbone.digest.hex(), info.classes, [source.fingerprint() for source in parts.values()])
+    return Path("runs") / f"probe-{canonical_name(info.name)}-{shaping[:8]}"
+
+
+def _check_outputs(config: Config, parts: Mapping[str, Source], folder: RunFolder, outputs: Mapping[str, Path]) -> None:
+    """An earlier probe is replaced, since it takes seconds to make again. A training run never is."""
+    inputs = list(input_files(config, parts.values()))
+    if not folder.probe.exists() and (
+        folder.settings() or folder.has_checkpoints() or folder.best.exists() or folder.last.exists()
+    ):
+        raise UserError(f"{folder.path} holds a training run. Give probe another --save-dir.")
+    for path in (folder.best, folder.last):
+        check_writable("--save-dir", path, inputs)
+    own = {f"the run's {path.name}": path for path in (*folder.files(), folder.probe)}
+    check_outputs({**outputs, **own} if outputs else {}, inputs)
+
+
+def _embed_parts(backbone: Backbone, parts: Mapping[str, Source], config: Config) -> dict[str, Features]:
+    whole = Concatenation(list(parts.values()), parts[TRAIN].name)
+    features = embed(backbone, whole, config)
+    by_part = {
+        name: features[start:end] for name, start, end in zip(parts, whole.starts, whole.starts[1:], strict=False)
+    }
+    unreadable = len(parts[TRAIN]) - len(by_part[TRAIN].rows)
+    if unreadable > config.max_bad_fraction * len(parts[TRAIN]):
+        raise UserError(
+            f"{unreadable:,} of the {len(parts[TRAIN]):,} images of {parts[TRAIN].name} cannot be read, which is above "
+            f"--max-bad-fraction {config.max_bad_fraction:g}. Mend the files, or raise it."
+        )
+    return by_part
+
+
+def _fit(train: Source, features: Features, info: ModelInfo) -> tuple[LinearHead, dict[str, Any]]:
+    """The head, and what is recorded of its fitting."""
+    data, rows = (
+        LabelledFeatures(features.vectors, train.as_label_sets(), len(info.classes), info.multi_label),
+        features.rows,
+    )
+    standardise = Standardiser(features.vectors, rows)
+    penalty, losses = choose_penalty(data, rows, folds_of(train), standardise)
+    if losses:
+        log.info("Cross-validation on the training part chose a penalty of %.3g.", penalty)
+    head = Regression(data, rows, standardise).fit(penalty)
+    decisions = len(rows) * (len(info.classes) if info.multi_label else 1)
+    tried = [{"penalty": each, "loss": loss} for each, loss in losses.items()]
+    return head, {"penalty": penalty, "train_loss": data.loss(head, rows) / decisions, "cross_validation": tried}
+
+
+def _write(
+    folder: RunFolder,
+    config: Config,
+    backbone: Backbone,
+    info: ModelInfo,
+    head: LinearHead,
+    fit: dict[str, Any],
+    scored: Mapping[str, ScoredModel],
+) -> None:
+    suite: Suite = scored[VAL].suite
+    figures = {f"val_{name}": value for name, value in suite.figures().items()}
+    row = {"epoch": 1, "step": 0, "lr": None, "train_loss": fit["train_loss"], **figures}
+    row |= {"val_samples": len(suite.predictions), "val_skipped": scored[VAL].skipped}
+    info, weights = with_head(
+        backbone, replace(info, training=info.training | {"epoch": 1, "step": 0} | figures), head, config
+    )
+    model_file = model_file_bytes(info, {name: np.asarray(array, np.float32) for name, array in weights.items()})
+    # This comes first: it marks the folder as one that another probe may replace.
+    write_text(folder.probe, json.dumps(fit, indent=2) + "\n")
+    folder.test.unlink(missing_ok=True)
+    folder.write_settings(probe_settings(config), {})
+    for path in (folder.last, folder.best):
+        write_bytes(path, model_file)
+    write_text(folder.metrics, json.dumps(row) + "\n")
+    if TEST in scored:
+        write_text(folder.test, json.dumps(scored[TEST].result(), indent=2) + "\n")
+
+
+def _log_outcome(folder: RunFolder, config: Config, scored: Mapping[str, ScoredModel]) -> dict[str, Any]:
+    result, classes = scored[VAL].result(), scored[VAL].info.classes
+    log_result(result, config.top_ks, classes)
+    for sign in warning_signs(scored[VAL].suite, classes):
+        log.info("%s", sign)
+    if TEST in scored:
+        title, value, _ = headline_figures(scored[TEST].result(), config.top_ks, len(classes))[0]
+        log.info("Test %s %s: %s", title, value, folder.test)
+    log.info("The model is in %s. Give that as --resume to eval, predict, calibrate, export or train.", folder.path)
+    return result
