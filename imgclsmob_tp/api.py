@@ -9,6 +9,7 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.recipes import find_config
 from imgclsmob_tp.evaluation.prediction.given_images import Input, predict_inputs
 from imgclsmob_tp.evaluation.reports.runs_page import RunList
+from imgclsmob_tp.runtime.outputs import guarded, optional_path
 from imgclsmob_tp.workflows import listing
 from imgclsmob_tp.workflows.audit import api as auditing
 from imgclsmob_tp.workflows.calibrate import api as calibrating
@@ -41,7 +42,7 @@ def probe(config: Config) -> dict[str, Any]:
 
 def audit(config: Config, *, report: File | None = None, csv: File | None = None) -> dict[str, Any]:
     """Gives the `suspects` among the labels, the `duplicates` and the `outliers`, the likeliest first."""
-    return auditing.audit(config, _outputs(report=report, csv=csv))
+    return auditing.audit(config, optional_path(report), optional_path(csv))
 
 
 def calibrate(config: Config, output: File) -> dict[str, Any]:
@@ -51,16 +52,13 @@ def calibrate(config: Config, output: File) -> dict[str, Any]:
 
 def list_runs(*folders: File, report: File | None = None, csv: File | None = None) -> RunList:
     """A dict for each run in or below those folders, or `runs`."""
-    return listing.list_runs(list(map(Path, folders)), _outputs(report=report, csv=csv))
+    return listing.list_runs(list(map(Path, folders)), optional_path(report), optional_path(csv))
 
 
+@guarded()
 def sweep(
     config: Config, over: Mapping[str, str | Iterable[Any]], *, trials: int | None = None, recipe: File | None = None
 ) -> SweepResult:
     """`over` has a list of values for each setting, or a range such as "0.001:0.1:log". `recipe` is as --config."""
     file = find_config(Path(recipe)) if recipe else None
     return sweeping.sweep(config.given(), file, Space.read(over.items()), trials)
-
-
-def _outputs(**paths: File | None) -> dict[str, Path]:
-    return {f"--{name}": Path(path).expanduser() for name, path in paths.items() if path}

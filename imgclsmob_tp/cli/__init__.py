@@ -13,12 +13,13 @@ from imgclsmob_tp.cli.flags import Parser
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.runtime.errors import ArgumentError, Interrupted, RunError, UserError, did_you_mean
 from imgclsmob_tp.runtime.logs import escape_controls, log
+from imgclsmob_tp.runtime.outputs import declare_output, guarded
 from imgclsmob_tp.runtime.tf_import import keep_gpus_for_towers
 
 _PROGRAM = "imgclsmob-tp"
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _FULL_DISK = ". What was saved before is whole. Make room, then run the same command again."
-_COMMANDS = {
+COMMANDS = {
     "train": ("train", "Train a model, or continue a run."),
     "sweep": ("sweep", "Train over a grid or a search of settings, and name the winner."),
     "runs": ("runs", "List runs side by side: their status, the settings that differ, and their best figures."),
@@ -38,21 +39,21 @@ _COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """`imgclsmob-tp COMMAND ...`; gives the exit status."""
     command, *rest = list(sys.argv[1:] if arguments is None else arguments) or [""]
-    if command in _COMMANDS:
+    if command in COMMANDS:
         return run_command(command, rest, f"{_PROGRAM} {command}")
-    listing = "\n".join(f"  {name:11}{summary}" for name, (_, summary) in _COMMANDS.items())
+    listing = "\n".join(f"  {name:11}{summary}" for name, (_, summary) in COMMANDS.items())
     usage = f"usage: {_PROGRAM} COMMAND [--help]\n\n{listing}"
     if command in ("-h", "--help"):
         log.info("%s", usage)
         return 0
-    problem = f"error: There is no command {command!r}.{did_you_mean(command, _COMMANDS)}\n" if command else ""
+    problem = f"error: There is no command {command!r}.{did_you_mean(command, COMMANDS)}\n" if command else ""
     print(problem + usage, file=sys.stderr)
     return 2
 
 
 def run_command(command: str, arguments: Sequence[str] | None = None, program: str | None = None) -> int:
     """Run one command; gives the exit status."""
-    module_name, summary = _COMMANDS[command]
+    module_name, summary = COMMANDS[command]
     module = importlib.import_module(f"imgclsmob_tp.cli.{module_name}")
     parser = Parser(program, usage="%(prog)s [flags]", description=summary, allow_abbrev=False)
     parser.argument_default = argparse.SUPPRESS
@@ -62,7 +63,10 @@ def run_command(command: str, arguments: Sequence[str] | None = None, program: s
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
-        module.run(parser.read(arguments))
+        with guarded():
+            flags = parser.read(arguments)
+            declare_output("--json", flags.get("json"))
+            module.run(flags)
     except ArgumentError as error:
         return _fail(f"error: {error} The flag is {flag(error.argument)}.", 2)
     except UserError as error:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, outputs_in, settings_from, write_json
+from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from, write_json
 from imgclsmob_tp.config import Config
 
 
@@ -19,4 +19,4 @@ def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.workflows.audit.api import audit
 
     config = Config(**settings_from(flags, "audit"))
-    write_json(flags, audit(config, outputs_in(flags, "report", "csv")))
+    write_json(flags, audit(config, flags.get("report"), flags.get("csv")))

@@ -1,16 +1,12 @@
 """`imgclsmob-tp check`."""
 
-from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_settings, settings_from, write_json
+from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from, write_json
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.runtime.errors import UserError, first_few
-from imgclsmob_tp.runtime.outputs import check_writable, printable
-
-if TYPE_CHECKING:
-    from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.runtime.logs import printable
+from imgclsmob_tp.runtime.outputs import declare_output
 
 _LISTED = 10
 _CLASS_FINDINGS = {
@@ -27,7 +23,7 @@ _DUPLICATE_FINDINGS = {
 
 def add_flags(parser: Parser) -> None:
     add_json(parser)
-    parser.add_argument("--sheet", type=Path, metavar="FILE.png", help="save augmented samples with their labels")
+    add_output(parser, "--sheet", "FILE.png", "save augmented samples with their labels")
     add_settings(parser, "check")
 
 
@@ -44,15 +40,12 @@ def run(flags: dict[str, Any]) -> None:
     config.check_combination()
     if "sheet" in flags:
         check_sheet_name(flags["sheet"])
+        declare_output("--sheet", flags["sheet"], is_image=True)
     opened = open_data(config.data, lazy=False)
     test = opened.open_test(opened.classes, opened.numbers)
     parts = opened.parts | ({"test": test} if test else {})
     first = next(iter(parts.values()))
     config = with_packed_settings(config, first)
-    inputs = [flags.get("config"), *(path for source in parts.values() for path in source.files())]
-    for name in ("json", "sheet"):
-        if name in flags:
-            _check_output(f"--{name}", flags[name].expanduser(), inputs, parts.values())
     for part, source in parts.items():
         log.info("%s: %s: %s", part, printable(source.name), describe(source))
     to_rgb, workers = rgb_conversion(config, lambda: first), machine.worker_count(config.num_data_workers)
@@ -60,16 +53,9 @@ def run(flags: dict[str, Any]) -> None:
     _print(report, about_other_parts(opened))
     write_json(flags, report)
     if "sheet" in flags:
-        save_sheet(first, augmentation_of(config), to_rgb, flags["sheet"].expanduser())
+        save_sheet(first, augmentation_of(config), to_rgb, flags["sheet"])
     if report["failures"]:
         raise UserError(f"Training would fail: {'; '.join(report['failures'])}.")
-
-
-def _check_output(flag: str, path: Path, inputs: list[Path | None], sources: "Iterable[Source]") -> None:
-    if path.is_file():  # it may be one of the images
-        real = str(path.resolve())
-        inputs = [*inputs, *(path for source in sources if real in source.origins())]
-    check_writable(flag, path, inputs)
 
 
 def _print(report: dict[str, Any], other_parts: str) -> None:

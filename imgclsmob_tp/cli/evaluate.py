@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, outputs_in, settings_from, write_json
+from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from, write_json
 from imgclsmob_tp.config import Config
 
 
@@ -15,7 +15,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp.evaluation.api import evaluate_into
+    from imgclsmob_tp.evaluation.api import evaluate
 
-    outputs = outputs_in(flags, "predictions", "report")
-    write_json(flags, evaluate_into(Config(**settings_from(flags, "eval")), outputs, flags.get("compare")))
+    options = {name: flags.get(name) for name in ("predictions", "compare", "report")}
+    write_json(flags, evaluate(Config(**settings_from(flags, "eval")), **options))

@@ -1,18 +1,15 @@
 """`imgclsmob-tp export`."""
 
-from pathlib import Path
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_settings, settings_from, write_json
+from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from, write_json
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.runtime.tf_import import hide_gpus
 
 
 def add_flags(parser: Parser) -> None:
     parser.add_argument("--format", required=True, choices=("savedmodel", "tflite", "onnx", "timm"))
-    parser.add_argument(
-        "--output", required=True, type=Path, metavar="PATH", help="a file, or for savedmodel and timm a folder"
-    )
+    add_output(parser, "--output", "PATH", "a file, or for savedmodel and timm a folder", required=True)
     parser.add_argument("--int8", action="store_true", help="quantise a TFLite model, calibrated on the data")
     add_json(parser)
     add_settings(parser, "export")
@@ -23,7 +20,4 @@ def run(flags: dict[str, Any]) -> None:
 
     hide_gpus()
     config = Config(**settings_from(flags, "export"))
-    write_json(
-        flags,
-        export(config, flags["format"], flags["output"].expanduser(), flags.get("int8", False), flags.get("json")),
-    )
+    write_json(flags, export(config, flags["format"], flags["output"], flags.get("int8", False)))

@@ -13,18 +13,15 @@ from imgclsmob_tp.config.merging import merged_with_each_version
 from imgclsmob_tp.config.recipes import find_config, recipe_names
 from imgclsmob_tp.config.setting import Setting, flag
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.outputs import check_outputs, text_output
+from imgclsmob_tp.runtime.outputs import text_output
 
 _USUAL = (
     *("data_dir", "val_fraction", "model", "use_pretrained", "input_size", "num_epochs", "batch_size", "lr"),
     *("num_gpus", "save_dir", "resume"),
 )
-_INPUT_FILES = ("config", "resume", "model_code", "classes", "data_dir", "train_data", "val_data")
 
 
 class Parser(argparse.ArgumentParser):
-    outputs: tuple[str, ...] = ()  # the flags that name a file to write
-
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See --help.")
 
@@ -39,10 +36,7 @@ class Parser(argparse.ArgumentParser):
                 raise UserError(f"{name!r} belongs to no flag. Put one before it, or quote a value that has spaces.")
             hint = hint_for_flag(name, self._option_string_actions) or " See --help."
             raise UserError(f"There is no flag {name} here.{hint}")
-        flags = vars(given)
-        outputs = {name: flags[name.removeprefix("--")] for name in self.outputs if name.removeprefix("--") in flags}
-        check_outputs(outputs, [flags.get(name) for name in _INPUT_FILES])
-        return flags
+        return vars(given)
 
 
 def add_settings(parser: Parser, command: str) -> None:
@@ -88,14 +82,12 @@ def add_json(parser: Parser) -> None:
     add_output(parser, "--json", "FILE", "also write the result to a file, for scripts")
 
 
-def add_output(parser: Parser, name: str, metavar: str, about: str) -> None:
-    parser.add_argument(name, type=lambda text: Path(text).expanduser(), metavar=metavar, help=about)
-    parser.outputs += (name,)
+def add_output(parser: Any, name: str, metavar: str, about: str, required: bool = False) -> None:
+    parser.add_argument(name, type=output_path, metavar=metavar, help=about, required=required)
 
 
-def outputs_in(flags: dict[str, Any], *names: str) -> dict[str, Path]:
-    """The path of each of those flags that was given, and of --json."""
-    return {f"--{name}": flags[name] for name in ("json", *names) if name in flags}
+def output_path(text: str) -> Path:
+    return Path(text).expanduser()
 
 
 def write_json(flags: dict[str, Any], result: object) -> None:

@@ -1,14 +1,14 @@
 """`imgclsmob-tp pack`."""
 
 import re
-from pathlib import Path
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_flag, add_json, add_settings, settings_from, write_json
+from imgclsmob_tp.cli.flags import Parser, add_flag, add_json, add_output, add_settings, settings_from, write_json
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.setting import NOT_NEGATIVE, POSITIVE, Rule, Setting
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.outputs import check_writable, printable
+from imgclsmob_tp.runtime.logs import printable
+from imgclsmob_tp.runtime.outputs import declare_output
 
 _GROUP = "packing"
 _QUALITY = Rule(lambda value: 1 <= value <= 100, "from 1 to 100")
@@ -27,7 +27,7 @@ _OWN: dict[str, tuple[Any, Setting]] = {
 
 def add_flags(parser: Parser) -> None:
     group = parser.add_argument_group(_GROUP)
-    group.add_argument("--output", type=Path, required=True, metavar="DIR", help="the folder for the shards")
+    add_output(group, "--output", "DIR", "the folder for the shards", required=True)
     for name, (default, setting) in _OWN.items():
         add_flag(group, name, setting, default)
     group.add_argument("--part", metavar="I/N", help="write only share I of N, counted from 0, for job arrays")
@@ -49,14 +49,13 @@ def run(flags: dict[str, Any]) -> None:
     }
     config = Config(**settings_from(flags, "pack"))
     config.check_combination()
-    share, output = _share(flags.get("part", "0/1")), flags["output"].expanduser()
+    share, output = _share(flags.get("part", "0/1")), flags["output"]
+    declare_output("--output", output, is_folder=True)
+    declare_output("--output", output / INFO)
     workers = machine.worker_count(config.num_data_workers)
     opened = open_data(config.data, lazy=False)
     test = opened.open_test(opened.classes, opened.numbers)
     parts = opened.parts | ({"test": test} if test else {})
-    if "json" in flags:
-        inputs = [flags.get("config"), output / INFO, *(path for source in parts.values() for path in source.files())]
-        check_writable("--json", flags["json"], inputs)
     first = next(iter(parts.values()))
     to_rgb = rgb_conversion(with_packed_settings(config, first), lambda: first)
     result = pack(parts, output, PackSettings(**own), share, workers, to_rgb, config.group_column)

@@ -1,6 +1,5 @@
 """`imgclsmob-tp predict`."""
 
-from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from
@@ -14,7 +13,7 @@ def add_flags(parser: Parser) -> None:
     add_output(parser, "--csv", "FILE.csv", "write a row for each image")
     add_output(parser, "--embeddings", "FILE.npz", "write each image's features: the input of the head")
     about = "write each image as the model saw it, coloured where it speaks for the answer"
-    parser.add_argument("--heatmaps", type=lambda text: Path(text).expanduser(), metavar="DIR", help=about)
+    add_output(parser, "--heatmaps", "DIR", about)
     add_settings(parser, "predict")
 
 

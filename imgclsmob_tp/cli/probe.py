@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_settings, outputs_in, settings_from, write_json
+from imgclsmob_tp.cli.flags import Parser, add_json, add_settings, settings_from, write_json
 from imgclsmob_tp.config import Config
 
 
@@ -15,4 +15,4 @@ def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.workflows.probe.api import probe
 
     config = Config(**settings_from(flags, "probe"))
-    write_json(flags, probe(config, outputs_in(flags)))
+    write_json(flags, probe(config))

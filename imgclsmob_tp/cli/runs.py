@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_output, outputs_in, write_json
+from imgclsmob_tp.cli.flags import Parser, add_json, add_output, write_json
 
 
 def add_flags(parser: Parser) -> None:
@@ -20,4 +20,4 @@ def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.workflows.listing import list_runs
 
     places = [Path(name) for name in flags.get("folders", ())]
-    write_json(flags, list_runs(places, outputs_in(flags, "csv", "report"), is_printed=True))
+    write_json(flags, list_runs(places, flags.get("report"), flags.get("csv"), is_printed=True))

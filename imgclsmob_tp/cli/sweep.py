@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_settings, outputs_in, write_json
+from imgclsmob_tp.cli.flags import Parser, add_json, add_settings, write_json
 from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.config.recipes import find_config
 
@@ -30,4 +30,4 @@ def run(flags: dict[str, Any]) -> None:
     space = Space.read(text.partition("=")[::2] for text in flags.get("over", ()))
     given = {name: value for name, value in flags.items() if name in SETTINGS}
     file = find_config(flags["config"]) if "config" in flags else None
-    write_json(flags, sweep(given, file, space, flags.get("trials"), outputs_in(flags)).to_json())
+    write_json(flags, sweep(given, file, space, flags.get("trials")).to_json())

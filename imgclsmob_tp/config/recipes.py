@@ -6,6 +6,7 @@ from typing import Any
 from imgclsmob_tp.config.schema import SETTINGS
 from imgclsmob_tp.config.setting import counts
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
+from imgclsmob_tp.runtime.outputs import protect
 from model_zoo import registry
 from model_zoo.weights.source import WeightSource, network_name
 
@@ -22,6 +23,7 @@ def find_config(given: Path) -> Path:
     """The file that --config names: the user's own, or else a recipe."""
     path = given.expanduser()
     if path.suffix or len(path.parts) > 1 or path.is_file():
+        protect(path)
         return path
     if (name := path.name.replace("-", "_")) in recipe_names():
         return _FOLDER / f"{name}.yaml"

@@ -18,8 +18,8 @@ from filelock import FileLock
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.limits import MAX_FOLDER_DEPTH, MAX_LINE_BYTES, MAX_MEMBER_BYTES, MAX_PACKING_RATIO
 from imgclsmob_tp.data.source import digest
+from imgclsmob_tp.runtime.cache import cache_dir
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import cache_dir
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.text import check_regular_file
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,8 +24,12 @@ from imgclsmob_tp.data.shards.webdataset import TarWriter
 from imgclsmob_tp.data.source import GROUP, Source, UnreadableImage, digest
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import atomic_write, write_text
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
+from imgclsmob_tp.runtime.outputs import (
+    atomic_write,
+    remove,
+    write_text,
+)
 from imgclsmob_tp.runtime.workers.pool import parallel_map
 from model_zoo.pixels import RgbConversion
 
@@ -63,7 +66,7 @@ class _Packer:
 
     def __call__(self, task: _Task) -> None:
         for leftover in self.output.glob(f".{task.name}.*.partial"):
-            leftover.unlink(missing_ok=True)
+            remove(leftover)
         source, samples, skipped = self.sources[task.split], 0, []
         with atomic_write(self.output / task.name) as file:
             writer = TarWriter(file) if self.settings.format == "webdataset" else TFRecordWriter(file)
@@ -164,8 +167,9 @@ def _refuse_an_empty_split(packer: _Packer, receipts: dict[_Task, dict[str, Any]
         own = [receipt for task, receipt in receipts.items() if task.split == split]
         if not any(receipt["samples"] for receipt in own):
             for task in receipts:
-                (packer.output / task.name).unlink(missing_ok=True)
-            shutil.rmtree(packer.output / _PROGRESS_FOLDER, ignore_errors=True)
+                remove(packer.output / task.name)
+            for path in (packer.output / _PROGRESS_FOLDER).iterdir():
+                remove(path)
             raise UserError(
                 f"None of the {len(source):,} images of {source.name} can be read, such as {own[0]['skipped'][0]}. "
                 "Mend the files, and run the same command again."

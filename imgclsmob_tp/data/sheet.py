@@ -11,7 +11,7 @@ from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import atomic_write
+from imgclsmob_tp.runtime.outputs import atomic_write
 from model_zoo.pixels import RgbConversion
 
 _COLUMNS, _ROWS = 8, 5

@@ -3,7 +3,7 @@
 import numpy as np
 
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.runtime.outputs import printable
+from imgclsmob_tp.runtime.logs import printable
 
 _CLASSES_SHOWN = 5
 

@@ -14,8 +14,8 @@ from imgclsmob_tp.doctor.trials import Outcome, Settings
 from imgclsmob_tp.engine.api import train
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.runtime.errors import RunError, UserError
-from imgclsmob_tp.runtime.files import write_text
 from imgclsmob_tp.runtime.gpu_faults import gist
+from imgclsmob_tp.runtime.outputs import write_text
 from imgclsmob_tp.runtime.tf_import import keep_gpus_for_towers
 
 # isort: split

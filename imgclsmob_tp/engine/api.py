@@ -25,12 +25,14 @@ from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runs.startup import open_run
 from imgclsmob_tp.runs.trackers.tracking import check_tracker, tracking
 from imgclsmob_tp.runtime.logs import log, log_file
+from imgclsmob_tp.runtime.outputs import guarded, remove
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
 if TYPE_CHECKING:
     from tensorpack import Callback, DataFlow, Inferencer, ModelDesc, MonitorBase
 
 
+@guarded()
 def train(
     config: Config,
     model: ModelDesc | None = None,
@@ -73,7 +75,7 @@ def train(
                     start_log(run.log_path)
                     if run.writes:
                         record_settings(run.plan, folder)
-                        folder.test.unlink(missing_ok=True)  # it is of a model that may be replaced now
+                        remove(folder.test)  # it is of a model that may be replaced now
                 until_scored.enter_context(tracking(run))
                 with folder.noting_failure() if run.writes else nullcontext():
                     launcher.launch()

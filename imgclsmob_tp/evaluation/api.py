@@ -1,7 +1,6 @@
 """`imgclsmob_tp.evaluate`."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,33 +20,33 @@ from imgclsmob_tp.evaluation.scoring.scored_model import score_model
 from imgclsmob_tp.evaluation.scoring.trained_model import calibration_images, history_of, other_model, trained_model
 from imgclsmob_tp.evaluation.scoring.warning_signs import numbers_at_chance
 from imgclsmob_tp.exports.description import Export
-from imgclsmob_tp.runs.input_files import input_files
 from imgclsmob_tp.runs.models.label_settings import check_labelling, with_labelling_of
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import require_head
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import log, log_file, versions
-from imgclsmob_tp.runtime.outputs import check_outputs, printable
+from imgclsmob_tp.runtime.logs import log, log_file, printable, versions
+from imgclsmob_tp.runtime.outputs import (
+    declare_output,
+    guarded,
+    optional_path,
+)
 
 File = str | os.PathLike[str] | None
 
 
+@guarded()
 def evaluate(config: Config, *, predictions: File = None, compare: File = None, report: File = None) -> dict[str, Any]:
     """Score a model. Gives `samples`, `skipped`, `top1_error` and `top5_error` (fractions), among others."""
-    named = {"--predictions": predictions, "--report": report}
-    outputs = {flag: Path(path).expanduser() for flag, path in named.items() if path}
-    return evaluate_into(config, outputs, os.fspath(compare) if compare else None)
-
-
-def evaluate_into(config: Config, outputs: Mapping[str, Path], compare: str | None) -> dict[str, Any]:
-    """`outputs` has a path for each flag. Those that the caller writes itself are only checked here."""
+    table, page = optional_path(predictions), optional_path(report)
+    declare_output("--predictions", table)
+    declare_output("--report", page)
     with log_file() as start_log:
         run_model_code(config)
         weights, info = trained_model(config, takes_exports=True)
         require_head(weights, "`predict --embeddings FILE.npz` writes its features.")
         if config.calc_flops and isinstance(weights, Export) and not weights.cost:
             raise UserError(f"{weights.label} does not record its MACs. Leave out --calc-flops, or export it anew.")
-        other = other_model(config, compare) if compare else None
+        other = other_model(config, os.fspath(compare)) if compare else None
         if other:
             require_head(other[0])
         models = [(weights, info), *([other] if other else [])]
@@ -65,11 +64,7 @@ def evaluate_into(config: Config, outputs: Mapping[str, Path], compare: str | No
             images = without_classes_of_the_other(images, info, other[1])
         source = relabel(images, info.classes, weights.label, info.training.get("numbers"))
         if config.save_dir or config.logging_file_name:
-            log_path = Path(config.save_dir or ".").expanduser() / (config.logging_file_name or "eval.log")
-            outputs = {**outputs, "--logging-file-name": log_path}
-        check_outputs(outputs, input_files(config, [whole], weights.label, compare))
-        if "--logging-file-name" in outputs:
-            start_log(outputs["--logging-file-name"])
+            start_log(Path(config.save_dir or ".").expanduser() / (config.logging_file_name or "eval.log"))
         log.info("%s", versions(config.log_packages, config.log_pip_packages))
         log.info("%s: %s", printable(source.name), describe(source))
 
@@ -83,11 +78,11 @@ def evaluate_into(config: Config, outputs: Mapping[str, Path], compare: str | No
         if other:
             result["compare"] = compare_with(scored, *other, images, hardware)
         log_result(result, config.top_ks, info.classes)
-        if "--predictions" in outputs:
-            write_predictions(outputs["--predictions"], scored)
-        if "--report" in outputs:
-            write_report(outputs["--report"], result, config.top_ks, scored)
-            log.info("The report is in %s.", outputs["--report"])
+        if table:
+            write_predictions(table, scored)
+        if page:
+            write_report(page, result, config.top_ks, scored)
+            log.info("The report is in %s.", page)
     return result
 
 

@@ -12,8 +12,8 @@ from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.scored_model import score_model
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import write_text
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import write_text
 from model_zoo.weights.source import WeightSource
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from imgclsmob_tp.exports.description import FORMAT
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import write_bytes
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import write_bytes
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from model_zoo import registry
 from model_zoo.families.vit_table import Vit, vit_table

@@ -22,9 +22,8 @@ from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runs.storage.checkpoint import Checkpoint
 from imgclsmob_tp.runs.storage.run_folder import FolderInUse, ModelCopies, RunFolder
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import write_bytes
 from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import check_writable
+from imgclsmob_tp.runtime.outputs import declare_output, write_bytes
 
 
 @contextmanager
@@ -59,7 +58,7 @@ def open_run(config: Config, inputs: RunInputs, cluster: Cluster) -> Iterator[Ru
             lanes = choose_lanes(config, checkpoint, cluster.size, cluster.rank, inputs.train_size)
             plan = make_plan(config, seed, inputs, lanes, checkpoint)
             if writes:
-                _check_outputs(config, copies, folder)
+                _declare_outputs(config, copies)
         _check_hosts_agree(plan, cluster)
         position = starting_position(plan, checkpoint, folder, launch_id)
         if checkpoint:
@@ -68,16 +67,11 @@ def open_run(config: Config, inputs: RunInputs, cluster: Cluster) -> Iterator[Ru
         yield Run(plan, position, folder, writes, checkpoint, inputs.data)
 
 
-def _check_outputs(config: Config, copies: ModelCopies, folder: RunFolder) -> None:
+def _declare_outputs(config: Config, copies: ModelCopies) -> None:
+    declare_output("--final-dir", copies.final_file)
     for name in OUTPUT_FOLDERS:
         if (chosen := getattr(config, name)) and (path := Path(chosen).expanduser()) != copies.final_file:
-            check_writable(flag(name), path, is_folder=True)
-    if copies.final_file:
-        check_writable("--final-dir", copies.final_file, [config.resume])
-        if copies.final_file.resolve() in (folder.best.resolve(), folder.last.resolve()):
-            raise UserError(
-                f"--final-dir {copies.final_file} would replace one of the run's models. Choose another path."
-            )
+            declare_output(flag(name), path, is_folder=True)
 
 
 def _choose_folder(config: Config, own_model: str | None, cluster: Cluster) -> RunFolder:

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.notebook import NotebookBar, in_notebook
+from imgclsmob_tp.runtime.outputs import declare_output
 
 log = logging.getLogger("imgclsmob_tp")
 log.setLevel(logging.DEBUG)
@@ -30,6 +31,11 @@ _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 def escape_controls(message: str) -> str:
     """A message that may hold names from a data set, made safe for a terminal."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], message)
+
+
+def printable(text: str) -> str:
+    """For a terminal, which would obey the control characters in a name."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _is_open(stream: TextIO | None) -> bool:
@@ -91,6 +97,7 @@ def log_file() -> Iterator[Callable[[Path], None]]:
     held = MemoryHandler(capacity=1)
 
     def start(path: Path) -> None:
+        declare_output("--logging-file-name", path)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             file = _File(path, encoding="utf-8", errors="backslashreplace")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 class LabelSets:
     starts: np.ndarray  # sample i has labels[starts[i] : starts[i + 1]]
     labels: np.ndarray  # indices of classes, ascending within a sample
+    ignored: LabelSets | None = None  # the classes that each sample is not known to have or to lack
 
     @classmethod
     def of_pairs(cls, samples: np.ndarray, labels: np.ndarray, size: int) -> LabelSets:
@@ -41,12 +42,14 @@ class LabelSets:
     def take(self, indices: np.ndarray) -> LabelSets:
         sizes = self.sizes()[indices]
         starts = np.concatenate([[0], np.cumsum(sizes)])
-        return LabelSets(
-            starts, self.labels[np.repeat(self.starts[indices] - starts[:-1], sizes) + np.arange(starts[-1])]
-        )
+        labels = self.labels[np.repeat(self.starts[indices] - starts[:-1], sizes) + np.arange(starts[-1])]
+        return LabelSets(starts, labels, self.ignored and self.ignored.take(indices))
 
     def mapped(self, mapping: np.ndarray) -> LabelSets:
-        return LabelSets.of_pairs(self.samples(), mapping[self.labels], len(self))
+        """Under other indices. A class that is mapped to -1 is dropped."""
+        is_kept = mapping[self.labels] >= 0
+        sets = LabelSets.of_pairs(self.samples()[is_kept], mapping[self.labels[is_kept]], len(self))
+        return replace(sets, ignored=self.ignored and self.ignored.mapped(mapping))
 
     def rarest(self, classes: int) -> np.ndarray:
         """Each sample's class with the fewest samples, or `classes` if it has none."""

@@ -19,7 +19,7 @@ from model_zoo.options import HEAD_OPTIONS, are_known
 from model_zoo.preprocessing import Preprocessing
 
 FORMAT = "imgclsmob-tp-model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VARIABLES_FORMAT = "imgclsmob-tp-variables"  # of a graph that only its author's code can build
 _MOST_INPUT_PIXELS = 150_000_000
 
@@ -50,7 +50,7 @@ class ModelInfo:
     @property
     def format_version(self) -> int:
         """A model that needs nothing newer is written as version 1, which every release reads."""
-        return 2 if self.multi_label or self.calibration else self.preprocessing.format_version
+        return max(2 if self.multi_label or self.calibration else 1, self.preprocessing.format_version)
 
     def has_head_of(self, other: ModelInfo) -> bool:
         """Whether the weights of one's head suit the other's."""

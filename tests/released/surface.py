@@ -14,13 +14,10 @@ from pathlib import Path
 
 import imgclsmob_tp
 import model_zoo
-from imgclsmob_tp.cli import main
+from imgclsmob_tp.cli import COMMANDS, main
 from imgclsmob_tp.cli.flags import Parser
 from tests.support import TINY_NETS, write_classes, write_image
 
-COMMAND_MODULES = {name: name for name in ("train", "predict", "export", "check", "pack", "models")}
-COMMAND_MODULES |= {name: name for name in ("sweep", "runs", "probe", "audit", "calibrate", "doctor")}
-COMMAND_MODULES["eval"] = "evaluate"
 MEMBERS = {
     "model_zoo.Network": "__call__ features feature_maps preprocess classes class_names trainable_variables save "
     "as_keras",
@@ -53,7 +50,7 @@ JSON_COMMANDS = {
 def flags():
     """Each command's flags, and whether each takes a value."""
     found = {}
-    for command, module in COMMAND_MODULES.items():
+    for command, (module, _) in COMMANDS.items():
         parser = Parser(argument_default=argparse.SUPPRESS)
         importlib.import_module(f"imgclsmob_tp.cli.{module}").add_flags(parser)
         found[command] = {name: action.nargs != 0 for name, action in parser._option_string_actions.items()}

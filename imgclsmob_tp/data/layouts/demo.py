@@ -7,8 +7,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from imgclsmob_tp.runtime.cache import cache_dir
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import cache_dir
 
 DEMO = "demo"
 

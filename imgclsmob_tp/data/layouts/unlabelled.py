@@ -14,6 +14,7 @@ from imgclsmob_tp.data.source import Strings
 from imgclsmob_tp.data.tables.readers import is_table_name
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import protect
 
 
 def open_unlabelled(names: Sequence[str], options: Options) -> FileSource:
@@ -23,7 +24,7 @@ def open_unlabelled(names: Sequence[str], options: Options) -> FileSource:
     if not len(paths):
         raise UserError(f"There are no images in {first_few(names)}. Give image files, folders or manifests.")
     source = FileSource(first_few(names), Path(), paths, np.zeros(len(paths), np.int32), ("unlabelled",))
-    source.inputs = tuple(Path(name).expanduser() for name in names if is_table_name(name))
+    protect(*names, images=source.origins)
     return source
 
 

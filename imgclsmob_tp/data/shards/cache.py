@@ -13,8 +13,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import PARTIAL_FILES
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import PARTIAL_FILES
 
 _IN_USE_SECONDS = 1
 

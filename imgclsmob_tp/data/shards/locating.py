@@ -16,8 +16,8 @@ from imgclsmob_tp.data.shards.slicing import select
 from imgclsmob_tp.data.shards.source import ShardedSource
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import Subset
+from imgclsmob_tp.runtime.cache import cache_dir
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import cache_dir
 
 
 def open_local_shards(name: str, paths: Sequence[Path], options: Options) -> Source:

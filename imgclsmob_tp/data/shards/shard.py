@@ -24,7 +24,7 @@ from imgclsmob_tp.data.shards.locations import LocalFile, Location
 from imgclsmob_tp.data.shards.record import BadShard, Record
 from imgclsmob_tp.data.source import Strings, digest
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import atomic_write
+from imgclsmob_tp.runtime.outputs import atomic_write
 
 _INDEX_FORMAT = "3"
 

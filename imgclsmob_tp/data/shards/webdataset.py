@@ -20,7 +20,7 @@ from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.record import BadShard, Record
 from imgclsmob_tp.data.tables.columns import NoSuchColumn, column_by_name
-from imgclsmob_tp.runtime.files import cache_dir
+from imgclsmob_tp.runtime.cache import cache_dir
 from imgclsmob_tp.runtime.text import parse_json
 
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")

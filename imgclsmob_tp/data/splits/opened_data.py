@@ -15,6 +15,7 @@ from imgclsmob_tp.data.splits.split_rule import SplitRule, split
 from imgclsmob_tp.data.tables.columns import looks_like_groups, looks_like_parts
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import WouldReplace
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class OpenedData:
             _check_kinds_alike(next(iter(self.parts.values())), test)
             check_test_part(test, self.parts, is_named=bool(self.settings.test_data))
         except (UserError, RunError) as error:
-            if self.settings.test_data:
+            if self.settings.test_data or isinstance(error, WouldReplace):
                 raise
             if is_logged:
                 log.info("The test part of %s is passed over: %s", self.where.spec(TEST), error)

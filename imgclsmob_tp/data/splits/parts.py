@@ -17,6 +17,7 @@ from imgclsmob_tp.data.source import GROUP, Source
 from imgclsmob_tp.data.splits.split_rule import SplitRule, check_column, parts_by_column
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import protect
 
 
 class Parts:
@@ -28,6 +29,7 @@ class Parts:
     def __init__(self, settings: DataSettings, lazy: bool, known: tuple[str, ...] = ()) -> None:
         self._settings = settings
         self._class_file = Path(settings.classes).expanduser() if settings.classes else None
+        protect(settings.classes, settings.data_dir, settings.train_data, settings.val_data, settings.test_data)
         listed = read_class_file(self._class_file) if self._class_file else ()
         self.listed_classes, self._known = listed, {*listed, *known}
         self._options = replace(Options.of(settings, lazy), listed_classes=listed)
@@ -56,6 +58,7 @@ class Parts:
         else:
             data_set = self._set(spec) if spec else self._shared_set(part) or self._set(settings.data_dir)
             source = (data_set if lazy else data_set.read_whole()).open(part)
+        protect(*source.files(), images=source.origins)
         source = self._with_labels_read(source)
         if settings.group_column and (part == TRAIN or GROUP in source.details.columns):
             check_column(source, GROUP, settings.group_column)
@@ -129,7 +132,6 @@ class Parts:
         if path is None:
             return source
         listed = relabel(source, self._classes, str(settings.classes), self.numbers)
-        listed.inputs += (path,)
         if part == TRAIN:
             _warn_of_idle_classes(listed, path)
         return listed

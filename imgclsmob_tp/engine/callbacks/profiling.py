@@ -12,8 +12,8 @@ import tensorflow.compat.v1 as tf1
 from tabulate import tabulate
 
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
-from imgclsmob_tp.runtime.files import write_text
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import write_text
 
 _WARM_UP_STEPS, _TRACED_STEPS, _LISTED_OPS = 3, 3, 15
 _FEWEST_TIMED_STEPS, _MOST_TIMED_STEPS, _TIMED_SECONDS = 5, 200, 15

@@ -13,9 +13,8 @@ from imgclsmob_tp.evaluation.reports.printing import title_and_format
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runs.storage.position import Row, StepResult
 from imgclsmob_tp.runtime import machine
-from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
+from imgclsmob_tp.runtime.logs import PROGRESS, log, printable, progress_bar
 from imgclsmob_tp.runtime.notebook import in_notebook
-from imgclsmob_tp.runtime.outputs import printable
 
 _MUCH_WAITING = 0.15
 _LEAST_WIDTH = 9  # of a column

@@ -23,12 +23,17 @@ from imgclsmob_tp.evaluation.scoring.scored_model import runner_for
 from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
 from imgclsmob_tp.exports.description import Export
 from imgclsmob_tp.metrics.ranking import probabilities, top_classes
-from imgclsmob_tp.runs.input_files import input_files
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import require_head
 from imgclsmob_tp.runtime.errors import RunError, UserError
-from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import binary_output, check_outputs, csv_output, printable, text_output
+from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.outputs import (
+    binary_output,
+    csv_output,
+    declare_output,
+    guarded,
+    text_output,
+)
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import readable_name
@@ -48,6 +53,7 @@ class Prediction(NamedTuple):
 Write = Callable[[Prediction], None]
 
 
+@guarded()
 def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) -> None:
     """`outputs` has a path for any of json, csv, embeddings and heatmaps. They are written even if some images fail."""
     run_model_code(config)
@@ -61,7 +67,8 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
     source = images()
     files = {kind: path for kind, path in outputs.items() if kind in _WRITERS}
     named = {f"--{kind}": path for kind, path in files.items()}
-    check_outputs(named, [*inputs, *input_files(config, [source], weights.label)])
+    for flag, path in named.items():
+        declare_output(flag, path)
     folder = HeatMapFolder(outputs["heatmaps"], source, named) if "heatmaps" in outputs else None
     inference = runner_for(weights, info, source, Hardware.of(config))
     count, done = min(config.top_ks[-1], len(info.classes)), 0

@@ -9,8 +9,8 @@ from PIL import Image
 
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import atomic_write
-from imgclsmob_tp.runtime.outputs import check_writable
+from imgclsmob_tp.runtime.logs import printable
+from imgclsmob_tp.runtime.outputs import atomic_write, declare_output
 
 _SUFFIX = ".heatmap.png"  # so that no photo in the folder is replaced
 _LONGEST_STEM = 200  # bytes; with the suffix and that of a partial file, a name stays within the usual 255
@@ -18,7 +18,7 @@ _LONGEST_STEM = 200  # bytes; with the suffix and that of a partial file, a name
 
 class HeatMapFolder:
     def __init__(self, folder: Path, source: FileSource, other_outputs: Mapping[str, Path]) -> None:
-        check_writable("--heatmaps", folder, is_folder=True)
+        declare_output("--heatmaps", folder, is_folder=True)
         self._folder, self._source, own = folder, source, folder.resolve()
         for flag, path in other_outputs.items():
             if own.is_relative_to(path.resolve()):
@@ -34,7 +34,9 @@ class HeatMapFolder:
     def write(self, index: int, picture: Image.Image) -> Path:
         """The name is the image's path below the folder that holds all inputs, with a number if that is taken."""
         parts = self._path(index).relative_to(self._root).parts
-        stem = os.fsencode(Path("_".join(parts)).stem)[-_LONGEST_STEM:].decode(errors="ignore")
+        stem = os.fsencode(printable(Path("_".join(parts)).stem).replace("\\", "-"))[-_LONGEST_STEM:].decode(
+            errors="ignore"
+        )
         names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
         name = next(name for name in names if name.casefold() not in self._taken)  # some disks ignore case
         self._taken.add(name.casefold())

@@ -6,8 +6,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import printable
+from imgclsmob_tp.runtime.logs import log, printable
 from model_zoo.weights.table import readable_name
 
 _COUNTS = {"params": "parameters", "macs": "MACs", "flops": "FLOPs", "samples": "images", "skipped": "skipped"}

@@ -18,7 +18,8 @@ from imgclsmob_tp.evaluation.reports.printing import title_and_format
 from imgclsmob_tp.runs.storage.position import lower_is_better
 from imgclsmob_tp.runs.storage.run_summary import FINISHED, RunSummary
 from imgclsmob_tp.runtime.errors import first_few
-from imgclsmob_tp.runtime.outputs import csv_output, printable
+from imgclsmob_tp.runtime.logs import printable
+from imgclsmob_tp.runtime.outputs import csv_output
 
 REPEATING = ("seed", "fold", "attempt")  # runs that differ only in these repeat one experiment
 

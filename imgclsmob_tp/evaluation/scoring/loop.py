@@ -15,8 +15,7 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.metrics.base import Metric, Outputs
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runtime.errors import RunError, UserError
-from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import printable
+from imgclsmob_tp.runtime.logs import log, printable
 from model_zoo.preprocessing import Preprocessing
 
 

@@ -16,11 +16,10 @@ from imgclsmob_tp.exports.export_kinds import export_kind, refuse_export
 from imgclsmob_tp.runs.models.input_settings import with_input_settings
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of
 from imgclsmob_tp.runs.models.names import is_other_network, with_named_weights
-from imgclsmob_tp.runs.models.weights import choose_weights, naming_model
+from imgclsmob_tp.runs.models.weights import choose_weights, naming_model, protect_model
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import printable
+from imgclsmob_tp.runtime.logs import log, printable
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 
@@ -56,6 +55,7 @@ def _named_weights(config: Config, takes_exports: bool) -> WeightSource:
     if not config.resume:
         return choose_weights(config)
     path = Path(config.resume).expanduser()
+    protect_model(path)
     if not (kind := export_kind(config.resume)):
         return choose_weights(replace(config, resume=str(RunFolder(path).best_model())) if path.is_dir() else config)
     if not takes_exports:

@@ -11,7 +11,7 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.metrics.label_set_predictions import LabelSetPredictions
 from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runtime.errors import first_few
-from imgclsmob_tp.runtime.outputs import printable
+from imgclsmob_tp.runtime.logs import printable
 from model_zoo.weights.model_file import ModelInfo
 
 

@@ -10,6 +10,7 @@ from imgclsmob_tp.runs.models.names import with_named_weights
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import protect
 from imgclsmob_tp.runtime.text import check_regular_file
 from model_zoo.options import HEAD_OPTIONS
 from model_zoo.weights.model_file import ModelInfo
@@ -52,8 +53,16 @@ def require_head(weights: WeightSource, alternative: str = "") -> None:
         )
 
 
+def protect_model(name: str | Path | None) -> None:
+    """Keep outputs off a model file, a run's files, or a folder that holds a model."""
+    if name and (folder := RunFolder(name)).path.is_dir():
+        protect(*(folder.files() if folder.config.exists() else folder.path.rglob("*")))
+    protect(name)
+
+
 def choose_weights(config: Config) -> WeightSource:
     """Random weights, published ones or a model file's."""
+    protect_model(config.resume or (config.model and local_folder(config.model)))
     if config.resume:
         path = Path(config.resume).expanduser()
         if path.exists() and not path.is_dir():
@@ -67,6 +76,7 @@ def choose_weights(config: Config) -> WeightSource:
 def naming_model(flag: str, name: str, config: Config) -> Config:
     """`config` with the weights that another flag names: a model file, a run's best model or pretrained ones."""
     path = Path(name).expanduser()
+    protect_model(name)
     if path.is_dir() and not is_pretrained_folder(path):
         name = str(RunFolder(path).best_model())
     elif not (path.exists() or names_weights(name)):

@@ -23,6 +23,7 @@ from imgclsmob_tp.runs.models.weights import choose_weights, first_weights_diges
 from imgclsmob_tp.runs.planning.run_inputs import RunInputs
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import protect
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 
@@ -82,7 +83,9 @@ def _open_unlabelled(spec: str, options: Options) -> Source:
     path = Path(spec).expanduser()
     if (path.is_file() and is_table_name(path.name)) or (path.is_dir() and next(images_below(path, spec), None)):
         return open_unlabelled([str(path.absolute())], options)
-    return DataSet(spec, options).open(TRAIN)
+    source = DataSet(spec, options).open(TRAIN)
+    protect(*source.files())
+    return source
 
 
 def _origins(source: Source) -> np.ndarray:

@@ -16,10 +16,28 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.files import is_run_config, read_recorded_settings, read_settings, run_settings_text
 from imgclsmob_tp.runs.storage.checkpoint import Checkpoint, DamagedCheckpoint
 from imgclsmob_tp.runtime.errors import Diverged, UserError
-from imgclsmob_tp.runtime.files import PARTIAL_FILES, atomic_write, write_bytes, write_text
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import (
+    PARTIAL_FILES,
+    atomic_write,
+    declare_output,
+    remove,
+    unprotect,
+    write_bytes,
+    write_text,
+)
 
 _CHECKPOINT_NAME = re.compile(r"state-(\d+)\.safetensors")
+# A run's records have names that a data set's files have too. Ours are told from the user's by these words.
+_MARKS = {
+    "config.yaml": b"format_version",
+    "derived.yaml": b"format_version",
+    "metrics.jsonl": b'"train_loss"',
+    "test.json": b'"skipped"',
+    "probe.json": b'"cross_validation"',
+    "failure.json": b'"diverged"',
+    "tracker.json": b'"identity"',
+}
 _GLANCE_SECONDS = 0.2  # `runs` takes the lock for a moment, to see whether it is free
 
 
@@ -91,6 +109,7 @@ class RunFolder:
     @contextmanager
     def locked(self, launch_id: str) -> Iterator[None]:
         """Hold the folder for this process. The kernel lets go even after kill -9."""
+        self._declare_files()
         made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -105,17 +124,25 @@ class RunFolder:
             except (OSError, NotImplementedError) as error:
                 log.warning("%s cannot be locked (%s). Never start two runs in it.", self.path, error)
             for partial in (*self.path.glob(PARTIAL_FILES), *self.checkpoints.glob(PARTIAL_FILES)):
-                partial.unlink()
+                remove(partial)
             write_text(self._holder_file, launch_id)
             try:
                 yield
             finally:
-                self._holder_file.unlink(missing_ok=True)
+                remove(self._holder_file)
                 if made and list(self.path.iterdir()) == [self._lock_file]:
-                    self._lock_file.unlink()  # the run was refused before it wrote anything
+                    remove(self._lock_file)  # the run was refused before it wrote anything
                     for folder in made:
                         with suppress(OSError):
                             folder.rmdir()
+
+    def _declare_files(self) -> None:
+        declare_output("--save-dir", self.path, is_folder=True)
+        unprotect(self.config)  # a run may be started from its own settings
+        for name in _MARKS:
+            declare_output("--save-dir", self.path / name, is_ours=lambda path: _MARKS[path.name] in path.read_bytes())
+        for path in (self.best, self.last):
+            declare_output("--save-dir", path)
 
     def is_in_use(self) -> bool:
         try:
@@ -131,7 +158,7 @@ class RunFolder:
     @contextmanager
     def noting_failure(self) -> Iterator[None]:
         """Keep the error that ends a training, so that it can be told from one that was stopped."""
-        self.failure.unlink(missing_ok=True)
+        remove(self.failure)
         try:
             yield
         except Exception as error:
@@ -146,8 +173,7 @@ class RunFolder:
 
     def files(self) -> list[Path]:
         """Those that make up the run."""
-        records = [self.config, self._derived, self.metrics, self.test, self.failure, self.tracker]
-        return [*records, self.last, self.best, *self.checkpoints.glob("*")]
+        return [*(self.path / name for name in _MARKS), self.last, self.best, *self.checkpoints.glob("*")]
 
     def checkpoint_files(self) -> list[Path]:
         """The newest first."""
@@ -198,7 +224,7 @@ class RunFolder:
             file.write(checkpoint.to_bytes())
         for other, path in self._saved().items():
             if other not in (number, number - 1):
-                path.unlink()
+                remove(path)
 
     def publish(self, checkpoint: Checkpoint, copies: ModelCopies) -> None:
         """Bring the model files and metrics up to a saved checkpoint. A restart repeats this if it was cut short."""

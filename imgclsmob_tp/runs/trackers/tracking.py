@@ -18,8 +18,8 @@ from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runs.storage.run_summary import FAILED, FINISHED, STOPPED, RunSummary
 from imgclsmob_tp.runs.trackers.base import TrackedRun, Tracker, numbers_in
 from imgclsmob_tp.runtime.extras import require
-from imgclsmob_tp.runtime.files import write_text
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import write_text
 
 _POLL_SECONDS, _RETRY_SECONDS = 1, 60
 # The longest waits at the end: for a tracker that answers to take the model, and in any other case.

@@ -9,7 +9,7 @@ import wandb
 from imgclsmob_tp.runs.storage.position import Row
 from imgclsmob_tp.runs.storage.run_summary import FINISHED
 from imgclsmob_tp.runs.trackers.base import PROJECT, TrackedRun, Tracker, numbers_in
-from imgclsmob_tp.runtime.files import write_text
+from imgclsmob_tp.runtime.outputs import write_text
 
 
 class WandbTracker(Tracker):

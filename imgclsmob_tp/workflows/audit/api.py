@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,15 +15,14 @@ from imgclsmob_tp.data.part_names import TEST
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.opened_data import open_data
 from imgclsmob_tp.data.summary import describe
-from imgclsmob_tp.runs.input_files import input_files
 from imgclsmob_tp.runs.models.input_settings import with_input_settings, with_packed_settings
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weights
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import choose_weights
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import check_outputs, printable
+from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.outputs import declare_output, guarded
 from imgclsmob_tp.workflows.audit.duplicates import find_duplicates
 from imgclsmob_tp.workflows.audit.findings import Findings
 from imgclsmob_tp.workflows.audit.label_errors import find_label_errors
@@ -35,15 +33,16 @@ from imgclsmob_tp.workflows.features.regression import LabelledFeatures, folds_o
 from model_zoo.probing import with_probe_pooling
 
 
-def audit(config: Config, outputs: Mapping[str, Path] | None = None) -> dict[str, Any]:
-    """`outputs` has a path for any of --report and --csv. Others, which the caller writes, are only checked here."""
-    config, outputs = with_labelling_of_first_weights(with_default_backbone(config)), outputs or {}
+@guarded()
+def audit(config: Config, report: Path | None, csv: Path | None) -> dict[str, Any]:
+    declare_output("--report", report)
+    declare_output("--csv", csv)
+    config = with_labelling_of_first_weights(with_default_backbone(config))
     config.check_combination()
     run_model_code(config)
     parts = _open_parts(config)
     whole = Concatenation(list(parts.values()), config.train_data or config.val_data or config.data_dir)
-    check_outputs(outputs, input_files(config, [whole]))
-    if "--csv" in outputs:
+    if csv:
         _check_has_files(whole)
     weights = choose_weights(config)
     if "epoch" in weights.info.training:
@@ -65,10 +64,10 @@ def audit(config: Config, outputs: Mapping[str, Path] | None = None) -> dict[str
     findings = Findings(whole, list(parts), doubts, pairs, rows[find_outliers(distances)].tolist(), features.is_read)
 
     findings.log()
-    if "--csv" in outputs:
-        findings.write_manifest(outputs["--csv"])
-    if "--report" in outputs:
-        findings.write_report(outputs["--report"], to_rgb)
+    if csv:
+        findings.write_manifest(csv)
+    if report:
+        findings.write_report(report, to_rgb)
     return findings.to_json()
 
 

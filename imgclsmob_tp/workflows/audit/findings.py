@@ -15,8 +15,8 @@ from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.source import GROUP, Strings
 from imgclsmob_tp.evaluation.reports.pages import shown_path, thumbnail, write_page
 from imgclsmob_tp.evaluation.reports.prediction_table import LABEL_SEPARATOR, rounded
-from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import csv_output, printable
+from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.outputs import csv_output
 from imgclsmob_tp.workflows.audit.label_errors import LabelDoubts
 from model_zoo.pixels import RgbConversion
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,14 +25,12 @@ from imgclsmob_tp.exports.description import CALIBRATED_ON
 from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.figure_names import MOST_SCORES
 from imgclsmob_tp.metrics.suites import Suite
-from imgclsmob_tp.runs.input_files import input_files
 from imgclsmob_tp.runs.models.label_settings import check_labelling, with_labelling_of
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import require_head
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import write_bytes
-from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import check_outputs, printable
+from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.outputs import declare_output, guarded, write_bytes
 from imgclsmob_tp.workflows.calibrate.fitting import MOST_GATE_IMAGES, fit_gate, fit_temperature, fit_threshold
 from imgclsmob_tp.workflows.features.backbone import Backbone
 from imgclsmob_tp.workflows.features.embedding import embed
@@ -46,8 +43,9 @@ _MOST_HELD_OUT = 50_000
 _FEW_IMAGES = 100
 
 
-def calibrate(config: Config, output: Path, outputs: Mapping[str, Path] | None = None) -> dict[str, Any]:
-    """Writes the new model file. `outputs` are the files that the caller will write. They are only checked here."""
+@guarded()
+def calibrate(config: Config, output: Path) -> dict[str, Any]:
+    declare_output("--output", output)
     run_model_code(config)
     weights, info = trained_model(config)
     require_head(weights)
@@ -61,8 +59,6 @@ def calibrate(config: Config, output: Path, outputs: Mapping[str, Path] | None =
         raise UserError(f"--output {output} is a model file. End its name in .safetensors.")
     held_out = _open_held_out(config, weights, info)
     training = _open_training_images(config, weights, held_out) if config.unknown else None
-    sources = [held_out, training] if training else [held_out]
-    check_outputs({"--output": output, **(outputs or {})}, input_files(config, sources, weights.label))
 
     backbone = Backbone.of(weights, info, config.model_code)
     seen = model_outputs(backbone, info, held_out, config)

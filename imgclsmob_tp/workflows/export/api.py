@@ -19,7 +19,6 @@ from imgclsmob_tp.exports.timm_folder import (
     warn_of_what_timm_lacks,
     write_timm_folder,
 )
-from imgclsmob_tp.runs.input_files import input_files
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import require_head
@@ -27,7 +26,7 @@ from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import check_outputs, check_writable
+from imgclsmob_tp.runtime.outputs import declare_output, guarded
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.workflows.export.samples import samples
 from model_zoo.weights.model_file import ModelInfo
@@ -38,8 +37,8 @@ _LEAST_INT8_THRESHOLD = 0.01  # a score moves in steps of 0.004
 _POOR_AGREEMENT = 0.9
 
 
-def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path | None = None) -> dict[str, Any]:
-    """`json_file` is where the caller will write the result. It is only checked here."""
+@guarded()
+def export(config: Config, kind: str, output: Path, int8: bool) -> dict[str, Any]:
     if kind not in FORMATS:
         raise UserError(f"--format must be one of {', '.join(FORMATS)}, not {kind!r}.")
     run_model_code(config)
@@ -57,11 +56,7 @@ def export(config: Config, kind: str, output: Path, int8: bool, json_file: Path 
     if int8 and not config.data.names_data:
         raise UserError("--int8 is calibrated on images like those that it will get. Give --data-dir or --train-data.")
     parts = open_parts(with_labelling_of(info, config).data, lazy=False) if config.data.names_data else {}
-    inputs = list(input_files(config, parts.values(), start.label))
-    _check_output(kind, output, inputs)
-    check_outputs({"--json": json_file} if json_file else {}, inputs)
-    if json_file and json_file.resolve().is_relative_to(output.resolve()):
-        raise UserError(f"--json {json_file} would replace the export or a part of it. Choose another path.")
+    _check_output(kind, output)
     calibration, images = samples(parts, info, int8, machine.worker_count(config.num_data_workers))
     load_tensorflow()
     if kind == "onnx":
@@ -124,8 +119,10 @@ def _naming_a_full_disk(output: Path) -> Iterator[None]:
         raise
 
 
-def _check_output(kind: str, output: Path, inputs: list[str | Path | None]) -> None:
-    check_writable("--output", output, inputs, is_folder=kind in ("savedmodel", "timm"))
+def _check_output(kind: str, output: Path) -> None:
+    declare_output("--output", output, is_folder=kind in ("savedmodel", "timm"))
+    for path in output.rglob("*"):
+        declare_output("--output", path, is_folder=path.is_dir())
     if output.is_dir() and any(output.iterdir()) and not (_is_saved_model_export(output) or is_timm_export(output)):
         raise UserError(f"{output} holds more than an earlier export. Give --output a new or empty folder.")
 

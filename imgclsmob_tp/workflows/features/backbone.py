@@ -12,6 +12,7 @@ import numpy as np
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.exports.export_kinds import refuse_export
 from imgclsmob_tp.runs.models.names import with_named_weights
+from imgclsmob_tp.runs.models.weights import protect_model
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.options import HEAD, HEAD_OPTIONS
@@ -47,6 +48,7 @@ class Backbone:
 def with_default_backbone(config: Config) -> Config:
     """A named network means its pretrained weights, and a run folder its best model."""
     refuse_export(config.resume)
+    protect_model(config.resume)
     config = with_named_weights(config)
     if config.resume:
         is_run = Path(config.resume).expanduser().is_dir()

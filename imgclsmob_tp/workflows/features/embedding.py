@@ -18,8 +18,7 @@ from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.loop import in_groups
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import log, progress_bar
-from imgclsmob_tp.runtime.outputs import printable
+from imgclsmob_tp.runtime.logs import log, printable, progress_bar
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.workflows.features.backbone import Backbone
 from imgclsmob_tp.workflows.features.feature_cache import FeatureCache, feature_folder, open_feature_cache

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from imgclsmob_tp.runtime.cache import cache_dir
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import cache_dir
 
 _LOCK_SECONDS = 600
 # The times are in a table of their own, so that noting a use does not rewrite the vector.

@@ -28,7 +28,6 @@ from imgclsmob_tp.evaluation.reports.printing import headline_figures, log_resul
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
 from imgclsmob_tp.evaluation.scoring.warning_signs import warning_signs
 from imgclsmob_tp.metrics.suites import Suite
-from imgclsmob_tp.runs.input_files import input_files
 from imgclsmob_tp.runs.models.input_settings import recorded_geometry, resolved_input_settings
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weights
 from imgclsmob_tp.runs.models.model_code import run_model_code
@@ -39,9 +38,13 @@ from imgclsmob_tp.runs.planning.run_inputs import RunInputs
 from imgclsmob_tp.runs.recorded_settings import probe_settings
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.files import write_bytes, write_text
-from imgclsmob_tp.runtime.logs import log, log_file
-from imgclsmob_tp.runtime.outputs import check_outputs, check_writable, printable
+from imgclsmob_tp.runtime.logs import log, log_file, printable
+from imgclsmob_tp.runtime.outputs import (
+    guarded,
+    remove,
+    write_bytes,
+    write_text,
+)
 from imgclsmob_tp.workflows.features.backbone import Backbone, with_default_backbone
 from imgclsmob_tp.workflows.features.embedding import Features, embed
 from imgclsmob_tp.workflows.features.heads import score_features, with_head
@@ -60,11 +63,9 @@ _VAL_FRACTION = 0.2
 _FLATNESS_SAMPLE = 16
 
 
-def probe(config: Config, outputs: Mapping[str, Path] | None = None) -> dict[str, Any]:
-    """Gives the validation figures as `evaluate` does, with the run's `folder` and the chosen `penalty`.
-
-    `outputs` are the files that the caller will write. They are only checked here.
-    """
+@guarded()
+def probe(config: Config) -> dict[str, Any]:
+    """Gives the validation figures as `evaluate` does, with the run's `folder` and the chosen `penalty`."""
     config = with_labelling_of_first_weights(with_default_backbone(config))
     config.check_combination()
     with log_file() as start_log:
@@ -72,7 +73,7 @@ def probe(config: Config, outputs: Mapping[str, Path] | None = None) -> dict[str
         config, data, backbone, info = _open(config)
         parts = _labelled_parts(data, info)
         folder = RunFolder(config.save_dir or _default_folder(backbone, info, parts))
-        _check_outputs(config, parts, folder, outputs or {})
+        _refuse_training_run(folder)
         with folder.locked(secrets.token_hex(8)):
             for name, source in parts.items():
                 log.info("%-5s %s images of %s: %s", name, f"{len(source):,}", printable(source.name), describe(source))
@@ -124,17 +125,12 @@ def _default_folder(backbone: Backbone, info: ModelInfo, parts: Mapping[str, Sou
     return Path("runs") / f"probe-{canonical_name(info.name)}-{shaping[:8]}"
 
 
-def _check_outputs(config: Config, parts: Mapping[str, Source], folder: RunFolder, outputs: Mapping[str, Path]) -> None:
+def _refuse_training_run(folder: RunFolder) -> None:
     """An earlier probe is replaced, since it takes seconds to make again. A training run never is."""
-    inputs = list(input_files(config, parts.values()))
     if not folder.probe.exists() and (
         folder.settings() or folder.has_checkpoints() or folder.best.exists() or folder.last.exists()
     ):
         raise UserError(f"{folder.path} holds a training run. Give probe another --save-dir.")
-    for path in (folder.best, folder.last):
-        check_writable("--save-dir", path, inputs)
-    own = {f"the run's {path.name}": path for path in (*folder.files(), folder.probe)}
-    check_outputs({**outputs, **own} if outputs else {}, inputs)
 
 
 def _embed_parts(backbone: Backbone, parts: Mapping[str, Source], config: Config) -> dict[str, Features]:
@@ -187,7 +183,7 @@ def _write(
     model_file = model_file_bytes(info, {name: np.asarray(array, np.float32) for name, array in weights.items()})
     # This comes first: it marks the folder as one that another probe may replace.
     write_text(folder.probe, json.dumps(fit, indent=2) + "\n")
-    folder.test.unlink(missing_ok=True)
+    remove(folder.test)
     folder.write_settings(probe_settings(config), {})
     for path in (folder.last, folder.best):
         write_bytes(path, model_file)

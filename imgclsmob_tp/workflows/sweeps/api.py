@@ -1,7 +1,6 @@
 """Running a sweep's trials, as one of any number of workers."""
 
 import json
-from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from imgclsmob_tp.runs.recorded_settings import with_absolute_paths
 from imgclsmob_tp.runtime.errors import RunError, UserError, first_few
 from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import check_outputs
 from imgclsmob_tp.workflows.sweeps.outcome import SweepResult, conclude
 from imgclsmob_tp.workflows.sweeps.space import Space, Values, folder_name, in_words
 from imgclsmob_tp.workflows.sweeps.sweep_folder import SweepFolder
@@ -22,10 +20,8 @@ from imgclsmob_tp.workflows.sweeps.trials import Trials, settings_with
 DEFAULT_TRIALS = 20
 
 
-def sweep(
-    given: Values, file: Path | None, space: Space, count: int | None, outputs: Mapping[str, Path] | None = None
-) -> SweepResult:
-    """`count` is --trials. `outputs` are the files that the caller will write. They are only checked here."""
+def sweep(given: Values, file: Path | None, space: Space, count: int | None) -> SweepResult:
+    """`count` is --trials."""
     given = {name: value for name, value in Config(**given).given().items() if name not in space.names}
     base = Config(**settings_with(given, file, {}))
     is_search = space.has_ranges or count is not None
@@ -38,7 +34,6 @@ def sweep(
     described = {"tuned": space.tuned, "repeats": space.repeats}
     name = digest(json.dumps([shared, described, is_search], sort_keys=True))[:8]
     folder = SweepFolder(base.save_dir or Path("runs") / f"sweep-{name}")
-    check_outputs(outputs or {}, [folder.record, folder.journal, folder.winner, *folder.path.glob("*/*")])
     trials = Trials(given, file, folder, folder.open(shared, described if is_search else None, base.allow_changes))
     log.info("The sweep is in %s. The same command continues it, or joins it as another worker.", folder.path)
     candidates = _search(space, trials, count or DEFAULT_TRIALS) if is_search else _run_grid(space, trials)

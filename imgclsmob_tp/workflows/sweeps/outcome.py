@@ -14,9 +14,8 @@ from imgclsmob_tp.evaluation.reports.run_table import Experiment, RunTable
 from imgclsmob_tp.evaluation.reports.runs_page import RunList
 from imgclsmob_tp.runs.recorded_settings import with_absolute_paths
 from imgclsmob_tp.runs.storage.run_summary import FINISHED
-from imgclsmob_tp.runtime.files import write_text
-from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import printable
+from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.outputs import write_text
 from imgclsmob_tp.workflows.sweeps.space import Space, Values, in_words
 from imgclsmob_tp.workflows.sweeps.trials import Trials
 

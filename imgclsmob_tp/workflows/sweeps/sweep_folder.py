@@ -15,9 +15,8 @@ from imgclsmob_tp.config import DEFAULTS
 from imgclsmob_tp.runs.planning.resume import differences
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError, check_version
-from imgclsmob_tp.runtime.files import write_text
 from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import check_writable
+from imgclsmob_tp.runtime.outputs import declare_output, remove, write_text
 from imgclsmob_tp.workflows.sweeps.space import Values, folder_name
 
 _FORMAT_VERSION = 1
@@ -41,7 +40,9 @@ class SweepFolder:
 
     def open(self, shared: Values, search: dict[str, Any] | None, allow_changes: bool) -> int:
         """Start or continue the sweep with those settings. Gives the seed for whatever the settings leave to chance."""
-        check_writable("--save-dir", self.path, is_folder=True)
+        declare_output("--save-dir", self.path, is_folder=True)
+        for path in (self.record, self.journal, self.winner):
+            declare_output("--save-dir", path, is_ours=lambda _: self.record.exists())
         if RunFolder(self.path).config.exists():
             raise UserError(f"{self.path} holds a run. Give the sweep a --save-dir of its own.")
         with self.alone():
@@ -50,7 +51,7 @@ class SweepFolder:
                 seed, earlier, earlier_search = self._read_record()
                 if not self.has_begun():
                     if search != earlier_search:
-                        self.journal.unlink(missing_ok=True)
+                        remove(self.journal)
                 elif search != earlier_search:
                     raise UserError(f"{self.path} holds a sweep over another space. Use another --save-dir.")
                 elif not allow_changes and (changes := differences(earlier, _with_defaults(shared, earlier))):

@@ -14,8 +14,7 @@ from imgclsmob_tp.engine.api import train
 from imgclsmob_tp.runs.storage.run_folder import ModelCopies
 from imgclsmob_tp.runs.storage.run_summary import FINISHED, RunSummary
 from imgclsmob_tp.runtime.errors import Diverged, RunError, UserError
-from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import printable
+from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.workflows.sweeps.space import Values, in_words
 from imgclsmob_tp.workflows.sweeps.sweep_folder import SweepFolder

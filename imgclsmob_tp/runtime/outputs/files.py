@@ -1,4 +1,4 @@
-"""Files that are whole or absent, and the folder for cached ones."""
+"""Files that are whole or absent."""
 
 import os
 import secrets
@@ -7,19 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-PARTIAL_FILES = ".*.partial"
+from imgclsmob_tp.runtime.outputs.guard import check_replaceable
 
-
-def cache_dir() -> Path:
-    """Where the demo data, indexes and copies of shards are kept."""
-    if chosen := os.environ.get("IMGCLSMOB_TP_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "imgclsmob-tp"
+PARTIAL_FILES = f".*.{8 * '[0-9a-f]'}.partial"  # what a killed `atomic_write` leaves
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Open a file that replaces `path` only once all of it is on the disk."""
+    check_replaceable(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
@@ -37,6 +33,10 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     _sync_folder(path.parent)
 
 
+def optional_path(path: str | os.PathLike[str] | None) -> Path | None:
+    return Path(path).expanduser() if path else None
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     """Write a file atomically."""
     with atomic_write(path) as file:
@@ -46,6 +46,11 @@ def write_bytes(path: Path, content: bytes) -> None:
 def write_text(path: Path, text: str) -> None:
     """Write UTF-8 text atomically."""
     write_bytes(path, text.encode())
+
+
+def remove(path: Path) -> None:
+    check_replaceable(path)
+    path.unlink(missing_ok=True)
 
 
 def _sync_folder(folder: Path) -> None:

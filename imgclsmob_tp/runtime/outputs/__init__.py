@@ -1,0 +1,29 @@
+"""Every file that a command writes or deletes goes through this package, which lets none of the user's be lost."""
+
+from imgclsmob_tp.runtime.outputs.files import (
+    PARTIAL_FILES,
+    atomic_write,
+    optional_path,
+    remove,
+    write_bytes,
+    write_text,
+)
+from imgclsmob_tp.runtime.outputs.guard import WouldReplace, declare_output, guarded, protect, unprotect
+from imgclsmob_tp.runtime.outputs.streams import binary_output, csv_output, text_output
+
+__all__ = [
+    "PARTIAL_FILES",
+    "WouldReplace",
+    "atomic_write",
+    "binary_output",
+    "csv_output",
+    "declare_output",
+    "guarded",
+    "optional_path",
+    "protect",
+    "remove",
+    "text_output",
+    "unprotect",
+    "write_bytes",
+    "write_text",
+]

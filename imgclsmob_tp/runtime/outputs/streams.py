@@ -1,0 +1,47 @@
+"""The files that commands write for people and scripts."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+from imgclsmob_tp.runtime.outputs.files import atomic_write
+from imgclsmob_tp.runtime.outputs.guard import check_replaceable
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+@contextmanager
+def binary_output(path: Path) -> Iterator[BinaryIO]:
+    """A file that is whole or absent. One such as /dev/stdout is written to, and never replaced."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        check_replaceable(path)
+        with path.open("ab") if path.is_relative_to("/dev") else path.open("wb") as file:
+            yield file
+    else:
+        with atomic_write(path) as own:
+            yield own
+
+
+@contextmanager
+def text_output(path: Path) -> Iterator[TextIO]:
+    with binary_output(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
+        try:
+            yield text
+        finally:
+            text.detach()
+
+
+@contextmanager
+def csv_output(path: Path, header: Iterable[str]) -> Iterator[Callable[[Iterable[object]], None]]:
+    """Gives a function that writes a row. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    with text_output(path) as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        yield lambda cells: writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell
+            for cell in cells
+        )
