@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from imgclsmob_tp.config import DataSettings
 from imgclsmob_tp.runtime import machine
 
+COLUMN = "column:"  # starts the key, in `Details.columns`, of a column that is wanted by its name
+DUPLICATE_OF = f"{COLUMN}duplicate_of"  # any table's column of that name: the key of the image that a row repeats
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -18,15 +21,18 @@ class Columns:
     multi_label: bool = False
     split: str | None = None  # a source may lack this and the next; its user decides whether that will do
     group: str | None = None
+    others: tuple[str, ...] = ()  # further columns to collect, each as `column:NAME`, if the source has them
+    is_raw: bool = False
 
     @property
     def raw_labels(self) -> bool:
         """Whether label cells are left for `label_cells` to read: they may hold several, or belong to a test part."""
-        return self.multi_label or bool(self.split)
+        return self.multi_label or self.is_raw or bool(self.split or self.others)
 
     def extras(self) -> dict[str, str]:
         """The names of the other columns that are wanted, by role."""
-        return {role: name for role, name in (("split", self.split), ("group", self.group)) if name}
+        roles = {role: name for role, name in (("split", self.split), ("group", self.group)) if name}
+        return roles | {f"{COLUMN}{name}": name for name in self.others}
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers.table import Table
+from imgclsmob_tp.evaluation.exported import description
 
 from imgclsmob_tp import Config, UserError, calibrate, evaluate, export, predict, train
-from imgclsmob_tp.evaluation.exported import description
 from imgclsmob_tp.exports.converters import convert
 from model_zoo.folding import FoldedModel
 from model_zoo.trace import trace

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from urllib.parse import quote, unquote
 
 import numpy as np
 
@@ -18,7 +19,12 @@ _FRACTIONAL = re.compile(r"[+-]?[0-9]*[.,][0-9]+(?:[eE][+-]?[0-9]+)?")
 _MISSING = re.compile(r"NaN|nan|NAN|NaT|<NA>|(?i:n/a|null|#n/?[avd])|\\N|#[A-Z/0]{3,}[!?]")
 _PERHAPS_MISSING = ("NA", "None", "-", "?")  # each is also the name of a class somewhere
 _NO_NUMBER = {"nan", "inf", "na", "n/a", "#n/a", "null", "none", "-", "?"}
-_FORMULA_GUARD = re.compile(r"^'(?=[=+\-@])")  # our own CSV files have it, so that a spreadsheet runs no label
+# What a table's reader would strip, split at or change: spaces at the ends, separators, and control characters.
+_FRAGILE = r"\A\s|\s\Z|[|\\\x00-\x1f\x7f-\x9f\ufeff\ud800-\udfff]"
+_PERCENT_CODE = r"%(?=[0-9A-Fa-f]{2})"
+# What the reader or a spreadsheet would take for a formula, a list, a number, a date or a truth value.
+_NOT_A_NAME = re.compile(r"[=+\-@\[({].*|[.,]?\d[\d.,:/eE+-]*|(?i:true|false)", re.DOTALL)
+_FOR_NUMBERS = "To predict a number, give --target COLUMN:number."
 _SPARE_NUMBERS = 1000
 
 
@@ -32,6 +38,26 @@ def whole_number(text: str) -> int | None:
 
 def is_missing(text: str) -> bool:
     return bool(_MISSING.fullmatch(text))
+
+
+def escaped(text: str) -> str:
+    """A cell that reads back as `text`. Where needed it gets an apostrophe, and then percent codes: `'01`, `'a%0Ab`."""
+    if not _needs_escape(text):
+        return text
+    return "'" + re.sub(f"{_FRAGILE}|{_PERCENT_CODE}", lambda match: quote(match[0], errors="surrogateescape"), text)
+
+
+def unescaped(cell: str) -> str:
+    """The inverse of `escaped`. An apostrophe that escapes nothing, as in `'Gala' apple`, is part of the name."""
+    if cell.startswith("'") and _needs_escape(text := unquote(cell[1:], errors="surrogateescape")):
+        return text
+    return cell
+
+
+def _needs_escape(text: str) -> bool:
+    bare = text.lstrip("'")
+    looks_escaped = bare != text and re.search(_PERCENT_CODE, bare)
+    return bool(looks_escaped or re.search(_FRAGILE, bare) or _NOT_A_NAME.fullmatch(bare) or is_missing(bare))
 
 
 def list_text(items: Iterable[object]) -> str:
@@ -70,10 +96,12 @@ def to_classes(
     def where(code: int) -> str:
         return locate(int(np.argmax(codes == code)))
 
-    listed = set(listed)
     check_class_count(len(texts), f"{locate(0)} is in a data set that")
-    names = [normalised(_FORMULA_GUARD.sub("", text)) for text in texts]
-    odd = [name for name in names if len(name) > MAX_LABEL_CHARACTERS or whole_number(name) is None]
+    names = [normalised(unescaped(text)) for text in texts]
+    marked = {name for name, text in zip(names, texts, strict=True) if unescaped(text) != text}
+    listed = {*listed, *marked}
+    # Beside one label that is marked as a name, numbers are names too.
+    odd = [name for name in names if marked or len(name) > MAX_LABEL_CHARACTERS or whole_number(name) is None]
     if found := _first_problem(names, odd, listed):
         raise UserError(f"{where(found[0])} {found[1]}")
     if odd:
@@ -107,7 +135,8 @@ def _first_problem(names: list[str], odd: list[str], listed: Collection[str]) ->
         if name in listed:
             continue
         if spoils_numbers and whole_number(name) is None:
-            return code, f"has the label {name!r} among whole numbers. Correct it, or remove it."
+            hint = f" {_FOR_NUMBERS}" if _FRACTIONAL.fullmatch(name) else ""
+            return code, f"has the label {name!r} among whole numbers. Correct it, or remove it.{hint}"
         if is_missing(name):
             remedy = "Give it one, or remove it. If that is a class, list it in --classes."
             return code, f"has the label {name!r}, which stands for a missing one. {remedy}"
@@ -122,6 +151,8 @@ def _warn_of_doubtful_names(names: Sequence[str], where: Callable[[str], str], w
     for name in _PERHAPS_MISSING:
         if name in names:
             log.warning("%s has the label %r, which counts as a class. Remove it if it means none.", where(name), name)
+    if names and all(map(_FRACTIONAL.fullmatch, names)):
+        log.warning("%s has the label %r: each decimal number is a class. %s", where(names[0]), names[0], _FOR_NUMBERS)
     if joined := _several_in_one(names):
         remedy = (
             "to split it, set --label-separator" if were_split else "for several labels an image, give --multi-label"

@@ -99,7 +99,10 @@ def open_holdings(holdings: Holdings, options: Options) -> Source:
 
     tables = _read_tables(found, holdings, options, are_only_hope=by_folders is None)
     # Folders give an image one label and nothing else, so what asks for more is meant for a table.
-    is_table_wanted = any(options.columns.multi_label or each.details.columns for each in tables.sources.values())
+    is_table_wanted = any(
+        options.columns.multi_label or each.details.columns.keys() & options.columns.extras()
+        for each in tables.sources.values()
+    )
     if by_folders and not is_table_wanted and _are_classes(by_folders, tables):
         assert folder is not None
         _check_against_folders(by_folders, tables, holdings)

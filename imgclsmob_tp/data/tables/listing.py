@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from imgclsmob_tp.data.labels.class_names import check_class_count, normalised
-from imgclsmob_tp.data.labels.texts import list_text
-from imgclsmob_tp.data.options import Columns
+from imgclsmob_tp.data.labels.texts import list_text, unescaped
+from imgclsmob_tp.data.options import COLUMN, DUPLICATE_OF, Columns
 from imgclsmob_tp.data.part_names import is_storage_name
-from imgclsmob_tp.data.source import ColumnBuilder, Details, Strings, in_blocks
+from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Strings, in_blocks
 from imgclsmob_tp.data.tables.columns import TRUTH, NoSuchColumn
 from imgclsmob_tp.data.tables.readers import open_table
 from imgclsmob_tp.data.tables.roles import MINUS_ONE, Roles, find_roles
@@ -63,7 +63,7 @@ def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
             raise UserError(f"{path}, row {numbers[np.argmax(codes == code)]}, {error}") from None
     details = Details(
         () if table.is_pair else tuple(table.header),
-        {role: builder.column() for role, builder in extras.items()},
+        {role: _cleaned(builder.column(), role) for role, builder in extras.items()},
         has_raw_labels=columns.raw_labels and columns.has_labels,
         declared=tuple(map(normalised, titles)) if roles.are_flags and columns.multi_label else (),
     )
@@ -73,7 +73,19 @@ def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
 
 
 def clean_path(cell: str) -> str:
-    return cell.strip().replace("\\", "/").removeprefix("./")
+    path = cell.strip().replace("\\", "/")
+    return (unescaped(path) if "'" in path else path).removeprefix("./")
+
+
+def _cleaned(column: Column, role: str) -> Column:
+    """A column that is wanted by name may hold labels, so its escapes stay for `to_classes` to read."""
+    if role.startswith(COLUMN) and role != DUPLICATE_OF:
+        return column
+    merged = ColumnBuilder()
+    for text in column.texts:
+        merged.add(clean_path(text) if role == DUPLICATE_OF else unescaped(text))
+    texts, codes = merged.column()
+    return Column(texts, codes[column.codes])
 
 
 def _columns_in_words(table: Table, roles: Roles, several: bool) -> str:

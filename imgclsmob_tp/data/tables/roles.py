@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from imgclsmob_tp.data.images.decode import is_image_name
-from imgclsmob_tp.data.options import Columns
+from imgclsmob_tp.data.options import DUPLICATE_OF, Columns
 from imgclsmob_tp.data.part_names import is_plain_name
 from imgclsmob_tp.data.tables.columns import (
     TRUTH,
@@ -32,7 +32,8 @@ class Roles(NamedTuple):
 def find_roles(table: Table, name: str, columns: Columns, evidence: Evidence) -> Roles:
     if table.is_pair:
         return Roles(0, [1] if columns.has_labels else [], False, {})
-    found = {role: candidates(table.header, role, title) for role, title in columns.extras().items()}
+    wanted = columns.extras() | {DUPLICATE_OF: "duplicate_of"}
+    found = {role: candidates(table.header, role, title) for role, title in wanted.items()}
     extras = {role: the_one(own[0], table.header, role, None, name) for role, own in found.items() if own}
     image = _image_column(table, name, replace(columns, image=table.image or columns.image), evidence)
     if not columns.has_labels:
