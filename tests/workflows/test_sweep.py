@@ -118,6 +118,16 @@ def test_workers_share_a_search(flags, cli, steps):
     assert [run["status"] for run in result()["runs"]] == ["finished"] * 2
 
 
+def test_a_search_goes_on_after_a_kill_within_an_append(flags, cli, steps):
+    search, steps.stop_at = flags("lr=0.01:0.1", trials=1, num_epochs=1, batch_size=24), 2
+    cli("sweep", search, 128 + signal.SIGTERM)
+    with Path("sweep/optuna.log").open("ab") as journal:
+        journal.write(b'{"op_code":8,"worker_')
+    Path("sweep/optuna.log.lock").symlink_to("sweep/optuna.log")  # as version 0.2.0 left it
+    assert "The winner is" in cli("sweep", search)
+    assert all(json.loads(line) for line in Path("sweep/optuna.log").read_text().splitlines())
+
+
 @pytest.mark.slow
 def test_a_trial_that_fails_does_not_end_the_rest(flags, cli):
     printed = cli("sweep", flags("batch_size=16,1000,24", num_epochs=1), status=1)

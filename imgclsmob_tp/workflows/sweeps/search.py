@@ -7,12 +7,14 @@ higher is better. A worker holds a lock on its trial, so an unfinished trial wit
 from __future__ import annotations
 
 import math
+import os
 from contextlib import ExitStack
 from statistics import fmean
 from typing import Any
 
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal._file import BaseJournalFileLock
 from optuna.trial import TrialState
 
 from imgclsmob_tp.config import SETTINGS
@@ -21,6 +23,7 @@ from imgclsmob_tp.runs.storage.run_summary import FINISHED, RunSummary
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.workflows.sweeps.space import Range, Space, Values
+from imgclsmob_tp.workflows.sweeps.sweep_folder import SweepFolder
 from imgclsmob_tp.workflows.sweeps.trials import Trials
 
 _STUDY = "sweep"
@@ -30,12 +33,32 @@ _UNPRUNED_SHARE = 1 / 3  # of a run's epochs: a high rate starts badly, and ofte
 _STEPS_PER_RUN = 1_000_000  # keeps the epochs of a candidate's runs apart
 
 
+class _JournalLock(BaseJournalFileLock):
+    """Optuna's own lock is a link that outlives a killed worker. The kernel frees this one at once."""
+
+    def __init__(self, folder: SweepFolder) -> None:
+        self._folder, self._held = folder, ExitStack()
+
+    def acquire(self) -> bool:
+        self._held.enter_context(self._folder.claimed("journal", wait=True))
+        # A worker that was killed in an append leaves half a line, which would spoil the next one.
+        with self._folder.journal.open("r+b") as journal:
+            journal.seek(max(0, journal.seek(0, os.SEEK_END) - 1))
+            if journal.read() != b"\n":
+                journal.seek(0)
+                journal.truncate(journal.read().rfind(b"\n") + 1)
+        return True
+
+    def release(self) -> None:
+        self._held.close()
+
+
 class Search:
     def __init__(self, space: Space, trials: Trials, count: int) -> None:
         self._space, self._trials, self._count, self._folder = space, trials, count, trials.folder
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         with self._folder.alone():
-            self._storage = JournalStorage(JournalFileBackend(str(self._folder.journal)))
+            self._storage = JournalStorage(JournalFileBackend(str(self._folder.journal), _JournalLock(self._folder)))
             self._study = optuna.create_study(storage=self._storage, study_name=_STUDY, load_if_exists=True)
 
     def candidates(self) -> list[Values]:
