@@ -13,12 +13,10 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from filelock import FileLock
-
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.limits import MAX_FOLDER_DEPTH, MAX_LINE_BYTES, MAX_MEMBER_BYTES, MAX_PACKING_RATIO
 from imgclsmob_tp.data.source import digest
-from imgclsmob_tp.runtime.cache import cache_dir
+from imgclsmob_tp.runtime.cache import cache_dir, file_version, make_whole, source_of, trim
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.text import check_regular_file
@@ -31,7 +29,18 @@ _ENCRYPTED = 0x1
 def unpacked(archive: Path, cache_bytes: int) -> Path:
     """A folder with the content of a zip or tar file."""
     unpack = _unpack_zip if is_zip(archive) else _unpack_tar
-    return _cached(archive, lambda folder: unpack(archive, _Writer(archive, folder, cache_bytes)))
+    folder = _cached(archive, lambda folder: unpack(archive, _Writer(archive, folder, cache_bytes)))
+    trim(cache_dir() / "archives", cache_bytes)
+    return folder
+
+
+def archive_of(path: Path) -> tuple[Path, Path] | None:
+    """If a path lies in an unpacked archive: that archive, and the folder that it was unpacked to, both absolute."""
+    for root, own in ((cache_dir(), path.absolute()), (cache_dir().resolve(), path.resolve())):
+        names = own.relative_to(root).parts[:4] if own.is_relative_to(root) else ()
+        if len(names) == 4 and names[0] == "archives" and (source := source_of(root / "archives" / names[1])):
+            return Path(source), root.joinpath(*names)
+    return None
 
 
 def is_unpacked(archive: Path) -> bool:
@@ -99,33 +108,23 @@ def link_target(member: tarfile.TarInfo) -> str:
 def _folder_for(archive: Path) -> Path:
     status = check_regular_file(archive)
     version = digest(f"{status.st_size} {status.st_mtime_ns} {status.st_ino}")
-    return cache_dir().absolute() / "archives" / digest(str(archive.resolve())) / version / archive.name
+    return cache_dir() / "archives" / digest(str(archive.resolve())) / version / archive.name
 
 
 def _cached(archive: Path, unpack: Callable[[Path], None]) -> Path:
     folder = _folder_for(archive)
-    if folder.is_dir():
-        return folder
-    versions = folder.parents[1]
-    try:
-        held = FileLock(versions.with_suffix(".lock")).acquire()
-    except OSError as error:
-        raise UserError(f"Cannot write to {versions.parent}: {error.strerror}. Set IMGCLSMOB_TP_CACHE.") from None
-    with held:
-        if folder.is_dir():
-            return folder
-        shutil.rmtree(versions, ignore_errors=True)  # earlier content, and what a killed process left
-        partial = folder.with_name(".partial")
-        partial.mkdir(parents=True)
-        log.info("Unpacking %s into the cache, once.", archive)
+    entry = folder.parents[1]
+
+    def fill(partial: Path) -> None:
+        log.info("Unpacking %s into the cache.", archive)
+        inner = partial / folder.relative_to(entry)
+        inner.mkdir(parents=True)
         try:
-            unpack(partial)
-            os.sync()  # a power cut must not leave empty files under the final name
-            partial.rename(folder)
+            unpack(inner)
         except (*DAMAGE, NotImplementedError) as error:
             raise UserError(f"{archive} cannot be unpacked ({error}). Copy it again, or unpack it yourself.") from None
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+
+    make_whole(entry, fill, str(archive.resolve()), f"{folder.relative_to(entry)} {file_version(archive.stat())}")
     return folder
 
 

@@ -1,6 +1,7 @@
 """The same samples, written by other libraries in each format."""
 
 import http.server
+import resource
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -91,3 +92,14 @@ def serving(folder, drops=0, busy=0):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}", downloads
         server.shutdown()
+
+
+@contextmanager
+def full_disk(room):
+    """No file of this process can grow past `room` bytes."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)

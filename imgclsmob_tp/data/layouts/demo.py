@@ -1,14 +1,11 @@
 """The built-in data set: shapes drawn with OpenCV, stored as JPEG class folders."""
 
-import shutil
-import tempfile
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from imgclsmob_tp.runtime.cache import cache_dir
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.cache import cache_dir, make_whole
 
 DEMO = "demo"
 
@@ -20,21 +17,7 @@ _SIDE = 96
 def demo_folder() -> Path:
     """The data set's folder, drawn on first use."""
     folder = cache_dir() / "demo-1"
-    if folder.is_dir():
-        return folder
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(prefix=".demo-", dir=folder.parent))
-    except OSError as error:
-        raise UserError(f"Cannot write to {folder.parent}: {error.strerror}. Set IMGCLSMOB_TP_CACHE.") from None
-    try:
-        _draw_all(draft)
-        draft.rename(folder)
-    except OSError:
-        if not folder.is_dir():  # else another process was first
-            raise
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    make_whole(folder, _draw_all)
     return folder
 
 

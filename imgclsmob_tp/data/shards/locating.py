@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from imgclsmob_tp.data.options import Columns, Options
-from imgclsmob_tp.data.shards.cache import ShardCache
 from imgclsmob_tp.data.shards.description import Description, description_beside
 from imgclsmob_tp.data.shards.locations import LocalFile, Location
 from imgclsmob_tp.data.shards.patterns import check_none_is_missing
@@ -16,7 +15,6 @@ from imgclsmob_tp.data.shards.slicing import select
 from imgclsmob_tp.data.shards.source import ShardedSource
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import Subset
-from imgclsmob_tp.runtime.cache import cache_dir
 from imgclsmob_tp.runtime.errors import UserError
 
 
@@ -81,4 +79,4 @@ def _shard(location: Location, length: int | None, description: Description, opt
     columns = replace(columns, image=columns.image or own.image, label=columns.label or own.label)
     if description.settings.get("multi_label"):
         columns = replace(columns, multi_label=True)
-    return Shard(location, columns, ShardCache(cache_dir() / "shards", options.cache_bytes), length)
+    return Shard(location, columns, options.cache_bytes, length)

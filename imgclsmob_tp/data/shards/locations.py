@@ -5,14 +5,14 @@ from __future__ import annotations
 import secrets
 import shutil
 import stat
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import quote
 
-from imgclsmob_tp.data.shards.transfer import copy_url, is_refusal, retrying, url_version
+from imgclsmob_tp.data.shards.transfer import copy_output, copy_url, is_disk_full, is_refusal, retrying, url_version
+from imgclsmob_tp.runtime.cache import file_version
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
 
@@ -48,7 +48,7 @@ class LocalFile:
             raise Absent(f"Cannot read {self.path}: {error.strerror}. Check the path or pattern.") from None
         if not stat.S_ISREG(status.st_mode):
             raise UserError(f"{self.path} is a folder, a pipe or a device. Give a shard's file, or pipe:COMMAND.")
-        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        return file_version(status)
 
     def copy_to(self, file: BinaryIO) -> None:
         self.version()
@@ -119,12 +119,7 @@ class RemoteFile:
 
     def _copy(self, file: BinaryIO) -> None:
         if self._is_pipe:
-            command = self.address.removeprefix(PIPE)
-            done = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE)
-            if done.returncode not in (0, 141):
-                raise ConnectionError(
-                    f"status {done.returncode}: {done.stderr.decode(errors='replace').strip()[-300:]}"
-                )
+            copy_output(self.address.removeprefix(PIPE), file)
         elif self._is_http:
             copy_url(self.address, file)
         else:
@@ -135,9 +130,9 @@ class RemoteFile:
     def _retrying(self, attempt: Callable[[], T]) -> T:
         try:
             return retrying(attempt, lambda error: log.warning("Fetching %s failed (%s). Trying again.", self, error))
-        except UserError:
-            raise
         except Exception as error:
+            if isinstance(error, UserError) or is_disk_full(error):
+                raise
             if is_refusal(error):
                 raise Absent(f"Cannot fetch {self} ({error}). Check the address and your access.") from None
             raise RunError(f"Could not fetch {self} in several tries ({error}). Check the connection.") from None

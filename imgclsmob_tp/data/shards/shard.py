@@ -15,23 +15,22 @@ from typing import BinaryIO
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError, safe_open
 
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.shards.cache import ShardCache
 from imgclsmob_tp.data.shards.formats import shard_reader
 from imgclsmob_tp.data.shards.locations import LocalFile, Location
 from imgclsmob_tp.data.shards.record import BadShard, Record
 from imgclsmob_tp.data.source import Strings, digest
+from imgclsmob_tp.runtime import cache
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.outputs import atomic_write
+from imgclsmob_tp.runtime.outputs import atomic_write, write_bytes
 
-_INDEX_FORMAT = "3"
+_INDEX_FORMAT = "4"
 
 
 @dataclass(frozen=True)
 class ShardIndex:
-    spans: np.ndarray  # for each image: 1 if it is in the cache and 0 if in the shard, its offset, its size
+    spans: np.ndarray  # for each image: 1 if it is in the cache and 0 if in the shard, its offset, size and checksum
     keys: Strings
     texts: list[str]  # the distinct labels
     codes: np.ndarray  # each image's index in `texts`
@@ -45,19 +44,34 @@ class ShardIndex:
     def fingerprint(self) -> str:
         return digest(self.spans[:, 2], self.keys.text, self.texts, self.codes)
 
+    def matches(self, other: ShardIndex) -> bool:
+        return self.fingerprint() == other.fingerprint() and np.array_equal(self.spans, other.spans)
+
+    def to_bytes(self) -> bytes:
+        texts = np.frombuffer(json.dumps([self.texts, self.layout, self.classes, self.extras]).encode(), np.uint8)
+        arrays = {"spans": self.spans, "text": self.keys.text, "ends": self.keys.ends, "codes": self.codes}
+        return safetensors.numpy.save(arrays | {"texts": texts})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> ShardIndex:
+        arrays = safetensors.numpy.load(data)
+        texts, layout, classes, extras = json.loads(arrays["texts"].tobytes())
+        keys = Strings.of(arrays["text"], arrays["ends"])
+        return cls(arrays["spans"], keys, texts, arrays["codes"], layout, tuple(classes), extras)
+
 
 @dataclass(frozen=True)
 class Shard:
     location: Location
     columns: Columns
-    cache: ShardCache
+    cache_bytes: int
     length: int | None = None  # as the data set's description has it
 
     def index(self) -> ShardIndex:
         """From the cache, unless the shard has changed."""
         index = self._cached_index()
         if index is None:
-            with self.cache.building(self._entry):
+            with cache.building(self._entry):
                 index = self._cached_index()
                 index = self._build() if index is None else index
         if self.length not in (None, len(index)):
@@ -68,40 +82,40 @@ class Shard:
         return index
 
     def read(self, index: ShardIndex, number: int) -> bytes:
-        in_cache, offset, size = index.spans[number].tolist()
+        in_cache, offset, size, _ = index.spans[number].tolist()
         if in_cache:
-            descriptor = self.open_images(index)
-        else:
-            assert isinstance(self.location, LocalFile)
-            if (version := self.location.version()) != self._version:
-                self._accept(version, index)
-            descriptor = os.open(self.location.path, os.O_RDONLY)
-        try:
-            return os.pread(descriptor, size, offset)
-        finally:
-            os.close(descriptor)
+            data = self._cached_image(index, number)
+            return self._copy_again(index, number) if data is None else data
+        assert isinstance(self.location, LocalFile)
+        if (version := self.location.version()) != self._version:
+            self._accept(version, index)
+        with self.location.path.open("rb", buffering=0) as file:
+            return os.pread(file.fileno(), size, offset)
 
     def _accept(self, version: str, index: ShardIndex) -> None:
         """chmod, chown and a new hard link change only a file's ctime. So may a rewrite, which the index shows."""
-        if version.split()[:2] != self._version.split()[:2]:
-            raise self._changed()
-        current = replace(self).index()
-        if current.fingerprint() != index.fingerprint() or not np.array_equal(current.spans, index.spans):
+        if version.split()[:2] != self._version.split()[:2] or not replace(self).index().matches(index):
             raise self._changed()
         vars(self)["_version"] = version
 
-    def open_images(self, index: ShardIndex) -> int:
-        """A descriptor of the cached images, which are fetched again if they were dropped."""
-        with suppress(FileNotFoundError):
-            return self._open_cached_images()
-        while True:
-            with self.cache.building(self._entry):
-                with suppress(FileNotFoundError):
-                    return self._open_cached_images()
-                if self._build().fingerprint() != index.fingerprint():
-                    raise self._changed()
-                with suppress(FileNotFoundError):  # another worker may have trimmed it at once
-                    return self._open_cached_images()
+    def _cached_image(self, index: ShardIndex, number: int) -> bytes | None:
+        """None if the copy was dropped, or is damaged."""
+        _, offset, size, checksum = index.spans[number].tolist()
+        with suppress(OSError), self._entry.with_suffix(cache.IMAGES).open("rb", buffering=0) as file:
+            with suppress(OSError):
+                os.utime(file.fileno())  # marks it as in use
+            data = os.pread(file.fileno(), size, offset)
+            return data if cache.checksum(data) == checksum else None
+        return None
+
+    def _copy_again(self, index: ShardIndex, number: int) -> bytes:
+        with cache.building(self._entry):
+            data = self._cached_image(index, number)  # another worker may have been first
+            if data is None and not self._build().matches(index):
+                raise self._changed()
+            if data is None and (data := self._cached_image(index, number)) is None:
+                raise cache.cannot_write("what was written there does not read back", is_full=False)
+            return data
 
     def local_bytes(self) -> float:
         """The size on the disk; a remote shard may be of any."""
@@ -112,34 +126,21 @@ class Shard:
         return self.location.version()
 
     @cached_property
-    def _entry(self) -> str:
-        return digest(str(self.location), repr(self.columns), _INDEX_FORMAT)
-
-    @cached_property
-    def _images(self) -> Path:
-        return self.cache.folder / f"{self._entry}-{digest(self._version)}.images"
+    def _entry(self) -> Path:
+        return cache.cache_dir() / "shards" / digest(str(self.location), repr(self.columns), _INDEX_FORMAT)
 
     @property
-    def _index_file(self) -> Path:
-        return self.cache.folder / f"{self._entry}.index"
+    def _index_key(self) -> bytes:
+        return f"{self._entry.name} {self._version}".encode()
 
     def _changed(self) -> UserError:
         return UserError(f"{self.location} has changed while it was being read. Run the command again.")
 
-    def _open_cached_images(self) -> int:
-        descriptor = os.open(self._images, os.O_RDONLY)
-        with suppress(PermissionError):
-            os.utime(descriptor)  # marks it as in use
-        return descriptor
-
     def _cached_index(self) -> ShardIndex | None:
-        version = self._version
-        with suppress(OSError, SafetensorError, KeyError, ValueError), safe_open(self._index_file, "numpy") as file:
-            if file.metadata()["version"] == version:
-                spans, text, ends, codes = map(file.get_tensor, ("spans", "text", "ends", "codes"))
-                texts, layout, classes, extras = json.loads(file.metadata()["texts"])
-                index = ShardIndex(spans, Strings.of(text, ends), texts, codes, layout, tuple(classes), extras)
-                return index if index.fingerprint() == file.metadata()["fingerprint"] else None
+        key = self._index_key
+        with suppress(OSError):
+            data = cache.unsealed(key, self._entry.with_suffix(".index").read_bytes())
+            return ShardIndex.from_bytes(data) if data else None
         return None
 
     def _build(self) -> ShardIndex:
@@ -154,13 +155,14 @@ class Shard:
                 codes.append(texts.setdefault(record.label, len(texts)))
                 extras.append(record.extras)
                 if is_local and record.offset is not None:
-                    spans.append((0, record.offset, record.size))
+                    spans.append((0, record.offset, record.size, 0))
                     continue
-                images = images or stack.enter_context(atomic_write(self._images))
-                spans.append((1, images.tell(), record.size))
-                images.write(record.data or os.pread(shard.fileno(), record.size, record.offset or 0))
+                images = images or stack.enter_context(atomic_write(self._entry.with_suffix(cache.IMAGES)))
+                data = record.data or os.pread(shard.fileno(), record.size, record.offset or 0)
+                spans.append((1, images.tell(), record.size, cache.checksum(data)))
+                images.write(data)
         index = ShardIndex(
-            np.array(spans, np.int64).reshape(-1, 3),
+            np.array(spans, np.int64).reshape(-1, 4),
             Strings(keys),
             [*texts],
             np.array(codes, np.int32),
@@ -168,16 +170,9 @@ class Shard:
             record.classes,
             [list(column) for column in zip(*extras, strict=True)],
         )
-        arrays = {"spans": index.spans, "text": index.keys.text, "ends": index.keys.ends, "codes": index.codes}
-        metadata = {
-            "version": self._version,
-            "texts": json.dumps([index.texts, index.layout, index.classes, index.extras]),
-            "fingerprint": index.fingerprint(),
-        }
-        with atomic_write(self._index_file) as file:
-            file.write(safetensors.numpy.save(arrays, metadata))
+        write_bytes(self._entry.with_suffix(".index"), cache.sealed(self._index_key, index.to_bytes()))
         if images:
-            self.cache.trim(keep=self._images)
+            cache.trim(self._entry.parent, self.cache_bytes)
         return index
 
     def _records(self, path: Path) -> Iterator[Record]:
@@ -196,6 +191,8 @@ class Shard:
         if isinstance(self.location, LocalFile):
             yield self.location.path
             return
-        with tempfile.NamedTemporaryFile(dir=self.cache.folder, prefix=f".{self._entry}.", suffix=".partial") as file:
+        with tempfile.NamedTemporaryFile(
+            dir=self._entry.parent, prefix=f".{self._entry.name}.", suffix=".partial"
+        ) as file:
             self.location.copy_to(file.file)  # type: ignore[arg-type]
             yield Path(file.name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -191,4 +190,4 @@ def _summarise(shard: Shard) -> _Summary:
 def _fetch(shard: Shard) -> None:
     with suppress(Exception):  # the worker that needs the shard will meet the same error, and report it
         if isinstance(shard.location, RemoteFile) and len(index := shard.index()):
-            os.close(shard.open_images(index))
+            shard.read(index, 0)
