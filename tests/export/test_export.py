@@ -16,8 +16,7 @@ from PIL import Image
 import model_zoo
 from imgclsmob_tp import Config, evaluate
 from imgclsmob_tp.data.images.decode import EncodedImage
-from imgclsmob_tp.exports import runtimes
-from imgclsmob_tp.exports.graph_preprocessing import preprocess_encoded
+from imgclsmob_tp.exports.graphs.preprocessing import preprocess_encoded
 from imgclsmob_tp.workflows.export.samples import blotches
 from model_zoo import blocks, layers
 from model_zoo.folding import FoldedModel
@@ -25,6 +24,7 @@ from model_zoo.kernels.padding import quantisable_padding
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.trace import trace
 from tests.engine.support import by_name
+from tests.export.support import run_export
 from tests.model_zoo.test_families import SMALLEST
 from tests.support import SHARED, needs_shared_data, write_classes
 
@@ -94,7 +94,7 @@ def test_tflite_carries_its_classes(int8, export, colours):
     assert ("agreement with the model is 100.0%" if int8 else "logits are within") in printed
     assert zipfile.ZipFile("out/model").read("labels.txt").decode().split() == CLASSES
     flat = np.array([np.full((16, 16, 3), colour, np.uint8) for colour in ((0, 0, 220), (0, 200, 0), (220, 0, 0))])
-    assert runtimes.tflite("out/model", {"images": flat})["logits"].argmax(1).tolist() == [0, 1, 2]
+    assert run_export("tflite", "out/model", flat)["logits"].argmax(1).tolist() == [0, 1, 2]
 
 
 def test_a_saved_model_with_groups_runs_without_onednn(export):
@@ -206,7 +206,7 @@ def test_each_family_exports(name, kind, export):
 def test_resnet18_scores_alike_in_every_runtime(cli):
     model, data = {"model": "resnet18", "use_pretrained": True}, SHARED / "imagenet200"
     net, files = model_zoo.get_model("resnet18", pretrained=True), sorted(data.glob("val/*/*"))
-    inputs = {"images": np.stack([net.preprocess(Image.open(file)) for file in files])}
+    images = np.stack([net.preprocess(Image.open(file)) for file in files])
     cli("export", model | {"format": "savedmodel", "output": "saved"})
     classify = tf.saved_model.load("saved").signatures["serving_bytes"]
     logits = {
@@ -218,7 +218,7 @@ def test_resnet18_scores_alike_in_every_runtime(cli):
         ("int8", "tflite", {"int8": True, "data_dir": data}),
     ):
         print(cli("export", model | {"format": kind, "output": name} | more))
-        logits[name] = getattr(runtimes, kind)(name, inputs)["logits"]
+        logits[name] = run_export(kind, name, images)["logits"]
     labels = [net.classes.index(file.parent.name) for file in files]
     errors = {name: np.mean(own.argmax(1) != labels) for name, own in logits.items()}
     expected = evaluate(Config(**model, data_dir=data))["top1_error"]

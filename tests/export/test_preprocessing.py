@@ -13,7 +13,7 @@ from PIL import Image
 
 import model_zoo
 from imgclsmob_tp.data.images.decode import EncodedImage
-from imgclsmob_tp.exports.graph_preprocessing import preprocess_encoded
+from imgclsmob_tp.exports.graphs.preprocessing import preprocess_encoded
 from imgclsmob_tp.workflows.export.samples import blotches
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import read_info

@@ -14,13 +14,12 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers.table import Table
-from imgclsmob_tp.evaluation.exported import description
 
 from imgclsmob_tp import Config, UserError, calibrate, evaluate, export, predict, train
-from imgclsmob_tp.exports.converters import convert
-from model_zoo.folding import FoldedModel
+from imgclsmob_tp.exports import description
 from model_zoo.trace import trace
 from model_zoo.weights.model_file import read_info, read_weights
+from tests.export.support import write_export
 from tests.support import ROOT, write_classes
 
 KINDS = ["onnx", "tflite", "savedmodel"]
@@ -28,10 +27,8 @@ RELEASED = ROOT / "tests" / "released"
 
 
 def exported(model_file, kind, path):
-    """Without the check in another process, which other tests cover."""
     info = read_info(Path(model_file))
-    convert(kind, FoldedModel.of(info, trace(info), read_weights(Path(model_file))), Path(path).absolute(), None)
-    return path
+    return write_export(kind, path, info, trace(info), read_weights(Path(model_file)))
 
 
 def leaves(value):
@@ -109,9 +106,11 @@ def test_an_export_is_compared_with_its_model(held_out, tflite):
     assert evaluate(config, compare=tflite)["compare"]["difference"] == 0
 
 
-def test_tflite_is_scored_without_tensorflow(tflite, colours):
+@pytest.mark.parametrize("kind", ["tflite", "onnx"])
+def test_an_export_is_scored_without_tensorflow(kind, held_out, tflite, colours):
+    model = tflite if kind == "tflite" else exported(held_out / "model.safetensors", kind, "shipped")
     Path("broken.jpg").write_text("x")
-    command = [sys.executable, "-X", "importtime", "-m", "imgclsmob_tp", "predict", "--resume", tflite]
+    command = [sys.executable, "-X", "importtime", "-m", "imgclsmob_tp", "predict", "--resume", model]
     command += ["--batch-size", "1", "-j", "0", "broken.jpg", colours / "val/red/000.jpg"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout.split("\n")[1].split()[-1]) == (1, "red")

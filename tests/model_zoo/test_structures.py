@@ -10,18 +10,16 @@ import tensorflow as tf
 
 import model_zoo
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.exports import runtimes
-from imgclsmob_tp.exports.converters import convert
 from imgclsmob_tp.workflows.export.samples import blotches
 from model_zoo import Scope, forward
 from model_zoo.families import mbconv, resnetd
 from model_zoo.families.mbconv import Design, Unit
-from model_zoo.folding import FoldedModel
 from model_zoo.network import Network
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.stores import GivenValues
 from model_zoo.trace import trace
 from model_zoo.weights.model_file import ModelInfo, model_file_bytes
+from tests.export.support import run_export, write_export
 from tests.model_zoo.test_families import has_gpu_kernel, slow_unless
 
 UNITS = [
@@ -73,11 +71,7 @@ def model(request):
 
 @pytest.mark.parametrize("kind", slow_unless(["savedmodel", "tflite", "onnx"], {"onnx"}))
 def test_it_folds_and_exports(model, kind):
-    convert(kind, FoldedModel.of(*model), Path("exported"), None)
-    if kind == "savedmodel":
-        found = tf.saved_model.load("exported").signatures["serving_default"](images=tf.constant(IMAGES))
-    else:
-        found = getattr(runtimes, kind)("exported", {"images": IMAGES})
+    found = run_export(kind, write_export(kind, "exported", *model), IMAGES)
     np.testing.assert_allclose(found["logits"], Network(*model)(IMAGES), atol=1e-4)
 
 

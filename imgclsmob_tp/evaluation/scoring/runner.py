@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +12,8 @@ import numpy as np
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.loop import Batch, ImageBatches, Tally, score
-from imgclsmob_tp.exports.description import Cost, Export
-from imgclsmob_tp.exports.loading import RUNTIMES, load_export
+from imgclsmob_tp.exports.description import Cost
+from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.metrics.base import Metric
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
@@ -87,10 +86,10 @@ class ExportRunner(Runner):
         if hardware.device == "gpu":
             raise UserError(f"{export.label} is an export, which is run on the CPU. Leave out --device gpu.")
         super().__init__(info, source, hardware, "CPU", 1)
-        self._export, self.cost, self._run = export, export.cost, load_export(Path(export.label), export.kind)
+        self._export, self.cost, self._run = export, export.cost, export.load()
 
     def _place(self) -> str:
-        return f"{RUNTIMES[self._export.kind]} on the CPU"
+        return f"{self._export.format.runtime} on the CPU"
 
     @contextmanager
     def _open_towers(self) -> Iterator[RunTowers]:

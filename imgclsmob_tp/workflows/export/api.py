@@ -1,10 +1,11 @@
 """Convert, check, and only then keep."""
 
 import errno
+import io
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,26 +13,18 @@ from typing import Any
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.splits.opened_data import open_parts
 from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
-from imgclsmob_tp.exports.description import DESCRIPTION_FILE
-from imgclsmob_tp.exports.timm_folder import (
-    check_timm_export,
-    is_timm_export,
-    warn_of_what_timm_lacks,
-    write_timm_folder,
-)
+from imgclsmob_tp.exports.formats import FORMATS, format_named
+from imgclsmob_tp.exports.formats.format import Format
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import require_head
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import declare_output, guarded
-from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from imgclsmob_tp.runtime.tf_import import load_tensorflow, stderr_held_back
 from imgclsmob_tp.workflows.export.samples import samples
 from model_zoo.weights.model_file import ModelInfo
-
-FORMATS = ("savedmodel", "tflite", "onnx", "timm")
 
 _LEAST_INT8_THRESHOLD = 0.01  # a score moves in steps of 0.004
 _POOR_AGREEMENT = 0.9
@@ -39,40 +32,31 @@ _POOR_AGREEMENT = 0.9
 
 @guarded()
 def export(config: Config, kind: str, output: Path, int8: bool) -> dict[str, Any]:
-    if kind not in FORMATS:
-        raise UserError(f"--format must be one of {', '.join(FORMATS)}, not {kind!r}.")
+    format = format_named(kind)
     run_model_code(config)
     start, info = trained_model(config)
-    if kind == "timm":
-        check_timm_export(info)
-        warn_of_what_timm_lacks(info)
-        if info.calibration:
-            log.warning("timm's format has no place for a calibration, so the export is of the model without it.")
-            info = replace(info, calibration=None)
-    else:
+    if format.needs_head:
         require_head(start, "--format timm needs none.")
-    if int8 and kind != "tflite":
-        raise UserError("--int8 goes with --format tflite only.")
+    if int8 and not format.quantisations:
+        able = " or ".join(each.name for each in FORMATS if each.quantisations)
+        raise UserError(f"--int8 goes with --format {able} only.")
+    info = format.prepare(info)
     if int8 and not config.data.names_data:
         raise UserError("--int8 is calibrated on images like those that it will get. Give --data-dir or --train-data.")
     parts = open_parts(with_labelling_of(info, config).data, lazy=False) if config.data.names_data else {}
-    _check_output(kind, output)
+    _check_output(format, output)
     calibration, images = samples(parts, info, int8, machine.worker_count(config.num_data_workers))
     load_tensorflow()
-    if kind == "onnx":
-        for module in ("onnxruntime", "tf2onnx"):
-            require(module, "onnx", "--format onnx")
-    from imgclsmob_tp.exports.converters import check_size, convert
+    from imgclsmob_tp.exports.graphs.conversion import Conversion
     from imgclsmob_tp.workflows.export.checking import check
-    from model_zoo.folding import FoldedModel
     from model_zoo.network import Network
     from model_zoo.trace import trace
     from model_zoo.weights.start import starting_weights
 
     traced = trace(info)
-    if kind != "timm":
-        check_size(kind, info, traced)
+    format.check_size(info, [spec.shape for spec in traced.variables.values()])
     weights = starting_weights(start, info, traced, seed=0)
+    model = Conversion(_for_int8(info) if int8 else info, traced, weights, calibration)
     output = output.resolve()
     output.parent.mkdir(parents=True, exist_ok=True)
     with (
@@ -80,11 +64,9 @@ def export(config: Config, kind: str, output: Path, int8: bool) -> dict[str, Any
         tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder,
     ):
         draft = Path(folder) / "draft"
-        if kind == "timm":
-            write_timm_folder(info, weights, draft)
-        else:
-            convert(kind, FoldedModel.of(_for_int8(info) if int8 else info, traced, weights), draft, calibration)
-        findings = check(kind, draft, Network(info, traced, weights), images, int8, info)
+        with stderr_held_back(show_on_failure=False), redirect_stdout(io.StringIO()):
+            format.write(model, draft)
+        findings = check(format, draft, Network(info, traced, weights), images, int8, info)
         if output.is_dir():
             output.rename(Path(folder) / "replaced")
         draft.replace(output)
@@ -119,18 +101,12 @@ def _naming_a_full_disk(output: Path) -> Iterator[None]:
         raise
 
 
-def _check_output(kind: str, output: Path) -> None:
-    declare_output("--output", output, is_folder=kind in ("savedmodel", "timm"))
+def _check_output(format: Format, output: Path) -> None:
+    declare_output("--output", output, is_folder=format.is_folder)
     for path in output.rglob("*"):
         declare_output("--output", path, is_folder=path.is_dir())
-    if output.is_dir() and any(output.iterdir()) and not (_is_saved_model_export(output) or is_timm_export(output)):
+    if output.is_dir() and any(output.iterdir()) and not any(each.is_earlier_export(output) for each in FORMATS):
         raise UserError(f"{output} holds more than an earlier export. Give --output a new or empty folder.")
-
-
-def _is_saved_model_export(folder: Path) -> bool:
-    found = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
-    own = {"saved_model.pb", "fingerprint.pb", f"assets/{DESCRIPTION_FILE}"}
-    return f"assets/{DESCRIPTION_FILE}" in found and all(name.startswith("variables/") for name in found - own)
 
 
 def _log_findings(findings: dict[str, Any], int8: bool, multi_label: bool) -> None:

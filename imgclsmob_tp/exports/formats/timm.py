@@ -1,14 +1,18 @@
 """A model as timm saves one, for `timm.create_model("local-dir:FOLDER", pretrained=True)` or Hugging Face's hub."""
 
+from __future__ import annotations
+
 import json
 import math
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from imgclsmob_tp.exports.description import FORMAT
+from imgclsmob_tp.exports.formats.format import Arrays, Format, Run
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import write_bytes
@@ -23,21 +27,70 @@ from model_zoo.weights.table import timm_names
 from model_zoo.weights.timm_config import POOLS, STAGE_ARGUMENTS, VIT_ARGUMENTS, border_colour
 from model_zoo.weights.timm_layout import to_timm
 
+if TYPE_CHECKING:
+    from imgclsmob_tp.exports.graphs.conversion import Conversion
+
+_HAS_TIMM = find_spec("timm") is not None
 _FORMAT_VERSION = 1
 # The positions are written at the input size, and timm's own epsilons differ too little to matter.
 _NEEDING_NO_ARGUMENT = ("grid", "grid_columns", "interpolation", "layer_norm_epsilon", "final_epsilon", "head_rank")
 
 
-def check_timm_export(info: ModelInfo) -> None:
-    """Refuse a model that timm cannot build."""
-    if info.name not in timm_names():
-        raise UserError(f"timm has no network like {info.name}. Choose another --format, or train one of timm's.")
-    if "head_hidden" in info.options:
-        raise UserError("timm's heads have no hidden layer. Choose another --format, or train with --head-hidden 0.")
-    _model_args(info)
+class Timm(Format):
+    """`eval` and `predict` read such a folder as weights, like any of timm's, so it is not recognised as an export."""
+
+    name, noun = "timm", "a folder for timm"
+    runtime = "timm" if _HAS_TIMM else "our own reader (timm is not installed)"
+    is_folder, needs_head, has_own_runtime = True, False, _HAS_TIMM
+
+    def prepare(self, info: ModelInfo) -> ModelInfo:
+        if info.name not in timm_names():
+            raise UserError(f"timm has no network like {info.name}. Choose another --format, or train one of timm's.")
+        if "head_hidden" in info.options:
+            raise UserError(
+                "timm's heads have no hidden layer. Choose another --format, or train with --head-hidden 0."
+            )
+        _model_args(info)
+        _warn_of_what_timm_lacks(info)
+        if info.calibration:
+            log.warning("timm's format has no place for a calibration, so the export is of the model without it.")
+        return replace(info, calibration=None)
+
+    def check_size(self, info: ModelInfo, shapes: list[tuple[int, ...]]) -> None:
+        """A safetensors file has no limit."""
+
+    def write(self, model: Conversion, path: Path) -> None:
+        write_timm_folder(model.info, model.weights, path)
+
+    def is_earlier_export(self, folder: Path) -> bool:
+        """A folder that timm saved has the same two files."""
+        try:
+            is_ours = json.loads((folder / CONFIG).read_bytes())["format"] == FORMAT
+        except (OSError, ValueError, LookupError, TypeError):
+            return False
+        return bool(is_ours) and {path.name for path in folder.iterdir()} <= {CONFIG, WEIGHTS}
+
+    def load(self, path: Path) -> Run:
+        if not _HAS_TIMM:
+            load_tensorflow()
+            from model_zoo.network import load
+
+            net = load(path)
+            return lambda images: {"logits": net(images).numpy()}
+        import timm
+        import torch
+
+        model = timm.create_model(f"local-dir:{path}", pretrained=True).eval()
+
+        @torch.no_grad()
+        def run(images: np.ndarray) -> Arrays:
+            normalised = (images / 255 - model.pretrained_cfg["mean"]) / model.pretrained_cfg["std"]
+            return {"logits": model(torch.tensor(normalised, dtype=torch.float32).permute(0, 3, 1, 2)).numpy()}
+
+        return run
 
 
-def warn_of_what_timm_lacks(info: ModelInfo) -> None:
+def _warn_of_what_timm_lacks(info: ModelInfo) -> None:
     """The network is the same there. These are steps before and after it that timm's config cannot ask for."""
     steps, left_to_do = info.preprocessing, []
     colour = bytes(steps.background or (0, 0, 0))
@@ -53,18 +106,8 @@ def warn_of_what_timm_lacks(info: ModelInfo) -> None:
         log.warning("With timm, your own code has to %s.", "; ".join(left_to_do))
 
 
-def is_timm_export(folder: Path) -> bool:
-    """Whether the folder holds an earlier export and nothing else. One that timm saved has the same two files."""
-    try:
-        is_ours = json.loads((folder / CONFIG).read_bytes())["format"] == FORMAT
-    except (OSError, ValueError, LookupError, TypeError):
-        return False
-    return bool(is_ours) and {path.name for path in folder.iterdir()} <= {CONFIG, WEIGHTS}
-
-
 def write_timm_folder(info: ModelInfo, weights: Weights, path: Path) -> None:
     """`weights` are a model file's, not folded."""
-    check_timm_export(info)
     weights = dict(weights)
     if "head_rank" in info.options and info.classes:
         weights["output/kernel"] = weights.pop("output/factor/kernel") @ weights["output/kernel"]

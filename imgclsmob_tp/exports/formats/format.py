@@ -1,0 +1,79 @@
+"""What every export format does. Its module loads without TensorFlow, which most formats need only to write."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from imgclsmob_tp.runtime.errors import UserError
+
+if TYPE_CHECKING:
+    from imgclsmob_tp.exports.graphs.conversion import Conversion
+    from model_zoo.weights.model_file import ModelInfo
+
+Arrays = dict[str, np.ndarray]
+Run = Callable[[np.ndarray], Arrays]  # from a batch of RGB uint8 NHWC images to the named outputs
+
+_MOST_BYTES = 2**31 - 2**26  # of a protocol buffer or a FlatBuffer, less room for its ops and description
+
+
+class Format(ABC):
+    name: str  # as --format spells it
+    noun: str  # as a message names one export
+    runtime: str
+    is_folder = False
+    needs_head = True
+    has_own_runtime = True  # if not, our own code runs it, and the check gains nothing from a fresh process
+    quantisations: tuple[str, ...] = ()
+
+    def prepare(self, info: ModelInfo) -> ModelInfo:
+        """The model as the format can hold it. Refuses before any work what the format cannot write."""
+        return info
+
+    def check_size(self, info: ModelInfo, shapes: list[tuple[int, ...]]) -> None:
+        """Refuse a network whose weights do not fit the format, before they are fetched."""
+        if (size := 4 * (sum(map(math.prod, shapes)) + (len(info.gate.packed) if info.gate else 0))) > _MOST_BYTES:
+            raise UserError(
+                f"{info.name} would put {size / 1e9:.1f} GB of weights into one {self.name} graph, "
+                "which holds 2 GB at the most. Choose another --format, such as timm, or a smaller network."
+            )
+
+    @abstractmethod
+    def write(self, model: Conversion, path: Path) -> None: ...
+
+    def recognises(self, path: Path) -> bool:
+        """Whether `eval` and `predict` run the file or folder through this format."""
+        return False
+
+    def is_earlier_export(self, folder: Path) -> bool:
+        """Whether the folder holds one of our exports and nothing else, so that it may be replaced."""
+        return False
+
+    def stored_description(self, path: Path) -> dict[str, Any]:
+        """Empty if the export has none of ours."""
+        return {}
+
+    @abstractmethod
+    def load(self, path: Path) -> Run:
+        """The export in its own runtime, on the CPU."""
+
+    def run_for_check(self, path: Path, inputs: Arrays) -> Arrays:
+        """Called in a fresh process. `inputs` has `images`, and the bytes of one photo as `encoded`."""
+        return self.load(path)(inputs["images"])
+
+    def _lacking(self, info: ModelInfo, operations: list[str]) -> UserError:
+        return UserError(
+            f"{info.name} needs {', '.join(operations)}, which {self.name} lacks. Use --format savedmodel."
+        )
+
+
+def first_bytes(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(16)

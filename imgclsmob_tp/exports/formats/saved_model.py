@@ -1,0 +1,106 @@
+"""TensorFlow's SavedModel, which can also decode and resize image files by itself."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from imgclsmob_tp.exports.description import DESCRIPTION_FILE, MOST_DESCRIPTION_BYTES
+from imgclsmob_tp.exports.formats.format import Arrays, Format, Run
+from imgclsmob_tp.runtime.text import read_text
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from model_zoo.weights.classes import readable_name
+from model_zoo.weights.model_file import ModelInfo
+
+if TYPE_CHECKING:
+    from imgclsmob_tp.exports.graphs.conversion import Conversion
+    from model_zoo.scope import Tensor
+
+_DESCRIPTION = f"assets/{DESCRIPTION_FILE}"
+
+
+class SavedModel(Format):
+    name, noun, runtime = "savedmodel", "a SavedModel", "TensorFlow"
+    is_folder = True
+
+    def check_size(self, info: ModelInfo, shapes: list[tuple[int, ...]]) -> None:
+        from imgclsmob_tp.exports.graphs.conversion import is_large_matrix
+
+        super().check_size(info, [shape for shape in shapes if not is_large_matrix(shape)])
+
+    def write(self, model: Conversion, path: Path) -> None:
+        import tensorflow as tf
+
+        from imgclsmob_tp.exports.graphs.preprocessing import preprocess_encoded
+
+        info, module = model.info, model.module()
+        description = path.with_name(DESCRIPTION_FILE)
+        description.write_text(json.dumps(model.description(), indent=2))
+        module.description = tf.saved_model.Asset(str(description))
+
+        def classify(images: Tensor) -> dict[str, Tensor]:
+            scores = module.scores(images)
+            best = tf.argmax(scores["logits"] + (0 if info.multi_label else info.offsets), 1)
+            return scores | {
+                "label": tf.gather(info.classes, best),
+                "name": tf.gather([*map(readable_name, info.classes)], best),
+            }
+
+        def preprocess(encoded: Tensor) -> dict[str, Tensor]:
+            return {"images": preprocess_encoded(encoded, info.preprocessing)}
+
+        encoded = tf.TensorSpec((None,), tf.string, "encoded")
+        functions = {
+            "serving_default": (classify, model.images()),
+            "serving_bytes": (lambda encoded: classify(**preprocess(encoded)), encoded),
+            "preprocess": (preprocess, encoded),
+        }
+        signatures = {name: tf.function(each, [spec], autograph=False) for name, (each, spec) in functions.items()}
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(module, str(path), signatures, options)
+
+    def recognises(self, path: Path) -> bool:
+        return (path / "saved_model.pb").is_file() and not (path / "config.yaml").exists()
+
+    def is_earlier_export(self, folder: Path) -> bool:
+        found = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+        own = {"saved_model.pb", "fingerprint.pb", _DESCRIPTION}
+        return _DESCRIPTION in found and all(name.startswith("variables/") for name in found - own)
+
+    def stored_description(self, path: Path) -> dict[str, Any]:
+        file = path / _DESCRIPTION
+        return json.loads(read_text(file, MOST_DESCRIPTION_BYTES)) if file.exists() else {}
+
+    def load(self, path: Path) -> Run:
+        load_tensorflow()
+        return partial(_call, _restored(path), "serving_default")
+
+    def run_for_check(self, path: Path, inputs: Arrays) -> Arrays:
+        """TensorFlow is imported as a user's program would, without our choice of kernels."""
+        model, encoded = _restored(path), np.array([inputs["encoded"].tobytes()], object)
+        outputs = _call(model, "serving_default", inputs["images"])
+        return {name: value for name, value in outputs.items() if value.dtype != object} | {
+            "decoded": _call(model, "preprocess", encoded)["images"],
+            "decoded_logits": _call(model, "serving_bytes", encoded)["logits"],
+        }
+
+
+def _restored(path: Path) -> Any:
+    import tensorflow as tf
+
+    from imgclsmob_tp.exports.graphs.side_effects import refuse_side_effects
+
+    refuse_side_effects(path)
+    with tf.device("/device:CPU:0"):
+        return tf.saved_model.load(str(path))
+
+
+def _call(model: Any, signature: str, batch: np.ndarray) -> Arrays:
+    import tensorflow as tf
+
+    with tf.device("/device:CPU:0"):
+        return {name: value.numpy() for name, value in model.signatures[signature](tf.constant(batch)).items()}

@@ -1,0 +1,41 @@
+"""Running an export in a process of its own, where nothing that the conversion loaded or set can hide a fault."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from imgclsmob_tp.exports.formats import format_named
+from imgclsmob_tp.exports.formats.format import Arrays, Format
+from imgclsmob_tp.runtime.errors import RunError
+
+_INPUTS, _OUTPUTS = "inputs.npz", "outputs.npz"
+_EMPTY_RANGE = (
+    " With --int8, a layer that gives only zeros on the calibration images causes this. "
+    "Give more varied images, or leave out --int8."
+)
+
+
+def run_in_fresh_process(format: Format, draft: Path, inputs: Arrays) -> Arrays:
+    np.savez(draft.with_name(_INPUTS), allow_pickle=False, **inputs)
+    # Without this package's choice of kernels, as a user's process would be.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    environment |= {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-P", "-m", __name__, format.name, str(draft)]
+    done = subprocess.run(command, capture_output=True, env=environment)
+    if done.returncode:
+        errors = re.findall(r"^[\w.]+Error: .*", done.stderr.decode(errors="replace"), re.MULTILINE | re.DOTALL)
+        reason = " ".join(errors[0].split())[:400] if errors else f"status {done.returncode}"
+        hint = _EMPTY_RANGE if "failed to create XNNPACK runtime" in reason else ""
+        raise RunError(f"{format.runtime} cannot run the export, so nothing was written: {reason}{hint}")
+    with np.load(draft.with_name(_OUTPUTS)) as results:
+        return dict(results)
+
+
+if __name__ == "__main__":
+    path = Path(sys.argv[2])
+    outputs = format_named(sys.argv[1]).run_for_check(path, dict(np.load(path.with_name(_INPUTS))))
+    np.savez(path.with_name(_OUTPUTS), allow_pickle=False, **outputs)
