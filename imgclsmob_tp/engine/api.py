@@ -15,7 +15,7 @@ from imgclsmob_tp.engine.own_pieces import OwnPieces
 from imgclsmob_tp.evaluation.final_test import FinalTest
 from imgclsmob_tp.evaluation.reports.printing import title_and_format
 from imgclsmob_tp.evaluation.reports.runs_page import TrainResult
-from imgclsmob_tp.exports.export_kinds import refuse_export
+from imgclsmob_tp.exports.formats import refuse_export
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.hosts import Hosts, find_hosts
 from imgclsmob_tp.runs.models.model_code import run_model_code

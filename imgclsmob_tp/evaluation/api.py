@@ -19,7 +19,7 @@ from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.scored_model import score_model
 from imgclsmob_tp.evaluation.scoring.trained_model import calibration_images, history_of, other_model, trained_model
 from imgclsmob_tp.evaluation.scoring.warning_signs import numbers_at_chance
-from imgclsmob_tp.exports.description import Export
+from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.runs.models.label_settings import check_labelling, with_labelling_of
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import require_head

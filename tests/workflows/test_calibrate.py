@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import model_zoo
-from imgclsmob_tp.exports import runtimes
 from imgclsmob_tp.workflows.calibrate.fitting import fit_gate, fit_temperature, fit_threshold
 from model_zoo.weights.model_file import read_info
+from tests.export.support import run_export
 from tests.support import metrics, write_image
 
 
@@ -117,8 +117,7 @@ def test_an_export_gives_predicts_verdicts(kind, calibrated, command, scans, cli
     command("export", resume="new.safetensors", format=kind, output="model")
     expected, net = predicted(cli, scans / "data" / "test", scans / "others"), model_zoo.load("new.safetensors")
     images = np.stack([net.preprocess(Image.open(each["file"])) for each in expected])
-    encoded = np.frombuffer(Path(expected[0]["file"]).read_bytes(), np.uint8)
-    found = getattr(runtimes, kind)("model", {"images": images, "encoded": encoded})
+    found = run_export(kind, "model", images)
     labels = [each["top"][0]["label"] for each in expected]
     assert found["unknown"].tolist() == [each["unknown"] for each in expected]
     assert [net.classes[index] for index in found["decisions"].argmax(1)] == labels

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from imgclsmob_tp.exports import runtimes
 from model_zoo.preprocessing import Preprocessing
+from tests.export.support import run_export
 from tests.support import COLOURS, ROOT, write_classes, write_image
 
 (BLOCK,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/probe.md").read_text(), re.DOTALL)
@@ -31,7 +31,7 @@ def test_its_commands_give_a_file_that_knows_the_classes(is_tiny, photos, backbo
     about = json.loads(zipfile.ZipFile("student.tflite").read("model.json"))
     steps, colours = Preprocessing.from_json(about["preprocessing"]), [*COLOURS.values(), (230, 230, 0)]
     files = [write_image(tmp_path / f"new{number}.jpg", colour, seed=1) for number, colour in enumerate(colours)]
-    found = runtimes.tflite("student.tflite", {"images": np.stack([steps(Image.open(file)) for file in files])})
+    found = run_export("tflite", "student.tflite", np.stack([steps(Image.open(file)) for file in files]))
     assert [about["classes"][index] for index in found["logits"][:3].argmax(1)] == list(COLOURS)
     cli("predict", ["--resume", "student.safetensors", *files, "--json", "top.json"])
     expected = [row["unknown_score"] for row in json.loads((tmp_path / "top.json").read_text())]

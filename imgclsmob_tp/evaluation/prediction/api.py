@@ -21,7 +21,7 @@ from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.loop import in_groups
 from imgclsmob_tp.evaluation.scoring.scored_model import runner_for
 from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
-from imgclsmob_tp.exports.description import Export
+from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.metrics.ranking import probabilities, top_classes
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import require_head

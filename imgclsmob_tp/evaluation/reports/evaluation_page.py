@@ -12,7 +12,7 @@ from imgclsmob_tp.evaluation.reports.pages import shown_path, thumbnail, write_p
 from imgclsmob_tp.evaluation.reports.plots import class_curves, epoch_curves
 from imgclsmob_tp.evaluation.reports.printing import comparison_in_words, headline_figures, worst_classes
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
-from imgclsmob_tp.exports.description import Export
+from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.metrics.predictions import Predictions
 from imgclsmob_tp.metrics.statistics import CALIBRATION_BINS, confusion_matrix
 from imgclsmob_tp.runs.storage.run_folder import RunFolder

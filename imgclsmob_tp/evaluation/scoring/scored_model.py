@@ -10,7 +10,8 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.runner import ExportRunner, Runner
 from imgclsmob_tp.evaluation.scoring.warning_signs import warning_signs
-from imgclsmob_tp.exports.description import Cost, Export
+from imgclsmob_tp.exports.description import Cost
+from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.metrics import statistics
 from imgclsmob_tp.metrics.figure_names import MOST_SCORES
 from imgclsmob_tp.metrics.predictions import Predictions

@@ -11,8 +11,9 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.history import History, decoded_hashes, is_among
 from imgclsmob_tp.data.splits.opened_data import open_parts
-from imgclsmob_tp.exports.description import CALIBRATED_ON, Export, read_export
-from imgclsmob_tp.exports.export_kinds import export_kind, refuse_export
+from imgclsmob_tp.exports.description import CALIBRATED_ON
+from imgclsmob_tp.exports.export import Export, read_export
+from imgclsmob_tp.exports.formats import format_of, refuse_export
 from imgclsmob_tp.runs.models.input_settings import with_input_settings
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of
 from imgclsmob_tp.runs.models.names import is_other_network, with_named_weights
@@ -56,11 +57,11 @@ def _named_weights(config: Config, takes_exports: bool) -> WeightSource:
         return choose_weights(config)
     path = Path(config.resume).expanduser()
     protect_model(path)
-    if not (kind := export_kind(config.resume)):
+    if not (format := format_of(config.resume)):
         return choose_weights(replace(config, resume=str(RunFolder(path).best_model())) if path.is_dir() else config)
     if not takes_exports:
         refuse_export(config.resume)
-    export = read_export(path, kind)
+    export = read_export(path, format)
     if config.model and config.model != export.info.name and is_other_network(config.model, export.info.name):
         raise UserError(f"{path} holds a {export.info.name}, not a {config.model}. Leave out --model.")
     return export
@@ -74,7 +75,7 @@ def _first_part(config: Config) -> Source:
 
 def other_model(config: Config, other: str) -> tuple[WeightSource, ModelInfo]:
     """The file, run or published model that --compare names."""
-    if export_kind(other):
+    if format_of(other):
         config = replace(config, model=None, use_pretrained=False, resume=other)
     else:
         config = naming_model("--compare", other, config)

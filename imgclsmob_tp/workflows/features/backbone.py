@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.exports.export_kinds import refuse_export
+from imgclsmob_tp.exports.formats import refuse_export
 from imgclsmob_tp.runs.models.names import with_named_weights
 from imgclsmob_tp.runs.models.weights import protect_model
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
