@@ -96,13 +96,11 @@ def test_the_cache_is_bounded_and_drops_what_was_used_longest_ago(own_cache):
     np.testing.assert_array_equal(found[249], vectors[249])
 
 
-def test_a_tiny_or_damaged_cache_gives_the_result_or_a_remedy(command, photos, own_cache):
+def test_a_tiny_or_damaged_cache_gives_the_result(command, photos, own_cache):
     assert command("probe", data_dir=photos, cache_gb=1e-9)["top1_error"] == 0
     (file,) = own_cache.rglob("*.sqlite")
     file.write_bytes(b"not a database" * 500)
-    assert "Delete it" in command("probe", 2, data_dir=photos)["printed"]
-    file.unlink()
-    command("probe", data_dir=photos)
+    assert command("probe", data_dir=photos)["top1_error"] == 0
 
 
 def test_several_labels_groups_and_a_test_part(command, lights):

@@ -17,6 +17,7 @@ from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.loop import in_groups
+from imgclsmob_tp.runtime.cache import writing
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable, progress_bar
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
@@ -63,7 +64,7 @@ def embed(backbone: Backbone, source: Source, config: Config) -> Features:
 
 def scratch_array(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     """Zeros on the cache's disk, since /tmp may be memory."""
-    with tempfile.TemporaryFile(dir=feature_folder()) as file:
+    with writing(feature_folder()), tempfile.TemporaryFile(dir=feature_folder()) as file:
         # With its blocks reserved now, a full disk is an error here and not a crash at some later write.
         os.posix_fallocate(file.fileno(), 0, max(1, math.prod(shape)) * np.dtype(dtype).itemsize)
         return np.asarray(np.memmap(file, dtype, "r+", shape=shape))

@@ -5,16 +5,22 @@ from __future__ import annotations
 import math
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from imgclsmob_tp.runtime.cache import cache_dir
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.cache import cache_dir, cannot_write, sealed, unsealed, writing
+from imgclsmob_tp.runtime.logs import log
+
+T = TypeVar("T")
 
 _LOCK_SECONDS = 600
+_SEALED = b"2"  # starts each key: version 0.2.0 shares the file, and its rows have no checksum
+_DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE")  # the second is what a quota gives
+_NOT_DAMAGE = (*_DISK_FULL, "SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_READONLY")
 # The times are in a table of their own, so that noting a use does not rewrite the vector.
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
@@ -30,39 +36,55 @@ def feature_folder() -> Path:
 
 @contextmanager
 def open_feature_cache(limit_gb: float) -> Iterator[FeatureCache]:
-    path = feature_folder() / "features-1.sqlite"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot write to {path.parent}: {error.strerror}. Set IMGCLSMOB_TP_CACHE.") from None
-    try:
-        with closing(sqlite3.connect(path, _LOCK_SECONDS)) as database:
-            database.executescript(_SCHEMA)
-            yield FeatureCache(database, round(limit_gb * 1e9))
-    except sqlite3.DatabaseError as error:
-        raise UserError(
-            f"The feature cache {path} cannot be used: {error}. Delete it, or set IMGCLSMOB_TP_CACHE to another disk."
-        ) from None
+    with writing(feature_folder()):
+        yield FeatureCache(feature_folder() / "features-1.sqlite", round(limit_gb * 1e9))
 
 
 class FeatureCache:
-    """Past its limit, it drops the vectors that were used longest ago."""
+    """Past its limit, it drops the vectors that were used longest ago. A damaged vector counts as absent."""
 
-    def __init__(self, database: sqlite3.Connection, limit: int) -> None:
-        self._database, self._limit = database, limit
+    _database: sqlite3.Connection  # open during a transaction
+
+    def __init__(self, path: Path, limit: int) -> None:
+        self._path, self._limit = path, limit
 
     def get(self, keys: Sequence[bytes]) -> list[np.ndarray | None]:
-        rows = [self._database.execute("SELECT vector FROM vectors WHERE key = ?", (key,)).fetchone() for key in keys]
-        with self._database:
-            self._note_use(key for key, row in zip(keys, rows, strict=True) if row)
-        return [np.frombuffer(row[0], np.float32) if row else None for row in rows]
+        stored = [_SEALED + key for key in keys]
+
+        def look_up() -> list[np.ndarray | None]:
+            rows = (
+                self._database.execute("SELECT vector FROM vectors WHERE key = ?", (key,)).fetchone() for key in stored
+            )
+            found = [row and unsealed(key, row[0]) for key, row in zip(stored, rows, strict=True)]
+            self._note_use(key for key, data in zip(stored, found, strict=True) if data)
+            return [np.frombuffer(data, np.float32) if data else None for data in found]
+
+        return self._transact(look_up)
 
     def put(self, keys: Sequence[bytes], vectors: np.ndarray) -> None:
-        rows = zip(keys, (vector.tobytes() for vector in vectors.astype(np.float32)), strict=True)
-        with self._database:
+        stored = [_SEALED + key for key in keys]
+        rows = [(key, sealed(key, row.tobytes())) for key, row in zip(stored, vectors.astype(np.float32), strict=True)]
+
+        def insert() -> None:
             self._database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
-            self._note_use(keys)
+            self._note_use(stored)
             self._trim(4 * vectors.shape[1])
+
+        self._transact(insert)
+
+    def _transact(self, work: Callable[[], T], may_start_anew: bool = True) -> T:
+        """Each transaction opens the file afresh, since another command may have replaced a damaged one."""
+        try:
+            with closing(sqlite3.connect(self._path, _LOCK_SECONDS)) as self._database, self._database:
+                self._database.executescript(_SCHEMA)
+                return work()
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # SQLite quotes a damaged schema in its message
+            code = getattr(error, "sqlite_errorname", "")
+            if code in _NOT_DAMAGE or not may_start_anew:
+                raise cannot_write(error, code in _DISK_FULL) from None
+        log.warning("The feature cache %s is damaged, and is made again.", self._path)
+        self._path.unlink(missing_ok=True)
+        return self._transact(work, may_start_anew=False)
 
     def _note_use(self, keys: Iterable[bytes]) -> None:
         now = time.time()
@@ -76,7 +98,8 @@ class FeatureCache:
             ):
                 return
             self._database.executemany("DELETE FROM vectors WHERE key = ?", oldest)
-            self._database.executemany("DELETE FROM uses WHERE key = ?", oldest)
+            if not self._database.executemany("DELETE FROM uses WHERE key = ?", oldest).rowcount:
+                raise sqlite3.DatabaseError("its index lists rows that it lacks")
 
     def _size(self) -> int:
         pages, free, page_bytes = (
