@@ -12,8 +12,7 @@ from imgclsmob_tp.runtime.tf_import import load_tensorflow
 if TYPE_CHECKING:
     from imgclsmob_tp.api import audit, calibrate, export, list_runs, predict, probe, sweep
     from imgclsmob_tp.engine.api import train
-    from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
-    from imgclsmob_tp.engine.tasks.multi_label import MultiLabelClassifier
+    from imgclsmob_tp.engine.tasks.classifier import ImageClassifier, MultiLabelClassifier
     from imgclsmob_tp.evaluation.api import evaluate
 
 __all__ = [
@@ -37,7 +36,7 @@ __all__ = [
 _HOMES = {
     "train": "engine.api",
     "ImageClassifier": "engine.tasks.classifier",
-    "MultiLabelClassifier": "engine.tasks.multi_label",
+    "MultiLabelClassifier": "engine.tasks.classifier",
     "evaluate": "evaluation.api",
     **dict.fromkeys(("audit", "calibrate", "export", "list_runs", "predict", "probe", "sweep"), "api"),
 }

@@ -22,14 +22,12 @@ _LEAST_SIDE, _AMPLE_SIDE = 4, 7
 _CONVOLUTIONS, _POOLINGS = ("Conv2D", "DepthwiseConv2dNative"), ("MaxPool", "AvgPool")
 
 
-def heatmaps(net: Scope, info: ModelInfo, images: Tensor, classes: Tensor) -> Tensor:
-    """A value of 0 or more for each pixel, in a graph. `classes` has ones for those to explain, and else zeros."""
+def heatmaps(net: Scope, info: ModelInfo, images: Tensor, contrasts: Tensor) -> Tensor:
+    """A value of 0 or more for each pixel, in a graph. It explains the sum of the logits, weighted by `contrasts`."""
     stages: dict[int, Tensor] = {}
     tokens: dict[str, Tensor] = {}
     features = forward.feature_maps(replace(net, stages=stages, tokens=tokens), info, images)
-    # A softmax ignores what raises all classes alike, so the map does too.
-    shares = classes if info.multi_label else classes - tf.reduce_mean(classes, 1, keepdims=True)
-    score = tf.reduce_sum(shares * forward.head(net, info, features))
+    score = tf.reduce_sum(contrasts * forward.head(net, info, features))
     if tokens:
         grid = stages[0].shape[1:3]
         added = sum(_added(x, _gradient(info, score, x))[:, -math.prod(grid) :] for x in tokens.values())

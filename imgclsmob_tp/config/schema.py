@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import InitVar, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -445,15 +446,15 @@ class Settings:
         if self.warmup_epochs and self.warmup_epochs >= self.num_epochs:
             raise UserError(f"--warmup-epochs {self.warmup_epochs:g} must be below --num-epochs {self.num_epochs}.")
 
-    def idle_settings(self) -> list[str]:
+    def idle_settings(self, under_targets: Mapping[str, str]) -> list[str]:
         """The given settings that another one leaves without effect, each with that reason."""
-        idle: dict[str, str] = {}
+        idle = dict(under_targets)
         if self.optimizer_name in ("sgd", "nag"):
             idle |= dict.fromkeys(("rho", "epsilon"), f"--optimizer-name {self.optimizer_name}")
         if self.schedule not in _STAIRCASES:
             idle |= dict.fromkeys(("lr_decay", "lr_decay_epochs"), f"--schedule {self.schedule}")
-        if self.teacher or self.multi_label:
-            idle["loss"] = "--teacher" if self.teacher else "--multi-label"
+        if self.teacher:
+            idle["loss"] = "--teacher"
         if self.freeze == "backbone":
             idle |= dict.fromkeys(("backbone_lr_scale", "layer_decay", "drop_path"), "--freeze backbone")
         return [f"{flag(name)} under {reason}" for name, reason in idle.items() if name in self.changed()]

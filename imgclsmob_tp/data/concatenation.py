@@ -7,10 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from imgclsmob_tp.data.source import GROUP, Column, Details, Source, Strings, digest
+from imgclsmob_tp.data.source import Column, Details, Source, Strings, digest
 from imgclsmob_tp.targets.label_sets import LabelSets
-
-NO_LABELS = 255  # in a vector of several labels, for an image that nobody has labelled
 
 
 class Chain(Source):
@@ -57,14 +55,12 @@ class Concatenation(Chain):
 
     def __init__(self, parts: Sequence[Source], name: str) -> None:
         super().__init__(parts, name)
-        sets = [part.as_label_sets() for part in parts]
-        labels = np.concatenate([own.labels for own in sets])
-        if parts[0].multi_label:
-            self.label_sets = LabelSets(np.cumsum(np.concatenate([[0], *(own.sizes() for own in sets)])), labels)
-        else:
-            self.labels = labels
-        if all(GROUP in part.details.columns for part in parts):
-            self.details = Details(columns={GROUP: _joined([part.details.columns[GROUP] for part in parts])})
+        sets = LabelSets.joined([part.as_label_sets() for part in parts])
+        self.labels, self.label_sets = (None, sets) if parts[0].labels is None else (sets.labels, None)
+        shared = set.intersection(*(set(part.details.columns) for part in parts))
+        self.details = Details(
+            columns={role: _joined([part.details.columns[role] for part in parts]) for role in shared}
+        )
 
 
 class PartlyLabelled(Chain):
@@ -75,9 +71,7 @@ class PartlyLabelled(Chain):
 
     def target(self, index: int) -> int | np.ndarray:
         labelled = self.parts[0]
-        if index < len(labelled):
-            return labelled.target(index)
-        return np.full(len(self.classes), NO_LABELS, np.uint8) if labelled.multi_label else -1
+        return labelled.target(index) if index < len(labelled) else labelled.targets.no_label
 
     def strata(self) -> np.ndarray:
         """The unlabelled images are one more stratum."""

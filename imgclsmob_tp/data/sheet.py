@@ -31,9 +31,7 @@ def save_sheet(source: Source, augmentation: Augmentation, to_rgb: RgbConversion
     sheet = Image.new("RGB", (_COLUMNS * width + _GAP, -(-len(chosen) // _COLUMNS) * height + _GAP), "white")
     for number, index in enumerate(chosen):
         pixels = np.empty((_SIDE, _SIDE, 3), np.uint8)
-        target = reader.read(index, 0, pixels, [])
-        labels = np.flatnonzero(target).tolist() if isinstance(target, np.ndarray) else [target]
-        caption = ", ".join(source.classes[label] for label in labels)
+        caption = ", ".join(source.targets.label_names(np.asarray(reader.read(index, 0, pixels, []))))
         tile = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), "white")
         tile.paste(Image.fromarray(pixels))
         ImageDraw.Draw(tile).text((2, _SIDE + 2), caption, "black", ImageFont.load_default(14))

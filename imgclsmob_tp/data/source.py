@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from imgclsmob_tp.targets.label_sets import LabelSets
+from imgclsmob_tp.targets.targets import Targets
 
 T = TypeVar("T")
 
@@ -104,13 +105,18 @@ class Source(ABC):
         """A source without `labels` overrides this."""
         return self.classes[self.label(index)]
 
+    @property
+    def targets(self) -> Targets:
+        """What its labels are labels of."""
+        return Targets.of_classes(self.classes, self.multi_label)
+
     def target(self, index: int) -> int | np.ndarray:
-        """The class's index; with several labels, a uint8 vector with a 1 for each of the sample's classes."""
-        if self.label_sets is None:
-            return self.label(index)
-        vector = np.zeros(len(self.classes), np.uint8)
-        vector[self.label_sets[index]] = 1
-        return vector
+        """A sample's label, in the form that `targets` takes."""
+        return self.label(index) if self.label_sets is None else self.label_sets.dense([index], len(self.classes))[0]
+
+    def labels_of(self, indices: np.ndarray) -> np.ndarray:
+        """The same for many samples of an indexed source."""
+        return self.as_label_sets().dense(indices, len(self.classes)) if self.labels is None else self.labels[indices]
 
     def label_names(self, index: int) -> tuple[str, ...]:
         if self.label_sets is None:

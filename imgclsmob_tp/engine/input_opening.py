@@ -17,6 +17,7 @@ from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weig
 from imgclsmob_tp.runs.planning.run_inputs import RunInputs
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.targets.targets import Targets
 
 if TYPE_CHECKING:
     from tensorpack import ModelDesc
@@ -56,23 +57,19 @@ def open_inputs(config: Config, pieces: OwnPieces, hosts: int) -> tuple[Config, 
     if own_model:
         _check_own_model(config, pieces)
         return config, given
-    if idle := config.idle_settings():
-        log.warning("Without effect: %s.", "; ".join(idle))
     config = with_labelling_of_first_weights(config)
     inputs = _with_images(config, given, has_flow=flow is not None)
-    # A packed data set says by itself that it has several labels.
-    multi_label = config.multi_label or any(source.multi_label for source in (inputs.train, inputs.val) if source)
-    _check_task(pieces.model, multi_label)
-    return config, replace(inputs, multi_label=multi_label)
-
-
-def _check_task(model: ModelDesc | None, multi_label: bool) -> None:
-    if model is None:
-        return
-    from imgclsmob_tp.engine.tasks.multi_label import MultiLabelClassifier
-
-    if isinstance(model, MultiLabelClassifier) != multi_label:
-        raise UserError("multi_label and a subclass of MultiLabelClassifier go together. Give both, or neither.")
+    words = inputs.targets.flag_words
+    if idle := config.idle_settings(
+        {name: f"training {words}" for each in inputs.targets for name in each.idle_settings}
+    ):
+        log.warning("Without effect: %s.", "; ".join(idle))
+    if pieces.model is not None and pieces.model.flag_words != words:
+        raise UserError(
+            f"{type(pieces.model).__name__} is for training {pieces.model.flag_words}, and this run trains {words}. "
+            "Several labels need a subclass of MultiLabelClassifier, and one class a subclass of ImageClassifier."
+        )
+    return config, inputs
 
 
 def _model_names(model: ModelDesc | None) -> tuple[str | None, str | None]:
@@ -112,21 +109,27 @@ def _with_images(config: Config, given: RunInputs, has_flow: bool) -> RunInputs:
     """Add the data sets that no DataFlow replaces."""
     if config.fake_data:
         noise = FakeSource(config.num_classes or _IMAGENET_CLASSES)
-        return replace(given, train_size=_FAKE_EPOCH, classes=noise.classes, val=noise, val_batches=0)
+        return replace(
+            given,
+            train_size=_FAKE_EPOCH,
+            targets=Targets.of_classes(noise.classes, config.multi_label),
+            val=noise,
+            val_batches=0,
+        )
     if has_flow and (loaders := [flag(name) for name in _LOADER_SETTINGS if name in config.changed()]):
         raise UserError(f"Your own DataFlow replaces the loader that {', '.join(loaders)} would steer. Drop one.")
     if has_flow and given.val_batches:
-        return replace(given, classes=_listed_classes(config))
+        return replace(given, targets=Targets.of_classes(_listed_classes(config), config.multi_label))
     if has_flow:
         val = open_validation_data(config.data, lazy=False)
-        return replace(given, classes=val.classes, val=val)
+        return replace(given, targets=val.targets, val=val)
     if given.val_batches:
         data = open_data(config.data, lazy=False)
         if TRAIN not in data.parts:
             raise UserError(f"{config.data_dir} has no training images. Name them with train_data, or give a dataflow.")
-        return replace(given, train_size=len(data.train), classes=data.train.classes, train=data.train, data=data)
+        return replace(given, train_size=len(data.train), targets=data.train.targets, train=data.train, data=data)
     data = open_training_data(config.data, lazy=not config.balance_classes)
-    return replace(given, train_size=len(data.train), classes=data.classes, train=data.train, val=data.val, data=data)
+    return replace(given, train_size=len(data.train), targets=data.targets, train=data.train, val=data.val, data=data)
 
 
 def _listed_classes(config: Config) -> tuple[str, ...]:

@@ -14,8 +14,8 @@ from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.inputs import Pass
 from imgclsmob_tp.engine.optim.update import UpdateRule
 from imgclsmob_tp.evaluation.scoring.loop import Batch
-from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runs.cluster import Cluster
+from imgclsmob_tp.targets.scorecard import Scorecard
 from model_zoo.weights.model_file import Weights
 
 
@@ -56,14 +56,6 @@ class Job(ABC):
     def callbacks(self) -> list[tp.Callback]:
         return []
 
-    def new_suite(self) -> Suite | None:
+    def new_scorecard(self) -> Scorecard | None:
         """The metrics for one validation. They take the tower's class scores."""
         return None
-
-    def shown_figures(self) -> list[str]:
-        """Those of the suite's that each epoch's line shows."""
-        return []
-
-    def remarks(self, suite: Suite | None) -> list[str]:
-        """What is worth saying about a validation's result."""
-        return []

@@ -66,7 +66,7 @@ class Launcher:
             variables = RunVariables(trainer, cluster, run, job.take_first_weights())
             val_data = job.validation_data(cluster, stack)
             validation = Validation(job, val_data, self._pieces.inferencers, variables, devices, cluster, stop)
-            progress = Progress(run, job.shown_figures(), job.workers)
+            progress = Progress(run, validation.shown_figures, job.workers)
             supervisor = Supervisor(run, cluster, stop, validation, Saver(run, variables), progress)
             config = tp.TrainConfig(
                 model=job.model,

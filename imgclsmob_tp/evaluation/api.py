@@ -1,10 +1,13 @@
 """`imgclsmob_tp.evaluate`."""
 
+import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.labels.class_names import all_integers
 from imgclsmob_tp.data.labels.matching import relabel
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.held_out import open_unseen
@@ -18,7 +21,6 @@ from imgclsmob_tp.evaluation.reports.printing import log_result
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.scored_model import score_model
 from imgclsmob_tp.evaluation.scoring.trained_model import calibration_images, history_of, other_model, trained_model
-from imgclsmob_tp.evaluation.scoring.warning_signs import numbers_at_chance
 from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.runs.models.label_settings import check_labelling, with_labelling_of
 from imgclsmob_tp.runs.models.model_code import run_model_code
@@ -30,6 +32,7 @@ from imgclsmob_tp.runtime.outputs import (
     guarded,
     optional_path,
 )
+from model_zoo.weights.model_file import ModelInfo
 
 File = str | os.PathLike[str] | None
 
@@ -73,10 +76,10 @@ def evaluate(config: Config, *, predictions: File = None, compare: File = None, 
         result = scored.result(config.calc_flops) | {"split": config.split, "trained_on": trained_on}
         if info.calibration:
             result["calibration"] = info.calibration.summary() | {"images": calibration_images(weights, source)}
-        if sign := numbers_at_chance(images, info, result):
+        if sign := _numbers_at_chance(images, info, result):
             log.warning("%s", sign)
         if other:
-            result["compare"] = compare_with(scored, *other, images, hardware)
+            result["compare"] = compare_with(scored, *other, images, hardware, config.top_ks)
         log_result(result, config.top_ks, info.classes)
         if table:
             write_predictions(table, scored)
@@ -94,3 +97,17 @@ def _warn_of_unknown_history(export: Export, history: History, source: Source) -
             export.label,
             printable(source.name),
         )
+
+
+def _numbers_at_chance(images: Source, info: ModelInfo, result: Mapping[str, Any]) -> str | None:
+    """A sentence, if a model with named classes gets next to none of a source's numeric labels right."""
+    if "top1_error" not in result or all_integers(info.classes) or not all_integers(images.classes):
+        return None
+    chance = 1 / len(info.classes)
+    if 1 - result["top1_error"] > chance + 3 * math.sqrt(chance * (1 - chance) / result["samples"]) + 0.01:
+        return None
+    return (
+        f"The model scores at chance, so the numbers in {printable(images.name)} may not be places in its class list. "
+        "ImageNet's devkit ids are in another order, and sets with 1,001 classes count from 1, after a background. "
+        "Say which class each number is with --classes FILE."
+    )

@@ -1,5 +1,6 @@
 """`eval --compare`: a second model on the same images."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel, runner_for, score_model
 from imgclsmob_tp.metrics.base import Outputs
-from imgclsmob_tp.metrics.label_set_predictions import LabelSetPredictions
 from imgclsmob_tp.metrics.statistics import paired_comparison
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.targets.scorecard import Scorecard
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 
@@ -31,16 +33,21 @@ def without_classes_of_the_other(images: Source, first: ModelInfo, other: ModelI
 
 
 def compare_with(
-    first: ScoredModel, weights: WeightSource, info: ModelInfo, images: Source, hardware: Hardware
+    first: ScoredModel,
+    weights: WeightSource,
+    info: ModelInfo,
+    images: Source,
+    hardware: Hardware,
+    top_ks: Sequence[int],
 ) -> dict[str, Any]:
     """`images` are the first model's source under their own labels. Those of classes that both have are compared."""
     source, indices = _shared(images, info)
-    ours = first.suite.predictions
-    other = score_model(weights, info, source, hardware, ours.top_ks)
-    theirs = other.suite.predictions
+    ours = first.card.suites[0].predictions
+    other = score_model(weights, info, source, hardware, top_ks)
+    theirs = other.card.suites[0].predictions
     _, our_rows, their_rows = np.intersect1d(ours["index"], indices[theirs["index"]], return_indices=True)
-    our_right, their_right, figures = ours.right[our_rows], theirs.right[their_rows], other.errors()
-    if info.multi_label and set(info.classes) != set(first.info.classes):
+    our_right, their_right, figures = ours.right[our_rows], theirs.right[their_rows], other.card.suites[0].errors()
+    if Targets.of(info).first.are_classes_independent and set(info.classes) != set(first.info.classes):
         classes = sorted(set(info.classes) & set(first.info.classes))
         if not classes:
             raise _no_shared_class(images)
@@ -53,21 +60,22 @@ def compare_with(
     return {"model": info.name, "weights": weights.label, "samples": len(our_right), **figures, **test}
 
 
-class _OnSomeClasses(LabelSetPredictions):
-    def __init__(self, columns: list[int]) -> None:
-        super().__init__(len(columns))
-        self._kept = columns
+class _OnSomeClasses(Scorecard):
+    """The other classes count as unknown for every image."""
+
+    def __init__(self, scored: ScoredModel, classes: list[str]) -> None:
+        super().__init__(scored.card.targets, len(scored.source))
+        self._is_kept = np.isin(scored.info.classes, classes)
 
     def add(self, outputs: Outputs) -> None:
-        super().add(Outputs(outputs.indices, outputs.logits[:, self._kept], outputs.labels[:, self._kept]))
+        super().add(outputs._replace(labels=np.where(self._is_kept, outputs.labels, self.targets.no_label)))
 
 
 def _right_on(classes: list[str], scored: ScoredModel, hardware: Hardware) -> np.ndarray:
-    """For each image, whether a multi-label model decides all of those classes rightly. It is scored again for that."""
-    places = {name: index for index, name in enumerate(scored.info.classes)}
-    predictions = _OnSomeClasses([places[name] for name in classes])
-    runner_for(scored.weights, scored.info, scored.source, hardware).score([predictions])
-    return predictions.right
+    """For each image, whether a model decides all of those classes rightly. It is scored again for that."""
+    card = _OnSomeClasses(scored, classes)
+    runner_for(scored.weights, scored.info, scored.source, hardware).score(card)
+    return card.suites[0].predictions.right
 
 
 def _no_shared_class(images: Source) -> UserError:

@@ -12,6 +12,9 @@ from numpy.typing import DTypeLike
 Figures = dict[str, float | None]  # None where the data cannot give a figure
 
 
+UNKNOWN = 255  # among the zeros and ones of a label: the image is not known to have that class, or to lack it
+
+
 class Outputs(NamedTuple):
     """What a model made of a batch."""
 

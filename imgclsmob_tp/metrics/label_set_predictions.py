@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imgclsmob_tp.metrics.base import Figures, Outputs, PerSampleMetric, finite_or_none
+from imgclsmob_tp.metrics.base import UNKNOWN, Figures, Outputs, PerSampleMetric, finite_or_none
 from imgclsmob_tp.metrics.class_counts import ClassCounts
 from imgclsmob_tp.metrics.ranking import sigmoid
 
@@ -10,27 +10,27 @@ from imgclsmob_tp.metrics.ranking import sigmoid
 class LabelSetPredictions(PerSampleMetric):
     """What a multi-label model made of each sample: 29 bytes, however many classes there are."""
 
-    top_ks: tuple[int, ...] = ()
-
     def __init__(self, classes: int, offsets: np.ndarray | float = 0) -> None:
         # The last three columns are about the sample's most confident wrong decision.
         worst = [("worst_class", np.int32), ("worst_is_missed", bool), ("confidence", np.float32)]
         super().__init__([("loss", np.float64), ("wrong", np.int32), *worst])
         self._counts = np.zeros((3, classes), np.int64)
-        self._offsets = offsets
+        self.offsets = offsets
 
     def add(self, outputs: Outputs) -> None:
         """An output that is not finite counts as wrong in every class."""
-        truth, is_finite = outputs.labels.astype(bool), np.isfinite(outputs.logits).all(axis=1)
+        truth, is_finite = outputs.labels == 1, np.isfinite(outputs.logits).all(axis=1)
+        is_known = outputs.labels != UNKNOWN
         logits = np.where(is_finite[:, None], outputs.logits, 0).astype(np.float64)
         scores = sigmoid(logits)
-        predicted = np.where(is_finite[:, None], logits + self._offsets > 0, ~truth)
+        predicted = np.where(is_finite[:, None], logits + self.offsets > 0, ~truth) & is_known
         doubts = np.where(predicted != truth, np.abs(scores - truth), 0)
         worst, rows = doubts.argmax(axis=1), np.arange(len(truth))
+        losses = (is_known * (np.logaddexp(0, logits) - truth * logits)).sum(axis=1) / is_known.sum(axis=1).clip(1)
         self._counts += np.stack([truth, predicted, truth & predicted]).sum(axis=1)
         self._append(
             outputs.indices,
-            loss=np.where(is_finite, (np.logaddexp(0, logits) - truth * logits).mean(axis=1), np.nan),
+            loss=np.where(is_finite, losses, np.nan),
             wrong=(predicted != truth).sum(axis=1),
             worst_class=worst,
             worst_is_missed=truth[rows, worst],

@@ -22,14 +22,9 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
-    return np.exp(log_softmax(logits))
-
-
 def sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, np.negative(logits, dtype=np.float64)))
 
 
-def probabilities(logits: np.ndarray, multi_label: bool) -> np.ndarray:
-    """With several labels they are independent, and need not add up to 1."""
-    return sigmoid(logits) if multi_label else softmax(logits)
+def rounded(probability: float) -> float:
+    return float(f"{probability:.6g}")

@@ -15,6 +15,11 @@ _Z = 1.959963984540054  # 95% of a normal distribution lies within it
 _CONFUSED_PAIRS = 20
 
 
+def telling_top_ks(top_ks: Sequence[int], classes: int) -> list[int]:
+    """The default top-5 error is always 0 for up to five classes, so it is not shown."""
+    return [k for k in top_ks if k != 5 or classes > 5]
+
+
 def wilson_interval(count: int, total: int) -> list[float]:
     """The 95% interval of a share. Unlike the normal one, it holds near 0 and for few images."""
     centre, spread = count + _Z**2 / 2, _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4)

@@ -8,6 +8,10 @@ from itertools import chain
 
 import numpy as np
 
+from imgclsmob_tp.metrics.base import UNKNOWN
+
+LABEL_SEPARATOR = "|"  # between the labels in a cell that we write
+
 
 @dataclass(frozen=True, eq=False)
 class LabelSets:
@@ -39,11 +43,27 @@ class LabelSets:
         """The sample that each of `labels` belongs to."""
         return np.repeat(np.arange(len(self)), self.sizes())
 
+    @classmethod
+    def joined(cls, parts: Sequence[LabelSets]) -> LabelSets:
+        starts = np.cumsum(np.concatenate([[0], *(part.sizes() for part in parts)]))
+        sets = cls(starts, np.concatenate([part.labels for part in parts]))
+        if not any(part.ignored for part in parts):
+            return sets
+        return replace(sets, ignored=cls.joined([part.ignored or cls.of_lists([[]] * len(part)) for part in parts]))
+
     def take(self, indices: np.ndarray) -> LabelSets:
         sizes = self.sizes()[indices]
         starts = np.concatenate([[0], np.cumsum(sizes)])
         labels = self.labels[np.repeat(self.starts[indices] - starts[:-1], sizes) + np.arange(starts[-1])]
         return LabelSets(starts, labels, self.ignored and self.ignored.take(indices))
+
+    def dense(self, indices: Sequence[int] | np.ndarray, classes: int) -> np.ndarray:
+        """A row for each of those samples, with 0, 1 or `UNKNOWN` for each class."""
+        own, rows = self.take(np.asarray(indices)), np.zeros((len(indices), classes), np.uint8)
+        if own.ignored:
+            rows[own.ignored.samples(), own.ignored.labels] = UNKNOWN
+        rows[own.samples(), own.labels] = 1
+        return rows
 
     def mapped(self, mapping: np.ndarray) -> LabelSets:
         """Under other indices. A class that is mapped to -1 is dropped."""

@@ -15,7 +15,8 @@ from PIL import Image
 from tensorpack import DataFromList
 
 from imgclsmob_tp import Config, ImageClassifier, MultiLabelClassifier, UserError, evaluate, train
-from imgclsmob_tp.engine.tasks.multi_label import sigmoid_loss
+from imgclsmob_tp.runtime import tf_ops
+from imgclsmob_tp.targets.multi_label_target import MultiLabelTarget
 from tests.engine.support import assert_same_run, start_sabotaged
 from tests.support import distance, finish, metrics, weights
 
@@ -88,7 +89,7 @@ def test_the_loss_is_the_mean_and_its_gradient_the_sums():
     logits, targets = tf.constant([[1.0, -2, 0.5], [0, 3, -1]]), tf.constant([[1.0, 0, 0], [0, 1, 1]])
     with tf.GradientTape() as tape:
         tape.watch(logits)
-        loss = sigmoid_loss(logits, targets)
+        loss = MultiLabelTarget(("a", "b", "c")).training_loss(tf_ops, logits, targets, "ce", 0)
     assert float(loss) == pytest.approx(sklearn.metrics.log_loss(np.ravel(targets), np.ravel(tf.sigmoid(logits))))
     np.testing.assert_allclose(tape.gradient(loss, logits), (tf.sigmoid(logits) - targets) / 2, atol=1e-6)
 

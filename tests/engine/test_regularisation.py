@@ -9,8 +9,9 @@ import tensorflow as tf
 
 import model_zoo
 from imgclsmob_tp import Config, ImageClassifier, UserError, evaluate, train
-from imgclsmob_tp.engine.tasks.losses import binary_cross_entropy, cross_entropy
 from imgclsmob_tp.engine.tasks.mixing import mix
+from imgclsmob_tp.runtime import tf_ops
+from imgclsmob_tp.targets.class_target import ClassTarget
 from model_zoo import Scope, layers
 from model_zoo.scope import Tuning
 from tests.engine.support import IMAGES, LABELS, EachStep, batches_of, by_name
@@ -22,9 +23,12 @@ LOGITS = np.random.default_rng(0).normal(0, 3, (8, 3)).astype(np.float32)
 @pytest.mark.parametrize("smoothing", [0, 0.2])
 def test_the_losses_are_kerass(smoothing):
     targets = np.eye(3)[LABELS] * (1 - smoothing) + smoothing / 3
-    for ours, theirs in ((cross_entropy, "CategoricalCrossentropy"), (binary_cross_entropy, "BinaryCrossentropy")):
+    for ours, theirs in (("ce", "CategoricalCrossentropy"), ("bce", "BinaryCrossentropy")):
         expected = getattr(keras.losses, theirs)(from_logits=True)(targets, LOGITS)
-        assert float(ours(tf.constant(LOGITS), LABELS, smoothing)) == pytest.approx(float(expected), rel=1e-5)
+        loss = ClassTarget(("a", "b", "c")).training_loss(
+            tf_ops, tf.constant(LOGITS), tf.constant(LABELS), ours, smoothing
+        )
+        assert float(loss) == pytest.approx(float(expected), rel=1e-5)
 
 
 def mixed(mixup, cutmix):

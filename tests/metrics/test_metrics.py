@@ -15,13 +15,17 @@ from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally
 from imgclsmob_tp.metrics import statistics
 from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.ranking import label_ranks, top_classes
-from imgclsmob_tp.metrics.suites import Suite
+from imgclsmob_tp.targets.scorecard import Scorecard
+from imgclsmob_tp.targets.targets import Targets
+
+
+def new_card(classes, samples):
+    return Scorecard(Targets.of_classes(tuple(map(str, range(classes))), multi_label=False), samples)
 
 
 def scored(logits, labels):
-    suite = Suite(np.shape(logits)[1], len(labels))
-    for metric in suite.metrics:
-        metric.add(Outputs(np.arange(len(labels)), np.asarray(logits, np.float32), np.asarray(labels)))
+    (suite,) = new_card(np.shape(logits)[1], len(labels)).suites
+    suite.add(Outputs(np.arange(len(labels)), np.asarray(logits, np.float32), np.asarray(labels)))
     return suite
 
 
@@ -46,15 +50,15 @@ def test_ranks_agree_with_top_k_indices():
 
 
 def test_nan_logits_are_wrong_and_skipped_images_unscored():
-    suite = Suite(2, 3)
-    tally = Tally(suite.metrics)
+    suite = new_card(2, 3)
+    tally = Tally(suite)
     tally.add(Batch({"labels": np.array([0, 0])}, np.arange(2), skipped=1), np.array([[np.nan, np.nan], [1, 0]]))
     assert (tally.samples, tally.skipped, errors(suite)) == (2, 1, {1: 0.5, 5: 0.5})
     assert suite.figures()["loss"] is None
 
 
 def test_a_partial_score_is_refused():
-    tally = Tally([])
+    tally = Tally(None)
     tally.add(Batch({}, np.arange(1)))
     with pytest.raises(RunError, match="1 of the 2 images"):
         tally.check(range(2))
@@ -95,10 +99,9 @@ def test_the_figures_are_scikit_learns(size, classes, seed):
 @given(size=st.integers(0, 60), hosts=st.integers(1, 4), seed=st.integers(0, 99))
 def test_any_order_and_sharing_gives_the_very_same_figures(size, hosts, seed):
     logits, labels = drawn(size, 3, seed)
-    suites = [Suite(3, len(labels)) for _ in range(hosts)]
+    suites = [new_card(3, len(labels)) for _ in range(hosts)]
     for number, rows in enumerate(np.array_split(np.random.default_rng(seed).permutation(len(labels)), 7)):
-        for metric in suites[number % hosts].metrics:
-            metric.add(Outputs(rows, logits[rows], labels[rows]))
+        suites[number % hosts].add(Outputs(rows, logits[rows], labels[rows]))
     for other in suites[1:]:
         for metric, part in zip(suites[0].metrics, other.metrics, strict=True):
             metric.merge(part.state())

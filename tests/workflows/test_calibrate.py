@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import model_zoo
+from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.workflows.calibrate.fitting import fit_gate, fit_temperature, fit_threshold
 from model_zoo.weights.model_file import read_info
 from tests.export.support import run_export
@@ -31,7 +32,7 @@ def test_the_temperature_has_the_least_loss(seed, scale):
         return -scipy.special.log_softmax(scale * true / temperature, 1)[np.arange(200), labels].mean()
 
     best = scipy.optimize.minimize_scalar(loss, bounds=(0.05, 20), options={"xatol": 1e-8}).x
-    assert fit_temperature(scale * true, np.eye(4)[labels], False) == pytest.approx(best, rel=1e-3)
+    assert fit_temperature(ClassTarget(tuple("abcd")), scale * true, labels) == pytest.approx(best, rel=1e-3)
 
 
 @given(seed=st.integers(0, 999), sensitivity=st.floats(0.05, 1))

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from imgclsmob_tp.metrics.ranking import sigmoid, softmax
-from imgclsmob_tp.targets.label_sets import LabelSets
+from imgclsmob_tp.targets.class_target import ClassTarget
+from imgclsmob_tp.targets.multi_label_target import MultiLabelTarget
+from imgclsmob_tp.targets.numpy_ops import sigmoid, softmax
 from imgclsmob_tp.workflows.audit.label_errors import find_label_errors
 from imgclsmob_tp.workflows.features import regression as linear_head
 from imgclsmob_tp.workflows.features.regression import LabelledFeatures, Regression, Standardiser, choose_penalty
@@ -14,7 +15,7 @@ ROWS = np.arange(600)
 
 
 def one_label(vectors, labels):
-    return LabelledFeatures(vectors, LabelSets(np.arange(len(labels) + 1), labels), 4, False)
+    return LabelledFeatures(vectors, labels.__getitem__, ClassTarget(tuple("0123")))
 
 
 @pytest.mark.parametrize("in_memory", [True, False])
@@ -33,7 +34,7 @@ def test_the_head_is_scikit_learns(penalty, in_memory, clusters, monkeypatch):
 def test_several_labels_are_one_regression_each(clusters):
     vectors, labels = clusters
     truth = np.stack([labels < 2, labels % 2 == 1], 1)
-    data = LabelledFeatures(vectors, LabelSets.of_lists([np.flatnonzero(row) for row in truth]), 2, True)
+    data = LabelledFeatures(vectors, truth.__getitem__, MultiLabelTarget(("a", "b")))
     scores = sigmoid(Regression(data, ROWS, Standardiser(vectors, ROWS)).fit(3).logits(vectors))
     standard = (vectors - vectors.mean(0)) / vectors.std(0)
     for column in (0, 1):
@@ -65,5 +66,5 @@ def test_planted_wrong_labels_come_first_and_are_counted(count, clusters):
     doubts = find_label_errors(one_label(vectors, given), ROWS, ROWS % 5)
     found = [index for index in doubts.suspects[:count] if index in planted]
     assert len(found) >= 0.8 * count
-    assert sum(doubts.suggestions[index] == [labels[index]] for index in found) >= 0.9 * len(found)
+    assert sum(doubts.suggestions[index] == (str(labels[index]),) for index in found) >= 0.9 * len(found)
     assert doubts.estimate == pytest.approx(count, rel=0.2, abs=8)

@@ -9,7 +9,6 @@ from imgclsmob_tp.data.labels.class_names import all_integers, is_integer
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import Subset, View
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
-from imgclsmob_tp.targets.label_sets import LabelSets
 from model_zoo.weights.table import imagenet_classes
 
 # What an integer label means: the class of that name, or the class at that place in the list.
@@ -114,7 +113,6 @@ def within_classes(source: Source, classes: tuple[str, ...], numbers: Numbers | 
     if len(kept) < len(source):
         source = Subset(source, kept, f"{source.name}, of the shared classes")
     if (sets := source.label_sets) is not None:
-        is_known = mapping[sets.labels] >= 0
         source = View(source)
-        source.label_sets = LabelSets.of_pairs(sets.samples()[is_known], sets.labels[is_known], len(sets))
+        source.label_sets = sets.mapped(np.where(mapping >= 0, np.arange(len(mapping)), -1))
     return relabel(source, classes, "the model", numbers), kept

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp.data.loading.reading import Reader, Target, Unreadable, fill
+from imgclsmob_tp.data.loading.reading import Label, Reader, Unreadable, fill
 from imgclsmob_tp.runtime.arrays import aligned_copy, aligned_empty
 from imgclsmob_tp.runtime.workers.pool import Pool, Worker
 from imgclsmob_tp.runtime.workers.shared_memory import anonymous_file
@@ -125,9 +125,7 @@ class _FillSlots:
     def memory(self) -> mmap.mmap:
         return mmap.mmap(self.descriptor, 0)
 
-    def __call__(
-        self, task: tuple[int, tuple[int, ...], int, np.ndarray, int]
-    ) -> tuple[list[Target], list[Unreadable]]:
+    def __call__(self, task: tuple[int, tuple[int, ...], int, np.ndarray, int]) -> tuple[list[Label], list[Unreadable]]:
         slot, shape, start, indices, epoch = task
         images = np.ndarray(shape, np.uint8, self.memory, slot * self.slot_bytes)
         return fill(self.reader, indices, epoch, images[start:])

@@ -16,9 +16,7 @@ from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.pixels import RgbConversion
 from model_zoo.preprocessing import Preprocessing
 
-SKIPPED = -1  # the label of a validation image that cannot be read
-
-Target = int | np.ndarray  # a class, or 0 or 1 for each class
+Label = int | np.ndarray  # in the form that the source's targets take
 
 _MAX_REPLACEMENTS = 1000
 
@@ -29,7 +27,7 @@ class Unreadable(NamedTuple):
 
 
 class Reader(Protocol):
-    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Target:
+    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Label:
         """Fill `pixels`, and give the label. Images that cannot be read are added to `unreadable`."""
 
 
@@ -42,7 +40,7 @@ class TrainingReader:
     seed: int
     to_rgb: RgbConversion = field(default_factory=RgbConversion)
 
-    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Target:
+    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Label:
         """`index` is a draw: see `order.COPY`."""
         tries = min(len(self.source), _MAX_REPLACEMENTS)
         for offset in range(tries):
@@ -61,7 +59,7 @@ class ValidationReader:
     source: Source
     preprocessing: Preprocessing
 
-    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Target:
+    def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Label:
         try:
             image = EncodedImage(self.source.read(index), self.preprocessing.to_rgb)
             pixels[:] = self.preprocessing.resized(image.decode())
@@ -69,10 +67,10 @@ class ValidationReader:
         except UnreadableImage as error:
             unreadable.append(Unreadable(index, f"{self.source.locate(index)}: {error}"))
             pixels[:] = 0
-            return np.zeros(len(self.source.classes), np.uint8) if self.source.multi_label else SKIPPED
+            return self.source.targets.no_label
 
 
-def fill(reader: Reader, indices: np.ndarray, epoch: int, images: np.ndarray) -> tuple[list[Target], list[Unreadable]]:
+def fill(reader: Reader, indices: np.ndarray, epoch: int, images: np.ndarray) -> tuple[list[Label], list[Unreadable]]:
     """Read samples into `images`; gives their labels."""
     unreadable: list[Unreadable] = []
     labels = [reader.read(index, epoch, images[row], unreadable) for row, index in enumerate(indices.tolist())]

@@ -61,7 +61,12 @@ def starting_from(data: OpenedData, ancestors: History, owner: str) -> tuple[Ope
     data = continuing(data, inherited)
     held_out, is_known = None, ancestors.is_complete
     if data.pool and rule:
-        if rule.fraction and data.pool.groups is None and not (data.pool.multi_label or data.settings.split_column):
+        if (
+            rule.fraction
+            and data.pool.groups is None
+            and data.pool.labels is not None
+            and not data.settings.split_column
+        ):
             held_out = HeldOut.of(data.pool, rule.fraction)
         if not is_known and not _is_same_split(ancestors, held_out, data.val):
             _warn_of_unknown(owner, data.val)

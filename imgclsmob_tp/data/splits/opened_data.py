@@ -16,6 +16,7 @@ from imgclsmob_tp.data.tables.columns import looks_like_groups, looks_like_parts
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import WouldReplace
+from imgclsmob_tp.targets.targets import Targets
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class OpenedData:
     def classes(self) -> tuple[str, ...]:
         """The training data's; where that does not tell them up front, the validation data's."""
         return next((source.classes for source in self.parts.values() if source.classes), ())
+
+    @property
+    def targets(self) -> Targets:
+        return next((source for source in self.parts.values() if source.classes), self.train).targets
 
     def open_test(self, classes: tuple[str, ...], numbers: Numbers | None, is_logged: bool = True) -> Source | None:
         """The test part under those classes, if there is one. One that was only found need not be of any use."""
@@ -96,7 +101,7 @@ def open_training_data(settings: DataSettings, lazy: bool = True) -> OpenedData:
             f"There are no validation images beside {data.train.name}. Hold some out with --val-fraction 0.2, "
             f"or name them with --val-data.{about_other_parts(data)}"
         )
-    if data.train.label_sets is not None and not len(data.train.label_sets.labels):
+    if (counts := data.train.class_counts()) is not None and not counts.any():
         raise UserError(f"No image of {data.train.name} has a label. Name the right column with --label-column.")
     warn_of_sorted_shards(data.train)
     if data.pool is None:
@@ -156,7 +161,5 @@ def _warn_of_unused_columns(pool: Source, settings: DataSettings) -> None:
 
 
 def _check_kinds_alike(train: Source, other: Source) -> None:
-    if other.multi_label and not train.multi_label:
-        raise UserError(
-            f"{other.name} was packed with several labels an image, unlike {train.name}. Give --multi-label."
-        )
+    if (words := other.targets.flag_words) != train.targets.flag_words:
+        raise UserError(f"{other.name} was packed {words}, unlike {train.name}. Run this command {words} too.")

@@ -51,7 +51,7 @@ def split(source: Source, rule: SplitRule, trained: np.ndarray | None = None) ->
         names = f"all but fold {rule.fold} of {rule.folds}", f"fold {rule.fold} of {rule.folds} held out"
     else:
         assert rule.fraction is not None
-        is_plain = source.groups is None and not source.multi_label
+        is_plain = source.groups is None and source.labels is not None
         held_out = (_share_of_each_class if is_plain else _share_of_groups)(source, rule.fraction, trained)
         names = f"{100 - 100 * rule.fraction:g}%", f"{100 * rule.fraction:g}% held out"
     if not held_out.any() and trained.any():

@@ -16,11 +16,11 @@ from imgclsmob_tp.engine.tasks.classifier import SCORES
 from imgclsmob_tp.engine.variables import RunVariables
 from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally
 from imgclsmob_tp.metrics.base import Figures, finite_or_none
-from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.storage.position import Row
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import Interrupted
+from imgclsmob_tp.targets.scorecard import Scorecard
 
 _BATCH_NUMBER = "validation_batch_number"
 _RUNS_OWN_KEYS = ("epoch", "step", "lr", "train_loss", "images_per_s", "data_wait", "val_samples", "val_skipped")
@@ -37,7 +37,7 @@ class _Scorer(tp.callbacks.Inferencer):
         self._stop, self._has_scores = stop, has_scores
         self.waiting: dict[int, Batch] = {}  # those in the queue, by number
         self.scored = 0
-        self.tally = Tally([])
+        self.tally = Tally(None)
 
     def _get_fetches(self) -> list[str]:
         return [_BATCH_NUMBER, SCORES] if self._has_scores else [_BATCH_NUMBER]
@@ -74,9 +74,10 @@ class Validation(tp.Callback):
         stop: StopRequest,
     ) -> None:
         self._job, self._data, self._variables, self._cluster, self._stop = job, data, variables, cluster, stop
-        self._suite: Suite | None = job.new_suite()
-        self._names = [f"val_{name}" for name in self._suite.names] if self._suite else []
-        self._scorer, self.listener = _Scorer(stop, self._suite is not None), _Listener()
+        self._card: Scorecard | None = job.new_scorecard()
+        self._names = [f"val_{name}" for name in self._card.names] if self._card else []
+        self.shown_figures = [f"val_{name}" for name in self._card.shown_names] if self._card else []
+        self._scorer, self.listener = _Scorer(stop, self._card is not None), _Listener()
         self._specs = job.model.get_input_signature()
         # A runner needs a length even on a host without a share, where it is never triggered.
         flow = EndlessFlow(self._datapoints(), max(1, data.length if data else 0))
@@ -109,15 +110,15 @@ class Validation(tp.Callback):
 
     def no_figures(self) -> Row:
         """The part of an epoch's row for which nothing was scored."""
-        self._suite = None
+        self._card = None
         return {**dict.fromkeys(self._names), "val_samples": 0, "val_skipped": 0}
 
     def run(self) -> Row:
         """The figures, which are the same on all hosts."""
         if self._data is None:
             return self.no_figures()
-        self._suite = self._job.new_suite()
-        tally = self._scorer.tally = Tally(self._suite.metrics if self._suite else [])
+        self._card = self._job.new_scorecard()
+        tally = self._scorer.tally = Tally(self._card)
         self.listener.figures = {}
         self._variables.share_statistics()
         with suppress(_Abandoned):
@@ -129,7 +130,7 @@ class Validation(tp.Callback):
             tally.merge_hosts(self._cluster)
         if self._data.source:
             tally.check(self._data.source)
-        own = {f"val_{name}": value for name, value in self._suite.figures().items()} if self._suite else {}
+        own = {f"val_{name}": value for name, value in self._card.figures().items()} if self._card else {}
         own = self._cluster.gather(own)[0]  # hosts of different makes may round differently
         for name, value in own.items():
             if value is not None:
@@ -138,7 +139,7 @@ class Validation(tp.Callback):
 
     def remarks(self) -> list[str]:
         """On the last validation's result."""
-        return self._job.remarks(self._suite)
+        return self._card.warning_signs() if self._card else []
 
     def _score(self, batches: int) -> None:
         """The stock runners take a failed input for the end of the data, and report an error of 0."""

@@ -28,12 +28,8 @@ from imgclsmob_tp.engine.optim.update import UpdateRule
 from imgclsmob_tp.engine.own_pieces import OwnPieces
 from imgclsmob_tp.engine.summary import describe_classifier
 from imgclsmob_tp.engine.tasks.classifier import ImageClassifier, NetworkSetup
-from imgclsmob_tp.engine.tasks.multi_label import MultiLabelClassifier, start_at_class_shares
 from imgclsmob_tp.engine.tasks.tuning import check_training_sizes, make_tuning
-from imgclsmob_tp.evaluation.reports.printing import telling_top_ks
 from imgclsmob_tp.evaluation.scoring.loop import ImageBatches
-from imgclsmob_tp.evaluation.scoring.warning_signs import warning_signs
-from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.models.input_settings import augmentation_of
 from imgclsmob_tp.runs.run import Run
@@ -41,8 +37,11 @@ from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.arrays import aligned_copy
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.scorecard import Scorecard
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.depths import variable_depths
-from model_zoo.forward import BODY
+from model_zoo.forward import BODY, HEAD
 from model_zoo.trace import trace
 from model_zoo.weights.model_file import Weights
 from model_zoo.weights.start import starting_weights
@@ -54,7 +53,8 @@ class ClassifierJob(Job):
     def __init__(self, run: Run, pieces: OwnPieces, devices: Devices) -> None:
         assert run.plan.classifier is not None
         self._plan, self._task, self._settings = run.plan, run.plan.classifier, run.plan.settings
-        self.model = pieces.model or (MultiLabelClassifier() if self._task.info.multi_label else ImageClassifier())
+        self.model = pieces.model or ImageClassifier()
+        self._targets = Targets.of(self._task.info)
         self._flow, self._val_flow = pieces.dataflow, pieces.val_dataflow
         self._has_inferencers = bool(pieces.inferencers)
         info, settings = self._task.info, self._settings
@@ -71,8 +71,8 @@ class ClassifierJob(Job):
         if not run.checkpoint:
             start, head_scale = self._task.start, settings.head_init_scale
             self._first_weights = starting_weights(start, info, self._traced, settings.seed, head_scale)
-        if info.multi_label and self._task.train:
-            start_at_class_shares(self._first_weights, self._task.train)
+        if self._task.train:
+            self._set_new_biases(self._task.train)
 
     def take_first_weights(self) -> Weights:
         weights, self._first_weights = self._first_weights, {}
@@ -111,21 +111,19 @@ class ClassifierJob(Job):
         batches = stack.enter_context(ImageBatches(self._task.val, steps, batch_size, self.workers, hosts))
         return ValidationData(batches.read(self._settings.num_epochs), len(batches), self._task.val, hosts is not None)
 
-    def new_suite(self) -> Suite:
+    def new_scorecard(self) -> Scorecard:
         samples = len(self._val_flow) * self._val_flow.batch_size if self._val_flow else len(self._task.val or ())
-        return Suite.of(self._task.info, samples, self._settings.top_ks)
-
-    def shown_figures(self) -> list[str]:
-        if self._task.info.multi_label:
-            return ["val_loss", "val_mean_average_precision", "val_auc", "val_macro_f1"]
-        top_ks = telling_top_ks(self._settings.top_ks, len(self._task.info.classes))
-        return ["val_loss", *(f"val_error_top{k}" for k in top_ks)]
-
-    def remarks(self, suite: Suite | None) -> list[str]:
-        return warning_signs(suite, self._task.info.classes) if suite else []
+        return Scorecard.of(self._task.info, samples, self._settings.top_ks)
 
     def describe(self) -> dict[str, str]:
         return describe_classifier(self._plan, self._task, self._traced.params)
+
+    def _set_new_biases(self, train: Source) -> None:
+        counts, weights = train.class_counts(), self._first_weights
+        biases = [name for name in weights if name.startswith(f"{HEAD}/") and name.endswith("bias")]
+        if counts is not None and biases and (bias := weights[biases[-1]]).shape == (len(self._task.info.classes),):
+            start = np.concatenate([target.starting_bias(counts, len(train)) for target in self._targets])
+            weights[biases[-1]] = np.where(bias == 0, start, bias).astype(np.float32)
 
     def _training_source(self) -> Source:
         assert self._task.train is not None
@@ -164,12 +162,9 @@ class ClassifierJob(Job):
         """The same for every pass, at the last epoch's size."""
         random, rows = np.random.default_rng(0), self._plan.lanes.towers * self._plan.batch_size
         images = aligned_copy(random.integers(0, 256, (rows, *self._loaded_sizes[-1], 3), np.uint8))
-        classes = len(self._task.info.classes)
-        labels = random.integers(0, classes, rows)
-        arrays = {
-            "images": images,
-            "labels": labels[:, None] == np.arange(classes) if self._task.info.multi_label else labels,
-        }
+        target = self._targets.first
+        decisions = numpy_ops.one_hot(random.integers(0, target.width, rows), target.width)
+        arrays = {"images": images, "labels": target.labels_from(decisions)}
         for step in range(self._plan.total_steps + 1):
             for lanes in self._plan.lanes.micro_steps():
                 yield _by_tower(arrays, np.array([(step, lane) for lane in lanes]))
@@ -177,15 +172,13 @@ class ClassifierJob(Job):
     def _own_arrays(self, datapoint: Any, rows: int | None = None) -> Arrays:
         """A batch of a user's DataFlow. One for validation may have any number of rows."""
         arrays = named_arrays(datapoint, self.model.get_input_signature())
-        images, labels, classes = arrays["images"], arrays["labels"], len(self._task.info.classes)
+        images, labels = arrays["images"], arrays["labels"]
         shape = (rows or len(images), *self._task.info.preprocessing.size, 3)
         if images.shape != shape or images.dtype != np.uint8:
             raise UserError(f"The DataFlow gave {images.dtype} images of shape {images.shape}, not uint8 of {shape}.")
-        if self._task.info.multi_label:
-            if labels.shape != (shape[0], classes) or not np.isin(labels, (0, 1)).all():
-                raise UserError(f"The DataFlow must give labels of shape {(shape[0], classes)}, each 0 or 1.")
-        elif labels.shape != shape[:1] or labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= classes:
-            raise UserError(f"The DataFlow must give {shape[0]} integer labels from 0 to {classes - 1}, not {labels}.")
+        target = self._targets.first
+        if labels.shape != (shape[0], *target.no_label.shape) or not target.are_labels(labels):
+            raise UserError(f"The DataFlow must give {shape[0]} {target.labels_in_words}, not {labels}.")
         return arrays
 
 

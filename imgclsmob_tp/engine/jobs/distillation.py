@@ -7,7 +7,7 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.jobs.classifier import ClassifierJob
 from imgclsmob_tp.engine.own_pieces import OwnPieces
-from imgclsmob_tp.engine.tasks.distillation import Distillation, MultiLabelDistillation, Teacher
+from imgclsmob_tp.engine.tasks.distillation import Distillation, Teacher
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import UserError
@@ -32,7 +32,7 @@ class DistillationJob(ClassifierJob):
         loaded_size = size if size != (height, width) and self._network.has_one_size and not self._flow else None
         if loaded_size:
             self._load_at(loaded_size)
-        self.model = (MultiLabelDistillation if student.multi_label else Distillation)(self._teacher, loaded_size)
+        self.model = Distillation(self._teacher, loaded_size)
 
     def callbacks(self) -> list[tp.Callback]:
         return [*super().callbacks(), tp.CallbackFactory(before_train=lambda own: self._teacher.load(own.trainer.sess))]

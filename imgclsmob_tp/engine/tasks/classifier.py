@@ -1,4 +1,4 @@
-"""The task of naming one class for each image."""
+"""The task of predicting an image's targets."""
 
 from __future__ import annotations
 
@@ -14,10 +14,13 @@ from imgclsmob_tp.engine.lane import Lane, current_lane
 from imgclsmob_tp.engine.optim.groups import LearningRate
 from imgclsmob_tp.engine.optim.optimizers import OptimizerSettings, make_optimizer
 from imgclsmob_tp.engine.tasks.compiled import compiled_loss
-from imgclsmob_tp.engine.tasks.losses import LOSSES
 from imgclsmob_tp.engine.tasks.mixing import mix
 from imgclsmob_tp.engine.tasks.tower_store import TowerStore
 from imgclsmob_tp.evaluation.scoring.inference import padded_batch
+from imgclsmob_tp.runtime import tf_ops
+from imgclsmob_tp.targets.class_target import ClassTarget
+from imgclsmob_tp.targets.multi_label_target import MultiLabelTarget
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo import forward
 from model_zoo.kernels.choice import fast_kernels
 from model_zoo.scope import Scope, Store, Tensor, Tuning
@@ -39,10 +42,12 @@ class NetworkSetup:
 class ImageClassifier(tp.ModelDesc):
     """Subclass it to change `logits`, `loss` or `optimizer`, which can use `config`, `classes` and `learning_rate`."""
 
+    flag_words = ClassTarget.flag_words  # the labels that a subclass is written for
+
     def bind(self, config: Config, network: NetworkSetup, rate: LearningRate) -> None:
         """Called before each run's graph is built. `config` has the resolved settings."""
         self.config, self.classes = config, list(network.info.classes)
-        self._network, self._rate = network, rate
+        self._network, self._targets, self._rate = network, Targets.of(network.info), rate
 
     @property
     def learning_rate(self) -> Tensor:
@@ -51,7 +56,11 @@ class ImageClassifier(tp.ModelDesc):
 
     def inputs(self) -> list[tf.TensorSpec]:
         size = self._network.info.preprocessing.size if self._network.has_one_size else (None, None)
-        return [tf.TensorSpec((None, *size, 3), tf.uint8, "images"), tf.TensorSpec((None,), tf.int64, "labels")]
+        label = self._targets.no_label
+        return [
+            tf.TensorSpec((None, *size, 3), tf.uint8, "images"),
+            tf.TensorSpec((None, *label.shape), label.dtype, "labels"),
+        ]
 
     def build_graph(self, images: Tensor, labels: Tensor) -> Tensor | None:
         if lane := current_lane():
@@ -68,8 +77,8 @@ class ImageClassifier(tp.ModelDesc):
         return forward.logits(net, self._network.info, images)
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """One tower's mean loss for integer labels. Weight decay is added to the gradient, not here."""
-        return LOSSES[self.config.loss](logits, labels, self.config.label_smoothing)
+        """One tower's mean loss. Weight decay is added to the gradient, not here."""
+        return self._targets.training_loss(tf_ops, logits, labels, self.config.loss, self.config.label_smoothing)
 
     def optimizer(self) -> tf1.train.Optimizer:
         """A new `tf.compat.v1.train.Optimizer` on `self.learning_rate`."""
@@ -77,7 +86,8 @@ class ImageClassifier(tp.ModelDesc):
 
     def _name_outputs(self, logits: Tensor, labels: Tensor) -> None:
         """Further tensors for users' inferencers. This is the one that ClassificationError reads by default."""
-        tf.cast(tf.not_equal(tf.argmax(logits, 1), labels), tf.float32, name="incorrect_vector")
+        target, own, given = self._targets.with_labels(logits, labels)[0]
+        tf.cast(tf.reduce_any(target.is_wrong(tf_ops, own, given), 1), tf.float32, name="incorrect_vector")
 
     def _build_training(self, lane: Lane, images: Tensor, labels: Tensor) -> Tensor:
         config, store, seed = self.config, TowerStore(), lane.seed
@@ -104,5 +114,14 @@ class ImageClassifier(tp.ModelDesc):
         logits = tf.identity(tf.cast(self.logits(net, images), tf.float32), name=SCORES)
         if own_share is None:
             return self.loss(logits, labels)
-        # A slice, since tf.reverse has no GPU kernel for int64.
-        return own_share * self.loss(logits, labels) + (1 - own_share) * self.loss(logits, labels[::-1])
+        return own_share * self.loss(logits, labels) + (1 - own_share) * self.loss(logits, self._partners(labels))
+
+    def _partners(self, labels: Any) -> Any:
+        """The labels of the images that are mixed in. A slice, since tf.reverse has no GPU kernel for int64."""
+        return labels[::-1]
+
+
+class MultiLabelClassifier(ImageClassifier):
+    """An ImageClassifier whose `labels` have a 0 or a 1 for each class."""
+
+    flag_words = MultiLabelTarget.flag_words

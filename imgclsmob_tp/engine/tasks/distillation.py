@@ -9,9 +9,8 @@ import numpy as np
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
-from imgclsmob_tp.data.concatenation import NO_LABELS
 from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
-from imgclsmob_tp.engine.tasks.multi_label import MultiLabelClassifier, with_gradient_of_sum
+from imgclsmob_tp.runtime import tf_ops
 from model_zoo.folding import FoldedModel
 from model_zoo.scope import Tensor
 
@@ -47,60 +46,35 @@ class Teacher:
 
 
 class Distillation(ImageClassifier):
-    """An image without a label has -1."""
-
     def __init__(self, teacher: Teacher, loaded_size: tuple[int, int] | None) -> None:
         """Training images come at `loaded_size` if that is not the student's, so that the teacher loses no detail."""
         self._teacher, self._loaded_size = teacher, loaded_size
 
     def _training_inputs(self, labels: Tensor, images: Tensor, own_share: Tensor | None = None) -> list[Any]:
-        targets, is_labelled = self._targets(labels)
-        if own_share is not None:
-            targets, is_labelled = (
-                own_share * each + (1 - own_share) * tf.reverse(each, [0]) for each in (targets, is_labelled)
-            )
         students = images
         if self._loaded_size:
             images.set_shape((None, *self._loaded_size, 3))
             students = resized(images, self._network.info.preprocessing.size)
-        return [(self._teacher.logits(images), targets, is_labelled), students]
+        return super()._training_inputs((self._teacher.logits(images), labels), students, own_share)
+
+    def _partners(self, labels: Any) -> Any:
+        """The teacher has seen the mixed images, so only the labels change places."""
+        return labels[0], super()._partners(labels[1])
 
     def loss(self, logits: Tensor, labels: Any) -> Tensor:
-        taught, targets, is_labelled = labels
-        from_teacher = TEMPERATURE**2 * self._divergence(logits / TEMPERATURE, taught / TEMPERATURE)
-        from_labels = self._cross_entropy(logits, targets, is_labelled)
-        return tf.reduce_mean(LABEL_SHARE * from_labels + (1 - LABEL_SHARE * is_labelled) * from_teacher)
-
-    def _targets(self, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Zeros for an image without a label, and a column that says which have one."""
-        is_labelled, smoothing = tf.cast(labels >= 0, tf.float32)[:, None], self.config.label_smoothing
-        smoothed = (1 - smoothing) * tf.one_hot(labels, len(self.classes)) + smoothing / len(self.classes)
-        return is_labelled * smoothed, is_labelled
-
-    def _cross_entropy(self, logits: Tensor, targets: Tensor, is_labelled: Tensor) -> Tensor:
-        return -tf.reduce_sum(targets * tf.nn.log_softmax(logits), 1, keepdims=True)
-
-    def _divergence(self, logits: Tensor, taught: Tensor) -> Tensor:
-        gaps = tf.nn.log_softmax(taught) - tf.nn.log_softmax(logits)
-        return tf.reduce_sum(tf.nn.softmax(taught) * gaps, 1, keepdims=True)
-
-
-class MultiLabelDistillation(Distillation, MultiLabelClassifier):
-    """An image without labels has NO_LABELS for every class."""
-
-    def loss(self, logits: Tensor, labels: Any) -> Tensor:
-        return with_gradient_of_sum(super().loss(logits, labels), len(self.classes))
-
-    def _targets(self, labels: Tensor) -> tuple[Tensor, Tensor]:
-        given, smoothing = tf.cast(labels, tf.float32), self.config.label_smoothing
-        is_labelled = tf.cast(tf.not_equal(given[:, :1], NO_LABELS), tf.float32)
-        return is_labelled * (given * (1 - smoothing) + smoothing / 2), is_labelled
-
-    def _cross_entropy(self, logits: Tensor, targets: Tensor, is_labelled: Tensor) -> Tensor:
-        return is_labelled * tf.nn.softplus(logits) - targets * logits
-
-    def _divergence(self, logits: Tensor, taught: Tensor) -> Tensor:
-        return tf.nn.softplus(logits) - tf.nn.softplus(taught) - tf.sigmoid(taught) * (logits - taught)
+        parts, losses = (
+            zip(self._targets.with_labels(logits, labels[1]), self._targets.split(labels[0]), strict=True),
+            [],
+        )
+        for (target, own, given), (_, taught) in parts:
+            encoded, known = target.encode(tf_ops, given, self.config.label_smoothing)
+            soft = target.expected(tf_ops, taught / TEMPERATURE)
+            student, teacher = (target.losses(tf_ops, each / TEMPERATURE, soft) for each in (own, taught))
+            from_teacher = (1 - LABEL_SHARE * known) * TEMPERATURE**2 * (student - teacher)
+            losses.append(
+                target.mean_loss(tf_ops, LABEL_SHARE * known * target.losses(tf_ops, own, encoded) + from_teacher)
+            )
+        return self._targets.combined(losses)
 
 
 def resized(images: Tensor, size: tuple[int, int]) -> Tensor:

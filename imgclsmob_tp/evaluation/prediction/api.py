@@ -16,13 +16,12 @@ from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.prediction.heatmap_folder import HeatMapFolder
-from imgclsmob_tp.evaluation.reports.prediction_table import LABEL_SEPARATOR, rounded
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.loop import in_groups
 from imgclsmob_tp.evaluation.scoring.scored_model import runner_for
 from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
 from imgclsmob_tp.exports.export import Export
-from imgclsmob_tp.metrics.ranking import probabilities, top_classes
+from imgclsmob_tp.metrics.ranking import rounded
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import require_head
 from imgclsmob_tp.runtime.errors import RunError, UserError
@@ -34,6 +33,9 @@ from imgclsmob_tp.runtime.outputs import (
     guarded,
     text_output,
 )
+from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
+from imgclsmob_tp.targets.targets import Targets
+from model_zoo.calibration import Gate
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import readable_name
@@ -87,7 +89,8 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
                 predictions = batch_predictions(source, batch.indices, results, count, info)
                 if folder and heatmaps and predictions:
                     seen = batch.arrays["images"][list(predictions)]
-                    heat = heatmaps(seen, [_answered_classes(each, info) for each in predictions.values()])
+                    target, logits = Targets.of(info).split(results.logits[list(predictions)])[0]
+                    heat = heatmaps(seen, [target.answered_classes(row) for row in logits])
                     for row, picture in zip(predictions, map(overlay, seen, heat), strict=True):
                         predictions[row].answer["heatmap"] = str(folder.write(int(batch.indices[row]), picture))
                 done += len(predictions)
@@ -113,37 +116,20 @@ def batch_predictions(
     source: Source, indices: np.ndarray, outputs: Sequence[np.ndarray], count: int, info: ModelInfo
 ) -> dict[int, Prediction]:
     """By their row in the batch. `outputs` are its logits and embeddings."""
-    predictions = {}
+    predictions, targets = {}, Targets.of(info)
     for row, (index, logits, embedding) in enumerate(zip(indices.tolist(), *outputs, strict=True)):
         if np.isfinite(logits).all():
-            answer = _answer(logits, embedding, count, info) if info.classes else {}
+            answer = targets.answer(logits, count) if info.classes else {}
+            answer |= _verdict(embedding, info.gate) if info.gate else {}
             predictions[row] = Prediction(source.key(index), answer, embedding)
         else:
             log.warning("The model's output is not finite for %s.", printable(source.key(index)))
     return predictions
 
 
-def _answered_classes(prediction: Prediction, info: ModelInfo) -> list[int]:
-    """All labels that were found, or else the likeliest class."""
-    labels = prediction.answer.get("labels") or [prediction.answer["top"][0]["label"]]
-    return [info.classes.index(label) for label in labels]
-
-
-def _answer(logits: np.ndarray, embedding: np.ndarray, count: int, info: ModelInfo) -> dict[str, Any]:
-    scores, classes = probabilities(logits, info.multi_label), info.classes
-    # Under a threshold, the chosen one of two classes comes first even if it is the less likely.
-    shifted = logits + info.offsets
-    top = [
-        {"label": classes[index], "name": readable_name(classes[index]), "probability": rounded(scores[index])}
-        for index in top_classes(logits if info.multi_label else shifted, count)
-    ]
-    answer: dict[str, Any] = {"top": top}
-    if info.multi_label:
-        answer["labels"] = [classes[index] for index in np.flatnonzero(shifted > 0)]
-    if gate := info.gate:
-        (score,) = gate.scores(embedding[None])
-        answer |= {"unknown": bool(score > gate.threshold), "unknown_score": rounded(score)}
-    return answer
+def _verdict(embedding: np.ndarray, gate: Gate) -> dict[str, Any]:
+    (score,) = gate.scores(embedding[None])
+    return {"unknown": bool(score > gate.threshold), "unknown_score": rounded(score)}
 
 
 def _print(prediction: Prediction) -> None:

@@ -13,15 +13,13 @@ from imgclsmob_tp.evaluation.reports.plots import class_curves, epoch_curves
 from imgclsmob_tp.evaluation.reports.printing import comparison_in_words, headline_figures, worst_classes
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
 from imgclsmob_tp.exports.export import Export
-from imgclsmob_tp.metrics.predictions import Predictions
-from imgclsmob_tp.metrics.statistics import CALIBRATION_BINS, confusion_matrix
+from imgclsmob_tp.metrics.statistics import CALIBRATION_BINS
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from model_zoo.weights.source import WeightSource
 
 _MISTAKES = 24
-_MOST_CLASSES_IN_MATRIX = 30
 _CURVES = {
     "train_loss": "Training loss",
     "val_loss": "Validation loss",
@@ -32,7 +30,7 @@ _CURVES = {
 
 
 def write_report(path: Path, result: dict[str, Any], top_ks: Sequence[int], scored: ScoredModel) -> None:
-    info, suite, history = scored.info, scored.suite, _history(scored.weights)
+    info, suite, history = scored.info, scored.card.suites[0], _history(scored.weights)
     write_page(
         path,
         "report.html",
@@ -40,12 +38,11 @@ def write_report(path: Path, result: dict[str, Any], top_ks: Sequence[int], scor
         weights=scored.weights.label,
         data=scored.source.name,
         steps=info.preprocessing.summary(),
-        multi_label=info.multi_label,
         figures=headline_figures(result, top_ks, len(info.classes)),
         comparison=comparison_in_words(result["compare"]) if "compare" in result else None,
         curves=[curve for key, title in _CURVES.items() if (curve := epoch_curves(title, [history], key))],
-        class_curves=class_curves(suite.scores, info.classes) if suite.scores else [],
-        matrix=_matrix(scored),
+        class_curves=class_curves(suite),
+        matrix=suite.confusion_matrix(),
         classes=worst_classes(result),
         bin_count=CALIBRATION_BINS,
         mistakes=_mistakes(scored),
@@ -62,23 +59,12 @@ def _history(weights: WeightSource) -> list[dict[str, Any]]:
     return rows if any(own.items() <= row.items() for row in rows) else []
 
 
-def _matrix(scored: ScoredModel) -> list[tuple[str, list[int]]]:
-    """Each class that occurs, with how often it was taken for each of them."""
-    predictions = scored.suite.predictions
-    occurring = predictions.class_counts().occurring()
-    if not isinstance(predictions, Predictions) or len(occurring) > _MOST_CLASSES_IN_MATRIX:
-        return []
-    names = [scored.info.classes[index] for index in occurring]
-    return list(zip(names, confusion_matrix(predictions, occurring).tolist(), strict=True))
-
-
 def _mistakes(scored: ScoredModel) -> list[dict[str, Any]]:
-    source, predictions, steps = scored.source, scored.suite.predictions, scored.info.preprocessing
-    rows, multi_label = predictions.mistakes[:_MISTAKES].tolist(), scored.info.multi_label
-    classes = predictions["worst_class" if multi_label else "predicted"][rows].tolist()
-    mistakes, inputs = [], []
-    for row, predicted in zip(rows, classes, strict=True):
-        index = int(predictions["index"][row])
+    source, steps, suite = scored.source, scored.info.preprocessing, scored.card.suites[0]
+    predictions, mistakes, inputs, classes = suite.predictions, [], [], []
+    for row in predictions.mistakes[:_MISTAKES].tolist():
+        index, (predicted, is_missed) = int(predictions["index"][row]), suite.mistake(row)
+        classes.append([predicted])
         picture = EncodedImage(source.read(index), steps.to_rgb).decode()
         inputs.append(steps.resized(picture))
         mistakes.append(
@@ -87,7 +73,7 @@ def _mistakes(scored: ScoredModel) -> list[dict[str, Any]]:
                 "path": shown_path(source.locate(index)),
                 "labels": source.label_names(index),
                 "predicted": source.classes[predicted],
-                "is_missed": multi_label and predictions["worst_is_missed"][row],
+                "is_missed": is_missed,
                 "confidence": predictions["confidence"][row],
                 "heatmap": None,
             }
@@ -97,7 +83,7 @@ def _mistakes(scored: ScoredModel) -> list[dict[str, Any]]:
     return mistakes
 
 
-def _heat_pictures(scored: ScoredModel, inputs: list[np.ndarray], classes: list[int]) -> list[Image.Image]:
+def _heat_pictures(scored: ScoredModel, inputs: list[np.ndarray], classes: list[list[int]]) -> list[Image.Image]:
     """They are few, so the CPU will do. A network that cannot give them still gets its report."""
     if not inputs or isinstance(scored.weights, Export):
         return []
@@ -106,7 +92,7 @@ def _heat_pictures(scored: ScoredModel, inputs: list[np.ndarray], classes: list[
 
     try:
         with HeatMaps(scored.weights, scored.info, Devices("CPU", 1)) as heatmaps:
-            return list(map(overlay, inputs, heatmaps(np.stack(inputs), [[each] for each in classes])))
+            return list(map(overlay, inputs, heatmaps(np.stack(inputs), classes)))
     except UserError as error:
         log.info("The report has no heat maps: %s", error)
         return []

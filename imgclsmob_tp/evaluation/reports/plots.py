@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp.metrics.curves import ClassScores
+from imgclsmob_tp.metrics.suite import Suite
 
 Points = list[tuple[float, float]]
 Ticks = list[tuple[float, str]]
@@ -62,9 +62,11 @@ def round_step(span: float) -> float:
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor * (_TICKS + 1) >= span)
 
 
-def class_curves(scores: ClassScores, classes: Sequence[str]) -> list[ClassCurves]:
+def class_curves(suite: Suite) -> list[ClassCurves]:
     """Those of the classes with the lowest average precision."""
-    areas = {index: scores.areas(index) for index in scores.judged_classes()}
+    if (scores := suite.scores) is None:
+        return []
+    areas = {index: scores.areas(index) for index in suite.judged_classes()}
     judged = [(own["average_precision"] or 0, index) for index, own in areas.items() if own["auc"] is not None]
     found = []
     for average_precision, index in sorted(judged)[:MOST_LINES]:
@@ -72,7 +74,7 @@ def class_curves(scores: ClassScores, classes: Sequence[str]) -> list[ClassCurve
         roc = _thinned(curve.false_positive_rate(), curve.recall())
         # Each precision holds from the recall before it, so the area under these steps is the average precision.
         steps = _thinned(np.repeat(curve.recall(), 2)[1:-1], np.repeat(curve.precision()[1:], 2))
-        found.append(ClassCurves(classes[index], areas[index]["auc"] or 0, average_precision, roc, steps))
+        found.append(ClassCurves(suite.classes[index], areas[index]["auc"] or 0, average_precision, roc, steps))
     return found
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from imgclsmob_tp.metrics.statistics import telling_top_ks
 from imgclsmob_tp.runtime.logs import log, printable
 from model_zoo.weights.table import readable_name
 
@@ -36,11 +37,6 @@ def title_and_format(figure: str) -> tuple[str, str]:
     if match := re.fullmatch(r"error_top(\d+)", name):
         return f"top-{match[1]} error", ".2%"
     return _FIGURES.get(name, (figure, ".4g"))
-
-
-def telling_top_ks(top_ks: Sequence[int], classes: int) -> list[int]:
-    """The default top-5 error is always 0 for up to five classes, so it is not shown."""
-    return [k for k in top_ks if k != 5 or classes > 5]
 
 
 def headline_figures(result: dict[str, Any], top_ks: Sequence[int], classes: int) -> list[tuple[str, str, str]]:

@@ -11,6 +11,7 @@ from PIL import Image
 
 from imgclsmob_tp.evaluation.scoring.inference import padded_batch
 from imgclsmob_tp.runtime.devices import Devices
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.folding import FoldedModel
 from model_zoo.heatmaps import heatmaps
 from model_zoo.scope import Scope
@@ -30,15 +31,15 @@ class HeatMaps:
     def __init__(self, weights: WeightSource, info: ModelInfo, devices: Devices) -> None:
         traced = trace(info)
         model = FoldedModel.of(info, traced, starting_weights(weights, info, traced, seed=0))
-        self._class_count = len(info.classes)
+        self._targets = Targets.of(info)
         with tf.Graph().as_default(), tf.device(devices.names[0]):
             fed = {name: tf.compat.v1.placeholder(tf.float32, array.shape) for name, array in model.weights.items()}
             net = Scope(GivenValues({name: tf.Variable(value) for name, value in fed.items()}), folded=model.left)
             self._images = tf.compat.v1.placeholder(tf.uint8, (None, *info.preprocessing.size, 3))
-            self._classes = tf.compat.v1.placeholder(tf.float32, (None, self._class_count))
+            self._contrasts = tf.compat.v1.placeholder(tf.float32, (None, len(info.classes)))
             images = padded_batch(self._images)
-            classes = tf.pad(self._classes, [(0, tf.shape(images)[0] - tf.shape(self._classes)[0]), (0, 0)])
-            self._maps = heatmaps(net, info, images, classes)
+            contrasts = tf.pad(self._contrasts, [(0, tf.shape(images)[0] - tf.shape(self._contrasts)[0]), (0, 0)])
+            self._maps = heatmaps(net, info, images, contrasts)
             self._session = devices.session(training=False)
             feed = {fed[name]: array for name, array in model.weights.items()}
             self._session.run(tf.compat.v1.global_variables_initializer(), feed)
@@ -49,16 +50,14 @@ class HeatMaps:
     def __exit__(self, *_: object) -> None:
         self._session.close()
 
-    def __call__(self, images: np.ndarray, classes: Sequence[Sequence[int]]) -> np.ndarray:
-        """For each prepared image, how much each pixel speaks for its `classes`: from 0, to 1 where it does most."""
-        marked = np.zeros((len(images), self._class_count), np.float32)
-        for row, own in zip(marked, classes, strict=True):
-            row[list(own)] = 1
+    def __call__(self, images: np.ndarray, classes: Sequence[Sequence[int]], target: int = 0) -> np.ndarray:
+        """For each prepared image, how much each pixel speaks for its `classes` of a target: from 0 up to 1."""
+        contrasts = np.stack([self._targets.contrast(target, own) for own in classes])
         heat = np.zeros(images.shape[:3], np.float32)
         for start in range(0, len(images), _BATCH_SIZE):
             part = slice(start, start + _BATCH_SIZE)
-            found = self._session.run(self._maps, {self._images: images[part], self._classes: marked[part]})
-            heat[part] = np.nan_to_num(found[: len(marked[part])], posinf=0)
+            found = self._session.run(self._maps, {self._images: images[part], self._contrasts: contrasts[part]})
+            heat[part] = np.nan_to_num(found[: len(contrasts[part])], posinf=0)
         return heat / heat.max((1, 2), keepdims=True).clip(np.finfo(np.float32).tiny)
 
 

@@ -12,10 +12,11 @@ from imgclsmob_tp.data.loading.loader import Loader, Request
 from imgclsmob_tp.data.loading.reading import ValidationReader
 from imgclsmob_tp.data.order import validation_batches
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.metrics.base import Metric, Outputs
+from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.targets.scorecard import Scorecard
 from model_zoo.preprocessing import Preprocessing
 
 
@@ -69,24 +70,23 @@ def _without(batch: Batch, samples: list[int]) -> Batch:
 class Tally:
     """Feeds one pass over the data to the metrics, and counts its samples."""
 
-    def __init__(self, metrics: Sequence[Metric]) -> None:
-        self._metrics = metrics
+    def __init__(self, card: Scorecard | None) -> None:
+        self._card = card
         self.samples = self.skipped = self._not_finite = 0
 
     def add(self, batch: Batch, logits: np.ndarray | None = None, embeddings: np.ndarray | None = None) -> None:
         """A user's own ModelDesc has no logits, and is only counted."""
         self.samples += len(batch.indices)
         self.skipped += batch.skipped
-        if logits is not None:
+        if self._card and logits is not None:
             self._not_finite += int((~np.isfinite(logits).all(axis=1)).sum())
-            for metric in self._metrics:
-                metric.add(Outputs(batch.indices, logits, batch.arrays["labels"], embeddings))
+            self._card.add(Outputs(batch.indices, logits, batch.arrays["labels"], embeddings))
 
     def merge_hosts(self, cluster: Cluster) -> None:
         """Every host calls it, and then has the tally of all."""
         totals = cluster.sum([self.samples, self.skipped, self._not_finite])
         self.samples, self.skipped, self._not_finite = map(int, totals)
-        for metric in self._metrics if cluster.size > 1 else ():
+        for metric in self._card.metrics if self._card and cluster.size > 1 else ():
             for rank, state in enumerate(cluster.gather_bytes(metric.state())):
                 if rank != cluster.rank:
                     metric.merge(state)

@@ -7,15 +7,16 @@ from pathlib import Path
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.weights.model_file import ModelInfo, read_info
 
 
 def with_labelling_of(info: ModelInfo, config: Config) -> Config:
-    """`config` with the model's --multi-label and --label-separator, where it does not give them."""
-    if not info.multi_label or "multi_label" in config.given():
+    """`config` with the settings under which the model's labels were read, where it does not give them."""
+    wanted = Targets.of(info).data_settings
+    if not wanted or wanted.keys() & config.given().keys():
         return config
-    separator = config.label_separator or info.training.get("label_separator")
-    return replace(config, multi_label=True, label_separator=separator)
+    return replace(config, **wanted, label_separator=config.label_separator or info.training.get("label_separator"))
 
 
 def with_labelling_of_first_weights(config: Config) -> Config:
@@ -25,10 +26,9 @@ def with_labelling_of_first_weights(config: Config) -> Config:
 
 
 def check_labelling(info: ModelInfo, model: str, source: Source) -> None:
-    if source.multi_label and not info.multi_label:
+    trained, read = Targets.of(info).flag_words, source.targets.flag_words
+    if trained != read:
         raise UserError(
-            f"{model} gives one label, and {source.name} is read as having several. "
-            "Leave out --multi-label, or train a model with it."
+            f"{model} was trained {trained}, and {source.name} is read {read}. "
+            f"Leave out the flags that choose the kind of label, or train a model {read}."
         )
-    if info.multi_label and not source.multi_label:
-        raise UserError(f"{model} gives several labels, so it is scored on several. Leave out --no-multi-label.")

@@ -1,12 +1,11 @@
-"""The names of a run's validation figures, and which of them picks its best epoch."""
+"""Which validation figure picks a run's best epoch."""
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.metrics.figure_names import MOST_SCORES, figure_names, keeps_all_scores
+from imgclsmob_tp.metrics.suite import MOST_SCORES
 from imgclsmob_tp.runs.planning.run_inputs import RunInputs
 from imgclsmob_tp.runs.storage.position import figure_key
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
-
-_FROM_ALL_SCORES = ("auc", "average_precision", "mean_average_precision")
+from imgclsmob_tp.targets.scorecard import Scorecard
 
 
 def best_key(request: Config, inputs: RunInputs) -> str | None:
@@ -17,9 +16,9 @@ def best_key(request: Config, inputs: RunInputs) -> str | None:
         if (name or request.patience) and not (key and inputs.has_inferencers):
             raise UserError("To rank epochs, give val_dataflow and inferencers, and name a figure as best_metric.")
         return key
-    known = figure_names(len(inputs.classes), request.top_ks, inputs.multi_label)
     samples = min(len(inputs.val or ()), request.val_samples or MOST_SCORES)
-    left_out = () if keeps_all_scores(len(inputs.classes), samples) else _FROM_ALL_SCORES
+    card = Scorecard(inputs.targets, samples, request.top_ks)
+    known, left_out = card.names, card.left_out
     if name is None:
         return next(f"val_{each}" for each in known if each not in left_out)
     plain = figure_key(name).removeprefix("val_")

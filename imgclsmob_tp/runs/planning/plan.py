@@ -39,6 +39,7 @@ from imgclsmob_tp.runs.storage.checkpoint import (
     Record,
 )
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 
@@ -140,7 +141,7 @@ def choose_network(request: Config, inputs: RunInputs, checkpoint: Checkpoint | 
     classes = inputs.classes
     if resumed or start.read:
         classes = training_classes(classes, start.info.classes, resuming=checkpoint is not None)
-    if len(classes) < 2 and not inputs.multi_label:
+    if len(classes) < inputs.targets.first.least_classes:
         source = inputs.train or inputs.val
         owner = source.name if source else request.classes
         raise UserError(f"{owner} has only the class {classes[0]!r}. Training needs two.")
@@ -150,16 +151,15 @@ def choose_network(request: Config, inputs: RunInputs, checkpoint: Checkpoint | 
         training["numbers"] = numbers
     if request.label_separator:
         training["label_separator"] = request.label_separator
-    if resumed and resumed.multi_label != inputs.multi_label:
-        flag = "with" if resumed.multi_label else "without"
-        raise UserError(f"The run in this folder was started {flag} --multi-label. Use another --save-dir.")
+    if resumed and (words := Targets.of(resumed).flag_words) != inputs.targets.flag_words:
+        raise UserError(f"The run in this folder was started {words}. Use another --save-dir.")
     if inputs.own_logits:
         training["own_logits"] = inputs.own_logits
     with_packed = with_packed_settings(request, inputs.train)
     shaped = with_head_settings(with_input_settings(start.info, with_packed, inputs.images), request)
     if resumed and shaped.options != resumed.options:
         raise UserError("The run in this folder has another --head-hidden or --head-rank. Use another --save-dir.")
-    return start, replace(shaped, classes=classes, training=training, multi_label=inputs.multi_label, calibration=None)
+    return start, replace(inputs.targets.recorded_in(shaped), classes=classes, training=training)
 
 
 def _with_rate(settings: Config, global_batch: int) -> Config:

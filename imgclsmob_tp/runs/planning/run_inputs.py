@@ -8,13 +8,15 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.history import History
 from imgclsmob_tp.data.splits.opened_data import OpenedData
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.targets.targets import Targets
+
+_NO_TARGETS = Targets.of_classes((), multi_label=False)
 
 
 @dataclass(frozen=True)
 class RunInputs:
     train_size: int  # the samples of an epoch
-    classes: tuple[str, ...] = ()
-    multi_label: bool = False
+    targets: Targets = _NO_TARGETS  # as the data has them
     train: Source | None = None  # None beside a user's own DataFlow
     val: Source | None = None  # likewise
     unlabelled: Source | None = None  # counted in `train_size`
@@ -25,6 +27,10 @@ class RunInputs:
     own_logits: str | None = None  # the class name of an ImageClassifier that overrides `logits`
     own_figure: str | None = None  # the error that a user's inferencer reports, if one does
     has_inferencers: bool = False
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.targets.first.classes
 
     def images(self) -> Source:
         """The images that `--pixel-range auto` measures."""

@@ -24,6 +24,7 @@ from imgclsmob_tp.runs.planning.run_inputs import RunInputs
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import protect
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 
@@ -45,8 +46,8 @@ def plan_teacher(name: str, student: ModelInfo, val: Source | None) -> TeacherPl
         raise UserError(
             f"--teacher {name} lacks the classes {first_few(missing)}. Make a teacher for this data, as `probe` does."
         )
-    if weights.info.multi_label != student.multi_label:
-        raise UserError(f"--teacher {name} and this run differ in --multi-label. Use a teacher of the same task.")
+    if (words := Targets.of(weights.info).flag_words) != Targets.of(student).flag_words:
+        raise UserError(f"--teacher {name} was trained {words}, unlike this run. Use a teacher of the same task.")
     history = History.read(weights.info.training, weights.label)
     if (
         val

@@ -57,9 +57,9 @@ def audit(config: Config, report: Path | None, csv: Path | None) -> dict[str, An
     to_rgb, workers = info.preprocessing.to_rgb, machine.worker_count(config.num_data_workers)
     pairs = find_duplicates(whole, features, float(np.median(distances)), part_numbers, to_rgb, workers)
     folds = _folds(whole, pairs)
-    if len(np.unique(folds[rows])) < 2 or (len(whole.classes) < 2 and not whole.multi_label):
+    if len(np.unique(folds[rows])) < 2 or len(whole.classes) < whole.targets.first.least_classes:
         raise UserError(f"{whole.name} has too few classes, groups or different images to audit. It needs two of each.")
-    data = LabelledFeatures(features.vectors, whole.as_label_sets(), len(whole.classes), whole.multi_label)
+    data = LabelledFeatures(features.vectors, whole.labels_of, whole.targets.first)
     doubts = find_label_errors(data, rows, folds)
     findings = Findings(whole, list(parts), doubts, pairs, rows[find_outliers(distances)].tolist(), features.is_read)
 

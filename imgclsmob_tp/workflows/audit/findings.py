@@ -14,9 +14,10 @@ from imgclsmob_tp.data.concatenation import Concatenation
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.source import GROUP, Strings
 from imgclsmob_tp.evaluation.reports.pages import shown_path, thumbnail, write_page
-from imgclsmob_tp.evaluation.reports.prediction_table import LABEL_SEPARATOR, rounded
+from imgclsmob_tp.metrics.ranking import rounded
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import csv_output
+from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
 from imgclsmob_tp.workflows.audit.label_errors import LabelDoubts
 from model_zoo.pixels import RgbConversion
 
@@ -118,7 +119,7 @@ class Findings:
         return LABEL_SEPARATOR.join(self.source.label_names(index))
 
     def _suggestion(self, index: int) -> str:
-        return LABEL_SEPARATOR.join(self.source.classes[each] for each in self.doubts.suggestions.get(index, ()))
+        return LABEL_SEPARATOR.join(self.doubts.suggestions.get(index, ()))
 
     def _part(self, index: int) -> str:
         return self.part_names[self.source.part_number(index)]

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
-from imgclsmob_tp.metrics.ranking import probabilities
+from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.workflows.features.regression import (
     ROUGH_TOLERANCE,
     LabelledFeatures,
@@ -28,7 +29,7 @@ _ESTIMATE_ROUNDS = 100
 @dataclass(frozen=True)
 class LabelDoubts:
     scores: np.ndarray  # for each sample, 1 less the probability of its label; with several, of its least likely one
-    suggestions: dict[int, list[int]]  # the classes of each sample whose label the heads disagree with
+    suggestions: dict[int, tuple[str, ...]]  # the likelier label of each sample whose label the heads disagree with
     estimate: int  # of how many samples have a wrong label
 
     @property
@@ -39,23 +40,23 @@ class LabelDoubts:
 
 def find_label_errors(data: LabelledFeatures, rows: np.ndarray, folds: np.ndarray) -> LabelDoubts:
     """Two rounds: the second one's heads do not learn from the labels that the first one's disagreed with."""
-    standardise = Standardiser(data.vectors, rows)
+    target, standardise = data.target, Standardiser(data.vectors, rows)
     penalty, _ = choose_penalty(data, rows, folds, standardise)
     is_trusted = np.ones(len(folds), bool)
     for chunk, logits in _out_of_fold(data, rows, rows, folds, standardise, penalty):
-        is_trusted[chunk] = (_decisions(logits, data.multi_label) == data.targets(chunk)).all(axis=1)
+        is_trusted[chunk] = ~target.is_wrong(numpy_ops, logits, data.labels_of(chunk)).any(axis=1)
     trusted = _with_every_class(data, rows, is_trusted)
 
     scores, suggestions, sampled = np.zeros(len(folds)), {}, []
     is_sampled = np.zeros(len(folds), bool)
-    is_sampled[rows[shuffled(len(rows), 0)[: max(1, _MOST_LOGITS_FOR_ESTIMATE // data.classes)]]] = True
+    is_sampled[rows[shuffled(len(rows), 0)[: max(1, _MOST_LOGITS_FOR_ESTIMATE // target.width)]]] = True
     for chunk, logits in _out_of_fold(data, rows, trusted, folds, standardise, _SECOND_PENALTY * penalty):
-        targets, decisions = data.targets(chunk), _decisions(logits, data.multi_label)
-        scores[chunk] = 1 - _given_probabilities(logits, targets, data.multi_label).min(axis=1)
-        for row in np.flatnonzero((decisions != targets).any(axis=1)):
-            suggestions[int(chunk[row])] = np.flatnonzero(decisions[row]).tolist()
-        sampled.append((logits[is_sampled[chunk]], targets[is_sampled[chunk]]))
-    share = _share_of_wrong_labels(*map(np.concatenate, zip(*sampled, strict=True)), multi_label=data.multi_label)
+        labels, answers = data.labels_of(chunk), target.labels_from(target.decide(numpy_ops, logits))
+        scores[chunk] = 1 - target.label_probabilities(logits, labels)[0].min(axis=1)
+        for row in np.flatnonzero(target.is_wrong(numpy_ops, logits, labels).any(axis=1)):
+            suggestions[int(chunk[row])] = target.label_names(answers[row])
+        sampled.append((logits[is_sampled[chunk]], labels[is_sampled[chunk]]))
+    share = _share_of_wrong_labels(*map(np.concatenate, zip(*sampled, strict=True)), target=target)
     return LabelDoubts(scores, suggestions, round(share * len(rows)))
 
 
@@ -74,31 +75,22 @@ def _out_of_fold(
 
 def _with_every_class(data: LabelledFeatures, rows: np.ndarray, is_trusted: np.ndarray) -> np.ndarray:
     """The trusted rows. A class that would lose most of its samples is only hard, so it keeps them all."""
-    labels = data.labels.take(rows)
-    kept = np.bincount(labels.labels, is_trusted[rows][labels.samples()], data.classes)
-    is_hard = 2 * kept < np.bincount(labels.labels, minlength=data.classes)
-    return np.union1d(rows[is_trusted[rows]], rows[labels.samples()[is_hard[labels.labels]]])
+    kept, counts = (
+        sum(data.encoded(chunk)[0].sum(axis=0) for chunk in data.chunks(own)) for own in (rows[is_trusted[rows]], rows)
+    )
+    has_hard_class = np.concatenate([data.encoded(chunk)[0] @ (2 * kept < counts) > 0 for chunk in data.chunks(rows)])
+    return rows[is_trusted[rows] | has_hard_class]
 
 
-def _decisions(logits: np.ndarray, multi_label: bool) -> np.ndarray:
-    return logits > 0 if multi_label else logits.argmax(axis=1)[:, None] == np.arange(logits.shape[1])
-
-
-def _given_probabilities(logits: np.ndarray, targets: np.ndarray, multi_label: bool) -> np.ndarray:
-    """The probability of what was given: a column for the one label, or one for each yes and no."""
-    scores = probabilities(logits, multi_label)
-    return np.where(targets, scores, 1 - scores) if multi_label else (scores * targets).sum(axis=1, keepdims=True)
-
-
-def _share_of_wrong_labels(logits: np.ndarray, targets: np.ndarray, *, multi_label: bool) -> float:
+def _share_of_wrong_labels(logits: np.ndarray, labels: np.ndarray, *, target: Target) -> float:
     """The share that best explains the labels, if each was swapped for a random other one with one chance.
 
     Such swaps hit easy images as often as hard ones, while the heads' own mistakes keep to the hard ones.
     The temperature is fitted too, so that heads that are too sure do not raise the estimate.
     """
-    alternatives, fits = 1 if multi_label else logits.shape[1] - 1, []
+    fits = []
     for temperature in _TEMPERATURES:
-        given, chance = _given_probabilities(logits / temperature, targets, multi_label), 0.1
+        (given, alternatives), chance = target.label_probabilities(logits / temperature, labels), 0.1
         for _ in range(_ESTIMATE_ROUNDS):
             swapped = chance * (1 - given) / alternatives
             likelihood = (1 - chance) * given + swapped + 1e-300

@@ -18,19 +18,21 @@ from imgclsmob_tp.data.splits.history import content_hashes, encoded_hashes, is_
 from imgclsmob_tp.data.splits.parts import Parts
 from imgclsmob_tp.data.views import Subset, fixed_sample
 from imgclsmob_tp.evaluation.reports.printing import headline_figures
-from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
 from imgclsmob_tp.evaluation.scoring.trained_model import history_of, trained_model
 from imgclsmob_tp.exports.description import CALIBRATED_ON
 from imgclsmob_tp.metrics.base import Outputs
-from imgclsmob_tp.metrics.figure_names import MOST_SCORES
-from imgclsmob_tp.metrics.suites import Suite
+from imgclsmob_tp.metrics.suite import MOST_SCORES
 from imgclsmob_tp.runs.models.label_settings import check_labelling, with_labelling_of
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import require_head
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import declare_output, guarded, write_bytes
+from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.scorecard import Scorecard
+from imgclsmob_tp.targets.target import Target
+from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.workflows.calibrate.fitting import MOST_GATE_IMAGES, fit_gate, fit_temperature, fit_threshold
 from imgclsmob_tp.workflows.features.backbone import Backbone
 from imgclsmob_tp.workflows.features.embedding import embed
@@ -50,8 +52,8 @@ def calibrate(config: Config, output: Path) -> dict[str, Any]:
     weights, info = trained_model(config)
     require_head(weights)
     config, info = with_labelling_of(info, config), replace(info, calibration=None)
-    has_thresholds = info.multi_label or len(info.classes) == 2
-    if config.sensitivity and not has_thresholds:
+    target = Targets.of(info).first
+    if config.sensitivity and not target.threshold_odds(np.zeros((1, target.width))).size:
         raise UserError(
             f"--sensitivity is for two classes or several labels, and {weights.label} has neither. Drop it."
         )
@@ -62,10 +64,9 @@ def calibrate(config: Config, output: Path) -> dict[str, Any]:
 
     backbone = Backbone.of(weights, info, config.model_code)
     seen = model_outputs(backbone, info, held_out, config)
-    targets = seen.labels if info.multi_label else seen.labels[:, None] == np.arange(len(info.classes))
-    temperature = _temperature(seen.logits, targets, info.multi_label)
+    temperature = _temperature(target, seen.logits, seen.labels)
     cooled = seen._replace(logits=seen.logits / temperature)
-    thresholds = _thresholds(cooled.logits, targets, info, config.sensitivity) if has_thresholds else ()
+    thresholds = _thresholds(target, cooled.logits, seen.labels, config.sensitivity)
     gate = _gate(backbone, training, seen, len(info.classes), config) if training else None
     calibrated = replace(info, calibration=Calibration(temperature, thresholds, gate))
     marks = {CALIBRATED_ON: encoded_hashes(np.unique(content_hashes(held_out)))}
@@ -103,21 +104,18 @@ def _open_training_images(config: Config, weights: WeightSource, held_out: Sourc
     return None
 
 
-def _temperature(logits: np.ndarray, targets: np.ndarray, multi_label: bool) -> float:
-    is_right = (logits > 0) == targets if multi_label else targets[np.arange(len(logits)), logits.argmax(axis=1)]
-    if is_right.all():
+def _temperature(target: Target, logits: np.ndarray, labels: np.ndarray) -> float:
+    if not target.is_wrong(numpy_ops, logits, labels).any():
         log.info("The temperature stays 1: without a single mistake, these images cannot tell how sure to be.")
         return 1.0
-    return fit_temperature(logits, targets, multi_label)
+    return fit_temperature(target, logits, labels)
 
 
-def _thresholds(
-    logits: np.ndarray, targets: np.ndarray, info: ModelInfo, sensitivity: float | None
-) -> tuple[float, ...]:
-    if not info.multi_label:
-        logits, targets = logits[:, 1:] - logits[:, :1], targets[:, 1:]
-    columns = zip(logits.T.astype(np.float64), targets.T.astype(bool), strict=True)
-    if idle := int((targets.all(axis=0) | ~targets.any(axis=0)).sum()):
+def _thresholds(target: Target, logits: np.ndarray, labels: np.ndarray, sensitivity: float | None) -> tuple[float, ...]:
+    odds, (encoded, known) = target.threshold_odds(logits).astype(np.float64), target.encode(numpy_ops, labels)
+    is_known = np.broadcast_to(known > 0, encoded.shape)
+    columns = [(odds[is_known[:, at], at], encoded[is_known[:, at], at] > 0) for at in range(-odds.shape[1], 0)]
+    if idle := sum(is_positive.all() or not is_positive.any() for _, is_positive in columns):
         log.warning("%d thresholds stay at 0.5, since their classes lack positive or negative images.", idle)
     return tuple(fit_threshold(scores, is_positive, sensitivity) for scores, is_positive in columns)
 
@@ -129,9 +127,9 @@ def _gate(backbone: Backbone, training: Source, seen: Outputs, classes: int, con
 
 
 def _result(weights: WeightSource, info: ModelInfo, source: Source, seen: Outputs) -> dict[str, Any]:
-    suite = Suite.of(info, len(source), ())
-    Tally(suite.metrics).add(Batch({"labels": seen.labels}, seen.indices), seen.logits, seen.embeddings)
-    return ScoredModel(weights, info, None, source, suite, len(source) - len(seen.indices)).result()
+    card = Scorecard.of(info, len(source))
+    card.add(seen)
+    return ScoredModel(weights, info, None, source, card, len(source) - len(seen.indices)).result()
 
 
 def _log_outcome(info: ModelInfo, before: dict[str, Any], after: dict[str, Any]) -> None:

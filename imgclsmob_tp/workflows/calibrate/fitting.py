@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
-from imgclsmob_tp.metrics.curves import Curve
-from imgclsmob_tp.metrics.ranking import probabilities, sigmoid
+from imgclsmob_tp.metrics.class_scores import Curve
+from imgclsmob_tp.metrics.ranking import sigmoid
+from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.target import Target
 from model_zoo.calibration import Gate, unit_vectors
 
 _TEMPERATURES = (0.05, 20.0)
@@ -20,12 +22,14 @@ _MOST_NEIGHBOURS = 5
 MOST_GATE_IMAGES = _MOST_REFERENCES * _SAMPLES_A_REFERENCE
 
 
-def fit_temperature(logits: np.ndarray, targets: np.ndarray, multi_label: bool) -> float:
+def fit_temperature(target: Target, logits: np.ndarray, labels: np.ndarray) -> float:
     """The one with the least cross-entropy (Guo et al., arXiv:1706.04599). That is convex in 1 / temperature."""
-    low, high = _TEMPERATURES
+    (low, high), (encoded, known) = _TEMPERATURES, target.encode(numpy_ops, labels)
     for _ in range(_BISECTIONS):
         middle = math.sqrt(low * high)
-        is_too_sure = ((probabilities(logits / middle, multi_label) - targets) * logits).sum() > 0
+        is_too_sure = (known * (target.expected(numpy_ops, logits / middle) - encoded) * logits).sum(
+            dtype=np.float64
+        ) > 0
         low, high = (middle, high) if is_too_sure else (low, middle)
     return float(f"{middle:.6g}")
 

@@ -9,10 +9,11 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally, in_groups
+from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
 from imgclsmob_tp.metrics.base import Outputs
-from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.workflows.features.backbone import Backbone
 from imgclsmob_tp.workflows.features.embedding import Features, embed
 from imgclsmob_tp.workflows.features.feature_cache import open_feature_cache
@@ -49,18 +50,17 @@ def _has_linear_head(backbone: Backbone, config: Config) -> bool:
 
 
 def score_features(
-    head: LinearHead, info: ModelInfo, source: Source, features: Features, top_ks: Sequence[int]
-) -> tuple[Suite, int]:
-    """The metrics, and how many images were skipped."""
-    suite, rows = Suite.of(info, len(source), top_ks), features.rows
-    tally = Tally(suite.metrics)
+    backbone: Backbone, head: LinearHead, info: ModelInfo, source: Source, features: Features, top_ks: Sequence[int]
+) -> ScoredModel:
+    card, rows = Scorecard.of(info, len(source), top_ks), features.rows
+    tally = Tally(card)
     for start in range(0, len(rows), _CHUNK):
         chunk = rows[start : start + _CHUNK]
-        labels = np.array([source.target(index) for index in chunk.tolist()])
-        tally.add(Batch({"labels": labels}, chunk), head.logits(features.vectors[chunk]), features.vectors[chunk])
+        vectors = features.vectors[chunk]
+        tally.add(Batch({"labels": source.labels_of(chunk)}, chunk), head.logits(vectors), vectors)
     tally.skipped = len(source) - len(rows)
     tally.check(source)
-    return suite, tally.skipped
+    return ScoredModel(backbone.source, info, None, source, card, tally.skipped)
 
 
 def model_outputs(backbone: Backbone, info: ModelInfo, source: Source, config: Config) -> Outputs:
@@ -75,7 +75,7 @@ def model_outputs(backbone: Backbone, info: ModelInfo, source: Source, config: C
         rows, logits, vectors = _run_whole(backbone, info, source, config)
     if not len(rows) or not np.isfinite(logits).all():
         raise UserError(f"{backbone.source.label} gives no finite output on {source.name}. Check both with eval.")
-    return Outputs(rows, logits, np.array([source.target(index) for index in rows.tolist()]), vectors)
+    return Outputs(rows, logits, source.labels_of(rows), vectors)
 
 
 def _run_whole(backbone: Backbone, info: ModelInfo, source: Source, config: Config) -> list[np.ndarray]:

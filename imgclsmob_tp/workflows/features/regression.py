@@ -6,7 +6,7 @@ scikit-learn's C is 1 / `penalty`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,13 +18,15 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.split_rule import stratified_folds
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import progress_bar
-from imgclsmob_tp.targets.label_sets import LabelSets
+from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.workflows.features.lbfgs import minimise
 
 _FOLDS = 5
 _PENALTIES = tuple(10 ** (power / 2) for power in range(8, -5, -1))  # from 10,000 down to 0.01
 _USUAL_PENALTY = 10.0  # where there are too few samples to choose one
 _BIAS_PENALTY = 0.01  # it keeps the bias of a class without samples finite
+_LEAST_SLOPE = 1e-20  # products of smaller ones are subnormal numbers, which slow a processor several times over
 _CHUNK_VALUES = 2**22
 _MOST_VALUES_IN_MEMORY = 2**26
 _MOST_ROWS_FOR_CHOOSING, _ENOUGH_HELD_OUT = 20_000, 2_000
@@ -43,27 +45,26 @@ class LinearHead(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelledFeatures:
-    vectors: np.ndarray
-    labels: LabelSets
-    classes: int
-    multi_label: bool
+    """Features, and their labels for one target."""
 
-    def targets(self, rows: np.ndarray) -> np.ndarray:
-        """0 or 1 for each class."""
-        own, targets = self.labels.take(rows), np.zeros((len(rows), self.classes), np.float32)
-        targets[own.samples(), own.labels] = 1
-        return targets
+    vectors: np.ndarray
+    labels_of: Callable[[np.ndarray], np.ndarray]  # of some rows; with many classes, all would not fit in memory
+    target: Target
+
+    def encoded(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.target.encode(numpy_ops, self.labels_of(rows))
 
     def chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        size = max(1, _CHUNK_VALUES // max(self.classes, self.vectors.shape[1]))
+        size = max(1, _CHUNK_VALUES // max(self.target.width, self.vectors.shape[1]))
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
-    def loss(self, head: LinearHead, rows: np.ndarray) -> float:
+    def losses(self, logits: np.ndarray, encoded: np.ndarray, known: np.ndarray) -> np.ndarray:
+        return known * self.target.losses(numpy_ops, logits, encoded)
+
+    def loss(self, head: LinearHead, rows: np.ndarray, per_decision: bool = False) -> float:
         """The sum over those samples."""
-        return sum(
-            _loss_and_slopes(head.logits(self.vectors[chunk]), self.targets(chunk), self.multi_label)[0]
-            for chunk in self.chunks(rows)
-        )
+        chunks = (self.losses(head.logits(self.vectors[chunk]), *self.encoded(chunk)) for chunk in self.chunks(rows))
+        return sum(float(own.sum(dtype=np.float64)) / (own.shape[1] if per_decision else 1) for own in chunks)
 
 
 class Standardiser:
@@ -88,23 +89,25 @@ class Regression:
     def __init__(self, data: LabelledFeatures, rows: np.ndarray, standardise: Standardiser) -> None:
         self._data, self._rows, self._standardise = data, rows, standardise
         width = data.vectors.shape[1]
-        fits_in_memory = len(rows) * (width + data.classes) <= _MOST_VALUES_IN_MEMORY
+        fits_in_memory = len(rows) * (width + data.target.width) <= _MOST_VALUES_IN_MEMORY
         self._kept = list(self._read()) if fits_in_memory else None
-        self._solution = np.zeros((width + 1, data.classes), np.float32)  # the last row is the bias
+        self._solution = np.zeros((width + 1, data.target.width), np.float32)  # the last row is the bias
 
     def fit(self, penalty: float, tolerance: float = _TOLERANCE) -> LinearHead:
         standardise, penalties = self._standardise, np.full((len(self._solution), 1), penalty, np.float32)
         penalties[-1] = _BIAS_PENALTY
         # The Hessian, if every sample's probabilities were as uncertain as they typically end up.
-        weight = 0.1 * len(self._rows) / self._data.classes
+        weight = 0.1 * len(self._rows) / self._data.target.width
         axes, curvatures = standardise.axes, (weight * standardise.variances + penalty)[:, None]
 
         def objective(solution: np.ndarray) -> tuple[float, np.ndarray]:
             gradient = penalties * solution
             value = float(np.vdot(gradient, solution)) / 2
-            for inputs, targets in self._kept or self._read():
-                loss, slopes = _loss_and_slopes(inputs @ solution[:-1] + solution[-1], targets, self._data.multi_label)
-                value += loss
+            for inputs, encoded, known in self._kept or self._read():
+                logits = inputs @ solution[:-1] + solution[-1]
+                value += float(self._data.losses(logits, encoded, known).sum(dtype=np.float64))
+                slopes = known * (self._data.target.expected(numpy_ops, logits) - encoded)
+                slopes[np.abs(slopes) < _LEAST_SLOPE] = 0
                 gradient[:-1] += (slopes.T @ inputs).T
                 gradient[-1] += slopes.sum(axis=0)
             return value, gradient
@@ -116,9 +119,9 @@ class Regression:
         kernel = self._solution[:-1] * standardise.scale[:, None]
         return LinearHead(kernel, self._solution[-1] - standardise.mean @ kernel)
 
-    def _read(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _read(self) -> Iterator[tuple[np.ndarray, ...]]:
         data = self._data
-        return ((self._standardise(data.vectors[chunk]), data.targets(chunk)) for chunk in data.chunks(self._rows))
+        return ((self._standardise(data.vectors[chunk]), *data.encoded(chunk)) for chunk in data.chunks(self._rows))
 
 
 def folds_of(source: Source) -> np.ndarray:
@@ -159,15 +162,3 @@ def _sample(rows: np.ndarray) -> np.ndarray:
         if len(rows) <= _MOST_ROWS_FOR_CHOOSING
         else np.sort(rows[shuffled(len(rows), 0)[:_MOST_ROWS_FOR_CHOOSING]])
     )
-
-
-def _loss_and_slopes(logits: np.ndarray, targets: np.ndarray, multi_label: bool) -> tuple[float, np.ndarray]:
-    """The summed cross-entropy, and its gradient by the logits."""
-    if multi_label:
-        normaliser = np.logaddexp(0, logits)
-        loss = (normaliser - targets * logits).sum(dtype=np.float64)
-    else:
-        logits = logits - logits.max(axis=1, keepdims=True)
-        normaliser = np.log(np.exp(logits).sum(axis=1, keepdims=True))
-        loss = normaliser.sum(dtype=np.float64) - (targets * logits).sum(dtype=np.float64)
-    return float(loss), np.exp(logits - normaliser) - targets

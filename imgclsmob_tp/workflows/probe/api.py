@@ -26,8 +26,6 @@ from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.evaluation.reports.printing import headline_figures, log_result
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
-from imgclsmob_tp.evaluation.scoring.warning_signs import warning_signs
-from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runs.models.input_settings import recorded_geometry, resolved_input_settings
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weights
 from imgclsmob_tp.runs.models.model_code import run_model_code
@@ -45,6 +43,7 @@ from imgclsmob_tp.runtime.outputs import (
     write_bytes,
     write_text,
 )
+from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.workflows.features.backbone import Backbone, with_default_backbone
 from imgclsmob_tp.workflows.features.embedding import Features, embed
 from imgclsmob_tp.workflows.features.heads import score_features, with_head
@@ -81,13 +80,7 @@ def probe(config: Config) -> dict[str, Any]:
             features = _embed_parts(backbone, parts, config)
             head, fit = _fit(parts[TRAIN], features[TRAIN], info)
             scored = {
-                name: ScoredModel(
-                    backbone.source,
-                    info,
-                    None,
-                    parts[name],
-                    *score_features(head, info, parts[name], own, config.top_ks),
-                )
+                name: score_features(backbone, head, info, parts[name], own, config.top_ks)
                 for name, own in features.items()
                 if name != TRAIN
             }
@@ -102,7 +95,7 @@ def _open(config: Config) -> tuple[Config, OpenedData, Backbone, ModelInfo]:
         log.info("There is no validation part, so --val-fraction %g holds one out.", _VAL_FRACTION)
         config = replace(config, val_fraction=_VAL_FRACTION)
     data = open_training_data(config.data, lazy=False)
-    inputs = RunInputs(len(data.train), data.classes, data.train.multi_label, data.train, data.val, data=data)
+    inputs = RunInputs(len(data.train), data.targets, data.train, data.val, data=data)
     inputs = with_history(inputs, config, None)
     start, info = choose_network(config, inputs, None)
     backbone = Backbone.of(start, with_probe_pooling(info), config.model_code)
@@ -150,18 +143,18 @@ def _embed_parts(backbone: Backbone, parts: Mapping[str, Source], config: Config
 
 def _fit(train: Source, features: Features, info: ModelInfo) -> tuple[LinearHead, dict[str, Any]]:
     """The head, and what is recorded of its fitting."""
-    data, rows = (
-        LabelledFeatures(features.vectors, train.as_label_sets(), len(info.classes), info.multi_label),
-        features.rows,
-    )
+    data, rows = LabelledFeatures(features.vectors, train.labels_of, Targets.of(info).first), features.rows
     standardise = Standardiser(features.vectors, rows)
     penalty, losses = choose_penalty(data, rows, folds_of(train), standardise)
     if losses:
         log.info("Cross-validation on the training part chose a penalty of %.3g.", penalty)
     head = Regression(data, rows, standardise).fit(penalty)
-    decisions = len(rows) * (len(info.classes) if info.multi_label else 1)
     tried = [{"penalty": each, "loss": loss} for each, loss in losses.items()]
-    return head, {"penalty": penalty, "train_loss": data.loss(head, rows) / decisions, "cross_validation": tried}
+    return head, {
+        "penalty": penalty,
+        "train_loss": data.loss(head, rows, per_decision=True) / len(rows),
+        "cross_validation": tried,
+    }
 
 
 def _write(
@@ -173,10 +166,9 @@ def _write(
     fit: dict[str, Any],
     scored: Mapping[str, ScoredModel],
 ) -> None:
-    suite: Suite = scored[VAL].suite
-    figures = {f"val_{name}": value for name, value in suite.figures().items()}
+    figures = {f"val_{name}": value for name, value in scored[VAL].card.figures().items()}
     row = {"epoch": 1, "step": 0, "lr": None, "train_loss": fit["train_loss"], **figures}
-    row |= {"val_samples": len(suite.predictions), "val_skipped": scored[VAL].skipped}
+    row |= {"val_samples": scored[VAL].samples, "val_skipped": scored[VAL].skipped}
     info, weights = with_head(
         backbone, replace(info, training=info.training | {"epoch": 1, "step": 0} | figures), head, config
     )
@@ -195,7 +187,7 @@ def _write(
 def _log_outcome(folder: RunFolder, config: Config, scored: Mapping[str, ScoredModel]) -> dict[str, Any]:
     result, classes = scored[VAL].result(), scored[VAL].info.classes
     log_result(result, config.top_ks, classes)
-    for sign in warning_signs(scored[VAL].suite, classes):
+    for sign in scored[VAL].card.warning_signs():
         log.info("%s", sign)
     if TEST in scored:
         title, value, _ = headline_figures(scored[TEST].result(), config.top_ks, len(classes))[0]

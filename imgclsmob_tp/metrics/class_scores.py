@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp.metrics.base import Figures, Outputs, PerSampleMetric
-from imgclsmob_tp.metrics.ranking import probabilities
+from imgclsmob_tp.metrics.base import UNKNOWN, Figures, Outputs, PerSampleMetric
 
 
 class Curve(NamedTuple):
@@ -44,41 +43,35 @@ class Curve(NamedTuple):
 
 
 class ClassScores(PerSampleMetric):
-    """Each class against the rest. The figures are means over the classes that the data can judge."""
+    """Each class against the rest. It is given probabilities as the logits, and 0, 1 or `UNKNOWN` as the labels."""
 
-    def __init__(self, classes: int, multi_label: bool = False) -> None:
-        super().__init__(
-            [("scores", np.dtype((np.float64, (classes,)))), ("is_positive", np.dtype((bool, (classes,))))]
-        )
-        self._classes, self._multi_label = classes, multi_label
+    def __init__(self, classes: int) -> None:
+        super().__init__([("scores", np.dtype((np.float64, (classes,)))), ("truth", np.dtype((np.uint8, (classes,))))])
 
     def add(self, outputs: Outputs) -> None:
-        with np.errstate(invalid="ignore"):
-            scores = probabilities(outputs.logits, self._multi_label)
-        is_positive = outputs.labels if self._multi_label else outputs.labels[:, None] == np.arange(self._classes)
-        self._append(outputs.indices, scores=scores, is_positive=is_positive)
+        self._append(outputs.indices, scores=outputs.logits, truth=outputs.labels)
 
     def curve(self, class_index: int) -> Curve:
         """A score that is not a number counts as the lowest."""
         scores = np.nan_to_num(self["scores"][:, class_index], nan=float(np.finfo(np.float32).min))
-        return Curve.of(scores, self["is_positive"][:, class_index])
+        truth = self["truth"][:, class_index]
+        return Curve.of(scores[truth != UNKNOWN], truth[truth != UNKNOWN] == 1)
 
-    def judged_classes(self) -> list[int]:
-        """Those with a positive sample. Of two exclusive classes, the second is the positive one."""
-        found = np.flatnonzero(self["is_positive"].any(axis=0)).tolist()
-        return [index for index in found if index == 1] if self._classes == 2 and not self._multi_label else found
+    def occurring(self) -> list[int]:
+        """The classes with a positive sample."""
+        return np.flatnonzero((self["truth"] == 1).any(axis=0)).tolist()
 
     def areas(self, class_index: int) -> Figures:
         curve = self.curve(class_index)
         return {"auc": curve.auc(), "average_precision": curve.average_precision()}
 
-    def figures(self) -> Figures:
-        by_class = [self.areas(class_index) for class_index in self.judged_classes()]
+    def mean_areas(self, classes: list[int]) -> Figures:
+        by_class = [self.areas(class_index) for class_index in classes]
         known = {
             name: [value for each in by_class if (value := each[name]) is not None]
             for name in ("auc", "average_precision")
         }
-        means = {name: float(np.mean(values)) if values else None for name, values in known.items()}
-        if self._multi_label:
-            means["mean_average_precision"] = means.pop("average_precision")
-        return means
+        return {name: float(np.mean(values)) if values else None for name, values in known.items()}
+
+    def figures(self) -> Figures:
+        return self.mean_areas(self.occurring())

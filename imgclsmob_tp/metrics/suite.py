@@ -1,0 +1,98 @@
+"""The metrics that score one target, and what is reported from them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgclsmob_tp.metrics.base import Figures, Metric, Outputs
+from imgclsmob_tp.metrics.class_scores import ClassScores
+from imgclsmob_tp.runtime.errors import first_few
+from imgclsmob_tp.runtime.logs import printable
+
+MOST_SCORES = 20_000_000  # samples x classes, at 9 bytes each. The areas under curves need every one
+
+
+class Table(NamedTuple):
+    """The columns of `eval --predictions`, and the cells of a row of the predictions."""
+
+    columns: list[str]
+    cells: Callable[[int], list[object]]
+
+
+class Suite(ABC):
+    """`predictions` keeps a few numbers for each sample. `scores` is None where it would take too much memory."""
+
+    def __init__(self, classes: tuple[str, ...], samples: int, predictions: Any) -> None:
+        self.classes, self.predictions = classes, predictions
+        self.scores = ClassScores(len(classes)) if len(classes) > 0 and len(classes) * samples <= MOST_SCORES else None
+        self.metrics: list[Metric] = [predictions] if self.scores is None else [predictions, self.scores]
+
+    @property
+    @abstractmethod
+    def names(self) -> list[str]:
+        """Those of its figures, the main one first."""
+
+    @property
+    def left_out(self) -> list[str]:
+        return [name for name in self.names if self.scores is None and name.endswith(("auc", "average_precision"))]
+
+    @abstractmethod
+    def shown_names(self, top_ks: Sequence[int]) -> list[str]: ...
+
+    @abstractmethod
+    def scores_and_truth(self, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
+        """Each class's probability, and whether each sample has it."""
+
+    def add(self, outputs: Outputs) -> None:
+        self.predictions.add(outputs)
+        if self.scores is not None:
+            with np.errstate(invalid="ignore"):
+                self.scores.add(Outputs(outputs.indices, *self.scores_and_truth(outputs)))
+
+    def judged_classes(self) -> list[int]:
+        """Those whose areas under curves are averaged."""
+        return self.scores.occurring() if self.scores else []
+
+    def figures(self) -> Figures:
+        areas = self.scores.mean_areas(self.judged_classes()) if self.scores else {}
+        return dict.fromkeys(self.names) | self.predictions.figures() | areas
+
+    def errors(self) -> dict[str, Any]:
+        """The figures by which two models are compared."""
+        return self.figures()
+
+    @abstractmethod
+    def details(self) -> dict[str, Any]:
+        """What `eval` reports beyond a validation's figures."""
+
+    def result(self) -> dict[str, Any]:
+        figures = {name: value for name, value in self.figures().items() if not name.startswith("error_top")}
+        return self.errors() | figures | self.details() | {"per_class": self._class_rows()}
+
+    def _class_rows(self) -> list[dict[str, Any]]:
+        counts = self.predictions.class_counts()
+        rows = zip(counts.rows(self.classes), counts.occurring(), strict=True)
+        return [row | (self.scores.areas(index) if self.scores else {}) for row, index in rows]
+
+    @abstractmethod
+    def sign_of_guessing(self) -> str | None:
+        """A sentence, if an answer that ignores the image would do as well."""
+
+    def warning_signs(self) -> list[str]:
+        counts, signs = self.predictions.class_counts(), [self.sign_of_guessing()]
+        if unfound := [self.classes[index] for index in np.flatnonzero((counts.samples > 0) & (counts.hits == 0))]:
+            signs.append(f"The model finds no image of {printable(first_few(unfound))}.")
+        return list(filter(None, signs))
+
+    @abstractmethod
+    def table(self) -> Table: ...
+
+    @abstractmethod
+    def mistake(self, row: int) -> tuple[int, bool]:
+        """The class that a wrong sample is most surely wrong about, and whether it was missed rather than given."""
+
+    def confusion_matrix(self) -> list[tuple[str, list[int]]]:
+        """Each class that occurs, with how often it was taken for each of them."""
+        return []

@@ -1,0 +1,29 @@
+"""The names of `targets/numpy_ops.py` for a TensorFlow graph, and the few more that a training loss needs."""
+
+import tensorflow as tf
+
+from model_zoo.scope import Tensor
+
+minimum, where, mean, stop_gradient = tf.minimum, tf.where, tf.reduce_mean, tf.stop_gradient
+log_softmax, softmax, softplus, sigmoid = tf.nn.log_softmax, tf.nn.softmax, tf.nn.softplus, tf.sigmoid
+sparse_cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
+
+
+def floats(values: Tensor) -> Tensor:
+    return tf.cast(values, tf.float32)
+
+
+def one_hot(indices: Tensor, count: int, on: float = 1, off: float = 0) -> Tensor:
+    return tf.one_hot(tf.cast(indices, tf.int32), count, float(on), float(off))
+
+
+def argmax(values: Tensor) -> Tensor:
+    return tf.argmax(values, 1)
+
+
+def join(parts: list[Tensor]) -> Tensor:
+    return tf.concat(parts, 1)
+
+
+def total(values: Tensor) -> Tensor:
+    return tf.reduce_sum(values, 1, keepdims=True)

@@ -1,0 +1,148 @@
+"""One class for each image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from imgclsmob_tp.metrics import statistics
+from imgclsmob_tp.metrics.base import Outputs
+from imgclsmob_tp.metrics.predictions import NO_CLASS, Predictions
+from imgclsmob_tp.metrics.ranking import rounded
+from imgclsmob_tp.metrics.suite import Suite, Table
+from imgclsmob_tp.runtime.logs import printable
+from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.target import Array, Ops, Target
+
+_MOST_CLASSES_IN_MATRIX = 30
+
+
+@dataclass(frozen=True)
+class ClassTarget(Target):
+    """A label is the index of a class, or -1."""
+
+    kind = "class"
+    flag_words = "without --multi-label"
+
+    @property
+    def no_label(self) -> np.ndarray:
+        return np.array(-1, np.int64)
+
+    def encode(self, xp: Ops, labels: Array, smoothing: float = 0) -> tuple[Array, Array]:
+        known, spread = xp.floats(labels >= 0)[:, None], smoothing / self.width
+        return known * xp.one_hot(labels, self.width, 1 - smoothing + spread, spread), known
+
+    def labels_from(self, decisions: np.ndarray) -> np.ndarray:
+        return decisions.argmax(axis=1)
+
+    def label_names(self, label: np.ndarray) -> tuple[str, ...]:
+        return (self.classes[int(label)],) if label >= 0 else ()
+
+    def expected(self, xp: Ops, logits: Array) -> Array:
+        return xp.softmax(logits)
+
+    def losses(self, xp: Ops, logits: Array, encoded: Array) -> Array:
+        return -xp.total(encoded * xp.log_softmax(logits))
+
+    def training_loss(self, xp: Ops, logits: Array, labels: Array, loss: str, smoothing: float) -> Array:
+        if loss == "bce":  # the mean over images and classes, as in timm
+            encoded, known = self.encode(xp, labels, smoothing)
+            return xp.mean(known * (xp.softplus(logits) - encoded * logits))
+        if not smoothing and not self.name:  # every image has a label, so the fused kernel will do
+            return xp.mean(xp.sparse_cross_entropy(labels, logits))
+        return super().training_loss(xp, logits, labels, loss, smoothing)
+
+    def ranking(self, xp: Ops, logits: Array) -> Array:
+        """Under a threshold, the chosen one of two classes comes first even if it is the less likely."""
+        return logits + self.offsets
+
+    def decide(self, xp: Ops, logits: Array) -> Array:
+        scores = self.ranking(xp, logits)
+        if len(self.classes) == 2:  # plain comparisons, which every runtime can quantise
+            is_second = scores[:, 1:] > scores[:, :1]
+            return xp.join([~is_second, is_second])
+        return xp.one_hot(xp.argmax(scores), len(self.classes)) > 0
+
+    def contrast(self, classes: Sequence[int]) -> np.ndarray:
+        """A softmax ignores what raises all classes alike, so the map does too."""
+        return super().contrast(classes) - len(classes) / self.width
+
+    def new_suite(self, samples: int, top_ks: Sequence[int] = ()) -> Suite:
+        return ClassSuite(self.classes, samples, Predictions(self.width, top_ks, self.offsets))
+
+    def threshold_odds(self, logits: np.ndarray) -> np.ndarray:
+        return logits[:, 1:] - logits[:, :1] if self.width == 2 else logits[:, :0]
+
+    def label_probabilities(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
+        scores = self.probabilities(numpy_ops, logits.astype(np.float64))
+        return np.take_along_axis(scores, labels.astype(np.int64)[:, None], 1), len(self.classes) - 1
+
+
+class ClassSuite(Suite):
+    predictions: Predictions
+
+    @property
+    def names(self) -> list[str]:
+        names = [f"error_top{k}" for k in self.predictions.top_ks]
+        names += ["loss", "balanced_accuracy", "macro_f1", "auc", "average_precision"]
+        return [*names, "sensitivity", "specificity"] if len(self.classes) == 2 else names
+
+    def shown_names(self, top_ks: Sequence[int]) -> list[str]:
+        return ["loss", *(f"error_top{k}" for k in statistics.telling_top_ks(top_ks, len(self.classes)))]
+
+    def scores_and_truth(self, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
+        return numpy_ops.softmax(outputs.logits.astype(np.float64)), numpy_ops.one_hot(
+            outputs.labels, len(self.classes)
+        )
+
+    def judged_classes(self) -> list[int]:
+        """Of two classes, the second is the positive one."""
+        return [index for index in super().judged_classes() if index or len(self.classes) != 2]
+
+    def errors(self) -> dict[str, Any]:
+        wrong, samples = {k: self.predictions.wrong(k) for k in self.predictions.top_ks}, len(self.predictions)
+        errors = {f"top{k}_error": count / samples for k, count in wrong.items()}
+        return errors | {f"top{k}_interval": statistics.wilson_interval(count, samples) for k, count in wrong.items()}
+
+    def details(self) -> dict[str, Any]:
+        bins = statistics.reliability(self.predictions)
+        return {
+            **self.predictions.class_counts().macro_averages(),
+            **({"positive_class": self.classes[1]} if len(self.classes) == 2 else {}),
+            "calibration_error": statistics.calibration_error(bins),
+            "reliability": bins,
+            "most_confused": statistics.most_confused(self.predictions, self.classes),
+        }
+
+    def sign_of_guessing(self) -> str | None:
+        counts, samples = self.predictions.class_counts(), len(self.predictions)
+        commonest = int(counts.samples.argmax())
+        if not counts.hits.sum() <= counts.samples[commonest] < samples:
+            return None
+        return (
+            f"The model does no better than always naming the commonest class, {printable(self.classes[commonest])}, "
+            f"which would give an error of {1 - counts.samples[commonest] / samples:.2%}."
+        )
+
+    def table(self) -> Table:
+        predictions = self.predictions
+
+        def cells(row: int) -> list[object]:
+            if predictions["predicted"][row] == NO_CLASS:
+                return ["", "", 0, "", ""]
+            predicted, rank = self.classes[predictions["predicted"][row]], predictions["rank"][row]
+            confidence, own = rounded(predictions["confidence"][row]), rounded(np.exp(-predictions["loss"][row]))
+            return [predicted, confidence, int(rank == 0), own, rank + 1]
+
+        return Table(["predicted", "probability", "correct", "label_probability", "label_rank"], cells)
+
+    def mistake(self, row: int) -> tuple[int, bool]:
+        return int(self.predictions["predicted"][row]), False
+
+    def confusion_matrix(self) -> list[tuple[str, list[int]]]:
+        occurring = self.predictions.class_counts().occurring()
+        if len(occurring) > _MOST_CLASSES_IN_MATRIX:
+            return []
+        counts = statistics.confusion_matrix(self.predictions, occurring).tolist()
+        return [(self.classes[index], row) for index, row in zip(occurring, counts, strict=True)]

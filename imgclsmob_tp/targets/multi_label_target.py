@@ -1,0 +1,132 @@
+"""Any number of classes for each image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from imgclsmob_tp.metrics.base import UNKNOWN, Figures, Outputs
+from imgclsmob_tp.metrics.label_set_predictions import LabelSetPredictions
+from imgclsmob_tp.metrics.ranking import rounded
+from imgclsmob_tp.metrics.suite import Suite, Table
+from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR, LabelSets
+from imgclsmob_tp.targets.target import Array, Ops, Target
+
+
+@dataclass(frozen=True)
+class MultiLabelTarget(Target):
+    """A label has 0, 1 or `UNKNOWN` for each class."""
+
+    kind = "multi_label"
+    flag_words = "with --multi-label"
+    data_settings = MappingProxyType({"multi_label": True})
+    idle_settings = ("loss",)
+    least_classes = 1
+    are_classes_independent = True
+
+    @property
+    def no_label(self) -> np.ndarray:
+        return np.full(self.width, UNKNOWN, np.uint8)
+
+    def encode(self, xp: Ops, labels: Array, smoothing: float = 0) -> tuple[Array, Array]:
+        given = xp.floats(labels)
+        known = xp.floats(given < UNKNOWN)
+        return known * (given * (1 - smoothing) + smoothing / 2), known
+
+    def labels_from(self, decisions: np.ndarray) -> np.ndarray:
+        return decisions.astype(np.uint8)
+
+    def are_labels(self, labels: np.ndarray) -> bool:
+        return bool(np.isin(labels, (0, 1)).all())
+
+    @property
+    def labels_in_words(self) -> str:
+        return f"rows of {self.width} labels, each 0 or 1"
+
+    def label_names(self, label: np.ndarray) -> tuple[str, ...]:
+        return tuple(self.classes[index] for index in np.flatnonzero(label == 1))
+
+    def label_facts(self, sets: LabelSets) -> dict[str, Any]:
+        return {"labels_per_image": float(sets.sizes().mean()), "without_labels": int((sets.sizes() == 0).sum())}
+
+    def expected(self, xp: Ops, logits: Array) -> Array:
+        return xp.sigmoid(logits)
+
+    def losses(self, xp: Ops, logits: Array, encoded: Array) -> Array:
+        return xp.softplus(logits) - encoded * logits
+
+    def mean_loss(self, xp: Ops, losses: Array) -> Array:
+        """The value stays the mean over the classes, as in validation.
+
+        The gradient is that of their sum, which is about as large as softmax's, so one rate suits any number of them.
+        """
+        mean = xp.mean(losses)
+        return mean + (self.width - 1) * (mean - xp.stop_gradient(mean))
+
+    def starting_bias(self, counts: np.ndarray, samples: int) -> np.ndarray:
+        """From even odds, the first steps would only learn to say no."""
+        return np.log((counts + 1) / (samples - counts + 1))
+
+    def decide(self, xp: Ops, logits: Array) -> Array:
+        return logits + self.offsets > 0
+
+    def answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
+        return super().answer(logits, count) | {"labels": list(self.label_names(self.decide(numpy_ops, logits)))}
+
+    def new_suite(self, samples: int, top_ks: Sequence[int] = ()) -> Suite:
+        return _MultiLabelSuite(self.classes, samples, LabelSetPredictions(self.width, self.offsets))
+
+    def threshold_odds(self, logits: np.ndarray) -> np.ndarray:
+        return logits
+
+    def label_probabilities(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
+        scores = numpy_ops.sigmoid(logits.astype(np.float64))
+        return np.select([labels == 1, labels == 0], [scores, 1 - scores], 1), 1
+
+
+class _MultiLabelSuite(Suite):
+    predictions: LabelSetPredictions
+
+    @property
+    def names(self) -> list[str]:
+        return ["mean_average_precision", "loss", "auc", "macro_f1", "micro_f1", "exact_match"]
+
+    def shown_names(self, top_ks: Sequence[int]) -> list[str]:
+        return ["loss", "mean_average_precision", "auc", "macro_f1"]
+
+    def scores_and_truth(self, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
+        return numpy_ops.sigmoid(outputs.logits.astype(np.float64)), outputs.labels
+
+    def figures(self) -> Figures:
+        figures = super().figures()
+        figures["mean_average_precision"] = figures.pop("average_precision", None)
+        return figures
+
+    def details(self) -> dict[str, Any]:
+        return self.predictions.class_counts().macro_averages(of_all=True)
+
+    def sign_of_guessing(self) -> str | None:
+        counts = self.predictions.class_counts()
+        wrong = counts.samples + counts.predicted - 2 * counts.hits
+        if 0 < np.minimum(counts.samples, len(self.predictions) - counts.samples).sum() <= wrong.sum():
+            return "The model does no better than always giving each class its commonest answer."
+        return None
+
+    def table(self) -> Table:
+        right, scores = self.predictions.right, self.scores
+        if scores is None:
+            return Table(["correct"], lambda row: [int(right[row])])
+        thresholds = numpy_ops.sigmoid(-np.asarray(self.predictions.offsets, np.float64))
+
+        def cells(row: int) -> list[object]:
+            own = scores["scores"][row]
+            predicted = LABEL_SEPARATOR.join(self.classes[index] for index in np.flatnonzero(own > thresholds))
+            return [predicted, int(right[row]), *map(rounded, own)]
+
+        return Table(["predicted", "correct", *(f"probability_{name}" for name in self.classes)], cells)
+
+    def mistake(self, row: int) -> tuple[int, bool]:
+        return int(self.predictions["worst_class"][row]), bool(self.predictions["worst_is_missed"][row])

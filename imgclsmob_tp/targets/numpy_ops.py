@@ -1,0 +1,45 @@
+"""What a target's maths needs of NumPy. `runtime/tf_ops.py` has the same names for a TensorFlow graph.
+
+Arrays have a row for each image. Reductions go along the rows, and keep a single column.
+"""
+
+import numpy as np
+
+minimum, where = np.minimum, np.where
+
+
+def floats(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32)
+
+
+def one_hot(indices: np.ndarray, count: int, on: float = 1, off: float = 0) -> np.ndarray:
+    return floats(np.where(indices[:, None] == np.arange(count), on, off))
+
+
+def argmax(values: np.ndarray) -> np.ndarray:
+    return values.argmax(axis=1)
+
+
+def join(parts: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate(parts, axis=1)
+
+
+def total(values: np.ndarray) -> np.ndarray:
+    return values.sum(axis=1, keepdims=True)
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return shifted - np.log(total(np.exp(shifted)))
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    return np.exp(log_softmax(logits))
+
+
+def softplus(logits: np.ndarray) -> np.ndarray:
+    return np.logaddexp(0, logits)
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-softplus(-logits))

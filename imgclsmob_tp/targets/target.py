@@ -1,0 +1,161 @@
+"""What every kind of target can do.
+
+Each kind's loss is that of a generalised linear model: its gradient by the logits is `expected` less the encoded
+label. Training, distillation, probing and calibration all rest on that, so a kind need not know of them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from imgclsmob_tp.metrics.ranking import rounded, top_classes
+from imgclsmob_tp.metrics.suite import Suite
+from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.label_sets import LabelSets
+from model_zoo.calibration import Calibration
+from model_zoo.weights.classes import readable_name
+
+Ops = Any  # `numpy_ops` or `tf_ops`
+Array = Any  # a NumPy array or a tensor, with a row for each image
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    classes: tuple[str, ...]
+    name: str = ""  # its column. The one target of a model that was trained without --target has no name
+    thresholds: tuple[float, ...] = ()  # from `calibrate`, for the last classes
+
+    kind: ClassVar[str]
+    flag_words: ClassVar[str]  # how a training asks for this kind, for messages
+    data_settings: ClassVar[Mapping[str, Any]] = {}  # the settings under which labels are read as this kind
+    idle_settings: ClassVar[tuple[str, ...]] = ()  # those that this kind leaves without effect
+    least_classes: ClassVar[int] = 2
+    are_classes_independent: ClassVar[bool] = False  # whether each class is decided without the others
+
+    @property
+    def width(self) -> int:
+        """How many logits it has."""
+        return len(self.classes)
+
+    # Labels
+
+    @property
+    @abstractmethod
+    def no_label(self) -> np.ndarray:
+        """The label of an image that has none. It gives the shape and type of all labels."""
+
+    @abstractmethod
+    def encode(self, xp: Ops, labels: Array, smoothing: float = 0) -> tuple[Array, Array]:
+        """What `expected` should give for those labels, and 1 where a label is known. Unknown ones are zeros."""
+
+    @abstractmethod
+    def labels_from(self, decisions: np.ndarray) -> np.ndarray:
+        """The labels that a row of `decide` for each image stands for."""
+
+    def are_labels(self, labels: np.ndarray) -> bool:
+        """Whether a user's own DataFlow may give these. `labels_in_words` says what it may give."""
+        return labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() < len(self.classes)
+
+    @property
+    def labels_in_words(self) -> str:
+        return f"integer labels from 0 to {len(self.classes) - 1}"
+
+    @abstractmethod
+    def label_names(self, label: np.ndarray) -> tuple[str, ...]: ...
+
+    def label_facts(self, sets: LabelSets) -> dict[str, Any]:
+        """What `check` reports of a part's labels, beside their counts."""
+        return {}
+
+    # Loss
+
+    @abstractmethod
+    def expected(self, xp: Ops, logits: Array) -> Array:
+        """The encoded label that the logits expect on average."""
+
+    @abstractmethod
+    def losses(self, xp: Ops, logits: Array, encoded: Array) -> Array:
+        """A column for each decision that the target makes of an image."""
+
+    def mean_loss(self, xp: Ops, losses: Array) -> Array:
+        return xp.mean(losses)
+
+    def training_loss(self, xp: Ops, logits: Array, labels: Array, loss: str, smoothing: float) -> Array:
+        """A batch's. `loss` and `smoothing` are the settings --loss and --label-smoothing."""
+        encoded, known = self.encode(xp, labels, smoothing)
+        return self.mean_loss(xp, known * self.losses(xp, logits, encoded))
+
+    def starting_bias(self, counts: np.ndarray, samples: int) -> np.ndarray:
+        """For a new head, given how many of the training images have each class."""
+        return np.zeros(self.width)
+
+    # Answers
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return Calibration(thresholds=self.thresholds).offsets(self.width)
+
+    def probabilities(self, xp: Ops, logits: Array) -> Array:
+        """A column for each class."""
+        return self.expected(xp, logits)
+
+    def ranking(self, xp: Ops, logits: Array) -> Array:
+        """The scores by which the classes are listed."""
+        return logits
+
+    @abstractmethod
+    def decide(self, xp: Ops, logits: Array) -> Array:
+        """True for each class that is the answer."""
+
+    def is_wrong(self, xp: Ops, logits: Array, labels: Array) -> Array:
+        """True for each class on which the answer and a known label differ."""
+        encoded, known = self.encode(xp, labels)
+        return known * abs(xp.floats(self.decide(xp, logits)) - encoded) > 0
+
+    def outputs(self, xp: Ops, logits: Array) -> dict[str, Array]:
+        """What an export gives beside the logits."""
+        decisions = {"decisions": self.decide(xp, logits)} if self.thresholds else {}
+        return {"probabilities": self.probabilities(xp, logits), **decisions}
+
+    def agrees(self, logits: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """For each image, whether two sets of logits give the same answer."""
+        return (self.decide(numpy_ops, logits) == self.decide(numpy_ops, other)).all(axis=1)
+
+    def answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
+        """What `predict` says of one image: its `count` likeliest classes."""
+        (scores,) = self.probabilities(numpy_ops, logits[None].astype(np.float64))
+        top = top_classes(self.ranking(numpy_ops, logits[None])[0], min(count, len(self.classes)))
+        names = [self.classes[index] for index in top]
+        return {
+            "top": [
+                {"label": name, "name": readable_name(name), "probability": rounded(score)}
+                for name, score in zip(names, scores[top], strict=True)
+            ]
+        }
+
+    def answered_classes(self, logits: np.ndarray) -> list[int]:
+        """Those that one image is given, or else its likeliest."""
+        return np.flatnonzero(self.decide(numpy_ops, logits[None])).tolist() or [int(logits.argmax())]
+
+    def contrast(self, classes: Sequence[int]) -> np.ndarray:
+        """A weight for each logit. A heat map shows what raises their weighted sum."""
+        return np.isin(np.arange(self.width), classes).astype(np.float32)
+
+    # Figures, calibration and audit
+
+    @abstractmethod
+    def new_suite(self, samples: int, top_ks: Sequence[int] = ()) -> Suite: ...
+
+    def threshold_odds(self, logits: np.ndarray) -> np.ndarray:
+        """The log-odds of the last classes, for as many of them as `calibrate` can set a threshold for."""
+        return logits[:, :0]
+
+    @abstractmethod
+    def label_probabilities(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
+        """The probability of what was given, in a column for each decision; and how many other answers one has."""
