@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgclsmob_tp.data.splits.history import History, decoded_hashes, no_hashes
-from model_zoo.calibration import Calibration, Gate
-from model_zoo.preprocessing import Preprocessing
+from model_zoo.calibration import Gate
 from model_zoo.weights.classes import readable_name
 from model_zoo.weights.model_file import ModelInfo
 
@@ -37,15 +37,16 @@ class _GateInExport(Gate):
 
 
 def describe(info: ModelInfo, cost: Cost) -> dict[str, object]:
+    """What the model file says of itself, less what only our own code could use."""
+    recorded = {key: json.loads(text) for key, text in info.to_metadata().items() if key not in ("model", "options")}
     return {
         "format": FORMAT,
         "format_version": info.format_version,
         "model": info.name,
         "input": "RGB uint8, NHWC, resized and cropped. The model applies mean and std itself.",
-        "preprocessing": info.preprocessing.to_json(),
-        "multi_label": info.multi_label,
+        "multi_label": False,  # a model file leaves this out where it is false, but an export always has it
+        **recorded,
         "calibration": info.calibration.summary() if info.calibration else None,
-        "classes": info.classes,
         "class_names": list(map(readable_name, info.classes)),
         **cost._asdict(),
         "training": _lightened(info),
@@ -62,18 +63,17 @@ def _lightened(info: ModelInfo) -> dict[str, Any]:
 
 
 def described_model(described: Mapping[str, Any]) -> ModelInfo:
-    classes, steps = tuple(map(str, described["classes"])), Preprocessing.from_json(described["preprocessing"])
-    if math.prod(steps.least_size) > _MOST_INPUT_PIXELS:
-        raise ValueError(f"it resizes images to more than the limit of {_MOST_INPUT_PIXELS:,} pixels")
-    if len(set(classes)) < len(classes):
-        raise ValueError("two classes have one name")
-    calibration = None
-    if summary := described.get("calibration"):
-        calibration = Calibration.from_json(summary | {"unknown_threshold": None}, len(classes))
-        if summary["unknown_threshold"] is not None:
-            calibration = replace(calibration, gate=_GateInExport(b"", 1, 1, float(summary["unknown_threshold"])))
     # An export of the first release does not say whether it was trained, nor on what.
-    training = dict(described.get("training", History(is_complete=False).entries()))
-    return ModelInfo(
-        str(described["model"]), classes, steps, {}, training, bool(described.get("multi_label")), calibration
-    )
+    recorded = {"training": History(is_complete=False).entries(), **described, "options": {}}
+    if summary := recorded.pop("calibration", None):
+        recorded["calibration"] = summary | {"unknown_threshold": None}
+    texts = {key: json.dumps(value) for key, value in recorded.items()}
+    info = ModelInfo.from_metadata(texts | {"model": str(described["model"])})
+    if math.prod(info.preprocessing.least_size) > _MOST_INPUT_PIXELS:
+        raise ValueError(f"it resizes images to more than the limit of {_MOST_INPUT_PIXELS:,} pixels")
+    if len(set(info.classes)) < len(info.classes):
+        raise ValueError("two classes have one name")
+    if info.calibration and summary["unknown_threshold"] is not None:
+        gate = _GateInExport(b"", 1, 1, float(summary["unknown_threshold"]))
+        return replace(info, calibration=replace(info.calibration, gate=gate))
+    return info

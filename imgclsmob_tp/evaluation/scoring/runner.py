@@ -14,10 +14,10 @@ from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.loop import Batch, ImageBatches, Tally, score
 from imgclsmob_tp.exports.description import Cost
 from imgclsmob_tp.exports.export import Export
-from imgclsmob_tp.metrics.base import Metric
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
+from imgclsmob_tp.targets.scorecard import Scorecard
 from model_zoo.weights.model_file import ModelInfo
 
 DEFAULT_BATCH_SIZES = {"GPU": 64, "CPU": 16}  # beyond it, a layer's maps outgrow a CPU's cache
@@ -52,9 +52,9 @@ class Runner(ABC):
     @abstractmethod
     def _open_towers(self) -> AbstractContextManager[RunTowers]: ...
 
-    def score(self, metrics: Sequence[Metric]) -> Tally:
-        """Feed the whole source to the metrics."""
-        tally = Tally(metrics)
+    def score(self, card: Scorecard) -> Tally:
+        """Feed the whole source to the scorecard."""
+        tally = Tally(card)
         with self.running("scoring", "scored") as (towers, batches):
             score(towers, batches, tally, self.towers)
         tally.check(self._source)

@@ -13,6 +13,7 @@ from imgclsmob_tp.exports.description import DESCRIPTION_FILE, MOST_DESCRIPTION_
 from imgclsmob_tp.exports.formats.format import Arrays, Format, Run
 from imgclsmob_tp.runtime.text import read_text
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.weights.classes import readable_name
 from model_zoo.weights.model_file import ModelInfo
 
@@ -36,6 +37,7 @@ class SavedModel(Format):
         import tensorflow as tf
 
         from imgclsmob_tp.exports.graphs.preprocessing import preprocess_encoded
+        from imgclsmob_tp.runtime import tf_ops
 
         info, module = model.info, model.module()
         description = path.with_name(DESCRIPTION_FILE)
@@ -44,11 +46,12 @@ class SavedModel(Format):
 
         def classify(images: Tensor) -> dict[str, Tensor]:
             scores = module.scores(images)
-            best = tf.argmax(scores["logits"] + (0 if info.multi_label else info.offsets), 1)
-            return scores | {
-                "label": tf.gather(info.classes, best),
-                "name": tf.gather([*map(readable_name, info.classes)], best),
-            }
+            for target, logits in Targets.of(info).split(scores["logits"]):
+                if target.classes:
+                    best = tf.argmax(target.ranking(tf_ops, logits), 1)
+                    scores["label"] = tf.gather(target.classes, best)
+                    scores["name"] = tf.gather([*map(readable_name, target.classes)], best)
+            return scores
 
         def preprocess(encoded: Tensor) -> dict[str, Tensor]:
             return {"images": preprocess_encoded(encoded, info.preprocessing)}

@@ -17,6 +17,7 @@ from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import write_bytes
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo import registry
 from model_zoo.families.vit_table import Vit, vit_table
 from model_zoo.options import HEAD_OPTIONS
@@ -100,7 +101,7 @@ def _warn_of_what_timm_lacks(info: ModelInfo) -> None:
         left_to_do.append(f"lay transparent images on #{colour.hex()}")
     if steps.pixel_range:
         left_to_do.append("scale images of more than 8 bits from {:g} to {:g}".format(*steps.pixel_range))
-    if info.multi_label:
+    if Targets.of(info).first.are_classes_independent:
         left_to_do.append("take a sigmoid of each logit, since an image may have several labels")
     if left_to_do:
         log.warning("With timm, your own code has to %s.", "; ".join(left_to_do))
@@ -136,7 +137,7 @@ def _config(info: ModelInfo) -> dict[str, Any]:
         "mean": steps.mean,
         "std": steps.std,
     }
-    if info.multi_label:
+    if Targets.of(info).first.are_classes_independent:
         config["problem_type"] = MULTI_LABEL
     return config | {"format": FORMAT, "format_version": _FORMAT_VERSION}
 

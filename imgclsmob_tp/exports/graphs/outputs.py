@@ -4,18 +4,17 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
+from imgclsmob_tp.runtime import tf_ops
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.calibration import Gate
 from model_zoo.folding import FoldedModel
 from model_zoo.scope import Tensor
-from model_zoo.weights.model_file import ModelInfo
 
 
 def export_outputs(model: FoldedModel, images: Tensor, matrices: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """A calibrated model's thresholds add `decisions`, and its gate `unknown` and `unknown_score`."""
     info, (logits, features) = model.info, model(images, matrices)
-    outputs = {"logits": logits, "probabilities": tf.sigmoid(logits) if info.multi_label else tf.nn.softmax(logits)}
-    if info.calibration and info.calibration.thresholds:
-        outputs["decisions"] = _decisions(logits, info)
+    outputs = {"logits": logits, **Targets.of(info).outputs(tf_ops, logits)}
     if gate := info.gate:
         outputs["unknown_score"] = _unknown_scores(features, gate)
         outputs["unknown"] = outputs["unknown_score"] > gate.threshold
@@ -28,12 +27,3 @@ def _unknown_scores(features: Tensor, gate: Gate) -> Tensor:
     widened = tf.pad(tf.math.l2_normalize(features, 1), [(0, 1), (0, 0)])
     nearest = tf.math.top_k(tf.matmul(widened, gate.references.T), gate.neighbours).values
     return (1 - tf.reduce_mean(nearest, 1))[:-1]
-
-
-def _decisions(logits: Tensor, info: ModelInfo) -> Tensor:
-    """True for each chosen class."""
-    shifted = logits + info.offsets
-    if info.multi_label:
-        return shifted > 0
-    is_second = shifted[:, 1:] > shifted[:, :1]
-    return tf.concat([~is_second, is_second], 1)

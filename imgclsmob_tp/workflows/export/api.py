@@ -72,7 +72,7 @@ def export(config: Config, kind: str, output: Path, int8: bool) -> dict[str, Any
         draft.replace(output)
     size = sum(path.stat().st_size for path in (output, *output.rglob("*")) if path.is_file())
     log.info("Wrote %s from %s to %s, %.1f MB.", info.name, start.label, output, size / 1e6)
-    _log_findings(findings, int8, info.multi_label)
+    _log_findings(findings, int8)
     return {"model": info.name, "format": kind, "int8": int8, "output": str(output), "bytes": size, **findings}
 
 
@@ -109,17 +109,12 @@ def _check_output(format: Format, output: Path) -> None:
         raise UserError(f"{output} holds more than an earlier export. Give --output a new or empty folder.")
 
 
-def _log_findings(findings: dict[str, Any], int8: bool, multi_label: bool) -> None:
+def _log_findings(findings: dict[str, Any], int8: bool) -> None:
     where = f"In {findings['runtime']}, on {findings['samples']} images,"
     if not int8:
         log.info("%s its logits are within %.1e of the model's.", where, findings["difference"])
         return
-    log.info(
-        "%s its %s agreement with the model is %.1f%%.",
-        where,
-        "exact" if multi_label else "top-1",
-        100 * findings["agreement"],
-    )
+    log.info("%s its agreement with the model is %.1f%%.", where, 100 * findings["agreement"])
     if "unknown_agreement" in findings:
         log.info("On whether an image is unknown, it is %.1f%%.", 100 * findings["unknown_agreement"])
     if findings["agreement"] < _POOR_AGREEMENT:

@@ -9,10 +9,9 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally, score
 from imgclsmob_tp.exports.formats.format import Arrays, Format
-from imgclsmob_tp.metrics.suites import Suite
 from imgclsmob_tp.runtime.errors import RunError
+from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.workflows.export.fresh_process import run_in_fresh_process
 from imgclsmob_tp.workflows.export.samples import blotches
 from model_zoo.calibration import Gate
@@ -46,17 +45,11 @@ def check(format: Format, draft: Path, net: Network, images: np.ndarray, int8: b
             f"In {format.runtime} the export's logits are {difference:.2g} off the model's, so nothing was written. "
             "Try another --format."
         )
-    # The agreement is the export's accuracy, with the model's own answers as the labels.
-    offsets = info.offsets if info.calibration else 0
-    predictions = Suite(logits.shape[1], len(images), multi_label=info.multi_label, offsets=offsets).predictions
-    answers = expected + offsets > 0 if info.multi_label else (expected + offsets).argmax(1)
-    score(lambda _: [(logits,)], [Batch({"labels": answers}, np.arange(len(images)))], Tally([predictions]))
-    agreement = float(predictions.right.mean())
     return {
         "runtime": format.runtime,
         "samples": len(images),
         "difference": difference,
-        "agreement": agreement,
+        "agreement": float(Targets.of(info).agrees(logits, expected).mean()),
     } | gate_findings
 
 
