@@ -8,7 +8,7 @@ setup(
     description="An image-classification trainer for TensorFlow, on tensorpack",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
-    python_requires=">=3.11",
+    python_requires=">=3.11.4",
     package_dir={"": ".", "imgclsmob_tp.configs": "configs"},
     packages=[*find_packages(include=["imgclsmob_tp*", "model_zoo*"]), "imgclsmob_tp.configs"],
     package_data={"": ["py.typed", "*.csv", "*.txt", "*.yaml", "templates/*.html", "static/*"]},

@@ -3,20 +3,21 @@
 import gzip
 import lzma
 import os
+import re
 import shutil
 import stat
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.limits import MAX_FOLDER_DEPTH, MAX_LINE_BYTES, MAX_MEMBER_BYTES, MAX_PACKING_RATIO
 from imgclsmob_tp.data.source import digest
-from imgclsmob_tp.runtime.cache import cache_dir, file_version, make_whole, source_of, trim
+from imgclsmob_tp.runtime.cache import DISK_FULL, cache_dir, file_version, make_whole, source_of, trim
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.text import check_regular_file
@@ -24,6 +25,8 @@ from imgclsmob_tp.runtime.text import check_regular_file
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
 _UTF8_NAME = 0x800  # a zip member's flag
 _ENCRYPTED = 0x1
+_MAX_MEMBERS, _FEW_MEMBERS = 5_000_000, 50_000
+_LEAST_MEMBER_BYTES = 32  # on average, packed; even MNIST's images take several times that
 
 
 def unpacked(archive: Path, cache_bytes: int) -> Path:
@@ -71,12 +74,24 @@ def check_unpacked_size(archive: Path, name: str, size: int) -> None:
         raise UserError(f"{archive}: {name} unpacks to more than the limit of {MAX_MEMBER_BYTES:,} bytes. Remove it.")
 
 
+def check_content(archive: Path, members: int, size: int, archive_bytes: int) -> None:
+    """Refuse an archive or shard as soon as its members so far are too many, or too large together."""
+    if members > (most := min(_MAX_MEMBERS, max(_FEW_MEMBERS, archive_bytes // _LEAST_MEMBER_BYTES))):
+        raise UserError(f"{archive} has more members or rows than the limit of {most:,} for its size. Check the file.")
+    if size > MAX_MEMBER_BYTES:
+        check_unpacked_size(archive, "its content", size)
+
+
 @contextmanager
 def tar_members(path: Path, compressed: bool = True) -> Iterator[tuple[tarfile.TarFile, Iterator[tarfile.TarInfo]]]:
     """A tar and its members. Going through them all checks that the archive is whole."""
 
     def members() -> Iterator[tarfile.TarInfo]:
+        count, size, archive_bytes = 0, 0, path.stat().st_size
         while member := tar.next():
+            count, size = count + 1, size + member.size
+            check_unpacked_size(path, member.name, member.size)
+            check_content(path, count, max(size, tar.offset), archive_bytes)
             tar.members.clear()  # type: ignore[attr-defined]  # it would keep every header
             yield member
         # tarfile ends quietly at a cut or damaged header; a whole archive has a zero block there.
@@ -85,7 +100,7 @@ def tar_members(path: Path, compressed: bool = True) -> Iterator[tuple[tarfile.T
         if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError("it ends early")
         while compressed and tar.fileobj.read(2**20):  # the checksum comes last
-            pass
+            check_content(path, count, tar.fileobj.tell(), archive_bytes)
 
     with tarfile.open(path, "r:*" if compressed else "r:", tarinfo=_BoundedHeader) as tar:
         yield tar, members()
@@ -129,17 +144,19 @@ def _cached(archive: Path, unpack: Callable[[Path], None]) -> Path:
 
 
 class _Writer:
-    """Writes ordinary files below one folder, and nothing else: no link can then lead a later member out of it."""
+    """Unpacks members below one folder, through tarfile's `data` filter.
+
+    Links become hard links, once all files are there. Some releases of Python let a chain of symbolic links lead a
+    later member past the filter.
+    """
 
     def __init__(self, archive: Path, folder: Path, cache_bytes: int) -> None:
         self._archive, self._folder, self._cache_bytes = archive, folder, cache_bytes
         self._total = 0
         self._links: dict[str, str] = {}
 
-    def reserve(self, name: str, size: int) -> None:
-        check_unpacked_size(self._archive, name, size)
+    def reserve(self, size: int) -> None:
         self._total += size
-        check_unpacked_size(self._archive, "its content", self._total)
         if self._total > self._cache_bytes:
             raise UserError(
                 f"{self._archive} unpacks to more than --cache-gb {self._cache_bytes / 1e9:g}. "
@@ -147,7 +164,7 @@ class _Writer:
             )
 
     def write(self, name: str, content: IO[bytes]) -> None:
-        with self._new_file(name) as path, path.open("wb") as file:
+        with self._new_file(name).open("wb") as file:
             shutil.copyfileobj(content, file)
 
     def link(self, name: str, target: str) -> None:
@@ -157,44 +174,53 @@ class _Writer:
         for name, target in self._links.items():
             for _ in range(MAX_FOLDER_DEPTH):
                 target = self._links.get(target, target)
-            if _is_inside(target) and (self._folder / target).is_file():
-                with self._new_file(name) as path:
-                    path.hardlink_to(self._folder / target)
-            else:
+            if target.startswith(("/", "../")) or not (self._folder / target).is_file():
                 raise UserError(
                     f"{self._archive}: the link {name} leads to no file in the archive. "
                     "Pack it again with links followed (tar -h), or unpack it yourself."
                 )
+            self._new_file(name).hardlink_to(self._folder / target)
 
-    @contextmanager
-    def _new_file(self, name: str) -> Iterator[Path]:
-        # Like tar and unzip, take an absolute name as one below the folder.
-        relative = name.replace("\\", "/").lstrip("/")
-        if not _is_inside(relative):
-            raise UserError(f"{self._archive}: {name} would lie outside the archive's folder. Pack it again.")
-        path = self._folder / relative
+    def _new_file(self, name: str) -> Path:
+        _check_backslashes(self._archive, os.fsencode(name))
+        member = tarfile.TarInfo(os.path.normpath(name.replace("\\", "/")))
+        if member.name.count("/") >= MAX_FOLDER_DEPTH:
+            raise UserError(f"{self._archive} has folders past the limit of {MAX_FOLDER_DEPTH} deep. Flatten it.")
         try:
+            path = self._folder / tarfile.data_filter(member, str(self._folder)).name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)
-        except (FileExistsError, NotADirectoryError, IsADirectoryError):
-            raise UserError(f"{self._archive} has a file and a folder at {name}. Pack it again.") from None
-        yield path
+        except tarfile.FilterError:
+            raise UserError(f"{self._archive}: {name} would lie outside the archive's folder. Pack it again.") from None
+        except OSError as error:
+            if error.errno in DISK_FULL:
+                raise
+            raise UserError(f"{self._archive}: {name} cannot be made ({error.strerror}). Pack it again.") from None
+        return path
 
 
-def _is_inside(name: str) -> bool:
-    parts = PurePosixPath(name).parts
-    return 0 < len(parts) <= MAX_FOLDER_DEPTH and not name.startswith("/") and ".." not in parts
+def _check_backslashes(archive: Path, name: bytes) -> None:
+    """Windows parts folders with a backslash, which in its East Asian code pages can also be half of a character."""
+    if re.search(rb"[\x80-\xff]\\", name) and name.decode(errors="ignore").encode() != name:
+        raise UserError(
+            f"{archive} has names that are neither ASCII nor UTF-8, such as {name.decode(errors='replace')}, so its "
+            "folders cannot be told apart. Pack it again with UTF-8 names (7z a -mcu=on NEW.zip FOLDER), or unpack it "
+            "yourself in its code page (for Japanese: unzip -O cp932 FILE)."
+        )
 
 
 def _unpack_zip(archive: Path, writer: _Writer) -> None:
     with zipfile.ZipFile(archive) as zipped:
-        members = [member for member in zipped.infolist() if not member.filename.endswith(("/", "\\"))]
-        for member in members:
+        size = sum(member.file_size for member in zipped.infolist())
+        check_content(archive, len(zipped.infolist()), size, archive.stat().st_size)
+        writer.reserve(size)
+        names = [_zip_name(archive, member) for member in zipped.infolist()]
+        for name, member in zip(names, zipped.infolist(), strict=True):
             if member.flag_bits & _ENCRYPTED:
                 raise UserError(f"{archive} needs a password. Unpack it yourself.")
-            writer.reserve(member.filename, member.file_size)
-        for member in members:
-            name = _zip_name(member)
+            if name.endswith(("/", "\\")):
+                continue
+            check_unpacked_size(archive, name, member.file_size)
             with zipped.open(member) as content:
                 if stat.S_ISLNK(member.external_attr >> 16):
                     writer.link(name, os.path.normpath(PurePosixPath(name).parent / os.fsdecode(content.read(4096))))
@@ -203,12 +229,13 @@ def _unpack_zip(archive: Path, writer: _Writer) -> None:
     writer.finish_links()
 
 
-def _zip_name(member: zipfile.ZipInfo) -> str:
+def _zip_name(archive: Path, member: zipfile.ZipInfo) -> str:
     """macOS and Linux write UTF-8 names without the flag that says so."""
-    try:
-        return member.filename if member.flag_bits & _UTF8_NAME else member.filename.encode("cp437").decode()
-    except UnicodeError:
-        return member.filename
+    if not member.flag_bits & _UTF8_NAME:
+        with suppress(UnicodeError):
+            _check_backslashes(archive, stored := member.filename.encode("cp437"))
+            return stored.decode()
+    return member.filename
 
 
 def _unpack_tar(archive: Path, writer: _Writer) -> None:
@@ -217,6 +244,6 @@ def _unpack_tar(archive: Path, writer: _Writer) -> None:
             if member.islnk() or member.issym():
                 writer.link(member.name, link_target(member))
             elif member.isreg() and (content := tar.extractfile(member)):
-                writer.reserve(member.name, member.size)
+                writer.reserve(member.size)
                 writer.write(member.name, content)
     writer.finish_links()

@@ -1,11 +1,15 @@
 """Parquet and Arrow files with the images in a column, as Hugging Face's `datasets` writes them."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from imgclsmob_tp.data.archives import check_content
 from imgclsmob_tp.data.labels.class_names import check_class_count, normalised, told_apart
 from imgclsmob_tp.data.labels.texts import label_text
+from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.record import BadShard, Record
 from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, column_by_name, the_one
@@ -14,6 +18,7 @@ from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.text import parse_json
 
 _ROWS_AT_ONCE = 64
+_VALUE_BYTES = 64  # of the smallest value, once it is in a Python list
 
 
 def holds_images(path: Path) -> bool:
@@ -26,41 +31,48 @@ def holds_images(path: Path) -> bool:
     return schema.names != ["data"] and bool(_image_columns(schema))
 
 
+def parquet_batches(path: Path, file: Any, names: list[str]) -> Iterator[Any]:
+    """The limits are checked before anything is unpacked. One long value may stand for many rows of a batch."""
+    groups = [file.metadata.row_group(number) for number in range(file.metadata.num_row_groups)]
+    chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
+    own = [chunk for chunk in chunks if chunk.path_in_schema in names or chunk.path_in_schema.split(".")[0] in names]
+    sizes = [max(chunk.total_uncompressed_size, _VALUE_BYTES * chunk.num_values) for chunk in own]
+    check_content(path, file.metadata.num_rows, sum(sizes), path.stat().st_size)
+    return file.iter_batches(max(1, min(_ROWS_AT_ONCE, MAX_MEMBER_BYTES // 4 // max([1, *sizes]))), columns=names)
+
+
 def read_image_parquet(path: Path, columns: Columns) -> Iterator[Record]:
     parquet = require("pyarrow.parquet", "parquet", f"Reading {path}")
-
-    def opened() -> tuple[Any, Callable[[list[str]], Iterable[Any]]]:
+    with _as_bad_shard():
         file = parquet.ParquetFile(path)
-        return file.schema_arrow, lambda names: file.iter_batches(_ROWS_AT_ONCE, columns=names)
-
-    return _checked(opened, columns)
+        yield from _records(file.schema_arrow, partial(parquet_batches, path, file), columns)
 
 
 def read_arrow(path: Path, columns: Columns) -> Iterator[Record]:
     arrow = require("pyarrow", "parquet", f"Reading {path}")
-
-    def opened() -> tuple[Any, Callable[[list[str]], Iterable[Any]]]:
+    with _as_bad_shard():
         file = arrow.memory_map(str(path))
         if file.read_at(6, 0) == b"ARROW1":
-            table = arrow.ipc.open_file(file)
-            return table.schema, lambda _: map(table.get_batch, range(table.num_record_batches))
-        if file.read_at(8, max(0, file.size() - 8)) != b"\xff\xff\xff\xff\0\0\0\0":
+            reader = arrow.ipc.open_file(file)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        elif file.read_at(8, max(0, file.size() - 8)) == b"\xff\xff\xff\xff\0\0\0\0":
+            batches = reader = arrow.ipc.open_stream(file)
+        else:
             raise ValueError("it has no end marker")  # a stream cut between two batches reads without an error
-        stream = arrow.ipc.open_stream(file)
-        return stream.schema, lambda _: stream
-
-    return _checked(opened, columns)
+        slices = (batch.slice(at, _ROWS_AT_ONCE) for batch in batches for at in range(0, len(batch), _ROWS_AT_ONCE))
+        yield from _records(reader.schema, lambda _: slices, columns)
 
 
-def _checked(
-    opened: Callable[[], tuple[Any, Callable[[list[str]], Iterable[Any]]]], columns: Columns
-) -> Iterator[Record]:
+@contextmanager
+def _as_bad_shard() -> Iterator[None]:
     try:
-        yield from _records(*opened(), columns)
+        yield
     except NoSuchColumn as error:
         raise BadShard(str(error).strip()) from None
     except UserError:
         raise
+    except MemoryError:
+        raise BadShard("unpacks past the limit of this machine's memory. Save it in smaller batches.") from None
     except (ValueError, OSError, KeyError, TypeError, AttributeError) as error:
         raise BadShard(f"is cut short or damaged ({error}). Copy it again.") from None
 

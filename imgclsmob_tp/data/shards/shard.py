@@ -16,6 +16,8 @@ from typing import BinaryIO
 import numpy as np
 import safetensors.numpy
 
+from imgclsmob_tp.data.archives import check_content
+from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.formats import shard_reader
 from imgclsmob_tp.data.shards.locations import LocalFile, Location
@@ -182,9 +184,17 @@ class Shard:
                 raise BadShard(
                     "is empty, or not a tar, TFRecord, array_record, Parquet or Arrow shard. Check the file."
                 )
-            yield from read(path, self.columns)
+            size, shard_bytes = 0, path.stat().st_size
+            for count, record in enumerate(read(path, self.columns), 1):
+                size += record.size + len(record.key) + len(record.label) + sum(map(len, filter(None, record.extras)))
+                if record.size > MAX_MEMBER_BYTES:
+                    raise BadShard(f"has an image above the limit of {MAX_MEMBER_BYTES:,} bytes. Remove it.")
+                check_content(path, count, size, shard_bytes)
+                yield record
         except BadShard as error:
             raise UserError(f"{self.location} {error}") from None
+        except UserError as error:  # a remote shard is read from a copy, whose path would tell the user nothing
+            raise UserError(str(error).replace(str(path), str(self.location))) from None
 
     @contextmanager
     def _local_copy(self) -> Iterator[Path]:

@@ -10,9 +10,11 @@ from typing import Any, BinaryIO
 
 import google_crc32c
 
+from imgclsmob_tp.data.archives import check_unpacked_size
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.example import make_example, parse_example
+from imgclsmob_tp.data.shards.hugging_face import parquet_batches
 from imgclsmob_tp.data.shards.record import BadShard, Record
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require
@@ -26,7 +28,7 @@ def is_tfrecord(start: bytes) -> bool:
 
 
 def read_tfrecord(path: Path, columns: Columns, compressed: bool) -> Iterator[Record]:
-    number = 0
+    number = total = 0
     try:
         with _decompressing(path) if compressed else path.open("rb") as file:
             while header := file.read(HEADER_BYTES):
@@ -34,6 +36,8 @@ def read_tfrecord(path: Path, columns: Columns, compressed: bool) -> Iterator[Re
                 size = int.from_bytes(header[:8], "little")
                 if is_tfrecord(header) and size > MAX_MEMBER_BYTES:
                     raise BadShard(f"has a record, number {number}, above the limit of {MAX_MEMBER_BYTES:,} bytes.")
+                total += size if is_tfrecord(header) else 0
+                check_unpacked_size(path, "its content", total)
                 data = file.read(size) if is_tfrecord(header) else None
                 if data is None or file.read(4) != _checksum(data):
                     raise EOFError
@@ -99,7 +103,7 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Record]:
         table = parquet.ParquetFile(path)
         if "data" not in table.schema_arrow.names:
             raise BadShard("holds no images. As a table of paths, give one Parquet file, on a local disk.")
-        for batch in table.iter_batches(_RECORDS_AT_ONCE, columns=["data"]):
+        for batch in parquet_batches(path, table, ["data"]):
             yield from batch["data"].to_pylist()
 
     return _records(examples(), columns)

@@ -45,7 +45,6 @@ def is_webdataset(path: Path, columns: Columns) -> bool:
     # A damaged tar counts as a shard, whose reader says what is wrong with it.
     with suppress(*DAMAGE), tar_members(path) as (_, members):
         for member in members:
-            check_unpacked_size(path, member.name, member.size)
             if member.isdir() or not (match := _NAME.fullmatch(member.name)):
                 continue
             key, extension = match[1], match[2].lower().removesuffix(".gz")
@@ -120,6 +119,9 @@ def _members(path: Path, columns: Columns, compressed: bool, spool: IO[bytes]) -
                 start, file = spool.tell(), tar.extractfile(member)
                 assert file is not None
                 _copy(file if extension == stored_as else gzip.GzipFile(fileobj=file), spool, member.name)
+                check_unpacked_size(
+                    path, "its content", spool.tell()
+                )  # gzipped members grow past the sizes in their headers
                 stored[f"/{number}"] = _Member(key, extension, True, start, spool.tell() - start)
                 links[name] = f"/{number}"
             elif member.isreg() and not compressed:
