@@ -8,6 +8,7 @@ import os
 import socket
 import tarfile
 import threading
+from collections import Counter
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -23,6 +24,7 @@ from tests.data.support import contents, opened, write_tfrecord
 from tests.data.writers import Picture, arrow_table, hub_parquet, put, tar
 from tests.support import SHARED, needs_shared_data
 
+DOWNLOADS = Counter()  # of the `hub`
 TWO = [("1.jpg", b"one"), ("1.cls", b"0"), ("2.jpg", b"two"), ("2.cls", b"1")]
 BOTH = [(b"one", "0"), (b"two", "1")]
 
@@ -103,6 +105,8 @@ def hub(monkeypatch):
             body = body if isinstance(body, bytes) else json.dumps(body).encode()
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
+            if status == 404:
+                self.send_header("X-Error-Code", "EntryNotFound")
             self.end_headers()
             self.wfile.write(body)
 
@@ -113,7 +117,10 @@ def hub(monkeypatch):
             if before.endswith("/tree"):
                 is_deep = parse_qs(url.query.lower()).get("recursive") == ["true"]
                 self.answer([entry(each) for each in path.glob("**/*" if is_deep else "*")])
+            elif before.endswith("/resolve") and not path.exists():
+                self.answer(b"", 404)
             elif before.endswith("/resolve"):
+                DOWNLOADS[path.name] += 1
                 first, _, last = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")
                 self.answer(path.read_bytes()[int(first) : int(last) + 1 if last else None])
             else:
@@ -151,6 +158,22 @@ def test_a_data_set_on_the_hub(hub):
     for part, pictures in PARTS.items():
         assert contents(parts[part]) == [(each.data, each.label) for each in pictures]
     assert len(opened(f"{hub}:train")) == len(opened(f"{hub}/data/train-*")) == 2
+
+
+def test_a_shard_comes_from_the_hub_in_one_request(hub, tmp_path):
+    (root,) = {path.parents[1] for path in tmp_path.rglob("train-*.parquet")}
+    large = arrow_table([Picture("1", ".jpg", "a")], ["a"])
+    large = large.set_column(0, "image", [[{"bytes": os.urandom(12_000_000), "path": "1.jpg"}]])
+    pyarrow.parquet.write_table(large, root / "data/large-00000-of-00001.parquet")
+    assert len(opened(f"{hub}:large").read(0)) == 12_000_000
+    assert DOWNLOADS["large-00000-of-00001.parquet"] == 1
+
+
+def test_an_imagefolder_on_the_hub_is_pointed_to_its_download(hub, tmp_path):
+    for path in list(tmp_path.rglob("*.parquet")):
+        path.rename(path.with_suffix(".jpg"))
+    with pytest.raises(UserError, match="hf download owner/set --repo-type dataset --local-dir"):
+        opened(hub)
 
 
 def test_unlabelled_or_unlike_parquet_shards_are_refused():

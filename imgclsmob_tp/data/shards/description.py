@@ -1,18 +1,22 @@
-"""What lists a data set's shards: timm's `_info.json`, which `pack` writes too, or TFDS's `dataset_info.json`."""
+"""What lists a data set's shards: timm's and `pack`'s `_info.json`, TFDS's `dataset_info.json`, or a repository."""
 
 from __future__ import annotations
 
 import io
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from imgclsmob_tp.data.labels.class_names import check_class_count, normalised
 from imgclsmob_tp.data.limits import MAX_DESCRIPTION_BYTES, MAX_SAMPLES
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.shards.locations import Absent, LocalFile, Location
+from imgclsmob_tp.data.shards.locations import Absent, LocalFile, Location, RemoteFile
 from imgclsmob_tp.data.shards.patterns import check_shard_count, expand_braces
+from imgclsmob_tp.data.shards.repository import is_remote_shard, listed_configs, local_splits, remote_splits
 from imgclsmob_tp.runtime.errors import UserError, check_version
 from imgclsmob_tp.runtime.text import check_regular_file, parse_json
 
@@ -25,7 +29,7 @@ _TFDS_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 @dataclass(frozen=True)
 class Description:
-    splits: dict[str, dict[str, int]]  # each split's shards, by file name, and their lengths
+    splits: Mapping[str, Mapping[str, int | None]]  # each split's shards, by file name, and their lengths if known
     classes: tuple[str, ...]  # empty if it lists none
     columns: Columns
     files: tuple[Path, ...] = ()  # the local ones that it was read from
@@ -33,7 +37,30 @@ class Description:
 
 
 def description_beside(location: Location) -> Description | None:
-    """The description in the folder of `location`."""
+    """The description of the folder that `location` is in."""
+    return info_beside(location) or _repository_beside(location)
+
+
+def _repository_beside(location: Location) -> Description | None:
+    folder, readme = _Folder(location), location.beside("README.md")
+    try:
+        if isinstance(location, LocalFile):
+            splits = local_splits(location.path.parent, listed_configs(folder.text("README.md") or ""))
+        else:
+            address = location.address.rpartition("/")[0]
+            paths = RemoteFile(address).files_below()
+            configs = listed_configs(folder.text("README.md") or "") if "README.md" in paths else []
+            splits = remote_splits(address, list(filter(is_remote_shard, paths)), configs)
+    except UserError:
+        raise
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise UserError(f"The configs in {readme} cannot be understood ({error}). Correct or remove them.") from None
+    shards = {split: dict.fromkeys(paths) for split, paths in splits.items()}
+    return Description(shards, (), Columns(), tuple(folder.read)) if shards else None
+
+
+def info_beside(location: Location) -> Description | None:
+    """The description in a JSON file beside `location`, which gives each shard's length."""
     for name, parse in ((INFO, _parse_info), (TFDS_INFO, _parse_tfds)):
         folder = _Folder(location)
         if (text := folder.text(name)) is None:
@@ -79,7 +106,8 @@ def _check(description: Description, owner: object) -> None:
         raise UserError(f"{owner} gives two classes one name. Give each its own.")
     for lengths in description.splits.values():
         check_shard_count(len(lengths), owner)
-        if min(lengths.values(), default=0) < 0 or sum(lengths.values()) > MAX_SAMPLES:
+        counts = [length or 0 for length in lengths.values()]
+        if min(counts, default=0) < 0 or sum(counts) > MAX_SAMPLES:
             raise UserError(f"{owner} gives a split a length outside the limit of 0 to {MAX_SAMPLES:,}. Correct it.")
 
 

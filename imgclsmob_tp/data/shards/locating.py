@@ -1,5 +1,6 @@
 """From shards, or a described folder and a split, to a source."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,15 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from imgclsmob_tp.data.options import Columns, Options
-from imgclsmob_tp.data.shards.description import Description, description_beside
+from imgclsmob_tp.data.part_names import PLAIN_NAMES, TRAIN, VAL, part_named
+from imgclsmob_tp.data.shards.description import Description, info_beside
 from imgclsmob_tp.data.shards.locations import LocalFile, Location
 from imgclsmob_tp.data.shards.patterns import check_none_is_missing
 from imgclsmob_tp.data.shards.shard import Shard
 from imgclsmob_tp.data.shards.slicing import select
-from imgclsmob_tp.data.shards.source import ShardedSource
+from imgclsmob_tp.data.shards.source import ShardedSource, summarise_all
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import Subset
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.logs import log
 
 
 def open_local_shards(name: str, paths: Sequence[Path], options: Options) -> Source:
@@ -34,7 +37,7 @@ def open_shards(name: str, locations: Sequence[Location], options: Options) -> S
     shards, class_lists = [], set()
     for location in locations:
         if (folder := location.beside("_")) not in by_folder:
-            by_folder[folder] = description_beside(location)
+            by_folder[folder] = info_beside(location)
         description = by_folder[folder] or Description({}, (), Columns())
         length = next((own[location.name] for own in description.splits.values() if location.name in own), None)
         shards.append(_shard(location, length, description, options))
@@ -52,15 +55,23 @@ def open_shards(name: str, locations: Sequence[Location], options: Options) -> S
 
 def open_split(name: str, anchor: Location, description: Description, expression: str, options: Options) -> Source:
     """Part of the data set whose description lies beside `anchor`. Only the shards that it touches are read."""
-    lengths = {split: list(shards.values()) for split, shards in description.splits.items()}
+    _warn_of_unused_splits(name, description, expression)
+    named = set(re.findall(r"[\w.-]+", expression))
+    by_split, lengths = {}, {split: list[int]() for split in description.splits}
+    for split in description.splits if "all" in named else named & description.splits.keys():
+        files = description.splits[split]
+        by_split[split] = [_shard(_beside(anchor, file), files[file], description, options) for file in files]
+        if None in files.values():
+            check_none_is_missing(list(files), name)
+            lengths[split] = [len(each.codes) for each in summarise_all(by_split[split], options.workers)]
+        else:
+            lengths[split] = [length or 0 for length in files.values()]
     shards, kept, offset = [], [], 0
     for split, start, stop in select(expression, lengths, name):
         first = 0
-        for file_name, length in description.splits[split].items():
+        for shard, length in zip(by_split[split], lengths[split], strict=True):
             if max(start, first) < min(stop, first + length):
-                location = anchor.beside(file_name)
-                assert location is not None
-                shards.append(_shard(location, length, description, options))
+                shards.append(shard)
                 kept.append(range(max(start - first, 0) + offset, min(stop - first, length) + offset))
                 offset += length
             first += length
@@ -70,6 +81,25 @@ def open_split(name: str, anchor: Location, description: Description, expression
     if sum(map(len, kept)) == len(source):
         return source
     return Subset(source, np.concatenate([np.arange(run.start, run.stop) for run in kept]), source.name)
+
+
+def _beside(anchor: Location, file: str) -> Location:
+    location = anchor.beside(file)
+    assert location is not None
+    return location
+
+
+def _warn_of_unused_splits(name: str, description: Description, opened: str) -> None:
+    """Each is named once: with the validation part if it might be taken for that, and else with the training part."""
+    plain = {
+        part: next((each for each in names if each in description.splits), None) for part, names in PLAIN_NAMES.items()
+    }
+    unused = [split for split in description.splits if split not in plain.values()]
+    own = [split for split in unused if opened == plain[VAL if plain[VAL] and part_named(split) == VAL else TRAIN]]
+    if own:
+        log.warning(
+            "These splits go unused unless you name them: %s. To use one, give %s:%s.", first_few(own), name, own[0]
+        )
 
 
 def _shard(location: Location, length: int | None, description: Description, options: Options) -> Shard:

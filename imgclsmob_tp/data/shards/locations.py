@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import secrets
 import shutil
 import stat
@@ -88,7 +89,9 @@ class RemoteFile:
         ]
 
     def files_below(self) -> list[str]:
-        """The paths, from it, of the files below an fsspec folder."""
+        """The paths, from it, of the files below an fsspec folder. A web server has no listing."""
+        if self._is_http:
+            return []
         system, folder = self._retrying(lambda: file_system(self.address))
         prefix = f"{folder.rstrip('/')}/"
         found = self._retrying(lambda: system.find(folder))
@@ -124,8 +127,13 @@ class RemoteFile:
             copy_url(self.address, file)
         else:
             system, path = file_system(self.address)
-            with system.open(path, "rb") as source:
-                shutil.copyfileobj(source, file)
+            is_small, is_hub = isinstance(file, io.BytesIO), self.address.startswith("hf://")
+            if is_small or is_hub:
+                # A block size of 0 is the hub's way to ask for one request, in place of one for each 5 MB.
+                with system.open(path, "rb", block_size=None if is_small else 0) as source:
+                    shutil.copyfileobj(source, file, 2**20)
+            else:
+                system.get_file(path, file.name)
 
     def _retrying(self, attempt: Callable[[], T]) -> T:
         try:

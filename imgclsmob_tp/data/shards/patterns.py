@@ -3,18 +3,20 @@
 import glob
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from braceexpand import braceexpand
 
+from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.limits import MAX_FOLDER_DEPTH, MAX_SHARDS
-from imgclsmob_tp.data.part_names import part_named, part_of_path
-from imgclsmob_tp.data.shards.formats import is_shard_name
 from imgclsmob_tp.data.shards.locations import PIPE, LocalFile, Location, RemoteFile
+from imgclsmob_tp.data.shards.repository import is_remote_shard
 from imgclsmob_tp.runtime.errors import UserError, first_few
 
 _NUMBERED = re.compile(r"(.*)-([0-9]{1,18})-of-([0-9]{1,200})(?![0-9])(.*)")
+_HUB = re.compile(r"hf://datasets/([^/@]+/[^/@]+)")
 _RANGE = re.compile(r"(-?[0-9]+)\.\.(-?[0-9]+)(?:\.\.-?([0-9]+))?|([A-Za-z])\.\.([A-Za-z])(?:\.\.-?[0-9]+)?")
 
 
@@ -104,16 +106,12 @@ def check_none_is_missing(names: Sequence[str], owner: str) -> None:
 
 
 def remote_parts(folder: str) -> dict[str | None, list[Location]]:
-    """The shards below a folder that can be listed, such as hf://datasets/OWNER/NAME, by their parts."""
-    if folder.startswith(("http://", "https://")):
-        return {}
-    parts: dict[str | None, list[Location]] = {}
-    variants = set()
-    for path in RemoteFile(folder).files_below():
-        if is_shard_name(path) or path.endswith(".parquet"):
-            parts.setdefault(part_of_path(path), []).append(RemoteFile(f"{folder.rstrip('/')}/{path}"))
-            variants.add("/".join(name for name in path.split("/")[:-1] if not part_named(name)))
-    if len(variants) > 1:
-        choices = first_few(f"{folder.rstrip('/')}/{variant}" for variant in sorted(variants))
-        raise UserError(f"{folder} holds several sets of shards: {choices}. Name one.")
-    return {part: shards for part, shards in parts.items() if part or len(parts) == 1}
+    """The shards below a folder that can be listed, such as hf://datasets/OWNER/NAME, and that has no splits."""
+    paths = RemoteFile(folder).files_below()
+    if shards := list(filter(is_remote_shard, paths)):
+        return {None: [RemoteFile(f"{folder.rstrip('/')}/{path}") for path in shards]}
+    if any(is_image_name(path) or path.endswith(".zip") for path in paths):
+        hub = _HUB.match(folder)
+        command = f": hf download {shlex.quote(hub[1])} --repo-type dataset --local-dir images" if hub else "."
+        raise UserError(f"{folder} holds images and no shards. Copy it to a local folder, and name that one{command}")
+    return {}

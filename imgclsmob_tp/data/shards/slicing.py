@@ -7,7 +7,7 @@ from itertools import accumulate
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 
 _BOUND = r"-?[0-9_]*[0-9](?:\.[0-9]+)?(?:%|shard)?"
-_TERM = re.compile(rf"([\w-]+)(?:\[(?:({_BOUND})?:({_BOUND})?|(-?[0-9]+)shard)\])?")
+_TERM = re.compile(rf"([\w.-]+)(?:\[(?:({_BOUND})?:({_BOUND})?|(-?[0-9]+)shard)\])?")
 
 
 def select(expression: str, splits: Mapping[str, Sequence[int]], owner: str) -> list[tuple[str, int, int]]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from imgclsmob_tp.data.labels.texts import declared_indices, to_classes, whole_number
 from imgclsmob_tp.data.options import Columns, Options
 from imgclsmob_tp.data.shards.locations import LocalFile, RemoteFile
+from imgclsmob_tp.data.shards.repository import PARTIAL
 from imgclsmob_tp.data.shards.shard import Shard, ShardIndex
 from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Source, digest
 from imgclsmob_tp.runtime.errors import UserError
@@ -26,7 +28,7 @@ _FEW_SHARDS = 8  # indexed sooner than workers start
 _FEW_BYTES = 20_000_000
 
 
-class _Summary(NamedTuple):
+class ShardSummary(NamedTuple):
     """What the main process needs of a shard's index."""
 
     texts: list[str]
@@ -49,11 +51,18 @@ class ShardedSource(Source):
         is_described = all(shard.length is not None for shard in shards)
         columns = shards[0].columns if shards else options.columns
         may_wait = options.lazy and not (columns.raw_labels or columns.extras())
-        summaries = None if may_wait and self._is_remote and is_described else _index_all(shards, options.workers)
+        summaries = None if may_wait and self._is_remote and is_described else summarise_all(shards, options.workers)
         lengths = [len(each.codes) for each in summaries] if summaries else [shard.length or 0 for shard in shards]
         self._starts = np.cumsum([0, *lengths])
         if not len(self):
             raise UserError(f"{name} holds no samples. Check the shards.")
+        if any(Path(str(shard.location)).parent.name.startswith(PARTIAL) for shard in shards):
+            log.warning(
+                "%s is partial: it lies in a folder named %sSPLIT, where Hugging Face keeps only the beginning "
+                "of a large split. Download the original repository for all of it.",
+                name,
+                PARTIAL,
+            )
         # A remote data set is known by its description, so that it is the same one whether it was read or not.
         by_description = self._is_remote and is_described
         self._contents = (
@@ -132,7 +141,7 @@ class ShardedSource(Source):
             self._indexes.popitem(last=False)
         return index
 
-    def _gather_labels(self, summaries: list[_Summary], listed: tuple[str, ...], stay_raw: bool) -> None:
+    def _gather_labels(self, summaries: list[ShardSummary], listed: tuple[str, ...], stay_raw: bool) -> None:
         self.layout = summaries[0].layout
         if len({each.classes for each in summaries}) > 1:
             raise UserError(f"The shards of {self.name} list different classes. Give those of one data set.")
@@ -158,7 +167,7 @@ class ShardedSource(Source):
             raise UserError(f"{self.locate(int(unknown[0]))} {problem}. Correct it, or remove it.")
 
 
-def _gather_extras(summaries: list[_Summary], columns: Columns) -> dict[str, Column]:
+def _gather_extras(summaries: list[ShardSummary], columns: Columns) -> dict[str, Column]:
     """The fields that any record has. Those without it get empty text."""
     found = {}
     for place, role in enumerate(columns.extras()):
@@ -170,7 +179,7 @@ def _gather_extras(summaries: list[_Summary], columns: Columns) -> dict[str, Col
     return found
 
 
-def _index_all(shards: Sequence[Shard], workers: int) -> list[_Summary]:
+def summarise_all(shards: Sequence[Shard], workers: int) -> list[ShardSummary]:
     is_quick = len(shards) <= _FEW_SHARDS and all(shard.local_bytes() < _FEW_BYTES for shard in shards)
     if not is_quick:
         log.info("Reading the index of %d shards, which is built on first use.", len(shards))
@@ -182,9 +191,9 @@ def _index_all(shards: Sequence[Shard], workers: int) -> list[_Summary]:
     return summaries
 
 
-def _summarise(shard: Shard) -> _Summary:
+def _summarise(shard: Shard) -> ShardSummary:
     index = shard.index()
-    return _Summary(index.texts, index.codes, index.fingerprint(), index.layout, index.classes, index.extras)
+    return ShardSummary(index.texts, index.codes, index.fingerprint(), index.layout, index.classes, index.extras)
 
 
 def _fetch(shard: Shard) -> None:
