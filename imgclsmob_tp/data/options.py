@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 
 from imgclsmob_tp.config import DataSettings
 from imgclsmob_tp.runtime import machine
 
 COLUMN = "column:"  # starts the key, in `Details.columns`, of a column that is wanted by its name
 DUPLICATE_OF = f"{COLUMN}duplicate_of"  # any table's column of that name: the key of the image that a row repeats
+
+
+def is_position(title: str | None) -> bool:
+    """Whether a column is named by its place, from 1."""
+    return bool(re.fullmatch("[1-9][0-9]{0,8}", title or ""))
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Columns:
     group: str | None = None
     others: tuple[str, ...] = ()  # further columns to collect, each as `column:NAME`, if the source has them
     is_raw: bool = False
+    uncertain: str | None = None
 
     @property
     def raw_labels(self) -> bool:
@@ -43,6 +50,14 @@ class Options:
     cache_bytes: int
     lazy: bool  # whether remote shards may stay unread until their samples are needed
     listed_classes: tuple[str, ...] = ()  # those of --classes
+    settings: DataSettings | None = None  # for `Try:` lines
+    used_flags: set[str] = field(default_factory=set)  # those of `table_flags` that some part has used so far
+
+    @property
+    def table_flags(self) -> frozenset[str]:
+        """The settings that were given, of those that only some layouts can use."""
+        names = ("image_column", "label_column", "image_root", "uncertain")
+        return frozenset(name for name in names if getattr(self.settings, name, None))
 
     @classmethod
     def of(cls, settings: DataSettings, lazy: bool) -> Options:
@@ -52,6 +67,7 @@ class Options:
             multi_label=settings.multi_label,
             split=settings.split_column,
             group=settings.group_column,
+            uncertain=settings.uncertain,
         )
         workers = machine.worker_count(settings.num_data_workers)
-        return cls(columns, settings.image_root, workers, round(settings.cache_gb * 1e9), lazy)
+        return cls(columns, settings.image_root, workers, round(settings.cache_gb * 1e9), lazy, settings=settings)

@@ -1,21 +1,21 @@
 """Text files as editors and spreadsheets save them."""
 
 import json
-import math
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
 
-import charset_normalizer
+import chardet
 
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log
 
-# The likeliest first: the library's own ranking puts cp1252 above UTF-8 for some short Arabic or Chinese tables.
-_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "utf_32_le", "utf_32_be", "utf_16_le", "utf_16_be"]
-# The library's usual bound on odd characters. Text with a byte-order mark and valid UTF-8 are not held to it: labels
-# of one Chinese character fail it, and would then be read as cp1252.
-_MOST_CHAOS = 0.2
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252"]
+_ENCODINGS += ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 
 
 def check_regular_file(path: Path, max_bytes: int | None = None) -> os.stat_result:
@@ -32,22 +32,26 @@ def check_regular_file(path: Path, max_bytes: int | None = None) -> os.stat_resu
     return status
 
 
-def open_text(path: Path, max_bytes: int) -> TextIO:
+@contextmanager
+def open_text(path: Path, max_bytes: int) -> Iterator[TextIO]:
     """Open a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with plain line ends."""
-    check_regular_file(path, max_bytes)
+    size = check_regular_file(path, max_bytes).st_size
     try:
-        matches = charset_normalizer.from_bytes(path.read_bytes(), threshold=math.inf, cp_isolation=_ENCODINGS)
+        found = chardet.detect(path.read_bytes(), include_encodings=_ENCODINGS, max_bytes=size or 1)["encoding"]
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    encodings = [
-        each.encoding
-        for each in matches
-        if each.bom or each.chaos < _MOST_CHAOS or (each.encoding == "utf_8" and 0 not in each.raw)
-    ]
-    if not encodings:
-        raise UserError(f"{path} is not text in an encoding that is read here. Save it as UTF-8.")
-    encoding = min(encodings, key=_ENCODINGS.index)
-    return path.open(encoding="utf_8_sig" if encoding == "utf_8" else encoding)
+    if found == "Windows-1252":
+        _warn_of_code_page(path.absolute())
+    try:
+        with path.open(encoding=found or "utf-8") as file:  # chardet names none for text with control characters
+            yield file
+    except UnicodeError:
+        raise UserError(f"{path} is not text in an encoding that is read here. Save it as UTF-8.") from None
+
+
+@cache
+def _warn_of_code_page(path: Path) -> None:
+    log.warning("%s is read as Windows-1252. Save it as UTF-8 if the names look wrong.", path)
 
 
 def read_text(path: Path, max_bytes: int) -> str:

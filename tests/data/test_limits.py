@@ -9,9 +9,12 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import openpyxl
+import pyarrow
+import pyarrow.parquet
 import pytest
 
-from imgclsmob_tp.data import archives
+from imgclsmob_tp.data import archives, limits
 from imgclsmob_tp.data.labels import class_names
 from imgclsmob_tp.data.shards import webdataset
 from imgclsmob_tp.runtime.logs import log, on_terminal
@@ -118,6 +121,47 @@ def test_members_that_unpack_to_too_much(refused, monkeypatch):
     put("l.csv.gz", gzip.compress(large))
     for name in ("a.zip", "a.tgz", "s.tar", "l.csv.gz"):
         assert "limit of 10,000 bytes" in refused(f"--train-data {name}")
+
+
+LONG = "y" * 10_000
+
+
+def parquet(labels, **options):
+    rows = pyarrow.table({"file": ["a.jpg"] * len(labels), "label": labels})
+    pyarrow.parquet.write_table(rows, "t.parquet", compression="zstd", **options)
+    return "t.parquet"
+
+
+def sheet(column, value):
+    book = openpyxl.Workbook()
+    for row in range(1, 400):
+        book.active.cell(row, 1, "a.jpg"), book.active.cell(row, column, value)
+    book.save("t.xlsx")
+    return "t.xlsx"
+
+
+SMALL_BUT_HUGE = {
+    "one cell many times": lambda: parquet([LONG] * 400),
+    "in lists": lambda: parquet([[LONG] * 200] * 2),
+    "in a struct": lambda: parquet([{"choices": [LONG]}] * 400),
+    "shared prefixes": lambda: parquet([LONG] * 400, use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY"),
+    "plain cells": lambda: parquet([LONG] * 400, use_dictionary=False),
+    "Parquet rows": lambda: parquet([0] * 100_000),
+    "Parquet items": lambda: parquet([[0] * 100_000]),
+    "JSON values": lambda: put("t.json.gz", gzip.compress(b"[" + b"{}," * 30_000 + b"{}]")),
+    "a JSON text": lambda: put("t.json.gz", gzip.compress(json.dumps([LONG * 50]).encode())),
+    "lines": lambda: put("t.csv.gz", gzip.compress(b"\n" * 90_000)),
+    "empty cells in the last column": lambda: sheet(16_384, ""),
+    "one text in many cells": lambda: sheet(2, LONG),
+}
+
+
+@pytest.mark.parametrize("case", SMALL_BUT_HUGE)
+def test_a_small_table_that_unpacks_to_a_great_deal(case, refused, monkeypatch):
+    monkeypatch.setattr(limits, "MIN_TABLE_ROWS", 1000)
+    monkeypatch.setattr(limits, "MIN_UNPACKED_TABLE_BYTES", 100_000)
+    name = SMALL_BUT_HUGE[case]()
+    assert f"{name} holds more than the limit" in refused(f"--train-data {name}")
 
 
 def test_an_archive_above_the_cache_size_needs_a_larger_one(refused):

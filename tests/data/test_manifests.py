@@ -86,6 +86,15 @@ def test_short_utf8_is_never_taken_for_a_code_page(labels):
     assert manifest("filename,label\n3.jpg,{}\na/1.jpg,{}\n".format(*labels)).classes == labels
 
 
+@pytest.mark.parametrize(
+    ("label", "encoding", "count"), [("кошка", "cp1251", 1), ("é", "cp1252", 1), ("cat", "ascii", 0)]
+)
+def test_a_file_that_is_read_as_windows_1252_is_warned_of_once(label, encoding, count, capsys):
+    for _ in range(2):
+        manifest(f"filename,label\n3.jpg,{label}\n".encode(encoding))
+    assert capsys.readouterr().err.count("Save it as UTF-8") == count
+
+
 def test_parquet_and_its_extra(monkeypatch):
     pyarrow.parquet.write_table(pyarrow.table(BY_COLUMN), "set/list.parquet")
     assert_is_the_table(opened("set/list.parquet"))
@@ -130,7 +139,6 @@ def test_a_data_folder_with_tables():
             (f"filename,label\n3.jpg,cat\na/1.jpg,{gap}", "row 3, .*missing")
             for gap in ("NaN", "#N/A", "#REF!", "NULL")
         ),
-        (("filename,label\n" + "3.jpg,кошка\na/1.jpg,собака\n" * 3).encode("cp1251"), "Save it as UTF-8"),
         ("filename,label\n3.jpg,ねこ\na/1.jpg,いぬ\n3.jpg,ライオン、虎\n".encode("shift_jis"), "Save it as UTF-8"),
         ("filename,label\n3.jpg,Ábaco\n".encode() + "a/1.jpg,Ábaco\n".encode("cp1252"), "Save it as UTF-8"),
         ("3.jpg,0,cat", "no header"),

@@ -219,6 +219,19 @@ def test_doubtful_labels_are_refused_by_row(text, message):
         opened(put("m.csv", text))
 
 
+def test_uncertain_labels_are_ignored_in_rows_that_are_joined_and_split():
+    listed("", "", "")
+    put("m.csv", "file,a,b,split\n0.jpg,1,-1,train\n1.jpg,0,1,val\n2.jpg,-1.0,,train\n0.jpg,0,0,train\n")
+    sources = {
+        each: opened("m.csv", uncertain=each, split_column="split") for each in ("ignore", "negative", "positive")
+    }
+    assert [read(each) for each in sources.values()] == [[["a"], []], [["a"], []], [["a", "b"], ["a"]]]
+    ignored = sources["ignore"].label_sets.ignored
+    assert [ignored[index].tolist() for index in range(2)] == [[1], [0]]
+    assert sources["negative"].label_sets.ignored is None
+    assert len({each.fingerprint() for each in sources.values()}) == 3
+
+
 def test_records_with_lists():
     data = Picture("0", "", "").data
     write_tfrecord("a.tfrecord", [{"image": data, "label": [2, 0]}, {"image": data, "label": []}])

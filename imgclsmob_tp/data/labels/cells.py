@@ -8,8 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from imgclsmob_tp.config.advice import Undecided
 from imgclsmob_tp.data.labels.class_names import normalised
-from imgclsmob_tp.data.labels.texts import declared_indices, is_missing, to_classes, whole_number
+from imgclsmob_tp.data.labels.texts import UNCERTAIN, declared_indices, is_missing, to_classes, whole_number
 from imgclsmob_tp.data.source import Source, digest, first_of_each_origin
 from imgclsmob_tp.data.views import Subset, View
 from imgclsmob_tp.runtime.errors import UserError, first_few
@@ -17,6 +18,7 @@ from imgclsmob_tp.targets.label_sets import LabelSets
 
 _SEPARATORS = "|;, "  # a name is likelier to hold a later one
 _QUOTED = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'""")
+_IGNORED = re.compile(f"{UNCERTAIN}[0-9]{{1,7}}")
 _NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
 
 
@@ -30,7 +32,9 @@ class _Labelled(View):
 
     def fingerprint(self) -> str:
         sets = self.as_label_sets()
-        return digest(self._source.fingerprint(), self.classes, sets.starts, sets.labels, str(self.multi_label))
+        ignored = (sets.ignored.starts, sets.ignored.labels) if sets.ignored else ()
+        source = self._source.fingerprint()
+        return digest(source, self.classes, sets.starts, sets.labels, str(self.multi_label), *ignored)
 
 
 def with_one_label(source: Source, known: Collection[str] = ()) -> Source:
@@ -41,10 +45,8 @@ def with_one_label(source: Source, known: Collection[str] = ()) -> Source:
     lists = [[cell] if (items := _json_items(cell)) is None else items for cell in cells]
     for code, items in enumerate(lists):
         if len(items) != 1:
-            raise UserError(
-                f"{_first_with(code, codes, source)} has {'several labels' if items else 'no label'}. "
-                "Give it one, or give --multi-label."
-            )
+            problem = f"{_first_with(code, codes, source)} has {'several labels' if items else 'no label'}."
+            raise Undecided(f"{problem} Give it one, or give --multi-label.", [{"multi_label": True}])
     classes, sets = _to_sets(source, lists, codes, known, were_split=False)
     return _Labelled(source, classes, sets.labels)
 
@@ -68,7 +70,11 @@ def with_label_sets(source: Source, separator: str | None, known: Collection[str
         split = [[str(at) for at, item in enumerate(items) if whole_number(item)] for items in split]
         source = View(source)
         source.details = replace(source.details, declared=source.details.declared or tuple(map(str, range(width))))
+    is_ignored = _IGNORED.fullmatch if source.details.declared else lambda _: None
+    ignored = [[int(item.removeprefix(UNCERTAIN)) for item in items if is_ignored(item)] for items in split]
+    split = [[item for item in items if not is_ignored(item)] for items in split]
     classes, sets = _to_sets(source, split, codes, known, were_split=True)
+    sets = replace(sets, ignored=LabelSets.of_lists(ignored).take(codes) if any(ignored) else None)
     labelled = _with_rows_merged(source, classes, sets)
     if is_multi_hot:
         labelled.layout += ", as vectors of 0 and 1"
@@ -122,7 +128,8 @@ def _fitting_separator(cells: Sequence[str], known: Collection[str], name: str) 
             return separator
     if found[:2] == ["|", ";"]:
         examples = (repr(next(cell for cell in cells if separator in cell)) for separator in "|;")
-        raise UserError(f"The labels of {name} have both | and ;: {first_few(examples)}. Set --label-separator.")
+        problem = f"The labels of {name} have both | and ;: {first_few(examples)}. Set --label-separator."
+        raise Undecided(problem, [{"label_separator": separator} for separator in "|;"])
     return next(iter(found), None)
 
 
@@ -172,7 +179,8 @@ def _with_rows_merged(source: Source, classes: tuple[str, ...], sets: LabelSets)
     firsts = first_of_each_origin(source)
     kept, merged = np.unique(firsts, return_inverse=True)
     if len(kept) < len(source):
-        sets = LabelSets.of_pairs(merged[sets.samples()], sets.labels, len(kept))
+        ignored = sets.ignored and LabelSets.of_pairs(merged[sets.ignored.samples()], sets.ignored.labels, len(kept))
+        sets = replace(LabelSets.of_pairs(merged[sets.samples()], sets.labels, len(kept)), ignored=ignored)
         source = Subset(source, kept, source.name)
         source.layout += ", with the rows of each image joined"
     return _Labelled(source, classes, sets)

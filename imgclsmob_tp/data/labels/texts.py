@@ -8,24 +8,22 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from imgclsmob_tp.data.labels.class_names import check_class_count, in_class_order, normalised
+from imgclsmob_tp.data.labels.doubts import DECIMAL, FOR_NUMBERS, warn_of_doubtful_names, warn_of_other_targets
 from imgclsmob_tp.data.limits import MAX_LABEL_CHARACTERS
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import log
 
 _WHOLE = re.compile(r"([+-]?\d{1,1000})(?:[.,]0*)?")
 _EXPONENT = re.compile(r"\d(?:\.\d+)?[eE][+-]\d{1,2}")
-_FRACTIONAL = re.compile(r"[+-]?[0-9]*[.,][0-9]+(?:[eE][+-]?[0-9]+)?")
 # What pandas, databases and spreadsheets (in several languages) write for no value.
 _MISSING = re.compile(r"NaN|nan|NAN|NaT|<NA>|(?i:n/a|null|#n/?[avd])|\\N|#[A-Z/0]{3,}[!?]")
-_PERHAPS_MISSING = ("NA", "None", "-", "?")  # each is also the name of a class somewhere
 _NO_NUMBER = {"nan", "inf", "na", "n/a", "#n/a", "null", "none", "-", "?"}
 # What a table's reader would strip, split at or change: spaces at the ends, separators, and control characters.
 _FRAGILE = r"\A\s|\s\Z|[|\\\x00-\x1f\x7f-\x9f\ufeff\ud800-\udfff]"
 _PERCENT_CODE = r"%(?=[0-9A-Fa-f]{2})"
 # What the reader or a spreadsheet would take for a formula, a list, a number, a date or a truth value.
 _NOT_A_NAME = re.compile(r"[=+\-@\[({].*|[.,]?\d[\d.,:/eE+-]*|(?i:true|false)", re.DOTALL)
-_FOR_NUMBERS = "To predict a number, give --target COLUMN:number."
 _SPARE_NUMBERS = 1000
+UNCERTAIN = "uncertain:"  # in a list of places among declared classes, it marks one that --uncertain ignores
 
 
 def whole_number(text: str) -> int | None:
@@ -107,12 +105,13 @@ def to_classes(
     if odd:
         classes = in_class_order(set(names))
         unlisted = [name for name in names if name not in listed]
-        _warn_of_doubtful_names(unlisted, lambda name: where(names.index(name)), were_split)
+        warn_of_doubtful_names(unlisted, lambda name: where(names.index(name)))
+        warn_of_other_targets(unlisted, lambda name: where(names.index(name)), were_split)
     else:
         numbers = [whole_number(name) or 0 for name in names]
         names = list(map(str, numbers))
         # Numbers are indices into the class list, unless they are so sparse that they can only be identifiers.
-        are_indices = max(numbers) < 2 * len(numbers) + _SPARE_NUMBERS
+        are_indices = min(numbers) >= 0 and max(numbers) < 2 * len(numbers) + _SPARE_NUMBERS
         classes = list(map(str, range(max(numbers) + 1) if are_indices else sorted(set(numbers))))
         check_class_count(len(classes), f"{locate(0)} is in a data set that")
     indices = {name: index for index, name in enumerate(classes)}
@@ -125,8 +124,9 @@ def _first_problem(names: list[str], odd: list[str], listed: Collection[str]) ->
     spoils_numbers = (
         0 < len(odd) < len(names)
         and (has_digits or any(name.endswith(".0") for name in names))
-        and all(name.lower() in _NO_NUMBER or _FRACTIONAL.fullmatch(name[:100]) for name in odd)
+        and all(name.lower() in _NO_NUMBER or DECIMAL.fullmatch(name[:100]) for name in odd)
     )
+    are_signs = not odd and set(map(whole_number, names)) == {-1, 1}
     for code, name in enumerate(names):
         if not name:
             return code, "has no label. Give it one, or remove it."
@@ -135,50 +135,13 @@ def _first_problem(names: list[str], odd: list[str], listed: Collection[str]) ->
         if name in listed:
             continue
         if spoils_numbers and whole_number(name) is None:
-            hint = f" {_FOR_NUMBERS}" if _FRACTIONAL.fullmatch(name) else ""
+            hint = f" {FOR_NUMBERS}" if DECIMAL.fullmatch(name) else ""
             return code, f"has the label {name!r} among whole numbers. Correct it, or remove it.{hint}"
         if is_missing(name):
             remedy = "Give it one, or remove it. If that is a class, list it in --classes."
             return code, f"has the label {name!r}, which stands for a missing one. {remedy}"
-        if not odd and name.startswith("-"):
-            return code, f"has the label {name}, which marks it as unlabelled. Use labelled data."
+        if not odd and name.startswith("-") and not are_signs:
+            return code, f"has the label {name}, which marks it as unlabelled. Use labelled data, or see --uncertain."
         if not odd and has_digits and re.fullmatch(r"[1-9][0-9]{0,2}[.,]000", name):
             return code, f"has the label {name!r}, which may mean thousands. Write it with digits only."
-    return None
-
-
-def _warn_of_doubtful_names(names: Sequence[str], where: Callable[[str], str], were_split: bool) -> None:
-    for name in _PERHAPS_MISSING:
-        if name in names:
-            log.warning("%s has the label %r, which counts as a class. Remove it if it means none.", where(name), name)
-    if names and all(map(_FRACTIONAL.fullmatch, names)):
-        log.warning("%s has the label %r: each decimal number is a class. %s", where(names[0]), names[0], _FOR_NUMBERS)
-    if joined := _several_in_one(names):
-        remedy = (
-            "to split it, set --label-separator" if were_split else "for several labels an image, give --multi-label"
-        )
-        log.warning(
-            "%s has the label %r, which looks like several. It counts as one class; %s.", where(joined), joined, remedy
-        )
-    first_spellings: dict[str, str] = {}
-    for name in names:
-        if (first := first_spellings.setdefault(name.casefold(), name)) != name:
-            log.warning("The labels %r and %r differ only in letter case, and count as two classes.", first, name)
-            return
-
-
-def _several_in_one(names: Sequence[str]) -> str | None:
-    """A label that is made of others. `sea lion` is not, unless `sea` and `lion` are labels too."""
-    known = set(names)
-    if listlike := next((name for name in names if re.fullmatch(r"[\[{(].*,.*[\]})]", name)), None):
-        return listlike
-    for separator in "|;, ":
-        pieces = {name: [piece.strip() for piece in name.split(separator) if piece.strip()] for name in known}
-        joined = [name for name in names if len(pieces[name]) > 1]
-        vocabulary = {piece for own in pieces.values() for piece in own}
-        for name in joined:
-            if separator in "|;" or all(piece in known or piece.isdigit() for piece in pieces[name]):
-                return name
-        if joined and len(vocabulary) < len(known):  # a few words in many combinations
-            return joined[0]
     return None

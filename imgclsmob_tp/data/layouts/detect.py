@@ -9,13 +9,19 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from imgclsmob_tp.config.advice import Choice, Undecided, advising
+from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.data.archives import unpacked
 from imgclsmob_tp.data.images.decode import is_image_name
-from imgclsmob_tp.data.layouts.choosing import warn_of_unused_tables
 from imgclsmob_tp.data.layouts.demo import DEMO, demo_folder
-from imgclsmob_tp.data.layouts.discovery import Part, find_parts, is_archive, open_folder
+from imgclsmob_tp.data.layouts.discovery import Part, find_parts, levels, open_folder
+from imgclsmob_tp.data.layouts.finder import ImageIndex
 from imgclsmob_tp.data.layouts.manifest import open_manifest
-from imgclsmob_tp.data.layouts.walking import subfolders
+from imgclsmob_tp.data.layouts.place import Place
+from imgclsmob_tp.data.layouts.reading import Claim, Reading
+from imgclsmob_tp.data.layouts.resolver import RivalReadings, flags_used, resolve
+from imgclsmob_tp.data.layouts.shard_files import is_archive
+from imgclsmob_tp.data.layouts.walking import has_images, subfolders
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import PLAIN_NAMES, TEST, TRAIN, VAL, is_plain_name, part_named
 from imgclsmob_tp.data.shards.description import INFO, TFDS_INFO, Description, description_beside
@@ -28,7 +34,7 @@ from imgclsmob_tp.data.tables.readers import is_table_name
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.text import check_regular_file
 
-_WITH_SPLIT = re.compile(r"(.+?):([A-Za-z][\w-]*(?:[\[+ ][^/]*)?)")
+_WITH_SPLIT = re.compile(r"(.+?):((?![0-9]+$)\w[\w.-]*(?:[\[+ ][^/]*)?)")  # a bare number is a URL's port
 _PATTERN = re.compile(r"::|[{*?\[]")
 _LAYOUT = """\
 Expected:
@@ -45,6 +51,7 @@ class DataSet:
         self._parts: dict[str, Part] = {}
         self._whole: Callable[[str], Source] | None = None
         self._archive: Path | None = None
+        self._splits: list[str] = []  # all that a description lists
         match = None if _is_local(spec) or _is_many(spec) else _WITH_SPLIT.fullmatch(spec)
         name, expression = match.groups() if match else (spec, None)
         if name == DEMO or _is_local(name):
@@ -61,6 +68,44 @@ class DataSet:
 
     def open(self, part: str) -> Source:
         """The part, or all of a data set that has no training or validation part."""
+        with advising(self._options.settings):
+            try:
+                source = self._open(part)
+            except RivalReadings as error:
+                error.choices += self._choices(error, part)
+                raise
+            self._check_flags_are_used(source, part)
+        return source
+
+    def _choices(self, error: RivalReadings, part: str) -> list[Choice]:
+        """Where the other part has the same rivals, each choice settles both."""
+        other, alike = VAL if part == TRAIN else TRAIN, {}
+        try:
+            if self.has(other) and not getattr(self._options.settings, f"{other}_data", None):
+                self._open(other)
+        except UserError as second:
+            readings = second.readings if isinstance(second, RivalReadings) else ()
+            alike = {each.layout: {f"{other}_data": each.spec} for each in reversed(readings)}
+        return [{f"{part}_data": each.spec, **alike.get(each.layout, {})} for each in error.readings if each.spec]
+
+    def _check_flags_are_used(self, source: Source, opened_part: str) -> None:
+        """A flag for tables may be meant for another part, such as train.csv beside the class folders of val/."""
+        options, settings = self._options, self._options.settings
+        options.used_flags.update(flags_used(source, options))
+        for part in PLAIN_NAMES if settings else ():
+            assert settings is not None
+            has_data_dir = part != TEST and ("data_dir" in settings.given or not settings.names_data)
+            spec = (own := getattr(settings, f"{part}_data")) or (has_data_dir and settings.data_dir)
+            if options.table_flags - options.used_flags and spec and (spec, part) != (self.spec, opened_part):
+                other = self if spec == self.spec else DataSet(spec, options)
+                if own or other.has(part) or (part == TRAIN and other is not self and not other.has(VAL)):
+                    options.used_flags.update(flags_used(other._open(part), options))
+        if unused := sorted(options.table_flags - options.used_flags):
+            given = " and ".join(f"{flag(name)} {getattr(settings, name)}" for name in unused)
+            problem = f"{source.name} is read as {source.layout}, which has no use for {given}."
+            raise Undecided(f"{problem} Leave that out, or name the table that it is for.", [dict.fromkeys(unused)])
+
+    def _open(self, part: str) -> Source:
         if part in self._parts:
             source = self._parts[part]()
         elif self._whole:
@@ -68,9 +113,10 @@ class DataSet:
         else:
             others = f"has {' and '.join(f'{own}/' for own in self._parts)} but no {part}/"
             remedy = "--val-fraction or --val-data" if part == VAL else f"--{part}-data"
-            raise UserError(
+            raise Undecided(
                 f"{self.spec} {others if self._parts else f'has no {part} split'}. Add it, or use {remedy}; "
-                f"DIR:SPLIT names any split of shards.{self.about_test_part() if part == VAL else ''}"
+                f"DIR:SPLIT names any split of shards.{self.about_test_part() if part == VAL else ''}",
+                [{f"{part}_data": f"{self.spec}:{split}"} for split in self._splits],
             )
         if self._archive:
             source.inputs += (self._archive,)
@@ -99,22 +145,25 @@ class DataSet:
                 self._whole = lambda _: _open_file(path, self._options)
                 return
             self._archive, path = path, unpacked(path, self._options.cache_bytes)
-        anchor = LocalFile(_prepared_folder(path.absolute()) / INFO)
-        if description := description_beside(anchor):
-            self._take_splits(name, anchor, description, expression)
-            return
+        for level in levels(path, self._options):
+            anchor = LocalFile(_prepared_folder(level.absolute()) / INFO)
+            if description := description_beside(anchor):
+                self._take_splits(name, anchor, description, expression)
+                self._compare_with_folders(level, name)
+                return
         self._parts = find_parts(path, self._options)
         if expression:
             self._take_part(name, expression)
         elif not self._parts.keys() - {TEST}:
-            self._whole = partial(self._open_folder, path)
+            self._whole = partial(open_folder, path, options=self._options, is_wrapper=self._archive is not None)
 
-    def _open_folder(self, folder: Path, part: str) -> Source:
-        source = open_folder(folder, part, self._options, is_wrapper=self._archive is not None)
-        beside = [Path(f"{folder.absolute()}{suffix}") for suffix in (".csv", ".tsv", ".xlsx", ".jsonl")]
-        if not source.inputs and (unused := [table for table in beside if table.is_file()]):
-            warn_of_unused_tables(unused, source)
-        return source
+    def _compare_with_folders(self, root: Path, name: str) -> None:
+        """Described shards may have a folder of images for the same part beside them."""
+        for folder in subfolders(root):
+            if (part := part_named(folder.name)) in self._parts and is_plain_name(folder.name) and has_images(folder):
+                shards = Reading(root / INFO, Claim.DESCRIBED, self._parts[part], f"{name}:{part}")
+                place = Place(part, self._options, ImageIndex(root), folder, described=shards)
+                self._parts[part] = partial(resolve, place)
 
     def _take_remote_folder(self, name: str, expression: str | None) -> None:
         anchor = RemoteFile(f"{name.rstrip('/')}/{INFO}")
@@ -143,6 +192,7 @@ class DataSet:
             chosen = _split_for(expression, description) if is_a_part else None
             self._whole = lambda _: open_split(name, anchor, description, chosen or expression, self._options)
             return
+        self._splits = list(description.splits)
         for part in PLAIN_NAMES:
             if split := _split_for(part, description):
                 self._parts[part] = partial(open_split, name, anchor, description, split, self._options)

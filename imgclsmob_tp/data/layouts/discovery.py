@@ -5,12 +5,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from imgclsmob_tp.data.archives import is_unpacked, is_zip, unpacked
+from imgclsmob_tp.config.advice import Undecided
+from imgclsmob_tp.data.archives import unpacked
 from imgclsmob_tp.data.images.decode import is_image_name
-from imgclsmob_tp.data.layouts.choosing import Holdings, fits, open_holdings, tables_in
 from imgclsmob_tp.data.layouts.finder import ImageIndex
 from imgclsmob_tp.data.layouts.flat import label_files
-from imgclsmob_tp.data.layouts.manifest import finder_for
+from imgclsmob_tp.data.layouts.manifest import all_tables_in, finder_for, fits, tables_in
+from imgclsmob_tp.data.layouts.place import Place
+from imgclsmob_tp.data.layouts.resolver import readings_of, resolve
+from imgclsmob_tp.data.layouts.shard_files import is_archive, shards_for
 from imgclsmob_tp.data.layouts.walking import file_names, has_images, subfolders
 from imgclsmob_tp.data.limits import MAX_FOLDER_DEPTH
 from imgclsmob_tp.data.options import Options
@@ -24,12 +27,10 @@ from imgclsmob_tp.data.part_names import (
     part_named,
     words,
 )
-from imgclsmob_tp.data.shards.formats import is_shard_file, is_tar, shards_named_for
-from imgclsmob_tp.data.shards.locating import open_local_shards
-from imgclsmob_tp.data.shards.webdataset import is_webdataset
+from imgclsmob_tp.data.shards.formats import is_shard_file
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.tables.readers import is_table_name, table_stem
-from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.data.tables.readers import TABLE_SUFFIXES, table_stem
+from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import log
 
 _KAGGLE_FOLDERS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
@@ -38,18 +39,11 @@ _KAGGLE_FOLDERS = ("ILSVRC/Data/CLS-LOC", "Data/CLS-LOC")
 Part = Callable[[], Source]  # opens a part that was found
 
 
-def is_archive(path: Path, options: Options) -> bool:
-    """Whether a file is a packed folder: a zip that is no workbook, or a tar that is no WebDataset shard."""
-    if is_table_name(path.name) or not path.is_file():
-        return False
-    return is_zip(path) or (is_tar(path) and (is_unpacked(path) or not is_webdataset(path, options.columns)))
-
-
 def find_parts(root: Path, options: Options) -> dict[str, Part]:
     """The parts of a folder, or of the one that it only wraps."""
     found: dict[str, Part] = {}
-    for level in _levels(_data_folder(root), options):
-        parts = _parts_in(level, options)
+    for level in levels(_data_folder(root), options):
+        parts = _parts_in(level, options, _tables_above(level, root))
         if parts.keys() - {TEST}:
             return parts
         found = found or parts
@@ -61,7 +55,15 @@ def open_folder(folder: Path, part: str, options: Options, is_wrapper: bool = Fa
     inner = _unwrapped(folder, options, is_wrapper or part == TRAIN)
     if part == TRAIN and inner != folder and part_named(inner.name) == TEST:
         log.warning("%s is used for training, although its name speaks of a test part.", inner)
-    return open_holdings(Holdings(part, inner, ImageIndex(inner)), options)
+    named = folder if folder.name else folder.absolute()
+    namesakes = [Path(f"{named}{suffix}") for suffix in TABLE_SUFFIXES]
+    around = [*filter(Path.is_file, namesakes), *_tables_above(inner, folder)]
+    return resolve(Place(part, options, ImageIndex(inner), inner, passed_over=around))
+
+
+def _tables_above(inner: Path, outer: Path) -> list[Path]:
+    """Those in the folders that only wrap `inner`."""
+    return [table for folder in inner.parents if folder.is_relative_to(outer) for table in all_tables_in(folder)]
 
 
 def _data_folder(root: Path) -> Path:
@@ -71,7 +73,7 @@ def _data_folder(root: Path) -> Path:
     return next((root / inner for inner in _KAGGLE_FOLDERS if (root / inner).is_dir()), root)
 
 
-def _levels(folder: Path, options: Options) -> Iterator[Path]:
+def levels(folder: Path, options: Options) -> Iterator[Path]:
     """A folder, and those within it that are all that their parents hold, as unpacking leaves them."""
     for _ in range(MAX_FOLDER_DEPTH):
         yield folder
@@ -88,12 +90,14 @@ def _levels(folder: Path, options: Options) -> Iterator[Path]:
 
 def _has_a_table(folder: Path, options: Options) -> bool:
     index = ImageIndex(folder)
-    return any(fits(table, options, finder_for(table, options, index)) for table in tables_in(folder))
+    return any(
+        fits(table, options, finder_for(table, options, index), needs_header=True) for table in tables_in(folder)
+    )
 
 
 def _unwrapped(folder: Path, options: Options, surely: bool) -> Path:
     """Validation may have a single class with folders in it, so there only a telling name marks a wrapper."""
-    found, *inner = _levels(folder, options)
+    found, *inner = levels(folder, options)
     for level in inner:
         is_telling = is_storage_name(level.name) or level.name == found.absolute().name or part_named(level.name)
         if not (surely or is_telling or not has_images(level) or _has_a_table(level, options)):
@@ -102,30 +106,27 @@ def _unwrapped(folder: Path, options: Options, surely: bool) -> Path:
     return found
 
 
-def _parts_in(root: Path, options: Options) -> dict[str, Part]:
+def _parts_in(root: Path, options: Options, above: list[Path]) -> dict[str, Part]:
     tables, index, names = tables_in(root), ImageIndex(root), file_names(root)
-    tagged = {table: part_named(table_stem(table.name)) for table in tables}
-    folders, others = _part_folders(root, set(tagged.values()))
+    tagged = {table: part_named(table_stem(table.name)) for table in [*all_tables_in(root), *above]}
+    folders, others = _part_folders(root, {tagged[table] for table in tables})
     # Among class folders, a list such as train_files.txt is a by-product; train.txt is meant.
     has_classes = not folders and sum(not is_storage_name(each.name) for each in others()) > 1
     parts: dict[str, Part] = {}
-    for part, plain_names in PLAIN_NAMES.items():
-        own = [table for table in tables if tagged[table] == part]
-        named = [table for table in own if table.parent == root and table_stem(table.name).lower() in plain_names]
-        holdings = Holdings(part, None, index, named, [table for table in own if table not in named])
-        shared = [table for table in tables if not tagged[table]]
-        shards = [root / name for name in shards_named_for(part, names) if is_shard_file(root / name)]
+    for part in PLAIN_NAMES:
         zips = [root / name for name in names if name.lower().endswith(".zip") and part_named(name) == part]
+        shards = shards_for(part, root)
         choices = folders.get(part) or zips or (shards if len(shards) == 1 and is_archive(shards[0], options) else [])
+        own = [table for table in tagged if tagged[table] in (part, None)]
+        place = Place(part, options, index, None, root, [table for table in own if table in tables])
+        if has_classes and not choices:
+            place = replace(place, root_tables=place.named_tables)
+        passed_over = [each for each in [*own, *zips] if each not in [*place.tables, *choices]]
         if len(choices) == 1:
-            parts[part] = partial(_open_part, choices[0], replace(holdings, shared=shared), options)
-        elif named:
-            parts[part] = partial(open_holdings, holdings, options)
-        elif shards:
-            name = f"{root} ({part} shards)"
-            parts[part] = partial(open_local_shards, name, shards, options)
-        elif not has_classes and any(fits(each, options, finder_for(each, options, index)) for each in own):
-            parts[part] = partial(open_holdings, holdings, options)
+            passed_over = [each for each in passed_over if each not in place.root_tables]
+            parts[part] = partial(_open_part, choices[0], replace(place, passed_over=passed_over))
+        elif readings_of(place):
+            parts[part] = partial(resolve, replace(place, passed_over=passed_over + choices))
         elif choices:
             parts[part] = partial(_refuse_several, root, part, choices)
     if TRAIN in folders and not any(tagged[table] == TRAIN for table in tables) and (unused := others()):
@@ -169,18 +170,19 @@ def _part_folders(root: Path, with_tables: set[str | None]) -> tuple[dict[str, l
     return folders, others
 
 
-def _open_part(path: Path, holdings: Holdings, options: Options) -> Source:
+def _open_part(path: Path, place: Place) -> Source:
     """`path` is the part's folder or archive."""
-    if path.is_dir():
-        folder = _unwrapped(path, options, holdings.part == TRAIN)
-        return open_holdings(replace(holdings, folder=folder), options)
-    content = unpacked(path, options.cache_bytes)
-    source = open_holdings(
-        replace(holdings, folder=_unwrapped(content, options, True), index=ImageIndex(content)), options
-    )
-    source.inputs += (path,)
+    content = path if path.is_dir() else unpacked(path, place.options.cache_bytes)
+    folder = _unwrapped(content, place.options, content != path or place.part == TRAIN)
+    index = place.index if content == path else ImageIndex(content)
+    passed_over = [*place.passed_over, *_tables_above(folder, content)]
+    source = resolve(replace(place, folder=folder, index=index, passed_over=passed_over))
+    source.inputs += () if content == path else (path,)
     return source
 
 
 def _refuse_several(root: Path, part: str, choices: Sequence[Path]) -> Source:
-    raise UserError(f"{root} has several {part} parts: {first_few(choices)}. Name one with --{part}-data.")
+    raise Undecided(
+        f"{root} has several {part} parts: {first_few(choices)}. Name one with --{part}-data.",
+        [{f"{part}_data": str(choice)} for choice in choices],
+    )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from imgclsmob_tp.config.advice import Undecided
 from imgclsmob_tp.data.images.decode import IMAGE_SUFFIXES, is_image_file, is_image_name
 from imgclsmob_tp.data.labels.class_names import normalised
 from imgclsmob_tp.data.layouts.walking import searchable_images
@@ -53,6 +54,11 @@ class ImageIndex:
             paths.setdefault("".join(_folded(path).split("/")[-2:-1]), []).append(path)
         return paths
 
+    @cached_property
+    def folder_names(self) -> set[str]:
+        """Of the folders that hold images, at any depth."""
+        return {name for paths in self._by_stem.values() for path in paths for name in path.split("/")[:-1]}
+
     def matches(self, cell: str) -> list[_Match]:
         """The images of that name, under the first spelling that has any."""
         for spelling in _spellings(cell):
@@ -77,17 +83,20 @@ class ImageFinder:
 
     def __init__(self, roots: Sequence[Path], index: ImageIndex, part: str | None) -> None:
         self.roots, self._index, self._part = list(dict.fromkeys(roots)), index, part
-        self._is_at_hand = cache(self._look)
+        self._exists = cache(self._look)
 
-    def is_at_hand(self, cell: str) -> bool:
-        return self._is_at_hand(clean_path(cell))
+    def exists_as_written(self, cell: str) -> bool:
+        return self._exists(clean_path(cell))
 
     def can_be_found(self, cell: str) -> bool:
-        return self.is_at_hand(cell) or bool(self._index.matches(clean_path(cell)))
+        return self.exists_as_written(cell) or bool(self._index.matches(clean_path(cell)))
 
     def ends_a_path(self, cell: str) -> bool:
         key = clean_path(cell)
         return any(0 < match.shared == key.count("/") for match in self._index.matches(key))
+
+    def names_folder(self, cell: str) -> bool:
+        return clean_path(cell).rstrip("/").rpartition("/")[2] in self._index.folder_names
 
     def _look(self, key: str) -> bool:
         for root in self.roots if key else ():
@@ -101,24 +110,24 @@ class ImageFinder:
         probes = [keys[index] for index in range(0, len(keys), -(-len(keys) // _PROBES))]
         found = {root: {key: _suffix_at(root, key) for key in probes} for root in self.roots}
         root = max(self.roots, key=lambda root: sum(suffix is not None for suffix in found[root].values()))
-        at_hand = {key: suffix for key, suffix in found[root].items() if suffix is not None}
+        existing = {key: suffix for key, suffix in found[root].items() if suffix is not None}
         # A second copy of an image that is at hand is a thumbnail or a mask, and must not stand in for a lost one.
-        is_settled = len(at_hand) >= _MOSTLY * len(found[root]) or any(
-            sum(match.is_whole for match in self._index.matches(key)) > 1 for key in at_hand
+        is_settled = len(existing) >= _MOSTLY * len(found[root]) or any(
+            sum(match.is_whole for match in self._index.matches(key)) > 1 for key in existing
         )
-        if is_settled and not any(at_hand.values()):
+        if is_settled and not any(existing.values()):
             return root, keys
-        search = None if is_settled else _Search(self._index, self._part, probes, bool(at_hand))
-        if search and not at_hand:
+        search = None if is_settled else _Search(self._index, self._part, probes, bool(existing))
+        if search and not existing:
             if not any(map(search.candidates, probes)):
                 return None
             root = self._index.root
-        return root, Strings(self._paths(root, keys, at_hand, search, where))
+        return root, Strings(self._paths(root, keys, existing, search, where))
 
     def _paths(
-        self, root: Path, keys: Strings, at_hand: dict[str, str], search: "_Search | None", where: Callable[[int], str]
+        self, root: Path, keys: Strings, existing: dict[str, str], search: "_Search | None", where: Callable[[int], str]
     ) -> Iterator[str]:
-        suffixes = [*sorted(set(at_hand.values()), key=_SUFFIXES.index), *_SUFFIXES]
+        suffixes = [*sorted(set(existing.values()), key=_SUFFIXES.index), *_SUFFIXES]
         prefix = "" if root == self._index.root else f"{self._index.root.absolute()}/"
         names_in = cache(lambda folder: _names_in(root / folder))  # a listing is far quicker than asking for each name
         for index, key in enumerate(keys):
@@ -135,11 +144,11 @@ class ImageFinder:
 class _Search:
     """Chooses among the images of one name. What the probes show of the whole table decides what may be taken."""
 
-    def __init__(self, index: ImageIndex, part: str | None, probes: list[str], some_are_at_hand: bool) -> None:
+    def __init__(self, index: ImageIndex, part: str | None, probes: list[str], some_exist: bool) -> None:
         self._index, self._part = index, part
         self._taken: dict[str, str] = {}
         matches = [match for key in probes for match in index.matches(key)]
-        self._needs_whole = some_are_at_hand or any(match.is_whole for match in matches)
+        self._needs_whole = some_exist or any(match.is_whole for match in matches)
         self._has_own_folder = part is not None and any(self._part_of(match) == part for match in matches)
 
     def _part_of(self, match: _Match) -> str | None:
@@ -165,9 +174,11 @@ class _Search:
         best = max(map(rank, matches))
         paths = [match.path for match in matches if rank(match) == best]
         if len({path.rpartition(".")[0] for path in paths}) > 1 and not self._are_copies(paths):
-            raise UserError(
-                f"{where()} names {key!r}, which may be any of {first_few(self._index.root / each for each in paths)}. "
-                "Give the right folder with --image-root, or whole paths in the table."
+            files = [self._index.root / each for each in paths]
+            raise Undecided(
+                f"{where()} names {key!r}, which may be any of {first_few(files)}. "
+                "Give the right folder with --image-root, or whole paths in the table.",
+                [{"image_root": str(file.parents[best[0]])} for file in files[:_PROBES]],
             )
         path = min(
             paths, key=lambda each: _SUFFIXES.index(suffix) if (suffix := Path(each).suffix) in _SUFFIXES else 99

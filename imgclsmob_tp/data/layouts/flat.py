@@ -1,8 +1,10 @@
 """A folder of images without class folders, as ImageNet's validation set is downloaded, and its labels."""
 
+import os
 import re
 import tarfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -11,10 +13,13 @@ from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.labels.texts import to_classes
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.finder import ImageFinder, ImageIndex
+from imgclsmob_tp.data.layouts.place import Place
+from imgclsmob_tp.data.layouts.reading import Claim, Reading
 from imgclsmob_tp.data.limits import MAX_DESCRIPTION_BYTES
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.source import Strings
-from imgclsmob_tp.data.tables.listing import read_listing
+from imgclsmob_tp.data.source import Details, Strings
+from imgclsmob_tp.data.tables.columns import NoSuchColumn
+from imgclsmob_tp.data.tables.listing import TableDetails, read_listing
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.text import read_text
@@ -25,12 +30,29 @@ _DEVKIT_ROWS = 50_000
 _KAGGLE = "LOC_val_solution.csv"
 
 
-def open_flat_folder(folder: Path, images: list[str]) -> FileSource | None:
-    """`images` are the folder's files. None if no file beside it labels any of them."""
-    for table in label_files(folder):
-        if source := labelled_folder(folder, images, table, _read_labels(table, folder)):
-            return source
-    return None
+def find(place: Place) -> Iterator[Reading]:
+    """Unlike a table, a list that is read for a folder tells which of its images lack a label."""
+    folder, columns = place.folder, place.options.columns
+    is_flat = place.images and not place.has_image_folders
+    if folder and is_flat and not columns.multi_label and all(table.suffix == ".txt" for table in place.named_tables):
+        for table in label_files(folder):
+            is_list = table.name in (f"{folder.absolute().name}.txt", "val.txt")
+            spec = str(table if folder.is_absolute() else os.path.relpath(table)) if is_list else None
+            yield Reading(table, Claim.NAMED, partial(_open_flat_folder, place, table), spec)
+
+
+def _open_flat_folder(place: Place, table: Path) -> FileSource | None:
+    assert place.folder is not None
+    columns = place.options.columns
+    try:
+        by_stem, details = _read_labels(table, place.folder, Columns(columns.image, columns.label))
+    except NoSuchColumn:
+        if not (columns.image or columns.label):
+            raise
+        by_stem, details = _read_labels(table, place.folder, Columns())  # those flags may be for another part
+    if source := labelled_folder(place.folder, place.images, table, by_stem):
+        source.details = details
+    return source
 
 
 def labelled_folder(folder: Path, images: list[str], table: Path, by_stem: dict[str, str]) -> FileSource | None:
@@ -75,23 +97,20 @@ def label_files(folder: Path) -> Iterator[Path]:
     return (parent / name for name in names for parent in near if (parent / name).is_file())
 
 
-def _read_labels(table: Path, folder: Path) -> dict[str, str]:
+def _read_labels(table: Path, folder: Path, columns: Columns) -> tuple[dict[str, str], Details]:
     """Labels by the images' names, without their suffixes."""
-    if table.name == _KAGGLE:
-        rows = _listed(table, Columns("ImageId", "PredictionString"), folder)
-        return {image: label.partition(" ")[0] for image, label in rows}
     if table.name.endswith(".tar.gz"):
-        return _devkit_labels(_ground_truth_in(table), table)
+        return _devkit_labels(_ground_truth_in(table), table), Details()
     if table.name == _GROUND_TRUTH and re.fullmatch(r"[0-9\s]+", text := read_text(table, MAX_DESCRIPTION_BYTES)):
-        return _devkit_labels(text, table)
+        return _devkit_labels(text, table), Details()
+    finder = ImageFinder([folder, folder.parent], ImageIndex(folder), None)
+    listing = read_listing(table, Columns("ImageId", "PredictionString") if table.name == _KAGGLE else columns, finder)
+    rows = zip(listing.images, (listing.texts[code] for code in listing.codes.tolist()), strict=True)
+    if table.name == _KAGGLE:
+        return {image: label.partition(" ")[0] for image, label in rows}, Details()
     # Caffe's list, which some copies hold under the devkit's name.
-    rows = _listed(table, Columns(), folder)
-    return {PurePosixPath(image).stem if is_image_name(image) else Path(image).name: label for image, label in rows}
-
-
-def _listed(table: Path, columns: Columns, folder: Path) -> Iterator[tuple[str, str]]:
-    listing = read_listing(table, columns, ImageFinder([folder, folder.parent], ImageIndex(folder), None))
-    return zip(listing.images, (listing.texts[code] for code in listing.codes.tolist()), strict=True)
+    labels = {PurePosixPath(image).stem if is_image_name(image) else Path(image).name: label for image, label in rows}
+    return labels, TableDetails(flags_used=listing.details.flags_used - {"image_root", "uncertain"})
 
 
 def _ground_truth_in(archive: Path) -> str:

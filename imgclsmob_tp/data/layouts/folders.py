@@ -1,22 +1,36 @@
 """A folder for each class."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.labels.class_names import check_class_count, in_class_order, normalised
+from imgclsmob_tp.data.labels.doubts import warn_of_doubtful_names
 from imgclsmob_tp.data.layouts.files import FileSource
-from imgclsmob_tp.data.layouts.walking import file_names, images_below, subfolders
+from imgclsmob_tp.data.layouts.manifest import fits, open_manifest
+from imgclsmob_tp.data.layouts.place import Place
+from imgclsmob_tp.data.layouts.reading import Claim, Reading
+from imgclsmob_tp.data.layouts.walking import file_names, has_images, images_below, subfolders
 from imgclsmob_tp.data.part_names import is_plain_name, is_storage_name, part_named, words
-from imgclsmob_tp.data.source import Strings
+from imgclsmob_tp.data.source import Source, Strings
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 
 _MOST_PARTS = 20
 _OTHER_PARTS = re.compile(r"train_?val|hold_?out|unlabell?ed|fold[_ -]?\d+|images|masks|annotations", re.IGNORECASE)
+
+
+def find(place: Place) -> Iterator[Reading]:
+    if (root := place.folder) and place.has_image_folders:
+        names_classes = any(not is_storage_name(each.name) and has_images(each) for each in subfolders(root))
+        claim = Claim.NAMED if names_classes else Claim.FALLBACK
+        yield Reading(root, claim, partial(open_class_folders, root), str(root), partial(_finish, root, place))
 
 
 def open_class_folders(root: Path) -> FileSource:
@@ -46,13 +60,31 @@ def open_class_folders(root: Path) -> FileSource:
     return source
 
 
-def warn_of_doubtful_folders(root: Path, classes: tuple[str, ...]) -> None:
+def _finish(root: Path, place: Place, source: Source) -> Source:
+    """Class folders take their parts or groups from a table that has no labels, such as one of `filename,patient`."""
+    _warn_of_doubtful_folders(root, source.classes)
+    options = replace(place.options, columns=replace(place.options.columns, has_labels=False))
+    for table in place.tables if options.columns.extras() else ():
+        finder = place.finder(table)
+        if fits(table, options, finder) and (listed := open_manifest(table, options, finder)).details.columns:
+            by_origin = {origin: row for row, origin in enumerate(listed.origins())}
+            rows = np.array([by_origin.get(origin, -1) for origin in source.origins()])
+            if rows.min() < 0:
+                raise UserError(f"{table} has no row for {source.locate(int(rows.argmin()))}. Add one.")
+            columns = {role: own._replace(codes=own.codes[rows]) for role, own in listed.details.columns.items()}
+            source.details, source.inputs = replace(listed.details, columns=columns), (table,)
+            break
+    return source
+
+
+def _warn_of_doubtful_folders(root: Path, classes: tuple[str, ...]) -> None:
     """Say what taking the folders of `root` for classes leaves out, or may get wrong."""
     folders, known = {normalised(folder.name): folder for folder in subfolders(root)}, set(classes)
     if loose := [name for name in file_names(root) if is_image_name(name)]:
         log.warning("Images outside any class folder are left out, in %s: %s.", root, first_few(loose))
     if empty := [name for name in folders if name not in known]:
         log.warning("Folders without images are left out, in %s: %s.", root, first_few(empty))
+    warn_of_doubtful_names(classes, lambda name: str(folders[name]))
     if partlike := [name for name in classes if _looks_like_a_part(name, folders[name])]:
         log.warning(
             "In %s, these folders count as classes although they look like parts of a data set: %s. "
@@ -60,18 +92,31 @@ def warn_of_doubtful_folders(root: Path, classes: tuple[str, ...]) -> None:
             root,
             first_few(partlike),
         )
-    elif 1 < len(classes) <= _MOST_PARTS and len(inner := _shared_subfolders([folders[name] for name in classes])) > 1:
+    elif sum(len(name) == 1 and name.isalpha() for name in classes) > len(classes) / 2 and all(
+        inner := [subfolders(folders[name]) for name in classes]
+    ):
         log.warning(
-            "In %s, the classes are %s, although each holds the same folders: %s. If those are the classes, name one "
-            "of the outer folders with --train-data.",
+            "In %s, the classes are the letters %s. If they only file the real classes, such as %s, move those up one "
+            "level, or list the images with their labels in a table.",
             root,
             first_few(classes),
-            first_few(inner),
+            first_few(own[0].name for own in inner),
+        )
+    elif 1 < len(classes) <= _MOST_PARTS and (shared := _shared_subfolders([folders[name] for name in classes])):
+        log.warning(
+            "In %s, the classes are %s, although several hold folders of the same names: %s. If those are the classes, "
+            "name one of the outer folders with --train-data.",
+            root,
+            first_few(classes),
+            first_few(shared),
         )
 
 
 def _shared_subfolders(folders: list[Path]) -> list[str]:
-    return sorted(set.intersection(*({inner.name for inner in subfolders(folder)} for folder in folders)))
+    """One such as `images`, in every class, only holds the files."""
+    counts = Counter(inner.name for folder in folders for inner in subfolders(folder))
+    shared = sorted(name for name, count in counts.items() if count > 1)
+    return [] if len(shared) == 1 and is_storage_name(shared[0]) else shared
 
 
 def _looks_like_a_part(name: str, folder: Path) -> bool:

@@ -1,23 +1,43 @@
 """A table that lists image files and their labels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from imgclsmob_tp.data.archives import unpacked
 from imgclsmob_tp.data.images.decode import is_image_name
+from imgclsmob_tp.data.labels.class_names import is_integer
 from imgclsmob_tp.data.labels.texts import to_classes
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.finder import ImageFinder, ImageIndex
+from imgclsmob_tp.data.layouts.walking import file_names, subfolders
 from imgclsmob_tp.data.options import Options
-from imgclsmob_tp.data.part_names import part_named
+from imgclsmob_tp.data.part_names import part_named, words
+from imgclsmob_tp.data.shards.formats import is_shard_file
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates
 from imgclsmob_tp.data.tables.listing import read_listing
-from imgclsmob_tp.data.tables.readers import table_stem
+from imgclsmob_tp.data.tables.readers import is_table_name, open_table, table_stem
+from imgclsmob_tp.data.tables.table import as_text, outermost
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.outputs import protect
 
 # Folders that hold tables, beside the one with the images.
 TABLE_FOLDERS = ("meta", "metadata", "annotations", "labels", "splits", "lists")
+_NOTICES = {"readme", "license", "licence", "credits", "attribution"}
+# Such files may list every image, but not with its label. A sample submission gives all of them one.
+_NO_LABELS = {"submission", "predictions", "results"}
+_UNREAD_SUFFIXES = (".xls", ".ods", ".numbers", ".mat", ".feather", ".arff")
+_MOST_TABLES = 100  # more in one folder are notes on single images
+
+
+class LabelsFolders(UserError):
+    """A table has a row for each folder, such as a patient's, and not for each image."""
+
+
+class _NoImages(UserError):
+    """None of the images that a table lists is there."""
 
 
 class ManifestSource(FileSource):
@@ -27,6 +47,67 @@ class ManifestSource(FileSource):
 
     def locate(self, index: int) -> str:
         return f"{super().locate(index)} (row {self.rows[index]} of {self.name})"
+
+
+def all_tables_in(folder: Path) -> list[Path]:
+    """The tables in a folder, and in one such as its meta/, whether or not they can be read."""
+    found = []
+    for here in [folder, *(each for each in subfolders(folder) if each.name.lower() in TABLE_FOLDERS)]:
+        names = file_names(here)
+        stems = {name.rpartition(".")[0] for name in names if is_image_name(name)}
+        own = [name for name in names if is_table_name(name) or name.lower().endswith(_UNREAD_SUFFIXES)]
+        own = [name for name in own if table_stem(name) not in stems and not is_image_name(table_stem(name))]
+        if len(own) > _MOST_TABLES:
+            own = [name for name in own if part_named(table_stem(name))][:_MOST_TABLES]
+        found += [here / name for name in own if _NOTICES.isdisjoint(words(name)) and not is_shard_file(here / name)]
+    return found
+
+
+def tables_in(folder: Path) -> list[Path]:
+    """Those that may hold labels. A JSON file may be an earlier command's report, so `fits` protects those."""
+    found = [
+        each for each in all_tables_in(folder) if is_table_name(each.name) and _NO_LABELS.isdisjoint(words(each.name))
+    ]
+    protect(*(table for table in found if table.suffix not in (".json", ".jsonl")))
+    return found
+
+
+def fits(path: Path, options: Options, finder: ImageFinder, needs_header: bool = False) -> bool:
+    """Whether any of a table's first rows names an image that exists."""
+    try:
+        with open_table(path, options.columns, finder) as table:
+            cells = {as_text(cell) for row in table.head for cell in (row[:1] if table.is_pair else outermost(row))}
+    except UserError:
+        return False
+    if needs_header and not (table.has_header or options.columns.label):
+        return False
+    if has_images := any(map(finder.exists_as_written, cells)) or any(map(finder.can_be_found, cells)):
+        protect(path)
+    return has_images
+
+
+def check_labels_no_folders(path: Path, options: Options, finder: ImageFinder, was_given: bool = False) -> None:
+    """For a table that lists no images. A list of class folders' full names gives no two folders one label."""
+    try:
+        with open_table(path, replace(options.columns, image=None, label=None), finder) as table:
+            head = [list(map(as_text, outermost(row))) for row in table.head]
+    except UserError:
+        return
+
+    def groups_folders(title: str, cells: Sequence[str]) -> bool:
+        is_label = len(table.header) == 2 or candidates([title], "labels", None)
+        is_count_or_constant = len(set(cells)) == 1 or (len(set(cells)) > 2 and all(map(is_integer, cells)))
+        return all(cells) and len(set(cells)) <= 2 * len(cells) / 3 and bool(is_label or not is_count_or_constant)
+
+    for index in range(len(head[0]) if head else 0):
+        rows = [row for row in head if finder.names_folder(row[index])]
+        if len({row[index] for row in rows}) == len(rows) > len(head) / 2 and (
+            was_given or any(map(groups_folders, outermost(table.header), zip(*rows, strict=True)))
+        ):
+            raise LabelsFolders(
+                f"{path} labels folders, such as {rows[0][index]!r}, and not images. "
+                "Give it a row for each image, with the image's path and its folder's label."
+            )
 
 
 def finder_for(path: Path, options: Options, index: ImageIndex | None = None, near: Sequence[Path] = ()) -> ImageFinder:
@@ -44,6 +125,15 @@ def finder_for(path: Path, options: Options, index: ImageIndex | None = None, ne
 
 def open_manifest(path: Path, options: Options, finder: ImageFinder | None = None) -> FileSource:
     finder = finder or finder_for(path, options)
+    try:
+        return _open_manifest(path, options, finder)
+    except UserError as error:
+        if isinstance(error, NoSuchColumn | _NoImages) and not fits(path, options, finder):
+            check_labels_no_folders(path, options, finder, was_given=True)
+        raise
+
+
+def _open_manifest(path: Path, options: Options, finder: ImageFinder) -> FileSource:
     listing = read_listing(path, options.columns, finder)
 
     def where(index: int) -> str:
@@ -51,7 +141,7 @@ def open_manifest(path: Path, options: Options, finder: ImageFinder | None = Non
 
     located = finder.resolve(listing.images, where)
     if located is None:
-        raise UserError(
+        raise _NoImages(
             f"The images that {path} lists are not there, such as {finder.roots[0] / listing.images[0]} in row "
             f"{listing.rows[0]}. Give the folder that holds them with --image-root."
         )

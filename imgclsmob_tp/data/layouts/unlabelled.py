@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from imgclsmob_tp.config.advice import advising
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.manifest import open_manifest
 from imgclsmob_tp.data.layouts.walking import images_below
@@ -20,7 +21,8 @@ from imgclsmob_tp.runtime.outputs import protect
 def open_unlabelled(names: Sequence[str], options: Options) -> FileSource:
     """A sample's key is its path from the working folder. A missing file is kept, to be reported in its turn."""
     options = replace(options, columns=replace(options.columns, has_labels=False, split=None, group=None))
-    paths = Strings(path for name in names for path in _paths(Path(name).expanduser(), options))
+    with advising(options.settings):
+        paths = Strings(path for name in names for path in _paths(Path(name).expanduser(), options))
     if not len(paths):
         raise UserError(f"There are no images in {first_few(names)}. Give image files, folders or manifests.")
     source = FileSource(first_few(names), Path(), paths, np.zeros(len(paths), np.int32), ("unlabelled",))

@@ -18,9 +18,9 @@ def coco_records(value: dict[str, Any], name: str, columns: Columns) -> list[Any
     categories = value.get("categories") or []
     id_field = "category_id" if categories and "id" not in categories[0] else "id"
     ids = [category[id_field] for category in categories]
-    if columns.label and categories and columns.label not in ("name", "category_id"):
-        if columns.label not in categories[0]:
-            the_one([], list(categories[0]), "label", columns.label, name)
+    if columns.label and columns.label not in ("name", "category_id"):
+        if columns.label not in (fields := list(categories[0] if categories else ["category_id"])):
+            the_one([], fields, "label", columns.label, name)
         names = dict(zip(ids, (category[columns.label] for category in categories), strict=True))
     elif columns.label == "category_id" or not all("name" in category for category in categories):
         names = dict(zip(ids, ids, strict=True))
@@ -37,7 +37,8 @@ def coco_records(value: dict[str, Any], name: str, columns: Columns) -> list[Any
             raise UserError(f"{name}, annotation {number}, has the {missing}, which the file lacks. Correct it.")
         if (label := names.get(category, category)) not in labels[image]:
             labels[image].append(label)
-    field = columns.image if columns.image in next(iter(images.values()), {}) else "file_name"
+    if (field := columns.image or "file_name") not in (fields := list(next(iter(images.values()), [field]))):
+        the_one([], fields, "image", field, name)
     extras = columns.extras().values()  # such as a camera trap's location
     return [
         {"file_name": image[field], "category": labels[id_], **{name: image[name] for name in extras if name in image}}
@@ -56,7 +57,8 @@ def label_studio_records(tasks: list[dict[str, Any]], name: str, columns: Column
     if columns.label in controls:
         controls = [columns.label]
     if len(controls) > 1:
-        raise NoSuchColumn(f"{name} has several sets of choices: {first_few(controls)}. Name one with --label-column.")
+        problem = f"{name} has several sets of choices: {first_few(controls)}. Name one with --label-column."
+        raise NoSuchColumn(problem, [{"label_column": control} for control in controls])
     control = controls[0] if controls else "choice"
     records = []
     for number, task in enumerate(tasks, 1):

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
+from imgclsmob_tp.config.advice import Undecided
+from imgclsmob_tp.data.options import Columns, is_position
+from imgclsmob_tp.runtime.errors import did_you_mean, first_few
 
 # An earlier line wins over a later one; two columns of one line are ambiguous.
 _USUAL_NAMES: dict[str, tuple[str, ...]] = {
@@ -32,7 +33,7 @@ _BOOKKEEPING = re.compile(
 )
 
 
-class NoSuchColumn(UserError):
+class NoSuchColumn(Undecided):
     """A table has no column for a role, or several."""
 
 
@@ -55,7 +56,13 @@ def the_one(found: Sequence[int], header: Sequence[str], role: str, chosen: str 
     else:
         wanted = f"column {chosen!r}" if chosen else f"{role} column"
         problem = f"has no {wanted} among {first_few(header, 12)}.{did_you_mean(chosen or role, header)}"
-    raise NoSuchColumn(f"{table} {problem} Name the one to use with --{role}-column.")
+    choices = [{f"{role}_column": flag_value(header, index)} for index in found if role.isalpha()]
+    raise NoSuchColumn(f"{table} {problem} Name the one to use with --{role}-column.", choices)
+
+
+def flag_value(header: Sequence[str], index: int) -> str:
+    """What names just that column: its title, or else its position."""
+    return header[index] if header[index] and header.count(header[index]) == 1 else str(index + 1)
 
 
 def column_by_name(header: Sequence[str], role: str, chosen: str | None, table: str, several: bool = False) -> int:
@@ -66,7 +73,13 @@ def column_by_name(header: Sequence[str], role: str, chosen: str | None, table: 
 
 def header_score(cells: Sequence[str], columns: Columns) -> int:
     """How many of the two columns a row names."""
-    return bool(candidates(cells, "image", columns.image)) + bool(candidates(cells, "label", columns.label))
+    roles = (("image", columns.image), ("label", columns.label))
+    return sum(bool(candidates(cells, role, None if is_position(title) else title)) for role, title in roles)
+
+
+def is_short_alias(name: str) -> bool:
+    """Such a name may as well stand for a coordinate, or for a row's number."""
+    return plain(name) in ("y", "id", "name")
 
 
 def is_bookkeeping(name: str) -> bool:

@@ -4,14 +4,15 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple
 
 from imgclsmob_tp.data.images.decode import IMAGE_SUFFIXES, is_image_name
 from imgclsmob_tp.data.labels.texts import whole_number
-from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, header_score
+from imgclsmob_tp.data.options import Columns, is_position
+from imgclsmob_tp.data.tables.columns import candidates, header_score
 from imgclsmob_tp.data.tables.table import HEAD_ROWS, PAIR, Evidence, Row, Table, outermost
 from imgclsmob_tp.runtime.errors import UserError
 
@@ -31,7 +32,10 @@ class _Line(NamedTuple):
 def read_delimited(name: str, kind: str, lines: Iterator[str], columns: Columns, evidence: Evidence) -> Table:
     head = list(islice(lines, HEAD_ROWS))
     first = _first_image_row(head, columns, evidence)
-    header = _named_header(head, first, columns)
+    has_positions = any(map(is_position, (columns.image, columns.label, columns.split, columns.group)))
+    header = _attribute_header(head, first) or _named_header(head, first, columns)
+    if first and _is_list(first) and has_positions and not header:
+        first = _Line(first.number, " ", _cells(head[first.number].strip(), " "))
     if header:
         # A header below the first image is a repeated one, or was sorted in with the rows.
         start = first.number if first and first.number < header.number else header.number + 1
@@ -48,12 +52,14 @@ def read_delimited(name: str, kind: str, lines: Iterator[str], columns: Columns,
     assert first is not None
     if delimiter == _LIST:
         return _list_table(kind, head[start:], rest, start, evidence)
-    if sum(map(bool, first.cells)) > 2 or not all(first.cells[:2]):
-        raise NoSuchColumn(f"{name} has no header to tell its columns apart. Add one, such as: filename,label")
-    table = _delimited_table(name, kind, head[start:], rest, start, _Line(-1, delimiter, ["", ""]), evidence)
+    is_pair = sum(map(bool, first.cells)) <= 2 and all(first.cells[:2]) and not has_positions
+    kind, untitled = f"{kind}, without a header", [""] * (2 if is_pair else len(first.cells))
+    table = _delimited_table(name, kind, head[start:], rest, start, _Line(-1, delimiter, untitled), evidence)
+    if not is_pair:
+        return replace(table, header=[str(at + 1) for at in range(len(untitled))], has_header=False)
     order = (1, 0) if _images_come_second(table.head, evidence) else (0, 1)
     pairs = [[row[index] for index in order] for row in table.head]
-    return Table(f"{kind}, without a header", PAIR, pairs, lambda own: table.rows([order[at] for at in own]), True)
+    return Table(kind, PAIR, pairs, lambda own: table.rows([order[at] for at in own]), True)
 
 
 def _says(line: str) -> bool:
@@ -78,7 +84,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 def _first_image_row(head: list[str], columns: Columns, evidence: Evidence) -> _Line | None:
     """The first line with a cell that names an image: one at hand, else one that is found, else by its looks."""
     lines = [[*_splits(at, line), _Line(at, _LIST, _cells(line, _LIST))] for at, line in enumerate(head)]
-    for attempt, names_image in enumerate((evidence.is_at_hand, evidence.can_be_found, is_image_name)):
+    for attempt, names_image in enumerate((evidence.exists_as_written, evidence.can_be_found, is_image_name)):
         for line, splits in zip(head, lines, strict=True):
             if attempt and line.startswith("# "):
                 continue
@@ -110,6 +116,15 @@ def _is_list(line: _Line) -> bool:
     return line.delimiter == _LIST
 
 
+def _attribute_header(head: list[str], first: _Line | None) -> _Line | None:
+    """CelebA's list has a title for each column of marks, and none for the images."""
+    if not (first and first.number and _is_list(first)):
+        return None
+    titles, rows = head[first.number - 1].split(), [line.split()[1:] for line in head[first.number :] if _says(line)]
+    fits = len(titles) > 1 and all(len(row) == len(titles) and set(row) <= {"0", "1", "-1"} for row in rows)
+    return _Line(first.number - 1, " ", ["image", *titles]) if fits and not header_score(titles, Columns()) else None
+
+
 def _named_header(head: list[str], first: _Line | None, columns: Columns) -> _Line | None:
     """The line that names most columns; of equals the last above the images, since titles stand above it."""
     end = first.number if first else len(head)
@@ -117,6 +132,8 @@ def _named_header(head: list[str], first: _Line | None, columns: Columns) -> _Li
     if first and _is_list(first):  # three or more columns with spaces between
         spaced = [_Line(at, " ", line.split()) for at, line in enumerate(head[: end + 1])]
         lines = [each for each in spaced[:-1] if len(each.cells) == len(spaced[-1].cells) > 2] or lines
+        if chosen := [each for each in lines if each.delimiter == " " and columns.label in each.cells]:
+            return chosen[-1]
         lines = [each for each in lines if header_score(each.cells, columns) == 2 and each.number < end]
     scored = [(header_score(each.cells, columns), each) for each in lines]
     # A title may hold a word such as "images". A header has the rows' delimiter, and no image's name.
@@ -175,7 +192,7 @@ def _is_like(cells: list[str], rows: list[list[str]]) -> bool:
 
 def _images_come_second(head: Sequence[Sequence[object]], evidence: Evidence) -> bool:
     sides = [{str(row[index]) for row in head} for index in (0, 1)]
-    for names_image in (is_image_name, evidence.is_at_hand, evidence.can_be_found):
+    for names_image in (is_image_name, evidence.exists_as_written, evidence.can_be_found):
         if any(counts := [sum(map(names_image, cells)) for cells in sides]):
             return counts[1] > counts[0]
     return False
@@ -197,7 +214,7 @@ def _delimited_table(
             for cells in reader:
                 line_count, previous = reader.line_num - previous, reader.line_num
                 if line_count > 1 or len(cells) != width:
-                    if len(cells) == 1 and cells[0].startswith("#") and not evidence.is_at_hand(cells[0]):
+                    if len(cells) == 1 and cells[0].startswith("#") and not evidence.exists_as_written(cells[0]):
                         continue
                     _check_odd_row(f"{name}, row {start + previous},", cells, indices, header, evidence)
                     cells += [""] * width
@@ -225,7 +242,7 @@ def _check_odd_row(where: str, cells: list[str], indices: Sequence[int], header:
     for index, cell in enumerate(cells):
         later_lines = cell.strip().split("\n")[1:]
         images = (line.split(header.delimiter)[indices[0] : indices[0] + 1] for line in later_lines)
-        if later_lines and (index in indices or any(map(evidence.is_at_hand, chain.from_iterable(images)))):
+        if later_lines and (index in indices or any(map(evidence.exists_as_written, chain.from_iterable(images)))):
             raise UserError(f"{where} ends a cell that spans lines. Look for an unclosed quote.")
 
 
@@ -250,12 +267,12 @@ def _list_table(kind: str, head: list[str], lines: Iterable[str], start: int, ev
             return [*line.split(None, 1), ""][:2]
         pair = _list_cells(line)
         match = None if pair[1] else _NUMBER_AND_PATH.fullmatch(line)
-        return [match[2], match[1]] if match and not evidence.is_at_hand(line) else pair
+        return [match[2], match[1]] if match and not evidence.exists_as_written(line) else pair
 
     def numbered(own: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
         for number, line in enumerate(own, start + 1):
             line = line.strip().strip("\ufeff\x1a")
-            if line and (not line.startswith("# ") or evidence.is_at_hand(_list_cells(line)[0])):
+            if line and (not line.startswith("# ") or evidence.exists_as_written(_list_cells(line)[0])):
                 yield number, cells(line)
 
     def rows(indices: Sequence[int]) -> Iterator[Row]:

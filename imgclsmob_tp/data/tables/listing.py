@@ -3,26 +3,34 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, count
+from dataclasses import dataclass, replace
+from itertools import count
 from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 
+from imgclsmob_tp.config.advice import Undecided
 from imgclsmob_tp.data.labels.class_names import check_class_count, normalised
-from imgclsmob_tp.data.labels.texts import list_text, unescaped
+from imgclsmob_tp.data.labels.texts import unescaped
 from imgclsmob_tp.data.options import COLUMN, DUPLICATE_OF, Columns
 from imgclsmob_tp.data.part_names import is_storage_name
 from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Strings, in_blocks
-from imgclsmob_tp.data.tables.columns import TRUTH, NoSuchColumn
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates
+from imgclsmob_tp.data.tables.label_cells import LabelCells
 from imgclsmob_tp.data.tables.readers import open_table
-from imgclsmob_tp.data.tables.roles import MINUS_ONE, Roles, find_roles
-from imgclsmob_tp.data.tables.table import Cell, Evidence, Row, Table, as_text, outermost
+from imgclsmob_tp.data.tables.roles import MINUS_ONE, Roles, find_roles, mark_columns
+from imgclsmob_tp.data.tables.table import Cell, Evidence, Row, Table, as_text
 from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.logs import log
 
 _AFTER_THE_IMAGE = itemgetter(slice(1, None))
-_FOR_SEVERAL = "Keep one, name another column with --label-column, or give --multi-label."
+
+
+@dataclass(frozen=True)
+class TableDetails(Details):
+    flags_used: frozenset[str] = frozenset()  # those of `Options.table_flags` that this table can make use of
+    is_label_unusual: bool = False  # neither its name nor a flag says that the label column holds labels
 
 
 @dataclass(frozen=True)
@@ -32,14 +40,7 @@ class Listing:
     rows: np.ndarray  # each one's row number
     texts: list[str]
     codes: np.ndarray  # each one's index in `texts`
-    details: Details
-
-
-def lists_images(path: Path, columns: Columns, evidence: Evidence) -> bool:
-    """Whether any of the first rows names an image that exists. It reads little of a large table."""
-    with open_table(path, columns, evidence) as table:
-        cells = {as_text(cell) for row in table.head for cell in (row[:1] if table.is_pair else outermost(row))}
-    return any(map(evidence.is_at_hand, cells)) or any(map(evidence.can_be_found, cells))
+    details: TableDetails
 
 
 def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
@@ -48,28 +49,57 @@ def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
         rows = table.rows([roles.image, *roles.labels, *roles.extras.values()])
         layout = table.kind + _columns_in_words(table, roles, columns.multi_label)
         if roles.labels and not columns.multi_label and _is_labelled_by_folder(table):
-            rows, layout = map(_with_folder_as_label, rows), f"{layout}, labelled by each path's folder"
+            rows, layout = _with_folders_as_labels(rows, path), f"{layout}, labelled by each path's folder"
+        if roles.labels and not roles.are_flags and columns.uncertain == "ignore":
+            rows = (row for row in rows if as_text(row[1][1]) not in MINUS_ONE)
         extras = {role: ColumnBuilder() for role in roles.extras}
         if extras:
             rows = _without_extras(rows, list(extras.values()))
         images, numbers, codes, distinct = _collect(path, rows, is_bounded=not columns.multi_label)
     titles = [table.header[index] for index in roles.labels]
-    truth = _truth_of(distinct) if roles.are_flags else {}
+    if titles and not roles.are_flags and (marks := mark_columns(table, roles)):
+        _refuse_absent_labels(path, images, marks, columns, evidence)
+    cells = LabelCells(distinct, titles, roles.are_flags, columns)
     texts = []
-    for code, cells in enumerate(distinct):
+    for code, own in enumerate(distinct):
         try:
-            texts.append(_flagged(cells, titles, truth, columns) if roles.are_flags else _label(cells, columns))
-        except ValueError as error:
-            raise UserError(f"{path}, row {numbers[np.argmax(codes == code)]}, {error}") from None
-    details = Details(
+            texts.append(cells.text(own))
+        except Undecided as error:
+            raise Undecided(f"{path}, row {numbers[np.argmax(codes == code)]}, {error}", error.choices) from None
+    details = TableDetails(
         () if table.is_pair else tuple(table.header),
         {role: _cleaned(builder.column(), role) for role, builder in extras.items()},
         has_raw_labels=columns.raw_labels and columns.has_labels,
         declared=tuple(map(normalised, titles)) if roles.are_flags and columns.multi_label else (),
+        flags_used=frozenset(_flags_used(table, columns, cells.are_marks)),
+        is_label_unusual=not (columns.label or table.label or candidates(titles, "labels", None)),
     )
     if len(set(details.declared)) < len(details.declared):
         raise UserError(f"{path} has two columns of one name among {first_few(titles)}. Give each class its own.")
     return Listing(layout, images, numbers, texts, codes, details)
+
+
+def _flags_used(table: Table, columns: Columns, has_marks: bool) -> Iterator[str]:
+    """A pair of path and label has no columns to choose from, but a flag may spell out what it has."""
+    yield from ("image_root", "uncertain") if has_marks else ("image_root",)
+    for role, title, position in (("image", columns.image, "1"), ("label", columns.label, "2")):
+        if not table.is_pair or title == position or candidates([title or ""], role, None):
+            yield f"{role}_column"
+
+
+def _refuse_absent_labels(path: Path, images: Strings, marks: list[str], columns: Columns, evidence: Evidence) -> None:
+    """Open Images has a row for each image and label, and a Confidence of 0 where the image lacks the label."""
+    hashes = np.fromiter(map(hash, images), np.int64, len(images))
+    if (count := len(np.unique(hashes))) == len(images):
+        return
+    found = read_listing(path, replace(columns, has_labels=False, others=tuple(marks)), evidence).details.columns
+    for title in marks:
+        codes = found[COLUMN + title].codes
+        if len(codes) > len(hashes) or len(np.unique(hashes + codes)) > count:
+            raise UserError(
+                f"{path} has several rows for one image, which differ under {title!r}. That column may say that a "
+                "row's label is absent. If so, keep only the rows whose labels are present; if not, remove the column."
+            )
 
 
 def clean_path(cell: str) -> str:
@@ -104,9 +134,20 @@ def _is_labelled_by_folder(table: Table) -> bool:
     return all(folders) and any(folder == "valid" or not is_storage_name(folder) for folder in folders)
 
 
-def _with_folder_as_label(row: Row) -> Row:
-    number, (image, label) = row
-    return number, (image, label if as_text(label) else _folder(image))
+def _with_folders_as_labels(rows: Iterable[Row], path: Path) -> Iterator[Row]:
+    folders: dict[str, dict[str, None]] = defaultdict(dict)
+    for number, (image, label) in rows:
+        if not as_text(label):
+            label = _folder(image)
+            folders[label][clean_path(as_text(image)).rpartition("/")[0]] = None
+        yield number, (image, label)
+    for name, paths in [(name, paths) for name, paths in folders.items() if len(paths) > 1][:1]:
+        log.warning(
+            "In %s, the different folders %s all count as the class %r. If they are not one, give each line a label.",
+            path,
+            first_few(paths),
+            name,
+        )
 
 
 def _folder(image: Cell) -> str:
@@ -149,41 +190,3 @@ def _collect(
 def _listed_path(cell: Cell) -> str:
     """A list of one path is that path."""
     return clean_path(cell[0]) if len(cell) == 1 else ""
-
-
-def _label(cells: Sequence[Cell], columns: Columns) -> str:
-    """The label in a row's one cell. A ValueError says why there is none."""
-    if not cells:
-        return "unlabelled"
-    if isinstance(cells[0], tuple) and columns.raw_labels:
-        return list_text(cells[0])
-    if isinstance(cells[0], tuple) and len(cells[0]) > 1:
-        raise ValueError(f"holds a list of labels: {first_few(cells[0])}. {_FOR_SEVERAL}")
-    return as_text(cells[0])
-
-
-def _truth_of(distinct: Iterable[Sequence[Cell]]) -> dict[str, bool]:
-    """-1 is no only in a table that has no other way to say so."""
-    spellings = {as_text(cell).lower() for cell in set(chain.from_iterable(distinct))}
-    has_zeros = not all(TRUTH.get(spelling, spelling) for spelling in spellings)
-    return TRUTH | {"": False} | ({} if has_zeros else dict.fromkeys(MINUS_ONE, False))
-
-
-def _flagged(cells: Sequence[Cell], titles: Sequence[str], truth: dict[str, bool], columns: Columns) -> str:
-    """The label of a row with a column for each class. Several are given by their places among `titles`."""
-    marked = []
-    for index, cell in enumerate(cells):
-        if (is_marked := truth.get(as_text(cell).lower())) is None:
-            remedy = (
-                "list the classes' columns in --label-column A,B,C" if columns.multi_label else "set --label-column"
-            )
-            raise ValueError(f"has {cell!r} under {titles[index]}, where 0 or 1 belongs. Correct it, or {remedy}.")
-        if is_marked:
-            marked.append(index)
-    if columns.raw_labels:
-        return list_text(marked if columns.multi_label else (titles[index] for index in marked))
-    if len(marked) > 1:
-        raise ValueError(f"has several labels: {first_few(titles[index] for index in marked)}. {_FOR_SEVERAL}")
-    if not marked:
-        raise ValueError(f"has no 1 under {first_few(titles)}. Give it one, remove the row, or give --multi-label.")
-    return titles[marked[0]]

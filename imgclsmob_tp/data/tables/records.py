@@ -25,7 +25,7 @@ def read_json(name: str, text: str, columns: Columns, evidence: Evidence) -> Tab
             return replace(table, image="file_name", label="category")
         if annotations.is_label_studio(value):
             records, control = annotations.label_studio_records(value, name, columns)
-            return replace(_table(name, "Label Studio's JSON", enumerate(records, 1)), label=control)
+            return replace(_table(name, "Label Studio's JSON", enumerate(records, 1)), label=columns.label or control)
         return _table(name, "a JSON table", enumerate(_records(value, name, columns, evidence), 1))
     except (KeyError, TypeError, AttributeError) as error:
         raise NoSuchColumn(f"{name} lacks a field that its format needs ({error!r}). Export it again.") from None

@@ -1,24 +1,29 @@
 """Which column of a table has the images, and which the labels."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from imgclsmob_tp.config.advice import Choice
 from imgclsmob_tp.data.images.decode import is_image_name
-from imgclsmob_tp.data.options import DUPLICATE_OF, Columns
+from imgclsmob_tp.data.labels.doubts import DECIMAL
+from imgclsmob_tp.data.labels.texts import is_missing, whole_number
+from imgclsmob_tp.data.options import DUPLICATE_OF, Columns, is_position
 from imgclsmob_tp.data.part_names import is_plain_name
 from imgclsmob_tp.data.tables.columns import (
     TRUTH,
     NoSuchColumn,
     candidates,
-    column_by_name,
+    flag_value,
     is_bookkeeping,
     is_numbering,
+    is_short_alias,
     the_one,
 )
-from imgclsmob_tp.data.tables.table import NULL, Evidence, Table, as_text, outermost
+from imgclsmob_tp.data.tables.table import HEAD_ROWS, NULL, Evidence, Table, as_text, outermost
 
-MINUS_ONE = ("-1", "-1.0")  # no in CelebA, and uncertain in CheXpert
+MINUS_ONE = ("-1", "-1.0", "-1,0")  # no in CelebA, and uncertain in CheXpert
+UNCERTAIN_CHOICES: list[Choice] = [{"uncertain": each} for each in ("ignore", "positive", "negative")]
 _ROBOFLOW = "/_classes.csv"  # every column but the image's is a class, whatever its name
 
 
@@ -26,22 +31,25 @@ class Roles(NamedTuple):
     image: int
     labels: list[int]  # one column, or one for each class; none if labels are not wanted
     are_flags: bool  # whether each of `labels` is a class, marked by 0 and 1
-    extras: dict[str, int]  # those of --split-column and --group-column that the table has, by role
+    extras: dict[str, int]  # those of `Columns.extras` that the table has
 
 
 def find_roles(table: Table, name: str, columns: Columns, evidence: Evidence) -> Roles:
     if table.is_pair:
         return Roles(0, [1] if columns.has_labels else [], False, {})
     wanted = columns.extras() | {DUPLICATE_OF: "duplicate_of"}
-    found = {role: candidates(table.header, role, title) for role, title in wanted.items()}
-    extras = {role: the_one(own[0], table.header, role, None, name) for role, own in found.items() if own}
-    image = _image_column(table, name, replace(columns, image=table.image or columns.image), evidence)
+    extras = {role: _chosen(table, name, role, title) for role, title in wanted.items() if _matches(table, title)}
+    image = _image_column(table, name, columns, evidence)
     if not columns.has_labels:
         return Roles(image, [], False, extras)
     others = [index for index in range(len(table.header)) if index != image and index not in extras.values()]
     chosen = table.label or columns.label
-    flags = _flag_columns(table, name, others, chosen) if columns.multi_label else []
-    labels = flags or _label_columns(table, name, others, chosen, columns.multi_label)
+    flags = _flag_columns(table, name, others, chosen, columns) if columns.multi_label else []
+    try:
+        labels = flags or _label_columns(table, name, others, chosen, columns.multi_label)
+    except NoSuchColumn as error:
+        error.choices = error.choices or _label_choices(table, image, others, columns)
+        raise
     if labels == [image]:
         raise NoSuchColumn(
             f"{name} would take images and labels from one column. Set --image-column and --label-column."
@@ -49,46 +57,74 @@ def find_roles(table: Table, name: str, columns: Columns, evidence: Evidence) ->
     return Roles(image, labels, bool(flags) or len(labels) > 1, extras)
 
 
+def mark_columns(table: Table, roles: Roles) -> list[str]:
+    """The other columns that hold only yes or no in the first rows."""
+    marks = {*TRUTH, *MINUS_ONE, "yes", "no", "y", "n", "present", "absent", "positive", "negative"}
+    unused = set(range(len(table.header))) - {roles.image, *roles.labels, *roles.extras.values()}
+    values = {index: _values(table, index) for index in sorted(unused) if not is_numbering(table.header[index])}
+    return [flag_value(table.header, at) for at, own in values.items() if own and marks.issuperset(map(str.lower, own))]
+
+
 def _values(table: Table, index: int) -> list[str]:
     return [text for row in table.head if (text := as_text(row[index]))]
 
 
+def _matches(table: Table, title: str) -> list[int]:
+    """The columns of that name, or else the one at that position."""
+    at_position = [int(title) - 1] if is_position(title) and int(title) <= len(table.header) else []
+    return next(iter(candidates(table.header, "", title)), at_position)
+
+
+def _chosen(table: Table, name: str, role: str, title: str) -> int:
+    return the_one(_matches(table, title), table.header, role, title, name)
+
+
 def _image_column(table: Table, name: str, columns: Columns, evidence: Evidence) -> int:
     """The likeliest by name of those whose cells name images."""
-    named = candidates(table.header, "image", columns.image)
-    if columns.image:
-        return the_one(named[0] if named else [], table.header, "image", columns.image, name)
+    if chosen := table.image or columns.image:
+        return _chosen(table, name, "image", chosen)
+    named = candidates(table.header, "image", None)
     taken = {index for group in [*named, *candidates(table.header, "label", columns.label)[:1]] for index in group}
     others = [index for index, title in enumerate(table.header) if index not in taken and not is_bookkeeping(title)]
     if named and any(map(is_image_name, _values(table, named[0][0]))):
         others = []  # if those files are missing, a column of masks or thumbnails must not stand in for them
-    for group in [*named, outermost(others)]:
-        for names_image in (evidence.is_at_hand, evidence.can_be_found):
+    by_looks = [index for index in others if any(map(is_image_name, _values(table, index)))]
+    for group in [*named, outermost(others if table.has_header else by_looks or others)]:
+        for names_image in (evidence.exists_as_written, evidence.can_be_found):
             counts = {index: sum(map(names_image, set(_values(table, index)))) for index in group}
             # Small numbers in any column name some of the images 1.jpg, 2.jpg, ...; the right one names most.
             if most := max(counts.values(), default=0):
                 found = [index for index in group if counts[index] == most]
+                if is_short_alias(table.header[found[0]]):
+                    found += [index for index in by_looks if _names_other_images(table, index, found[0], evidence)]
                 return the_one(found, table.header, "image", None, name)
-    by_looks = [index for index in others if any(map(is_image_name, _values(table, index)))]
     return the_one(by_looks or (named[0] if named else []), table.header, "image", None, name)
 
 
-def _flag_columns(table: Table, name: str, others: list[int], chosen: str | None) -> list[int]:
+def _names_other_images(table: Table, index: int, ids: int, evidence: Evidence) -> bool:
+    """An `id` may only count the rows, and still fit the images 1.jpg, 2.jpg, ..."""
+    pairs = ((as_text(row[index]), as_text(row[ids])) for row in table.head)
+    return any(not PurePosixPath(path).name.startswith(id_) and evidence.can_be_found(path) for path, id_ in pairs)
+
+
+def _is_flag(table: Table, index: int) -> bool:
+    values, title = _values(table, index), table.header[index]
+    if any(isinstance(row[index], tuple) and row[index] != NULL for row in table.head) or is_numbering(title):
+        return False
+    if not values:  # a rare class's column may be empty in the first rows
+        return not is_bookkeeping(title)
+    # A few bad cells are refused by their rows, and must not drop the class.
+    return 2 * sum(value.lower() in (*TRUTH, *MINUS_ONE) for value in values) > len(values)
+
+
+def _flag_columns(table: Table, name: str, others: list[int], chosen: str | None, columns: Columns) -> list[int]:
     """Under --multi-label, the columns of 0 and 1, if the labels are in such. --label-column may list them."""
+    if chosen and (found := _matches(table, chosen)):
+        has_marks = columns.uncertain or any(value in MINUS_ONE for value in _values(table, found[0]))
+        return found if has_marks and len(found) == 1 and _is_flag(table, found[0]) else []
     if chosen:
-        titles = [] if candidates(table.header, "label", chosen) else chosen.split(",")
-        return [column_by_name(table.header, "label", title.strip(), name) for title in titles if title.strip()]
-
-    def is_flag(index: int) -> bool:
-        values, title = _values(table, index), table.header[index]
-        if any(isinstance(row[index], tuple) and row[index] != NULL for row in table.head) or is_numbering(title):
-            return False
-        if not values:  # a rare class's column may be empty in the first rows
-            return not is_bookkeeping(title)
-        # A few bad cells are refused by their rows, and must not drop the class.
-        return 2 * sum(value.lower() in (*TRUTH, *MINUS_ONE) for value in values) > len(values)
-
-    flags = list(filter(is_flag, others))
+        return [_chosen(table, name, "label", title.strip()) for title in chosen.split(",") if title.strip()]
+    flags = [index for index in others if table.has_header and _is_flag(table, index)]
     named = next(iter(candidates(table.header, "labels", None)), [])
     if not set(named) <= set(flags) and not name.endswith(_ROBOFLOW):
         return []
@@ -97,9 +133,11 @@ def _flag_columns(table: Table, name: str, others: list[int], chosen: str | None
 
 
 def _label_columns(table: Table, name: str, others: list[int], chosen: str | None, several: bool) -> list[int]:
-    named = next(iter(candidates(table.header, "labels" if several else "label", chosen)), [])
     if chosen:
-        return [the_one(named, table.header, "label", chosen, name)]
+        return [_chosen(table, name, "label", chosen)]
+    if not table.has_header and len(others) > 1:
+        raise NoSuchColumn(f"{name} has no header to tell its columns apart. Name them by their positions, from 1.")
+    named = next(iter(candidates(table.header, "labels" if several else "label", None)), [])
     binary = [index for index in others if _is_binary(_values(table, index))]
     telling = [index for index in others if not is_bookkeeping(table.header[index])]
     flags = sorted(set(binary) & set(telling))
@@ -110,12 +148,43 @@ def _label_columns(table: Table, name: str, others: list[int], chosen: str | Non
         is_complete = len(group) > (2 if named else 1) and _is_one_hot(table, group)
         if is_complete and set(named) <= set(group):
             return group
-    if named:
-        return [the_one(named, table.header, "label", None, name)]
-    if len(flags) > 1 and flags == telling:  # the rows with no 1 or several are refused by number
+    if not named and len(flags) > 1 and flags == telling:  # the rows with no 1 or several are refused by number
         return flags
     telling = [index for index in telling if not all(map(_is_no_label, _values(table, index)))]
-    return [the_one(telling if len(telling) == 1 else [], table.header, "label", None, name)]
+    if len(named) == 1 and is_short_alias(table.header[named[0]]):
+        rivals = [index for index in telling if index not in named and not all(map(_is_decimal, _values(table, index)))]
+        if rivals:
+            titles = ", ".join(repr(table.header[index]) for index in [*named, *rivals][:12])
+            raise NoSuchColumn(f"The label of {name} could be any of {titles}. Name it with --label-column.")
+    return [the_one(named or (telling if len(telling) == 1 else []), table.header, "label", None, name)]
+
+
+def _label_choices(table: Table, image: int, others: list[int], columns: Columns) -> list[Choice]:
+    """A reading for each column that would do as the label, as far as the first rows tell."""
+    values = {index: _values(table, index) for index in others if not is_bookkeeping(table.header[index])}
+    fixed: dict[str, str] = {} if table.has_header else {"image_column": str(image + 1)}
+    parts = [index for index, own in values.items() if own and all(map(is_plain_name, own))]
+    if parts and not table.has_header and not columns.split:
+        fixed["split_column"] = str(parts[0] + 1)
+
+    def would_do(own: list[str]) -> bool:
+        is_filled = len(own) == len(table.head) or columns.multi_label
+        is_signed = any(value.startswith("-") for value in own) and set(map(whole_number, own)) != {-1, 1}
+        may_vary = len(set(own)) > 1 or 2 * len(own) > HEAD_ROWS
+        is_spoilt = any(is_missing(value) or _is_decimal(value) or _is_no_label(value) for value in own)
+        return is_filled and may_vary and not is_signed and not is_spoilt
+
+    fitting = [index for index, own in values.items() if would_do(own)]
+    fitting = [index for index in fitting if len(set(values[index])) < len(table.head)] or fitting
+    choices: list[Choice] = [fixed | {"label_column": flag_value(table.header, at)} for at in fitting[:HEAD_ROWS]]
+    flags = [index for index, own in values.items() if own and _is_flag(table, index)]
+    if len(flags) < 2:
+        return choices
+    marks = {whole_number(as_text(row[index])) for row in table.head for index in flags}
+    is_found = table.has_header and not candidates(table.header, "labels", None)
+    titles = None if is_found else ",".join(flag_value(table.header, index) for index in flags)
+    doubts = UNCERTAIN_CHOICES if -1 in marks and marks - {-1, 1} and not columns.uncertain else [{}]
+    return [*({**fixed, "label_column": titles, "multi_label": True, **doubt} for doubt in doubts), *choices]
 
 
 def _is_binary(values: Sequence[str]) -> bool:
@@ -124,6 +193,10 @@ def _is_binary(values: Sequence[str]) -> bool:
 
 def _is_one_hot(table: Table, group: Sequence[int]) -> bool:
     return all(sum(TRUTH.get(as_text(row[index]).lower(), False) for index in group) == 1 for row in table.head)
+
+
+def _is_decimal(value: str) -> bool:
+    return bool(DECIMAL.fullmatch(value)) and whole_number(value) is None
 
 
 def _is_no_label(value: str) -> bool:

@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+from imgclsmob_tp.data import limits
+from imgclsmob_tp.runtime.errors import UserError
+
 T = TypeVar("T")
 
 HEAD_ROWS = 50
@@ -18,7 +21,7 @@ Row = tuple[int, tuple[Cell, ...]]  # its number in the file, and the cells that
 class Evidence(Protocol):
     """Whether a cell names an image that exists."""
 
-    def is_at_hand(self, cell: str) -> bool:
+    def exists_as_written(self, cell: str) -> bool:
         """Quick: the image lies where the cell says."""
 
     def can_be_found(self, cell: str) -> bool:
@@ -35,8 +38,21 @@ class Table:
     head: Sequence[Sequence[Cell]]  # the first rows, each as wide as the header
     rows: Callable[[Sequence[int]], Iterator[Row]]  # all rows, with these columns, the image's first; call it once
     is_pair: bool = False  # the format itself says that the columns are the image and the label
+    has_header: bool = True  # if not, the columns are called 1, 2, 3, ...
     image: str | None = None  # the image and label columns, if the format says which those are
     label: str | None = None
+
+
+def check_table_size(name: object, packed: int, unpacked: int, count: int = 0, unit: str = "rows") -> None:
+    """A small file must not unpack to a great deal. `packed` is its size."""
+    most_bytes = min(max(limits.MIN_UNPACKED_TABLE_BYTES, limits.MAX_PACKING_RATIO * packed), limits.MAX_TABLE_BYTES)
+    most = min(max(limits.MIN_TABLE_ROWS, limits.MAX_ROWS_A_BYTE * packed), limits.MAX_TABLE_ROWS)
+    if unpacked > most_bytes or count > most:
+        limit = f"{most:,} {unit}" if count > most else f"{most_bytes:,} bytes"
+        raise UserError(
+            f"{name} holds more than the limit of {limit} for a file of its size. "
+            "Save only the rows and columns that are needed, as plain CSV."
+        )
 
 
 def outermost(cells: Sequence[T]) -> list[T]:

@@ -1,0 +1,70 @@
+"""Warnings of class names that may not mean what they are taken for."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+
+from imgclsmob_tp.runtime.logs import log
+
+DECIMAL = re.compile(r"[+-]?[0-9]*[.,][0-9]+(?:[eE][+-]?[0-9]+)?")
+FOR_NUMBERS = "To predict a number, give --target COLUMN:number."
+# Each of these is also the name of a class somewhere.
+_PERHAPS_MISSING = re.compile(
+    r"NA|None|-|\?|(?i:[\W_]*((no|without|missing)[ _-]?(label|class|category)s?|to[ _-]?(be[ _-]?)?(label|sort)\w*"
+    r"|(un|not[ _-]?)(labell?ed|sorted|classified|annotated|assigned|categori[sz]ed|tagged))([\W_].*)?)"
+)
+_VARIATION_SELECTORS = re.compile("[\ufe00-\ufe0f]")
+
+
+def warn_of_doubtful_names(names: Sequence[str], where: Callable[[str], str]) -> None:
+    """`where` gives an image or a row with that label."""
+    for name in list(filter(_PERHAPS_MISSING.fullmatch, names))[:5]:
+        log.warning("%s has the label %r, which counts as a class. Remove it if it means none.", where(name), name)
+    first_spellings: dict[str, str] = {}
+    for name in names:
+        if (first := first_spellings.setdefault(_letters(name), name)) != name:
+            log.warning(
+                "The labels %r and %r differ only in letter case, width, punctuation or invisible characters, and "
+                "count as two classes. If they are one, correct %s.",
+                first,
+                name,
+                where(name),
+            )
+            return
+
+
+def _letters(name: str) -> str:
+    """What a reader sees of a name. In a number, or in a name without letters, the punctuation counts too."""
+    folded = _VARIATION_SELECTORS.sub("", unicodedata.normalize("NFKC", name)).casefold()
+    unseen = "CZP" if any(map(str.isalpha, folded)) else "CZ"
+    return "".join(letter for letter in folded if unicodedata.category(letter)[0] not in unseen)
+
+
+def warn_of_other_targets(names: Sequence[str], where: Callable[[str], str], were_split: bool) -> None:
+    """Cells that look like numbers to predict, or like several labels."""
+    if names and all(map(DECIMAL.fullmatch, names)):
+        log.warning("%s has the label %r: each decimal number is a class. %s", where(names[0]), names[0], FOR_NUMBERS)
+    elif joined := _several_in_one(names):
+        remedy = (
+            "to split it, set --label-separator" if were_split else "for several labels an image, give --multi-label"
+        )
+        log.warning(
+            "%s has the label %r, which looks like several. It counts as one class; %s.", where(joined), joined, remedy
+        )
+
+
+def _several_in_one(names: Sequence[str]) -> str | None:
+    """A label that is made of others. `sea lion` is not, unless `sea` and `lion` are labels too."""
+    known = set(names)
+    if listlike := next((name for name in names if re.fullmatch(r"[\[{(].*,.*[\]})]", name)), None):
+        return listlike
+    for separator in "|;, ":
+        pieces = {name: [piece.strip() for piece in name.split(separator) if piece.strip()] for name in known}
+        joined = [name for name in names if len(pieces[name]) > 1]
+        vocabulary = {piece for own in pieces.values() for piece in own}
+        for name in joined:
+            if separator in "|;" or all(piece in known or piece.isdigit() for piece in pieces[name]):
+                return name
+        if joined and len(vocabulary) < len(known):  # a few words in many combinations
+            return joined[0]
+    return None

@@ -1,0 +1,306 @@
+"""Where the evidence is weak, the data is refused with `Try:` lines that run, or the doubt is said."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from imgclsmob_tp.data.layouts import resolver
+from imgclsmob_tp.data.layouts.folders import open_class_folders
+from imgclsmob_tp.data.layouts.reading import Claim, Reading
+from tests.data.writers import Picture, put, tar
+
+FLAT = "a.jpg b.jpg c.jpg d.jpg"
+FOLDERS = "train/cat/a.jpg train/cat/b.jpg train/dog/c.jpg val/cat/d.jpg val/dog/e.jpg val/dog/f.jpg"
+SIGNS = "a.jpg 1 -1\nb.jpg -1 -1\nc.jpg 1 1\nd.jpg 1 1\n"
+
+
+def lay_out(images, files):
+    for name in images.split():
+        put(name, Picture(name, "", "").data)
+    for name, content in files.items():
+        if name.endswith(".tar"):
+            pairs = (((f"{at}.jpg", Picture(str(at), "", "").data), (f"{at}.cls", own.encode())) for at, own in content)
+            tar(name, [member for pair in pairs for member in pair])
+        else:
+            put(name, content)
+
+
+def counts(cli, flags):
+    """Each part's class counts, as text."""
+    cli("check", ["-j", 0, "--json", "out/report.json", *shlex.split(flags)])
+    parts = json.loads(Path("out/report.json").read_text())["parts"].values()
+    return " / ".join(" ".join(f"{name}={count}" for name, count in each["class_counts"].items()) for each in parts)
+
+
+# The images, the other files, the flags, and what each `Try:` line must give.
+UNDECIDED = {
+    "a list and JSON": (
+        "my/a.jpg my/b.jpg my/c.jpg",
+        {"my.txt": "a.jpg x\nb.jpg x\nc.jpg z\n", "my/labels.json": '{"a.jpg": "x", "b.jpg": "z", "c.jpg": "z"}'},
+        "--train-data my",
+        ["x=2 z=1", "x=1 z=2"],
+    ),
+    "a named table and another": (
+        FLAT,
+        {"train.csv": "a.jpg,x\nb.jpg,x\nc.jpg,z\n", "train_fixed.csv": "a.jpg,x\nb.jpg,z\nc.jpg,z\n"},
+        "--data-dir .",
+        ["x=2 z=1", "x=1 z=2"],
+    ),
+    "tables and folders in both parts": (
+        FOLDERS,
+        {"train.csv": "a.jpg,x\nb.jpg,z\nc.jpg,z\n", "val.csv": "d.jpg,x\ne.jpg,x\nf.jpg,z\n"},
+        "--data-dir .",
+        ["x=1 z=2 / x=2 z=1", "cat=2 dog=1 / cat=1 dog=2"],
+    ),
+    "folders and a table of other images": (
+        f"train/cat/e.jpg train/dog/f.jpg {FLAT}",
+        {"train.csv": "a.jpg,cat\nb.jpg,dog\nc.jpg,dog\n"},
+        "--data-dir .",
+        ["cat=1 dog=2", "cat=1 dog=1"],
+    ),
+    "folders and shards": (
+        "train/cat/a.jpg train/dog/b.jpg",
+        {"train-0.tar": [(0, "0"), (1, "1")], "train-1.tar": [(2, "1")]},
+        "--data-dir .",
+        ["0=1 1=2", "cat=1 dog=1"],
+    ),
+    "folders and described shards": (
+        "train/cat/a.jpg train/dog/b.jpg",
+        {
+            "s.tar": [(0, "0"), (1, "1"), (2, "1")],
+            "_info.json": '{"splits": {"train": {"filenames": ["s.tar"], "shard_lengths": [3]}}}',
+        },
+        "--data-dir .",
+        ["0=1 1=2", "cat=1 dog=1"],
+    ),
+    "a table and shards": (
+        FLAT,
+        {"train.csv": "a.jpg,x\nb.jpg,z\n", "train-0.tar": [(0, "0"), (1, "1"), (2, "1")]},
+        "--data-dir .",
+        ["x=1 z=1", "0=1 1=2"],
+    ),
+    "two folders of a part": (
+        "train1/x/a.jpg train1/z/b.jpg train2/u/c.jpg train2/v/d.jpg test/e.jpg",
+        {},
+        "--data-dir .",
+        ["x=1 z=1", "u=1 v=1"],
+    ),
+    "a table outside the folder": (
+        "my/a.jpg my/b.jpg",
+        {"my.csv": "a.jpg,x\nb.jpg,z\n"},
+        "--train-data my",
+        ["x=1 z=1"],
+    ),
+    "y beside another column": (
+        FLAT,
+        {"it's.csv": "file,kind,y\na.jpg,x,3\nb.jpg,x,4\nc.jpg,z,4\n"},
+        '--train-data "it\'s.csv"',
+        ["x=2 z=1", "3=1 4=2"],
+    ),
+    "a header that ends in x,y": (
+        FLAT,
+        {"m.csv": "Image Index,Finding Labels,Spacing[x,y]\na.jpg,x|z,0.1,0.1\nb.jpg,x,0.2,0.2\n"},
+        "--data-dir . --multi-label",
+        ["x=2 z=1"],
+    ),
+    "an id that counts rows": (
+        "1.jpg 2.jpg 3.jpg",
+        {"m.csv": "id,photo,label\n1,2.jpg,x\n2,3.jpg,z\n"},
+        "--train-data m.csv",
+        ["x=1 z=1", "x=1 z=1"],
+    ),
+    "one title twice": (
+        FLAT,
+        {"m.csv": "file,label,label\na.jpg,x,u\nb.jpg,z,v\n"},
+        "--data-dir .",
+        ["x=1 z=1", "u=1 v=1"],
+    ),
+    "MXNet": (
+        "0.jpg 1.jpg 2.jpg",
+        {"train.lst": "0\t1.000000\t0.jpg\n1\t0.000000\t1.jpg\n2\t1.000000\t2.jpg\n"},
+        "--data-dir .",
+        ["0=1 1=2"],
+    ),
+    "Vertex AI": (
+        FLAT,
+        {"m.csv": "TRAIN,gs://b/a.jpg,x\nTRAIN,gs://b/b.jpg,z\nVALIDATION,gs://b/c.jpg,z\n"},
+        "--train-data m.csv",
+        ["x=1 z=1 / z=1"],
+    ),
+    "CelebA": (
+        FLAT,
+        {"m.txt": f"4\nBangs Smiling \n{SIGNS}"},
+        "--train-data m.txt",
+        ["Bangs=3 Smiling=2", "-1=1 1=3", "-1=2 1=2"],
+    ),
+    "CheXpert": (
+        FLAT,
+        {"m.csv": "Path,Mass,Edema\na.jpg,1.0,-1.0\nb.jpg,,1.0\nc.jpg,0.0,0.0\n"},
+        "--train-data m.csv",
+        ["Mass=1 Edema=1", "Mass=1 Edema=2", "Mass=1 Edema=1"],
+    ),
+    "doubt in one column": (
+        FLAT,
+        {"m.csv": "a.jpg,0\nb.jpg,1\nc.jpg,-1\n"},
+        "--train-data m.csv",
+        ["0=1 1=1", "0=1 1=2", "0=2 1=1"],
+    ),
+    "a list of labels": (FLAT, {"m.json": '[["a.jpg", ["x", "z"]], ["b.jpg", ["z"]]]'}, "--data-dir .", ["x=1 z=2"]),
+    "a name in two folders": (
+        "big/1.jpg big/2.jpg small/1.jpg small/2.jpg",
+        {"m.csv": "id,label\n1,x\n2,z\n"},
+        "--train-data m.csv",
+        ["x=1 z=1", "x=1 z=1"],
+    ),
+    **{
+        f"{flags} for folders": (FOLDERS, {}, f"--data-dir . {flags}", ["cat=2 dog=1 / cat=1 dog=2"])
+        for flags in ("--label-column dx", "--image-column 1", "--image-root val", "--uncertain ignore")
+    },
+    **{
+        f"{flags} for a list": (FLAT, {"m.txt": "a.jpg x\nb.jpg z\n"}, f"--train-data m.txt {flags}", ["x=1 z=1"])
+        for flags in ("--label-column dx", "--uncertain positive")
+    },
+}
+
+
+@pytest.mark.parametrize("case", UNDECIDED)
+def test_each_line_of_advice_runs_and_gives_its_reading(case, cli):
+    images, files, flags, expected = UNDECIDED[case]
+    lay_out(images, files)
+    message = cli("check", ["-j", 0, *shlex.split(flags)], status=2)
+    assert message.splitlines()[-1].startswith("Try: ")
+    assert [counts(cli, line) for line in re.findall("^Try: (.+)$", message, re.MULTILINE)] == expected
+
+
+SETTLED = {
+    "a position in a list": (FLAT, {"m.txt": SIGNS}, "--train-data m.txt --label-column 3", "-1=2 1=2"),
+    "a position below a header": (
+        FLAT,
+        {"m.csv": "file,p,q\na.jpg,x,u\nb.jpg,z,v"},
+        "--data-dir . --label-column 3",
+        "u=1 v=1",
+    ),
+    "a title in a list": (FLAT, {"m.txt": f"photo p q\n{SIGNS}"}, "--train-data m.txt --label-column p", "-1=1 1=3"),
+    "a flag for one part only": (
+        "a.jpg b.jpg val/cat/c.jpg val/dog/d.jpg",
+        {"train.csv": "file,dx,site\na.jpg,cat,1\nb.jpg,dog,2\n"},
+        "--data-dir . --label-column dx",
+        "cat=1 dog=1 / cat=1 dog=1",
+    ),
+    "a flag that chooses the table": (
+        "cat/a.jpg dog/b.jpg",
+        {"m.csv": "file,dx,site\ncat/a.jpg,x,1\ndog/b.jpg,z,2\n"},
+        "--data-dir . --label-column dx",
+        "x=1 z=1",
+    ),
+    "shards that copy the folders": (
+        "train/cat/a.jpg train/dog/b.jpg",
+        {"train-0.tar": [(0, "0"), (1, "1")]},
+        "--data-dir .",
+        "cat=1 dog=1",
+    ),
+    "a table on something else": (
+        FLAT,
+        {
+            "train.csv": "file,label\na.jpg,x\nb.jpg,x\nc.jpg,z\n",
+            "train_more.csv": "file,sex\na.jpg,f\nb.jpg,m\nc.jpg,m",
+        },
+        "--data-dir .",
+        "x=2 z=1",
+    ),
+    "y alone": (FLAT, {"m.csv": "file,y,fold\na.jpg,0,1\nb.jpg,1,2\n"}, "--data-dir .", "0=1 1=1"),
+    "a mark of the whole image": (
+        FLAT,
+        {"m.csv": "file,label,blurry\na.jpg,x,1\na.jpg,z,1\nb.jpg,z,0\n"},
+        "--data-dir . --multi-label",
+        "x=1 z=2",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SETTLED)
+def test_what_the_evidence_or_a_flag_settles_is_read(case, cli):
+    images, files, flags, expected = SETTLED[case]
+    lay_out(images, files)
+    assert counts(cli, flags) == expected
+
+
+@pytest.mark.parametrize("flags", ["", "--multi-label", "--multi-label --label-column label"])
+@pytest.mark.parametrize(("yes", "no"), [(1, 0), ("True", "False"), ("yes", "no"), (1, -1)])
+def test_rows_that_may_say_a_label_is_absent(yes, no, flags, cli):
+    rows = [f"a.jpg,x,{yes}", *[f"b.jpg,z,{yes}"] * 60, f"a.jpg,z,{no}"]
+    lay_out(FLAT, {"m.csv": "\n".join(["file,label,seen", *rows])})
+    assert "differ under 'seen'" in cli("check", f"--train-data m.csv {flags}".split(), status=2)
+
+
+@pytest.mark.parametrize(
+    ("inner", "name", "flags"),
+    [
+        ("", "m.csv", "--data-dir ."),
+        ("images/", "m.csv", "--data-dir ."),
+        ("images/", "train.csv", "--data-dir ."),
+        ("train/", "labels.csv", "--data-dir ."),
+        ("images/", "m.csv", "--train-data m.csv"),
+    ],
+)
+@pytest.mark.parametrize("header", ["patient,diagnosis\n", ""])
+def test_a_table_that_labels_folders_is_refused_for_that(header, inner, name, flags, cli):
+    lay_out(" ".join(f"{inner}p{at}/a.jpg" for at in "123"), {name: f"{header}p1,sick\np2,well\np3,sick\n"})
+    assert f"{name} labels folders, such as 'p1'" in cli("check", flags.split(), status=2)
+
+
+@pytest.mark.parametrize("name", ["set/notes.json", "set/results.csv", "set/old.xls", "set/images/x.txt", "set.jsonl"])
+def test_a_table_that_goes_unused_is_named(name, cli):
+    lay_out("set/images/cat/a.jpg set/images/dog/b.jpg", {name: "cat,Felis\ndog,Canis\n", "set/README.txt": "Hello"})
+    assert f"and not from {name}." in cli("check", ["-j", 0, "--data-dir", "set"])
+
+
+@pytest.mark.parametrize(
+    ("folders", "words"),
+    [
+        ("a/abbey a/alley b/barn", "real classes, such as abbey, barn"),
+        ("in/church out/church out/field", "folders of the same names: church"),
+        *((f"cat {name}", f"{name!r}, which counts as a class") for name in ("no_label", "_Unsorted", "not-labeled")),
+        *((f"x-ray {name}", "differ only in") for name in ("x_ray", "X-ray", "\uff58-ray", "x-\u200bray", "x-ray.")),
+        ("cat/images dog/images", None),
+        ("a b c", None),
+        ("1.5 15 + ! novel_class", None),
+    ],
+)
+def test_doubtful_class_folders_are_warned_of(folders, words, cli):
+    lay_out(" ".join(f"set/{name}/{at}.jpg" for at, name in enumerate(folders.split())), {})
+    printed = cli("check", ["-j", 0, "--data-dir", "set"])
+    assert words in printed if words else "count" not in printed and "the classes are" not in printed
+
+
+def test_paths_that_end_in_one_folder_name_are_warned_of(cli):
+    paths = ["barn/outdoor/a.jpg", "church/outdoor/b.jpg", "alley/c.jpg"]
+    lay_out(" ".join(paths), {"m.txt": "\n".join(paths)})
+    assert "barn/outdoor, church/outdoor all count as" in cli("check", ["-j", 0, "--train-data", "m.txt"])
+
+
+@pytest.mark.parametrize("output", ["train.json", "test.json", "patients.csv"])
+def test_no_output_replaces_a_table_that_was_only_looked_at(output, cli):
+    lay_out(FLAT, dict.fromkeys(["train.json", "val.json", "test.json"], '{"a.jpg": "x"}') | {"patients.csv": "1,2"})
+    assert "would replace" in cli("check", ["--data-dir", ".", "--val-data", "val.json", "--json", output], status=2)
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_new_layout_is_one_module_and_wins_nowhere_by_its_place(is_first, cli, monkeypatch):
+    def swapped(folder):
+        source = open_class_folders(folder)
+        source.labels = 1 - source.labels
+        return source
+
+    def find(place):
+        if place.folder:
+            yield Reading(Path("swapped.db"), Claim.NAMED, lambda: swapped(place.folder))
+
+    layouts = (SimpleNamespace(__name__="swapped", find=find), *resolver.LAYOUTS)
+    monkeypatch.setattr(resolver, "LAYOUTS", layouts if is_first else layouts[::-1])
+    lay_out("set/cat/a.jpg set/dog/b.jpg", {})
+    assert "label the images differently" in cli("check", ["--data-dir", "set"], status=2)
