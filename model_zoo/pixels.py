@@ -1,9 +1,13 @@
 """Images of any depth, with or without transparency, as 8-bit RGB."""
 
+import io
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, TiffImagePlugin
+
+from model_zoo.tiff_bands import TiffBands, pick_bands
 
 _OVERSHOOT = 0.1  # resampling and denoising leave floats a little outside their range
 _UNSIGNED = 1  # a TIFF's sample format
@@ -16,15 +20,26 @@ class RgbConversion:
 
     pixel_range: tuple[float, float] | None = None  # the black and white of images that have more than 8 bits
     background: tuple[int, int, int] | None = None  # what transparency is laid on; without it, that is dropped
+    bands: tuple[int, ...] | None = None  # the red, green and blue, from 1, of images that are neither grey nor RGB
 
     def __call__(self, image: Image.Image, data: bytes | None = None) -> Image.Image:
-        """`data` is the image's file, for the bits that Pillow drops."""
+        """`data` is the image's file, for the bits and bands that Pillow drops."""
+        if self.bands and isinstance(image, TiffImagePlugin.TiffImageFile):
+            tiff = TiffBands(data) if (data := data or file_of(image)) else None
+            if tiff and tiff.takes_choice:
+                return self.of_array(tiff.values(self.bands))
         # Without a range, Pillow's own 8 bits of a colour image are the right ones.
         if (values := deep_values(image, data if self.pixel_range else None)) is not None:
             return self.of_values(values)
         if self.background and image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, self.background), image.convert("RGBA"))
         return image if image.mode == "RGB" else image.convert("RGB")
+
+    def of_array(self, values: np.ndarray) -> Image.Image:
+        """An image from values of any depth, with any bands last."""
+        if self.bands and values.ndim == 3 and values.shape[2] != 3:
+            values = pick_bands(values, self.bands)
+        return self(Image.fromarray(values)) if values.dtype == np.uint8 else self.of_values(values)
 
     def of_values(self, values: np.ndarray) -> Image.Image:
         """An image from grey, RGB or RGBA values of more than 8 bits."""
@@ -34,6 +49,13 @@ class RgbConversion:
             alpha = values[..., 3]
             levels = np.dstack([levels, _to_8_bits(alpha, 0, _usual_range(alpha)[1])])
         return self(Image.fromarray(levels))
+
+
+def file_of(image: Image.Image) -> bytes | None:
+    """Only an image that comes straight from `Image.open` has a file."""
+    if name := getattr(image, "filename", None):
+        return Path(name).read_bytes()
+    return file.getvalue() if isinstance(file := getattr(image, "fp", None), io.BytesIO) else None
 
 
 def colour_values(values: np.ndarray) -> np.ndarray:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from model_zoo.errors import UserError
-from model_zoo.pixels import RgbConversion
+from model_zoo.pixels import RgbConversion, file_of
+from model_zoo.tiff_bands import pick_bands
 
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 _MAX_ASPECT = 32
@@ -32,6 +32,7 @@ class Preprocessing:
     pad: bool = False  # fit the whole image in, and fill the rest with the background
     pixel_range: tuple[float, float] | None = None
     background: tuple[int, int, int] | None = None
+    bands: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         sound = (
@@ -45,6 +46,7 @@ class Preprocessing:
             and not (self.stretch and self.pad)
             and (self.pixel_range is None or _is_range(self.pixel_range))
             and (self.background is None or _is_colour(self.background))
+            and (self.bands is None or _are_bands(self.bands))
         )
         if not sound:
             raise UserError(f"{self} is not valid.")
@@ -68,23 +70,29 @@ class Preprocessing:
 
     @property
     def to_rgb(self) -> RgbConversion:
-        return RgbConversion(self.pixel_range, self.background)
+        return RgbConversion(self.pixel_range, self.background, self.bands)
 
     def summary(self) -> str:
         fit = "padded, " if self.pad else "stretched, " if self.stretch else ""
         text = f"input {self.size[0]}x{self.size[1]}, {self.interpolation}, {fit}crop {self.crop_ratio:g}"
         if self.pixel_range:
             text += ", pixel range {:g} to {:g}".format(*self.pixel_range)
+        if self.bands:
+            text += ", bands {},{},{}".format(*self.bands)
         return f"{text}, background #{bytes(self.background).hex()}" if self.background else text
 
     @property
     def format_version(self) -> int:
         """The first version of the model file and the export that can describe these steps."""
+        if self.bands:
+            return 3
         return 2 if any(getattr(self, name) for name in _SINCE_VERSION_2) else 1
 
     def to_json(self) -> dict[str, Any]:
         """Steps that version 1 lacks are left out where they are unused, so that its readers still read the rest."""
-        return {name: value for name, value in asdict(self).items() if value or name not in _SINCE_VERSION_2}
+        return {
+            name: value for name, value in asdict(self).items() if value or name not in (*_SINCE_VERSION_2, "bands")
+        }
 
     @classmethod
     def from_json(cls, described: Mapping[str, Any]) -> Preprocessing:
@@ -114,8 +122,10 @@ class Preprocessing:
 
     def _as_rgb(self, image: np.ndarray | Image.Image) -> Image.Image:
         if isinstance(image, Image.Image):
-            return self.to_rgb(image, _file_of(image) if self.pixel_range else None)
+            return self.to_rgb(image, file_of(image) if self.pixel_range else None)
         pixels = np.asarray(image)
+        if self.bands and pixels.ndim == 3 and pixels.shape[2] != 3:
+            pixels = pick_bands(pixels, self.bands)
         is_grey, is_rgb = pixels.ndim == 2, pixels.ndim == 3 and pixels.shape[2] == 3
         if pixels.size and is_rgb and pixels.dtype == np.uint8:
             return Image.fromarray(pixels)
@@ -141,10 +151,8 @@ def _is_colour(levels: tuple[int, ...]) -> bool:
     return len(levels) == 3 and all(isinstance(level, int) and 0 <= level <= 255 for level in levels)
 
 
-def _file_of(image: Image.Image) -> bytes | None:
-    """Only an image that comes straight from `Image.open` has a file name."""
-    name = getattr(image, "filename", None)
-    return Path(name).read_bytes() if name else None
+def _are_bands(bands: tuple[int, ...]) -> bool:
+    return len(bands) == 3 and all(isinstance(band, int) and band > 0 for band in bands)
 
 
 def _trim_long_side(picture: Image.Image, aspect: int) -> Image.Image:

@@ -18,7 +18,7 @@ from imgclsmob_tp.data.labels.matching import relabel
 from imgclsmob_tp.data.layouts.walking import visible_entries
 from imgclsmob_tp.data.order import even_parts, shuffled
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
-from imgclsmob_tp.data.shards.description import INFO, PACK_FORMAT_VERSION
+from imgclsmob_tp.data.shards.description import INFO, RECORDED_SETTINGS
 from imgclsmob_tp.data.shards.tfrecord import TFRecordWriter
 from imgclsmob_tp.data.shards.webdataset import TarWriter
 from imgclsmob_tp.data.source import GROUP, Source, UnreadableImage, digest
@@ -111,12 +111,19 @@ def pack(
     group_column: str | None,
 ) -> dict[str, Any]:
     """Write share I of N of the shards that are not done yet. Whoever finds them all done writes the description."""
+    for source in parts.values():
+        if source.label_sets is not None and source.label_sets.ignored is not None:
+            raise UserError(
+                f"Shards cannot record the labels of {source.name} that --uncertain ignore leaves out, so they would "
+                "count as absent. Pack with --uncertain positive or negative, or train on the table itself."
+            )
     classes = (parts.get(TRAIN) or parts[VAL]).classes
     sources = {_SPLIT_NAMES[part]: relabel(source, classes, "the training data") for part, source in parts.items()}
     recorded = {
         "multi_label": any(source.multi_label for source in sources.values()) or None,
         "pixel_range": to_rgb.pixel_range and range_text(to_rgb.pixel_range),
         "background": to_rgb.background and colour_text(to_rgb.background),
+        "bands": to_rgb.bands and ",".join(map(str, to_rgb.bands)),
     }
     data = digest(classes, [each.fingerprint() for each in sources.values()])
     _claim(output, {**asdict(settings), "data": data, "group_column": group_column, **recorded})
@@ -150,7 +157,7 @@ def pack(
             }
         info = {"format_version": 1, "splits": splits, "classes": classes, "packed": asdict(settings)}
         if used := {name: value for name, value in recorded.items() if value}:
-            info |= {"format_version": PACK_FORMAT_VERSION, "settings": used}
+            info |= {"format_version": max(RECORDED_SETTINGS[name] for name in used), "settings": used}
         write_text(output / INFO, json.dumps(info, indent=1) + "\n")
     return {
         "shards": len(tasks),

@@ -1,6 +1,7 @@
 """Encoded bytes to upright RGB pixels. The format is told by content."""
 
 import io
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,11 +11,13 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
+from imgclsmob_tp.data.images.dicom import HEADER_BYTES, Dicom, is_dicom
 from imgclsmob_tp.data.images.quick_decode import Bmp, quick_header
 from imgclsmob_tp.data.source import UnreadableImage
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require
 from model_zoo.pixels import RgbConversion, colour_values, decode_values, deep_values, is_deep_colour
+from model_zoo.tiff_bands import TIFF_STARTS, TiffBands
 
 MAX_PIXELS = 150_000_000
 
@@ -22,12 +25,11 @@ Box = tuple[int, int, int, int]  # left, top, width, height
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"),
-    *(".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm"),
+    *(".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".dcm", ".dicom"),
 )
 # Pillow's other formats are rare, and one of them, EPS, would run a program on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-_TIFF_STARTS = (b"II*\0", b"MM\0*")
 _AS_STORED = RgbConversion()
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -42,6 +44,9 @@ _TOO_LARGE = f"it has more than {MAX_PIXELS:,} pixels"
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin|JpegImagePlugin)$")  # on metadata alone
+warnings.filterwarnings("ignore", module=r"pydicom\.")
+for _library in ("pydicom", "tifffile"):
+    logging.getLogger(_library).setLevel(logging.CRITICAL)
 
 
 class EncodedImage:
@@ -49,11 +54,11 @@ class EncodedImage:
 
     def __init__(self, data: bytes, to_rgb: RgbConversion = _AS_STORED) -> None:
         self._data, self._to_rgb, self._quick = data, to_rgb, quick_header(data)
-        self._tiff_values: np.ndarray | None = None  # of a TIFF that Pillow cannot open
+        self._values: np.ndarray | None = None  # of more than 8 bits, in a file that Pillow has not read
+        self.tiff: TiffBands | None = None
         is_upright = isinstance(self._quick, Bmp) or (self._quick is not None and not self._quick.may_be_turned)
         width, height = (self._quick.width, self._quick.height) if self._quick else self._image.size
-        if width * height > MAX_PIXELS:
-            raise UnreadableImage(_TOO_LARGE)
+        _check_size(width, height)
         orientation = 1
         if not is_upright and self._image.format != "TIFF":  # which Pillow turns upright by itself
             with _as_unreadable():
@@ -64,29 +69,60 @@ class EncodedImage:
     @cached_property
     def _image(self) -> Image.Image:
         with _as_unreadable():
+            if is_dicom(self._data):  # first, since its preamble may be a TIFF's header
+                return self._open_dicom()
+            if self._data.startswith(TIFF_STARTS) and (image := self._open_bands()):
+                return image
             try:
                 return Image.open(io.BytesIO(self._data), formats=_FORMATS)
             except UnidentifiedImageError:
                 if self._data[4:8] == b"ftyp" and self._data[8:12] in _HEIC_BRANDS:
                     return _open_heic(self._data)
-                if self._data.startswith(_TIFF_STARTS):
-                    self._tiff_values = _deep_tiff_values(self._data)
-                    image = self._to_rgb.of_values(self._tiff_values)
+                if self._data.startswith(TIFF_STARTS):
+                    self._values = _deep_tiff_values(self._data)
+                    image = self._to_rgb.of_values(self._values)
                     image.format = "TIFF"
                     return image
                 raise
+
+    def _open_dicom(self) -> Image.Image:
+        dicom = Dicom(self._data)
+        _check_size(*dicom.size)
+        image, self._values = dicom.decode(self._to_rgb.pixel_range)
+        image.format = "DCM"
+        return image
+
+    def _open_bands(self) -> Image.Image | None:
+        """None if the usual decoders lose no band that they should keep."""
+        try:
+            self.tiff = tiff = TiffBands(self._data)
+        except Exception:  # Pillow may still read it, or says what is wrong
+            return None
+        if self._to_rgb.bands and tiff.takes_choice:
+            _check_size(*tiff.size)
+            values = tiff.values(self._to_rgb.bands)
+            self._values = None if values.dtype == np.uint8 else values
+            image = self._to_rgb.of_array(values)
+            image.format = "TIFF"
+            return image
+        if tiff.needs_choice:
+            raise UnreadableImage(
+                f"it has {tiff.count} bands or pages of {tiff.size[0]}x{tiff.size[1]} pixels; choose its red, green "
+                f"and blue with --bands, such as --bands {'1,2,3' if tiff.count > 2 else '1,1,1'}"
+            )
+        return None
 
     @property
     def is_deep(self) -> bool:
         """Whether the file has more than 8 bits a value."""
         image = self._image
-        return self._tiff_values is not None or image.mode.startswith(("I", "F")) or is_deep_colour(image, self._data)
+        return self._values is not None or image.mode.startswith(("I", "F")) or is_deep_colour(image, self._data)
 
     def deep_values(self) -> np.ndarray | None:
         """Its colours as they are stored, if they have more than 8 bits."""
         with _as_unreadable():
             values = deep_values(self._image, self._data)
-        values = self._tiff_values if values is None else values
+        values = self._values if values is None else values
         return None if values is None else colour_values(values)
 
     @property
@@ -151,7 +187,14 @@ def is_image_name(name: str) -> bool:
 def is_image_file(path: Path) -> bool:
     with suppress(Exception), Image.open(path, formats=_FORMATS):
         return True
+    with suppress(OSError), path.open("rb") as file:  # scanners give their files no suffix
+        return is_dicom(file.read(HEADER_BYTES)) and path.name != "DICOMDIR"
     return False
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise UnreadableImage(_TOO_LARGE)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -178,8 +221,7 @@ def _register_heic() -> None:
 def _deep_tiff_values(data: bytes) -> np.ndarray:
     """Pillow has no mode for floats or 32 bits in colour, nor for doubles."""
     tags = _tiff_tags(data)
-    if tags[TiffImagePlugin.IMAGEWIDTH] * tags[TiffImagePlugin.IMAGELENGTH] > MAX_PIXELS:
-        raise UnreadableImage(_TOO_LARGE)
+    _check_size(tags[TiffImagePlugin.IMAGEWIDTH], tags[TiffImagePlugin.IMAGELENGTH])
     # OpenCV takes separate planes of such values for interleaved ones, without an error.
     is_planar = tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2 and tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) > 1
     if is_planar:
@@ -204,6 +246,6 @@ def _as_unreadable() -> Iterator[None]:
     except Image.DecompressionBombError:
         raise UnreadableImage(_TOO_LARGE) from None
     except UnidentifiedImageError:
-        raise UnreadableImage("it is not a JPEG, PNG, WebP, GIF, BMP, TIFF, PPM, AVIF or HEIC image") from None
+        raise UnreadableImage("it is not a JPEG, PNG, WebP, GIF, BMP, TIFF, PPM, AVIF, HEIC or DICOM image") from None
     except Exception as error:  # decoders raise all kinds on damaged data
-        raise UnreadableImage(str(error) or type(error).__name__) from None
+        raise UnreadableImage(" ".join(str(error).split()) or type(error).__name__) from None

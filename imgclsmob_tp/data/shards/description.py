@@ -21,8 +21,9 @@ from imgclsmob_tp.runtime.errors import UserError, check_version
 from imgclsmob_tp.runtime.text import check_regular_file, parse_json
 
 INFO, TFDS_INFO = "_info.json", "dataset_info.json"
-PACK_FORMAT_VERSION = 2  # `pack` writes 1 unless it records settings, which version 1's readers would ignore
-RECORDED_SETTINGS = ("multi_label", "pixel_range", "background")
+# For each setting that `pack` records, the first format version whose readers do not ignore it.
+RECORDED_SETTINGS = {"multi_label": 2, "pixel_range": 2, "background": 2, "bands": 3}
+PACK_FORMAT_VERSION = max(RECORDED_SETTINGS.values())
 
 _TFDS_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.config.setting import colour_levels, colour_text, flag, range_ends, range_text
+from imgclsmob_tp.config.setting import colour_levels, colour_text, counts, flag, range_ends, range_text
 from imgclsmob_tp.data.images.augment import Augmentation
 from imgclsmob_tp.data.images.geometry import Geometry
 from imgclsmob_tp.data.images.pixel_range import measure_pixel_range
@@ -41,6 +41,7 @@ def resolved_input_settings(settings: Config, start: ModelInfo, info: ModelInfo)
         resize_inv_factor=steps.crop_ratio,
         pixel_range=range_text(steps.pixel_range) if steps.pixel_range else None,
         background=colour_text(steps.background) if steps.background else None,
+        bands=",".join(map(str, steps.bands)) if steps.bands else None,
         # These two can decide what the classes mean, such as left and right, so they hold for further training.
         resize_mode=settings.resize_mode or start.training.get("resize_mode"),
         flip=settings.flip or start.training.get("flip"),
@@ -54,9 +55,9 @@ def recorded_geometry(settings: Config) -> dict[str, Any]:
 
 
 def with_packed_settings(config: Config, source: Source | None) -> Config:
-    """`pack` records --pixel-range and --background. They hold unless others are given."""
+    """`pack` records --pixel-range, --background and --bands. They hold unless others are given."""
     recorded, changes = source.details.settings if source else {}, {}
-    for name in ("pixel_range", "background"):
+    for name in ("pixel_range", "background", "bands"):
         if recorded.get(name) and getattr(config, name) in (None, "auto"):
             changes[name] = recorded[name]
         elif recorded.get(name) not in (None, getattr(config, name)):
@@ -85,9 +86,10 @@ def rgb_conversion(
 ) -> RgbConversion:
     """The settings, over those that a model has `recorded`. `images` is opened only if `auto` has to measure it."""
     recorded = recorded or RgbConversion()
-    pixel_range = recorded.pixel_range
+    pixel_range, bands = recorded.pixel_range, counts(config.bands) or recorded.bands
     if config.pixel_range == "auto":
-        pixel_range = pixel_range or measure_pixel_range(images())
+        pixel_range = pixel_range or measure_pixel_range(images(), bands)
     elif config.pixel_range:
         pixel_range = range_ends(config.pixel_range)
-    return RgbConversion(pixel_range, colour_levels(config.background) if config.background else recorded.background)
+    background = colour_levels(config.background) if config.background else recorded.background
+    return RgbConversion(pixel_range, background, bands)

@@ -1,0 +1,69 @@
+"""TIFFs whose bands are not just red, green and blue, as satellites and microscopes write them."""
+
+import io
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from model_zoo.errors import UserError
+
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+_MAX_PAGES = 1_000
+_MAX_BYTES = 2**31  # of a page, unpacked
+_INSTALL = 'In the project\'s folder, run: pip install ".[tiff]"'
+_GREY, _RGB = (0, 1), 2  # photometric interpretations
+_FLOAT = 3  # a sample format
+_ALPHA = (1, 2)  # kinds of extra samples
+
+
+class TiffBands:
+    """The bands are the samples of each pixel, or else grey pages of one size. No pixel is read before `values`."""
+
+    def __init__(self, data: bytes) -> None:
+        import tifffile
+
+        pages: list[Any] = list(islice(tifffile.TiffFile(io.BytesIO(data)).pages, _MAX_PAGES))
+        first = pages[0]
+        self.size = first.imagewidth, first.imagelength
+        self._pages = [first]
+        self.count = first.samplesperpixel if first.photometric in (*_GREY, _RGB) else 1
+        if self.count == 1 and first.photometric in _GREY and first.bitspersample > 1:  # a fax's pages are no bands
+            self._pages = [page for page in pages if page.shape == first.shape and not page.is_mask]
+            self.count = len(self._pages)
+        has_alpha = self.count in (2, 4) and len(first.extrasamples) == 1 and first.extrasamples[0] in _ALPHA
+        self.is_grey_or_rgb = self.count - has_alpha == (3 if first.photometric == _RGB else 1)
+        # A fourth band that is marked as transparency is often infrared.
+        self.takes_choice = not self.is_grey_or_rgb or self.count == 4
+        is_float = first.sampleformat == _FLOAT
+        starts_with_rgb = first.samplesperpixel in (3, 4) and (first.photometric == _RGB or is_float)
+        self.needs_choice = not (self.is_grey_or_rgb or starts_with_rgb)
+        self.loses_a_band = self.count == 4 and not self.is_grey_or_rgb  # without a choice
+
+    def values(self, bands: tuple[int, ...]) -> np.ndarray:
+        """Those bands, counted from 1, as the last axis."""
+        _check(bands, self.count)
+        first = self._pages[0]
+        if first.nbytes > _MAX_BYTES or first.imagedepth > 1:
+            raise UserError(f"the image is a volume, or is above the limit of {_MAX_BYTES:,} bytes")
+        try:
+            if len(self._pages) > 1:
+                return np.dstack([self._pages[band - 1].asarray() for band in bands])
+            values = np.moveaxis(first.asarray(), first.axes.index("S"), -1)
+        except (ValueError, ImportError) as error:
+            if "imagecodecs" not in str(error):
+                raise
+            raise UserError(f"the image's compression needs imagecodecs. {_INSTALL}") from None
+        return pick_bands(values, bands)
+
+
+def pick_bands(values: np.ndarray, bands: tuple[int, ...]) -> np.ndarray:
+    """Of an array with its bands last."""
+    _check(bands, values.shape[-1])
+    return values[..., [band - 1 for band in bands]]
+
+
+def _check(bands: tuple[int, ...], count: int) -> None:
+    if max(bands) > count:
+        raise UserError(f"the image has {count} bands, but --bands asks for band {max(bands)}")
