@@ -19,6 +19,14 @@ class View(Source):
         self.label_sets, self.details = source.label_sets, source.details
         self.layout, self.inputs = source.layout, source.inputs
 
+    @property
+    def whole(self) -> Source:
+        return self._source
+
+    def select(self, values: np.ndarray) -> np.ndarray:
+        """Its own samples' values, of those of the whole."""
+        return values
+
     def _inner(self, index: int) -> int:
         return index
 
@@ -57,6 +65,9 @@ class Subset(View):
         self.label_sets = None if source.label_sets is None else source.label_sets.take(indices)
         columns = {role: own._replace(codes=own.codes[indices]) for role, own in source.details.columns.items()}
         self.details = replace(source.details, columns=columns)
+
+    def select(self, values: np.ndarray) -> np.ndarray:
+        return values[self._indices]
 
     def _inner(self, index: int) -> int:
         return int(self._indices[index])

@@ -10,8 +10,8 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.labels.class_names import all_integers
 from imgclsmob_tp.data.labels.matching import relabel
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.held_out import open_unseen
 from imgclsmob_tp.data.splits.history import History
+from imgclsmob_tp.data.splits.unseen import open_unseen
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.evaluation.comparison import compare_with, without_classes_of_the_other

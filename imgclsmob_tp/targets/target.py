@@ -34,6 +34,7 @@ class Target(ABC):
     kind: ClassVar[str]
     flag_words: ClassVar[str]  # how a training asks for this kind, for messages
     data_settings: ClassVar[Mapping[str, Any]] = {}  # the settings under which labels are read as this kind
+    manifest_flags: ClassVar[tuple[str, ...]] = ()  # the flags that read a manifest that we wrote
     idle_settings: ClassVar[tuple[str, ...]] = ()  # those that this kind leaves without effect
     least_classes: ClassVar[int] = 2
     are_classes_independent: ClassVar[bool] = False  # whether each class is decided without the others

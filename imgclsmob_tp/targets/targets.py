@@ -51,6 +51,10 @@ class Targets:
         return dict(self.first.data_settings)
 
     @property
+    def manifest_flags(self) -> Sequence[str]:
+        return self.first.manifest_flags
+
+    @property
     def no_label(self) -> np.ndarray:
         return self.first.no_label
 

@@ -12,7 +12,6 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.splits.opened_data import open_data, open_parts, open_training_data
-from imgclsmob_tp.data.splits.split_rule import stratified_folds
 from tests.data.support import serving
 from tests.data.writers import WRITERS, Picture, put, table
 
@@ -77,7 +76,7 @@ def test_folds_are_as_even_as_scikit_learns(patients):
         shares = [np.bincount(labels[rows], minlength=3) / np.bincount(labels) for rows in folds]
         return np.square(np.array(shares) - 0.2).sum()
 
-    ours = stratified_folds(source, 5)
+    ours = Folds.of(source).numbers
     theirs = [rows for _, rows in StratifiedGroupKFold(5).split(labels, labels, groups)]
     assert unevenness([ours == fold for fold in range(5)]) <= unevenness(theirs) + 1e-9
 

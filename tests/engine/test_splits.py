@@ -10,7 +10,7 @@ import pytest
 from safetensors import safe_open
 
 from imgclsmob_tp import Config, evaluate, train
-from imgclsmob_tp.data.splits import held_out, history
+from imgclsmob_tp.data.splits import hashes, history
 from model_zoo.weights.model_file import model_file_bytes, read_info, read_weights
 from tests.data.writers import put, table
 from tests.support import COLOURS, metrics, weights, write_classes, write_image
@@ -125,7 +125,7 @@ def test_compare_scores_what_neither_has_trained_on_and_only_shared_classes(firs
 def test_a_history_is_bounded_and_says_when_it_is_incomplete(first, edited, tiny, cli, monkeypatch):
     with safe_open(first[1], "numpy") as file:
         assert len(json.loads(file.metadata()["training"])["history"]["own"]) == 27 * 8
-    for module in (history, held_out):
+    for module in (history, hashes):
         monkeypatch.setattr(module, "MAX_REMEMBERED_IMAGES", 30)
     large = tiny(**QUICK, data_dir=edited, val_fraction=0.25, resume=first[1])
     cli("train", large)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
+from imgclsmob_tp.data.splits.folds import Folds
 from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.multi_label_target import MultiLabelTarget
 from imgclsmob_tp.targets.numpy_ops import sigmoid, softmax
@@ -12,6 +13,7 @@ from imgclsmob_tp.workflows.features import regression as linear_head
 from imgclsmob_tp.workflows.features.regression import LabelledFeatures, Regression, Standardiser, choose_penalty
 
 ROWS = np.arange(600)
+FOLDS = Folds(ROWS % 5, ROWS)
 
 
 def one_label(vectors, labels):
@@ -45,15 +47,15 @@ def test_several_labels_are_one_regression_each(clusters):
 def test_noisy_labels_get_a_stronger_penalty_and_groups_are_no_evidence(clusters):
     vectors, labels = clusters
     random, standardise = np.random.default_rng(0), Standardiser(vectors, ROWS)
-    clean, _ = choose_penalty(one_label(vectors, labels), ROWS, ROWS % 5, standardise)
-    noise, _ = choose_penalty(one_label(vectors, random.integers(0, 4, 600)), ROWS, ROWS % 5, standardise)
+    clean, _ = choose_penalty(one_label(vectors, labels), ROWS, FOLDS, standardise)
+    noise, _ = choose_penalty(one_label(vectors, random.integers(0, 4, 600)), ROWS, FOLDS, standardise)
     assert noise > 100 * clean
     # Ten near copies of each of 60 samples, with random labels: only folds that split the copies can predict those.
     copies = (random.normal(size=(60, 80))[ROWS // 10] + random.normal(0, 0.1, (600, 80))).astype(np.float32)
     data, standardise = one_label(copies, random.integers(0, 4, 60)[ROWS // 10]), Standardiser(copies, ROWS)
     assert (
-        choose_penalty(data, ROWS, ROWS // 10 % 5, standardise)[0]
-        > 100 * choose_penalty(data, ROWS, ROWS % 5, standardise)[0]
+        choose_penalty(data, ROWS, Folds(ROWS // 10 % 5, ROWS), standardise)[0]
+        > 100 * choose_penalty(data, ROWS, FOLDS, standardise)[0]
     )
 
 
@@ -63,7 +65,7 @@ def test_planted_wrong_labels_come_first_and_are_counted(count, clusters):
     random, given = np.random.default_rng(count), labels.copy()
     planted = random.choice(600, count, replace=False)
     given[planted] = (labels[planted] + random.integers(1, 4, count)) % 4
-    doubts = find_label_errors(one_label(vectors, given), ROWS, ROWS % 5)
+    doubts = find_label_errors(one_label(vectors, given), ROWS, FOLDS)
     found = [index for index in doubts.suspects[:count] if index in planted]
     assert len(found) >= 0.8 * count
     assert sum(doubts.suggestions[index] == (str(labels[index]),) for index in found) >= 0.9 * len(found)

@@ -25,9 +25,6 @@ def test_its_commands_give_a_file_that_knows_the_classes(is_tiny, photos, backbo
     for name, *flags in COMMANDS:
         seed = ["--seed", 1] if name == "train" else []
         cli(name, [*flags, *seed, *([*smaller.get(name, []), "-j", 0] if is_tiny else [])])
-        if name == "audit":  # the split goes by the files' names, and this folder's differs from run to run
-            labels = tmp_path / "labels.csv"
-            labels.write_text(labels.read_text().replace(f"{tmp_path}/", ""))
     about = json.loads(zipfile.ZipFile("student.tflite").read("model.json"))
     steps, colours = Preprocessing.from_json(about["preprocessing"]), [*COLOURS.values(), (230, 230, 0)]
     files = [write_image(tmp_path / f"new{number}.jpg", colour, seed=1) for number, colour in enumerate(colours)]

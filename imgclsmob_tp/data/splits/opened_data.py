@@ -9,6 +9,7 @@ from imgclsmob_tp.data.labels.matching import Numbers, numbers_are_ambiguous, re
 from imgclsmob_tp.data.order import WINDOW_SHARDS
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.splits.hashes import is_worth_reading
 from imgclsmob_tp.data.splits.overlap import check_groups_apart, check_test_part, warn_of_overlap
 from imgclsmob_tp.data.splits.parts import Parts
 from imgclsmob_tp.data.splits.split_rule import SplitRule, split
@@ -46,6 +47,10 @@ class OpenedData:
     @property
     def targets(self) -> Targets:
         return next((source for source in self.parts.values() if source.classes), self.train).targets
+
+    def test_rows(self) -> Source | None:
+        """The rows that --split-column assigns to the test part."""
+        return self.where.rows.get(TEST) if self.settings.split_column else None
 
     def open_test(self, classes: tuple[str, ...], numbers: Numbers | None, is_logged: bool = True) -> Source | None:
         """The test part under those classes, if there is one. One that was only found need not be of any use."""
@@ -104,7 +109,7 @@ def open_training_data(settings: DataSettings, lazy: bool = True) -> OpenedData:
     if (counts := data.train.class_counts()) is not None and not counts.any():
         raise UserError(f"No image of {data.train.name} has a label. Name the right column with --label-column.")
     warn_of_sorted_shards(data.train)
-    if data.pool is None:
+    if data.pool is None and not is_worth_reading(data.train):  # else such images are found, and left out
         warn_of_overlap(data.train, data.val)
     return data
 

@@ -14,7 +14,9 @@ from imgclsmob_tp.data.layouts.detect import DataSet
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.source import GROUP, Source
-from imgclsmob_tp.data.splits.split_rule import SplitRule, check_column, parts_by_column
+from imgclsmob_tp.data.splits.split_column import check_column, parts_by_column
+from imgclsmob_tp.data.splits.split_rule import SplitRule
+from imgclsmob_tp.data.splits.units import with_near_copies
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import protect
@@ -50,14 +52,14 @@ class Parts:
         """The part, or all of a data set without parts."""
         settings, spec = self._settings, self._own_spec(part)
         if settings.split_column and (part == TRAIN or not spec) and self._has_rows_for(part):
-            source = self._rows[part]
+            source = self.rows[part]
         elif settings.split_column and (part == TRAIN or not (spec or self.has(part))):
             raise UserError(
                 f"No row has the part {part} under {settings.split_column!r}. Add some, or give --{part}-data."
             )
         else:
             data_set = self._set(spec) if spec else self._shared_set(part) or self._set(settings.data_dir)
-            source = (data_set if lazy else data_set.read_whole()).open(part)
+            source = with_near_copies((data_set if lazy else data_set.read_whole()).open(part))
         protect(*source.files(), images=source.origins)
         source = self._with_labels_read(source)
         if settings.group_column and (part == TRAIN or GROUP in source.details.columns):
@@ -96,12 +98,12 @@ class Parts:
         return self._set(settings.train_data) if part == TEST and settings.train_data else None
 
     def _has_rows_for(self, part: str) -> bool:
-        return bool(self._own_spec(TRAIN) or self._shared_set(TRAIN)) and part in self._rows
+        return bool(self._own_spec(TRAIN) or self._shared_set(TRAIN)) and part in self.rows
 
     @cached_property
-    def _rows(self) -> dict[str, Source]:
+    def rows(self) -> dict[str, Source]:
         assert self._settings.split_column
-        return parts_by_column(self._set(self.spec(TRAIN)).open(TRAIN), self._settings.split_column)
+        return parts_by_column(with_near_copies(self._set(self.spec(TRAIN)).open(TRAIN)), self._settings.split_column)
 
     def _with_labels_read(self, source: Source) -> Source:
         if self._settings.multi_label or source.details.settings.get("multi_label"):

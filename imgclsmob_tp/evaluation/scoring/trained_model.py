@@ -9,7 +9,8 @@ from pathlib import Path
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.history import History, decoded_hashes, is_among
+from imgclsmob_tp.data.splits.hashes import decoded_hashes, is_among
+from imgclsmob_tp.data.splits.history import History
 from imgclsmob_tp.data.splits.opened_data import open_parts
 from imgclsmob_tp.exports.description import CALIBRATED_ON
 from imgclsmob_tp.exports.export import Export, read_export

@@ -111,7 +111,7 @@ def make_plan(request: Config, seed: int, inputs: RunInputs, lanes: Lanes, check
         val = inputs.val and relabel(inputs.val, info.classes, "the training data", numbers)
         val = val and fixed_sample(val, request.val_samples)
         sizes = training_sizes(settings, info.preprocessing.size)
-        teacher = plan_teacher(request.teacher, info, inputs.val) if request.teacher else None
+        teacher = plan_teacher(request.teacher, info) if request.teacher else None
         schedule = Schedule.of(settings, steps)
         classifier = ClassifierPlan(start, info, train, val, schedule, sizes, teacher, inputs.unlabelled)
     identity = _identity(settings, inputs, lanes, checkpoint)

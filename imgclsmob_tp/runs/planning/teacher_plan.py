@@ -15,7 +15,8 @@ from imgclsmob_tp.data.layouts.walking import images_below
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import TRAIN
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.history import History, is_among
+from imgclsmob_tp.data.splits.hashes import content_hashes, is_among
+from imgclsmob_tp.data.splits.history import History
 from imgclsmob_tp.data.tables.readers import is_table_name
 from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.runs.models.names import canonical_name
@@ -36,7 +37,7 @@ class TeacherPlan:
     identity: str
 
 
-def plan_teacher(name: str, student: ModelInfo, val: Source | None) -> TeacherPlan:
+def plan_teacher(name: str, student: ModelInfo) -> TeacherPlan:
     """It has every class of the student's, by name. Any further ones are passed over."""
     naming = naming_model("--teacher", name, Config())
     weights = choose_weights(naming)
@@ -48,35 +49,37 @@ def plan_teacher(name: str, student: ModelInfo, val: Source | None) -> TeacherPl
         )
     if (words := Targets.of(weights.info).flag_words) != Targets.of(student).flag_words:
         raise UserError(f"--teacher {name} was trained {words}, unlike this run. Use a teacher of the same task.")
-    history = History.read(weights.info.training, weights.label)
-    if (
-        val
-        and val.is_indexed
-        and history.val != val.fingerprint()
-        and (count := is_among(val, history.trained_on).sum())
-    ):
-        log.warning(
-            "The teacher has trained on %d validation images, which flatters the student. Use its split.", count
-        )
     return TeacherPlan(weights, columns, first_weights_digest(naming) or canonical_name(name))
 
 
+def teacher_history(name: str) -> History:
+    weights = choose_weights(naming_model("--teacher", name, Config()))
+    return History.read(weights.info.training, weights.label)
+
+
 def with_unlabelled(inputs: RunInputs, config: Config) -> RunInputs:
-    """Images that the data set has too are left out: those of validation must stay unseen."""
+    """Files that the data set has too are left out, and so are copies of its held-out images."""
     if not config.unlabelled:
         return inputs
-    if inputs.train is None or inputs.data is None:
+    if inputs.train is None or inputs.data is None or inputs.history is None:
         raise UserError("unlabelled adds to the loader's images, which your own DataFlow replaces. Drop one.")
     source = _open_unlabelled(config.unlabelled, Options.of(config.data, lazy=False))
     test = inputs.data.open_test(inputs.classes, inputs.data.numbers, is_logged=False)
     known = [part for part in (*inputs.data.parts.values(), test) if part]
     is_new = ~np.isin(_origins(source), np.concatenate([_origins(part) for part in known]))
+    held_out = [content_hashes(part) for part in (inputs.val, test) if part]
+    if inputs.history.version > 1 and held_out:
+        is_copy = is_new & is_among(source, np.setdiff1d(np.concatenate(held_out), np.uint64(0)))
+        if is_copy.any():
+            log.warning("%s images of --unlabelled are copies of validation or test images.", f"{is_copy.sum():,}")
+        is_new &= ~is_copy
     if not is_new.any():
         raise UserError(f"All the images of --unlabelled {config.unlabelled} are in the data set. Leave it out.")
     if not is_new.all():
         log.info("%s images of --unlabelled are in the data set, and are left out of it.", f"{(~is_new).sum():,}")
         source = Subset(source, np.flatnonzero(is_new), source.name)
-    return replace(inputs, unlabelled=source, train_size=inputs.train_size + len(source))
+    history = inputs.history.with_images(source)
+    return replace(inputs, unlabelled=source, history=history, train_size=inputs.train_size + len(source))
 
 
 def _open_unlabelled(spec: str, options: Options) -> Source:

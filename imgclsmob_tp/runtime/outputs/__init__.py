@@ -3,6 +3,7 @@
 from imgclsmob_tp.runtime.outputs.files import (
     PARTIAL_FILES,
     atomic_write,
+    keeping_earlier,
     optional_path,
     remove,
     write_bytes,
@@ -19,6 +20,7 @@ __all__ = [
     "csv_output",
     "declare_output",
     "guarded",
+    "keeping_earlier",
     "optional_path",
     "protect",
     "remove",

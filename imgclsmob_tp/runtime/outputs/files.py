@@ -2,8 +2,9 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -46,6 +47,24 @@ def write_bytes(path: Path, content: bytes) -> None:
 def write_text(path: Path, text: str) -> None:
     """Write UTF-8 text atomically."""
     write_bytes(path, text.encode())
+
+
+@contextmanager
+def keeping_earlier(path: Path, warn: Callable[[str], None]) -> Iterator[None]:
+    """Around the writing of a file that people edit: if that changes the file, what it held stays beside it."""
+    if not path.is_file() or path.is_relative_to("/dev"):
+        yield
+        return
+    names = (path.with_stem(f"{path.stem}.earlier{number}") for number in count(1))
+    copy, earlier = next(name for name in names if not os.path.lexists(name)), path.read_bytes()
+    write_bytes(copy, earlier)
+    try:
+        yield
+    finally:
+        if path.read_bytes() == earlier:
+            remove(copy)
+        else:
+            warn(f"{path} is written anew. What it held, with any corrections of yours, is now in {copy}.")
 
 
 def remove(path: Path) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from imgclsmob_tp.data.concatenation import Concatenation
 from imgclsmob_tp.data.labels.matching import class_mapping, relabel
 from imgclsmob_tp.data.part_names import TEST
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.splits.folds import Folds
 from imgclsmob_tp.data.splits.opened_data import open_data
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.runs.models.input_settings import with_input_settings, with_packed_settings
@@ -24,12 +24,12 @@ from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import declare_output, guarded
 from imgclsmob_tp.workflows.audit.duplicates import find_duplicates
-from imgclsmob_tp.workflows.audit.findings import Findings
+from imgclsmob_tp.workflows.audit.findings import Findings, manifest_archive
 from imgclsmob_tp.workflows.audit.label_errors import find_label_errors
 from imgclsmob_tp.workflows.audit.outliers import find_outliers, neighbour_distances
 from imgclsmob_tp.workflows.features.backbone import Backbone, with_default_backbone
 from imgclsmob_tp.workflows.features.embedding import embed
-from imgclsmob_tp.workflows.features.regression import LabelledFeatures, folds_of
+from imgclsmob_tp.workflows.features.regression import LabelledFeatures
 from model_zoo.probing import with_probe_pooling
 
 
@@ -42,8 +42,7 @@ def audit(config: Config, report: Path | None, csv: Path | None) -> dict[str, An
     run_model_code(config)
     parts = _open_parts(config)
     whole = Concatenation(list(parts.values()), config.train_data or config.val_data or config.data_dir)
-    if csv:
-        _check_has_files(whole)
+    archive = manifest_archive(whole) if csv else None
     weights = choose_weights(config)
     if "epoch" in weights.info.training:
         log.warning(
@@ -56,16 +55,18 @@ def audit(config: Config, report: Path | None, csv: Path | None) -> dict[str, An
     part_numbers = np.repeat(np.arange(len(parts)), np.diff(whole.starts))
     to_rgb, workers = info.preprocessing.to_rgb, machine.worker_count(config.num_data_workers)
     pairs = find_duplicates(whole, features, float(np.median(distances)), part_numbers, to_rgb, workers)
-    folds = _folds(whole, pairs)
-    if len(np.unique(folds[rows])) < 2 or len(whole.classes) < whole.targets.first.least_classes:
+    folds = Folds.of(whole, pairs)
+    if not any(folds.pairs(rows)) or len(whole.classes) < whole.targets.first.least_classes:
         raise UserError(f"{whole.name} has too few classes, groups or different images to audit. It needs two of each.")
     data = LabelledFeatures(features.vectors, whole.labels_of, whole.targets.first)
     doubts = find_label_errors(data, rows, folds)
-    findings = Findings(whole, list(parts), doubts, pairs, rows[find_outliers(distances)].tolist(), features.is_read)
+    findings = Findings(
+        whole, list(parts), doubts, pairs, folds.copies, rows[find_outliers(distances)].tolist(), features.is_read
+    )
 
     findings.log()
     if csv:
-        findings.write_manifest(csv)
+        findings.write_manifest(csv, archive)
     if report:
         findings.write_report(report, to_rgb)
     return findings.to_json()
@@ -84,18 +85,3 @@ def _open_parts(config: Config) -> dict[str, Source]:
     for name, source in parts.items():
         log.info("%-5s %s images of %s: %s", name, f"{len(source):,}", printable(source.name), describe(source))
     return parts
-
-
-def _check_has_files(whole: Concatenation) -> None:
-    for part in whole.parts:
-        if not any(Path(origin).is_file() for origin in islice(part.origins(), 100)):
-            raise UserError(f"--csv lists image files, and the images of {part.name} are in shards. Use --json.")
-
-
-def _folds(whole: Source, duplicates: list[tuple[int, int]]) -> np.ndarray:
-    """Copies share a fold, or one would vouch for the other's label."""
-    folds = folds_of(whole)
-    if whole.groups is None:
-        for first, second in sorted(duplicates):
-            folds[second] = folds[first]
-    return folds

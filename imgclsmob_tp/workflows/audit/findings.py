@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from imgclsmob_tp.data.archives import archive_of
 from imgclsmob_tp.data.concatenation import Concatenation
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.source import GROUP, Strings
+from imgclsmob_tp.data.tables.writing import Value, write_manifest
 from imgclsmob_tp.evaluation.reports.pages import shown_path, thumbnail, write_page
 from imgclsmob_tp.metrics.ranking import rounded
+from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
-from imgclsmob_tp.runtime.outputs import csv_output
+from imgclsmob_tp.runtime.outputs import keeping_earlier
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
 from imgclsmob_tp.workflows.audit.label_errors import LabelDoubts
 from model_zoo.pixels import RgbConversion
@@ -31,6 +36,7 @@ class Findings:
     part_names: list[str]
     doubts: LabelDoubts
     duplicates: list[tuple[int, int]]
+    copies: np.ndarray  # for each sample, the first of its copies and near-duplicates
     outliers: list[int]
     is_read: np.ndarray
 
@@ -57,29 +63,29 @@ class Findings:
         )
         _log_list(f"Outliers: {len(self.outliers):,}", map(self._file, self.outliers[:_LOGGED]))
 
-    def write_manifest(self, path: Path) -> None:
+    def write_manifest(self, path: Path, archive: tuple[Path, Path] | None) -> None:
         """Every readable image, the most doubted first. The labels are the given ones, so only an edit changes any."""
         groups, has_parts = self.source.details.columns.get(GROUP), len(self.part_names) > 1
-        copies = {second: first for first, second in reversed(self.duplicates)}
         outliers, order = set(self.outliers), np.argsort(-self.doubts.scores, kind="stable")
         header = ["file", "label", "suggested", "score", "duplicate_of", "note"]
         header += [name for name, is_there in (("split", has_parts), ("group", groups)) if is_there]
-        with csv_output(path, header) as write:
-            for index in order[self.is_read[order]].tolist():
-                cells = [self._origins[index], self._labels(index), self._suggestion(index)]
-                cells += [f"{self.doubts.scores[index]:.4f}", self._origins[copies[index]] if index in copies else ""]
-                cells.append("outlier" if index in outliers else "")
-                if has_parts:
-                    cells.append(self._part(index))
-                if groups:
-                    cells.append(groups.texts[groups.codes[index]])
-                write(cells)
+
+        def row(index: int) -> list[Value]:
+            original = "" if self.copies[index] == index else Path(self._origins[self.copies[index]])
+            cells: list[Value] = [Path(self._origins[index]), self.source.label_names(index)]
+            cells += [self.doubts.suggestions.get(index, ()), f"{self.doubts.scores[index]:.4f}", original]
+            cells += ["outlier" if index in outliers else "", *([self._part(index)] if has_parts else [])]
+            return [*cells, groups.texts[groups.codes[index]]] if groups else cells
+
+        with keeping_earlier(path, log.warning):
+            rows = map(row, order[self.is_read[order]].tolist())
+            write_manifest(path, header, rows, self.source.classes, archive[1] if archive else None)
         if unreadable := np.count_nonzero(~self.is_read):
             log.warning("Images that cannot be read, and are left out of %s: %d. --json lists them.", path, unreadable)
-        flags = " --split-column split" if has_parts else " --val-fraction 0.2"
-        flags += " --group-column group" if groups else ""
-        flags += f" --multi-label --label-separator '{LABEL_SEPARATOR}'" if self.source.multi_label else ""
-        log.info("Edit the labels in %s, then train or probe with --train-data %s%s", path, path, flags)
+        flags = ["--train-data", str(path), *(["--image-root", shown_path(str(archive[0]))] if archive else [])]
+        flags += ["--split-column", "split"] if has_parts else ["--val-fraction", "0.2"]
+        flags += [*(["--group-column", "group"] if groups else []), *self.source.targets.manifest_flags]
+        log.info("Edit the labels in %s, then train or probe with %s", path, shlex.join(flags))
 
     def write_report(self, path: Path, to_rgb: RgbConversion) -> None:
         def card(index: int) -> dict[str, Any]:
@@ -126,6 +132,18 @@ class Findings:
 
     def _across_parts(self) -> int:
         return sum(self._part(first) != self._part(second) for first, second in self.duplicates)
+
+
+def manifest_archive(whole: Concatenation) -> tuple[Path, Path] | None:
+    """The archive that a manifest's paths will lead into, with its folder in the cache. Other places are refused."""
+    archives = set()
+    for part in whole.parts:
+        if not (file := next((path for path in map(Path, islice(part.origins(), 100)) if path.is_file()), None)):
+            raise UserError(f"--csv lists image files, and the images of {part.name} are in shards. Use --json.")
+        archives.add(archive_of(file))
+    if len(archives) > 1:
+        raise UserError("--csv lists the images of one archive, or files on the disk. Unpack the archives first.")
+    return archives.pop()
 
 
 def _log_list(title: str, lines: Iterable[str]) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
+from imgclsmob_tp.data.splits.folds import Folds
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.workflows.features.regression import (
@@ -38,17 +39,17 @@ class LabelDoubts:
         return sorted(self.suggestions, key=lambda index: -self.scores[index])
 
 
-def find_label_errors(data: LabelledFeatures, rows: np.ndarray, folds: np.ndarray) -> LabelDoubts:
+def find_label_errors(data: LabelledFeatures, rows: np.ndarray, folds: Folds) -> LabelDoubts:
     """Two rounds: the second one's heads do not learn from the labels that the first one's disagreed with."""
     target, standardise = data.target, Standardiser(data.vectors, rows)
     penalty, _ = choose_penalty(data, rows, folds, standardise)
-    is_trusted = np.ones(len(folds), bool)
+    is_trusted = np.ones(len(data.vectors), bool)
     for chunk, logits in _out_of_fold(data, rows, rows, folds, standardise, penalty):
         is_trusted[chunk] = ~target.is_wrong(numpy_ops, logits, data.labels_of(chunk)).any(axis=1)
     trusted = _with_every_class(data, rows, is_trusted)
 
-    scores, suggestions, sampled = np.zeros(len(folds)), {}, []
-    is_sampled = np.zeros(len(folds), bool)
+    scores, suggestions, sampled = np.zeros(len(data.vectors)), {}, []
+    is_sampled = np.zeros(len(data.vectors), bool)
     is_sampled[rows[shuffled(len(rows), 0)[: max(1, _MOST_LOGITS_FOR_ESTIMATE // target.width)]]] = True
     for chunk, logits in _out_of_fold(data, rows, trusted, folds, standardise, _SECOND_PENALTY * penalty):
         labels, answers = data.labels_of(chunk), target.labels_from(target.decide(numpy_ops, logits))
@@ -61,15 +62,13 @@ def find_label_errors(data: LabelledFeatures, rows: np.ndarray, folds: np.ndarra
 
 
 def _out_of_fold(
-    data: LabelledFeatures, rows: np.ndarray, learnt: np.ndarray, folds: np.ndarray, scale: Standardiser, penalty: float
+    data: LabelledFeatures, rows: np.ndarray, learnt: np.ndarray, folds: Folds, scale: Standardiser, penalty: float
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Some of `rows` and their logits, under a head that was fitted to the other folds of `learnt`."""
-    for fold in np.unique(folds[rows]):
-        others = learnt[folds[learnt] != fold]
-        head = Regression(data, others if len(others) else rows[folds[rows] != fold], scale).fit(
-            penalty, ROUGH_TOLERANCE
-        )
-        for chunk in data.chunks(rows[folds[rows] == fold]):
+    for others, held_out in folds.pairs(rows):
+        own = np.intersect1d(others, learnt)
+        head = Regression(data, own if len(own) else others, scale).fit(penalty, ROUGH_TOLERANCE)
+        for chunk in data.chunks(held_out):
             yield chunk, head.logits(data.vectors[chunk])
 
 

@@ -13,9 +13,9 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.labels.matching import relabel
 from imgclsmob_tp.data.part_names import TRAIN
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.held_out import open_unseen
-from imgclsmob_tp.data.splits.history import content_hashes, encoded_hashes, is_among
+from imgclsmob_tp.data.splits.hashes import content_hashes, encoded_hashes, is_among
 from imgclsmob_tp.data.splits.parts import Parts
+from imgclsmob_tp.data.splits.unseen import open_unseen
 from imgclsmob_tp.data.views import Subset, fixed_sample
 from imgclsmob_tp.evaluation.reports.printing import headline_figures
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel

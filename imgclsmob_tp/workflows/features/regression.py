@@ -7,22 +7,18 @@ scikit-learn's C is 1 / `penalty`.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
-from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.split_rule import stratified_folds
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.data.splits.folds import Folds
 from imgclsmob_tp.runtime.logs import progress_bar
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.workflows.features.lbfgs import minimise
 
-_FOLDS = 5
 _PENALTIES = tuple(10 ** (power / 2) for power in range(8, -5, -1))  # from 10,000 down to 0.01
 _USUAL_PENALTY = 10.0  # where there are too few samples to choose one
 _BIAS_PENALTY = 0.01  # it keeps the bias of a class without samples finite
@@ -124,25 +120,16 @@ class Regression:
         return ((self._standardise(data.vectors[chunk]), *data.encoded(chunk)) for chunk in data.chunks(self._rows))
 
 
-def folds_of(source: Source) -> np.ndarray:
-    """Each sample's fold, with groups kept whole. With few groups there are fewer folds, down to one."""
-    for count in range(_FOLDS, 1, -1):
-        with suppress(UserError):
-            return stratified_folds(source, count)
-    return np.zeros(len(source), np.int64)
-
-
 def choose_penalty(
-    data: LabelledFeatures, rows: np.ndarray, folds: np.ndarray, standardise: Standardiser
+    data: LabelledFeatures, rows: np.ndarray, folds: Folds, standardise: Standardiser
 ) -> tuple[float, dict[float, float]]:
     """The penalty with the least loss on held-out folds, and the mean loss of each one that was tried."""
-    rows = _sample(rows)
-    if len(np.unique(folds[rows])) < 2:
-        return _USUAL_PENALTY, {}
     trials: list[tuple[Regression, np.ndarray]] = []
-    for fold in np.unique(folds[rows]):
-        if sum(len(held_out) for _, held_out in trials) < _ENOUGH_HELD_OUT:
-            trials.append((Regression(data, rows[folds[rows] != fold], standardise), rows[folds[rows] == fold]))
+    for learnt, held_out in folds.pairs(_sample(rows)):
+        if sum(len(own) for _, own in trials) < _ENOUGH_HELD_OUT:
+            trials.append((Regression(data, learnt, standardise), held_out))
+    if not trials:
+        return _USUAL_PENALTY, {}
     count = sum(len(held_out) for _, held_out in trials)
     losses: dict[float, float] = {}
     with progress_bar(len(_PENALTIES), "cross-validating", "penalty") as bar:

@@ -53,7 +53,6 @@ from imgclsmob_tp.workflows.features.regression import (
     Regression,
     Standardiser,
     choose_penalty,
-    folds_of,
 )
 from model_zoo.probing import with_probe_pooling
 from model_zoo.weights.model_file import ModelInfo, model_file_bytes
@@ -70,7 +69,7 @@ def probe(config: Config) -> dict[str, Any]:
     with log_file() as start_log:
         run_model_code(config)
         config, data, backbone, info = _open(config)
-        parts = _labelled_parts(data, info)
+        parts, trained_on = _labelled_parts(data, info)
         folder = RunFolder(config.save_dir or _default_folder(backbone, info, parts))
         _refuse_training_run(folder)
         with folder.locked(secrets.token_hex(8)):
@@ -86,6 +85,8 @@ def probe(config: Config) -> dict[str, Any]:
             }
             start_log(folder.path / "train.log")
             _write(folder, config, backbone, info, head, fit, scored)
+            if TEST in scored:
+                write_text(folder.test, json.dumps(scored[TEST].result() | {"trained_on": trained_on}, indent=2) + "\n")
             return _log_outcome(folder, config, scored) | {"folder": str(folder.path), "penalty": fit["penalty"]}
 
 
@@ -105,12 +106,13 @@ def _open(config: Config) -> tuple[Config, OpenedData, Backbone, ModelInfo]:
     return config, inputs.data, backbone, info
 
 
-def _labelled_parts(data: OpenedData, info: ModelInfo) -> dict[str, Source]:
-    numbers = info.training.get("numbers")
+def _labelled_parts(data: OpenedData, info: ModelInfo) -> tuple[dict[str, Source], int]:
+    """The parts, and how many test images are left out because they are trained on."""
+    trained_on, numbers = 0, info.training.get("numbers")
     parts = {name: relabel(data.parts[name], info.classes, "the training data", numbers) for name in (TRAIN, VAL)}
     if test := data.open_test(info.classes, numbers):
-        parts[TEST] = without_trained(test, History.read(info.training, "the probe").trained_on).source
-    return parts
+        parts[TEST], trained_on = without_trained(test, History.read(info.training, "the probe").trained_on)
+    return parts, trained_on
 
 
 def _default_folder(backbone: Backbone, info: ModelInfo, parts: Mapping[str, Source]) -> Path:
@@ -145,7 +147,7 @@ def _fit(train: Source, features: Features, info: ModelInfo) -> tuple[LinearHead
     """The head, and what is recorded of its fitting."""
     data, rows = LabelledFeatures(features.vectors, train.labels_of, Targets.of(info).first), features.rows
     standardise = Standardiser(features.vectors, rows)
-    penalty, losses = choose_penalty(data, rows, folds_of(train), standardise)
+    penalty, losses = choose_penalty(data, rows, Folds.of(train), standardise)
     if losses:
         log.info("Cross-validation on the training part chose a penalty of %.3g.", penalty)
     head = Regression(data, rows, standardise).fit(penalty)
@@ -180,8 +182,6 @@ def _write(
     for path in (folder.last, folder.best):
         write_bytes(path, model_file)
     write_text(folder.metrics, json.dumps(row) + "\n")
-    if TEST in scored:
-        write_text(folder.test, json.dumps(scored[TEST].result(), indent=2) + "\n")
 
 
 def _log_outcome(folder: RunFolder, config: Config, scored: Mapping[str, ScoredModel]) -> dict[str, Any]:

@@ -1,0 +1,69 @@
+"""The samples that must stay on one side of a split: copies of one image, and the members of a group."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from imgclsmob_tp.data.options import DUPLICATE_OF
+from imgclsmob_tp.data.source import Column, Source, Strings, first_of_each_origin
+from imgclsmob_tp.data.splits.hashes import content_hashes, is_worth_reading
+from imgclsmob_tp.data.views import Subset, View
+
+_NEAR_COPIES = "near copies"  # a column with the same text for all the rows that `duplicate_of` joins
+
+Pairs = Sequence[tuple[int, int]] | np.ndarray
+
+
+def copies_in(source: Source, near: Pairs = ()) -> np.ndarray:
+    """For each sample, the first of its copies: the same file, the same bytes, or a near-duplicate that is known."""
+    firsts = [first_of_each_origin(source)]
+    if is_worth_reading(source):
+        hashes = content_hashes(source)
+        firsts.append(np.where(hashes == 0, np.arange(len(source)), first_of_each(hashes)))
+    if column := source.details.columns.get(_NEAR_COPIES):
+        firsts.append(first_of_each(column.codes))
+    return joined(firsts, near)
+
+
+def first_of_each(values: np.ndarray) -> np.ndarray:
+    """For each value, the index of the first that equals it."""
+    _, firsts, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return firsts[inverse]
+
+
+def joined(partners: Sequence[np.ndarray], pairs: Pairs = ()) -> np.ndarray:
+    """For each sample, the first that a chain of partners and pairs leads to. Each array has a partner for each."""
+    roots = np.arange(len(partners[0]))
+    links = [np.stack([roots, each], 1)[roots != each] for each in partners]
+    ends = np.vstack([*links, np.array(pairs, np.int64).reshape(-1, 2)])
+    while (roots[ends[:, 0]] != roots[ends[:, 1]]).any():
+        np.minimum.at(roots, roots[ends].max(axis=1), roots[ends].min(axis=1))
+        while (roots[roots] != roots).any():
+            roots = roots[roots]
+    return roots
+
+
+def with_near_copies(table: Source) -> Source:
+    """Follow a whole table's column `duplicate_of`, so that its parts and subsets still know the near-duplicates."""
+    column = table.details.columns.get(DUPLICATE_OF)
+    if column is None or not any(column.texts):
+        return table
+    rows, firsts = {table.key(index): index for index in range(len(table))}, first_of_each(column.codes)
+    # Rows that repeat one image stay together even if the user has deleted that image's own row.
+    partners = [
+        rows.get(text, first) if (text := column.texts[code]) else index
+        for index, (code, first) in enumerate(zip(column.codes.tolist(), firsts.tolist(), strict=True))
+    ]
+    linked, near = View(table), Column(Strings(table.origins()), joined([np.array(partners)]))
+    linked.details = replace(table.details, columns={**table.details.columns, _NEAR_COPIES: near})
+    return linked
+
+
+def near_copies_of(train: Source, other: Source) -> Source | None:
+    """The samples of another part that the table names as near-duplicates of training images."""
+    own, theirs = (each.details.columns.get(_NEAR_COPIES) for each in (train, other))
+    if own is None or theirs is None:
+        return None
+    trained = {own.texts[code] for code in own.codes.tolist()}
+    return Subset(other, np.flatnonzero([theirs.texts[code] in trained for code in theirs.codes.tolist()]), other.name)
