@@ -6,9 +6,10 @@ import pytest
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.labels.matching import relabel, training_classes
 from imgclsmob_tp.data.layouts.folders import open_class_folders
-from imgclsmob_tp.data.splits.held_out import open_unseen, starting_from
+from imgclsmob_tp.data.splits.held_out import starting_from
 from imgclsmob_tp.data.splits.history import History
 from imgclsmob_tp.data.splits.opened_data import open_training_data, open_validation_data
+from imgclsmob_tp.data.splits.unseen import open_unseen
 from tests.support import write_classes, write_image
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedGroupKFold
 
 from imgclsmob_tp import Config, UserError
+from imgclsmob_tp.data.splits.folds import Folds
 from imgclsmob_tp.data.splits.opened_data import open_data, open_parts, open_training_data
 from tests.data.support import serving
 from tests.data.writers import WRITERS, Picture, put, table

@@ -12,6 +12,7 @@ from PIL import Image
 import model_zoo
 from imgclsmob_tp import Config
 from imgclsmob_tp.cli import COMMANDS
+from imgclsmob_tp.data.splits.folds import Folds
 from imgclsmob_tp.data.splits.opened_data import open_parts
 from imgclsmob_tp.data.splits.units import joined
 from tests.data.writers import put, table
@@ -66,7 +67,7 @@ def test_no_command_scores_a_copy_of_a_training_image(command, colours, trained,
 
 
 def test_a_run_and_its_eval_agree_on_the_copies(colours, tiny, cli):
-    with_copies(colours / "train", shutil.copytree(colours, "set") / "val")
+    with_copies(colours / "train", shutil.copytree(colours, Path("set")) / "val")
     cli("train", settings := tiny(data_dir="set", num_epochs=1))
     assert "is finished" in cli("train", settings)
     for data in ({"data_dir": "set"}, {"val_data": "set/val"}):
@@ -148,9 +149,7 @@ def test_a_near_duplicate_in_a_given_part_is_not_scored(textured, tiny, cli):
     assert metrics(settings["save_dir"])[0]["val_samples"] <= 3
 
 
-def test_copies_in_other_groups_do_not_vouch_for_each_other(copied, cli, monkeypatch):
-    from imgclsmob_tp.data.splits.folds import Folds
-
+def test_copies_in_other_groups_do_not_vouch_for_each_other(copied):
     source = open_parts(Config(train_data="m.csv", group_column="patient").data, lazy=False)["train"]
     pairs = list(Folds.of(source).pairs(np.arange(len(source))))
     assert sorted(np.concatenate([held_out for _, held_out in pairs])) == list(range(160))

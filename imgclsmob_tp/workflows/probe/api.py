@@ -17,6 +17,7 @@ from imgclsmob_tp.data.images.flatness import warn_of_flat_images
 from imgclsmob_tp.data.labels.matching import relabel
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.source import Source, digest
+from imgclsmob_tp.data.splits.folds import Folds
 from imgclsmob_tp.data.splits.held_out import without_trained
 from imgclsmob_tp.data.splits.history import History
 from imgclsmob_tp.data.splits.opened_data import OpenedData, open_training_data
