@@ -16,7 +16,6 @@ setup(
         "ai-edge-litert>=2.0",
         "braceexpand>=0.1.7",
         "chardet>=7,<8",
-        "charset-normalizer>=3.4",
         "filelock>=4.7",
         "flatbuffers>=24.3",
         "fsspec>=2024.2",

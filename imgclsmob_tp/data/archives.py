@@ -15,7 +15,15 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from imgclsmob_tp.data.images.decode import is_image_name
-from imgclsmob_tp.data.limits import MAX_FOLDER_DEPTH, MAX_LINE_BYTES, MAX_MEMBER_BYTES, MAX_PACKING_RATIO
+from imgclsmob_tp.data.limits import (
+    MAX_FOLDER_DEPTH,
+    MAX_LINE_BYTES,
+    MAX_MEMBER_BYTES,
+    MAX_MEMBERS,
+    MAX_PACKING_RATIO,
+    MIN_MEMBERS,
+    MIN_PACKED_MEMBER_BYTES,
+)
 from imgclsmob_tp.data.source import digest
 from imgclsmob_tp.runtime.cache import DISK_FULL, cache_dir, file_version, make_whole, source_of, trim
 from imgclsmob_tp.runtime.errors import UserError
@@ -25,8 +33,6 @@ from imgclsmob_tp.runtime.text import check_regular_file
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
 _UTF8_NAME = 0x800  # a zip member's flag
 _ENCRYPTED = 0x1
-_MAX_MEMBERS, _FEW_MEMBERS = 5_000_000, 50_000
-_LEAST_MEMBER_BYTES = 32  # on average, packed; even MNIST's images take several times that
 
 
 def unpacked(archive: Path, cache_bytes: int) -> Path:
@@ -76,7 +82,7 @@ def check_unpacked_size(archive: Path, name: str, size: int) -> None:
 
 def check_content(archive: Path, members: int, size: int, archive_bytes: int) -> None:
     """Refuse an archive or shard as soon as its members so far are too many, or too large together."""
-    if members > (most := min(_MAX_MEMBERS, max(_FEW_MEMBERS, archive_bytes // _LEAST_MEMBER_BYTES))):
+    if members > (most := min(MAX_MEMBERS, max(MIN_MEMBERS, archive_bytes // MIN_PACKED_MEMBER_BYTES))):
         raise UserError(f"{archive} has more members or rows than the limit of {most:,} for its size. Check the file.")
     if size > MAX_MEMBER_BYTES:
         check_unpacked_size(archive, "its content", size)

@@ -81,10 +81,18 @@ def write_shard(name, rows, label="a", image=b"x"):
 @pytest.mark.parametrize("name", ["s.parquet", "s.arrow", "s.tfrecord", "s.tgz", "folders.tgz"])
 @pytest.mark.parametrize(("rows", "image"), [(3000, b"x"), (90, bytes(50_000))], ids=["rows", "bytes"])
 def test_too_much_in_a_small_file(name, rows, image, monkeypatch):
-    monkeypatch.setattr(archives, "_FEW_MEMBERS", 100)
+    monkeypatch.setattr(archives, "MIN_MEMBERS", 100)
     monkeypatch.setattr(archives, "MAX_MEMBER_BYTES", 2_000_000)
     with pytest.raises(UserError, match=f"{name}.* limit of"):
         opened(write_shard(name, rows, image=image))
+
+
+def test_one_long_label_many_times_in_one_row():
+    labels = pyarrow.ListArray.from_arrays([0, 5000], repeated("y" * 2**20, 5000))
+    table = pyarrow.table({"image": [b"x"], "label": labels})
+    pyarrow.parquet.write_table(table, "s.parquet", compression="zstd", store_schema=False)
+    with pytest.raises(UserError, match=r"s\.parquet.* limit of"):
+        opened("s.parquet", multi_label=True)
 
 
 def test_one_long_cell_in_every_row_of_a_remote_shard():

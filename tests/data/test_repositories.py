@@ -1,14 +1,20 @@
 """Which shards of a Hugging Face repository are which split, on a disk and behind fsspec."""
 
+import json
+import re
+import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet
 import pytest
 
 from imgclsmob_tp import Config, UserError
+from imgclsmob_tp.data.layouts.detect import DataSet
+from imgclsmob_tp.data.options import Columns, Options
 from imgclsmob_tp.data.splits.opened_data import open_parts
-from tests.data.support import opened
-from tests.data.writers import Picture, arrow_table, put
+from tests.data.support import contents, opened, write_tfrecord
+from tests.data.writers import Picture, arrow_table, put, tar
 
 
 @pytest.fixture(params=["local", "remote"])
@@ -85,7 +91,7 @@ def test_the_readmes_configs_decide(spec, capsys):
 
 def test_of_several_configs_none_is_taken_unasked(spec):
     shards("data/test-00000-of-00001", "small/0", configs=CONFIGS.replace("  default: true\n", ""))
-    with pytest.raises(UserError, match=r"SPLIT|full-train"):
+    with pytest.raises(UserError, match=r"Try: --val-data \S*set:full-train"):
         opened(spec)
     assert read_from(opened(f"{spec}:full-train")) == ["data/test"]
 
@@ -101,3 +107,56 @@ def test_a_partial_conversion_is_warned_of(spec, capsys):
     shards("default/partial-train/0000", "default/validation/0000")
     assert parts_of(spec) == {"train": ["default/partial-train/0000"], "val": ["default/validation/0000"]}
     assert capsys.readouterr().err.count("is partial") == 1
+
+
+def test_remote_splits_keep_the_description_in_their_own_folder():
+    for split in ("train", "val"):
+        put(
+            f"set/{split}/_info.json",
+            json.dumps({"splits": {split: {"filenames": ["0.tar"], "shard_lengths": [1]}}, "classes": ["a", "b"]}),
+        )
+        tar(f"set/{split}/0.tar", [("1.jpg", b"x"), ("1.cls", b"1")])
+    assert contents(opened(f"file://{Path.cwd()}/set")) == [(b"x", "b")]
+
+
+def test_the_advice_on_unlabelled_rows_leaves_them_out(spec, cli):
+    pictures = [Picture(str(number), ".jpg", label) for number, label in enumerate([None, "b", None, "a"])]
+    shards("data/extra-00000-of-00001")
+    pyarrow.parquet.write_table(arrow_table(pictures, ["b", "a"]), "set/data/train-00000-of-00001.parquet")
+    (advice,) = re.findall("^Try: (.*)", cli("check", ["--data-dir", spec], status=2), re.MULTILINE)
+    assert "2 unlabelled samples" in cli("pack", [*shlex.split(advice), "--output", "packed", "-j", "0"])
+    labelled = [(each.data, each.label) for each in pictures if each.label]
+    assert sorted(contents(opened("packed:train"))) == sorted(labelled)
+    assert contents(opened(f"{spec}:train[2:]", uncertain="ignore")) == labelled[1:]
+
+
+def test_minus_one_in_shards_without_class_names():
+    for name, labels in (("three", [0, -1, 1]), ("two", [1, -1])):
+        write_tfrecord(f"{name}.tfrecord", [{"image": b"x", "label": label} for label in labels])
+    assert opened("three.tfrecord", uncertain="ignore").labels.tolist() == [0, 1]
+    assert opened("two.tfrecord").classes == ("-1", "1")
+
+
+@pytest.mark.parametrize("name", ["s.parquet", "s.tar", "s.tfrecord"])
+def test_further_columns_are_served(name):
+    rows = [{"label": "a", "age": 31, "site": "x"}, {"label": "b", "age": 7, "site": "y"}]
+    records = [{"image": b"x", **row} for row in rows]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), "s.parquet")
+    write_tfrecord("s.tfrecord", records)
+    tar(
+        "s.tar",
+        [each for n, row in enumerate(rows) for each in ((f"{n}.jpg", b"x"), (f"{n}.json", json.dumps(row).encode()))],
+    )
+    options = replace(Options.of(Config().data, False), columns=Columns(group="site", others=("age", "absent")))
+    columns = DataSet(name, options).open("train").details.columns
+    found = {role: [own.texts[code] for code in own.codes] for role, own in columns.items()}
+    assert found == {"group": ["x", "y"], "column:age": ["31", "7"]}
+
+
+def test_pack_refuses_labels_that_are_ignored(cli):
+    for number in range(3):
+        put(f"{number}.jpg", Picture(str(number), ".jpg", "a").data)
+    put("m.csv", "file,mass,edema\n0.jpg,1,0\n1.jpg,-1,1\n2.jpg,0,1\n")
+    flags = {"train_data": "m.csv", "multi_label": True, "output": "packed", "num_data_workers": 0}
+    assert "Shards cannot record" in cli("pack", flags | {"uncertain": "ignore"}, status=2)
+    cli("pack", flags | {"uncertain": "negative"})

@@ -14,6 +14,7 @@ import yaml
 from imgclsmob_tp.data.labels.class_names import check_class_count, normalised
 from imgclsmob_tp.data.limits import MAX_DESCRIPTION_BYTES, MAX_SAMPLES
 from imgclsmob_tp.data.options import Columns
+from imgclsmob_tp.data.part_names import PLAIN_NAMES
 from imgclsmob_tp.data.shards.locations import Absent, LocalFile, Location, RemoteFile
 from imgclsmob_tp.data.shards.patterns import check_shard_count, expand_braces
 from imgclsmob_tp.data.shards.repository import is_remote_shard, listed_configs, local_splits, remote_splits
@@ -35,6 +36,9 @@ class Description:
     columns: Columns
     files: tuple[Path, ...] = ()  # the local ones that it was read from
     settings: dict[str, Any] = field(default_factory=dict)  # of RECORDED_SETTINGS
+
+    def split_for(self, part: str) -> str | None:
+        return next((split for split in PLAIN_NAMES[part] if split in self.splits), None)
 
 
 def description_beside(location: Location) -> Description | None:

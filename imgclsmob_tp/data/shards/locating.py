@@ -13,8 +13,8 @@ from imgclsmob_tp.data.shards.description import Description, info_beside
 from imgclsmob_tp.data.shards.locations import LocalFile, Location
 from imgclsmob_tp.data.shards.patterns import check_none_is_missing
 from imgclsmob_tp.data.shards.shard import Shard
+from imgclsmob_tp.data.shards.sharded_source import ShardedSource, summarise_all
 from imgclsmob_tp.data.shards.slicing import select
-from imgclsmob_tp.data.shards.source import ShardedSource, summarise_all
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.runtime.errors import UserError, first_few
@@ -50,12 +50,15 @@ def open_shards(name: str, locations: Sequence[Location], options: Options) -> S
     if any(each != recorded[0] for each in recorded):
         raise UserError(f"The shards of {name} were packed with different settings. Pack them alike.")
     source.details = replace(source.details, settings=next(iter(recorded), {}))
-    return source
+    return source if source.labelled is None else Subset(source, source.labelled, name)
 
 
 def open_split(name: str, anchor: Location, description: Description, expression: str, options: Options) -> Source:
     """Part of the data set whose description lies beside `anchor`. Only the shards that it touches are read."""
     _warn_of_unused_splits(name, description, expression)
+    if None in (whole := description.splits.get(expression, {})).values():
+        # Shards in a repository's subfolder may have a description of their own there.
+        return open_complete_set(f"{name}:{expression}", [_beside(anchor, file) for file in whole], options)
     named = set(re.findall(r"[\w.-]+", expression))
     by_split, lengths = {}, {split: list[int]() for split in description.splits}
     for split in description.splits if "all" in named else named & description.splits.keys():
@@ -78,9 +81,10 @@ def open_split(name: str, anchor: Location, description: Description, expression
     source = ShardedSource(f"{name}:{expression}", shards, description.classes, options)
     source.inputs += description.files
     source.details = replace(source.details, settings=description.settings)
-    if sum(map(len, kept)) == len(source):
+    if sum(map(len, kept)) == len(source) and source.labelled is None:
         return source
-    return Subset(source, np.concatenate([np.arange(run.start, run.stop) for run in kept]), source.name)
+    indices = np.concatenate([np.arange(run.start, run.stop) for run in kept])
+    return Subset(source, indices if source.labelled is None else np.intersect1d(indices, source.labelled), source.name)
 
 
 def _beside(anchor: Location, file: str) -> Location:
@@ -91,9 +95,7 @@ def _beside(anchor: Location, file: str) -> Location:
 
 def _warn_of_unused_splits(name: str, description: Description, opened: str) -> None:
     """Each is named once: with the validation part if it might be taken for that, and else with the training part."""
-    plain = {
-        part: next((each for each in names if each in description.splits), None) for part, names in PLAIN_NAMES.items()
-    }
+    plain = {part: description.split_for(part) for part in PLAIN_NAMES}
     unused = [split for split in description.splits if split not in plain.values()]
     own = [split for split in unused if opened == plain[VAL if plain[VAL] and part_named(split) == VAL else TRAIN]]
     if own:

@@ -13,8 +13,8 @@ import google_crc32c
 from imgclsmob_tp.data.archives import check_unpacked_size
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
+from imgclsmob_tp.data.shards.arrow_tables import parquet_batches
 from imgclsmob_tp.data.shards.example import make_example, parse_example
-from imgclsmob_tp.data.shards.hugging_face import parquet_batches
 from imgclsmob_tp.data.shards.record import BadShard, Record
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require

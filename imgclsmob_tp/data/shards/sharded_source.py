@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgclsmob_tp.config.advice import Undecided
 from imgclsmob_tp.data.labels.texts import declared_indices, to_classes, whole_number
 from imgclsmob_tp.data.options import Columns, Options
 from imgclsmob_tp.data.shards.locations import LocalFile, RemoteFile
@@ -46,11 +47,12 @@ class ShardedSource(Source):
         self.name, self._shards, self._names = name, shards, names
         self.classes, self.labels = names, None
         self._indexes: OrderedDict[int, ShardIndex] = OrderedDict()
+        self.labelled: np.ndarray | None = None  # the samples to keep, if --uncertain ignore leaves some out
         self._prefetched: set[int] = set()
         self._is_remote = any(isinstance(shard.location, RemoteFile) for shard in shards)
         is_described = all(shard.length is not None for shard in shards)
         columns = shards[0].columns if shards else options.columns
-        may_wait = options.lazy and not (columns.raw_labels or columns.extras())
+        may_wait = options.lazy and not (columns.raw_labels or columns.extras() or columns.uncertain)
         summaries = None if may_wait and self._is_remote and is_described else summarise_all(shards, options.workers)
         lengths = [len(each.codes) for each in summaries] if summaries else [shard.length or 0 for shard in shards]
         self._starts = np.cumsum([0, *lengths])
@@ -74,7 +76,7 @@ class ShardedSource(Source):
         self.layout = f"{len(shards):,} described remote shards, fetched as needed"
         if summaries:
             summaries = [each for each in summaries if len(each.codes)]
-            self._gather_labels(summaries, options.listed_classes, columns.raw_labels)
+            self._gather_labels(summaries, options.listed_classes, columns)
             self.details = replace(self.details, columns=_gather_extras(summaries, columns))
 
     def __len__(self) -> int:
@@ -97,8 +99,9 @@ class ShardedSource(Source):
         if label is None or not self._names:
             return text if label is None else str(label)
         if not 0 <= label < len(self._names):
-            meaning = "marks it as unlabelled" if label == -1 else f"is not one of its {len(self._names)} classes"
-            raise UserError(f"{self.locate(index)} has the label {label}, which {meaning}. Use other data.")
+            remedy = "Leave unlabelled samples out with --uncertain ignore" if label == -1 else "Use other data"
+            problem = f"has the label {label}, which is none of its {len(self._names)} classes"
+            raise UserError(f"{self.locate(index)} {problem}. {remedy}.")
         return self._names[label]
 
     def key(self, index: int) -> str:
@@ -141,7 +144,7 @@ class ShardedSource(Source):
             self._indexes.popitem(last=False)
         return index
 
-    def _gather_labels(self, summaries: list[ShardSummary], listed: tuple[str, ...], stay_raw: bool) -> None:
+    def _gather_labels(self, summaries: list[ShardSummary], listed: tuple[str, ...], columns: Columns) -> None:
         self.layout = summaries[0].layout
         if len({each.classes for each in summaries}) > 1:
             raise UserError(f"The shards of {self.name} list different classes. Give those of one data set.")
@@ -153,18 +156,39 @@ class ShardedSource(Source):
                 for each in summaries
             ]
         )
-        if stay_raw:
-            self.classes, self.labels = tuple(texts), codes
+        cells = list(texts)
+        if not columns.multi_label and (columns.uncertain == "ignore" or not columns.raw_labels):
+            cells = self._without_unlabelled(cells, codes, listed, columns.uncertain == "ignore")
+        if columns.raw_labels:
+            self.classes, self.labels = tuple(cells), codes
             self.details = Details(has_raw_labels=True, declared=self._names)
             return
         if not self._names:
-            self.classes, self.labels = to_classes(list(texts), codes, self.locate, listed)
+            self.classes, self.labels = to_classes(cells, codes, self.locate, listed)
             return
-        self.labels = declared_indices(texts, self._names)[codes]
+        self.labels = declared_indices(cells, self._names)[codes]
         if len(unknown := np.flatnonzero(self.labels < 0)):
-            label = self.label_name(int(unknown[0]))
-            problem = f"has the label {label!r}, which its description lacks" if label else "has no label"
+            problem = f"has the label {self.label_name(int(unknown[0]))!r}, which its description lacks"
             raise UserError(f"{self.locate(int(unknown[0]))} {problem}. Correct it, or remove it.")
+
+    def _without_unlabelled(
+        self, cells: list[str], codes: np.ndarray, listed: tuple[str, ...], may_skip: bool
+    ) -> list[str]:
+        """Another label stands in for a missing one, whose samples are then left out of `labelled`."""
+        is_a_class = not self._names and ("-1" in listed or set(cells) == {"1", "-1"})
+        is_label = np.array([bool(cell) and (is_a_class or cell != "-1") for cell in cells])
+        if is_label.all():
+            return cells
+        first = int(np.argmin(is_label[codes]))
+        problem = "has the label -1, which marks it as unlabelled" if cells[codes[first]] else "has no label"
+        if not is_label.any():
+            raise UserError(f"{self.locate(first)} {problem}, and no other sample has one. Use other data.")
+        if not may_skip:
+            remedy = "Label such samples, or leave them out with --uncertain ignore."
+            raise Undecided(f"{self.locate(first)} {problem}. {remedy}", [{"uncertain": "ignore"}])
+        self.labelled = np.flatnonzero(is_label[codes])
+        log.info("%s unlabelled samples of %s are left out.", f"{len(self) - len(self.labelled):,}", self.name)
+        return [cell if has else cells[int(np.argmax(is_label))] for cell, has in zip(cells, is_label, strict=True)]
 
 
 def _gather_extras(summaries: list[ShardSummary], columns: Columns) -> dict[str, Column]:

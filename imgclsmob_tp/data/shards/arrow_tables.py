@@ -13,6 +13,7 @@ from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.record import BadShard, Record
 from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, column_by_name, the_one
+from imgclsmob_tp.data.tables.parquet import check_parquet_size
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.text import parse_json
@@ -38,6 +39,8 @@ def parquet_batches(path: Path, file: Any, names: list[str]) -> Iterator[Any]:
     own = [chunk for chunk in chunks if chunk.path_in_schema in names or chunk.path_in_schema.split(".")[0] in names]
     sizes = [max(chunk.total_uncompressed_size, _VALUE_BYTES * chunk.num_values) for chunk in own]
     check_content(path, file.metadata.num_rows, sum(sizes), path.stat().st_size)
+    if any(chunk.physical_type == "BYTE_ARRAY" and ".list." in chunk.path_in_schema for chunk in own):
+        check_parquet_size(path)  # a single row may repeat a long text
     return file.iter_batches(max(1, min(_ROWS_AT_ONCE, MAX_MEMBER_BYTES // 4 // max([1, *sizes]))), columns=names)
 
 
