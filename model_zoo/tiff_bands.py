@@ -15,6 +15,7 @@ _MAX_BYTES = 2**31  # of a page, unpacked
 _INSTALL = 'In the project\'s folder, run: pip install ".[tiff]"'
 _GREY, _RGB = (0, 1), 2  # photometric interpretations
 _FLOAT = 3  # a sample format
+_SEPARATE = 2  # a planar configuration
 _ALPHA = (1, 2)  # kinds of extra samples
 
 
@@ -27,6 +28,7 @@ class TiffBands:
         pages: list[Any] = list(islice(tifffile.TiffFile(io.BytesIO(data)).pages, _MAX_PAGES))
         first = pages[0]
         self.size = first.imagewidth, first.imagelength
+        self.is_planar = first.planarconfig == _SEPARATE and first.samplesperpixel > 1
         self._pages = [first]
         self.count = first.samplesperpixel if first.photometric in (*_GREY, _RGB) else 1
         if self.count == 1 and first.photometric in _GREY and first.bitspersample > 1:  # a fax's pages are no bands

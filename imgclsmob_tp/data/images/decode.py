@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from imgclsmob_tp.data.images.dicom import HEADER_BYTES, Dicom, is_dicom
 from imgclsmob_tp.data.images.quick_decode import Bmp, quick_header
@@ -78,8 +78,8 @@ class EncodedImage:
             except UnidentifiedImageError:
                 if self._data[4:8] == b"ftyp" and self._data[8:12] in _HEIC_BRANDS:
                     return _open_heic(self._data)
-                if self._data.startswith(TIFF_STARTS):
-                    self._values = _deep_tiff_values(self._data)
+                if self.tiff:
+                    self._values = _deep_tiff_values(self._data, self.tiff)
                     image = self._to_rgb.of_values(self._values)
                     image.format = "TIFF"
                     return image
@@ -218,23 +218,12 @@ def _register_heic() -> None:
     require("pi_heif", "heic", "Reading HEIC").register_heif_opener()
 
 
-def _deep_tiff_values(data: bytes) -> np.ndarray:
+def _deep_tiff_values(data: bytes, tiff: TiffBands) -> np.ndarray:
     """Pillow has no mode for floats or 32 bits in colour, nor for doubles."""
-    tags = _tiff_tags(data)
-    _check_size(tags[TiffImagePlugin.IMAGEWIDTH], tags[TiffImagePlugin.IMAGELENGTH])
-    # OpenCV takes separate planes of such values for interleaved ones, without an error.
-    is_planar = tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2 and tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) > 1
-    if is_planar:
+    _check_size(*tiff.size)
+    if tiff.is_planar:  # OpenCV takes separate planes of such values for interleaved ones, without an error
         raise UnreadableImage("it is a TIFF of separate planes; save it as grey or interleaved RGB")
     return decode_values(data)
-
-
-def _tiff_tags(data: bytes) -> TiffImagePlugin.ImageFileDirectory_v2:
-    file = io.BytesIO(data)
-    tags = TiffImagePlugin.ImageFileDirectory_v2(file.read(8))
-    file.seek(tags.next)
-    tags.load(file)
-    return tags
 
 
 @contextmanager

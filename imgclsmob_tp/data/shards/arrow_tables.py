@@ -1,7 +1,6 @@
 """Parquet and Arrow files with the images in a column, as Hugging Face's `datasets` writes them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,8 @@ from imgclsmob_tp.data.labels.texts import label_text
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.record import BadShard, Record
-from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, column_by_name, the_one
+from imgclsmob_tp.data.tables.columns import candidates, column_by_name, the_one
 from imgclsmob_tp.data.tables.parquet import check_parquet_size
-from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.text import parse_json
 
@@ -45,39 +43,22 @@ def parquet_batches(path: Path, file: Any, names: list[str]) -> Iterator[Any]:
 
 
 def read_image_parquet(path: Path, columns: Columns) -> Iterator[Record]:
-    parquet = require("pyarrow.parquet", "parquet", f"Reading {path}")
-    with _as_bad_shard():
-        file = parquet.ParquetFile(path)
-        yield from _records(file.schema_arrow, partial(parquet_batches, path, file), columns)
+    file = require("pyarrow.parquet", "parquet", f"Reading {path}").ParquetFile(path)
+    return _records(file.schema_arrow, partial(parquet_batches, path, file), columns)
 
 
 def read_arrow(path: Path, columns: Columns) -> Iterator[Record]:
     arrow = require("pyarrow", "parquet", f"Reading {path}")
-    with _as_bad_shard():
-        file = arrow.memory_map(str(path))
-        if file.read_at(6, 0) == b"ARROW1":
-            reader = arrow.ipc.open_file(file)
-            batches = map(reader.get_batch, range(reader.num_record_batches))
-        elif file.read_at(8, max(0, file.size() - 8)) == b"\xff\xff\xff\xff\0\0\0\0":
-            batches = reader = arrow.ipc.open_stream(file)
-        else:
-            raise ValueError("it has no end marker")  # a stream cut between two batches reads without an error
-        slices = (batch.slice(at, _ROWS_AT_ONCE) for batch in batches for at in range(0, len(batch), _ROWS_AT_ONCE))
-        yield from _records(reader.schema, lambda _: slices, columns)
-
-
-@contextmanager
-def _as_bad_shard() -> Iterator[None]:
-    try:
-        yield
-    except NoSuchColumn as error:
-        raise BadShard(str(error).strip()) from None
-    except UserError:
-        raise
-    except MemoryError:
-        raise BadShard("unpacks past the limit of this machine's memory. Save it in smaller batches.") from None
-    except (ValueError, OSError, KeyError, TypeError, AttributeError) as error:
-        raise BadShard(f"is cut short or damaged ({error}). Copy it again.") from None
+    file = arrow.memory_map(str(path))
+    if file.read_at(6, 0) == b"ARROW1":
+        reader = arrow.ipc.open_file(file)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+    elif file.read_at(8, max(0, file.size() - 8)) == b"\xff\xff\xff\xff\0\0\0\0":
+        batches = reader = arrow.ipc.open_stream(file)
+    else:
+        raise ValueError("it has no end marker")  # a stream cut between two batches reads without an error
+    slices = (batch.slice(at, _ROWS_AT_ONCE) for batch in batches for at in range(0, len(batch), _ROWS_AT_ONCE))
+    return _records(reader.schema, lambda _: slices, columns)
 
 
 def _records(schema: Any, batches: Callable[[list[str]], Iterable[Any]], columns: Columns) -> Iterator[Record]:

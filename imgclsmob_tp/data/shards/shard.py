@@ -22,7 +22,9 @@ from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.formats import shard_reader
 from imgclsmob_tp.data.shards.locations import LocalFile, Location
 from imgclsmob_tp.data.shards.record import BadShard, Record
+from imgclsmob_tp.data.shards.transfer import is_disk_full
 from imgclsmob_tp.data.source import Strings, digest
+from imgclsmob_tp.data.tables.columns import NoSuchColumn
 from imgclsmob_tp.runtime import cache
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.outputs import atomic_write, write_bytes
@@ -191,10 +193,17 @@ class Shard:
                     raise BadShard(f"has an image above the limit of {MAX_MEMBER_BYTES:,} bytes. Remove it.")
                 check_content(path, count, size, shard_bytes)
                 yield record
-        except BadShard as error:
-            raise UserError(f"{self.location} {error}") from None
+        except (BadShard, NoSuchColumn) as error:
+            raise UserError(f"{self.location} {str(error).strip()}") from None
         except UserError as error:  # a remote shard is read from a copy, whose path would tell the user nothing
             raise UserError(str(error).replace(str(path), str(self.location))) from None
+        except MemoryError:
+            problem = "unpacks past the limit of this machine's memory. Save it in smaller batches."
+            raise UserError(f"{self.location} {problem}") from None
+        except (RuntimeError, ValueError, OSError, KeyError, TypeError, AttributeError) as error:
+            if is_disk_full(error) or isinstance(error, PermissionError):
+                raise
+            raise UserError(f"{self.location} is cut short or damaged ({error}). Copy it again.") from None
 
     @contextmanager
     def _local_copy(self) -> Iterator[Path]:

@@ -4,7 +4,7 @@ import gzip
 import io
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,7 +16,6 @@ from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.arrow_tables import parquet_batches
 from imgclsmob_tp.data.shards.example import make_example, parse_example
 from imgclsmob_tp.data.shards.record import BadShard, Record
-from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require
 
 HEADER_BYTES = 12
@@ -83,40 +82,22 @@ class _ZlibStream(io.RawIOBase):
 
 def read_array_record(path: Path, columns: Columns) -> Iterator[Record]:
     module = require("array_record.python.array_record_module", "tfds", "Reading array_record files")
-
-    def examples() -> Iterator[bytes]:
-        reader = module.ArrayRecordReader(str(path))
-        if not reader.ok():
-            raise RuntimeError("its index cannot be read")
-        count = reader.num_records()
-        for start in range(0, count, _RECORDS_AT_ONCE):
-            yield from reader.read(start, min(start + _RECORDS_AT_ONCE, count))
-        reader.close()
-
-    return _records(examples(), columns)
+    reader = module.ArrayRecordReader(str(path))
+    if not reader.ok():
+        raise RuntimeError("its index cannot be read")
+    count = reader.num_records()
+    for start in range(0, count, _RECORDS_AT_ONCE):
+        for number, data in enumerate(reader.read(start, min(start + _RECORDS_AT_ONCE, count)), start):
+            yield parse_example(data, number, columns)
+    reader.close()
 
 
 def read_parquet(path: Path, columns: Columns) -> Iterator[Record]:
-    parquet = require("pyarrow.parquet", "tfds", "Reading Parquet shards")
-
-    def examples() -> Iterator[bytes]:
-        table = parquet.ParquetFile(path)
-        if "data" not in table.schema_arrow.names:
-            raise BadShard("holds no images. As a table of paths, give one Parquet file, on a local disk.")
-        for batch in parquet_batches(path, table, ["data"]):
-            yield from batch["data"].to_pylist()
-
-    return _records(examples(), columns)
-
-
-def _records(examples: Iterable[bytes], columns: Columns) -> Iterator[Record]:
-    try:
-        for number, data in enumerate(examples):
-            yield parse_example(data, number, columns)
-    except UserError:
-        raise
-    except (RuntimeError, ValueError, OSError) as error:
-        raise BadShard(f"is cut short or damaged ({error}). Copy it again.") from None
+    table = require("pyarrow.parquet", "tfds", "Reading Parquet shards").ParquetFile(path)
+    if "data" not in table.schema_arrow.names:
+        raise BadShard("holds no images. As a table of paths, give one Parquet file, on a local disk.")
+    examples = (data for batch in parquet_batches(path, table, ["data"]) for data in batch["data"].to_pylist())
+    return (parse_example(data, number, columns) for number, data in enumerate(examples))
 
 
 def _checksum(data: bytes) -> bytes:

@@ -119,9 +119,7 @@ def _members(path: Path, columns: Columns, compressed: bool, spool: IO[bytes]) -
                 start, file = spool.tell(), tar.extractfile(member)
                 assert file is not None
                 _copy(file if extension == stored_as else gzip.GzipFile(fileobj=file), spool, member.name)
-                check_unpacked_size(
-                    path, "its content", spool.tell()
-                )  # gzipped members grow past the sizes in their headers
+                check_unpacked_size(path, "its content", spool.tell())  # a gzipped member outgrows its header's size
                 stored[f"/{number}"] = _Member(key, extension, True, start, spool.tell() - start)
                 links[name] = f"/{number}"
             elif member.isreg() and not compressed:
