@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from imgclsmob_tp import Config, evaluate
+from imgclsmob_tp import Config, evaluate, export, predict
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.source import UnreadableImage
 from model_zoo.pixels import RgbConversion
@@ -116,3 +117,17 @@ def test_files_of_version_3_keep_their_bands():
     assert read_info(RELEASED / "model.safetensors").preprocessing.bands == (6, 1, 6)
     result = evaluate(Config(resume=RELEASED / "model.safetensors", data_dir=RELEASED / "packed", num_data_workers=0))
     assert (result["samples"], result["top1_error"]) == (4, 0)
+
+
+@pytest.mark.parametrize("format", [None, "tflite"])
+def test_predict_takes_the_recorded_bands_of_a_file_or_an_array(format):
+    write_scenes()
+    config = Config(resume=RELEASED / "model.safetensors", num_data_workers=0)
+    if format:
+        export(replace(config, data_dir="scenes"), format, "model.tflite")
+        config = replace(config, resume="model.tflite")
+        assert evaluate(replace(config, data_dir="scenes"))["top1_error"] == 0
+    files = ["scenes/val/a/12.tif", "scenes/val/b/13.tif"]
+    answers = [each["top"] for each in predict(config, files)]
+    assert [top[0]["label"] for top in answers] == ["a", "b"]
+    assert [each["top"] for each in predict(config, [tifffile.imread(file) for file in files])] == answers

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import require_head
 from imgclsmob_tp.runtime.errors import UserError
-from model_zoo.pixels import RgbConversion
+from model_zoo.pixels import RgbConversion, file_of
 
 Input = str | os.PathLike[str] | Image.Image | np.ndarray
 
@@ -96,7 +95,8 @@ class _InMemory(Source):
 
     def _checked(self, item: object) -> np.ndarray:
         array = np.asarray(item)
-        is_image = array.size > 0 and (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4)))
+        has_channels = array.ndim == 3 and (array.shape[2] in (1, 3, 4) or bool(self._to_rgb.bands))
+        is_image = array.size > 0 and (array.ndim == 2 or has_channels)
         if not is_image or array.dtype.kind not in "uif":
             raise UserError(
                 "An array must be one image of shape (height, width), or with 3 channels (RGB) or 4 (RGBA) last, "
@@ -124,9 +124,8 @@ class _InMemory(Source):
 
     def _picture(self, item: Image.Image | np.ndarray) -> Image.Image:
         if isinstance(item, np.ndarray):
-            return self._to_rgb(Image.fromarray(item)) if item.dtype == np.uint8 else self._to_rgb.of_values(item)
-        name = getattr(item, "filename", None)
-        picture = self._to_rgb(item, Path(name).read_bytes() if name and self._to_rgb.pixel_range else None)
+            return self._to_rgb.of_array(item)
+        picture = self._to_rgb(item, file_of(item) if self._to_rgb.pixel_range else None)
         if picture is not item:
             picture.info |= item.info  # a conversion may lose the note of which way is up
         return ImageOps.exif_transpose(picture)
