@@ -43,7 +43,7 @@ class Gate:
 
 @dataclass(frozen=True)
 class Calibration:
-    temperature: float = 1  # the model's logits are divided by it
+    temperature: Any = 1  # the model's logits are divided by it: a number, or with named targets a list of one for each
     # A class is chosen where its probability is above its threshold. Two exclusive classes have one, the second's.
     thresholds: tuple[float, ...] = ()
     gate: Gate | None = None
@@ -77,7 +77,8 @@ class Calibration:
             )
             if not 1 <= gate.neighbours <= len(gate.references):
                 raise ValueError("the gate has too few references")
-        temperature, thresholds = float(described["temperature"]), tuple(map(float, described["thresholds"]))
-        if not (0 < temperature < math.inf and len(thresholds) <= classes and all(0 < each < 1 for each in thresholds)):
+        temperature, thresholds = np.array(described["temperature"], float), tuple(map(float, described["thresholds"]))
+        is_sound = temperature.shape in ((), (classes,)) and ((temperature > 0) & (temperature < math.inf)).all()
+        if not (is_sound and len(thresholds) <= classes and all(0 < each < 1 for each in thresholds)):
             raise ValueError("the temperature or a threshold is out of range")
-        return cls(temperature, thresholds, gate)
+        return cls(temperature.tolist(), thresholds, gate)

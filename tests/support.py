@@ -39,8 +39,8 @@ def write_classes(root, counts, seed=0):
 def as_flags(settings):
     flags = []
     for name, value in settings.items():
-        if value is not None:
-            flags += ["--" + name.replace("_", "-")] + ([] if value is True else [str(value)])
+        for each in [] if value is None else value if isinstance(value, list) else [value]:  # a list repeats the flag
+            flags += ["--" + name.replace("_", "-")] + ([] if each is True else [str(each)])
     return flags
 
 

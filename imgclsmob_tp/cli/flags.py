@@ -64,6 +64,8 @@ def add_flag(group: Any, name: str, setting: Setting, value: object) -> None:
     options: dict[str, Any] = {"metavar": setting.metavar or "|".join(setting.choices)}
     if setting.kind is bool:
         options = {"action": argparse.BooleanOptionalAction}
+    if setting.is_repeated:
+        options["action"] = "append"
     group.add_argument(*names, help=(setting.help + default).replace("%", "%%"), **options)
 
 

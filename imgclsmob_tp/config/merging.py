@@ -8,8 +8,13 @@ from imgclsmob_tp.config.inat import is_inat_config, read_inat_config
 from imgclsmob_tp.config.recipes import files_of_recipe, is_recipe, scaled_to_epochs
 from imgclsmob_tp.config.schema import SETTINGS, Settings
 
-# Each group names one thing in different ways: the first weights, the validation images, the class list.
-_ALTERNATIVES = (("resume", "use_pretrained"), ("val_data", "val_fraction", "folds"), ("classes", "num_classes"))
+# Each group names one thing in different ways: the first weights, the validation images, the class list, the labels.
+_ALTERNATIVES = (
+    ("resume", "use_pretrained"),
+    ("val_data", "val_fraction", "folds"),
+    ("classes", "num_classes"),
+    ("target", "label_column"),
+)
 _CROPS = ("min_crop_area", "resize_inv_factor")
 
 

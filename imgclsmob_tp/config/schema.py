@@ -35,6 +35,7 @@ _ALL_PARTS = (*_BOTH, "check", "pack", *_FITTING)
 _LABELLED = (*_ALL_PARTS, "export", "calibrate")  # those that read a data set
 _READING = (*_LABELLED, "predict")
 _SHOWN = ("train", "check")
+_OF_ONE_LABEL_COLUMN = ("label_column", "multi_label", "label_separator", "uncertain", "classes", "num_classes")
 _STAIRCASES = ("step", "exponential")
 _MOST_CLASSES = 1_000_000
 _SEED = Rule(lambda value: -1 <= value < 2**32, "from 0 to 4294967295, or -1 to draw one")
@@ -140,6 +141,10 @@ class Settings:
     group_column: str | None = setting(
         None, str, "data", "the column with the patient, site or video, whose images stay in one part", "NAME",
         _LABELLED, shapes_result=True)
+    target: str | None = setting(
+        None, str, "data", "a column to predict; repeat the flag for several. KIND is class (the default), grade or "
+        "number, and grade=none,mild,severe gives an order (default: as the model was trained)", "COLUMN[:KIND]",
+        _LABELLED, is_repeated=True, shapes_result=True)
     multi_label: bool = setting(
         False, bool, "data", "an image may have any number of labels (default: as the model was trained)", None,
         _LABELLED, shapes_result=True)
@@ -298,7 +303,8 @@ class Settings:
         True, bool, "calibration", "add a gate for images that are unlike the training ones (the default)", None,
         ("calibrate",))
     keep_known: float = setting(
-        0.95, float, "calibration", "the share of the held-out images that the gate lets through", "X", ("calibrate",),
+        0.95, float, "calibration", "the share of the held-out images that the gate lets through", "X",
+        ("calibrate", "probe"),
         UP_TO_ONE)
 
     num_gpus: int = setting(
@@ -435,6 +441,11 @@ class Settings:
             raise UserError("--folds K and --fold I go together: a run validates on fold I of K, from 0. Give both.")
         if self.folds and self.fold is not None and self.fold >= self.folds:
             raise UserError(f"--fold must be from 0 to {self.folds - 1} under --folds {self.folds}, not {self.fold}.")
+        if self.target and (given := next((name for name in _OF_ONE_LABEL_COLUMN if getattr(self, name)), None)):
+            raise UserError(
+                f"{flag(given)} describes the one label column of a model without --target, and --target names its "
+                "own columns. Give one of the two."
+            )
         if self.classes and self.num_classes:
             raise UserError("--classes and --num-classes both give the class list. Give one of them.")
         if self.schedule == "exponential" and len(counts(self.lr_decay_epochs)) > 1:

@@ -15,6 +15,7 @@ from PIL import ImageColor
 
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 
+REPEAT_SEPARATOR = ";"  # between the values of a repeated flag, in its one setting
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -68,16 +69,17 @@ class Setting:
     rule: Rule | None = None
     choices: tuple[str, ...] = ()
     short: str | None = None
+    is_repeated: bool = False  # its flag may be given several times
     shapes_result: bool = False  # a run continues only under the same value
 
     @property
     def takes_list(self) -> bool:
-        return self.metavar == "LIST" or bool(self.rule and self.rule.spelling)
+        return self.is_repeated or self.metavar == "LIST" or bool(self.rule and self.rule.spelling)
 
     def checked(self, name: str, given: object) -> Any:
         """`given` as this setting's type."""
         if self.takes_list and isinstance(given, list | tuple):
-            given = ",".join(map(str, given))
+            given = (REPEAT_SEPARATOR if self.is_repeated else ",").join(map(str, given))
         value = _convert(self.kind, given)
         if value is None:
             raise UserError(f"{flag(name)} must be {_KIND_NAMES[self.kind]}, not {given!r}.")

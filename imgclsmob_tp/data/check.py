@@ -69,13 +69,8 @@ def check(
             "unreadable": len(unreadable),
             "class_counts": counts,
             "imbalance": max(counts.values(), default=1) / min(counts.values(), default=1),
+            **source.targets.label_facts(source.as_label_sets()),
         }
-        if source.label_sets is not None:
-            sizes = source.label_sets.sizes()
-            report["parts"][part] |= {
-                "labels_per_image": float(sizes.mean()),
-                "without_labels": int((sizes == 0).sum()),
-            }
         if source.groups is not None:
             report["parts"][part]["groups"] = len(np.unique(source.groups))
         report["unreadable"] += [
@@ -144,7 +139,7 @@ def _failures(report: dict[str, Any], classes: tuple[str, ...], max_bad_fraction
     train, val = report["parts"].get(TRAIN), report["parts"].get(VAL)
     if report["unknown_in_val"]:
         failures.append(f"validation has classes that training lacks: {first_few(report['unknown_in_val'])}")
-    if train and "without_labels" in train and not train["class_counts"]:
+    if train and not train["class_counts"]:
         failures.append("no training image has a label")
     elif train and len(classes) < 2:
         failures.append("there is only one class")

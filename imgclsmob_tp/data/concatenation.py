@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, chain
 from pathlib import Path
 
@@ -61,6 +62,9 @@ class Concatenation(Chain):
         self.details = Details(
             columns={role: _joined([part.details.columns[role] for part in parts]) for role in shared}
         )
+        if targets := parts[0].details.targets:
+            values = np.concatenate([part.labels_of(np.arange(len(part))) for part in parts])
+            self.details = replace(self.details, targets=targets, values=values)
 
 
 class PartlyLabelled(Chain):

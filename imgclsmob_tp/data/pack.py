@@ -15,6 +15,7 @@ from imgclsmob_tp.config.setting import colour_text, range_text
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.flatness import warn_of_flat_images
 from imgclsmob_tp.data.labels.matching import relabel
+from imgclsmob_tp.data.labels.texts import escaped
 from imgclsmob_tp.data.layouts.walking import visible_entries
 from imgclsmob_tp.data.order import even_parts, shuffled
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
@@ -36,6 +37,8 @@ from model_zoo.pixels import RgbConversion
 _SPLIT_NAMES = {TRAIN: "train", VAL: "validation", TEST: "test"}
 _SUFFIXES = {"webdataset": "tar", "tfrecord": "tfrecord"}
 _FLATNESS_SAMPLE = 16
+_OWN_FIELDS = ("image", "file_name", "source_key", "labels")
+_NO_LABEL = "nan"
 _PROGRESS_FOLDER = ".pack"  # the settings, and a receipt for each shard
 
 
@@ -85,9 +88,12 @@ class _Packer:
         write_text(self._receipt_path(task), json.dumps({"samples": samples, "skipped": skipped, "bytes": size}))
 
     def _extras(self, source: Source, index: int) -> dict[str, str]:
-        """A sample keeps its group, so that the shards can be split by it."""
-        column = source.details.columns.get(GROUP)
-        return {self.group_column: column.texts[column.codes[index]]} if column and self.group_column else {}
+        """A sample keeps its named targets' cells, and its group, so that the shards can be split by it."""
+        cells = source.targets.cells(np.asarray(source.target(index)))
+        extras = {name: escaped(texts[0]) if texts else _NO_LABEL for name, texts in cells.items()}
+        if self.group_column and (column := source.details.columns.get(GROUP)):
+            extras.setdefault(self.group_column, column.texts[column.codes[index]])
+        return extras
 
     def receipt(self, task: _Task) -> dict[str, Any] | None:
         """What a shard holds, if it is done."""
@@ -117,10 +123,12 @@ def pack(
                 f"Shards cannot record the labels of {source.name} that --uncertain ignore leaves out, so they would "
                 "count as absent. Pack with --uncertain positive or negative, or train on the table itself."
             )
-    classes = (parts.get(TRAIN) or parts[VAL]).classes
+    classes, targets = (first := parts.get(TRAIN) or parts[VAL]).classes, first.targets
+    if taken := [name for name in (group_column, *(target.name for target in targets)) if name in _OWN_FIELDS]:
+        raise UserError(f"Shards have a field of their own that is called {taken[0]!r}. Rename that column.")
     sources = {_SPLIT_NAMES[part]: relabel(source, classes, "the training data") for part, source in parts.items()}
     recorded = {
-        "multi_label": any(source.multi_label for source in sources.values()) or None,
+        **targets.data_settings,
         "pixel_range": to_rgb.pixel_range and range_text(to_rgb.pixel_range),
         "background": to_rgb.background and colour_text(to_rgb.background),
         "bands": to_rgb.bands and ",".join(map(str, to_rgb.bands)),
@@ -189,7 +197,7 @@ def _claim(output: Path, plan: dict[str, Any]) -> None:
     is_used = output.exists() and bool(visible_entries(output))  # looked at first: another part may start just now
     if path.exists():
         recorded = json.loads(path.read_text())
-        if changed := [name.replace("_", "-") for name, value in plan.items() if recorded.get(name) != value]:
+        if changed := [name.replace("_", "-") for name in plan | recorded if recorded.get(name) != plan.get(name)]:
             raise UserError(f"{output} was packed with other {', '.join(changed)}. Use another --output.")
     elif is_used:
         raise UserError(f"{output} holds other files. Give --output a new or empty folder.")

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from imgclsmob_tp.targets.label_sets import LabelSets
-from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.targets.targets import NamedTargets, Targets
 
 T = TypeVar("T")
 
@@ -59,6 +59,9 @@ class Details:
     settings: Mapping[str, Any] = field(default_factory=dict)  # those that `pack` recorded
     # If so, the source's classes are only its distinct label cells, which `label_cells` has yet to read.
     has_raw_labels: bool = False
+    # Under --target: the targets, and a row of labels for each sample. The source's classes are then only its strata.
+    targets: NamedTargets | None = None
+    values: np.ndarray | None = None
     declared: tuple[str, ...] = ()  # the classes that the numbers in such cells stand for
 
 
@@ -85,12 +88,12 @@ class Source(ABC):
 
     @property
     def multi_label(self) -> bool:
-        return self.label_sets is not None
+        return self.label_sets is not None and self.details.targets is None
 
     @property
     def is_indexed(self) -> bool:
         """Whether all labels are known. Those of described remote shards wait until the shards are fetched."""
-        return self.labels is not None or self.multi_label
+        return self.labels is not None or self.label_sets is not None
 
     @property
     def groups(self) -> np.ndarray | None:
@@ -98,7 +101,7 @@ class Source(ABC):
         return self.details.columns[GROUP].codes if GROUP in self.details.columns else None
 
     def label(self, index: int) -> int:
-        assert not self.multi_label, "use `target` or `label_names`"
+        assert self.label_sets is None, "use `target` or `label_names`"
         return self.classes.index(self.label_name(index)) if self.labels is None else int(self.labels[index])
 
     def label_name(self, index: int) -> str:
@@ -108,20 +111,31 @@ class Source(ABC):
     @property
     def targets(self) -> Targets:
         """What its labels are labels of."""
-        return Targets.of_classes(self.classes, self.multi_label)
+        return self.details.targets or Targets.of_classes(self.classes, self.multi_label)
 
     def target(self, index: int) -> int | np.ndarray:
         """A sample's label, in the form that `targets` takes."""
-        return self.label(index) if self.label_sets is None else self.label_sets.dense([index], len(self.classes))[0]
+        return self.label(index) if self.label_sets is None else self.labels_of(np.array([index]))[0]
 
     def labels_of(self, indices: np.ndarray) -> np.ndarray:
         """The same for many samples of an indexed source."""
+        if self.details.values is not None:
+            return self.details.values[indices]
         return self.as_label_sets().dense(indices, len(self.classes)) if self.labels is None else self.labels[indices]
 
     def label_names(self, index: int) -> tuple[str, ...]:
         if self.label_sets is None:
             return (self.label_name(index),)
+        if self.details.values is not None:
+            return self.targets.label_names(self.details.values[index])
         return tuple(self.classes[label] for label in self.label_sets[index].tolist())
+
+    def label_names_for(self, index: int, target: int) -> tuple[str, ...]:
+        """A sample's label for one of `targets`."""
+        targets = self.targets
+        return targets.members[target].label_names(
+            targets.split_labels(np.asarray(self.target(index))[None])[target][0]
+        )
 
     def as_label_sets(self) -> LabelSets:
         """The labels of an indexed source, be they one or several a sample."""

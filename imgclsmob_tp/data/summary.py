@@ -19,9 +19,8 @@ def describe(source: Source) -> str:
         names = [source.classes[index] for index in used]
         shown = [f"{source.classes[index]} ({counts[index]:,})" for index in used[:_CLASSES_SHOWN]]
     more = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
-    if source.label_sets is not None:
-        sizes = source.label_sets.sizes()
-        more += f"; {sizes.mean():.1f} labels an image, and {int((sizes == 0).sum()):,} images with none"
+    if counts is not None:
+        more += source.targets.labels_in_brief(source.as_label_sets())
     if source.groups is not None:
         more += f"; {len(np.unique(source.groups)):,} groups"
     return printable(f"{source.layout}; classes {', '.join(shown) or 'not yet read'}{more}")

@@ -64,7 +64,8 @@ class Subset(View):
         self.labels = None if source.labels is None else source.labels[indices]
         self.label_sets = None if source.label_sets is None else source.label_sets.take(indices)
         columns = {role: own._replace(codes=own.codes[indices]) for role, own in source.details.columns.items()}
-        self.details = replace(source.details, columns=columns)
+        values = None if source.details.values is None else source.details.values[indices]
+        self.details = replace(source.details, columns=columns, values=values)
 
     def select(self, values: np.ndarray) -> np.ndarray:
         return values[self._indices]

@@ -60,14 +60,13 @@ def open_inputs(config: Config, pieces: OwnPieces, hosts: int) -> tuple[Config, 
     config = with_labelling_of_first_weights(config)
     inputs = _with_images(config, given, has_flow=flow is not None)
     words = inputs.targets.flag_words
-    if idle := config.idle_settings(
-        {name: f"training {words}" for each in inputs.targets for name in each.idle_settings}
-    ):
+    unused = set.intersection(*(set(target.idle_settings) for target in inputs.targets))
+    if idle := config.idle_settings(dict.fromkeys(sorted(unused), f"training {words}")):
         log.warning("Without effect: %s.", "; ".join(idle))
     if pieces.model is not None and pieces.model.flag_words != words:
         raise UserError(
             f"{type(pieces.model).__name__} is for training {pieces.model.flag_words}, and this run trains {words}. "
-            "Several labels need a subclass of MultiLabelClassifier, and one class a subclass of ImageClassifier."
+            "Several labels need a subclass of MultiLabelClassifier, and --target takes no model of your own."
         )
     return config, inputs
 
@@ -116,6 +115,8 @@ def _with_images(config: Config, given: RunInputs, has_flow: bool) -> RunInputs:
             val=noise,
             val_batches=0,
         )
+    if config.target and (has_flow or given.val_batches):
+        raise UserError("target reads the columns of a table, which your own DataFlow replaces. Drop one.")
     if has_flow and (loaders := [flag(name) for name in _LOADER_SETTINGS if name in config.changed()]):
         raise UserError(f"Your own DataFlow replaces the loader that {', '.join(loaders)} would steer. Drop one.")
     if has_flow and given.val_batches:

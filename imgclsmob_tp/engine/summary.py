@@ -18,6 +18,7 @@ from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import log, versions
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo import registry
 from model_zoo.weights.start import shared_classes
 
@@ -78,7 +79,7 @@ def describe_classifier(plan: Plan, task: ClassifierPlan, params: int) -> dict[s
     settings, info = plan.settings, task.info
     recipe = {name: value for name, value in settings.changed().items() if SETTINGS[name].group in _RECIPE_GROUPS}
     rows = {
-        "model": f"{info.name} from {task.start.label}, {params:,} parameters, {len(info.classes):,} classes",
+        "model": f"{info.name} from {task.start.label}, {params:,} parameters, {Targets.of(info).in_brief}",
         "training": _images(task.train) + _as_read(task.train),
         "validation": f"{_images(task.val)}; {info.preprocessing.summary()}{_as_read(task.val)}",
         "optimizer": f"{settings.optimizer_name}, {_rates(plan, task.schedule)}, weight decay {settings.wd:g}",

@@ -8,7 +8,7 @@ from typing import Any
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.labels.class_names import all_integers
-from imgclsmob_tp.data.labels.matching import relabel
+from imgclsmob_tp.data.labels.matching import for_model
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.history import History
 from imgclsmob_tp.data.splits.unseen import open_unseen
@@ -32,6 +32,7 @@ from imgclsmob_tp.runtime.outputs import (
     guarded,
     optional_path,
 )
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.weights.model_file import ModelInfo
 
 File = str | os.PathLike[str] | None
@@ -52,6 +53,8 @@ def evaluate(config: Config, *, predictions: File = None, compare: File = None, 
         other = other_model(config, os.fspath(compare)) if compare else None
         if other:
             require_head(other[0])
+            if info.targets:
+                raise UserError("--compare takes models without --target. Score each of the two by itself.")
         models = [(weights, info), *([other] if other else [])]
         histories = {each.label: history_of(each) for each, _ in models}
         are_alike = all(each.classes == info.classes for _, each in models)  # else all labels are needed at once
@@ -65,7 +68,7 @@ def evaluate(config: Config, *, predictions: File = None, compare: File = None, 
         images = fixed_sample(whole, config.val_samples)
         if other:
             images = without_classes_of_the_other(images, info, other[1])
-        source = relabel(images, info.classes, weights.label, info.training.get("numbers"))
+        source = for_model(images, info, weights.label)
         if config.save_dir or config.logging_file_name:
             start_log(Path(config.save_dir or ".").expanduser() / (config.logging_file_name or "eval.log"))
         log.info("%s", versions(config.log_packages, config.log_pip_packages))
@@ -80,7 +83,7 @@ def evaluate(config: Config, *, predictions: File = None, compare: File = None, 
             log.warning("%s", sign)
         if other:
             result["compare"] = compare_with(scored, *other, images, hardware, config.top_ks)
-        log_result(result, config.top_ks, info.classes)
+        log_result(result, config.top_ks, Targets.of(info))
         if table:
             write_predictions(table, scored)
         if page:

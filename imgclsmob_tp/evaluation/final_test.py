@@ -4,16 +4,18 @@ import json
 from contextlib import suppress
 from functools import cached_property
 
+from imgclsmob_tp.data.labels.matching import for_model
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.held_out import without_trained
 from imgclsmob_tp.data.splits.history import History
-from imgclsmob_tp.evaluation.reports.printing import headline_figures
+from imgclsmob_tp.evaluation.reports.printing import main_figures
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.scored_model import score_model
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import write_text
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.weights.source import WeightSource
 
 
@@ -52,8 +54,7 @@ class FinalTest:
             log.info("The test part is passed over: %s", error)
             return
         write_text(run.folder.test, json.dumps(scored_with | result | {"trained_on": trained_on}, indent=2) + "\n")
-        title, value, note = headline_figures(result, settings.top_ks, len(weights.info.classes))[0]
-        log.info("Test %s %s%s: %s", title, value, f" ({note})" if note else "", run.folder.test)
+        log.info("Test %s: %s", main_figures(result, Targets.of(weights.info)), run.folder.test)
 
     @cached_property
     def _source(self) -> Source | None:
@@ -61,4 +62,5 @@ class FinalTest:
         if run.data is None or run.plan.classifier is None:
             return None
         info = run.plan.classifier.info
-        return run.data.open_test(info.classes, info.training.get("numbers"))
+        test = run.data.open_test(info.classes, info.training.get("numbers"))
+        return test and for_model(test, info, "the training data")

@@ -21,6 +21,15 @@ class Table(NamedTuple):
     cells: Callable[[int], list[object]]
 
 
+class Mistake(NamedTuple):
+    """What a wrong sample is most surely wrong about."""
+
+    class_index: int
+    answer: str
+    confidence: float | None
+    is_missed: bool = False  # the image has that class, and the model does not find it
+
+
 class Suite(ABC):
     """`predictions` keeps a few numbers for each sample. `scores` is None where it would take too much memory."""
 
@@ -41,9 +50,9 @@ class Suite(ABC):
     @abstractmethod
     def shown_names(self, top_ks: Sequence[int]) -> list[str]: ...
 
-    @abstractmethod
     def scores_and_truth(self, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
         """Each class's probability, and whether each sample has it."""
+        return outputs.logits, outputs.labels
 
     def add(self, outputs: Outputs) -> None:
         self.predictions.add(outputs)
@@ -59,13 +68,17 @@ class Suite(ABC):
         areas = self.scores.mean_areas(self.judged_classes()) if self.scores else {}
         return dict.fromkeys(self.names) | self.predictions.figures() | areas
 
+    @abstractmethod
+    def main_error(self) -> float | None:
+        """0 for a perfect model, and about 1 for a useless one. Several targets' errors are averaged."""
+
     def errors(self) -> dict[str, Any]:
         """The figures by which two models are compared."""
         return self.figures()
 
-    @abstractmethod
     def details(self) -> dict[str, Any]:
         """What `eval` reports beyond a validation's figures."""
+        return {}
 
     def result(self) -> dict[str, Any]:
         figures = {name: value for name, value in self.figures().items() if not name.startswith("error_top")}
@@ -76,9 +89,9 @@ class Suite(ABC):
         rows = zip(counts.rows(self.classes), counts.occurring(), strict=True)
         return [row | (self.scores.areas(index) if self.scores else {}) for row, index in rows]
 
-    @abstractmethod
     def sign_of_guessing(self) -> str | None:
         """A sentence, if an answer that ignores the image would do as well."""
+        return None
 
     def warning_signs(self) -> list[str]:
         counts, signs = self.predictions.class_counts(), [self.sign_of_guessing()]
@@ -90,8 +103,11 @@ class Suite(ABC):
     def table(self) -> Table: ...
 
     @abstractmethod
-    def mistake(self, row: int) -> tuple[int, bool]:
-        """The class that a wrong sample is most surely wrong about, and whether it was missed rather than given."""
+    def mistake(self, row: int) -> Mistake: ...
+
+    def true_and_predicted(self) -> np.ndarray:
+        """A point for each sample, where the answers lie on a scale."""
+        return np.zeros((0, 2))
 
     def confusion_matrix(self) -> list[tuple[str, list[int]]]:
         """Each class that occurs, with how often it was taken for each of them."""

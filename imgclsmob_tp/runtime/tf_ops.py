@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from model_zoo.scope import Tensor
 
-minimum, where, mean, stop_gradient = tf.minimum, tf.where, tf.reduce_mean, tf.stop_gradient
+where, mean, stop_gradient = tf.where, tf.reduce_mean, tf.stop_gradient
 log_softmax, softmax, softplus, sigmoid = tf.nn.log_softmax, tf.nn.softmax, tf.nn.softplus, tf.sigmoid
 sparse_cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
 
@@ -19,6 +19,10 @@ def one_hot(indices: Tensor, count: int, on: float = 1, off: float = 0) -> Tenso
 
 def argmax(values: Tensor) -> Tensor:
     return tf.argmax(values, 1)
+
+
+def descending(values: Tensor) -> Tensor:
+    return tf.math.top_k(values, values.shape[1]).values
 
 
 def join(parts: list[Tensor]) -> Tensor:

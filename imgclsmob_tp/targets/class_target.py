@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,34 +10,32 @@ from imgclsmob_tp.metrics import statistics
 from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.predictions import NO_CLASS, Predictions
 from imgclsmob_tp.metrics.ranking import rounded
-from imgclsmob_tp.metrics.suite import Suite, Table
+from imgclsmob_tp.metrics.suite import Mistake, Suite, Table
 from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.targets import numpy_ops
-from imgclsmob_tp.targets.target import Array, Ops, Target
+from imgclsmob_tp.targets.named_target import NamedTarget
+from imgclsmob_tp.targets.target import Array, Ops
 
 _MOST_CLASSES_IN_MATRIX = 30
 
 
 @dataclass(frozen=True)
-class ClassTarget(Target):
-    """A label is the index of a class, or -1."""
+class ClassTarget(NamedTarget):
+    """A label is the index of a class. An image without one has -1, or under --target NaN."""
 
     kind = "class"
     flag_words = "without --multi-label"
+    are_cells_names = True
 
-    @property
-    def no_label(self) -> np.ndarray:
-        return np.array(-1, np.int64)
+    @classmethod
+    def read(cls, name: str, cells: Sequence[str], order: tuple[str, ...]) -> tuple[Self, np.ndarray]:
+        """The data layer has put the classes in their `order`."""
+        places = {each: index for index, each in enumerate(order)}
+        return cls(order, name), np.array([places[cell] for cell in cells], np.float64)
 
     def encode(self, xp: Ops, labels: Array, smoothing: float = 0) -> tuple[Array, Array]:
         known, spread = xp.floats(labels >= 0)[:, None], smoothing / self.width
         return known * xp.one_hot(labels, self.width, 1 - smoothing + spread, spread), known
-
-    def labels_from(self, decisions: np.ndarray) -> np.ndarray:
-        return decisions.argmax(axis=1)
-
-    def label_names(self, label: np.ndarray) -> tuple[str, ...]:
-        return (self.classes[int(label)],) if label >= 0 else ()
 
     def expected(self, xp: Ops, logits: Array) -> Array:
         return xp.softmax(logits)
@@ -91,10 +89,15 @@ class ClassSuite(Suite):
     def shown_names(self, top_ks: Sequence[int]) -> list[str]:
         return ["loss", *(f"error_top{k}" for k in statistics.telling_top_ks(top_ks, len(self.classes)))]
 
+    def add(self, outputs: Outputs) -> None:
+        super().add(outputs._replace(labels=outputs.labels.astype(np.int64)))
+
+    def main_error(self) -> float | None:
+        return self.predictions.wrong(1) / len(self.predictions)
+
     def scores_and_truth(self, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
-        return numpy_ops.softmax(outputs.logits.astype(np.float64)), numpy_ops.one_hot(
-            outputs.labels, len(self.classes)
-        )
+        truth = numpy_ops.one_hot(outputs.labels, len(self.classes))
+        return numpy_ops.softmax(outputs.logits.astype(np.float64)), truth
 
     def judged_classes(self) -> list[int]:
         """Of two classes, the second is the positive one."""
@@ -137,8 +140,9 @@ class ClassSuite(Suite):
 
         return Table(["predicted", "probability", "correct", "label_probability", "label_rank"], cells)
 
-    def mistake(self, row: int) -> tuple[int, bool]:
-        return int(self.predictions["predicted"][row]), False
+    def mistake(self, row: int) -> Mistake:
+        predicted = int(self.predictions["predicted"][row])
+        return Mistake(predicted, self.classes[predicted], float(self.predictions["confidence"][row]))
 
     def confusion_matrix(self) -> list[tuple[str, list[int]]]:
         occurring = self.predictions.class_counts().occurring()

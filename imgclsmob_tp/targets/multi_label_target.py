@@ -10,7 +10,7 @@ import numpy as np
 from imgclsmob_tp.metrics.base import UNKNOWN, Figures, Outputs
 from imgclsmob_tp.metrics.label_set_predictions import LabelSetPredictions
 from imgclsmob_tp.metrics.ranking import rounded
-from imgclsmob_tp.metrics.suite import Suite, Table
+from imgclsmob_tp.metrics.suite import Mistake, Suite, Table
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR, LabelSets
 from imgclsmob_tp.targets.target import Array, Ops, Target
@@ -37,9 +37,6 @@ class MultiLabelTarget(Target):
         known = xp.floats(given < UNKNOWN)
         return known * (given * (1 - smoothing) + smoothing / 2), known
 
-    def labels_from(self, decisions: np.ndarray) -> np.ndarray:
-        return decisions.astype(np.uint8)
-
     def are_labels(self, labels: np.ndarray) -> bool:
         return bool(np.isin(labels, (0, 1)).all())
 
@@ -52,6 +49,10 @@ class MultiLabelTarget(Target):
 
     def label_facts(self, sets: LabelSets) -> dict[str, Any]:
         return {"labels_per_image": float(sets.sizes().mean()), "without_labels": int((sets.sizes() == 0).sum())}
+
+    def labels_in_brief(self, sets: LabelSets) -> str:
+        words = "; {labels_per_image:.1f} labels an image, and {without_labels:,} images with none"
+        return words.format_map(self.label_facts(sets))
 
     def expected(self, xp: Ops, logits: Array) -> Array:
         return xp.sigmoid(logits)
@@ -73,6 +74,9 @@ class MultiLabelTarget(Target):
 
     def decide(self, xp: Ops, logits: Array) -> Array:
         return logits + self.offsets > 0
+
+    def predicted_labels(self, logits: np.ndarray) -> np.ndarray:
+        return self.decide(numpy_ops, logits).astype(np.uint8)
 
     def answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
         return super().answer(logits, count) | {"labels": list(self.label_names(self.decide(numpy_ops, logits)))}
@@ -129,5 +133,11 @@ class _MultiLabelSuite(Suite):
 
         return Table(["predicted", "correct", *(f"probability_{name}" for name in self.classes)], cells)
 
-    def mistake(self, row: int) -> tuple[int, bool]:
-        return int(self.predictions["worst_class"][row]), bool(self.predictions["worst_is_missed"][row])
+    def mistake(self, row: int) -> Mistake:
+        worst, confidence, is_missed = (
+            self.predictions[name][row] for name in ("worst_class", "confidence", "worst_is_missed")
+        )
+        return Mistake(int(worst), self.classes[worst], float(confidence), bool(is_missed))
+
+    def main_error(self) -> float | None:
+        return 1 - float(self.predictions.right.mean())

@@ -5,7 +5,7 @@ Arrays have a row for each image. Reductions go along the rows, and keep a singl
 
 import numpy as np
 
-minimum, where = np.minimum, np.where
+where = np.where
 
 
 def floats(values: np.ndarray) -> np.ndarray:
@@ -18,6 +18,10 @@ def one_hot(indices: np.ndarray, count: int, on: float = 1, off: float = 0) -> n
 
 def argmax(values: np.ndarray) -> np.ndarray:
     return values.argmax(axis=1)
+
+
+def descending(values: np.ndarray) -> np.ndarray:
+    return -np.sort(-values, axis=1)
 
 
 def join(parts: list[np.ndarray]) -> np.ndarray:

@@ -5,11 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from imgclsmob_tp.metrics.base import Figures, Metric, Outputs
+import numpy as np
+
+from imgclsmob_tp.metrics.base import Figures, Metric, Outputs, finite_or_none
+from imgclsmob_tp.metrics.suite import Suite
 from imgclsmob_tp.metrics.unknowns import Unknowns
+from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.targets.targets import Targets
 from model_zoo.calibration import Gate
 from model_zoo.weights.model_file import ModelInfo
+
+MEAN_ERROR = "mean_error"  # of several targets
 
 
 class Scorecard:
@@ -20,7 +26,7 @@ class Scorecard:
 
     @classmethod
     def of(cls, info: ModelInfo, samples: int, top_ks: Sequence[int] = ()) -> Scorecard:
-        return cls(Targets.of(info), samples, top_ks, info.gate)
+        return scorecard_for(Targets.of(info), samples, top_ks, info.gate)
 
     @property
     def metrics(self) -> list[Metric]:
@@ -31,7 +37,8 @@ class Scorecard:
     def add(self, outputs: Outputs) -> None:
         parts = self.targets.with_labels(outputs.logits, outputs.labels)
         for suite, (_, logits, labels) in zip(self.suites, parts, strict=True):
-            suite.add(Outputs(outputs.indices, logits, labels))
+            is_known = ~np.isnan(labels) if self.targets.is_named else slice(None)
+            suite.add(Outputs(outputs.indices[is_known], logits[is_known], labels[is_known]))
         if self.unknowns is not None:
             self.unknowns.add(outputs)
 
@@ -63,3 +70,54 @@ class Scorecard:
 
     def _gate_figures(self) -> Figures:
         return {} if self.unknowns is None else self.unknowns.figures()
+
+
+class _NamedScorecard(Scorecard):
+    """A target's figure is called NAME/FIGURE. A target that no image has a label for has no figures."""
+
+    def _by_name(self) -> list[tuple[str, Suite]]:
+        return [(target.name, suite) for target, suite in zip(self.targets, self.suites, strict=True)]
+
+    @property
+    def names(self) -> list[str]:
+        own = [f"{target}/{name}" for target, suite in self._by_name() for name in suite.names]
+        return [MEAN_ERROR, "loss", *own] if len(self.suites) > 1 else [*own, "loss"]
+
+    @property
+    def left_out(self) -> list[str]:
+        return [f"{target}/{name}" for target, suite in self._by_name() for name in suite.left_out]
+
+    @property
+    def shown_names(self) -> list[str]:
+        shown = [(target, name) for target, suite in self._by_name() for name in suite.shown_names((1,))]
+        return ["loss", *(f"{target}/{name}" for target, name in shown if name != "loss")]
+
+    def figures(self) -> Figures:
+        scored = [(target, suite.figures()) for target, suite in self._by_name() if len(suite.predictions)]
+        own = {f"{target}/{name}": value for target, figures in scored for name, value in figures.items()}
+        return dict.fromkeys(self.names) | self._overall() | own
+
+    def result(self) -> dict[str, Any]:
+        results = {
+            target: {"samples": len(suite.predictions)} | (suite.result() if len(suite.predictions) else {})
+            for target, suite in self._by_name()
+        }
+        return self._overall() | {"targets": results}
+
+    def warning_signs(self) -> list[str]:
+        scored = [(printable(target), suite) for target, suite in self._by_name() if len(suite.predictions)]
+        return [f"{target}: {sign}" for target, suite in scored for sign in suite.warning_signs()]
+
+    def _overall(self) -> Figures:
+        scored = [suite for suite in self.suites if len(suite.predictions)]
+        # An error is None if the labels do not vary, and a loss if an output is not finite.
+        errors = [error for suite in scored if (error := suite.main_error()) is not None]
+        losses = np.array([suite.predictions.figures()["loss"] for suite in scored] or [None], float)
+        overall = {"loss": finite_or_none(losses.mean())}
+        if len(self.suites) > 1:
+            overall[MEAN_ERROR] = float(np.mean(errors)) if errors and overall["loss"] is not None else None
+        return overall | self._gate_figures()
+
+
+def scorecard_for(targets: Targets, samples: int, top_ks: Sequence[int] = (), gate: Gate | None = None) -> Scorecard:
+    return (_NamedScorecard if targets.is_named else Scorecard)(targets, samples, top_ks, gate)

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -30,9 +30,12 @@ class Target(ABC):
     classes: tuple[str, ...]
     name: str = ""  # its column. The one target of a model that was trained without --target has no name
     thresholds: tuple[float, ...] = ()  # from `calibrate`, for the last classes
+    labelled_share: float = 1  # of the training images, those that have a label for it
 
     kind: ClassVar[str]
-    flag_words: ClassVar[str]  # how a training asks for this kind, for messages
+    flag_words: ClassVar[str]  # how a training without --target asks for this kind, for messages
+    figure_styles: ClassVar[Mapping[str, tuple[str, str]]] = {}  # the title and format of each figure of its own
+    has_temperature: ClassVar[bool] = True
     data_settings: ClassVar[Mapping[str, Any]] = {}  # the settings under which labels are read as this kind
     manifest_flags: ClassVar[tuple[str, ...]] = ()  # the flags that read a manifest that we wrote
     idle_settings: ClassVar[tuple[str, ...]] = ()  # those that this kind leaves without effect
@@ -47,17 +50,13 @@ class Target(ABC):
     # Labels
 
     @property
-    @abstractmethod
     def no_label(self) -> np.ndarray:
         """The label of an image that has none. It gives the shape and type of all labels."""
+        return np.array(-1, np.int64)
 
     @abstractmethod
     def encode(self, xp: Ops, labels: Array, smoothing: float = 0) -> tuple[Array, Array]:
         """What `expected` should give for those labels, and 1 where a label is known. Unknown ones are zeros."""
-
-    @abstractmethod
-    def labels_from(self, decisions: np.ndarray) -> np.ndarray:
-        """The labels that a row of `decide` for each image stands for."""
 
     def are_labels(self, labels: np.ndarray) -> bool:
         """Whether a user's own DataFlow may give these. `labels_in_words` says what it may give."""
@@ -73,6 +72,9 @@ class Target(ABC):
     def label_facts(self, sets: LabelSets) -> dict[str, Any]:
         """What `check` reports of a part's labels, beside their counts."""
         return {}
+
+    def labels_in_brief(self, sets: LabelSets) -> str:
+        return ""
 
     # Loss
 
@@ -96,6 +98,10 @@ class Target(ABC):
         """For a new head, given how many of the training images have each class."""
         return np.zeros(self.width)
 
+    def logits_from(self, other: Any) -> tuple[float, float]:
+        """The factor and the term that turn the logits of a teacher's target into its own."""
+        return 1, 0
+
     # Answers
 
     @cached_property
@@ -113,6 +119,10 @@ class Target(ABC):
     @abstractmethod
     def decide(self, xp: Ops, logits: Array) -> Array:
         """True for each class that is the answer."""
+
+    def predicted_labels(self, logits: np.ndarray) -> np.ndarray:
+        """The answers, in the form of labels."""
+        return self.ranking(numpy_ops, logits).argmax(axis=1)
 
     def is_wrong(self, xp: Ops, logits: Array, labels: Array) -> Array:
         """True for each class on which the answer and a known label differ."""
@@ -153,10 +163,21 @@ class Target(ABC):
     @abstractmethod
     def new_suite(self, samples: int, top_ks: Sequence[int] = ()) -> Suite: ...
 
+    def with_errors_on(self, logits: np.ndarray, labels: np.ndarray) -> Self:
+        """With what held-out images tell of its errors, where its logits do not say how sure it is."""
+        return self
+
+    def calibration_in_words(self) -> str:
+        if len(self.thresholds) == 1:
+            return f"{self.classes[-1]} is chosen above a probability of {self.thresholds[0]:.3g}."
+        if self.thresholds:
+            return f"The classes' thresholds run from {min(self.thresholds):.3g} to {max(self.thresholds):.3g}."
+        return ""
+
     def threshold_odds(self, logits: np.ndarray) -> np.ndarray:
         """The log-odds of the last classes, for as many of them as `calibrate` can set a threshold for."""
         return logits[:, :0]
 
     @abstractmethod
-    def label_probabilities(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
+    def label_probabilities(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, float]:
         """The probability of what was given, in a column for each decision; and how many other answers one has."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -10,15 +12,26 @@ from typing import Any
 
 import numpy as np
 
+from imgclsmob_tp.config.setting import REPEAT_SEPARATOR
+from imgclsmob_tp.runtime.errors import NewerFormatError, UserError
+from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.targets.class_target import ClassTarget
+from imgclsmob_tp.targets.kinds import KINDS
+from imgclsmob_tp.targets.label_sets import LabelSets
 from imgclsmob_tp.targets.multi_label_target import MultiLabelTarget
+from imgclsmob_tp.targets.named_target import NamedTarget
 from imgclsmob_tp.targets.target import Array, Ops, Target
+from model_zoo.calibration import Calibration, Gate
 from model_zoo.weights.model_file import ModelInfo
 
 
 @dataclass(frozen=True)
 class Targets:
+    """The one target of a model that was trained without --target. `NamedTargets` has any number."""
+
     members: tuple[Target, ...]
+
+    is_named = False
 
     @classmethod
     def of_classes(cls, classes: tuple[str, ...], multi_label: bool, thresholds: tuple[float, ...] = ()) -> Targets:
@@ -27,15 +40,39 @@ class Targets:
 
     @classmethod
     def of(cls, info: ModelInfo) -> Targets:
-        return cls.of_classes(info.classes, info.multi_label, info.calibration.thresholds if info.calibration else ())
+        if info.targets:
+            return NamedTargets.from_json(info)
+        return Targets.of_classes(
+            info.classes, info.multi_label, info.calibration.thresholds if info.calibration else ()
+        )
 
     def recorded_in(self, info: ModelInfo) -> ModelInfo:
         """`info` with these targets, and without a calibration."""
         is_multi_label = isinstance(self.first, MultiLabelTarget)
-        return replace(info, classes=self.first.classes, multi_label=is_multi_label, calibration=None)
+        return replace(info, classes=self.first.classes, multi_label=is_multi_label, calibration=None, targets=())
+
+    def calibration(self, temperatures: Sequence[float], gate: Gate | None) -> Calibration:
+        """From a temperature for each target."""
+        return Calibration(temperatures[0], self.first.thresholds, gate)
+
+    @property
+    def prefixes(self) -> list[str]:
+        """What the names of each target's outputs and columns start with."""
+        return [""]
+
+    def starting_bias(self, counts: np.ndarray, samples: int) -> np.ndarray:
+        """For a new head, from the training source's class counts."""
+        return self.first.starting_bias(counts, samples)
+
+    def predicted_labels(self, logits: np.ndarray) -> np.ndarray:
+        return self.first.predicted_labels(logits)
 
     def __iter__(self) -> Iterator[Target]:
         return iter(self.members)
+
+    def counterpart(self, other: Target) -> Target | None:
+        """Its own target of the same name and kind."""
+        return next((each for each in self if (each.name, each.kind) == (other.name, other.kind)), None)
 
     @property
     def first(self) -> Target:
@@ -45,6 +82,10 @@ class Targets:
     def flag_words(self) -> str:
         """How a training asks for these targets. Two lists with the same words take labels of the same form."""
         return self.first.flag_words
+
+    @property
+    def in_brief(self) -> str:
+        return f"{len(self.first.classes):,} classes"
 
     @property
     def data_settings(self) -> dict[str, Any]:
@@ -73,6 +114,18 @@ class Targets:
     def label_names(self, label: np.ndarray) -> tuple[str, ...]:
         return self.first.label_names(label)
 
+    def label_facts(self, sets: LabelSets) -> dict[str, Any]:
+        """What `check` reports of a part's labels, beside their counts."""
+        return self.first.label_facts(sets)
+
+    def labels_in_brief(self, sets: LabelSets) -> str:
+        """The same for the log's line on a part, starting with a semicolon."""
+        return self.first.labels_in_brief(sets)
+
+    def cells(self, label: np.ndarray) -> dict[str, tuple[str, ...]]:
+        """An image's label by the names of its columns, for shards that cannot give it as indices of classes."""
+        return {}
+
     def with_labels(self, logits: Array, labels: Array) -> list[tuple[Target, Array, Array]]:
         return [(*pair, own) for pair, own in zip(self.split(logits), self.split_labels(labels), strict=True)]
 
@@ -86,7 +139,10 @@ class Targets:
 
     def outputs(self, xp: Ops, logits: Array) -> dict[str, Array]:
         """What an export gives beside the logits."""
-        return self.first.outputs(xp, logits)
+        parts = zip(self.prefixes, self.split(logits), strict=True)
+        return {
+            prefix + name: value for prefix, (target, own) in parts for name, value in target.outputs(xp, own).items()
+        }
 
     def agrees(self, logits: np.ndarray, other: np.ndarray) -> np.ndarray:
         """For each image, whether two sets of logits give the same answer for every target."""
@@ -102,3 +158,117 @@ class Targets:
         weights = np.zeros(self.columns[-1].stop, np.float32)
         weights[self.columns[target]] = self.members[target].contrast(classes)
         return weights
+
+
+@dataclass(frozen=True)
+class NamedTargets(Targets):
+    """An image's label is a row of float64 with a number for each target, which is NaN where its cell is empty."""
+
+    members: tuple[NamedTarget, ...]
+
+    is_named = True
+
+    @classmethod
+    def from_json(cls, info: ModelInfo) -> NamedTargets:
+        if unknown := [each.get("kind") for each in info.targets if str(each.get("kind")) not in KINDS]:
+            raise NewerFormatError(f"This {info.name} has a target of the kind {unknown[0]!r}. Upgrade imgclsmob-tp.")
+        with suppress(KeyError, TypeError, ValueError):
+            targets = cls(tuple(KINDS[each["kind"]].from_json(each) for each in info.targets))
+            if targets.recorded_in(info).classes == info.classes:
+                return targets
+        raise UserError(f"The description of this {info.name}'s targets is damaged. Copy it again, or use another.")
+
+    def recorded_in(self, info: ModelInfo) -> ModelInfo:
+        names = tuple(name for target in self.members for name in target.logit_names)
+        described = tuple(target.to_json() for target in self.members)
+        return replace(info, classes=names, multi_label=False, calibration=None, targets=described)
+
+    def calibration(self, temperatures: Sequence[float], gate: Gate | None) -> Calibration:
+        return Calibration(np.repeat(temperatures, [target.width for target in self]).tolist(), (), gate)
+
+    def fitted_to(self, labels: np.ndarray, start: Targets, owner: str) -> NamedTargets:
+        """With what they take from the training labels, and from the starting model's targets."""
+        members = []
+        for target, own in zip(self.members, labels.T, strict=True):
+            if len(np.unique(own[~np.isnan(own)])) < 2:
+                raise UserError(
+                    f"{owner} has fewer than two different labels under {target.name!r}. Training needs two."
+                )
+            members.append(target.fitted_to(own, start.counterpart(target)))
+        return NamedTargets(tuple(members))
+
+    @property
+    def flag_words(self) -> str:
+        return "with " + " ".join(f"--target {target.name}:{target.kind}" for target in self)
+
+    @property
+    def in_brief(self) -> str:
+        return "for " + ", ".join(printable(target.name) for target in self)
+
+    @property
+    def data_settings(self) -> dict[str, Any]:
+        return {"target": REPEAT_SEPARATOR.join(target.spec for target in self.members)}
+
+    @property
+    def manifest_flags(self) -> Sequence[str]:
+        return [word for target in self.members for word in ("--target", target.spec)]
+
+    @property
+    def prefixes(self) -> list[str]:
+        """Runtimes take only plain words as names."""
+        words = [re.sub(r"[^a-z0-9]+", "_", target.name.lower()).strip("_") for target in self]
+        are_plain = len(set(words)) == len(words) and all(word[:1].isalpha() for word in words)
+        return [f"{word}_" if are_plain else f"target{number}_" for number, word in enumerate(words, start=1)]
+
+    @property
+    def no_label(self) -> np.ndarray:
+        return np.full(len(self.members), np.nan)
+
+    def split(self, logits: Array) -> list[tuple[Target, Array]]:
+        return [(target, logits[:, columns]) for target, columns in zip(self, self.columns, strict=True)]
+
+    def split_labels(self, labels: Array) -> list[Array]:
+        return [labels[:, index] for index in range(len(self.members))]
+
+    def label_names(self, label: np.ndarray) -> tuple[str, ...]:
+        return tuple(
+            f"{target.name}={name}" for target, own in zip(self, label, strict=True) for name in target.label_names(own)
+        )
+
+    def label_facts(self, sets: LabelSets) -> dict[str, Any]:
+        counts = self._by_target(np.bincount(sets.labels, minlength=len(self.strata_names)))
+        return {
+            "missing_labels": {each.name: len(sets) - int(own.sum()) for each, own in zip(self, counts, strict=True)}
+        }
+
+    def labels_in_brief(self, sets: LabelSets) -> str:
+        missing = self.label_facts(sets)["missing_labels"]
+        return "".join(f"; {count:,} images have no {name}" for name, count in missing.items() if count)
+
+    def cells(self, label: np.ndarray) -> dict[str, tuple[str, ...]]:
+        return {target.name: target.label_names(own) for target, own in zip(self, label, strict=True)}
+
+    @property
+    def strata_names(self) -> tuple[str, ...]:
+        return tuple(name for target in self.members for name in target.strata_names)
+
+    def _by_target(self, counts: np.ndarray) -> list[np.ndarray]:
+        """From a count for each of `strata_names`."""
+        return np.split(counts, np.cumsum([len(target.strata_names) for target in self.members])[:-1])
+
+    def combined(self, losses: Sequence[Array]) -> Array:
+        """Each is a mean over all the images of a lane, with 0 for a missing label.
+
+        The share that makes up for those is the whole training set's, so it does not matter which lane has them.
+        """
+        return sum(loss / target.labelled_share for loss, target in zip(losses, self, strict=True)) / len(losses)
+
+    def starting_bias(self, counts: np.ndarray, samples: int) -> np.ndarray:
+        own = self._by_target(counts)
+        return np.concatenate([target.starting_bias(each, samples) for target, each in zip(self, own, strict=True)])
+
+    def predicted_labels(self, logits: np.ndarray) -> np.ndarray:
+        return np.stack([target.predicted_labels(own) for target, own in self.split(logits)], 1).astype(np.float64)
+
+    def answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
+        return {"targets": {target.name: target.answer(own[0], count) for target, own in self.split(logits[None])}}

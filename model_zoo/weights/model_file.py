@@ -37,11 +37,8 @@ class ModelInfo:
     training: dict[str, Any] = field(default_factory=dict)  # where the weights came from
     multi_label: bool = False  # the logits are independent, and an image has any number of the classes
     calibration: Calibration | None = None
-
-    @property
-    def offsets(self) -> np.ndarray:
-        """What is added to the logits before a class is chosen."""
-        return (self.calibration or Calibration()).offsets(len(self.classes))
+    # The targets of a model that was trained with --target, as JSON. Its `classes` then only name its logits.
+    targets: tuple[dict[str, Any], ...] = ()
 
     @property
     def gate(self) -> Gate | None:
@@ -50,6 +47,8 @@ class ModelInfo:
     @property
     def format_version(self) -> int:
         """A model that needs nothing newer is written as version 1, which every release reads."""
+        if self.targets:
+            return 3
         return max(2 if self.multi_label or self.calibration else 1, self.preprocessing.format_version)
 
     def has_head_of(self, other: ModelInfo) -> bool:
@@ -67,6 +66,7 @@ class ModelInfo:
             "classes": json.dumps(self.classes),
             "preprocessing": json.dumps(self.preprocessing.to_json()),
             "training": json.dumps(self.training),
+            **({"targets": json.dumps(self.targets)} if self.targets else {}),
             **({"multi_label": "true"} if self.multi_label else {}),
             **({"calibration": json.dumps(self.calibration.to_json())} if self.calibration else {}),
         }
@@ -82,6 +82,7 @@ class ModelInfo:
             training=dict(json.loads(metadata["training"])),
             multi_label=metadata.get("multi_label") == "true",
             calibration=Calibration.from_json(json.loads(calibration), len(classes)) if calibration else None,
+            targets=tuple(map(dict, json.loads(metadata.get("targets", "[]")))),
         )
 
 

@@ -1,6 +1,7 @@
 """`audit`, on faults that are planted."""
 
 import csv
+import re
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -86,7 +87,9 @@ def test_the_edited_manifest_trains_by_the_command_that_is_printed(command, faul
     flags = printed.rpartition("probe with ")[2].splitlines()[0].split()
     assert flags == ["--train-data", "fixed.csv", "--split-column", "split"]
     result = command("probe", train_data="fixed.csv", split_column="split", max_bad_fraction=0)
-    assert (result["samples"], result["top1_error"], len(result["per_class"])) == (27, 0, 3)
+    (left_out,) = re.findall(r"of the 27 images .* are not scored: (.*)", result["printed"])
+    assert "smaller.jpg" in left_out  # the manifest names it as a near-duplicate of a training image
+    assert (result["samples"] + left_out.count(".jpg"), result["top1_error"], len(result["per_class"])) == (27, 0, 3)
     assert "would replace" in command("audit", 2, train_data="fixed.csv", csv="fixed.csv")["printed"]
 
 

@@ -137,6 +137,6 @@ def test_nothing_is_replaced_and_bad_images_are_counted(command, photos, trained
     assert "would replace" in command("probe", 2, data_dir=photos, save_dir="run", resume="run")["printed"]
     assert "both" in command("probe", 2, data_dir=photos, save_dir="run", json="run/metrics.jsonl")["printed"]
     for number in range(8):
-        (photos / "red" / f"{number:03}.jpg").write_bytes(b"broken")
+        (photos / "red" / f"{number:03}.jpg").write_bytes(b"broken %d" % number)
     assert "--max-bad-fraction" in command("probe", 2, data_dir=photos)["printed"]
     assert command("probe", data_dir=photos, max_bad_fraction=0.2)["top1_error"] == 0

@@ -6,9 +6,12 @@ from typing import Literal
 import numpy as np
 
 from imgclsmob_tp.data.labels.class_names import all_integers, is_integer
+from imgclsmob_tp.data.labels.target_columns import under_targets
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import Subset, View
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
+from imgclsmob_tp.targets.targets import NamedTargets, Targets
+from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.table import imagenet_classes
 
 # What an integer label means: the class of that name, or the class at that place in the list.
@@ -53,8 +56,15 @@ class Relabelled(View):
 
 def relabel(source: Source, classes: tuple[str, ...], owner: str, numbers: Numbers | None = None) -> Source:
     """`source` under a class list. `owner` says whose classes they are, and `numbers` what training decided."""
-    is_as_wanted = source.classes == classes and source.is_indexed
+    is_as_wanted = (source.classes == classes and source.is_indexed) or source.targets.is_named
     return source if is_as_wanted else Relabelled(source, classes, owner, numbers)
+
+
+def for_model(source: Source, info: ModelInfo, owner: str) -> Source:
+    """`source` with its labels as that model's."""
+    if isinstance(targets := Targets.of(info), NamedTargets):
+        return under_targets(source, targets)
+    return relabel(source, info.classes, owner, info.training.get("numbers"))
 
 
 def class_mapping(names: tuple[str, ...], classes: tuple[str, ...], numbers: Numbers | None = None) -> np.ndarray:

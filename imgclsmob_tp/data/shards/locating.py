@@ -19,6 +19,7 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.targets.kinds import Spec
 
 
 def open_local_shards(name: str, paths: Sequence[Path], options: Options) -> Source:
@@ -111,4 +112,6 @@ def _shard(location: Location, length: int | None, description: Description, opt
     columns = replace(columns, image=columns.image or own.image, label=columns.label or own.label)
     if description.settings.get("multi_label"):
         columns = replace(columns, multi_label=True)
+    if target := description.settings.get("target"):  # any target's cell will do as a record's label
+        columns = replace(columns, label=Spec.read_all(target)[0].column, is_raw=True)
     return Shard(location, columns, options.cache_bytes, length)

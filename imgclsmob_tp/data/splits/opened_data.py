@@ -107,7 +107,9 @@ def open_training_data(settings: DataSettings, lazy: bool = True) -> OpenedData:
             f"or name them with --val-data.{about_other_parts(data)}"
         )
     if (counts := data.train.class_counts()) is not None and not counts.any():
-        raise UserError(f"No image of {data.train.name} has a label. Name the right column with --label-column.")
+        raise UserError(
+            f"No image of {data.train.name} has a label. Name the right column with --label-column or --target."
+        )
     warn_of_sorted_shards(data.train)
     if data.pool is None and not is_worth_reading(data.train):  # else such images are found, and left out
         warn_of_overlap(data.train, data.val)

@@ -66,7 +66,7 @@ def check_test_part(test: Source, others: Mapping[str, Source], is_named: bool) 
         check_groups_apart(other, test)
     # Published test sets whose labels are secret often give every image the first class, or none.
     counts = test.class_counts()
-    if not is_named and counts is not None and np.count_nonzero(counts) < test.targets.first.least_classes:
+    if not is_named and counts is not None and np.count_nonzero(counts) < max(1, test.targets.first.least_classes):
         raise UserError(f"all images of {test.name} have the same label. If that is right, name it with --test-data.")
 
 

@@ -10,16 +10,19 @@ from imgclsmob_tp.config import DEFAULTS, DataSettings
 from imgclsmob_tp.data.labels.cells import with_label_sets, with_one_label
 from imgclsmob_tp.data.labels.class_names import check_class_count, read_class_file
 from imgclsmob_tp.data.labels.matching import Numbers, meaning_of_numbers, relabel
+from imgclsmob_tp.data.labels.target_columns import columns_for, under_targets, with_target_columns
 from imgclsmob_tp.data.layouts.detect import DataSet
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
-from imgclsmob_tp.data.source import GROUP, Source
+from imgclsmob_tp.data.source import GROUP, SPLIT, Source
 from imgclsmob_tp.data.splits.split_column import check_column, parts_by_column
 from imgclsmob_tp.data.splits.split_rule import SplitRule
 from imgclsmob_tp.data.splits.units import with_near_copies
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import protect
+from imgclsmob_tp.targets.kinds import Spec
+from imgclsmob_tp.targets.targets import NamedTargets
 
 
 class Parts:
@@ -35,6 +38,10 @@ class Parts:
         listed = read_class_file(self._class_file) if self._class_file else ()
         self.listed_classes, self._known = listed, {*listed, *known}
         self._options = replace(Options.of(settings, lazy), listed_classes=listed)
+        self._targets: NamedTargets | None = None
+        self._specs = Spec.read_all(settings.target) if settings.target else []
+        if self._specs:
+            self._options = replace(self._options, columns=columns_for(self._specs, self._options.columns))
         self._classes: tuple[str, ...] | None = None
         self._sets: dict[str, DataSet] = {}
         self.numbers: Numbers | None = None  # what integer labels mean, where the class list alone does not tell
@@ -59,16 +66,23 @@ class Parts:
             )
         else:
             data_set = self._set(spec) if spec else self._shared_set(part) or self._set(settings.data_dir)
-            source = with_near_copies((data_set if lazy else data_set.read_whole()).open(part))
+            source = with_near_copies((data_set if lazy and not self._specs else data_set.read_whole()).open(part))
         protect(*source.files(), images=source.origins)
-        source = self._with_labels_read(source)
+        if (packed := source.details.settings.get("target")) and not self._specs:  # and the other parts must follow
+            self._specs, self._sets = Spec.read_all(packed), {}
+            self._options = replace(self._options, columns=columns_for(self._specs, self._options.columns))
+            vars(self).pop("rows", None)
+            return self.open(part, lazy)
+        source = self._with_targets(source) if self._specs else self._with_labels_read(source)
         if settings.group_column and (part == TRAIN or GROUP in source.details.columns):
             check_column(source, GROUP, settings.group_column)
         return self._under_class_list(source, part)
 
     def columns_present(self) -> set[str]:
         """Which of the settings split_column and group_column name a column that the training data has."""
-        return {f"{role}_column" for role in self._set(self.spec(TRAIN)).open(TRAIN).details.columns}
+        return {
+            f"{role}_column" for role in {SPLIT, GROUP} & set(self._set(self.spec(TRAIN)).open(TRAIN).details.columns)
+        }
 
     def spec(self, part: str) -> str:
         """What the user has typed for the data set that a part is looked for in."""
@@ -104,6 +118,12 @@ class Parts:
     def rows(self) -> dict[str, Source]:
         assert self._settings.split_column
         return parts_by_column(with_near_copies(self._set(self.spec(TRAIN)).open(TRAIN)), self._settings.split_column)
+
+    def _with_targets(self, source: Source) -> Source:
+        source = with_target_columns(source, self._specs)
+        self._targets = self._targets or source.details.targets
+        assert self._targets is not None
+        return under_targets(source, self._targets)
 
     def _with_labels_read(self, source: Source) -> Source:
         if self._settings.multi_label or source.details.settings.get("multi_label"):

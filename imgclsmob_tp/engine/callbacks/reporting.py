@@ -101,7 +101,12 @@ class Progress:
 
     def _cells(self, row: Row) -> dict[str, str]:
         own = [name for name in row if name not in (*_NOT_FIGURES, "val_samples", "val_skipped")]
-        self._figures |= dict.fromkeys(name for name in own if not (self._plan.classifier and name.startswith("val_")))
+        ours = (
+            ("val_", *(f"{each['name']}/" for each in self._plan.classifier.info.targets))
+            if self._plan.classifier
+            else ()
+        )
+        self._figures |= dict.fromkeys(name for name in own if not name.startswith(ours))
         cells = {"epoch": self._out_of_all(row["epoch"]), "train loss": _shown(row["train_loss"], ".4f")}
         cells["lr"] = _shown(row["lr"], ".3g")
         for name in self._figures:

@@ -17,7 +17,7 @@ from imgclsmob_tp.engine.variables import RunVariables
 from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally
 from imgclsmob_tp.metrics.base import Figures, finite_or_none
 from imgclsmob_tp.runs.cluster import Cluster
-from imgclsmob_tp.runs.storage.position import Row
+from imgclsmob_tp.runs.storage.position import Row, row_key
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import Interrupted
 from imgclsmob_tp.targets.scorecard import Scorecard
@@ -75,8 +75,8 @@ class Validation(tp.Callback):
     ) -> None:
         self._job, self._data, self._variables, self._cluster, self._stop = job, data, variables, cluster, stop
         self._card: Scorecard | None = job.new_scorecard()
-        self._names = [f"val_{name}" for name in self._card.names] if self._card else []
-        self.shown_figures = [f"val_{name}" for name in self._card.shown_names] if self._card else []
+        self._names = [row_key(name) for name in self._card.names] if self._card else []
+        self.shown_figures = [row_key(name) for name in self._card.shown_names] if self._card else []
         self._scorer, self.listener = _Scorer(stop, self._card is not None), _Listener()
         self._specs = job.model.get_input_signature()
         # A runner needs a length even on a host without a share, where it is never triggered.
@@ -130,7 +130,7 @@ class Validation(tp.Callback):
             tally.merge_hosts(self._cluster)
         if self._data.source:
             tally.check(self._data.source)
-        own = {f"val_{name}": value for name, value in self._card.figures().items()} if self._card else {}
+        own = {row_key(name): value for name, value in self._card.figures().items()} if self._card else {}
         own = self._cluster.gather(own)[0]  # hosts of different makes may round differently
         for name, value in own.items():
             if value is not None:

@@ -37,7 +37,6 @@ from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.arrays import aligned_copy
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.targets.targets import Targets
 from model_zoo.depths import variable_depths
@@ -122,7 +121,7 @@ class ClassifierJob(Job):
         counts, weights = train.class_counts(), self._first_weights
         biases = [name for name in weights if name.startswith(f"{HEAD}/") and name.endswith("bias")]
         if counts is not None and biases and (bias := weights[biases[-1]]).shape == (len(self._task.info.classes),):
-            start = np.concatenate([target.starting_bias(counts, len(train)) for target in self._targets])
+            start = self._targets.starting_bias(counts, len(train))
             weights[biases[-1]] = np.where(bias == 0, start, bias).astype(np.float32)
 
     def _training_source(self) -> Source:
@@ -162,9 +161,8 @@ class ClassifierJob(Job):
         """The same for every pass, at the last epoch's size."""
         random, rows = np.random.default_rng(0), self._plan.lanes.towers * self._plan.batch_size
         images = aligned_copy(random.integers(0, 256, (rows, *self._loaded_sizes[-1], 3), np.uint8))
-        target = self._targets.first
-        decisions = numpy_ops.one_hot(random.integers(0, target.width, rows), target.width)
-        arrays = {"images": images, "labels": target.labels_from(decisions)}
+        labels = self._targets.predicted_labels(random.normal(size=(rows, len(self._task.info.classes))))
+        arrays = {"images": images, "labels": labels}
         for step in range(self._plan.total_steps + 1):
             for lanes in self._plan.lanes.micro_steps():
                 yield _by_tower(arrays, np.array([(step, lane) for lane in lanes]))

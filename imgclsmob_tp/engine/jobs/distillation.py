@@ -25,7 +25,7 @@ class DistillationJob(ClassifierJob):
         self._source, student = self._task.teacher.weights, self._task.info
         info, traced = self._source.info, trace(self._source.info)
         folded = FoldedModel.of(info, traced, starting_weights(self._source, info, traced, seed=0))
-        self._teacher = Teacher(folded, self._task.teacher.columns)
+        self._teacher = Teacher(folded, self._task.teacher)
         (height, width), own = student.preprocessing.size, info.preprocessing.size
         size = max(height, own[0]), max(width, own[1])
         # Where a DataFlow or --train-sizes sets the size, the teacher gets the student's pixels, resized.

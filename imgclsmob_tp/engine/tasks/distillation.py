@@ -10,6 +10,7 @@ import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
+from imgclsmob_tp.runs.planning.teacher_plan import TeacherPlan
 from imgclsmob_tp.runtime import tf_ops
 from model_zoo.folding import FoldedModel
 from model_zoo.scope import Tensor
@@ -23,9 +24,8 @@ _COLLECTION = "teacher_variables"  # no saver, average or optimizer looks there
 class Teacher:
     """A frozen model with a copy of its weights on each tower."""
 
-    def __init__(self, model: FoldedModel, columns: np.ndarray) -> None:
-        """`columns` has the teacher's index of each of the student's classes."""
-        self._model, self._columns = model, columns
+    def __init__(self, model: FoldedModel, plan: TeacherPlan) -> None:
+        self._model, self._plan = model, plan
         self._loads: dict[tf.Operation, tuple[Tensor, np.ndarray]] = {}
 
     def logits(self, images: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ class Teacher:
         with tf.device(None), tf.device(tower):  # or the parameter server would spread them, to be copied every step
             values = {name: self._variable(array) for name, array in self._model.weights.items()}
         logits, _ = self._model(resized(images, self._model.info.preprocessing.size), values)
-        return tf.stop_gradient(tf.gather(logits, self._columns, axis=1))
+        return tf.stop_gradient(tf.gather(logits, self._plan.columns, axis=1) * self._plan.factors + self._plan.terms)
 
     def _variable(self, array: np.ndarray) -> tf.Variable:
         value = tf1.placeholder(tf.float32, array.shape)
@@ -62,10 +62,8 @@ class Distillation(ImageClassifier):
         return labels[0], super()._partners(labels[1])
 
     def loss(self, logits: Tensor, labels: Any) -> Tensor:
-        parts, losses = (
-            zip(self._targets.with_labels(logits, labels[1]), self._targets.split(labels[0]), strict=True),
-            [],
-        )
+        losses = []
+        parts = zip(self._targets.with_labels(logits, labels[1]), self._targets.split(labels[0]), strict=True)
         for (target, own, given), (_, taught) in parts:
             encoded, known = target.encode(tf_ops, given, self.config.label_smoothing)
             soft = target.expected(tf_ops, taught / TEMPERATURE)

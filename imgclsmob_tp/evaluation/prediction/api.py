@@ -73,7 +73,7 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
         declare_output(flag, path)
     folder = HeatMapFolder(outputs["heatmaps"], source, named) if "heatmaps" in outputs else None
     inference = runner_for(weights, info, source, Hardware.of(config))
-    count, done = min(config.top_ks[-1], len(info.classes)), 0
+    count, done = config.top_ks[-1], 0
     with ExitStack() as stack:
         writers = [stack.enter_context(_WRITERS[kind](path)) for kind, path in files.items()]
         if info.classes and (not outputs or len(source) <= _MOST_PRINTED):
@@ -138,8 +138,17 @@ def _print(prediction: Prediction) -> None:
         title += f": {', '.join(map(readable_name, answer['labels'])) or 'no label'}"
     if answer.get("unknown"):
         title += " (unknown: unlike the training images)"
-    lines = (f"  {each['probability']:6.1%}  {printable(each['name'])}" for each in answer["top"])
-    log.info("%s\n%s", printable(title), "\n".join(lines))
+    lines = _lines(answer)
+    for name, own in answer.get("targets", {}).items():
+        lines += [name, *(f"  {line}" for line in _lines(own))]
+    log.info("%s", "\n  ".join(map(printable, [title, *lines])))
+
+
+def _lines(answer: dict[str, Any]) -> list[str]:
+    lines = [f"{each['probability']:6.1%}  {each['name']}" for each in answer.get("top", ())]
+    if "interval" in answer:
+        return ["{:.9g} ({:.0%}: {:.9g} to {:.9g})".format(answer["value"], answer["coverage"], *answer["interval"])]
+    return [f"{answer['value']:.9g}"] if "value" in answer else lines
 
 
 @contextmanager
@@ -162,7 +171,7 @@ def _csv(path: Path) -> Iterator[Write]:
 
     def write(prediction: Prediction) -> None:
         nonlocal write_row
-        cells = _cells(prediction)
+        cells = {"file": prediction.file} | _cells(prediction.answer)
         write_row = write_row or stack.enter_context(csv_output(path, list(cells)))
         write_row(list(cells.values()))
 
@@ -170,12 +179,22 @@ def _csv(path: Path) -> Iterator[Write]:
         yield write
 
 
-def _cells(prediction: Prediction) -> dict[str, Any]:
-    cells: dict[str, Any] = {"file": prediction.file}
-    for rank, each in enumerate(prediction.answer["top"], start=1):
-        cells |= {key if rank == 1 else f"{key}_{rank}": value for key, value in each.items()}
-    others = {key: value for key, value in prediction.answer.items() if key != "top"}
-    return cells | {key: LABEL_SEPARATOR.join(value) if key == "labels" else value for key, value in others.items()}
+def _cells(answer: dict[str, Any]) -> dict[str, Any]:
+    cells: dict[str, Any] = {}
+    for key, value in answer.items():
+        if key == "top":
+            cells |= {
+                name if rank == 1 else f"{name}_{rank}": cell
+                for rank, each in enumerate(value, start=1)
+                for name, cell in each.items()
+            }
+        elif key == "targets":
+            cells |= {f"{target}_{name}": cell for target, own in value.items() for name, cell in _cells(own).items()}
+        elif key == "interval":
+            cells["low"], cells["high"] = value
+        else:
+            cells[key] = LABEL_SEPARATOR.join(value) if key == "labels" else value
+    return cells
 
 
 @contextmanager

@@ -50,7 +50,7 @@ def predict_inputs(config: Config, inputs: Input | Iterable[Input], embeddings: 
         require_head(weights, "With embeddings=True, this gives its features.")
     source = files() if are_paths else _InMemory(given, options, info.preprocessing.to_rgb)
     hardware = Hardware.of(config) if are_paths else replace(Hardware.of(config), workers=0)
-    runner, count = runner_for(weights, info, source, hardware), min(config.top_ks[-1], len(info.classes))
+    runner, count = runner_for(weights, info, source, hardware), config.top_ks[-1]
     answers = {}
     with runner.running("predicting", "predicted") as (towers, batches):
         for group in in_groups(batches, runner.towers):

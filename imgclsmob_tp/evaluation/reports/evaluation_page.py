@@ -9,8 +9,14 @@ from PIL import Image
 
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.evaluation.reports.pages import shown_path, thumbnail, write_page
-from imgclsmob_tp.evaluation.reports.plots import class_curves, epoch_curves
-from imgclsmob_tp.evaluation.reports.printing import comparison_in_words, headline_figures, worst_classes
+from imgclsmob_tp.evaluation.reports.plots import class_curves, epoch_curves, scatter
+from imgclsmob_tp.evaluation.reports.printing import (
+    comparison_in_words,
+    headline_figures,
+    target_results,
+    title_and_format,
+    worst_classes,
+)
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
 from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.metrics.statistics import CALIBRATION_BINS
@@ -30,22 +36,35 @@ _CURVES = {
 
 
 def write_report(path: Path, result: dict[str, Any], top_ks: Sequence[int], scored: ScoredModel) -> None:
-    info, suite, history = scored.info, scored.card.suites[0], _history(scored.weights)
+    card, history = scored.card, _history(scored.weights)
+    sections = [
+        {
+            "name": target.name,
+            "result": own,
+            "figures": headline_figures(own, top_ks, len(target.classes)),
+            "scatter": scatter(suite.true_and_predicted()),
+            "class_curves": class_curves(suite),
+            "matrix": suite.confusion_matrix(),
+            "classes": worst_classes(own),
+            "mistakes": _mistakes(scored, number),
+        }
+        for number, (suite, (target, own)) in enumerate(
+            zip(card.suites, target_results(result, card.targets), strict=True)
+        )
+        if own["samples"]
+    ]
+    titles = _CURVES | {key: f"Validation {title_and_format(key)[0]}" for key in card.shown_names if "/" in key}
     write_page(
         path,
         "report.html",
         result=result,
         weights=scored.weights.label,
         data=scored.source.name,
-        steps=info.preprocessing.summary(),
-        figures=headline_figures(result, top_ks, len(info.classes)),
+        steps=scored.info.preprocessing.summary(),
         comparison=comparison_in_words(result["compare"]) if "compare" in result else None,
-        curves=[curve for key, title in _CURVES.items() if (curve := epoch_curves(title, [history], key))],
-        class_curves=class_curves(suite),
-        matrix=suite.confusion_matrix(),
-        classes=worst_classes(result),
+        curves=[curve for key, title in titles.items() if (curve := epoch_curves(title, [history], key))],
+        sections=sections,
         bin_count=CALIBRATION_BINS,
-        mistakes=_mistakes(scored),
     )
 
 
@@ -59,31 +78,29 @@ def _history(weights: WeightSource) -> list[dict[str, Any]]:
     return rows if any(own.items() <= row.items() for row in rows) else []
 
 
-def _mistakes(scored: ScoredModel) -> list[dict[str, Any]]:
-    source, steps, suite = scored.source, scored.info.preprocessing, scored.card.suites[0]
-    predictions, mistakes, inputs, classes = suite.predictions, [], [], []
-    for row in predictions.mistakes[:_MISTAKES].tolist():
-        index, (predicted, is_missed) = int(predictions["index"][row]), suite.mistake(row)
-        classes.append([predicted])
+def _mistakes(scored: ScoredModel, target: int) -> list[dict[str, Any]]:
+    source, steps, targets, suite = (
+        scored.source,
+        scored.info.preprocessing,
+        scored.card.targets,
+        scored.card.suites[target],
+    )
+    cards, inputs, classes = [], [], []
+    for row in suite.predictions.mistakes[: _MISTAKES // min(2, len(targets.members))].tolist():
+        index, mistake = int(suite.predictions["index"][row]), suite.mistake(row)
         picture = EncodedImage(source.read(index), steps.to_rgb).decode()
         inputs.append(steps.resized(picture))
-        mistakes.append(
-            {
-                "picture": thumbnail(picture),
-                "path": shown_path(source.locate(index)),
-                "labels": source.label_names(index),
-                "predicted": source.classes[predicted],
-                "is_missed": is_missed,
-                "confidence": predictions["confidence"][row],
-                "heatmap": None,
-            }
-        )
-    for mistake, picture in zip(mistakes, _heat_pictures(scored, inputs, classes), strict=False):
-        mistake["heatmap"] = thumbnail(picture)
-    return mistakes
+        classes.append([mistake.class_index])
+        about = {"path": shown_path(source.locate(index)), "labels": source.label_names_for(index, target)}
+        cards.append(mistake._asdict() | about | {"picture": thumbnail(picture), "heatmap": None})
+    for card, picture in zip(cards, _heat_pictures(scored, inputs, classes, target), strict=False):
+        card["heatmap"] = thumbnail(picture)
+    return cards
 
 
-def _heat_pictures(scored: ScoredModel, inputs: list[np.ndarray], classes: list[list[int]]) -> list[Image.Image]:
+def _heat_pictures(
+    scored: ScoredModel, inputs: list[np.ndarray], classes: list[list[int]], target: int
+) -> list[Image.Image]:
     """They are few, so the CPU will do. A network that cannot give them still gets its report."""
     if not inputs or isinstance(scored.weights, Export):
         return []
@@ -92,7 +109,7 @@ def _heat_pictures(scored: ScoredModel, inputs: list[np.ndarray], classes: list[
 
     try:
         with HeatMaps(scored.weights, scored.info, Devices("CPU", 1)) as heatmaps:
-            return list(map(overlay, inputs, heatmaps(np.stack(inputs), classes)))
+            return list(map(overlay, inputs, heatmaps(np.stack(inputs), classes, target)))
     except UserError as error:
         log.info("The report has no heat maps: %s", error)
         return []

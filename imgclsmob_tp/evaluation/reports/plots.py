@@ -15,6 +15,7 @@ Ticks = list[tuple[float, str]]
 _TICKS = 4
 MOST_LINES = 8  # that colours can tell apart
 _OUTLYING = 5
+_MOST_DOTS = 2000
 _GRID = 300  # a line needs no more points than the plot has pixels
 
 
@@ -23,6 +24,11 @@ class EpochCurves(NamedTuple):
     lines: list[Points]  # one for each run
     x_ticks: Ticks
     y_ticks: Ticks
+
+
+class Scatter(NamedTuple):
+    points: Points
+    ticks: Ticks
 
 
 class ClassCurves(NamedTuple):
@@ -54,6 +60,18 @@ def epoch_curves(title: str, runs: Sequence[Sequence[dict[str, Any]]], key: str)
         [(epoch / last, str(epoch)) for epoch in range(0, last + 1, math.ceil(round_step(last)))],
         [(value / top, f"{100 * value:g}%" if "error" in key else f"{value:g}") for value in heights],
     )
+
+
+def scatter(pairs: np.ndarray) -> Scatter | None:
+    """True and predicted values on one scale. Of very many, an even selection."""
+    pairs = pairs[np.isfinite(pairs).all(axis=1)]
+    if not len(pairs):
+        return None
+    step = round_step(float(np.ptp(pairs)) or 1)
+    first, last = math.floor(pairs.min() / step), math.floor(pairs.max() / step) + 1
+    ticks = [((number - first) / (last - first), f"{number * step:.10g}") for number in range(first, last + 1)]
+    places = (pairs[:: 1 + len(pairs) // _MOST_DOTS] / step - first) / (last - first)
+    return Scatter([(across, up) for across, up in places.tolist()], ticks)
 
 
 def round_step(span: float) -> float:

@@ -1,9 +1,11 @@
 """`eval --predictions`: a row for each image."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
 from imgclsmob_tp.metrics.base import PerSampleMetric
 from imgclsmob_tp.metrics.ranking import rounded
@@ -13,16 +15,22 @@ from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
 
 
 def write_predictions(path: Path, scored: ScoredModel) -> None:
-    source, card = scored.source, scored.card
-    tables = [_by_sample(suite.table(), suite.predictions, len(source)) for suite in card.suites]
+    source, card, tables = scored.source, scored.card, []
+    for number, (target, suite) in enumerate(zip(card.targets, card.suites, strict=True)):
+        own = _by_sample(suite.table(), suite.predictions, len(source))
+        tables.append(Table([target.name or "label"], partial(_label_cells, source, number)))
+        tables.append(own._replace(columns=[f"{target.name}_{name}" if target.name else name for name in own.columns]))
     if (unknowns := card.unknowns) is not None:
         is_unknown, scores = unknowns.is_unknown, unknowns["score"]
         verdicts = Table(["unknown", "unknown_score"], lambda row: [int(is_unknown[row]), rounded(scores[row])])
         tables.append(_by_sample(verdicts, unknowns, len(source)))
-    with csv_output(path, ["file", "label", *(name for table in tables for name in table.columns)]) as write:
+    with csv_output(path, ["file", *(name for table in tables for name in table.columns)]) as write:
         for index in range(len(source)):
-            known = source.key(index), LABEL_SEPARATOR.join(source.label_names(index))
-            write([*known, *(cell for table in tables for cell in table.cells(index))])
+            write([source.key(index), *(cell for table in tables for cell in table.cells(index))])
+
+
+def _label_cells(source: Source, target: int, index: int) -> list[object]:
+    return [LABEL_SEPARATOR.join(source.label_names_for(index, target))]
 
 
 def _by_sample(table: Table, metric: PerSampleMetric, samples: int) -> Table:

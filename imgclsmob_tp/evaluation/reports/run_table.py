@@ -164,8 +164,10 @@ def _experiment_key(run: RunSummary) -> object:
 
 def figure_in_test(run: RunSummary, key: str) -> float | None:
     """test.json has the figures of metrics.jsonl under the names that `eval` gives them."""
-    name = key.removeprefix("val_")
-    return (run.test or {}).get(f"{name.removeprefix('error_')}_error" if name.startswith("error_top") else name)
+    target, _, name = key.rpartition("/")
+    name, figures = name.removeprefix("val_"), run.test or {}
+    figures = figures.get("targets", {}).get(target, {}) if target else figures
+    return figures.get(f"{name.removeprefix('error_')}_error" if name.startswith("error_top") else name)
 
 
 def _figure(run: RunSummary, key: str) -> float | None:

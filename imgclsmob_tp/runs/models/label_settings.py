@@ -14,7 +14,9 @@ from model_zoo.weights.model_file import ModelInfo, read_info
 def with_labelling_of(info: ModelInfo, config: Config) -> Config:
     """`config` with the settings under which the model's labels were read, where it does not give them."""
     wanted = Targets.of(info).data_settings
-    if not wanted or wanted.keys() & config.given().keys():
+    if not wanted or not config.given().keys().isdisjoint(
+        (*wanted, "target", *(["label_column"] if info.targets else []))
+    ):
         return config
     return replace(config, **wanted, label_separator=config.label_separator or info.training.get("label_separator"))
 

@@ -3,9 +3,9 @@
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.metrics.suite import MOST_SCORES
 from imgclsmob_tp.runs.planning.run_inputs import RunInputs
-from imgclsmob_tp.runs.storage.position import figure_key
+from imgclsmob_tp.runs.storage.position import figure_key, row_key
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
-from imgclsmob_tp.targets.scorecard import Scorecard
+from imgclsmob_tp.targets.scorecard import scorecard_for
 
 
 def best_key(request: Config, inputs: RunInputs) -> str | None:
@@ -17,18 +17,19 @@ def best_key(request: Config, inputs: RunInputs) -> str | None:
             raise UserError("To rank epochs, give val_dataflow and inferencers, and name a figure as best_metric.")
         return key
     samples = min(len(inputs.val or ()), request.val_samples or MOST_SCORES)
-    card = Scorecard(inputs.targets, samples, request.top_ks)
+    card = scorecard_for(inputs.targets, samples, request.top_ks)
     known, left_out = card.names, card.left_out
     if name is None:
-        return next(f"val_{each}" for each in known if each not in left_out)
-    plain = figure_key(name).removeprefix("val_")
+        return next(row_key(each) for each in known if each not in left_out)
+    plain = key if (key := figure_key(name)) in known else key.removeprefix("val_")
     if plain in known and plain in left_out:
+        classes = max(len(target.classes) for target in inputs.targets)
         raise UserError(
             f"--best-metric {name} is computed for up to {MOST_SCORES:,} images x classes. "
-            f"Choose another, or give --val-samples {MOST_SCORES // len(inputs.classes)}."
+            f"Choose another, or give --val-samples {MOST_SCORES // classes}."
         )
     if plain in known:
-        return f"val_{plain}"
+        return row_key(plain)
     if inputs.has_inferencers:
         return name
     raise UserError(

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from imgclsmob_tp.config import SETTINGS, Config
-from imgclsmob_tp.data.labels.matching import meaning_of_numbers, relabel, training_classes
+from imgclsmob_tp.data.labels.matching import for_model, meaning_of_numbers, training_classes
 from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import fixed_sample
@@ -39,7 +41,7 @@ from imgclsmob_tp.runs.storage.checkpoint import (
     Record,
 )
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.targets.targets import NamedTargets, Targets
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 
@@ -103,12 +105,17 @@ def make_plan(request: Config, seed: int, inputs: RunInputs, lanes: Lanes, check
     classifier = None
     if not inputs.own_model:
         start, info = choose_network(request, inputs, checkpoint)
+        if len((target := Targets.of(info).first).classes) < target.least_classes:
+            owner = source.name if (source := inputs.train or inputs.val) else request.classes
+            raise UserError(
+                f"{owner} has only the class {target.classes[0]!r}. Training needs two. "
+                "`probe` takes one class, and makes a model that tells it from everything else."
+            )
         settings = _with_rate(resolved_input_settings(settings, start.info, info), global_batch)
         settings = replace(settings, model=settings.model or info.name)
         info = replace(info, training=info.training | recorded_geometry(settings))
-        numbers = info.training.get("numbers")
-        train = inputs.train and relabel(inputs.train, info.classes, "the model", numbers)
-        val = inputs.val and relabel(inputs.val, info.classes, "the training data", numbers)
+        train = inputs.train and for_model(inputs.train, info, "the model")
+        val = inputs.val and for_model(inputs.val, info, "the training data")
         val = val and fixed_sample(val, request.val_samples)
         sizes = training_sizes(settings, info.preprocessing.size)
         teacher = plan_teacher(request.teacher, info) if request.teacher else None
@@ -138,16 +145,12 @@ def choose_network(request: Config, inputs: RunInputs, checkpoint: Checkpoint | 
     start = WeightSource(resumed, "its checkpoint") if resumed else choose_weights(request)
     if resumed and request.model and is_other_network(request.model, resumed.name):
         raise UserError(f"The run in this folder trains {resumed.name}, not {request.model}. Use another --save-dir.")
-    classes = inputs.classes
-    if resumed or start.read:
-        classes = training_classes(classes, start.info.classes, resuming=checkpoint is not None)
-    if len(classes) < inputs.targets.first.least_classes:
-        source = inputs.train or inputs.val
-        owner = source.name if source else request.classes
-        raise UserError(f"{owner} has only the class {classes[0]!r}. Training needs two.")
+    targets = _training_targets(inputs, start.info, bool(resumed or start.read), checkpoint is not None)
     training = inputs.history.entries() if inputs.history else {}
     # With --classes, the data has settled what its numbers mean. Otherwise the first weights' classes may be in play.
-    if numbers := (inputs.data and inputs.data.numbers) or (inputs.train and meaning_of_numbers(inputs.train, classes)):
+    if numbers := (inputs.data and inputs.data.numbers) or (
+        inputs.train and meaning_of_numbers(inputs.train, targets.first.classes)
+    ):
         training["numbers"] = numbers
     if request.label_separator:
         training["label_separator"] = request.label_separator
@@ -159,7 +162,20 @@ def choose_network(request: Config, inputs: RunInputs, checkpoint: Checkpoint | 
     shaped = with_head_settings(with_input_settings(start.info, with_packed, inputs.images), request)
     if resumed and shaped.options != resumed.options:
         raise UserError("The run in this folder has another --head-hidden or --head-rank. Use another --save-dir.")
-    return start, replace(inputs.targets.recorded_in(shaped), classes=classes, training=training)
+    return start, replace(targets.recorded_in(shaped), training=training)
+
+
+def _training_targets(inputs: RunInputs, start: ModelInfo, has_head: bool, resuming: bool) -> Targets:
+    """The data's targets, in the order and on the scale that keep the starting model's head."""
+    if isinstance(targets := inputs.targets, NamedTargets):
+        assert inputs.train is not None
+        return targets.fitted_to(
+            inputs.train.labels_of(np.arange(len(inputs.train))), Targets.of(start), inputs.train.name
+        )
+    classes = (
+        training_classes(inputs.classes, start.classes, resuming) if has_head and not start.targets else inputs.classes
+    )
+    return Targets((replace(targets.first, classes=classes),))
 
 
 def _with_rate(settings: Config, global_batch: int) -> Config:

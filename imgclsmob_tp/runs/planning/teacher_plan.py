@@ -34,6 +34,8 @@ from model_zoo.weights.source import WeightSource
 class TeacherPlan:
     weights: WeightSource
     columns: np.ndarray  # the teacher's index of each of the student's classes
+    factors: np.ndarray  # with `terms`, these put those logits on the student's scale
+    terms: np.ndarray
     identity: str
 
 
@@ -42,14 +44,19 @@ def plan_teacher(name: str, student: ModelInfo) -> TeacherPlan:
     naming = naming_model("--teacher", name, Config())
     weights = choose_weights(naming)
     require_head(weights)
+    ours, theirs = Targets.of(student), Targets.of(weights.info)
+    if not all(map(theirs.counterpart, ours)):
+        raise UserError(
+            f"--teacher {name} was trained {theirs.flag_words}, unlike this run. Use a teacher of the same task."
+        )
+    scales = [target.logits_from(theirs.counterpart(target)) for target in ours for _ in range(target.width)]
     columns = class_mapping(student.classes, weights.info.classes, weights.info.training.get("numbers"))
     if missing := [own for own, column in zip(student.classes, columns, strict=True) if column < 0]:
         raise UserError(
             f"--teacher {name} lacks the classes {first_few(missing)}. Make a teacher for this data, as `probe` does."
         )
-    if (words := Targets.of(weights.info).flag_words) != Targets.of(student).flag_words:
-        raise UserError(f"--teacher {name} was trained {words}, unlike this run. Use a teacher of the same task.")
-    return TeacherPlan(weights, columns, first_weights_digest(naming) or canonical_name(name))
+    factors, terms = np.array(scales, np.float32).T
+    return TeacherPlan(weights, columns, factors, terms, first_weights_digest(naming) or canonical_name(name))
 
 
 def teacher_history(name: str) -> History:

@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from imgclsmob_tp.targets.figure_styles import FIGURE_STYLES
+
 Row = dict[str, Any]  # a line of metrics.jsonl
 
 
@@ -88,10 +90,19 @@ class Position:
         return [row for row in rows if row[key] == best]
 
 
+def row_key(figure: str) -> str:
+    """A validation figure's key in metrics.jsonl. That of a named target, NAME/FIGURE, stays as it is."""
+    return figure if "/" in figure else f"val_{figure}"
+
+
 def figure_key(name: str) -> str:
-    """The key in metrics.jsonl of one of our figures, however --best-metric spells it."""
-    return "val_" + re.sub(r"^top(\d+)_error$", r"error_top\1", name.replace("-", "_").removeprefix("val_"))
+    """The same, however --best-metric spells the figure."""
+    target, slash, figure = name.rpartition("/")
+    figure = re.sub(r"^top(\d+)_error$", r"error_top\1", figure.replace("-", "_").removeprefix("val_"))
+    return row_key(target + slash + figure)
 
 
 def lower_is_better(figure: str) -> bool:
-    return bool(re.search("err|loss|cost|entropy|wrong|mse|mae", figure.lower()))
+    # A target's own name, as in error_count/r2, says nothing about its figure.
+    own = figure.rpartition("/")[2]
+    return bool(re.search("err|loss|cost|entropy|wrong|mse|mae", own if own in FIGURE_STYLES else figure.lower()))

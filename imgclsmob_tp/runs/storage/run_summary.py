@@ -122,7 +122,8 @@ def _position_from_metrics(folder: RunFolder, settings: dict[str, Any]) -> Posit
     """For a probe, or a run whose checkpoints were left behind."""
     rows = [{"val_samples": 0} | row for row in folder.read_metrics()]
     named = str(settings.get("best_metric") or "")
-    keys = (figure_key(named), named, "val_error_top1", "val_mean_average_precision", "val_loss")
+    keys: tuple[str, ...] = (figure_key(named), named, "val_error_top1", "val_mean_average_precision", "val_mean_error")
+    keys += (*(key for row in rows[:1] for key in row if "/" in key), "val_loss")
     best_key = next((key for key in keys if any(row.get(key) is not None for row in rows)), None)
     return Position("", closed_epochs=rows[-1]["epoch"] if rows else 0, metrics=rows, best_key=best_key)
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import BinaryIO, TextIO
 from imgclsmob_tp.runtime.outputs.files import atomic_write
 from imgclsmob_tp.runtime.outputs.guard import check_replaceable
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
+_FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)\s*[=+\-@]")  # a negative number is none
 
 
 @contextmanager
@@ -40,8 +41,9 @@ def csv_output(path: Path, header: Iterable[str]) -> Iterator[Callable[[Iterable
     """Gives a function that writes a row. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     with text_output(path) as file:
         writer = csv.writer(file)
-        writer.writerow(header)
-        yield lambda cells: writer.writerow(
-            f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell
-            for cell in cells
-        )
+
+        def write(cells: Iterable[object]) -> None:
+            writer.writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in cells)
+
+        write(header)
+        yield write

@@ -23,6 +23,7 @@ from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import declare_output, guarded
+from imgclsmob_tp.targets.targets import NamedTargets, Targets
 from imgclsmob_tp.workflows.audit.duplicates import find_duplicates
 from imgclsmob_tp.workflows.audit.findings import Findings, manifest_archive
 from imgclsmob_tp.workflows.audit.label_errors import find_label_errors
@@ -56,10 +57,15 @@ def audit(config: Config, report: Path | None, csv: Path | None) -> dict[str, An
     to_rgb, workers = info.preprocessing.to_rgb, machine.worker_count(config.num_data_workers)
     pairs = find_duplicates(whole, features, float(np.median(distances)), part_numbers, to_rgb, workers)
     folds = Folds.of(whole, pairs)
-    if not any(folds.pairs(rows)) or len(whole.classes) < whole.targets.first.least_classes:
-        raise UserError(f"{whole.name} has too few classes, groups or different images to audit. It needs two of each.")
-    data = LabelledFeatures(features.vectors, whole.labels_of, whole.targets.first)
-    doubts = find_label_errors(data, rows, folds)
+    targets, doubts = whole.targets, []
+    if isinstance(targets, NamedTargets):
+        targets = targets.fitted_to(whole.labels_of(rows), Targets(()), whole.name)
+    for data in LabelledFeatures.for_each_target(features.vectors, whole, targets):
+        if not any(folds.pairs(data.labelled(rows))) or len(data.target.classes) < data.target.least_classes:
+            raise UserError(
+                f"{whole.name} has too few classes, groups or different images to audit. It needs two of each."
+            )
+        doubts.append(find_label_errors(data, data.labelled(rows), folds))
     findings = Findings(
         whole, list(parts), doubts, pairs, folds.copies, rows[find_outliers(distances)].tolist(), features.is_read
     )

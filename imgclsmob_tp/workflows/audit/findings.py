@@ -34,7 +34,7 @@ _MOST_SHOWN = {"suspects": 240, "duplicates": 90, "outliers": 60}
 class Findings:
     source: Concatenation
     part_names: list[str]
-    doubts: LabelDoubts
+    doubts: list[LabelDoubts]  # for each target
     duplicates: list[tuple[int, int]]
     copies: np.ndarray  # for each sample, the first of its copies and near-duplicates
     outliers: list[int]
@@ -43,8 +43,8 @@ class Findings:
     def to_json(self) -> dict[str, Any]:
         return {
             "images": len(self.source),
-            "estimated_wrong_labels": self.doubts.estimate,
-            "suspects": [self._suspect(index) for index in self.doubts.suspects],
+            "estimated_wrong_labels": self._estimate,
+            "suspects": [self._suspect(*each) for each in self._suspects],
             "duplicates": [[self._file(first), self._file(second)] for first, second in self.duplicates],
             "duplicates_across_parts": self._across_parts(),
             "outliers": [self._file(index) for index in self.outliers],
@@ -52,10 +52,10 @@ class Findings:
         }
 
     def log(self) -> None:
-        suspects = self.doubts.suspects
+        suspects = self._suspects
         _log_list(
-            f"Doubted labels: {len(suspects):,}. An estimated {self.doubts.estimate:,} of all labels are wrong",
-            ("{file}: {label}, more like {suggested}".format(**self._suspect(index)) for index in suspects[:_LOGGED]),
+            f"Doubted labels: {len(suspects):,}. An estimated {self._estimate:,} of all labels are wrong",
+            (_in_words(self._suspect(*each)) for each in suspects[:_LOGGED]),
         )
         _log_list(
             f"Pairs of near-duplicates: {len(self.duplicates):,}, with {self._across_parts():,} across parts",
@@ -66,14 +66,25 @@ class Findings:
     def write_manifest(self, path: Path, archive: tuple[Path, Path] | None) -> None:
         """Every readable image, the most doubted first. The labels are the given ones, so only an edit changes any."""
         groups, has_parts = self.source.details.columns.get(GROUP), len(self.part_names) > 1
-        outliers, order = set(self.outliers), np.argsort(-self.doubts.scores, kind="stable")
-        header = ["file", "label", "suggested", "score", "duplicate_of", "note"]
+        scores, names = (
+            np.max([each.scores for each in self.doubts], axis=0),
+            [each.name for each in self.source.targets],
+        )
+        outliers, order = set(self.outliers), np.argsort(-scores, kind="stable")
+        header = [
+            "file",
+            *(column for name in names for column in (name or "label", f"{name}_suggested" if name else "suggested")),
+        ]
+        header += ["score", "duplicate_of", "note"]
         header += [name for name, is_there in (("split", has_parts), ("group", groups)) if is_there]
 
         def row(index: int) -> list[Value]:
             original = "" if self.copies[index] == index else Path(self._origins[self.copies[index]])
-            cells: list[Value] = [Path(self._origins[index]), self.source.label_names(index)]
-            cells += [self.doubts.suggestions.get(index, ()), f"{self.doubts.scores[index]:.4f}", original]
+            cells: list[Value] = [Path(self._origins[index])]
+            for target, doubts in enumerate(self.doubts):
+                own = self.source.label_names_for(index, target), doubts.suggestions.get(index, ())
+                cells += map("".join, own) if names[target] else own  # a named target's cell may be a number
+            cells += [f"{scores[index]:.4f}", original]
             cells += ["outlier" if index in outliers else "", *([self._part(index)] if has_parts else [])]
             return [*cells, groups.texts[groups.codes[index]]] if groups else cells
 
@@ -88,9 +99,9 @@ class Findings:
         log.info("Edit the labels in %s, then train or probe with %s", path, shlex.join(flags))
 
     def write_report(self, path: Path, to_rgb: RgbConversion) -> None:
-        def card(index: int) -> dict[str, Any]:
+        def card(index: int, target: int = 0) -> dict[str, Any]:
             picture = thumbnail(EncodedImage(self.source.read(index), to_rgb).decode())
-            return self._suspect(index) | {"picture": picture, "part": self._part(index)}
+            return self._suspect(index, target) | {"picture": picture, "part": self._part(index)}
 
         write_page(
             path,
@@ -98,19 +109,30 @@ class Findings:
             data=self.source.name,
             found=self.to_json(),
             has_parts=len(self.part_names) > 1,
-            suspects=[card(index) for index in self.doubts.suspects[: _MOST_SHOWN["suspects"]]],
+            suspects=[card(*each) for each in self._suspects[: _MOST_SHOWN["suspects"]]],
             duplicates=[(card(first), card(second)) for first, second in self.duplicates[: _MOST_SHOWN["duplicates"]]],
             outliers=[card(index) for index in self.outliers[: _MOST_SHOWN["outliers"]]],
         )
         log.info("The report is in %s.", path)
 
-    def _suspect(self, index: int) -> dict[str, Any]:
-        score = rounded(self.doubts.scores[index])
+    @property
+    def _estimate(self) -> int:
+        return sum(each.estimate for each in self.doubts)
+
+    @cached_property
+    def _suspects(self) -> list[tuple[int, int]]:
+        """Each doubted label's sample and target, the likeliest first."""
+        found = [(index, target) for target, each in enumerate(self.doubts) for index in each.suspects]
+        return sorted(found, key=lambda pair: -self.doubts[pair[1]].scores[pair[0]])
+
+    def _suspect(self, index: int, target: int) -> dict[str, Any]:
+        doubts, name = self.doubts[target], self.source.targets.members[target].name
         return {
             "file": self._file(index),
-            "label": self._labels(index),
-            "suggested": self._suggestion(index),
-            "score": score,
+            **({"target": name} if name else {}),
+            "label": LABEL_SEPARATOR.join(self.source.label_names_for(index, target)),
+            "suggested": LABEL_SEPARATOR.join(doubts.suggestions.get(index, ())),
+            "score": rounded(doubts.scores[index]),
         }
 
     @cached_property
@@ -120,12 +142,6 @@ class Findings:
 
     def _file(self, index: int) -> str:
         return shown_path(self._origins[index])
-
-    def _labels(self, index: int) -> str:
-        return LABEL_SEPARATOR.join(self.source.label_names(index))
-
-    def _suggestion(self, index: int) -> str:
-        return LABEL_SEPARATOR.join(self.doubts.suggestions.get(index, ()))
 
     def _part(self, index: int) -> str:
         return self.part_names[self.source.part_number(index)]
@@ -144,6 +160,12 @@ def manifest_archive(whole: Concatenation) -> tuple[Path, Path] | None:
     if len(archives) > 1:
         raise UserError("--csv lists the images of one archive, or files on the disk. Unpack the archives first.")
     return archives.pop()
+
+
+def _in_words(suspect: dict[str, Any]) -> str:
+    return "{file}: {0}{label}, more like {suggested}".format(
+        f"{suspect['target']} " if "target" in suspect else "", **suspect
+    )
 
 
 def _log_list(title: str, lines: Iterable[str]) -> None:

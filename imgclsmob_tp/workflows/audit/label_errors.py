@@ -44,15 +44,16 @@ def find_label_errors(data: LabelledFeatures, rows: np.ndarray, folds: Folds) ->
     target, standardise = data.target, Standardiser(data.vectors, rows)
     penalty, _ = choose_penalty(data, rows, folds, standardise)
     is_trusted = np.ones(len(data.vectors), bool)
-    for chunk, logits in _out_of_fold(data, rows, rows, folds, standardise, penalty):
+    for number, (chunk, logits) in enumerate(_out_of_fold(data, rows, rows, folds, standardise, penalty)):
+        target = target if number else target.with_errors_on(logits, data.labels_of(chunk))
         is_trusted[chunk] = ~target.is_wrong(numpy_ops, logits, data.labels_of(chunk)).any(axis=1)
-    trusted = _with_every_class(data, rows, is_trusted)
+    trusted = _with_every_class(data, rows, is_trusted) if target.classes else rows[is_trusted[rows]]
 
     scores, suggestions, sampled = np.zeros(len(data.vectors)), {}, []
     is_sampled = np.zeros(len(data.vectors), bool)
     is_sampled[rows[shuffled(len(rows), 0)[: max(1, _MOST_LOGITS_FOR_ESTIMATE // target.width)]]] = True
     for chunk, logits in _out_of_fold(data, rows, trusted, folds, standardise, _SECOND_PENALTY * penalty):
-        labels, answers = data.labels_of(chunk), target.labels_from(target.decide(numpy_ops, logits))
+        labels, answers = data.labels_of(chunk), target.predicted_labels(logits)
         scores[chunk] = 1 - target.label_probabilities(logits, labels)[0].min(axis=1)
         for row in np.flatnonzero(target.is_wrong(numpy_ops, logits, labels).any(axis=1)):
             suggestions[int(chunk[row])] = target.label_names(answers[row])
@@ -88,7 +89,7 @@ def _share_of_wrong_labels(logits: np.ndarray, labels: np.ndarray, *, target: Ta
     The temperature is fitted too, so that heads that are too sure do not raise the estimate.
     """
     fits = []
-    for temperature in _TEMPERATURES:
+    for temperature in _TEMPERATURES if target.has_temperature else (1,):
         (given, alternatives), chance = target.label_probabilities(logits / temperature, labels), 0.1
         for _ in range(_ESTIMATE_ROUNDS):
             swapped = chance * (1 - given) / alternatives

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,14 @@ import numpy as np
 from tabulate import tabulate
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.labels.matching import relabel
+from imgclsmob_tp.data.labels.matching import for_model, relabel
 from imgclsmob_tp.data.part_names import TRAIN
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.hashes import content_hashes, encoded_hashes, is_among
 from imgclsmob_tp.data.splits.parts import Parts
 from imgclsmob_tp.data.splits.unseen import open_unseen
 from imgclsmob_tp.data.views import Subset, fixed_sample
-from imgclsmob_tp.evaluation.reports.printing import headline_figures
+from imgclsmob_tp.evaluation.reports.printing import all_figures
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
 from imgclsmob_tp.evaluation.scoring.trained_model import history_of, trained_model
 from imgclsmob_tp.exports.description import CALIBRATED_ON
@@ -37,7 +38,7 @@ from imgclsmob_tp.workflows.calibrate.fitting import MOST_GATE_IMAGES, fit_gate,
 from imgclsmob_tp.workflows.features.backbone import Backbone
 from imgclsmob_tp.workflows.features.embedding import embed
 from imgclsmob_tp.workflows.features.heads import model_outputs
-from model_zoo.calibration import Calibration, Gate
+from model_zoo.calibration import Gate
 from model_zoo.weights.model_file import ModelInfo, model_file_bytes
 from model_zoo.weights.source import WeightSource
 
@@ -52,8 +53,8 @@ def calibrate(config: Config, output: Path) -> dict[str, Any]:
     weights, info = trained_model(config)
     require_head(weights)
     config, info = with_labelling_of(info, config), replace(info, calibration=None)
-    target = Targets.of(info).first
-    if config.sensitivity and not target.threshold_odds(np.zeros((1, target.width))).size:
+    targets = Targets.of(info)
+    if config.sensitivity and not any(each.threshold_odds(np.zeros((1, each.width))).size for each in targets):
         raise UserError(
             f"--sensitivity is for two classes or several labels, and {weights.label} has neither. Drop it."
         )
@@ -64,17 +65,20 @@ def calibrate(config: Config, output: Path) -> dict[str, Any]:
 
     backbone = Backbone.of(weights, info, config.model_code)
     seen = model_outputs(backbone, info, held_out, config)
-    temperature = _temperature(target, seen.logits, seen.labels)
-    cooled = seen._replace(logits=seen.logits / temperature)
-    thresholds = _thresholds(target, cooled.logits, seen.labels, config.sensitivity)
+    parts = targets.with_labels(seen.logits, seen.labels)
+    members, temperatures = zip(*(_calibrated(*part, config.sensitivity) for part in parts), strict=True)
     gate = _gate(backbone, training, seen, len(info.classes), config) if training else None
-    calibrated = replace(info, calibration=Calibration(temperature, thresholds, gate))
+    targets = replace(targets, members=members)
+    calibrated = replace(targets.recorded_in(info), calibration=targets.calibration(temperatures, gate))
+    cooled = seen._replace(
+        logits=seen.logits / np.repeat(temperatures, [each.width for each in targets]).astype(np.float32)
+    )
     marks = {CALIBRATED_ON: encoded_hashes(np.unique(content_hashes(held_out)))}
     assert backbone.source.read is not None and calibrated.calibration is not None
     write_bytes(output, model_file_bytes(replace(calibrated, training=info.training | marks), backbone.source.read()))
 
     before, after = _result(weights, info, held_out, seen), _result(weights, calibrated, held_out, cooled)
-    _log_outcome(calibrated, before, after)
+    _log_outcome(targets, temperatures, before, after)
     log.info("The calibrated model is in %s.", output)
     figures = {"before": before, "after": after, "figures_are_from_the_calibration_images": True}
     return {"output": str(output), "samples": len(seen.indices), **calibrated.calibration.summary(), **figures}
@@ -89,7 +93,7 @@ def _open_held_out(config: Config, weights: WeightSource, info: ModelInfo) -> So
     log.info("Calibrating %s on %s images of %s.", weights.label, f"{len(sample):,}", printable(sample.name))
     if len(sample) < _FEW_IMAGES:
         log.warning("With under %d held-out images, the calibration is rough.", _FEW_IMAGES)
-    return relabel(sample, info.classes, weights.label, info.training.get("numbers"))
+    return for_model(sample, info, weights.label)
 
 
 def _open_training_images(config: Config, weights: WeightSource, held_out: Source) -> Source | None:
@@ -102,6 +106,19 @@ def _open_training_images(config: Config, weights: WeightSource, held_out: Sourc
             return Subset(relabel(pool, pool.classes, pool.name), rows, pool.name)
     log.warning('There will be no "unknown" gate, since that needs training images too. Name them with --train-data.')
     return None
+
+
+def _calibrated(
+    target: Target, logits: np.ndarray, labels: np.ndarray, sensitivity: float | None
+) -> tuple[Target, float]:
+    """The target with its thresholds or its interval, and its temperature."""
+    is_known, target = target.encode(numpy_ops, labels)[1].any(axis=1), replace(target, thresholds=())
+    if not is_known.any():
+        raise UserError(f"No held-out image has a label for {target.name!r}. Name others with --val-data.")
+    logits, labels = logits[is_known], labels[is_known]
+    temperature = _temperature(target, logits, labels) if target.has_temperature else 1.0
+    thresholds = _thresholds(target, logits / temperature, labels, sensitivity)
+    return replace(target.with_errors_on(logits, labels), thresholds=thresholds), temperature
 
 
 def _temperature(target: Target, logits: np.ndarray, labels: np.ndarray) -> float:
@@ -132,18 +149,17 @@ def _result(weights: WeightSource, info: ModelInfo, source: Source, seen: Output
     return ScoredModel(weights, info, None, source, card, len(source) - len(seen.indices)).result()
 
 
-def _log_outcome(info: ModelInfo, before: dict[str, Any], after: dict[str, Any]) -> None:
-    assert info.calibration is not None
-    thresholds = info.calibration.thresholds
-    log.info("Temperature %.3g.", info.calibration.temperature)
-    if len(thresholds) == 1:
-        log.info("%s is chosen above a probability of %.3g.", printable(info.classes[-1]), thresholds[0])
-    elif thresholds:
-        log.info("The classes' thresholds run from %.3g to %.3g.", min(thresholds), max(thresholds))
-    earlier = {title: value for title, value, _ in headline_figures(before, (1,), len(info.classes))}
-    rows = [
-        (title, earlier.get(title, ""), value) for title, value, _ in headline_figures(after, (1,), len(info.classes))
-    ]
+def _log_outcome(
+    targets: Targets, temperatures: Sequence[float], before: dict[str, Any], after: dict[str, Any]
+) -> None:
+    for target, temperature in zip(targets, temperatures, strict=True):
+        words = [
+            f"{target.name}:" if target.name else "",
+            f"Temperature {temperature:.3g}." if target.has_temperature else "",
+        ]
+        log.info("%s", printable(" ".join(filter(None, [*words, target.calibration_in_words()]))))
+    earlier = {title: value for title, value, _ in all_figures(before, (1,), targets)}
+    rows = [(title, earlier.get(title, ""), value) for title, value, _ in all_figures(after, (1,), targets)]
     log.info(
         "\n%s\n", tabulate(rows, ("", "before", "after"), colalign=("left", "right", "right"), disable_numparse=True)
     )

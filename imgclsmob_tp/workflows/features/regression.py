@@ -8,15 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
+from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.folds import Folds
 from imgclsmob_tp.runtime.logs import progress_bar
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.target import Target
+from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.workflows.features.lbfgs import minimise
 
 _PENALTIES = tuple(10 ** (power / 2) for power in range(8, -5, -1))  # from 10,000 down to 0.01
@@ -46,6 +49,17 @@ class LabelledFeatures:
     vectors: np.ndarray
     labels_of: Callable[[np.ndarray], np.ndarray]  # of some rows; with many classes, all would not fit in memory
     target: Target
+
+    @classmethod
+    def for_each_target(cls, vectors: np.ndarray, source: Source, targets: Targets) -> list[Self]:
+        def labels_of(number: int, rows: np.ndarray) -> np.ndarray:
+            return targets.split_labels(source.labels_of(rows))[number]
+
+        return [cls(vectors, partial(labels_of, number), target) for number, target in enumerate(targets)]
+
+    def labelled(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the rows that have a label for the target."""
+        return np.concatenate([chunk[self.encoded(chunk)[1].any(axis=1)] for chunk in self.chunks(rows)])
 
     def encoded(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.target.encode(numpy_ops, self.labels_of(rows))

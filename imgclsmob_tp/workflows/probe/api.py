@@ -14,7 +14,7 @@ import numpy as np
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.concatenation import Concatenation
 from imgclsmob_tp.data.images.flatness import warn_of_flat_images
-from imgclsmob_tp.data.labels.matching import relabel
+from imgclsmob_tp.data.labels.matching import for_model
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.source import Source, digest
 from imgclsmob_tp.data.splits.folds import Folds
@@ -25,7 +25,7 @@ from imgclsmob_tp.data.splits.parts import Parts
 from imgclsmob_tp.data.splits.split_rule import SplitRule
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import fixed_sample
-from imgclsmob_tp.evaluation.reports.printing import headline_figures, log_result
+from imgclsmob_tp.evaluation.reports.printing import log_result, main_figures
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
 from imgclsmob_tp.runs.models.input_settings import recorded_geometry, resolved_input_settings
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weights
@@ -35,6 +35,7 @@ from imgclsmob_tp.runs.planning.lineage import with_history
 from imgclsmob_tp.runs.planning.plan import choose_network
 from imgclsmob_tp.runs.planning.run_inputs import RunInputs
 from imgclsmob_tp.runs.recorded_settings import probe_settings
+from imgclsmob_tp.runs.storage.position import row_key
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, log_file, printable
@@ -45,6 +46,7 @@ from imgclsmob_tp.runtime.outputs import (
     write_text,
 )
 from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.workflows.calibrate.fitting import fit_gate
 from imgclsmob_tp.workflows.features.backbone import Backbone, with_default_backbone
 from imgclsmob_tp.workflows.features.embedding import Features, embed
 from imgclsmob_tp.workflows.features.heads import score_features, with_head
@@ -55,6 +57,7 @@ from imgclsmob_tp.workflows.features.regression import (
     Standardiser,
     choose_penalty,
 )
+from model_zoo.calibration import Calibration
 from model_zoo.probing import with_probe_pooling
 from model_zoo.weights.model_file import ModelInfo, model_file_bytes
 
@@ -79,6 +82,8 @@ def probe(config: Config) -> dict[str, Any]:
             warn_of_flat_images(fixed_sample(parts[TRAIN], _FLATNESS_SAMPLE), info.preprocessing.to_rgb)
             features = _embed_parts(backbone, parts, config)
             head, fit = _fit(parts[TRAIN], features[TRAIN], info)
+            if Targets.of(info).first.least_classes > len(info.classes) and not info.targets:
+                info = _with_gate(info, features, config.keep_known)
             scored = {
                 name: score_features(backbone, head, info, parts[name], own, config.top_ks)
                 for name, own in features.items()
@@ -110,9 +115,11 @@ def _open(config: Config) -> tuple[Config, OpenedData, Backbone, ModelInfo]:
 def _labelled_parts(data: OpenedData, info: ModelInfo) -> tuple[dict[str, Source], int]:
     """The parts, and how many test images are left out because they are trained on."""
     trained_on, numbers = 0, info.training.get("numbers")
-    parts = {name: relabel(data.parts[name], info.classes, "the training data", numbers) for name in (TRAIN, VAL)}
+    parts = {name: for_model(data.parts[name], info, "the training data") for name in (TRAIN, VAL)}
     if test := data.open_test(info.classes, numbers):
-        parts[TEST], trained_on = without_trained(test, History.read(info.training, "the probe").trained_on)
+        parts[TEST], trained_on = without_trained(
+            for_model(test, info, "the training data"), History.read(info.training, "the probe").trained_on
+        )
     return parts, trained_on
 
 
@@ -145,19 +152,30 @@ def _embed_parts(backbone: Backbone, parts: Mapping[str, Source], config: Config
 
 
 def _fit(train: Source, features: Features, info: ModelInfo) -> tuple[LinearHead, dict[str, Any]]:
-    """The head, and what is recorded of its fitting."""
-    data, rows = LabelledFeatures(features.vectors, train.labels_of, Targets.of(info).first), features.rows
-    standardise = Standardiser(features.vectors, rows)
-    penalty, losses = choose_penalty(data, rows, Folds.of(train), standardise)
-    if losses:
-        log.info("Cross-validation on the training part chose a penalty of %.3g.", penalty)
-    head = Regression(data, rows, standardise).fit(penalty)
-    tried = [{"penalty": each, "loss": loss} for each, loss in losses.items()]
-    return head, {
-        "penalty": penalty,
-        "train_loss": data.loss(head, rows, per_decision=True) / len(rows),
-        "cross_validation": tried,
-    }
+    """The head, and what is recorded of its fitting. Each target is a regression with a penalty of its own."""
+    targets, folds, standardise = Targets.of(info), Folds.of(train), Standardiser(features.vectors, features.rows)
+    heads, penalties, losses, tried = [], {}, [], []
+    for data in LabelledFeatures.for_each_target(features.vectors, train, targets):
+        rows, name = data.labelled(features.rows), data.target.name
+        penalties[name], held_out_losses = choose_penalty(data, rows, folds, standardise)
+        if held_out_losses:
+            whose = printable(f" for {name}") if name else ""
+            log.info("Cross-validation on the training part chose a penalty of %.3g%s.", penalties[name], whose)
+        heads.append(Regression(data, rows, standardise).fit(penalties[name]))
+        losses.append(data.loss(heads[-1], rows, per_decision=True) / len(rows))
+        tried += [
+            {"penalty": each, "loss": loss} | ({"target": name} if name else {})
+            for each, loss in held_out_losses.items()
+        ]
+    head = LinearHead(*(np.concatenate(parts, axis=-1) for parts in zip(*heads, strict=True)))
+    penalty = penalties if targets.is_named else penalties[""]
+    return head, {"penalty": penalty, "train_loss": float(np.mean(losses)), "cross_validation": tried}
+
+
+def _with_gate(info: ModelInfo, features: Mapping[str, Features], keep: float) -> ModelInfo:
+    """With one class, all that a model can say is whether an image is like the training images."""
+    training, held_out = (features[part].vectors[features[part].rows] for part in (TRAIN, VAL))
+    return replace(info, calibration=Calibration(gate=fit_gate(training, held_out, 1, keep)))
 
 
 def _write(
@@ -169,7 +187,7 @@ def _write(
     fit: dict[str, Any],
     scored: Mapping[str, ScoredModel],
 ) -> None:
-    figures = {f"val_{name}": value for name, value in scored[VAL].card.figures().items()}
+    figures = {row_key(name): value for name, value in scored[VAL].card.figures().items()}
     row = {"epoch": 1, "step": 0, "lr": None, "train_loss": fit["train_loss"], **figures}
     row |= {"val_samples": scored[VAL].samples, "val_skipped": scored[VAL].skipped}
     info, weights = with_head(
@@ -186,12 +204,19 @@ def _write(
 
 
 def _log_outcome(folder: RunFolder, config: Config, scored: Mapping[str, ScoredModel]) -> dict[str, Any]:
-    result, classes = scored[VAL].result(), scored[VAL].info.classes
-    log_result(result, config.top_ks, classes)
-    for sign in scored[VAL].card.warning_signs():
-        log.info("%s", sign)
+    result, info, card = scored[VAL].result(), scored[VAL].info, scored[VAL].card
+    if info.gate:
+        result = {key: result[key] for key in ("model", "samples", "skipped", "unknown_share")}
+        log.info(
+            f"There is only the class %s, so the model only says whether an image is unknown. It is set to call "
+            f"{result['unknown_share']:.1%} of the {result['samples']:,} held-out images unknown.",
+            printable(info.classes[0]),
+        )
+    else:
+        log_result(result, config.top_ks, card.targets)
+        for sign in card.warning_signs():
+            log.info("%s", sign)
     if TEST in scored:
-        title, value, _ = headline_figures(scored[TEST].result(), config.top_ks, len(classes))[0]
-        log.info("Test %s %s: %s", title, value, folder.test)
+        log.info("Test %s: %s", main_figures(scored[TEST].result(), card.targets), folder.test)
     log.info("The model is in %s. Give that as --resume to eval, predict, calibrate, export or train.", folder.path)
     return result

@@ -1,0 +1,114 @@
+"""Reading the columns that --target names."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from imgclsmob_tp.data.labels.class_names import normalised
+from imgclsmob_tp.data.labels.texts import declared_indices, is_missing, to_classes, unescaped
+from imgclsmob_tp.data.options import COLUMN, Columns
+from imgclsmob_tp.data.source import Source, digest
+from imgclsmob_tp.data.views import View
+from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
+from imgclsmob_tp.targets.kinds import KINDS, Spec
+from imgclsmob_tp.targets.label_sets import LabelSets
+from imgclsmob_tp.targets.named_target import BadCell, NamedTarget
+from imgclsmob_tp.targets.targets import NamedTargets
+
+OWN_LABELS = "label"  # the column of class folders, and of shards whose records have just a label
+_NO_VALUE = ("NA", "None", "-", "?")  # among numbers; among names, each may be a class
+
+
+class _WithTargets(View):
+    def __init__(self, source: Source, targets: NamedTargets, values: np.ndarray) -> None:
+        super().__init__(source)
+        samples, strata, self.classes = [], [], ()
+        for target, own in zip(targets.members, values.T, strict=True):
+            samples.append(np.flatnonzero(~np.isnan(own)))
+            strata.append(len(self.classes) + target.strata(own[samples[-1]]))
+            self.classes += target.strata_names
+        self.labels = None
+        self.label_sets = LabelSets.of_pairs(np.concatenate(samples), np.concatenate(strata), len(source))
+        self.details = replace(source.details, has_raw_labels=False, declared=(), targets=targets, values=values)
+
+    def fingerprint(self) -> str:
+        return digest(self._source.fingerprint(), self.classes, self.labels_of(np.arange(len(self))))
+
+
+def columns_for(specs: Sequence[Spec], columns: Columns) -> Columns:
+    """What a reader is to collect. It takes the first target for the label column, which it cannot do without."""
+    names = [spec.column for spec in specs]
+    label = None if OWN_LABELS in names else names[0]
+    return replace(columns, label=label, others=tuple(dict.fromkeys([*columns.others, *names])), is_raw=True)
+
+
+def with_target_columns(source: Source, specs: Sequence[Spec]) -> Source:
+    members, columns = zip(*(_read_column(source, spec, is_alone=len(specs) == 1) for spec in specs), strict=True)
+    labelled = _WithTargets(source, NamedTargets(members), np.stack(columns, 1))
+    labelled.layout += f", targets {', '.join(f'{spec.column} ({spec.kind.kind})' for spec in specs)}"
+    return labelled
+
+
+def under_targets(source: Source, targets: NamedTargets) -> Source:
+    """A source that was read under the same --target, with its labels as a model's or the training data's."""
+    own, values = source.details.targets, source.labels_of(np.arange(len(source)))
+    assert own is not None
+    try:
+        columns = [
+            target.labels_from(other, each)
+            for target, other, each in zip(targets.members, own.members, values.T, strict=True)
+        ]
+    except BadCell as error:
+        raise UserError(f"{source.locate(error.index)} {error}") from None
+    return _WithTargets(source, targets, np.stack(columns, 1))
+
+
+def _read_column(source: Source, spec: Spec, is_alone: bool) -> tuple[NamedTarget, np.ndarray]:
+    texts, codes, are_names = _cells(source, spec.column)
+    used, codes = np.unique(codes, return_inverse=True)
+    cells = [texts[code] for code in used.tolist()]
+    no_value = () if spec.kind.are_cells_names else set(_NO_VALUE).difference(spec.order)
+    is_empty = np.array([not are_names and (not cell or is_missing(cell) or cell in no_value) for cell in cells])
+    given = np.flatnonzero(~is_empty)
+
+    def where(cell: int) -> str:
+        return f"Under {spec.column!r}, {source.locate(int(np.argmax(codes == cell)))}"
+
+    if is_alone and is_empty.any():
+        raise UserError(f"{where(int(is_empty.argmax()))} has no label. Give it one, or remove it.")
+    cells, order = [cells[index] for index in given.tolist()], spec.order
+    if spec.kind.are_cells_names and are_names:
+        order = tuple(cells)
+    elif spec.kind.are_cells_names and cells:
+        order, indices = to_classes(cells, np.arange(len(cells)), lambda index: where(given[index]))
+        cells = [order[index] for index in indices.tolist()]
+    elif not are_names:
+        cells = [normalised(unescaped(cell)) for cell in cells]
+    try:
+        target, labels = spec.kind.read(spec.column, cells, order)
+    except BadCell as error:
+        raise UserError(f"{where(given[error.index])} {error}") from None
+    by_cell = np.full(len(used), np.nan)
+    by_cell[given] = labels
+    return target, by_cell[codes]
+
+
+def _cells(source: Source, name: str) -> tuple[Sequence[str], np.ndarray, bool]:
+    """A column's distinct texts, each sample's index among them, and whether they are names that need no reading."""
+    details, column = source.details, source.details.columns.get(COLUMN + name)
+    is_label_column = name == OWN_LABELS and source.labels is not None and not details.settings.get("target")
+    if is_label_column and details.declared:
+        assert source.labels is not None
+        return [*details.declared, ""], declared_indices(source.classes, details.declared)[source.labels], False
+    if column:
+        return list(column.texts), column.codes, False
+    if is_label_column and not details.header:
+        assert source.labels is not None
+        return source.classes, source.labels, not details.has_raw_labels
+    known = f"Its columns are {first_few(details.header, 12)}.{did_you_mean(name, details.header)}"
+    raise UserError(
+        f"{source.name} has no column {name!r} for --target. "
+        f"{known if details.header else f'Without a table, the only column is {OWN_LABELS}.'} "
+        f"After a colon, --target takes one of {', '.join(KINDS)}."
+    )
