@@ -1,5 +1,6 @@
 """Every file that a command writes or deletes goes through this package, which lets none of the user's be lost."""
 
+from imgclsmob_tp.runtime.outputs.drafts import draft_of
 from imgclsmob_tp.runtime.outputs.files import (
     PARTIAL_FILES,
     atomic_write,
@@ -19,6 +20,7 @@ __all__ = [
     "binary_output",
     "csv_output",
     "declare_output",
+    "draft_of",
     "guarded",
     "keeping_earlier",
     "optional_path",

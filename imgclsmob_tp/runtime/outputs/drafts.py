@@ -1,0 +1,29 @@
+"""Outputs that another library writes, or that are checked before they are kept."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from imgclsmob_tp.runtime.outputs.guard import check_replaceable
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """Gives where to write a file or a folder, which replaces `path` unless there is an error.
+
+    The draft lies in a temporary folder, so whatever is written beside it is deleted.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+        draft, earlier = Path(folder) / "draft", Path(folder) / "earlier"
+        yield draft
+        for each in (path, *path.rglob("*")):
+            check_replaceable(each)
+        try:
+            if path.is_dir():  # a folder cannot be replaced in one step
+                path.rename(earlier)
+            draft.replace(path)
+        finally:
+            if earlier.exists() and not path.exists():
+                earlier.rename(path)
