@@ -49,7 +49,7 @@ setup(
         "dicom": ["pydicom>=3.0"],
         "heic": ["pi-heif>=1.0"],
         "mlflow": ["alembic", "mlflow-skinny>=3.7", "sqlalchemy"],
-        "onnx": ["onnxruntime>=1.20", "tf2onnx>=1.17"],
+        "onnx": ["onnxruntime>=1.32", "tf2onnx>=1.17"],
         "oracles": [
             "hypothesis",
             "pytest",
@@ -84,7 +84,7 @@ setup(
             "mypy",
             "nbclient",
             "nvidia-cuda-nvcc-cu12",
-            "onnxruntime>=1.20",
+            "onnxruntime>=1.32",
             "openpyxl>=3.1",
             "optuna>=4.3",
             "pi-heif>=1.0",

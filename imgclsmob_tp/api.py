@@ -30,9 +30,18 @@ def predict(config: Config, inputs: Input | Iterable[Input], *, embeddings: bool
     return predict_inputs(config, inputs, embeddings)
 
 
-def export(config: Config, format: str, output: File, *, int8: bool = False) -> dict[str, Any]:
-    """Write the model as a savedmodel, tflite, onnx or timm export, and give the findings of its check."""
-    return exporting.export(config, format, Path(output).expanduser(), int8)
+def export(
+    config: Config,
+    format: str,
+    output: File,
+    *,
+    int8: bool = False,
+    quantize: str | None = None,
+    min_agreement: float | None = None,
+) -> dict[str, Any]:
+    """Write the model in one of the formats of `export --format`, and give the findings of its check."""
+    path = Path(output).expanduser()
+    return exporting.export(config, format, path, int8=int8, quantize=quantize, min_agreement=min_agreement)
 
 
 def probe(config: Config) -> dict[str, Any]:

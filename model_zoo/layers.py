@@ -9,6 +9,7 @@ from model_zoo.kernels import one_pass
 from model_zoo.kernels.choice import may_be_fast
 from model_zoo.kernels.convolution import add_bias, convolve
 from model_zoo.kernels.padding import pad, pad_for_maximum
+from model_zoo.kernels.stand_ins import replaceable
 from model_zoo.scope import Scope, Tensor
 
 __all__ = [
@@ -45,6 +46,7 @@ def leaky_relu(x: Tensor) -> Tensor:
     return tf.nn.leaky_relu(x, 0.1)
 
 
+@replaceable
 @wraps(tf.nn.gelu)
 def gelu(features: Tensor, approximate: bool = False, name: str | None = None) -> Tensor:
     if may_be_fast(tf.convert_to_tensor(features), one_pass.LEAST_VALUES):
@@ -68,6 +70,7 @@ def swish(x: Tensor) -> Tensor:
     return x * sigmoid(x)
 
 
+@replaceable
 def hard_sigmoid(x: Tensor) -> Tensor:
     return relu6(x + 3) / 6
 
@@ -133,6 +136,11 @@ def batch_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-5, zero_scale: bool
 def layer_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-6) -> Tensor:
     """Normalisation over the last axis."""
     gamma, beta = net.exact().variable("gamma", x.shape[-1:], ones), net.exact().variable("beta", x.shape[-1:], zeros)
+    return normalise_last_axis(x, gamma, beta, epsilon)
+
+
+@replaceable
+def normalise_last_axis(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
     if may_be_fast(x, one_pass.LEAST_VALUES):
         return one_pass.layer_norm(x, gamma, beta, epsilon)
     return tf.cast(one_pass.normalised(tf.cast(x, tf.float32), epsilon)[0] * gamma + beta, x.dtype)
@@ -141,8 +149,13 @@ def layer_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-6) -> Tensor:
 def dense(net: Scope, x: Tensor, width: int, *, bias: bool = True, initializer: Initializer = fan_in_uniform) -> Tensor:
     """A linear map of the last axis."""
     weights = net.variable("kernel", (x.shape[-1], width), initializer)
-    y = tf.matmul(x, weights) if x.shape.rank == 2 else tf.tensordot(x, weights, 1)
+    y = multiply_last_axis(x, weights)
     return tf.nn.bias_add(y, net.variable("bias", (width,), zeros)) if bias else y
+
+
+@replaceable
+def multiply_last_axis(x: Tensor, weights: Tensor) -> Tensor:
+    return tf.matmul(x, weights) if x.shape.rank == 2 else tf.tensordot(x, weights, 1)
 
 
 def dropout(net: Scope, x: Tensor, rate: float) -> Tensor:
@@ -162,6 +175,7 @@ def drop_path(net: Scope, branch: Tensor) -> Tensor:
     return branch * tf.cast(tf.cast(draws >= rate, tf.float32) / (1 - rate), branch.dtype)
 
 
+@replaceable
 def max_pool(x: Tensor, kernel: int, stride: int, *, padding: int = 0, ceil: bool = False) -> Tensor:
     """The maximum of each window; padding never wins. `ceil` keeps windows that hang over the far edges."""
     return tf.nn.max_pool2d(pad_for_maximum(x, padding, stride - 1 if ceil else 0), kernel, stride, "VALID")

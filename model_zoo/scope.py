@@ -62,6 +62,7 @@ class Scope:
     tuning: Tuning = field(default_factory=Tuning)
     is_frozen: bool = False
     folded: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a BatchNorm's path, and its variables left
+    is_exported: bool = False  # only the result is read, so a network may leave out what that does not need
     stages: dict[int, Tensor] | None = None  # where `mark_stage` collects, if anyone wants the maps
     tokens: dict[str, Tensor] | None = None  # likewise for `mark_tokens`
 

@@ -5,6 +5,7 @@ from typing import Any
 from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from, write_json
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.exports.formats import FORMATS
+from imgclsmob_tp.exports.formats.format import BROKEN_AGREEMENT, QUANTISATIONS
 from imgclsmob_tp.runtime.tf_import import hide_gpus
 
 
@@ -12,7 +13,18 @@ def add_flags(parser: Parser) -> None:
     parser.add_argument("--format", required=True, choices=[format.name for format in FORMATS])
     folders = ", ".join(format.name for format in FORMATS if format.is_folder)
     add_output(parser, "--output", "PATH", f"a file, or a folder with these formats: {folders}", required=True)
-    parser.add_argument("--int8", action="store_true", help="quantise a TFLite model, calibrated on the data")
+    parser.add_argument(
+        "--quantize",
+        choices=QUANTISATIONS,
+        help="make the file smaller: int8 is calibrated on the data, dynamic needs none, and float16 changes least",
+    )
+    parser.add_argument("--int8", action="store_true", help="short for --quantize int8")
+    parser.add_argument(
+        "--min-agreement",
+        type=float,
+        metavar="X",
+        help=f"fail unless the export answers as the model does on this share of images (default: {BROKEN_AGREEMENT})",
+    )
     add_json(parser)
     add_settings(parser, "export")
 
@@ -22,4 +34,5 @@ def run(flags: dict[str, Any]) -> None:
 
     hide_gpus()
     config = Config(**settings_from(flags, "export"))
-    write_json(flags, export(config, flags["format"], flags["output"], flags.get("int8", False)))
+    options = {name: flags[name] for name in ("int8", "quantize", "min_agreement") if name in flags}
+    write_json(flags, export(config, flags["format"], flags["output"], **options))

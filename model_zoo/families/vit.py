@@ -156,7 +156,8 @@ def vit(net: Scope, x: Tensor, shape: Vit, **options: Any) -> Tensor:
     if shape.rotary != "none":
         rotate = rotation(shape.rotary, *_sides(patches), shape.width // shape.heads, prefix)
     # Where only the class tokens are pooled, nothing reads what the last unit makes of the patches.
-    skips_patches = shape.pool == "token" and net.stages is None and may_be_fast(x, one_pass.LEAST_VALUES)
+    skips_patches = shape.pool == "token" and net.stages is None
+    skips_patches = skips_patches and (net.is_exported or may_be_fast(x, one_pass.LEAST_VALUES))
     for index in range(shape.depth):
         wanted = shape.class_tokens if skips_patches and index == shape.depth - 1 else None
         x = unit(net / f"unit{index + 1}", x, shape, rotate, wanted)

@@ -1,14 +1,9 @@
 """Margins around feature maps."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-
 import tensorflow as tf
 
+from model_zoo.kernels.stand_ins import replaceable
 from model_zoo.scope import Tensor
-
-_REPEAT_EDGES = ContextVar("repeat_edges", default=False)
 
 
 def pad(x: Tensor, margins: tuple[int, int], extra: int = 0, value: float = 0) -> Tensor:
@@ -23,19 +18,7 @@ def pad_as_tensorflow(x: Tensor, kernel: int, stride: int) -> Tensor:
     return tf.pad(x, [(0, 0), *((total // 2, total - total // 2) for total in totals), (0, 0)])
 
 
+@replaceable
 def pad_for_maximum(x: Tensor, margin: int, extra: int) -> Tensor:
     """Margins that change no window's maximum."""
-    if not _REPEAT_EDGES.get() or not margin + extra:
-        return pad(x, (margin, margin), extra, x.dtype.min)
-    x = tf.concat([*[x[:, :1]] * margin, x, *[x[:, -1:]] * (margin + extra)], 1)
-    return tf.concat([*[x[:, :, :1]] * margin, x, *[x[:, :, -1:]] * (margin + extra)], 2)
-
-
-@contextmanager
-def quantisable_padding() -> Iterator[None]:
-    """Pooling repeats a map's edges. The least float is quicker, but would take up all of int8's range."""
-    token = _REPEAT_EDGES.set(True)
-    try:
-        yield
-    finally:
-        _REPEAT_EDGES.reset(token)
+    return pad(x, (margin, margin), extra, x.dtype.min)

@@ -17,10 +17,12 @@ import model_zoo
 from imgclsmob_tp import Config, evaluate
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.exports.graphs.preprocessing import preprocess_encoded
+from imgclsmob_tp.exports.graphs.tflite_graph import repeat_edges
 from imgclsmob_tp.workflows.export.samples import blotches
 from model_zoo import blocks, layers
 from model_zoo.folding import FoldedModel
-from model_zoo.kernels.padding import quantisable_padding
+from model_zoo.kernels.padding import pad_for_maximum
+from model_zoo.kernels.stand_ins import standing_in
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.trace import trace
 from tests.engine.support import by_name
@@ -115,7 +117,7 @@ def test_int8_keeps_its_range_through_padded_pooling(export, colours):
 
     net, image = model_zoo.get_model("pooled", num_classes=3, seed=0), blotches((16, 16), 0)[None]
     net.save("pooled.safetensors")
-    with quantisable_padding():
+    with standing_in({pad_for_maximum: repeat_edges}):
         repeated = net(image)
     np.testing.assert_array_equal(repeated, net(image))
     export("tflite", resume="pooled.safetensors", int8=True, data_dir=colours, num_data_workers=0)
@@ -155,7 +157,7 @@ def test_an_export_that_is_off_replaces_nothing(export, monkeypatch):
 
 
 def test_mistakes_are_refused(export, trained, cli):
-    assert "--format tflite only" in export("onnx", 2, int8=True)
+    assert "These formats have it: tflite, onnx" in export("savedmodel", 2, int8=True)
     assert "Give --data-dir" in export("tflite", 2, int8=True)
     assert "would replace" in export("tflite", 2, output=trained / "best.safetensors")
     model_zoo.register("odd", input_size=8)(lambda net, x: tf.math.bessel_i0e(layers.conv(net, x, 4, 1) ** 2 + 1))

@@ -17,18 +17,11 @@ from flatbuffers.table import Table
 
 from imgclsmob_tp import Config, UserError, calibrate, evaluate, export, predict, train
 from imgclsmob_tp.exports import description
-from model_zoo.trace import trace
-from model_zoo.weights.model_file import read_info, read_weights
-from tests.export.support import write_export
+from tests.export.support import exported
 from tests.support import ROOT, write_classes
 
 KINDS = ["onnx", "tflite", "savedmodel"]
 RELEASED = ROOT / "tests" / "released"
-
-
-def exported(model_file, kind, path):
-    info = read_info(Path(model_file))
-    return write_export(kind, path, info, trace(info), read_weights(Path(model_file)))
 
 
 def leaves(value):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import statistics
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -14,11 +16,17 @@ from imgclsmob_tp.runtime.errors import UserError
 
 if TYPE_CHECKING:
     from imgclsmob_tp.exports.graphs.conversion import Conversion
+    from imgclsmob_tp.exports.quantiser import Quantiser
     from model_zoo.weights.model_file import ModelInfo
 
 Arrays = dict[str, np.ndarray]
 Run = Callable[[np.ndarray], Arrays]  # from a batch of RGB uint8 NHWC images to the named outputs
 
+QUANTISATIONS = ("int8", "dynamic", "float16")  # from the one that changes a model most
+BROKEN_AGREEMENT = 0.5  # an export that agrees with its model on a smaller share of the images is never kept
+
+_BATCH_SIZE = 8
+_TIMED_SECONDS, _TIMED_CALLS = 0.5, (3, 30)
 _MOST_BYTES = 2**31 - 2**26  # of a protocol buffer or a FlatBuffer, less room for its ops and description
 
 
@@ -29,9 +37,9 @@ class Format(ABC):
     is_folder = False
     needs_head = True
     has_own_runtime = True  # if not, our own code runs it, and the check gains nothing from a fresh process
-    quantisations: tuple[str, ...] = ()
+    quantisations: tuple[str, ...] = ()  # some of `QUANTISATIONS`, in its order
 
-    def prepare(self, info: ModelInfo) -> ModelInfo:
+    def prepare(self, info: ModelInfo, quantize: str | None) -> ModelInfo:
         """The model as the format can hold it. Refuses before any work what the format cannot write."""
         return info
 
@@ -45,6 +53,14 @@ class Format(ABC):
 
     @abstractmethod
     def write(self, model: Conversion, path: Path) -> None: ...
+
+    def quantiser(self, model: Conversion) -> Quantiser:
+        """A format that has int8 makes it through this and `save`, in place of `write`."""
+        raise NotImplementedError
+
+    def save(self, model: Conversion, graph: bytes, path: Path) -> None:
+        """Write a converted graph, with whatever the format keeps beside it."""
+        path.write_bytes(graph)
 
     def recognises(self, path: Path) -> bool:
         """Whether `eval` and `predict` run the file or folder through this format."""
@@ -64,12 +80,31 @@ class Format(ABC):
 
     def run_for_check(self, path: Path, inputs: Arrays) -> Arrays:
         """Called in a fresh process. `inputs` has `images`, and the bytes of one photo as `encoded`."""
-        return self.load(path)(inputs["images"])
+        return timed_outputs(self.load(path), inputs["images"])
 
-    def _lacking(self, info: ModelInfo, operations: list[str]) -> UserError:
-        return UserError(
-            f"{info.name} needs {', '.join(operations)}, which {self.name} lacks. Use --format savedmodel."
-        )
+
+def in_batches(run: Run, size: int | None, is_fixed: bool = True) -> Run:
+    """For an export whose batch size someone has fixed, the last batch is filled up. None is any size."""
+
+    def batched(images: np.ndarray) -> Arrays:
+        step, parts = size or len(images), []
+        for at in range(0, len(images), step):
+            own = images[at : at + step]
+            parts.append(run(np.resize(own, (step, *own.shape[1:])) if is_fixed and len(own) < step else own))
+        return {name: np.concatenate([part[name] for part in parts])[: len(images)] for name in parts[0]}
+
+    return batched
+
+
+def timed_outputs(run: Run, images: np.ndarray) -> Arrays:
+    """The outputs, and under `seconds` the median time for one image alone."""
+    outputs, seconds = in_batches(run, _BATCH_SIZE, is_fixed=False)(images), list[float]()
+    least, most = _TIMED_CALLS
+    while len(seconds) < least or (len(seconds) < most and sum(seconds) < _TIMED_SECONDS):
+        began = time.perf_counter()
+        run(images[:1])
+        seconds.append(time.perf_counter() - began)
+    return outputs | {"seconds": np.array(statistics.median(seconds))}
 
 
 def first_bytes(path: Path) -> bytes:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imgclsmob_tp.exports.description import DESCRIPTION_FILE, MOST_DESCRIPTION_BYTES
-from imgclsmob_tp.exports.formats.format import Arrays, Format, Run
+from imgclsmob_tp.exports.formats.format import Arrays, Format, Run, in_batches, timed_outputs
 from imgclsmob_tp.runtime.text import read_text
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.targets.targets import Targets
@@ -80,12 +80,14 @@ class SavedModel(Format):
 
     def load(self, path: Path) -> Run:
         load_tensorflow()
-        return partial(_call, _restored(path), "serving_default")
+        model = _restored(path)
+        (images,) = model.signatures["serving_default"].structured_input_signature[1].values()
+        return in_batches(partial(_call, model, "serving_default"), images.shape[0])
 
     def run_for_check(self, path: Path, inputs: Arrays) -> Arrays:
         """TensorFlow is imported as a user's program would, without our choice of kernels."""
         model, encoded = _restored(path), np.array([inputs["encoded"].tobytes()], object)
-        outputs = _call(model, "serving_default", inputs["images"])
+        outputs = timed_outputs(partial(_call, model, "serving_default"), inputs["images"])
         return {name: value for name, value in outputs.items() if value.dtype != object} | {
             "decoded": _call(model, "preprocess", encoded)["images"],
             "decoded_logits": _call(model, "serving_bytes", encoded)["logits"],

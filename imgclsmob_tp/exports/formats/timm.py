@@ -44,7 +44,7 @@ class Timm(Format):
     runtime = "timm" if _HAS_TIMM else "our own reader (timm is not installed)"
     is_folder, needs_head, has_own_runtime = True, False, _HAS_TIMM
 
-    def prepare(self, info: ModelInfo) -> ModelInfo:
+    def prepare(self, info: ModelInfo, quantize: str | None) -> ModelInfo:
         if info.name not in timm_names():
             raise UserError(f"timm has no network like {info.name}. Choose another --format, or train one of timm's.")
         if "head_hidden" in info.options:

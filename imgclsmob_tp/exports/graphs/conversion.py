@@ -1,8 +1,8 @@
 """A model on its way into a format, and the function that every export computes."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from imgclsmob_tp.exports.description import Cost, describe
 from imgclsmob_tp.exports.graphs.outputs import export_outputs
+from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.folding import FoldedModel
 from model_zoo.scope import Tensor
 from model_zoo.trace import Trace
@@ -21,14 +22,19 @@ class Conversion:
     info: ModelInfo
     traced: Trace
     weights: Weights  # a model file's, not folded
-    calibration_images: np.ndarray | None = None  # for int8
+    quantize: str | None = None
+    calibration_images: np.ndarray = field(default_factory=lambda: np.zeros(0))  # for int8
 
     @cached_property
     def _folded(self) -> FoldedModel:
         return FoldedModel.of(self.info, self.traced, self.weights)
 
     def description(self) -> dict[str, object]:
-        return describe(self.info, Cost(self.traced.params, self.traced.macs))
+        return describe(self.info, Cost(self.traced.params, self.traced.macs)) | {"quantize": self.quantize}
+
+    def refusal(self, format: str, lacking: Iterable[str]) -> UserError:
+        operations = ", ".join(sorted(set(lacking)))
+        return UserError(f"{self.info.name} needs {operations}, which {format} lacks. Use --format savedmodel.")
 
     def images(self, dtype: tf.DType = tf.uint8) -> tf.TensorSpec:
         return tf.TensorSpec((None, *self.info.preprocessing.size, 3), dtype, "images")

@@ -1,24 +1,51 @@
 """What an export gives for a batch of images."""
 
+import re
 from collections.abc import Mapping
+from contextlib import ExitStack
 
 import tensorflow as tf
 
 from imgclsmob_tp.runtime import tf_ops
 from imgclsmob_tp.targets.targets import Targets
+from model_zoo import forward
 from model_zoo.calibration import Gate
 from model_zoo.folding import FoldedModel
-from model_zoo.scope import Tensor
+from model_zoo.layers import global_avg_pool
+from model_zoo.scope import Scope, Tensor, VariableSpec
+from model_zoo.stores import GivenValues
+
+ANSWERS = "answers"  # the name scope of the ops after the network
+
+
+class _NamingOps(GivenValues):
+    """Names each op after the last layer that read a weight, so that int8 can say which layers stay in float."""
+
+    def __init__(self, values: Mapping[str, Tensor], name_scope: ExitStack) -> None:
+        super().__init__(values)
+        self._name_scope = name_scope
+
+    def read(self, spec: VariableSpec) -> Tensor:
+        layer, _, name = spec.name.rpartition("/")
+        if name not in ("bias", "beta"):
+            self._name_scope.close()
+            self._name_scope.enter_context(tf.name_scope(re.sub(r"[^\w./]", "_", layer, flags=re.ASCII)))
+        return super().read(spec)
 
 
 def export_outputs(model: FoldedModel, images: Tensor, matrices: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A calibrated model's thresholds add `decisions`, and its gate `unknown` and `unknown_score`."""
-    info, (logits, features) = model.info, model(images, matrices)
-    outputs = {"logits": logits, **Targets.of(info).outputs(tf_ops, logits)}
-    if gate := info.gate:
-        outputs["unknown_score"] = _unknown_scores(features, gate)
-        outputs["unknown"] = outputs["unknown_score"] > gate.threshold
-    return {name: tf.identity(value, name) for name, value in outputs.items()}
+    """The weights are constants, except `matrices`. A gate adds `unknown` and `unknown_score`."""
+    info = model.info
+    with ExitStack() as name_scope:
+        net = Scope(_NamingOps({**model.weights, **matrices}, name_scope), folded=model.left, is_exported=True)
+        maps = forward.feature_maps(net, info, images)
+        features, logits = global_avg_pool(maps), forward.head(net, info, maps)
+    with tf.name_scope(ANSWERS):
+        outputs = {"logits": logits, **Targets.of(info).outputs(tf_ops, logits)}
+        if gate := info.gate:
+            outputs["unknown_score"] = _unknown_scores(features, gate)
+            outputs["unknown"] = outputs["unknown_score"] > gate.threshold
+    return {name: tf.identity(value, re.sub(r"[^\w.]", "_", name, flags=re.ASCII)) for name, value in outputs.items()}
 
 
 def _unknown_scores(features: Tensor, gate: Gate) -> Tensor:

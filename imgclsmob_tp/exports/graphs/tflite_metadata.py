@@ -23,10 +23,6 @@ _PER_CLASS = ("logits", "probabilities", "decisions")
 Table = dict[int, Any]  # by field: a byte, a text, floats, a table, or a list of tables
 
 
-def has_signature(converted: bytes) -> bool:
-    return bool(schema.Model.GetRootAs(converted).SignatureDefsLength())
-
-
 def with_metadata(converted: bytes, info: ModelInfo) -> bytes:
     model = schema.ModelT.InitFromPackedBuf(converted, 0)
     (signature,) = model.signatureDefs

@@ -1,11 +1,9 @@
 """Convert, check, and only then keep."""
 
 import errno
-import io
 import os
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,79 +12,87 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.splits.opened_data import open_parts
 from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
 from imgclsmob_tp.exports.formats import FORMATS, format_named
-from imgclsmob_tp.exports.formats.format import Format
+from imgclsmob_tp.exports.formats.format import BROKEN_AGREEMENT, QUANTISATIONS, Format
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import require_head
 from imgclsmob_tp.runtime import machine
-from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.outputs import declare_output, guarded
-from imgclsmob_tp.runtime.tf_import import load_tensorflow, stderr_held_back
-from imgclsmob_tp.workflows.export.samples import samples
-from model_zoo.weights.model_file import ModelInfo
+from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.outputs import declare_output, draft_of, guarded
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from imgclsmob_tp.workflows.export.samples import images_to_calibrate, images_to_check
 
-_LEAST_INT8_THRESHOLD = 0.01  # a score moves in steps of 0.004
 _POOR_AGREEMENT = 0.9
+_LISTED_LAYERS = 10
 
 
 @guarded()
-def export(config: Config, kind: str, output: Path, int8: bool) -> dict[str, Any]:
+def export(
+    config: Config,
+    kind: str,
+    output: Path,
+    *,
+    int8: bool = False,
+    quantize: str | None = None,
+    min_agreement: float | None = None,
+) -> dict[str, Any]:
     format = format_named(kind)
+    quantize = _quantisation(format, int8, quantize)
+    _check_request(config, quantize, min_agreement)
     run_model_code(config)
     start, info = trained_model(config)
     if format.needs_head:
         require_head(start, "--format timm needs none.")
-    if int8 and not format.quantisations:
-        able = " or ".join(each.name for each in FORMATS if each.quantisations)
-        raise UserError(f"--int8 goes with --format {able} only.")
-    info = format.prepare(info)
-    if int8 and not config.data.names_data:
-        raise UserError("--int8 is calibrated on images like those that it will get. Give --data-dir or --train-data.")
+    info = format.prepare(info, quantize)
     parts = open_parts(with_labelling_of(info, config).data, lazy=False) if config.data.names_data else {}
     _check_output(format, output)
-    calibration, images = samples(parts, info, int8, machine.worker_count(config.num_data_workers))
+    workers = machine.worker_count(config.num_data_workers)
+    images = images_to_check(parts, info, bool(quantize or min_agreement), workers)
     load_tensorflow()
     from imgclsmob_tp.exports.graphs.conversion import Conversion
-    from imgclsmob_tp.workflows.export.checking import check
-    from model_zoo.network import Network
+    from imgclsmob_tp.workflows.export.attempts import write_draft
+    from imgclsmob_tp.workflows.export.reference import Reference
     from model_zoo.trace import trace
     from model_zoo.weights.start import starting_weights
 
     traced = trace(info)
     format.check_size(info, [spec.shape for spec in traced.variables.values()])
-    weights = starting_weights(start, info, traced, seed=0)
-    model = Conversion(_for_int8(info) if int8 else info, traced, weights, calibration)
+    model = Conversion(info, traced, starting_weights(start, info, traced, seed=0), quantize)
+    if quantize == "int8":
+        model = replace(model, calibration_images=images_to_calibrate(parts, info, workers))
     output = output.resolve()
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        _naming_a_full_disk(output),
-        tempfile.TemporaryDirectory(prefix=f".{output.name}.", dir=output.parent) as folder,
-    ):
-        draft = Path(folder) / "draft"
-        with stderr_held_back(show_on_failure=False), redirect_stdout(io.StringIO()):
-            format.write(model, draft)
-        findings = check(format, draft, Network(info, traced, weights), images, int8, info)
-        if output.is_dir():
-            output.rename(Path(folder) / "replaced")
-        draft.replace(output)
+    with _naming_a_full_disk(output), draft_of(output) as draft:
+        findings = write_draft(format, model, Reference(info, model.weights, images), draft, min_agreement)
     size = sum(path.stat().st_size for path in (output, *output.rglob("*")) if path.is_file())
     log.info("Wrote %s from %s to %s, %.1f MB.", info.name, start.label, output, size / 1e6)
-    _log_findings(findings, int8)
-    return {"model": info.name, "format": kind, "int8": int8, "output": str(output), "bytes": size, **findings}
+    result = {"model": info.name, "format": kind, "int8": quantize == "int8", "quantize": quantize}
+    result |= {"output": str(output), "bytes": size, **findings}
+    _log_findings(result, "images" if parts else "drawn images")
+    return result
 
 
-def _for_int8(info: ModelInfo) -> ModelInfo:
-    """Under a threshold finer than int8's steps, rounding alone would make known images unknown."""
-    if not (info.calibration and info.gate) or info.gate.threshold >= _LEAST_INT8_THRESHOLD:
-        return info
-    log.warning(
-        "int8 cannot resolve the model's threshold for unknown images, %.2g. The export has %g in its place.",
-        info.gate.threshold,
-        _LEAST_INT8_THRESHOLD,
-    )
-    gate = replace(info.gate, threshold=_LEAST_INT8_THRESHOLD)
-    return replace(info, calibration=replace(info.calibration, gate=gate))
+def _quantisation(format: Format, int8: bool, quantize: str | None) -> str | None:
+    if int8 and quantize not in (None, "int8"):
+        raise UserError(f"--int8 is short for --quantize int8, so it does not go with --quantize {quantize}.")
+    quantize = "int8" if int8 else quantize
+    if quantize not in (None, *QUANTISATIONS):
+        raise UserError(f"--quantize must be one of {', '.join(QUANTISATIONS)}, not {quantize!r}.")
+    if quantize not in (None, *format.quantisations):
+        able = ", ".join(each.name for each in FORMATS if quantize in each.quantisations)
+        raise UserError(f"--format {format.name} has no {quantize} quantisation. These formats have it: {able}.")
+    return quantize
+
+
+def _check_request(config: Config, quantize: str | None, min_agreement: float | None) -> None:
+    if min_agreement is not None and not BROKEN_AGREEMENT <= min_agreement <= 1:
+        raise UserError(
+            f"--min-agreement is a share from {BROKEN_AGREEMENT} to 1, such as 0.98, not {min_agreement:g}."
+        )
+    if quantize == "int8" and not config.data.names_data:
+        raise UserError("int8 is calibrated on images like those that it will get. Give --data-dir or --train-data.")
+    if min_agreement and not config.data.names_data:
+        raise UserError("--min-agreement is measured on your images. Give --data-dir or --val-data.")
 
 
 @contextmanager
@@ -109,13 +115,19 @@ def _check_output(format: Format, output: Path) -> None:
         raise UserError(f"{output} holds more than an earlier export. Give --output a new or empty folder.")
 
 
-def _log_findings(findings: dict[str, Any], int8: bool) -> None:
-    where = f"In {findings['runtime']}, on {findings['samples']} images,"
-    if not int8:
-        log.info("%s its logits are within %.1e of the model's.", where, findings["difference"])
-        return
-    log.info("%s its agreement with the model is %.1f%%.", where, 100 * findings["agreement"])
-    if "unknown_agreement" in findings:
-        log.info("On whether an image is unknown, it is %.1f%%.", 100 * findings["unknown_agreement"])
-    if findings["agreement"] < _POOR_AGREEMENT:
-        log.warning("int8 changes many of this model's answers. Measure its error before you use it.")
+def _log_findings(result: dict[str, Any], images: str) -> None:
+    where = f"In {result['runtime']}, on {result['samples']} {images},"
+    if result["quantize"]:
+        log.info("%s its agreement with the model is %.1f%%.", where, 100 * result["agreement"])
+    else:
+        log.info("%s its logits are within %.1e of the model's.", where, result["difference"])
+    if result["quantize"] and "unknown_agreement" in result:
+        log.info("It agrees with the model's 'unknown' verdict on %.1f%% of them.", 100 * result["unknown_agreement"])
+    if result.get("float_ops"):
+        layers = printable(first_few(result["float_layers"], _LISTED_LAYERS))
+        log.info("Ops that lose most in int8 stay in float, %d in all. They are in %s.", result["float_ops"], layers)
+    log.info("One image takes %.3g ms on this machine's CPU, with %d threads.", result["latency_ms"], machine.cores())
+    if min(result["agreement"], result.get("unknown_agreement", 1)) < _POOR_AGREEMENT:
+        log.warning("The export changes many of this model's answers. Measure its error with eval before you use it.")
+    if (recall := result.get("unknown_recall")) is not None and recall < BROKEN_AGREEMENT:
+        log.warning("The export's gate catches only %.0f%% of the images that the model calls unknown.", 100 * recall)

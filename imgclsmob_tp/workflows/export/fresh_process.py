@@ -13,10 +13,6 @@ from imgclsmob_tp.exports.formats.format import Arrays, Format
 from imgclsmob_tp.runtime.errors import RunError
 
 _INPUTS, _OUTPUTS = "inputs.npz", "outputs.npz"
-_EMPTY_RANGE = (
-    " With --int8, a layer that gives only zeros on the calibration images causes this. "
-    "Give more varied images, or leave out --int8."
-)
 
 
 def run_in_fresh_process(format: Format, draft: Path, inputs: Arrays) -> Arrays:
@@ -29,8 +25,7 @@ def run_in_fresh_process(format: Format, draft: Path, inputs: Arrays) -> Arrays:
     if done.returncode:
         errors = re.findall(r"^[\w.]+Error: .*", done.stderr.decode(errors="replace"), re.MULTILINE | re.DOTALL)
         reason = " ".join(errors[0].split())[:400] if errors else f"status {done.returncode}"
-        hint = _EMPTY_RANGE if "failed to create XNNPACK runtime" in reason else ""
-        raise RunError(f"{format.runtime} cannot run the export, so nothing was written: {reason}{hint}")
+        raise RunError(f"{format.runtime} cannot run the export, so nothing was written: {reason}")
     with np.load(draft.with_name(_OUTPUTS)) as results:
         return dict(results)
 

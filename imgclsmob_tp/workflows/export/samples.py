@@ -11,29 +11,29 @@ from imgclsmob_tp.evaluation.scoring.loop import ImageBatches
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.weights.model_file import ModelInfo
 
-_INT8_IMAGES, _FLOAT_IMAGES = 200, 4
+_MANY_IMAGES, _DRAWN_IMAGES, _FEW_IMAGES = 200, 32, 4
 _BATCH_SIZE = 32
 
 
-def samples(
-    parts: dict[str, Source], info: ModelInfo, int8: bool, workers: int
-) -> tuple[np.ndarray | None, np.ndarray]:
-    """Training images to calibrate on, and validation images to check on.
-
-    One part stands in for a missing other, and drawn images stand in where there is no data.
-    """
+def images_to_check(parts: dict[str, Source], info: ModelInfo, are_counted: bool, workers: int) -> np.ndarray:
+    """Validation images, or drawn ones where there is no data. A few will do, unless the answers are counted."""
     if not parts:
-        return None, np.stack([blotches(info.preprocessing.size, seed) for seed in range(_FLOAT_IMAGES)])
-    checked = _inputs(parts.get(VAL) or parts[TRAIN], info, _INT8_IMAGES if int8 else _FLOAT_IMAGES, workers)
-    if not int8:
-        return None, checked
-    has_both = TRAIN in parts and VAL in parts
-    return _inputs(parts[TRAIN], info, _INT8_IMAGES, workers) if has_both else checked, checked
+        return drawn_images(info.preprocessing.size, _DRAWN_IMAGES if are_counted else _FEW_IMAGES)
+    return _inputs(parts.get(VAL) or parts[TRAIN], info, _MANY_IMAGES if are_counted else _FEW_IMAGES, workers)
+
+
+def images_to_calibrate(parts: dict[str, Source], info: ModelInfo, workers: int) -> np.ndarray:
+    """Training images, if the data has any."""
+    return _inputs(parts.get(TRAIN) or parts[VAL], info, _MANY_IMAGES, workers)
+
+
+def drawn_images(size: tuple[int, int], count: int) -> np.ndarray:
+    return np.stack([blotches(size, seed) for seed in range(count)])
 
 
 def blotches(size: tuple[int, int], seed: int) -> np.ndarray:
     """Smooth colours, which a network takes more like a photo than it does noise."""
-    coarse = np.random.default_rng(seed).integers(0, 256, (4 << seed, 4 << seed, 3), np.uint8)
+    coarse = np.random.default_rng(seed).integers(0, 256, (4 << seed % 4, 4 << seed % 4, 3), np.uint8)
     return np.asarray(Image.fromarray(coarse).resize(size[::-1], Image.Resampling.BICUBIC))
 
 

@@ -1,0 +1,117 @@
+"""A model's own answers on some images, and the check of an export against them."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from imgclsmob_tp.exports.formats.format import Arrays, Format
+from imgclsmob_tp.runtime.errors import RunError
+from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.workflows.export.fresh_process import run_in_fresh_process
+from imgclsmob_tp.workflows.export.samples import blotches, drawn_images
+from model_zoo import forward
+from model_zoo.layers import global_avg_pool
+from model_zoo.scope import Scope
+from model_zoo.stores import GivenValues
+from model_zoo.weights.model_file import ModelInfo, Weights
+
+TOLERANCE = 1e-3
+
+_USUAL_LOGIT = 10  # rounding grows with the logits, so above this the tolerance does too
+_PIXEL_TOLERANCE = 2
+_BATCH_SIZE = 8
+_STRANGERS = 8
+
+Findings = dict[str, Any]
+
+
+def least_agreement(findings: Findings) -> float:
+    """Of the answers, or of the verdicts on whether an image is unknown."""
+    return min(findings["agreement"], findings.get("unknown_agreement", 1))
+
+
+class Reference:
+    """The model is not folded, so the check covers the folding too."""
+
+    def __init__(self, info: ModelInfo, weights: Weights, images: np.ndarray) -> None:
+        self._info, self._targets, self._count = info, Targets.of(info), len(images)
+        with tf.device("/device:CPU:0"):
+            self._net = Scope(GivenValues({name: tf.constant(array) for name, array in weights.items()}))
+        # A gate that never fires would agree on most of the user's images, so drawn ones join them.
+        strangers = [drawn_images(info.preprocessing.size, _STRANGERS)] if info.gate else []
+        self._images = np.concatenate([images, *strangers])
+        self._logits, self._features = self._run(self._images)
+
+    def check(self, format: Format, draft: Path, is_quantised: bool) -> Findings:
+        """Raises RunError if the export cannot be run, or is in float and gives other numbers than the model."""
+        photo = io.BytesIO()
+        Image.fromarray(blotches((375, 500), seed=3)).save(photo, "JPEG")
+        inputs = {"images": self._images, "encoded": np.frombuffer(photo.getvalue(), np.uint8)}
+        if format.has_own_runtime:
+            found = run_in_fresh_process(format, draft, inputs)
+        else:
+            found = format.run_for_check(draft, inputs)
+        if "decoded" in found:
+            self._check_decoding(format, found, Image.open(photo))
+        difference = _difference(format, found["logits"], self._logits, is_quantised)
+        return {
+            "runtime": format.runtime,
+            "samples": self._count,
+            "difference": difference,
+            "agreement": self._agreement(found),
+            **self._gate_findings(found, is_quantised),
+            "latency_ms": 1000 * float(found["seconds"]),
+        }
+
+    def _agreement(self, found: Arrays) -> float:
+        """`eval` and `predict` decide from the logits, while an app reads the export's own decisions. Both count."""
+        agrees = self._targets.agrees(found["logits"], self._logits)
+        for name, expected in self._targets.outputs(numpy_ops, self._logits).items():
+            if expected.dtype == bool:
+                agrees &= (found[name] == expected).all(axis=1)
+        return float(agrees[: self._count].mean())
+
+    def _gate_findings(self, found: Arrays, is_quantised: bool) -> Findings:
+        if not (gate := self._info.gate):
+            return {}
+        scores = gate.scores(self._features)
+        if not is_quantised and not np.allclose(found["unknown_score"], scores, rtol=0, atol=TOLERANCE):
+            raise RunError(
+                "The export's unknown scores are not the model's, so nothing was written. Try another --format."
+            )
+        is_unknown = scores > gate.threshold
+        return {
+            "unknown_agreement": float(np.mean((found["unknown"] == is_unknown)[: self._count])),
+            "unknown_recall": float(found["unknown"][is_unknown].mean()) if is_unknown.any() else None,
+        }
+
+    def _check_decoding(self, format: Format, found: Arrays, photo: Image.Image) -> None:
+        levels = np.abs(found["decoded"][0].astype(int) - self._info.preprocessing(photo)).max()
+        if levels > _PIXEL_TOLERANCE:
+            raise RunError(f"The export's own resizing is {levels} levels off the model's, so nothing was written.")
+        _difference(format, found["decoded_logits"], self._run(found["decoded"])[0], is_quantised=False)
+
+    def _run(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logits, features = [], []
+        with tf.device("/device:CPU:0"):  # a GPU's TensorFloat-32 would be further off than the export
+            for at in range(0, len(images), _BATCH_SIZE):
+                maps = forward.feature_maps(self._net, self._info, tf.constant(images[at : at + _BATCH_SIZE]))
+                logits.append(forward.head(self._net, self._info, maps))
+                features.append(global_avg_pool(maps))
+        return np.concatenate(logits), np.concatenate(features)
+
+
+def _difference(format: Format, logits: np.ndarray, expected: np.ndarray, is_quantised: bool) -> float:
+    difference = float(np.abs(logits - expected).max()) if logits.shape == expected.shape else np.inf
+    allowed = np.inf if is_quantised else TOLERANCE * max(1, np.abs(expected).max() / _USUAL_LOGIT)
+    if not (np.isfinite(difference) and difference <= allowed):
+        raise RunError(
+            f"In {format.runtime} the export's logits are {difference:.2g} off the model's, so nothing was written. "
+            "Try another --format."
+        )
+    return difference

@@ -1,0 +1,131 @@
+"""Quantised exports, their repair, and ONNX graphs that a runtime can fuse."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import tensorflow as tf
+from onnxruntime.tools.onnx_model_utils import make_dim_param_fixed
+
+import model_zoo
+from imgclsmob_tp import Config, evaluate
+from imgclsmob_tp.exports.formats.onnx import Onnx
+from imgclsmob_tp.workflows.export.samples import drawn_images
+from model_zoo import layers
+from model_zoo.families.vit import vit
+from model_zoo.families.vit_table import vit_table
+from tests.export.support import exported, run_export
+
+IMAGES = drawn_images((16, 16), 5)
+SMALL_VIT = replace(vit_table("vit")["vit_tiny_patch16_224"], patch=8, grid=2, width=96, depth=2, mlp_width=512)
+EACH_RUNTIME = ["onnx", pytest.param("tflite", marks=pytest.mark.slow)]
+
+model_zoo.register("small_vit", input_size=16)(lambda net, x: vit(net, x, SMALL_VIT))
+
+
+@model_zoo.register("outliers", input_size=16)
+def outliers(net, x):
+    """One channel is huge for a while, as in large transformers, so that int8 rounds the others to zero."""
+    x = layers.relu(layers.conv(net / "first", x, 8, 1))
+    for index in range(4):
+        x = layers.relu(layers.conv(net / f"unit{index}", x, 8, 1, bias=True))
+    x = layers.conv(net / "spread", x, 8, 1, bias=True)
+    return layers.conv(net / "gather", tf.nn.leaky_relu(x), 8, 1)
+
+
+@pytest.fixture
+def with_outliers(colours):
+    """The export's flags, for a network that names an image's brightest channel."""
+    net = model_zoo.get_model("outliers", num_classes=3, seed=0)
+    for variable in net.variables:
+        values = np.eye(*variable.shape[-2:]) if "kernel" in variable.name else np.zeros(variable.shape)
+        if "spread/bias" in variable.name:
+            values[-1] = 1e5
+        variable.assign(values.reshape(variable.shape))
+    net.save("outliers.safetensors")
+    return {"resume": "outliers.safetensors", "data_dir": colours, "num_data_workers": 0, "json": "out.json"}
+
+
+@pytest.fixture(scope="module")
+def transformer(tmp_path_factory):
+    """A folder with a small transformer and its float ONNX export."""
+    folder = tmp_path_factory.mktemp("transformer")
+    model_zoo.get_model("small_vit", num_classes=3, seed=0).save(folder / "model.safetensors")
+    exported(folder / "model.safetensors", "onnx", folder / "model.onnx")
+    return folder
+
+
+@pytest.mark.parametrize("kind", EACH_RUNTIME)
+@pytest.mark.parametrize(("quantize", "share", "error"), [("dynamic", 0.33, 0.1), ("float16", 0.55, 0.005)])
+def test_smaller_weights_give_nearly_the_same_logits(kind, quantize, share, error, transformer):
+    small = Path(exported(transformer / "model.safetensors", kind, "small", quantize))
+    assert small.stat().st_size < share * (transformer / "model.onnx").stat().st_size
+    expected = run_export("onnx", transformer / "model.onnx", IMAGES)["logits"]
+    logits = run_export(kind, small, IMAGES)["logits"]
+    assert 0 < np.abs(logits - expected).max() < error * np.abs(expected).max()
+    np.testing.assert_array_equal(run_export(kind, small, IMAGES[2:3])["logits"], logits[2:3])
+
+
+@pytest.mark.parametrize("kind", EACH_RUNTIME)
+def test_int8_keeps_the_layers_that_lose_most_in_float(kind, with_outliers, cli):
+    printed = cli("export", with_outliers | {"format": kind, "quantize": "int8", "output": "small"})
+    result = json.loads(Path("out.json").read_text())
+    assert (result["agreement"], result["int8"], result["samples"]) == (1, True, 23)
+    assert "features/spread" in result["float_layers"]
+    assert not any("unit" in layer for layer in result["float_layers"])
+    assert "features/spread" in printed
+    assert f"One image takes {result['latency_ms']:.3g} ms" in printed
+
+
+def test_a_broken_export_leaves_no_file_and_names_an_option_that_works(with_outliers, cli, monkeypatch):
+    monkeypatch.setattr("imgclsmob_tp.workflows.export.attempts._SHARES_IN_FLOAT", ())
+    printed = cli("export", with_outliers | {"format": "onnx", "int8": True, "output": "out/small"}, status=1)
+    assert "nothing was written. Use --quantize float16, which agrees on 100.0%" in printed  # dynamic fails too
+    assert not list(Path("out").iterdir())
+
+
+def test_a_stricter_agreement_can_be_asked_for(trained, colours, cli, monkeypatch):
+    """The export is made to call the 7 blue images of the 23 something else."""
+    write = Onnx.write
+
+    def spoilt(self, model, path):
+        bias = model.weights["output/bias"] - np.float32([100, 0, 0])
+        write(self, replace(model, weights=model.weights | {"output/bias": bias}), path)
+
+    monkeypatch.setattr(Onnx, "write", spoilt)
+    flags = {"resume": trained, "format": "onnx", "quantize": "float16", "output": "small", "num_data_workers": 0}
+    assert "Give --data-dir" in cli("export", flags | {"min_agreement": 0.9}, status=2)
+    flags["data_dir"] = colours
+    assert "such as 0.98" in cli("export", flags | {"min_agreement": 98}, status=2)
+    assert "on 69.6% of 23 images, where 90.0% is needed" in cli("export", flags | {"min_agreement": 0.9}, status=1)
+    assert not Path("small").exists()
+    assert "changes many of this model's answers" in cli("export", flags)
+
+
+def test_onnxruntime_fuses_a_transformer(transformer):
+    written = Counter(node.op_type for node in onnx.load(transformer / "model.onnx").graph.node)
+    assert (written["LayerNormalization"], written["GlobalAveragePool"], written["ReduceMean"]) == (5, 0, 0)
+    assert written["Shape"] <= 1  # to repeat the class token
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = "fused.onnx"
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    onnxruntime.InferenceSession(transformer / "model.onnx", options)
+    assert "Erf" not in {node.op_type for node in onnx.load("fused.onnx").graph.node}
+    expected = model_zoo.load(transformer / "model.safetensors")(IMAGES)
+    np.testing.assert_allclose(run_export("onnx", transformer / "model.onnx", IMAGES)["logits"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 5])
+def test_eval_honours_a_fixed_batch_size(size, trained, colours):
+    model = onnx.load(exported(trained / "best.safetensors", "onnx", "open.onnx"))
+    make_dim_param_fixed(model.graph, "batch", size)
+    onnx.save(model, "fixed.onnx")
+    first, second = (
+        evaluate(Config(resume=name, data_dir=colours, num_data_workers=0)) for name in ("open.onnx", "fixed.onnx")
+    )
+    assert (second["samples"], second["loss"]) == (23, pytest.approx(first["loss"]))
