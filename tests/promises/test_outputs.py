@@ -35,6 +35,7 @@ CALLS = {
 }
 # These write only to the cache, or to a draft that `outputs` then puts in place.
 MAY_WRITE_DIRECTLY = ("runtime/outputs/", "runtime/cache", "data/archives.py", "data/layouts/demo.py", "exports/")
+MAY_WRITE_DIRECTLY += ("data/shards/locations.py", "workflows/features/feature_cache.py")
 WRITING_METHODS = {"unlink", "rmtree", "rename", "write_text", "write_bytes", "truncate"}
 
 

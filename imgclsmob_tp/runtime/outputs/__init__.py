@@ -4,6 +4,7 @@ from imgclsmob_tp.runtime.outputs.drafts import draft_of
 from imgclsmob_tp.runtime.outputs.files import (
     PARTIAL_FILES,
     atomic_write,
+    drop_unfinished_line,
     keeping_earlier,
     optional_path,
     remove,
@@ -21,6 +22,7 @@ __all__ = [
     "csv_output",
     "declare_output",
     "draft_of",
+    "drop_unfinished_line",
     "guarded",
     "keeping_earlier",
     "optional_path",

@@ -67,6 +67,16 @@ def keeping_earlier(path: Path, warn: Callable[[str], None]) -> Iterator[None]:
             warn(f"{path} is written anew. What it held, with any corrections of yours, is now in {copy}.")
 
 
+def drop_unfinished_line(path: Path) -> None:
+    """From a file of ours that grows by lines. A process that is killed while it appends leaves half a line."""
+    check_replaceable(path)
+    with path.open("r+b") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+        if file.read() != b"\n":
+            file.seek(0)
+            file.truncate(file.read().rfind(b"\n") + 1)
+
+
 def remove(path: Path) -> None:
     check_replaceable(path)
     path.unlink(missing_ok=True)

@@ -7,7 +7,6 @@ higher is better. A worker holds a lock on its trial, so an unfinished trial wit
 from __future__ import annotations
 
 import math
-import os
 from contextlib import ExitStack
 from statistics import fmean
 from typing import Any
@@ -22,6 +21,7 @@ from imgclsmob_tp.runs.storage.position import lower_is_better
 from imgclsmob_tp.runs.storage.run_summary import FINISHED, RunSummary
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.outputs import drop_unfinished_line
 from imgclsmob_tp.workflows.sweeps.space import Range, Space, Values
 from imgclsmob_tp.workflows.sweeps.sweep_folder import SweepFolder
 from imgclsmob_tp.workflows.sweeps.trials import Trials
@@ -41,12 +41,7 @@ class _JournalLock(BaseJournalFileLock):
 
     def acquire(self) -> bool:
         self._held.enter_context(self._folder.claimed("journal", wait=True))
-        # A worker that was killed in an append leaves half a line, which would spoil the next one.
-        with self._folder.journal.open("r+b") as journal:
-            journal.seek(max(0, journal.seek(0, os.SEEK_END) - 1))
-            if journal.read() != b"\n":
-                journal.seek(0)
-                journal.truncate(journal.read().rfind(b"\n") + 1)
+        drop_unfinished_line(self._folder.journal)  # it would spoil the next line
         return True
 
     def release(self) -> None:
