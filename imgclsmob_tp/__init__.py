@@ -10,10 +10,11 @@ from imgclsmob_tp.runtime.errors import Interrupted, RunError, UserError
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
 if TYPE_CHECKING:
-    from imgclsmob_tp.api import audit, calibrate, export, list_runs, predict, probe, sweep
+    from imgclsmob_tp.api import audit, calibrate, check, export, list_runs, pack, predict, probe, run_doctor, sweep
     from imgclsmob_tp.engine.api import train
     from imgclsmob_tp.engine.tasks.classifier import ImageClassifier, MultiLabelClassifier
     from imgclsmob_tp.evaluation.api import evaluate
+    from imgclsmob_tp.workflows.model_search import find_models
 
 __all__ = [
     "Config",
@@ -24,30 +25,35 @@ __all__ = [
     "UserError",
     "audit",
     "calibrate",
+    "check",
     "evaluate",
     "export",
+    "find_models",
     "list_runs",
+    "pack",
     "predict",
     "probe",
+    "run_doctor",
     "sweep",
     "train",
 ]
 
+# The other functions are in `api`.
 _HOMES = {
     "train": "engine.api",
     "ImageClassifier": "engine.tasks.classifier",
     "MultiLabelClassifier": "engine.tasks.classifier",
     "evaluate": "evaluation.api",
-    **dict.fromkeys(("audit", "calibrate", "export", "list_runs", "predict", "probe", "sweep"), "api"),
+    "find_models": "workflows.model_search",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'imgclsmob_tp' has no attribute {name!r}")
     if name.endswith("Classifier"):
         load_tensorflow()
-    return getattr(importlib.import_module(f"imgclsmob_tp.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"imgclsmob_tp.{_HOMES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

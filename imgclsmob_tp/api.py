@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.pack_settings import PackSettings
 from imgclsmob_tp.config.recipes import find_config
+from imgclsmob_tp.doctor.api import examine
 from imgclsmob_tp.evaluation.prediction.given_images import Input, predict_inputs
 from imgclsmob_tp.evaluation.reports.runs_page import RunList
 from imgclsmob_tp.runtime.outputs import guarded, optional_path
 from imgclsmob_tp.workflows import listing
 from imgclsmob_tp.workflows.audit import api as auditing
 from imgclsmob_tp.workflows.calibrate import api as calibrating
+from imgclsmob_tp.workflows.data_sets import api as data_sets
 from imgclsmob_tp.workflows.export import api as exporting
 from imgclsmob_tp.workflows.probe import api as probing
 from imgclsmob_tp.workflows.sweeps import api as sweeping
@@ -71,3 +74,32 @@ def sweep(
     """`over` has a list of values for each setting, or a range such as "0.001:0.1:log". `recipe` is as --config."""
     file = find_config(Path(recipe)) if recipe else None
     return sweeping.sweep(config.given(), file, Space.read(over.items()), trials)
+
+
+def check(config: Config, *, sheet: File | None = None) -> dict[str, Any]:
+    """Read every image of a data set, and give the findings. Training would fail if there are `failures`."""
+    return data_sets.check(config, optional_path(sheet))
+
+
+def pack(
+    config: Config,
+    output: File,
+    *,
+    format: str | None = None,
+    encoding: str | None = None,
+    short_side: int | None = None,
+    quality: int | None = None,
+    shard_size: int | None = None,
+    seed: int | None = None,
+    part: str = "0/1",
+) -> dict[str, Any]:
+    """Write a data set as shuffled shards, and give their counts. The keywords are the command's flags."""
+    own = {"format": format, "encoding": encoding, "short_side": short_side, "quality": quality}
+    settings = PackSettings.checked(own | {"shard_size": shard_size, "seed": seed})
+    return data_sets.pack(config, Path(output).expanduser(), settings, part)
+
+
+@guarded()
+def run_doctor(config: Config | None = None) -> dict[str, Any]:
+    """Check and time this machine. The report's `faults` are empty if it is sound, and `flags` are those to use."""
+    return examine(config or Config())

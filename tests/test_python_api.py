@@ -84,3 +84,20 @@ def test_probe_audit_and_the_table(model, trained, colours):
     assert run["best"]["val_error_top1"] == probed["top1_error"]
     assert imgclsmob_tp.audit(config, csv="audit.csv")["suspects"] == []
     assert Path("audit.csv").read_text().count("\n") == 1 + 48 + 23
+
+
+def test_check_pack_and_models_give_what_their_commands_write(colours, cli):
+    def written(command, *flags):
+        cli(command, [*flags, "--json", "out.json"])
+        return json.loads(Path("out.json").read_text())
+
+    data, flags = Config(data_dir=colours, num_data_workers=0), ["--data-dir", colours, "-j", 0]
+    assert imgclsmob_tp.check(data, sheet="sheet.png") == written("check", *flags)
+    assert Image.open("sheet.png").width > 100
+    packed = imgclsmob_tp.pack(data, "a", format="tfrecord", shard_size=30)
+    assert packed == written("pack", *flags, "--output", "b", "--format", "tfrecord", "--shard-size", 30)
+    assert Path("a/train-00001-of-00002.tfrecord").read_bytes() == Path("b/train-00001-of-00002.tfrecord").read_bytes()
+    with pytest.raises(UserError, match="quality"):
+        imgclsmob_tp.pack(data, "c", quality=0)
+    found = imgclsmob_tp.find_models("resnet*", max_params=12e6, sort="error")
+    assert found == written("models", "resnet*", "--max-params", "12M", "--sort", "error")

@@ -5,12 +5,10 @@ import re
 from typing import Any
 
 from imgclsmob_tp.cli.flags import Parser, add_json, write_json
-from imgclsmob_tp.runtime.errors import UserError, did_you_mean
-from model_zoo import list_models
-from model_zoo.listing import Row, as_table, describe_models
-from model_zoo.weights.licences import is_permissive
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.workflows.model_search import SORT_COLUMNS, find_models
+from model_zoo.listing import as_table
 
-_COLUMNS = {"name": "name", "params": "params", "macs": "macs", "error": "top1_error", "licence": "licence"}
 _UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "b": 1e9}
 
 
@@ -24,33 +22,14 @@ def add_flags(parser: Parser) -> None:
     parser.add_argument(
         "--licence", "--license", metavar="TEXT", help="part of the weights' licence, or 'permissive' for any that is"
     )
-    parser.add_argument("--sort", choices=list(_COLUMNS), help="the column to sort by, lowest first")
+    parser.add_argument("--sort", choices=list(SORT_COLUMNS), help="the column to sort by, lowest first")
     add_json(parser)
 
 
 def run(flags: dict[str, Any]) -> None:
-    from imgclsmob_tp.runtime.logs import log
-
-    pattern = flags["pattern"]
-    named = describe_models(pattern, each_tag="tags" in flags or "." in pattern)
-    if not named:
-        raise UserError(f"No model matches {pattern!r}.{did_you_mean(pattern, list_models())}")
-    rows = [row for row in named if _passes(row, flags)]
-    if not rows:
-        raise UserError(f"None of the {len(named):,} models passes these filters. Loosen one.")
-    if column := _COLUMNS.get(flags.get("sort", "")):
-        rows.sort(key=lambda row: (row[column] is None, row[column]))
+    rows = find_models(**{name: value for name, value in flags.items() if name != "json"})
     log.info("%s", as_table(rows))
     write_json(flags, rows)
-
-
-def _passes(row: Row, flags: dict[str, Any]) -> bool:
-    """A model whose figure is unknown passes no limit on it."""
-    limits = {column: flags[f"max_{name}"] for name, column in _COLUMNS.items() if f"max_{name}" in flags}
-    if any(row[column] is None or row[column] > limit for column, limit in limits.items()):
-        return False
-    wanted, licence = flags.get("licence", "").lower(), (row["licence"] or "").lower()
-    return is_permissive(licence) if wanted == "permissive" else wanted in licence
 
 
 def _count(text: str) -> float:

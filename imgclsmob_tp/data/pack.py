@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from imgclsmob_tp.config.pack_settings import PackSettings
 from imgclsmob_tp.config.setting import colour_text, range_text
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.flatness import warn_of_flat_images
@@ -40,16 +41,6 @@ _FLATNESS_SAMPLE = 16
 _OWN_FIELDS = ("image", "file_name", "source_key", "labels")
 _NO_LABEL = "nan"
 _PROGRESS_FOLDER = ".pack"  # the settings, and a receipt for each shard
-
-
-@dataclass(frozen=True)
-class PackSettings:
-    format: str
-    encoding: str  # original, jpeg or raw
-    short_side: int | None
-    quality: int
-    shard_size: int
-    seed: int
 
 
 class _Task(NamedTuple):

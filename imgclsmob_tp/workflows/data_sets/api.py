@@ -1,0 +1,76 @@
+"""`check` and `pack`, from their settings to their results."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.pack_settings import PackSettings
+from imgclsmob_tp.data import check as checking
+from imgclsmob_tp.data import pack as packing
+from imgclsmob_tp.data.part_names import TEST
+from imgclsmob_tp.data.shards.description import INFO
+from imgclsmob_tp.data.sheet import check_sheet_name, save_sheet
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.splits.opened_data import OpenedData, about_other_parts, open_data
+from imgclsmob_tp.data.summary import describe
+from imgclsmob_tp.runs.models.input_settings import augmentation_of, rgb_conversion, with_packed_settings
+from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.outputs import declare_output, guarded
+from imgclsmob_tp.workflows.data_sets.check_summary import log_findings
+
+
+@guarded()
+def check(config: Config, sheet: Path | None) -> dict[str, Any]:
+    config.check_combination()
+    if sheet:
+        check_sheet_name(sheet)
+        declare_output("--sheet", sheet, is_image=True)
+    opened, parts = _open_all_parts(config)
+    first = next(iter(parts.values()))
+    config = with_packed_settings(config, first)
+    for part, source in parts.items():
+        log.info("%s: %s: %s", part, printable(source.name), describe(source))
+    to_rgb, workers = rgb_conversion(config, lambda: first), machine.worker_count(config.num_data_workers)
+    report = checking.check(parts, opened.numbers, to_rgb, workers, config.max_bad_fraction)
+    log_findings(report, about_other_parts(opened))
+    if sheet:
+        save_sheet(first, augmentation_of(config), to_rgb, sheet)
+    return report
+
+
+@guarded()
+def pack(config: Config, output: Path, settings: PackSettings, part: str) -> dict[str, Any]:
+    config.check_combination()
+    share = _share(part)
+    declare_output("--output", output, is_folder=True)
+    declare_output("--output", output / INFO)
+    workers = machine.worker_count(config.num_data_workers)
+    _, parts = _open_all_parts(config)
+    first = next(iter(parts.values()))
+    to_rgb = rgb_conversion(with_packed_settings(config, first), lambda: first)
+    result = packing.pack(parts, output, settings, share, workers, to_rgb, config.group_column)
+    for message in result["skipped"]:
+        log.warning("Left out an image that cannot be read: %s", printable(message))
+    is_done = result["shards_done"] == result["shards"]
+    outlook = f"Train on them with --data-dir {output}." if is_done else "The other parts write the rest."
+    log.info(
+        f"{result['shards_done']} of {result['shards']} shards are done, with {result['samples']:,} images. {outlook}"
+    )
+    log.info("Left out %s images that cannot be read.", f"{len(result['skipped']):,}")
+    return result
+
+
+def _open_all_parts(config: Config) -> tuple[OpenedData, dict[str, Source]]:
+    opened = open_data(config.data, lazy=False)
+    test = opened.open_test(opened.classes, opened.numbers)
+    return opened, opened.parts | ({TEST: test} if test else {})
+
+
+def _share(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]+)/([0-9]+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise UserError(f"--part must be I/N with I from 0 to N-1, such as 0/4, not {text!r}.")
+    return int(match[1]), int(match[2])

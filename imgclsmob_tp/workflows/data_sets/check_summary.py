@@ -1,0 +1,55 @@
+"""What `check` prints."""
+
+from typing import Any
+
+from tabulate import tabulate
+
+from imgclsmob_tp.runtime.errors import first_few
+from imgclsmob_tp.runtime.logs import log, printable
+
+_LISTED = 10
+_CLASS_FINDINGS = {
+    "unknown_in_val": "Validation classes that are not in the class list",
+    "only_in_val": "Classes without training images",
+    "only_in_train": "Classes without validation images",
+}
+_DUPLICATE_FINDINGS = {
+    "in_train_and_val": "Images in both training and validation, which flatter the error",
+    "in_test_and_another_part": "Images in both the test part and another",
+    "under_two_labels": "Images under two labels",
+}
+
+
+def log_findings(report: dict[str, Any], other_parts: str) -> None:
+    parts = report["parts"]
+    rows = [
+        (name, printable(part["source"]), part["samples"], len(part["class_counts"]), f"{part['imbalance']:.1f} : 1")
+        for name, part in parts.items()
+    ]
+    log.info("%s\n", tabulate(rows, ("part", "source", "images", "classes", "largest : smallest"), intfmt=","))
+    counts = [part["class_counts"] for part in parts.values()]
+    classes = sorted({name: None for own in counts for name in own}, key=lambda name: -counts[0].get(name, 0))
+    table = [(printable(name), *(f"{own.get(name, 0):,}" for own in counts)) for name in classes]
+    if len(table) > 2 * _LISTED + 1:
+        table[_LISTED:-_LISTED] = [(f"({len(table) - 2 * _LISTED:,} more)", *[""] * len(counts))]
+    alignment = ("left", *["right"] * len(counts))
+    log.info("%s\n", tabulate(table, ("class", *parts), colalign=alignment, disable_numparse=True))
+
+    findings = {"Unreadable images": [f"{each['file']}: {each['reason']}" for each in report["unreadable"]]}
+    for key, title in _DUPLICATE_FINDINGS.items():
+        findings[title] = [first_few(f"{copy['file']} ({copy['label']})" for copy in group) for group in report[key]]
+    findings |= {title: report[key] for key, title in _CLASS_FINDINGS.items()}
+    for title, lines in findings.items():
+        if lines:
+            shown = [printable(line) for line in lines[:_LISTED]]
+            if len(lines) > _LISTED:
+                shown.append("... and more, which --json lists")
+            log.info("%s: %d\n  %s", title, len(lines), "\n  ".join(shown))
+    if "pixel_range" in report:
+        log.info("Values from %g to %g are black to white.", *report["pixel_range"])
+    if "val" not in parts:
+        log.info("There is no validation part: training needs --val-fraction or --val-data.%s", other_parts)
+    if "train" not in parts:
+        log.info("There is no training part: this data serves for evaluation only.")
+    if not any(findings.values()):
+        log.info("No unreadable images, no duplicates across parts or labels, and no class mismatches.")
