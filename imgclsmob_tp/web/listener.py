@@ -4,12 +4,14 @@ import errno
 import ipaddress
 import socket
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from imgclsmob_tp.runtime.errors import Interrupted, UserError
 from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.notebook import in_notebook
 
 LOOPBACK = "127.0.0.1"
 
@@ -38,9 +40,21 @@ class Listener:
         import uvicorn
 
         config = uvicorn.Config(app, log_level="error", ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
+        self._server = uvicorn.Server(config)
         with suppress(Interrupted, KeyboardInterrupt):  # uvicorn raises the signal again once it has shut down
             log.info("%s %s", announcement, self.url)
-            uvicorn.Server(config).run([self._socket])
+            if not in_notebook():
+                self._server.run([self._socket])
+                return
+            with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already has an event loop
+                try:
+                    thread.submit(self._server.run, [self._socket]).result()
+                finally:
+                    self.stop()
+
+    def stop(self) -> None:
+        """Make `run` return, from any thread."""
+        self._server.should_exit = True
 
 
 def _bound_socket(host: str, port: int) -> socket.socket:

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from imgclsmob_tp.config.advice import Undecided
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.labels.texts import to_classes
 from imgclsmob_tp.data.layouts.files import FileSource
@@ -28,6 +29,10 @@ _GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"
 _DEVKIT = "ILSVRC2012_devkit_t12"
 _DEVKIT_ROWS = 50_000
 _KAGGLE = "LOC_val_solution.csv"
+
+
+class NoLabels(Undecided):
+    """There are images, and nothing that may be meant to label them."""
 
 
 def find(place: Place) -> Iterator[Reading]:
@@ -75,7 +80,7 @@ def labelled_folder(folder: Path, images: list[str], table: Path, by_stem: dict[
 
 
 def no_labels(folder: Path) -> UserError:
-    return UserError(
+    return NoLabels(
         f"{folder} has images but no class folders, so they have no labels. Put each in {folder}/CLASS/, or put a "
         f"table with the columns filename,label in it. For ImageNet, put {_DEVKIT} (or its .tar.gz), {_KAGGLE} or "
         "val.txt beside it."

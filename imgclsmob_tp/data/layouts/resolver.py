@@ -190,7 +190,11 @@ def _no_reading(place: Place) -> UserError:
         try:
             open_manifest(table, place.options, place.finder(table))
         except UserError as error:
-            return Undecided(f"{problem} {error}", choices_of(error))
+            is_a_note = place.images and not choices_of(error) and not isinstance(error, LabelsFolders)
+            is_a_note = (
+                is_a_note and table.suffix in (".txt", ".json") and not fits(table, place.options, place.finder(table))
+            )
+            return (flat.NoLabels if is_a_note else Undecided)(f"{problem} {error}", choices_of(error))
     if place.images:
         return flat.no_labels(folder)
     inner = [*subfolders(folder), *(folder / name for name in file_names(folder) if name.lower().endswith(".zip"))]

@@ -69,10 +69,10 @@ class OpenedData:
         return test
 
 
-def open_data(settings: DataSettings, lazy: bool) -> OpenedData:
-    """With `lazy`, remote shards may wait."""
+def open_data(settings: DataSettings, lazy: bool, where: Parts | None = None) -> OpenedData:
+    """With `lazy`, remote shards may wait. `where` replaces the usual way of opening a part."""
     rule = SplitRule.of(settings)
-    where = Parts(settings, lazy and not rule)
+    where = where or Parts(settings, lazy and not rule)
     parts, pool = {}, None
     if where.has(TRAIN):
         parts[TRAIN] = where.open(TRAIN)

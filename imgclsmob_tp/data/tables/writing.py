@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from imgclsmob_tp.data.labels.texts import escaped, unescaped
@@ -23,22 +23,32 @@ def write_manifest(
     Images are written relative to the manifest, or to `root` if it is to be read with --image-root. Several names
     are joined by LABEL_SEPARATOR. `classes` are all the classes of the data.
     """
-    folder, known = os.path.realpath(root or path.parent), set(classes)
-    # The reader takes bare numbers for places in the list 0, 1, 2, ..., so any other numbers are marked as names.
-    are_places = known == set(map(str, range(len(classes))))
+    folder, label_cell = os.path.realpath(root or path.parent), label_speller(classes)
 
     def cell(value: Value) -> str:
         if isinstance(value, Path):
             return escaped(os.path.relpath(value, folder))
         if isinstance(value, str):
             return value if _PLAIN_NUMBER.fullmatch(value) else escaped(value)
-        joined = LABEL_SEPARATOR.join(name if are_places and name in known else escaped(name) for name in value)
-        # A cell that spells one class is never split.
-        return joined + LABEL_SEPARATOR if len(value) > 1 and joined in known else joined
+        return label_cell(value)
 
     with csv_output(path, header) as write:
         for row in rows:
             write(map(cell, row))
+
+
+def label_speller(classes: Iterable[str]) -> Callable[[tuple[str, ...]], str]:
+    """Gives the function that spells an image's class names as a cell. `classes` are all the classes of the data."""
+    known = set(classes)
+    # The reader takes bare numbers for places in the list 0, 1, 2, ..., so any other numbers are marked as names.
+    are_places = known == set(map(str, range(len(known))))
+
+    def cell(names: tuple[str, ...]) -> str:
+        joined = LABEL_SEPARATOR.join(name if are_places and name in known else escaped(name) for name in names)
+        # A cell that spells one class is never split.
+        return joined + LABEL_SEPARATOR if len(names) > 1 and joined in known else joined
+
+    return cell
 
 
 def names_of(cell: str) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import hashlib
 import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -28,6 +28,8 @@ _KEY_BYTES = 16
 _LOOKUP_CHUNK, _THREADS = 2048, 8
 _ROWS_A_COMMIT = 64  # at most these are embedded again after a kill
 
+Watcher = Callable[[np.ndarray, np.ndarray], None]  # is given some samples' indices and features as soon as they exist
+
 
 @dataclass(frozen=True)
 class Features:
@@ -44,8 +46,8 @@ class Features:
         return Features(self.vectors[part], self.is_read[part])
 
 
-def embed(backbone: Backbone, source: Source, config: Config) -> Features:
-    table = _Table(len(source))
+def embed(backbone: Backbone, source: Source, config: Config, watch: Watcher | None = None) -> Features:
+    table = _Table(len(source), watch)
     with open_feature_cache(config.cache_gb) as cache:
         keys = _look_up(backbone, source, cache, table)
         missing = np.flatnonzero(~table.is_filled)
@@ -73,7 +75,8 @@ def scratch_array(shape: tuple[int, ...], dtype: type) -> np.ndarray:
 class _Table:
     """Its width is that of the first vector."""
 
-    def __init__(self, length: int) -> None:
+    def __init__(self, length: int, watch: Watcher | None) -> None:
+        self._watch = watch
         self.vectors: np.ndarray | None = None
         self.is_filled = np.zeros(length, bool)
 
@@ -81,6 +84,8 @@ class _Table:
         if self.vectors is None:
             self.vectors = scratch_array((len(self.is_filled), vectors.shape[1]), np.float32)
         self.vectors[rows], self.is_filled[rows] = vectors, True
+        if self._watch:
+            self._watch(rows, vectors)
 
 
 def _look_up(backbone: Backbone, source: Source, cache: FeatureCache, table: _Table) -> np.ndarray:
