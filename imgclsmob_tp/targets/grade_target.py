@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from imgclsmob_tp.metrics.base import Figures, Outputs, finite_or_none
 from imgclsmob_tp.metrics.predictions import NO_CLASS, Predictions
 from imgclsmob_tp.metrics.suite import Suite
-from imgclsmob_tp.runtime.errors import did_you_mean, first_few
+from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.cell_numbers import number_text, read_numbers
 from imgclsmob_tp.targets.class_target import ClassSuite
@@ -66,6 +66,12 @@ class GradeTarget(NamedTarget):
     @property
     def logit_names(self) -> tuple[str, ...]:
         return tuple(f"{self.name}>{grade}" for grade in self.classes[:-1])
+
+    def logits_from(self, other: Any) -> tuple[float, float]:
+        places = [other.classes.index(grade) for grade in self.classes if grade in other.classes]
+        if places != sorted(places):
+            raise UserError(f"The teacher has the grades of {self.name} in another order. Give --target {other.spec}.")
+        return super().logits_from(other)
 
     def encode(self, xp: Ops, labels: Array, smoothing: float = 0) -> tuple[Array, Array]:
         known, steps = xp.floats(labels >= 0)[:, None], np.arange(self.width, dtype=np.float64)

@@ -208,9 +208,8 @@ def _log_outcome(folder: RunFolder, config: Config, scored: Mapping[str, ScoredM
     if info.gate:
         result = {key: result[key] for key in ("model", "samples", "skipped", "unknown_share")}
         log.info(
-            f"There is only the class %s, so the model only says whether an image is unknown. It is set to call "
-            f"{result['unknown_share']:.1%} of the {result['samples']:,} held-out images unknown.",
-            printable(info.classes[0]),
+            f"There is only the class {printable(info.classes[0])}, so the model only says whether an image is "
+            f"unknown. It calls {result['unknown_share']:.1%} of the {result['samples']:,} held-out images unknown."
         )
     else:
         log_result(result, config.top_ks, card.targets)
