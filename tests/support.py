@@ -13,11 +13,11 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 ROOT = Path(__file__).parents[1]
-SHARED = ROOT.parent / "shared" / "data"
+SHARED = Path(os.environ.get("IMGCLSMOB_TP_TEST_DATA") or ROOT.parent / "shared" / "data").expanduser().absolute()
 TINY_NETS = Path(__file__).with_name("tiny_nets.py")
 COLOURS = {"blue": (40, 40, 220), "green": (40, 200, 40), "red": (220, 40, 40)}
 
-needs_shared_data = pytest.mark.skipif(not SHARED.is_dir(), reason=f"the real test data is not at {SHARED}")
+needs_shared_data = pytest.mark.skipif(not SHARED.is_dir(), reason=f"no test data at {SHARED}: see docs/testing.md")
 
 
 def write_image(path, colour=(128, 128, 128), seed=0, size=(24, 20)):

@@ -20,12 +20,9 @@ def labels_by_key(source):
     return {source.key(index): source.label_names(index) for index in range(len(source))}
 
 
-def column(cells, kind, separator=";"):
-    rows = [
-        f"{write_image(Path(f'{number}.png'), seed=number)}{separator}a{separator}{cell}"
-        for number, cell in enumerate(cells)
-    ]
-    Path("table.csv").write_text("\n".join([separator.join(["file", "kind", "size"]), *rows]))
+def column(cells, kind):
+    rows = [f"{write_image(Path(f'{number}.png'), seed=number)};a;{cell}" for number, cell in enumerate(cells)]
+    Path("table.csv").write_text("\n".join(["file;kind;size", *rows]))
     source = opened(train_data="table.csv", target=["kind", f"size:{kind}"])["train"]
     return source.targets.members[1].classes, source.labels_of(np.arange(len(cells)))[:, 1].tolist()
 
@@ -74,10 +71,8 @@ def test_packed_data_knows_its_targets(shards, dots, cli):
     cli("pack", {"data_dir": dots, "target": TARGETS, "format": shards, "output": "packed", "num_data_workers": 0})
     for part, source in opened(data_dir=dots, target=TARGETS).items():
         assert labels_by_key(opened(data_dir="packed")[part]) == labels_by_key(source)
-    assert [target.name for target in opened(data_dir="packed", target=TARGETS[1:])["val"].targets] == [
-        "light",
-        "weight",
-    ]
+    some = opened(data_dir="packed", target=TARGETS[1:])["val"].targets
+    assert [target.name for target in some] == ["light", "weight"]
 
 
 @pytest.mark.parametrize("shards", ["webdataset", "tfrecord"])

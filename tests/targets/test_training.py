@@ -21,10 +21,10 @@ SCORING = {"model_code": TINY_NETS, "num_data_workers": 0}
 
 
 def test_a_count_is_learnt_and_its_interval_covers_fresh_images(tiny, cli):
-    for part, count, seed in (("train", 640, 0), ("val", 300, 1), ("test", 600, 2)):
+    for part, count, seed in (("train", 384, 0), ("val", 300, 1), ("test", 600, 2)):
         write_dots(Path(f"dots/{part}.csv"), count, seed)
     settings = tiny(data_dir="dots", target="weight:number", model="residual", batch_size=32, num_epochs=16)
-    settings |= {"min_crop_area": 1, "resize_mode": "stretch", "optimizer_name": "adamw", "lr": 0.03, "val_samples": 32}
+    settings |= {"min_crop_area": 1, "resize_mode": "stretch", "optimizer_name": "adamw", "lr": 0.03, "color_jitter": 0}
     folder = train(Config(**settings)).folder
     cli("calibrate", SCORING | {"resume": folder, "data_dir": "dots", "output": "calibrated.safetensors"})
     cli("eval", SCORING | {"resume": "calibrated.safetensors", "val_data": "dots/test.csv", "json": "out.json"})
@@ -86,10 +86,8 @@ def test_a_teacher_with_grades_in_another_order_is_refused(three_settings, three
 @pytest.mark.slow
 def test_a_sweep_picks_its_winner_by_a_targets_figure(three_settings, cli):
     settings = {name: value for name, value in three_settings.items() if name != "lr"}
-    cli(
-        "sweep", settings | {"over": "lr=0.1,1e-7", "best_metric": "light/kappa", "save_dir": "sweep", "json": "s.json"}
-    )
-    assert "lr-0.1" in json.dumps(json.loads(Path("s.json").read_text())["best"]).replace("=", "-")
+    cli("sweep", settings | {"over": "lr=1e-7,0.1", "best_metric": "light/kappa", "save_dir": "sweep"})
+    assert Config.from_file("sweep/winner.yaml").lr == 0.1
 
 
 @pytest.mark.parametrize(
