@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from data_folder import SHARED
+
 ROOT = Path(__file__).parents[1]
 SEEDS = (0, 1, 2)
 FINETUNED = {"vit_small_patch14_dinov2": 112, "resnet18": 128}  # each at this input size
@@ -35,7 +37,7 @@ def measure(title: str, flags: list[str]) -> None:
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["finetune", *folder]:
-            data = folder or [str(ROOT.parent / "shared/data/flowers")]
+            data = folder or [str(SHARED / "flowers")]
             for model, side in FINETUNED.items():
                 measure(
                     model, ["--config", "finetune", "--model", model, "--input-size", str(side), "--data-dir", *data]

@@ -15,12 +15,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from data_folder import SHARED
 from tabulate import tabulate
 from turns import Measured, Side, in_turns, rates_alone, running, seconds_until
 
 from imgclsmob_tp.runtime import cuda
 
-SHARED = Path(__file__).parents[2] / "shared" / "data"
 LEAST_EPOCH = 4000  # images; so that no epoch ends within a measurement
 RESNET50_TRAINING_GFLOP = 3 * 2 * 4.089
 EIGHT_A100S = 17_400  # images/s of ResNet-50

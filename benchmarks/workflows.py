@@ -18,9 +18,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from data_folder import SHARED
 from PIL import Image
-
-SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 
 def command(name: str, *flags: object, **environment: str) -> Any:

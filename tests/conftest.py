@@ -1,6 +1,7 @@
 import gc
 import itertools
 import os
+import re
 from dataclasses import replace
 
 import pytest
@@ -37,6 +38,8 @@ def pytest_runtest_call(item):
     except Exception as error:
         if item.config.getoption("device") == "gpu" and "but the visible GPUs are" in str(error):
             pytest.skip("it needs more GPUs")
+        if re.search(r"Could not get .*\(LocalEntryNotFoundError\)", str(error)):
+            pytest.skip("it needs published weights, which are not in the cache, and this machine is offline")
         raise
 
 

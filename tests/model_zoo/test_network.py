@@ -83,7 +83,7 @@ def rewrite(path, change):
         (lambda arrays, _: arrays.update(extra=np.zeros(1)), "unexpected: extra"),
         (lambda arrays, _: arrays.update({"output/kernel": arrays["output/kernel"].T.copy()}), r"is \(5, 8\), not"),
         (lambda arrays, _: arrays["output/bias"].fill(np.nan), "not finite: output/bias"),
-        (lambda _, metadata: metadata.update(format_version="3"), "Upgrade"),
+        (lambda _, metadata: metadata.update(format_version="4"), "Upgrade"),
         (lambda _, metadata: metadata.pop("format"), "not a model file"),
         (lambda _, metadata: metadata.update(classes="["), "damaged"),
         (lambda _, metadata: metadata.update(preprocessing=json.dumps({"crop_ratio": 7})), "damaged"),

@@ -17,7 +17,7 @@ from imgclsmob_tp.runtime.errors import NewerFormatError, check_version
 from model_zoo.weights.model_file import ModelInfo, Weights, model_file_bytes, to_bytes, variables_file_bytes
 
 FORMAT = "imgclsmob-tp-checkpoint"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # These name parts of a run's identity, which checkpoints hold. To reword one would stop released runs from resuming.
 LANES = "lanes (hosts x --num-gpus x --accum-steps)"
