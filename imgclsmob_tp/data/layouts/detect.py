@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
@@ -34,7 +35,7 @@ from imgclsmob_tp.data.tables.readers import is_table_name
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.text import check_regular_file
 
-_WITH_SPLIT = re.compile(r"(.+?):((?![0-9]+$)\w[\w.-]*(?:[\[+ ][^/]*)?)")  # a bare number is a URL's port
+_WITH_SPLIT = re.compile(r"(.+?):(\w[\w.-]*(?:[\[+ ][^/]*)?)")
 _PATTERN = re.compile(r"::|[{*?\[]")
 _LAYOUT = """\
 Expected:
@@ -52,8 +53,7 @@ class DataSet:
         self._whole: Callable[[str], Source] | None = None
         self._archive: Path | None = None
         self._splits: list[str] = []  # all that a description lists
-        match = None if _is_local(spec) or _is_many(spec) else _WITH_SPLIT.fullmatch(spec)
-        name, expression = match.groups() if match else (spec, None)
+        name, expression = name_and_split(spec)
         if name == DEMO or _is_local(name):
             self._take_path(demo_folder() if name == DEMO else Path(name).expanduser(), name, expression)
         elif is_remote(name) and not (_is_many(name) or "*" in name or is_shard_name(name.partition("?")[0])):
@@ -79,14 +79,20 @@ class DataSet:
 
     def _choices(self, error: RivalReadings, part: str) -> list[Choice]:
         """Where the other part has the same rivals, each choice settles both."""
-        other, alike = VAL if part == TRAIN else TRAIN, {}
+        other = VAL if part == TRAIN else TRAIN
+        counterparts: Sequence[Reading] = ()
         try:
             if self.has(other) and not getattr(self._options.settings, f"{other}_data", None):
                 self._open(other)
         except UserError as second:
-            readings = second.readings if isinstance(second, RivalReadings) else ()
-            alike = {each.layout: {f"{other}_data": each.spec} for each in reversed(readings)}
-        return [{f"{part}_data": each.spec, **alike.get(each.layout, {})} for each in error.readings if each.spec]
+            counterparts = second.readings if isinstance(second, RivalReadings) else ()
+        choices: list[Choice] = []
+        for reading in error.readings:
+            alike = [each.spec for each in counterparts if each.layout == reading.layout and each.spec]
+            nearest = get_close_matches(reading.spec or "", alike, n=1, cutoff=0)
+            if reading.spec:
+                choices.append({f"{part}_data": reading.spec} | {f"{other}_data": spec for spec in nearest})
+        return choices
 
     def _check_flags_are_used(self, source: Source, opened_part: str) -> None:
         """A flag for tables may be meant for another part, such as train.csv beside the class folders of val/."""
@@ -203,6 +209,14 @@ class DataSet:
         if part is None:
             raise _no_such_split(name, expression)
         self._parts, self._whole = {}, lambda _: part()
+
+
+def name_and_split(spec: str) -> tuple[str, str | None]:
+    """The two sides of NAME:SPLIT. Digits after a URL's host are its port, whatever follows them."""
+    match = None if _is_local(spec) or _is_many(spec) else _WITH_SPLIT.fullmatch(spec)
+    if not match or (re.fullmatch(r"[^/]+://[^/]*", match[1]) and match[2][0].isdigit()):
+        return spec, None
+    return match[1], match[2]
 
 
 def _split_for(part: str, description: Description) -> str | None:
