@@ -143,11 +143,45 @@ UNDECIDED = {
         "--train-data m.csv",
         ["Mass=1 Edema=1", "Mass=1 Edema=2", "Mass=1 Edema=1"],
     ),
+    "doubt among blanks": (
+        FLAT,
+        {"m.csv": "Path,Mass,Edema\na.jpg,1,\nb.jpg,,1\nc.jpg,0,-1\n"},
+        "--train-data m.csv --label-column Edema",
+        ["Edema=1", "Edema=2", "Edema=1"],
+    ),
     "doubt in one column": (
         FLAT,
         {"m.csv": "a.jpg,0\nb.jpg,1\nc.jpg,-1\n"},
         "--train-data m.csv",
         ["0=1 1=1", "0=1 1=2", "0=2 1=1"],
+    ),
+    "NIH, beside a list without labels": (
+        FLAT,
+        {"m.csv": "Image,Finding Labels,Spacing[x,y]\na.jpg,x|z,.1,.1\nb.jpg,x,.2,.2\n", "list.txt": "a.jpg\nb.jpg\n"},
+        "--data-dir . --multi-label",
+        ["x=2 z=1"],
+    ),
+    "two sets of lists": (
+        FLAT,
+        {
+            f"{kind}_{part}.txt": f"{first}.jpg {kind}1\n{second}.jpg {kind}2\n"
+            for kind in ("make", "type")
+            for part, first, second in (("train", "a", "b"), ("val", "c", "d"))
+        },
+        "--data-dir .",
+        ["make1=1 make2=1 / make1=1 make2=1", "type1=1 type2=1 / type1=1 type2=1"],
+    ),
+    "spaces between an index, a label and a path": (
+        FLAT,
+        {"m.txt": "0 1 a.jpg\n1 0 b.jpg\n2 1 c.jpg\n"},
+        "--train-data m.txt",
+        ["0=1 1=2"],
+    ),
+    "spaces between a path, a label and a part": (
+        FLAT,
+        {"m.txt": "a.jpg x train\nb.jpg z train\nc.jpg z val\n"},
+        "--train-data m.txt",
+        ["x=1 z=1 / z=1"],
     ),
     "a list of labels": (FLAT, {"m.json": '[["a.jpg", ["x", "z"]], ["b.jpg", ["z"]]]'}, "--data-dir .", ["x=1 z=2"]),
     "a name in two folders": (
@@ -211,6 +245,21 @@ SETTLED = {
         },
         "--data-dir .",
         "x=2 z=1",
+    ),
+    "numbers about something else": (
+        FLAT,
+        {
+            "train.csv": "file,label\na.jpg,0\nb.jpg,0\nc.jpg,1\n",
+            "train_more.csv": "file,blur\na.jpg,0\nb.jpg,1\nc.jpg,1",
+        },
+        "--data-dir .",
+        "0=2 1=1",
+    ),
+    "a table about the classes": (
+        "n0/a.jpg n1/b.jpg n2/c.jpg",
+        {"names.csv": "Label,Name,Images\nn0,x,26\nn1,z,26\nn2,u,27\n"},
+        "--data-dir .",
+        "n0=1 n1=1 n2=1",
     ),
     "y alone": (FLAT, {"m.csv": "file,y,fold\na.jpg,0,1\nb.jpg,1,2\n"}, "--data-dir .", "0=1 1=1"),
     "a mark of the whole image": (

@@ -56,8 +56,8 @@ class ImageIndex:
 
     @cached_property
     def folder_names(self) -> set[str]:
-        """Of the folders that hold images, at any depth."""
-        return {name for paths in self._by_stem.values() for path in paths for name in path.split("/")[:-1]}
+        """Of the folders that hold images, at any depth. A spreadsheet drops leading zeros, so these have none."""
+        return {name.lstrip("0") for paths in self._by_stem.values() for path in paths for name in path.split("/")[:-1]}
 
     def matches(self, cell: str) -> list[_Match]:
         """The images of that name, under the first spelling that has any."""
@@ -96,7 +96,8 @@ class ImageFinder:
         return any(0 < match.shared == key.count("/") for match in self._index.matches(key))
 
     def names_folder(self, cell: str) -> bool:
-        return clean_path(cell).rstrip("/").rpartition("/")[2] in self._index.folder_names
+        name = clean_path(cell).rstrip("/").rpartition("/")[2]
+        return bool(name) and name.lstrip("0") in self._index.folder_names
 
     def _look(self, key: str) -> bool:
         for root in self.roots if key else ():

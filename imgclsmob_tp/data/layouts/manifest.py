@@ -95,9 +95,10 @@ def check_labels_no_folders(path: Path, options: Options, finder: ImageFinder, w
         return
 
     def groups_folders(title: str, cells: Sequence[str]) -> bool:
-        is_label = len(table.header) == 2 or candidates([title], "labels", None)
-        is_count_or_constant = len(set(cells)) == 1 or (len(set(cells)) > 2 and all(map(is_integer, cells)))
-        return all(cells) and len(set(cells)) <= 2 * len(cells) / 3 and bool(is_label or not is_count_or_constant)
+        names, is_named = set(cells), not table.is_pair and bool(candidates([title], "labels", None))
+        is_size = len(names) == 1 or all(is_integer(name) and len(name) > 1 for name in names)
+        repeats = len(names) < len(cells) if is_named else len(names) <= 0.75 * len(cells)
+        return all(cells) and repeats and (is_named or len(table.header) == 2 or not is_size)
 
     for index in range(len(head[0]) if head else 0):
         rows = [row for row in head if finder.names_folder(row[index])]

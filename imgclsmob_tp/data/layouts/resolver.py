@@ -76,7 +76,8 @@ def resolve(place: Place) -> Source:
     best = max(fitting, key=lambda each: each.reading.claim)
     for reading, failure in errors.items():
         if _may_be_meant(reading, failure, best.reading):
-            refusal = _refusal(str(failure), [best.reading], [reading.path])
+            alternatives = [best.reading] if best.flags == place.options.table_flags else []
+            refusal = _refusal(str(failure), alternatives, [reading.path])
             refusal.choices = choices_of(failure)
             raise refusal
     for other in fitting:
@@ -133,7 +134,8 @@ def _disagreement(best: _Opened, other: _Opened, flag: str) -> str | None:
     names = set(theirs.values())
     are_captions = len(names) == len(theirs) > len(set(ours.values()))
     # Beside train.csv, a table of `image,sex` says something else about the images.
-    is_other_subject = other.table and other.table.is_label_unusual and names.isdisjoint(ours.values())
+    title, own_title = (each.table and each.table.unusual_label for each in (other, best))
+    is_other_subject = title and title != own_title and all(map(is_integer, names.intersection(ours.values())))
     is_side_note = not part_named(other.reading.path.name) and 2 * len(shared) < len(ours)
     if are_captions or is_side_note or (is_other_subject and best.reading.path.is_file()):
         return None
@@ -160,7 +162,9 @@ def _refusal(problem: str, readings: list[Reading], failed: Sequence[Path] = ())
     """No flag picks a folder's classes over a table that lies in that folder."""
     files = [path for path in [*failed, *(each.path for each in readings)] if path.is_file()]
     inside = {each: file for each in readings for file in files if each.path.absolute() in file.absolute().parents}
-    hint = "".join(f" To use the class folders, move {file} out of {each.path}." for each, file in inside.items())
+    hint = "".join(
+        f" To use the class folders, move {file} out of the folder that holds them." for each, file in inside.items()
+    )
     error = RivalReadings(problem + hint)
     error.readings = sorted((each for each in readings if each not in inside), key=lambda each: each.path.is_dir())
     return error

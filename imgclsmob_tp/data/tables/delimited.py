@@ -10,8 +10,10 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from imgclsmob_tp.data.images.decode import IMAGE_SUFFIXES, is_image_name
+from imgclsmob_tp.data.labels.doubts import DECIMAL
 from imgclsmob_tp.data.labels.texts import whole_number
 from imgclsmob_tp.data.options import Columns, is_position
+from imgclsmob_tp.data.part_names import is_plain_name
 from imgclsmob_tp.data.tables.columns import candidates, header_score
 from imgclsmob_tp.data.tables.table import HEAD_ROWS, PAIR, Evidence, Row, Table, outermost
 from imgclsmob_tp.runtime.errors import UserError
@@ -34,7 +36,12 @@ def read_delimited(name: str, kind: str, lines: Iterator[str], columns: Columns,
     first = _first_image_row(head, columns, evidence)
     has_positions = any(map(is_position, (columns.image, columns.label, columns.split, columns.group)))
     header = _attribute_header(head, first) or _named_header(head, first, columns)
-    if first and _is_list(first) and has_positions and not header:
+    if (
+        first
+        and _is_list(first)
+        and not header
+        and (has_positions or _has_columns(head[first.number :], columns, evidence))
+    ):
         first = _Line(first.number, " ", _cells(head[first.number].strip(), " "))
     if header:
         # A header below the first image is a repeated one, or was sorted in with the rows.
@@ -114,6 +121,19 @@ def _heads_images(line: _Line, head: list[str], columns: Columns, names_image: C
 
 def _is_list(line: _Line) -> bool:
     return line.delimiter == _LIST
+
+
+def _has_columns(lines: list[str], columns: Columns, evidence: Evidence) -> bool:
+    """Whether lines with spaces hold more than a path and a label: an index, a box or a part too."""
+    rows = [line.split() for line in lines if _says(line)]
+    if {len(row) for row in rows} != {len(rows[0])} or len(rows[0]) < 3:
+        return False
+    cells = list(zip(*rows, strict=True))
+    words = [own for own in cells if not all(whole_number(cell) is not None or DECIMAL.fullmatch(cell) for cell in own)]
+    if any(all(map(is_plain_name, own)) for own in words):
+        return True
+    is_label_list = columns.multi_label and words in ([], cells[:1])
+    return len(words) < 2 and not is_label_list and any(map(evidence.can_be_found, [*words, *cells][0]))
 
 
 def _attribute_header(head: list[str], first: _Line | None) -> _Line | None:

@@ -24,7 +24,8 @@ class LabelCells:
         spellings = {as_text(cell).lower() for cell in set(chain.from_iterable(rows))}
         self.are_marks = are_flags or all(not each or whole_number(each) in (-1, 0, 1) for each in spellings)
         # -1 is no only in a table that has no other way to say so.
-        self._has_zeros = not all(TRUTH.get(spelling, spelling) for spelling in spellings)
+        has_zeros = not all(TRUTH.get(spelling, spelling) for spelling in spellings)
+        self._has_doubts = has_zeros and not spellings.isdisjoint(MINUS_ONE)
         self._has_blanks = "" in spellings
 
     def text(self, cells: Sequence[Cell]) -> str:
@@ -39,20 +40,24 @@ class LabelCells:
             return list_text(cell)
         if isinstance(cell, tuple) and len(cell) > 1:
             raise Undecided(f"holds a list of labels: {first_few(cell)}. {_FOR_SEVERAL}", [_SEVERAL])
-        if self.are_marks and as_text(cell) in MINUS_ONE:
-            if columns.uncertain:
-                return "1" if columns.uncertain == "positive" else "0"
-            if self._has_zeros and not columns.raw_labels:  # with raw labels, the row may be of an unlabelled test part
-                more = {**_SEVERAL, "label_column": self._titles[0]} if self._has_blanks else {}
-                raise Undecided(f"has the label -1. {_FOR_DOUBT}", [{**more, **each} for each in UNCERTAIN_CHOICES])
-        return as_text(cell)
+        text = as_text(cell)
+        if self.are_marks and text in MINUS_ONE and columns.uncertain:
+            return "1" if columns.uncertain == "positive" else "0"
+        # With raw labels, the row may be of an unlabelled test part.
+        if self.are_marks and self._has_doubts and text in ("", *MINUS_ONE) and not columns.raw_labels:
+            several = _SEVERAL if self._has_blanks else {}  # only there does an empty cell mean no
+            problem = f"has the label -1. {_FOR_DOUBT}" if text else "has no label. With --multi-label, that means 0."
+            raise Undecided(
+                problem, [{**several, **each} for each in ([{}] if columns.uncertain else UNCERTAIN_CHOICES)]
+            )
+        return text
 
     def _flagged(self, cells: Sequence[Cell]) -> str:
         """Several classes are given by their places among the titles."""
         titles, columns = self._titles, self._columns
         marked, ignored = [], []
         for index, text in enumerate(as_text(cell).lower() for cell in cells):
-            if text in MINUS_ONE and self._has_zeros and not columns.uncertain:
+            if text in MINUS_ONE and self._has_doubts and not columns.uncertain:
                 raise Undecided(f"has {cells[index]!r} under {titles[index]}. {_FOR_DOUBT}", UNCERTAIN_CHOICES)
             if text and text not in TRUTH and text not in MINUS_ONE:
                 remedy = (

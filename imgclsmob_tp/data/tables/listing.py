@@ -30,7 +30,7 @@ _AFTER_THE_IMAGE = itemgetter(slice(1, None))
 @dataclass(frozen=True)
 class TableDetails(Details):
     flags_used: frozenset[str] = frozenset()  # those of `Options.table_flags` that this table can make use of
-    is_label_unusual: bool = False  # neither its name nor a flag says that the label column holds labels
+    unusual_label: str | None = None  # the label column's title, if neither that nor a flag says that it holds labels
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
             rows = _without_extras(rows, list(extras.values()))
         images, numbers, codes, distinct = _collect(path, rows, is_bounded=not columns.multi_label)
     titles = [table.header[index] for index in roles.labels]
+    if table.is_pair and distinct == [("",)]:
+        raise NoSuchColumn(f"{path} has no labels, only a list of images. Write each one's label after it.")
     if titles and not roles.are_flags and (marks := mark_columns(table, roles)):
         _refuse_absent_labels(path, images, marks, columns, evidence)
     cells = LabelCells(distinct, titles, roles.are_flags, columns)
@@ -72,7 +74,7 @@ def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
         has_raw_labels=columns.raw_labels and columns.has_labels,
         declared=tuple(map(normalised, titles)) if roles.are_flags and columns.multi_label else (),
         flags_used=frozenset(_flags_used(table, columns, cells.are_marks)),
-        is_label_unusual=not (columns.label or table.label or candidates(titles, "labels", None)),
+        unusual_label=None if columns.label or table.label or candidates(titles, "labels", None) else ",".join(titles),
     )
     if len(set(details.declared)) < len(details.declared):
         raise UserError(f"{path} has two columns of one name among {first_few(titles)}. Give each class its own.")

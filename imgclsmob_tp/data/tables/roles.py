@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from imgclsmob_tp.config.advice import Choice
+from imgclsmob_tp.config.advice import Choice, Undecided
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.labels.doubts import DECIMAL
 from imgclsmob_tp.data.labels.texts import is_missing, whole_number
@@ -47,7 +47,7 @@ def find_roles(table: Table, name: str, columns: Columns, evidence: Evidence) ->
     flags = _flag_columns(table, name, others, chosen, columns) if columns.multi_label else []
     try:
         labels = flags or _label_columns(table, name, others, chosen, columns.multi_label)
-    except NoSuchColumn as error:
+    except Undecided as error:
         error.choices = error.choices or _label_choices(table, image, others, columns)
         raise
     if labels == [image]:
@@ -155,7 +155,7 @@ def _label_columns(table: Table, name: str, others: list[int], chosen: str | Non
         rivals = [index for index in telling if index not in named and not all(map(_is_decimal, _values(table, index)))]
         if rivals:
             titles = ", ".join(repr(table.header[index]) for index in [*named, *rivals][:12])
-            raise NoSuchColumn(f"The label of {name} could be any of {titles}. Name it with --label-column.")
+            raise Undecided(f"The label of {name} could be any of {titles}. Name it with --label-column.")
     return [the_one(named or (telling if len(telling) == 1 else []), table.header, "label", None, name)]
 
 
