@@ -101,6 +101,34 @@ UNDECIDED = {
         '--train-data "it\'s.csv"',
         ["x=2 z=1", "3=1 4=2"],
     ),
+    "a category that names the parts": (
+        FLAT,
+        {"m.csv": "file,category,dx\na.jpg,train,x\nb.jpg,train,z\nc.jpg,test,z\n"},
+        "--data-dir .",
+        ["x=1 z=2"],
+    ),
+    "MXNet with several labels": (
+        FLAT,
+        {"m.lst": "0\t1.0000\t0.0000\ta.jpg\n1\t0.0000\t0.0000\tb.jpg\n2\t1.0000\t1.0000\tc.jpg\n"},
+        "--train-data m.lst",
+        ["2=2 3=1", "0=1 1=2", "0=2 1=1"],
+    ),
+    "Oxford's pets": (
+        "images/Aby_1.jpg images/Aby_2.jpg images/pug_1.jpg",
+        {"annotations/trainval.txt": "Aby_1 3 1\nAby_2 3 1\npug_1 4 2\n"},
+        "--train-data annotations/trainval.txt",
+        ["3=2 4=1", "1=2 2=1"],
+    ),
+    "a table and described shards": (
+        FLAT,
+        {
+            "train.csv": "a.jpg,x\nb.jpg,z\n",
+            "s.tar": [(0, "0"), (1, "1"), (2, "1")],
+            "_info.json": '{"splits": {"train": {"filenames": ["s.tar"], "shard_lengths": [3]}}}',
+        },
+        "--data-dir .",
+        ["x=1 z=1", "0=1 1=2"],
+    ),
     "a header that ends in x,y": (
         FLAT,
         {"m.csv": "Image Index,Finding Labels,Spacing[x,y]\na.jpg,x|z,0.1,0.1\nb.jpg,x,0.2,0.2\n"},
@@ -261,6 +289,13 @@ SETTLED = {
         "--data-dir .",
         "n0=1 n1=1 n2=1",
     ),
+    "vectors of 1 and -1": (FLAT, {"m.txt": SIGNS}, "--train-data m.txt --multi-label", "0=3 1=2"),
+    "a chosen column of marks, with repeated images": (
+        FLAT,
+        {"m.csv": "file,reader,sick\na.jpg,Ann,1\na.jpg,Bo,0\nb.jpg,Ann,1\nb.jpg,Bo,1\n"},
+        "--data-dir . --label-column sick",
+        "0=1 1=3",
+    ),
     "y alone": (FLAT, {"m.csv": "file,y,fold\na.jpg,0,1\nb.jpg,1,2\n"}, "--data-dir .", "0=1 1=1"),
     "a mark of the whole image": (
         FLAT,
@@ -279,11 +314,22 @@ def test_what_the_evidence_or_a_flag_settles_is_read(case, cli):
 
 
 @pytest.mark.parametrize("flags", ["", "--multi-label", "--multi-label --label-column label"])
-@pytest.mark.parametrize(("yes", "no"), [(1, 0), ("True", "False"), ("yes", "no"), (1, -1)])
+@pytest.mark.parametrize(("yes", "no"), [(1, 0), ("True", "False"), ("yes", "no"), ("T", "F"), (1, -1), (1, 0.1)])
 def test_rows_that_may_say_a_label_is_absent(yes, no, flags, cli):
     rows = [f"a.jpg,x,{yes}", *[f"b.jpg,z,{yes}"] * 60, f"a.jpg,z,{no}"]
     lay_out(FLAT, {"m.csv": "\n".join(["file,label,seen", *rows])})
     assert "differ under 'seen'" in cli("check", f"--train-data m.csv {flags}".split(), status=2)
+
+
+@pytest.mark.parametrize("flags", ["", "--multi-label"])
+def test_a_column_called_label_may_be_the_one_that_says_absent(flags, cli):
+    lay_out(FLAT, {"m.csv": "file,finding,label\na.jpg,x,1\na.jpg,z,0\nb.jpg,x,0\nb.jpg,z,1\n"})
+    assert "differ under 'label'" in cli("check", f"--train-data m.csv {flags}".split(), status=2)
+
+
+def test_doubt_within_vectors_is_refused(cli):
+    lay_out(FLAT, {"m.json": '{"a.jpg": [0, 1, 0], "b.jpg": [1, 0, -1]}'})
+    assert "row 2 of m.json) has -1 among" in cli("check", ["--train-data", "m.json", "--multi-label"], status=2)
 
 
 @pytest.mark.parametrize(
@@ -312,11 +358,20 @@ def test_a_table_that_goes_unused_is_named(name, cli):
     ("folders", "words"),
     [
         ("a/abbey a/alley b/barn", "real classes, such as abbey, barn"),
+        ("a/abbey b/barn misc", "real classes, such as abbey, barn"),
+        ("ab/abbey ba/barn", "real classes, such as abbey, barn"),
         ("in/church out/church out/field", "folders of the same names: church"),
-        *((f"cat {name}", f"{name!r}, which counts as a class") for name in ("no_label", "_Unsorted", "not-labeled")),
-        *((f"x-ray {name}", "differ only in") for name in ("x_ray", "X-ray", "\uff58-ray", "x-\u200bray", "x-ray.")),
+        *(
+            (f"cat {name}", f"{name!r}, which counts as a class")
+            for name in ("no_label", "_Unsorted", "not-labeled", "images_unlabeled", "unsup", "null")
+        ),
+        *(
+            (f"x-ray {name}", "differ only in")
+            for name in ("x_ray", "X-ray", "\uff58-ray", "x-\u200bray", "x-ray.", "x`ray", "x-ray\u3164")
+        ),
         ("cat/images dog/images", None),
         ("a b c", None),
+        ("a/images b/images", None),
         ("1.5 15 + ! novel_class", None),
     ],
 )

@@ -10,7 +10,16 @@ import numpy as np
 
 from imgclsmob_tp.config.advice import Undecided
 from imgclsmob_tp.data.labels.class_names import normalised
-from imgclsmob_tp.data.labels.texts import UNCERTAIN, declared_indices, is_missing, to_classes, whole_number
+from imgclsmob_tp.data.labels.texts import (
+    FOR_DOUBT,
+    UNCERTAIN,
+    UNCERTAIN_CHOICES,
+    as_mark,
+    declared_indices,
+    is_missing,
+    to_classes,
+    whole_number,
+)
 from imgclsmob_tp.data.source import Source, digest, first_of_each_origin
 from imgclsmob_tp.data.views import Subset, View
 from imgclsmob_tp.runtime.errors import UserError, first_few
@@ -47,6 +56,10 @@ def with_one_label(source: Source, known: Collection[str] = ()) -> Source:
         if len(items) != 1:
             problem = f"{_first_with(code, codes, source)} has {'several labels' if items else 'no label'}."
             raise Undecided(f"{problem} Give it one, or give --multi-label.", [{"multi_label": True}])
+    marks = [as_mark(item) for (item,) in lists]
+    if set(marks) - {1} == {0, -1} and source.shard_sizes() is None and "-1" not in known:
+        where = _first_with(marks.index(-1), codes, source)
+        raise Undecided(f"{where} has the label -1. {FOR_DOUBT}", UNCERTAIN_CHOICES)
     classes, sets = _to_sets(source, lists, codes, known, were_split=False)
     return _Labelled(source, classes, sets.labels)
 
@@ -66,8 +79,7 @@ def with_label_sets(source: Source, separator: str | None, known: Collection[str
     split = [_split(cell, separator, known) if own is None else own for cell, own in zip(cells, lists, strict=True)]
     is_multi_hot = _are_vectors(split, source.details.declared)
     if is_multi_hot:
-        width = len(split[0])
-        split = [[str(at) for at, item in enumerate(items) if whole_number(item)] for items in split]
+        width, split = len(split[0]), _marked_places(split, codes, source)
         source = View(source)
         source.details = replace(source.details, declared=source.details.declared or tuple(map(str, range(width))))
     is_ignored = _IGNORED.fullmatch if source.details.declared else lambda _: None
@@ -138,7 +150,17 @@ def _are_vectors(lists: Sequence[Sequence[str]], declared: Sequence[str]) -> boo
     widths, items = {len(each) for each in lists}, {item for each in lists for item in each}
     if len(widths) > 1 or (width := min(widths)) < 2 or (declared and len(declared) != width):
         return False
-    return all(whole_number(item) in (0, 1) for item in items) and (width > 2 or len(lists) > 1)
+    return all(whole_number(item) in (-1, 0, 1) for item in items) and (width > 2 or len(lists) > 1)
+
+
+def _marked_places(vectors: Sequence[Sequence[str]], codes: np.ndarray, source: Source) -> list[list[str]]:
+    marks = np.array([list(map(whole_number, items)) for items in vectors])
+    if (marks == 0).any() and (is_doubtful := (marks == -1).any(axis=1)).any():
+        raise UserError(
+            f"{_first_with(int(is_doubtful.argmax()), codes, source)} has -1 among 0 and 1, which marks doubt. "
+            "Give each class a column of a table with a header, and then say what -1 counts as with --uncertain."
+        )
+    return [list(map(str, np.flatnonzero(row == 1))) for row in marks]
 
 
 def _to_sets(

@@ -10,10 +10,12 @@ DECIMAL = re.compile(r"[+-]?[0-9]*[.,][0-9]+(?:[eE][+-]?[0-9]+)?")
 FOR_NUMBERS = "To predict a number, give --target COLUMN:number."
 # Each of these is also the name of a class somewhere.
 _PERHAPS_MISSING = re.compile(
-    r"NA|None|-|\?|(?i:[\W_]*((no|without|missing)[ _-]?(label|class|category)s?|to[ _-]?(be[ _-]?)?(label|sort)\w*"
-    r"|(un|not[ _-]?)(labell?ed|sorted|classified|annotated|assigned|categori[sz]ed|tagged))([\W_].*)?)"
+    r"NA|-|\?|(?i:none|null|nan|unknown|unsup|todo|(.*[\W_])?((no|without|missing)[ _-]?(label|class|category)s?"
+    r"|to[ _-]?(be[ _-]?)?(label|sort)\w*"
+    r"|(un|no[nt][ _-]?)(labell?ed|sorted|classified|annotated|assigned|categori[sz]ed|tagged))([\W\d_].*)?)"
 )
-_VARIATION_SELECTORS = re.compile("[\ufe00-\ufe0f]")
+# Fillers and variation selectors show nothing, although Unicode counts them as letters, marks or symbols.
+_INVISIBLE = re.compile("[\u034f\u115f\u1160\u2800\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 
 
 def warn_of_doubtful_names(names: Sequence[str], where: Callable[[str], str]) -> None:
@@ -21,23 +23,22 @@ def warn_of_doubtful_names(names: Sequence[str], where: Callable[[str], str]) ->
     for name in list(filter(_PERHAPS_MISSING.fullmatch, names))[:5]:
         log.warning("%s has the label %r, which counts as a class. Remove it if it means none.", where(name), name)
     first_spellings: dict[str, str] = {}
-    for name in names:
-        if (first := first_spellings.setdefault(_letters(name), name)) != name:
-            log.warning(
-                "The labels %r and %r differ only in letter case, width, punctuation or invisible characters, and "
-                "count as two classes. If they are one, correct %s.",
-                first,
-                name,
-                where(name),
-            )
-            return
+    pairs = [(first_spellings.setdefault(_letters(name), name), name) for name in names]
+    for first, name in [(first, name) for first, name in pairs if first != name][:5]:
+        log.warning(
+            "The labels %r and %r differ only in letter case, width, punctuation or invisible characters, and "
+            "count as two classes. If they are one, correct %s.",
+            first,
+            name,
+            where(name),
+        )
 
 
 def _letters(name: str) -> str:
     """What a reader sees of a name. In a number, or in a name without letters, the punctuation counts too."""
-    folded = _VARIATION_SELECTORS.sub("", unicodedata.normalize("NFKC", name)).casefold()
-    unseen = "CZP" if any(map(str.isalpha, folded)) else "CZ"
-    return "".join(letter for letter in folded if unicodedata.category(letter)[0] not in unseen)
+    folded = _INVISIBLE.sub("", unicodedata.normalize("NFKC", name)).casefold()
+    unseen = ("C", "Z", "P", "Sk") if any(map(str.isalpha, folded)) else ("C", "Z")
+    return "".join(letter for letter in folded if not unicodedata.category(letter).startswith(unseen))
 
 
 def warn_of_other_targets(names: Sequence[str], where: Callable[[str], str], were_split: bool) -> None:

@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache
 from urllib.parse import quote, unquote
 
 import numpy as np
 
+from imgclsmob_tp.config.advice import Choice
 from imgclsmob_tp.data.labels.class_names import check_class_count, in_class_order, normalised
 from imgclsmob_tp.data.labels.doubts import DECIMAL, FOR_NUMBERS, warn_of_doubtful_names, warn_of_other_targets
 from imgclsmob_tp.data.limits import MAX_LABEL_CHARACTERS
@@ -23,6 +25,8 @@ _PERCENT_CODE = r"%(?=[0-9A-Fa-f]{2})"
 # What the reader or a spreadsheet would take for a formula, a list, a number, a date or a truth value.
 _NOT_A_NAME = re.compile(r"[=+\-@\[({].*|[.,]?\d[\d.,:/eE+-]*|(?i:true|false)", re.DOTALL)
 _SPARE_NUMBERS = 1000
+UNCERTAIN_CHOICES: list[Choice] = [{"uncertain": each} for each in ("ignore", "positive", "negative")]
+FOR_DOUBT = "Among 0 and 1, it marks doubt. Say what it counts as with --uncertain."
 UNCERTAIN = "uncertain:"  # in a list of places among declared classes, it marks one that --uncertain ignores
 
 
@@ -32,6 +36,17 @@ def whole_number(text: str) -> int | None:
         return int(match[1])
     # NumPy's savetxt writes 3.000e+00.
     return int(float(text)) if _EXPONENT.fullmatch(text) and float(text).is_integer() else None
+
+
+@lru_cache(maxsize=256)
+def as_mark(text: str) -> int | None:
+    """1 for yes and 0 for no, however spelt. -1 is no in CelebA, and doubt in CheXpert. Any other text gives None."""
+    number = {"true": 1, "false": 0}.get(text.lower(), whole_number(text))
+    return number if number in (1, 0, -1) else None
+
+
+def is_decimal(text: str) -> bool:
+    return bool(DECIMAL.fullmatch(text)) and whole_number(text) is None
 
 
 def is_missing(text: str) -> bool:

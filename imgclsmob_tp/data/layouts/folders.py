@@ -92,15 +92,13 @@ def _warn_of_doubtful_folders(root: Path, classes: tuple[str, ...]) -> None:
             root,
             first_few(partlike),
         )
-    elif sum(len(name) == 1 and name.isalpha() for name in classes) > len(classes) / 2 and all(
-        inner := [subfolders(folders[name]) for name in classes]
-    ):
+    elif len(filed := _filed_under_initials([folders[name] for name in classes])) > len(classes) / 2:
         log.warning(
-            "In %s, the classes are the letters %s. If they only file the real classes, such as %s, move those up one "
+            "In %s, the classes are %s. If these initials only file the real classes, such as %s, move those up one "
             "level, or list the images with their labels in a table.",
             root,
             first_few(classes),
-            first_few(own[0].name for own in inner),
+            first_few(filed),
         )
     elif 1 < len(classes) <= _MOST_PARTS and (shared := _shared_subfolders([folders[name] for name in classes])):
         log.warning(
@@ -110,6 +108,13 @@ def _warn_of_doubtful_folders(root: Path, classes: tuple[str, ...]) -> None:
             first_few(classes),
             first_few(shared),
         )
+
+
+def _filed_under_initials(folders: list[Path]) -> list[str]:
+    """One inner folder of each that is named with one character, or with the first two of that inner folder."""
+    inner = {folder.name.casefold(): subfolders(folder) for folder in folders if len(folder.name) <= 2}
+    firsts = {name: own[0].name for name, own in inner.items() if own and not is_storage_name(own[0].name)}
+    return [first for name, first in firsts.items() if len(name) == 1 or first.casefold().startswith(name)]
 
 
 def _shared_subfolders(folders: list[Path]) -> list[str]:

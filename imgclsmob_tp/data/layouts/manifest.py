@@ -16,7 +16,7 @@ from imgclsmob_tp.data.layouts.walking import file_names, subfolders
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import part_named, words
 from imgclsmob_tp.data.shards.formats import is_shard_file
-from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, looks_like_folders
 from imgclsmob_tp.data.tables.listing import read_listing
 from imgclsmob_tp.data.tables.readers import is_table_name, open_table, table_stem
 from imgclsmob_tp.data.tables.table import as_text, outermost
@@ -90,7 +90,7 @@ def check_labels_no_folders(path: Path, options: Options, finder: ImageFinder, w
     """For a table that lists no images. A list of class folders' full names gives no two folders one label."""
     try:
         with open_table(path, replace(options.columns, image=None, label=None), finder) as table:
-            head = [list(map(as_text, outermost(row))) for row in table.head]
+            titles, head = outermost(table.header), [list(map(as_text, outermost(row))) for row in table.head]
     except UserError:
         return
 
@@ -102,8 +102,9 @@ def check_labels_no_folders(path: Path, options: Options, finder: ImageFinder, w
 
     for index in range(len(head[0]) if head else 0):
         rows = [row for row in head if finder.names_folder(row[index])]
+        is_meant = was_given or looks_like_folders(titles[index])
         if len({row[index] for row in rows}) == len(rows) > len(head) / 2 and (
-            was_given or any(map(groups_folders, outermost(table.header), zip(*rows, strict=True)))
+            is_meant or any(map(groups_folders, titles, zip(*rows, strict=True)))
         ):
             raise LabelsFolders(
                 f"{path} labels folders, such as {rows[0][index]!r}, and not images. "

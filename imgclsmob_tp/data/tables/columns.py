@@ -99,5 +99,10 @@ def looks_like_groups(name: str) -> bool:
     return bool(re.fullmatch("(patient|subject|lesion|group|video)(id)?", plain(name)))
 
 
+def looks_like_folders(name: str) -> bool:
+    """Whether a column names folders that are no classes, as those of patients are."""
+    return looks_like_groups(name) or bool(re.fullmatch("(study|series|case|slide|clip|sequence)(id)?", plain(name)))
+
+
 def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())

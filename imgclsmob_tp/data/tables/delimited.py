@@ -36,19 +36,14 @@ def read_delimited(name: str, kind: str, lines: Iterator[str], columns: Columns,
     first = _first_image_row(head, columns, evidence)
     has_positions = any(map(is_position, (columns.image, columns.label, columns.split, columns.group)))
     header = _attribute_header(head, first) or _named_header(head, first, columns)
-    if (
-        first
-        and _is_list(first)
-        and not header
-        and (has_positions or _has_columns(head[first.number :], columns, evidence))
-    ):
-        first = _Line(first.number, " ", _cells(head[first.number].strip(), " "))
     if header:
         # A header below the first image is a repeated one, or was sorted in with the rows.
         start = first.number if first and first.number < header.number else header.number + 1
         delimiter = header.delimiter
     else:
         first = first or _first_filled_line(head)
+        if _is_list(first) and head and (has_positions or _has_columns(head[first.number :], columns, evidence)):
+            first = _Line(first.number, " ", _cells(head[first.number].strip(), " "))
         start, header = _start_of_rows(head, first, evidence)
         delimiter = first.delimiter
     if titles := sum(1 for line in head[: header.number if header and header.number < start else start] if _says(line)):
@@ -126,13 +121,13 @@ def _is_list(line: _Line) -> bool:
 def _has_columns(lines: list[str], columns: Columns, evidence: Evidence) -> bool:
     """Whether lines with spaces hold more than a path and a label: an index, a box or a part too."""
     rows = [line.split() for line in lines if _says(line)]
-    if {len(row) for row in rows} != {len(rows[0])} or len(rows[0]) < 3:
+    if len({len(row) for row in rows}) != 1 or len(rows[0]) < 3:
         return False
     cells = list(zip(*rows, strict=True))
     words = [own for own in cells if not all(whole_number(cell) is not None or DECIMAL.fullmatch(cell) for cell in own)]
     if any(all(map(is_plain_name, own)) for own in words):
         return True
-    is_label_list = columns.multi_label and words in ([], cells[:1])
+    is_label_list = columns.multi_label and words in ([], cells[:1]) and 1.5 * len(set(cells[0])) > len(rows)
     return len(words) < 2 and not is_label_list and any(map(evidence.can_be_found, [*words, *cells][0]))
 
 

@@ -12,14 +12,15 @@ import numpy as np
 
 from imgclsmob_tp.config.advice import Undecided
 from imgclsmob_tp.data.labels.class_names import check_class_count, normalised
-from imgclsmob_tp.data.labels.texts import unescaped
+from imgclsmob_tp.data.labels.doubts import warn_of_doubtful_names
+from imgclsmob_tp.data.labels.texts import as_mark, unescaped
 from imgclsmob_tp.data.options import COLUMN, DUPLICATE_OF, Columns
 from imgclsmob_tp.data.part_names import is_storage_name
 from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Strings, in_blocks
-from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, is_numbering
 from imgclsmob_tp.data.tables.label_cells import LabelCells
 from imgclsmob_tp.data.tables.readers import open_table
-from imgclsmob_tp.data.tables.roles import MINUS_ONE, Roles, find_roles, mark_columns
+from imgclsmob_tp.data.tables.roles import Roles, find_roles, mark_columns
 from imgclsmob_tp.data.tables.table import Cell, Evidence, Row, Table, as_text
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
@@ -51,7 +52,7 @@ def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
         if roles.labels and not columns.multi_label and _is_labelled_by_folder(table):
             rows, layout = _with_folders_as_labels(rows, path), f"{layout}, labelled by each path's folder"
         if roles.labels and not roles.are_flags and columns.uncertain == "ignore":
-            rows = (row for row in rows if as_text(row[1][1]) not in MINUS_ONE)
+            rows = (row for row in rows if as_mark(as_text(row[1][1])) != -1)
         extras = {role: ColumnBuilder() for role in roles.extras}
         if extras:
             rows = _without_extras(rows, list(extras.values()))
@@ -59,7 +60,7 @@ def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
     titles = [table.header[index] for index in roles.labels]
     if table.is_pair and distinct == [("",)]:
         raise NoSuchColumn(f"{path} has no labels, only a list of images. Write each one's label after it.")
-    if titles and not roles.are_flags and (marks := mark_columns(table, roles)):
+    if titles and not roles.are_flags and (marks := mark_columns(table, roles, bool(columns.label))):
         _refuse_absent_labels(path, images, marks, columns, evidence)
     cells = LabelCells(distinct, titles, roles.are_flags, columns)
     texts = []
@@ -78,6 +79,7 @@ def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
     )
     if len(set(details.declared)) < len(details.declared):
         raise UserError(f"{path} has two columns of one name among {first_few(titles)}. Give each class its own.")
+    warn_of_doubtful_names(details.declared, lambda _: f"The header of {path}")
     return Listing(layout, images, numbers, texts, codes, details)
 
 
@@ -102,6 +104,8 @@ def _refuse_absent_labels(path: Path, images: Strings, marks: list[str], columns
                 f"{path} has several rows for one image, which differ under {title!r}. That column may say that a "
                 "row's label is absent. If so, keep only the rows whose labels are present; if not, remove the column."
             )
+    for title in [title for title in marks if not is_numbering(title) and len(found[COLUMN + title].texts) > 1][:1]:
+        log.warning("%s has several rows for one image. Each row's label counts, whatever %r says.", path, title)
 
 
 def clean_path(cell: str) -> str:

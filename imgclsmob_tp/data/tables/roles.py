@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 from imgclsmob_tp.config.advice import Choice, Undecided
 from imgclsmob_tp.data.images.decode import is_image_name
-from imgclsmob_tp.data.labels.doubts import DECIMAL
-from imgclsmob_tp.data.labels.texts import is_missing, whole_number
+from imgclsmob_tp.data.labels.texts import UNCERTAIN_CHOICES, as_mark, is_decimal, is_missing
 from imgclsmob_tp.data.options import DUPLICATE_OF, Columns, is_position
 from imgclsmob_tp.data.part_names import is_plain_name
 from imgclsmob_tp.data.tables.columns import (
-    TRUTH,
     NoSuchColumn,
     candidates,
     flag_value,
@@ -22,8 +20,7 @@ from imgclsmob_tp.data.tables.columns import (
 )
 from imgclsmob_tp.data.tables.table import HEAD_ROWS, NULL, Evidence, Table, as_text, outermost
 
-MINUS_ONE = ("-1", "-1.0", "-1,0")  # no in CelebA, and uncertain in CheXpert
-UNCERTAIN_CHOICES: list[Choice] = [{"uncertain": each} for each in ("ignore", "positive", "negative")]
+_YES_AND_NO = {"yes", "no", "y", "n", "t", "f", "present", "absent", "positive", "negative", "pos", "neg"}
 _ROBOFLOW = "/_classes.csv"  # every column but the image's is a class, whatever its name
 
 
@@ -57,12 +54,23 @@ def find_roles(table: Table, name: str, columns: Columns, evidence: Evidence) ->
     return Roles(image, labels, bool(flags) or len(labels) > 1, extras)
 
 
-def mark_columns(table: Table, roles: Roles) -> list[str]:
-    """The other columns that hold only yes or no in the first rows."""
-    marks = {*TRUTH, *MINUS_ONE, "yes", "no", "y", "n", "present", "absent", "positive", "negative"}
-    unused = set(range(len(table.header))) - {roles.image, *roles.labels, *roles.extras.values()}
-    values = {index: _values(table, index) for index in sorted(unused) if not is_numbering(table.header[index])}
-    return [flag_value(table.header, at) for at, own in values.items() if own and marks.issuperset(map(str.lower, own))]
+def mark_columns(table: Table, roles: Roles, is_label_chosen: bool) -> list[str]:
+    """The columns of yes and no that may be about a label in another column. The label column may be one itself."""
+    columns = [at for at in range(len(table.header)) if at != roles.image and at not in roles.extras.values()]
+    marks = [at for at in columns if _has_marks(_values(table, at))]
+    has_names = any(at not in marks and not is_bookkeeping(table.header[at]) for at in columns)
+    if is_label_chosen or not (has_names and _has_rows_by_label(table, roles.image)):
+        marks = [at for at in marks if at not in roles.labels]
+    return [flag_value(table.header, at) for at in marks]
+
+
+def _has_marks(values: Sequence[str]) -> bool:
+    """A model's scores may stand among them."""
+    return 2 * sum(as_mark(value) is not None or value.lower() in _YES_AND_NO for value in values) > len(values)
+
+
+def _has_rows_by_label(table: Table, image: int) -> bool:
+    return 1.5 * len(set(_values(table, image))) <= len(table.head)
 
 
 def _values(table: Table, index: int) -> list[str]:
@@ -114,13 +122,13 @@ def _is_flag(table: Table, index: int) -> bool:
     if not values:  # a rare class's column may be empty in the first rows
         return not is_bookkeeping(title)
     # A few bad cells are refused by their rows, and must not drop the class.
-    return 2 * sum(value.lower() in (*TRUTH, *MINUS_ONE) for value in values) > len(values)
+    return 2 * sum(as_mark(value) is not None for value in values) > len(values)
 
 
 def _flag_columns(table: Table, name: str, others: list[int], chosen: str | None, columns: Columns) -> list[int]:
     """Under --multi-label, the columns of 0 and 1, if the labels are in such. --label-column may list them."""
     if chosen and (found := _matches(table, chosen)):
-        has_marks = columns.uncertain or any(value in MINUS_ONE for value in _values(table, found[0]))
+        has_marks = columns.uncertain or -1 in map(as_mark, _values(table, found[0]))
         return found if has_marks and len(found) == 1 and _is_flag(table, found[0]) else []
     if chosen:
         return [_chosen(table, name, "label", title.strip()) for title in chosen.split(",") if title.strip()]
@@ -151,8 +159,9 @@ def _label_columns(table: Table, name: str, others: list[int], chosen: str | Non
     if not named and len(flags) > 1 and flags == telling:  # the rows with no 1 or several are refused by number
         return flags
     telling = [index for index in telling if not all(map(_is_no_label, _values(table, index)))]
-    if len(named) == 1 and is_short_alias(table.header[named[0]]):
-        rivals = [index for index in telling if index not in named and not all(map(_is_decimal, _values(table, index)))]
+    # A `y` may be a coordinate, and a `category` may hold train and test.
+    if len(named) == 1 and (is_short_alias(table.header[named[0]]) or named[0] not in telling):
+        rivals = [index for index in telling if index not in named and not all(map(is_decimal, _values(table, index)))]
         if rivals:
             titles = ", ".join(repr(table.header[index]) for index in [*named, *rivals][:12])
             raise Undecided(f"The label of {name} could be any of {titles}. Name it with --label-column.")
@@ -169,18 +178,20 @@ def _label_choices(table: Table, image: int, others: list[int], columns: Columns
 
     def would_do(own: list[str]) -> bool:
         is_filled = len(own) == len(table.head) or columns.multi_label
-        is_signed = any(value.startswith("-") for value in own) and set(map(whole_number, own)) != {-1, 1}
+        is_signed = any(value.startswith("-") for value in own) and set(map(as_mark, own)) != {-1, 1}
         may_vary = len(set(own)) > 1 or 2 * len(own) > HEAD_ROWS
-        is_spoilt = any(is_missing(value) or _is_decimal(value) or _is_no_label(value) for value in own)
+        is_spoilt = any(is_missing(value) or is_decimal(value) or _is_no_label(value) for value in own)
         return is_filled and may_vary and not is_signed and not is_spoilt
 
     fitting = [index for index, own in values.items() if would_do(own)]
     fitting = [index for index in fitting if len(set(values[index])) < len(table.head)] or fitting
     choices: list[Choice] = [fixed | {"label_column": flag_value(table.header, at)} for at in fitting[:HEAD_ROWS]]
-    flags = [index for index, own in values.items() if own and _is_flag(table, index)]
+    flags = [index for index, own in values.items() if own and None not in map(as_mark, own) and _is_flag(table, index)]
+    if flags and _has_rows_by_label(table, image):  # the marks may say that labels are absent
+        return []
     if len(flags) < 2:
         return choices
-    marks = {whole_number(as_text(row[index])) for row in table.head for index in flags}
+    marks = {as_mark(as_text(row[index])) for row in table.head for index in flags}
     is_found = table.has_header and not candidates(table.header, "labels", None)
     titles = None if is_found else ",".join(flag_value(table.header, index) for index in flags)
     doubts = UNCERTAIN_CHOICES if -1 in marks and marks - {-1, 1} and not columns.uncertain else [{}]
@@ -188,15 +199,11 @@ def _label_choices(table: Table, image: int, others: list[int], columns: Columns
 
 
 def _is_binary(values: Sequence[str]) -> bool:
-    return bool(values) and all(value.lower() in TRUTH for value in values)
+    return bool(values) and all(as_mark(value) in (0, 1) for value in values)
 
 
 def _is_one_hot(table: Table, group: Sequence[int]) -> bool:
-    return all(sum(TRUTH.get(as_text(row[index]).lower(), False) for index in group) == 1 for row in table.head)
-
-
-def _is_decimal(value: str) -> bool:
-    return bool(DECIMAL.fullmatch(value)) and whole_number(value) is None
+    return all(sum(as_mark(as_text(row[index])) == 1 for index in group) == 1 for row in table.head)
 
 
 def _is_no_label(value: str) -> bool:

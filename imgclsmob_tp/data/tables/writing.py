@@ -8,8 +8,8 @@ from pathlib import Path
 from imgclsmob_tp.data.labels.texts import escaped, unescaped
 from imgclsmob_tp.data.tables.listing import clean_path
 from imgclsmob_tp.runtime.outputs import csv_output
+from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
 
-LABEL_SEPARATOR = "|"
 _PLAIN_NUMBER = re.compile(r"(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 Value = Path | tuple[str, ...] | str
