@@ -7,7 +7,7 @@ from imgclsmob_tp.config import DEFAULTS, SETTINGS, Config
 from imgclsmob_tp.config.files import refuse_recorded_commands
 from imgclsmob_tp.config.merging import merged, merged_with_file, without_outdated_crops
 from imgclsmob_tp.config.recipes import find_config
-from imgclsmob_tp.data.layouts.detect import absolute_spec
+from imgclsmob_tp.data.layouts.specs import absolute_spec
 from imgclsmob_tp.runs.models.names import absolute_model
 from imgclsmob_tp.runs.planning.plan import Plan
 from imgclsmob_tp.runs.planning.schedule import default_warmup_epochs, derived_rate

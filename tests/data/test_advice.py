@@ -15,6 +15,8 @@ from tests.data.writers import Picture, put, tar
 
 FLAT = "a.jpg b.jpg c.jpg d.jpg"
 FOLDERS = "train/cat/a.jpg train/cat/b.jpg train/dog/c.jpg val/cat/d.jpg val/dog/e.jpg val/dog/f.jpg"
+NO_LABELS = ("no_label", "_Unsorted", "not-labeled", "images_unlabeled", "unsup", "null")
+LOOK_ALIKES = ("x_ray", "X-ray", "\uff58-ray", "x-\u200bray", "x-ray.", "x`ray", "x-ray\u3164")
 SIGNS = "a.jpg 1 -1\nb.jpg -1 -1\nc.jpg 1 1\nd.jpg 1 1\n"
 
 
@@ -361,14 +363,8 @@ def test_a_table_that_goes_unused_is_named(name, cli):
         ("a/abbey b/barn misc", "real classes, such as abbey, barn"),
         ("ab/abbey ba/barn", "real classes, such as abbey, barn"),
         ("in/church out/church out/field", "folders of the same names: church"),
-        *(
-            (f"cat {name}", f"{name!r}, which counts as a class")
-            for name in ("no_label", "_Unsorted", "not-labeled", "images_unlabeled", "unsup", "null")
-        ),
-        *(
-            (f"x-ray {name}", "differ only in")
-            for name in ("x_ray", "X-ray", "\uff58-ray", "x-\u200bray", "x-ray.", "x`ray", "x-ray\u3164")
-        ),
+        *((f"cat {name}", f"{name!r}, which counts as a class") for name in NO_LABELS),
+        *((f"x-ray {name}", "differ only in") for name in LOOK_ALIKES),
         ("cat/images dog/images", None),
         ("a b c", None),
         ("a/images b/images", None),

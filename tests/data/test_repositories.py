@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.layouts.detect import DataSet
+from imgclsmob_tp.data.layouts.data_set import DataSet
 from imgclsmob_tp.data.options import Columns, Options
 from imgclsmob_tp.data.splits.opened_data import open_parts
 from tests.data.support import contents, opened, write_tfrecord

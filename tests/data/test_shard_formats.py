@@ -18,7 +18,7 @@ import pytest
 import webdataset
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.layouts.detect import absolute_spec
+from imgclsmob_tp.data.layouts.specs import absolute_spec
 from imgclsmob_tp.data.splits.opened_data import open_parts
 from tests.data.support import contents, opened, write_tfrecord
 from tests.data.writers import Picture, arrow_table, hub_parquet, put, tar

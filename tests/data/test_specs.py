@@ -2,7 +2,7 @@
 
 import pytest
 
-from imgclsmob_tp.data.layouts.detect import name_and_split
+from imgclsmob_tp.data.layouts.specs import name_and_split
 
 
 @pytest.mark.parametrize(

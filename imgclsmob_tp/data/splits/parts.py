@@ -11,7 +11,7 @@ from imgclsmob_tp.data.labels.cells import with_label_sets, with_one_label
 from imgclsmob_tp.data.labels.class_names import check_class_count, read_class_file
 from imgclsmob_tp.data.labels.matching import Numbers, meaning_of_numbers, relabel
 from imgclsmob_tp.data.labels.target_columns import columns_for, under_targets, with_target_columns
-from imgclsmob_tp.data.layouts.detect import DataSet
+from imgclsmob_tp.data.layouts.data_set import DataSet
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.source import GROUP, SPLIT, Source

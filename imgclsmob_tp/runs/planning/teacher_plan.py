@@ -9,7 +9,7 @@ import numpy as np
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.labels.matching import class_mapping
-from imgclsmob_tp.data.layouts.detect import DataSet
+from imgclsmob_tp.data.layouts.data_set import DataSet
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.layouts.walking import images_below
 from imgclsmob_tp.data.options import Options

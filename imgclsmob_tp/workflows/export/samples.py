@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from imgclsmob_tp.data.labels.matching import relabel
-from imgclsmob_tp.data.layouts.detect import TRAIN, VAL
+from imgclsmob_tp.data.part_names import TRAIN, VAL
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.evaluation.scoring.loop import ImageBatches
