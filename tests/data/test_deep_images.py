@@ -93,9 +93,9 @@ def test_flat_images_are_warned_of(pixels, remedy, capsys):
 
 
 def test_training_warns_of_flat_images_until_the_remedy_is_given(tiny, cli):
-    for name in ("a/1", "a/2", "b/1", "b/2"):
+    for shift, name in enumerate(("a/1", "a/2", "b/1", "b/2")):
         Path("ink", name).parent.mkdir(exist_ok=True, parents=True)
-        Image.fromarray(drawing(0)).save(f"ink/{name}.png")
+        Image.fromarray(np.roll(drawing(0), shift, axis=1)).save(f"ink/{name}.png")
     settings = {"data_dir": "ink", "val_fraction": 0.5, "batch_size": 2, "num_epochs": 1}
     assert "--background white" in cli("train", tiny(**settings))
     assert "nearly flat" not in cli("train", tiny(**settings, background="white"))

@@ -9,6 +9,7 @@ from imgclsmob_tp import Config
 from imgclsmob_tp.data.source import digest
 from imgclsmob_tp.data.splits.history import HeldOut
 from imgclsmob_tp.data.splits.opened_data import open_training_data
+from imgclsmob_tp.data.splits.split_rule import SplitRule, split
 from tests.data.support import write_tfrecord
 from tests.data.writers import put, tar
 
@@ -81,7 +82,8 @@ RELEASED = {
 
 def identity(write):
     data = open_training_data(Config(data_dir=write(), val_fraction=0.3, num_data_workers=0).data)
-    return digest(data.train.fingerprint(), data.val.fingerprint(), data.classes, HeldOut.of(data.pool, 0.3).names)
+    train, val = split(data.pool, SplitRule.of(data.settings), version=1)  # the rule that a release's run keeps
+    return digest(train.fingerprint(), val.fingerprint(), data.classes, HeldOut.of(data.pool, 0.3).names)
 
 
 @pytest.mark.parametrize("write", RELEASED)

@@ -12,11 +12,12 @@ from imgclsmob_tp.data.labels.matching import class_mapping, relabel, training_c
 from imgclsmob_tp.data.splits.opened_data import open_training_data, open_validation_data
 from model_zoo.weights.table import imagenet_classes
 from tests.data.support import opened
-from tests.data.writers import put, table
+from tests.data.writers import Picture, put, table
 
 
 def listed(name, labels):
-    return put(name, table([("file", "label"), *((put(f"{name}-{at}.jpg"), label) for at, label in enumerate(labels))]))
+    images = [put(f"{name}-{at}.jpg", Picture(f"{name}-{at}", "", "").data) for at in range(len(labels))]
+    return put(name, table([("file", "label"), *zip(images, labels, strict=True)]))
 
 
 def names(source):

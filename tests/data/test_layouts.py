@@ -12,6 +12,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from imgclsmob_tp import Config, UserError
+from imgclsmob_tp.data.splits import hashes
 from imgclsmob_tp.data.splits.opened_data import open_parts, open_training_data
 from imgclsmob_tp.data.summary import describe
 from tests.data.support import contents, opened
@@ -204,7 +205,8 @@ def test_what_was_read_is_said_with_names_made_safe(cli):
     assert "\x1b" not in printed
 
 
-def test_a_file_in_both_parts_is_warned_of(capsys):
+def test_a_file_in_both_parts_is_warned_of(capsys, monkeypatch):
+    monkeypatch.setattr(hashes, "MAX_REMEMBERED_IMAGES", 0)  # in smaller sets, such files are found and left out
     tree("train/cat/1.jpg", "train/dog/1.jpg", "val/cat/1.jpg")
     open_training_data(Config(data_dir=".").data)
     assert "both parts" not in capsys.readouterr().err
