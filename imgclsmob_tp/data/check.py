@@ -84,7 +84,7 @@ def check(
         report["pixel_range"] = list(to_rgb.pixel_range)
     report |= _duplicates(parts, hashes, names)
     report |= _class_mismatches(report["parts"], classes)
-    report["failures"] = _failures(report, classes, max_bad_fraction)
+    report["failures"] = _failures(report, parts.get(TRAIN) or parts[VAL], max_bad_fraction)
     return report
 
 
@@ -134,14 +134,14 @@ def _class_mismatches(parts: dict[str, Any], classes: tuple[str, ...]) -> dict[s
     }
 
 
-def _failures(report: dict[str, Any], classes: tuple[str, ...], max_bad_fraction: float) -> list[str]:
+def _failures(report: dict[str, Any], source: Source, max_bad_fraction: float) -> list[str]:
     failures = []
     train, val = report["parts"].get(TRAIN), report["parts"].get(VAL)
     if report["unknown_in_val"]:
         failures.append(f"validation has classes that training lacks: {first_few(report['unknown_in_val'])}")
     if train and not train["class_counts"]:
         failures.append("no training image has a label")
-    elif train and len(classes) < 2:
+    elif train and len(source.classes) < source.targets.first.least_classes:
         failures.append("there is only one class")
     if train and train["unreadable"] > max_bad_fraction * train["samples"]:
         failures.append(f"{train['unreadable']} unreadable training images are above --max-bad-fraction")

@@ -213,6 +213,18 @@ UNDECIDED = {
         "--train-data m.txt",
         ["x=1 z=1 / z=1"],
     ),
+    "doubt in a table with parts": (
+        FLAT,
+        {"m.csv": "file,label,split\na.jpg,1,train\nb.jpg,0,train\nc.jpg,-1,train\nd.jpg,1,val\n"},
+        "--train-data m.csv --split-column split",
+        ["0=1 1=1 / 1=1", "0=1 1=2 / 1=1", "0=2 1=1 / 1=1"],
+    ),
+    "two separators": (
+        FLAT,
+        {"m.csv": "file,labels\na.jpg,x|z\nb.jpg,x;u\n"},
+        "--train-data m.csv --multi-label",
+        ["x=1 x;u=1 z=1", "u=1 x=1 x|z=1"],
+    ),
     "a list of labels": (FLAT, {"m.json": '[["a.jpg", ["x", "z"]], ["b.jpg", ["z"]]]'}, "--data-dir .", ["x=1 z=2"]),
     "a name in two folders": (
         "big/1.jpg big/2.jpg small/1.jpg small/2.jpg",
@@ -238,6 +250,28 @@ def test_each_line_of_advice_runs_and_gives_its_reading(case, cli):
     message = cli("check", ["-j", 0, *shlex.split(flags)], status=2)
     assert message.splitlines()[-1].startswith("Try: ")
     assert [counts(cli, line) for line in re.findall("^Try: (.+)$", message, re.MULTILINE)] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "status"),
+    [
+        ("file,age\na.jpg,1\nb.jpg,1.5\nc.jpg,2.25", "", 2),
+        ("file;age;label\na.jpg;1;x\nb.jpg;1,5;x\nc.jpg;2,25;z", "--label-column age", 2),
+        ("a.jpg 1\nb.jpg 1.5\nc.jpg 2.25", "", 2),
+        ("0\t1.000\ta.jpg\n1\t1.500\tb.jpg\n2\t2.250\tc.jpg", "--image-column 3 --label-column 2", 2),
+        ("file,age,split\na.jpg,1,train\nb.jpg,1.5,train\nc.jpg,2.25,val\nd.jpg,,test", "--split-column split", 2),
+        ("file,age,mass\na.jpg,1,0.1\nb.jpg,1.5,0.2\nc.jpg,2.25,0.3", "", 2),
+        ("file,age\n" + "\n".join(f"{'abcd'[at % 4]}.jpg,{at}.5" for at in range(12)), "", 2),
+        ("file,zoom\na.jpg,0.5\nb.jpg,2.5\nc.jpg,2.5", "", 0),
+    ],
+)
+def test_decimal_labels_are_pointed_to_a_number_target(text, flags, status, cli):
+    lay_out(FLAT, {"m.csv": text})
+    message = cli("check", ["-j", 0, "--train-data", "m.csv", *flags.split()], status=status)
+    lines = re.findall("^Try: (.+)$", message, re.MULTILINE)
+    assert lines
+    for line in lines:
+        assert "(number)" in cli("check", ["-j", 0, *shlex.split(line)])
 
 
 SETTLED = {

@@ -125,7 +125,10 @@ def test_test_rows_give_no_class_and_may_lack_labels(capsys):
         ({"split_column": "patient"}, r"row 2 of m.csv\) has 'p1' under 'patient'"),
         ({"split_column": "split", "group_column": "patient"}, "share 1 of the groups.*p1"),
         ({"group_column": "site", "val_fraction": 0.5}, r"row 4 of m.csv\) has no value under 'site'"),
-        ({"group_column": "patient", "folds": 3, "fold": 0}, "2 groups, which is too few for 3 folds"),
+        (
+            {"group_column": "patient", "folds": 3, "fold": 0},
+            "2 groups that share no image, which is too few for 3 folds",
+        ),
         ({"group_column": "patient", "train_data": "demo", "val_fraction": 0.5}, "class folders.*takes a table"),
         ({"label_separator": "|", "val_fraction": 0.5}, "--multi-label"),
         ({"folds": 3}, "go together"),
@@ -149,7 +152,7 @@ def test_columns_that_a_split_ignores_are_named(capsys):
 
 def test_groups_from_a_table_beside_class_folders():
     for at in range(12):
-        put(f"set/{'ab'[at % 2]}/{at}.jpg")
+        put(f"set/{'ab'[at % 2]}/{at}.jpg", Picture(str(at), "", "").data)
     put("set/patients.csv", table([("file", "patient"), *((f"{at}.jpg", at // 4) for at in range(12))]))
     found = parts(train_data="set", folds=3, fold=0, group_column="patient")
     assert len(found["val"]) == 4

@@ -1,15 +1,16 @@
 """A table that lists image files and their labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from imgclsmob_tp.config.advice import Undecided
 from imgclsmob_tp.data.archives import unpacked
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.labels.class_names import is_integer
-from imgclsmob_tp.data.labels.texts import to_classes
+from imgclsmob_tp.data.labels.texts import is_decimal, to_classes
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.finder import ImageFinder, ImageIndex
 from imgclsmob_tp.data.layouts.walking import file_names, subfolders
@@ -17,10 +18,12 @@ from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import part_named, words
 from imgclsmob_tp.data.shards.formats import is_shard_file
 from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, looks_like_folders
-from imgclsmob_tp.data.tables.listing import read_listing
+from imgclsmob_tp.data.tables.listing import Listing, read_listing
 from imgclsmob_tp.data.tables.readers import is_table_name, open_table, table_stem
+from imgclsmob_tp.data.tables.roles import are_measurements, number_choice
 from imgclsmob_tp.data.tables.table import as_text, outermost
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import protect
 
 # Folders that hold tables, beside the one with the images.
@@ -29,6 +32,7 @@ _NOTICES = {"readme", "license", "licence", "credits", "attribution"}
 # Such files may list every image, but not with its label. A sample submission gives all of them one.
 _NO_LABELS = {"submission", "predictions", "results"}
 _UNREAD_SUFFIXES = (".xls", ".ods", ".numbers", ".mat", ".feather", ".arff")
+_FEW_DECIMALS = 10  # such as magnifications
 _MOST_TABLES = 100  # more in one folder are notes on single images
 
 
@@ -148,16 +152,36 @@ def _open_manifest(path: Path, options: Options, finder: ImageFinder) -> FileSou
             f"{listing.rows[0]}. Give the folder that holds them with --image-root."
         )
     _refuse_a_footer(listing.images[0], listing.images[len(listing.rows) - 1], where(-1), finder)
+    decimals = _decimal_classes(listing, where, options)
     if listing.details.has_raw_labels:
         classes, labels = tuple(listing.texts), listing.codes
     else:
-        classes, labels = to_classes(listing.texts, listing.codes, where, options.listed_classes)
+        classes, labels = to_classes(listing.texts, listing.codes, where, [*options.listed_classes, *decimals])
     source = ManifestSource(str(path), *located, labels, classes, listing.images)
     source.rows, source.layout, source.inputs = listing.rows, listing.layout, (path,)
     source.details = listing.details
     if options.image_root and Path(options.image_root).expanduser().is_file():
         source.inputs += (Path(options.image_root).expanduser(),)
     return source
+
+
+def _decimal_classes(listing: Listing, where: Callable[[int], str], options: Options) -> list[str]:
+    """Decimal labels are most likely numbers to predict. Only a few, with no whole number among them, are classes."""
+    texts = [text for text in listing.texts if text or not options.columns.split]  # a test part may have no labels
+    decimals = [text for text in texts if is_decimal(text) and text not in options.listed_classes]
+    if not (decimals and are_measurements(texts)) or options.columns.is_raw or options.columns.multi_label:
+        return []
+    row = where(int(np.argmax(listing.codes == listing.texts.index(decimals[0]))))
+    problem = f"{row} has the label {decimals[0]!r}"
+    choices = [number_choice(listing.label_column)]
+    if not all(map(is_decimal, texts)):
+        raise Undecided(f"{problem} among whole numbers. Correct it, or predict a number with --target.", choices)
+    if len(decimals) > max(_FEW_DECIMALS, len(listing.rows) / 2):
+        raise Undecided(f"{problem}, one of {len(decimals):,} decimals. Predict a number with --target.", choices)
+    advice = Undecided(f"{problem}, and each decimal number is a class. To predict a number, give --target.", choices)
+    advice.settings = options.settings
+    log.warning("%s", advice)
+    return decimals
 
 
 def _refuse_a_footer(first: str, last: str, where: str, finder: ImageFinder) -> None:

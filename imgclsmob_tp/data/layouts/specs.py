@@ -93,7 +93,7 @@ def _in_folder(folder: Path, name: str, split: str | None, options: Options, is_
         anchor = LocalFile(_prepared_folder(level.absolute()) / INFO)
         if description := description_beside(anchor):
             contents = _described(name, anchor, description, split, options)
-            parts = {
+            parts: dict[str, Part] = {
                 part: partial(_open_described, level, name, part, shards, options)
                 for part, shards in contents.parts.items()
             }

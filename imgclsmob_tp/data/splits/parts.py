@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from imgclsmob_tp.config import DEFAULTS, DataSettings
+from imgclsmob_tp.config.advice import advising
 from imgclsmob_tp.data.labels.cells import with_label_sets, with_one_label
 from imgclsmob_tp.data.labels.class_names import check_class_count, read_class_file
 from imgclsmob_tp.data.labels.matching import Numbers, meaning_of_numbers, relabel
@@ -73,7 +74,8 @@ class Parts:
             self._options = replace(self._options, columns=columns_for(self._specs, self._options.columns))
             vars(self).pop("rows", None)
             return self.open(part, lazy)
-        source = self._with_targets(source) if self._specs else self._with_labels_read(source)
+        with advising(settings):
+            source = self._with_targets(source) if self._specs else self._with_labels_read(source)
         if settings.group_column and (part == TRAIN or GROUP in source.details.columns):
             check_column(source, GROUP, settings.group_column)
         return self._under_class_list(source, part)

@@ -42,6 +42,7 @@ class Listing:
     texts: list[str]
     codes: np.ndarray  # each one's index in `texts`
     details: TableDetails
+    label_column: str  # what --target calls it
 
 
 def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
@@ -80,7 +81,9 @@ def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
     if len(set(details.declared)) < len(details.declared):
         raise UserError(f"{path} has two columns of one name among {first_few(titles)}. Give each class its own.")
     warn_of_doubtful_names(details.declared, lambda _: f"The header of {path}")
-    return Listing(layout, images, numbers, texts, codes, details)
+    return Listing(
+        layout, images, numbers, texts, codes, details, "label" if table.is_pair or not titles else titles[0]
+    )
 
 
 def _flags_used(table: Table, columns: Columns, has_marks: bool) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from imgclsmob_tp.config.advice import Choice, Undecided
 from imgclsmob_tp.data.images.decode import is_image_name
-from imgclsmob_tp.data.labels.texts import UNCERTAIN_CHOICES, as_mark, is_decimal, is_missing
+from imgclsmob_tp.data.labels.texts import UNCERTAIN_CHOICES, as_mark, is_decimal, is_missing, whole_number
 from imgclsmob_tp.data.options import DUPLICATE_OF, Columns, is_position
 from imgclsmob_tp.data.part_names import is_plain_name
 from imgclsmob_tp.data.tables.columns import (
@@ -186,6 +186,9 @@ def _label_choices(table: Table, image: int, others: list[int], columns: Columns
     fitting = [index for index, own in values.items() if would_do(own)]
     fitting = [index for index in fitting if len(set(values[index])) < len(table.head)] or fitting
     choices: list[Choice] = [fixed | {"label_column": flag_value(table.header, at)} for at in fitting[:HEAD_ROWS]]
+    numbers = [index for index, own in values.items() if are_measurements(own) and len(own) == len(table.head)]
+    if not choices and not columns.multi_label:
+        choices = [{**fixed, **number_choice(flag_value(table.header, index))} for index in numbers[:HEAD_ROWS]]
     flags = [index for index, own in values.items() if own and None not in map(as_mark, own) and _is_flag(table, index)]
     if flags and _has_rows_by_label(table, image):  # the marks may say that labels are absent
         return []
@@ -196,6 +199,15 @@ def _label_choices(table: Table, image: int, others: list[int], columns: Columns
     titles = None if is_found else ",".join(flag_value(table.header, index) for index in flags)
     doubts = UNCERTAIN_CHOICES if -1 in marks and marks - {-1, 1} and not columns.uncertain else [{}]
     return [*({**fixed, "label_column": titles, "multi_label": True, **doubt} for doubt in doubts), *choices]
+
+
+def number_choice(column: str) -> Choice:
+    """--target takes the place of the flags that describe classes."""
+    return dict.fromkeys(("label_column", "uncertain", "classes", "num_classes")) | {"target": f"{column}:number"}
+
+
+def are_measurements(values: Sequence[str]) -> bool:
+    return any(map(is_decimal, values)) and all(is_decimal(each) or whole_number(each) is not None for each in values)
 
 
 def _is_binary(values: Sequence[str]) -> bool:
