@@ -13,6 +13,7 @@ from imgclsmob_tp.config.merging import merged_with_each_version
 from imgclsmob_tp.config.recipes import find_config, recipe_names
 from imgclsmob_tp.config.setting import Setting, flag
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import text_output
 
 _USUAL = (
@@ -37,6 +38,19 @@ class Parser(argparse.ArgumentParser):
             hint = hint_for_flag(name, self._option_string_actions) or " See --help."
             raise UserError(f"There is no flag {name} here.{hint}")
         return vars(given)
+
+
+class _KeepingLastModel(argparse.Action):
+    """People repeat the flag in the hope of an ensemble."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if (earlier := getattr(namespace, self.dest, None)) not in (None, values):
+            log.warning(
+                "Only the last %s counts, so %s is not used. To average models, give the others as --ensemble MODEL.",
+                option_string,
+                earlier,
+            )
+        setattr(namespace, self.dest, values)
 
 
 def add_settings(parser: Parser, command: str) -> None:
@@ -66,6 +80,8 @@ def add_flag(group: Any, name: str, setting: Setting, value: object) -> None:
         options = {"action": argparse.BooleanOptionalAction}
     if setting.is_repeated:
         options["action"] = "append"
+    if name in ("resume", "teacher"):
+        options["action"] = _KeepingLastModel
     group.add_argument(*names, help=(setting.help + default).replace("%", "%%"), **options)
 
 

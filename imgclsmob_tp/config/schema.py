@@ -67,6 +67,13 @@ class Settings:
     resume: str | None = setting(
         None, str, "model", "a run folder, or a file to take the weights from: ours, imgclsmob's or timm's",
         "PATH", _USING)
+    ensemble: str | None = setting(
+        None, str, "model", "a further model, whose probabilities are averaged with those of --resume, or in training "
+        "with those of --teacher; repeat the flag for more", "MODEL", (*_BOTH, "predict", "export", "calibrate"),
+        is_repeated=True)
+    tta: bool = setting(
+        False, bool, "model", "average the answers over the flips that the model was trained with", None,
+        ("eval", "predict"))
     model_code: str | None = setting(
         None, str, "model", "a Python file that registers networks of your own", "FILE.py", _USING)
     input_size: int | None = setting(

@@ -101,6 +101,11 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def repeated(text: str | None) -> list[str]:
+    """The values of a setting whose flag may be given several times."""
+    return [value.strip() for value in text.split(REPEAT_SEPARATOR)] if text else []
+
+
 def counts(text: str | None) -> tuple[int, ...]:
     """The numbers in a value that keeps the rule `COUNTS`."""
     return tuple(map(int, re.findall("[0-9]+", text or "")))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.setting import repeated
 from imgclsmob_tp.engine.input_opening import open_inputs
 from imgclsmob_tp.engine.own_pieces import OwnPieces
 from imgclsmob_tp.evaluation.final_test import FinalTest
@@ -24,6 +25,7 @@ from imgclsmob_tp.runs.recorded_settings import record_settings, with_recorded_s
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runs.startup import open_run
 from imgclsmob_tp.runs.trackers.tracking import check_tracker, tracking
+from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, log_file
 from imgclsmob_tp.runtime.outputs import guarded, remove
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
@@ -43,9 +45,11 @@ def train(
     monitors: Sequence[MonitorBase] = (),
 ) -> TrainResult:
     """Start or continue the run that `config` describes, with those of tensorpack's pieces that are given."""
-    for name in (config.resume, config.teacher):
+    for name in (config.resume, config.teacher, *repeated(config.ensemble)):
         refuse_export(name)
     config = with_recorded_settings(with_named_weights(config))
+    if config.ensemble and not config.teacher:
+        raise UserError("In training, --ensemble adds models to --teacher. Give the first model as --teacher.")
     config.check_combination()
     check_tracker(config.tracker)
     hosts = find_hosts(config)

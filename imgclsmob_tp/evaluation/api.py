@@ -10,18 +10,18 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.labels.class_names import all_integers
 from imgclsmob_tp.data.labels.matching import for_model
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.history import History
-from imgclsmob_tp.data.splits.unseen import open_unseen
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.evaluation.comparison import compare_with, without_classes_of_the_other
 from imgclsmob_tp.evaluation.reports.evaluation_page import write_report
 from imgclsmob_tp.evaluation.reports.prediction_table import write_predictions
 from imgclsmob_tp.evaluation.reports.printing import log_result
+from imgclsmob_tp.evaluation.scored_images import open_scored_images
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.scored_model import score_model
-from imgclsmob_tp.evaluation.scoring.trained_model import calibration_images, history_of, other_model, trained_model
+from imgclsmob_tp.evaluation.scoring.trained_model import calibration_images, other_model, trained_model
 from imgclsmob_tp.exports.export import Export
+from imgclsmob_tp.runs.models.ensemble import members_of
 from imgclsmob_tp.runs.models.label_settings import check_labelling, with_labelling_of
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import require_head
@@ -56,15 +56,13 @@ def evaluate(config: Config, *, predictions: File = None, compare: File = None, 
             if info.targets:
                 raise UserError("--compare takes models without --target. Score each of the two by itself.")
         models = [(weights, info), *([other] if other else [])]
-        histories = {each.label: history_of(each) for each, _ in models}
         are_alike = all(each.classes == info.classes for _, each in models)  # else all labels are needed at once
-        whole, trained_on = open_unseen(
-            with_labelling_of(info, config).data, config.split, info.classes, histories, lazy=are_alike
+        whole, trained_on, (weights, *others), is_out_of_fold = open_scored_images(
+            with_labelling_of(info, config).data, config.split, [each for each, _ in models], lazy=are_alike
         )
+        other = other and (others[0], other[1])
         for each, described in models:
             check_labelling(described, each.label, whole)
-            if isinstance(each, Export):
-                _warn_of_unknown_history(each, histories[each.label], whole)
         images = fixed_sample(whole, config.val_samples)
         if other:
             images = without_classes_of_the_other(images, info, other[1])
@@ -77,6 +75,8 @@ def evaluate(config: Config, *, predictions: File = None, compare: File = None, 
         hardware = Hardware.of(config)
         scored = score_model(weights, info, source, hardware, config.top_ks)
         result = scored.result(config.calc_flops) | {"split": config.split, "trained_on": trained_on}
+        if len(members := members_of(weights)) > 1:
+            result |= {"members": [member.label for member in members], "out_of_fold": is_out_of_fold}
         if info.calibration:
             result["calibration"] = info.calibration.summary() | {"images": calibration_images(weights, source)}
         if sign := _numbers_at_chance(images, info, result):
@@ -90,16 +90,6 @@ def evaluate(config: Config, *, predictions: File = None, compare: File = None, 
             write_report(page, result, config.top_ks, scored)
             log.info("The report is in %s.", page)
     return result
-
-
-def _warn_of_unknown_history(export: Export, history: History, source: Source) -> None:
-    if not history.is_complete and history.val != source.fingerprint():
-        log.warning(
-            "%s does not record the images that it has trained on, so any of them in %s are scored too. "
-            "Its run or model file may know.",
-            export.label,
-            printable(source.name),
-        )
 
 
 def _numbers_at_chance(images: Source, info: ModelInfo, result: Mapping[str, Any]) -> str | None:

@@ -6,6 +6,17 @@ from imgclsmob_tp.metrics.base import Figures, Outputs, PerSampleMetric
 from model_zoo.calibration import Gate
 
 
+class GivenScores(Gate):
+    """For a model that works out its own score, and hands that on in place of the features."""
+
+    @classmethod
+    def above(cls, threshold: float) -> Gate:
+        return cls(b"", 1, 1, threshold)
+
+    def scores(self, features: np.ndarray) -> np.ndarray:
+        return features[:, 0]
+
+
 class Unknowns(PerSampleMetric):
     def __init__(self, gate: Gate) -> None:
         super().__init__([("score", np.float32)])

@@ -14,7 +14,7 @@ from imgclsmob_tp.runs.storage.run_folder import RunFolder
 _RUNS = Path("runs")
 _MOST_LANES = 4096
 _COLUMNS = ("image_column", "label_column")
-_TEACHING = ("teacher", "unlabelled")
+_TEACHING = ("teacher", "ensemble", "unlabelled")
 
 
 def default_folder(config: Config, hosts: int, own_model: str | None = None) -> tuple[Path, bool]:

@@ -1,5 +1,6 @@
 """The settings in a run folder: what was asked for, what was worked out, and asking for them again."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +8,14 @@ from imgclsmob_tp.config import DEFAULTS, SETTINGS, Config
 from imgclsmob_tp.config.files import refuse_recorded_commands
 from imgclsmob_tp.config.merging import merged, merged_with_file, without_outdated_crops
 from imgclsmob_tp.config.recipes import find_config
+from imgclsmob_tp.config.setting import REPEAT_SEPARATOR, repeated
 from imgclsmob_tp.data.layouts.specs import absolute_spec
 from imgclsmob_tp.runs.models.names import absolute_model
 from imgclsmob_tp.runs.planning.plan import Plan
 from imgclsmob_tp.runs.planning.schedule import default_warmup_epochs, derived_rate
 from imgclsmob_tp.runs.storage.checkpoint import LANES
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
+from imgclsmob_tp.runs.storage.sweep_winner import is_sweep
 from imgclsmob_tp.runtime.errors import UserError
 
 DATA_SPECS = ("data_dir", "train_data", "val_data")
@@ -68,6 +71,8 @@ def with_recorded_settings(request: Config) -> Config:
     if not request.resume or not Path(request.resume).expanduser().is_dir():
         return request
     folder, given = RunFolder(request.resume), request.given()
+    if is_sweep(folder.path):  # it is no run to continue, so a new run starts from its winner
+        return replace(request, resume=str(folder.best_model()))
     recorded = folder.settings()
     if recorded is None:
         raise UserError(f"{folder.path} is not a run folder: it has no config.yaml. Give a run or a model file.")
@@ -110,6 +115,13 @@ def with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
     }
     files = {name: str(Path(settings[name]).expanduser().absolute()) for name in paths if settings.get(name)}
     model = {"model": absolute_model(settings["model"])} if settings.get("model") else {}
-    if settings.get("teacher") and (teacher := Path(settings["teacher"]).expanduser()).exists():
-        files["teacher"] = str(teacher.absolute())
+    for name in ("teacher", "ensemble"):
+        if settings.get(name):
+            models = repeated(settings[name]) if SETTINGS[name].is_repeated else [settings[name]]
+            files[name] = REPEAT_SEPARATOR.join(map(_absolute_if_path, models))
     return settings | specs | files | model
+
+
+def _absolute_if_path(model: str) -> str:
+    path = Path(model).expanduser()
+    return str(path.absolute()) if path.exists() else model

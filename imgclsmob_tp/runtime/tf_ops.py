@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from model_zoo.scope import Tensor
 
-where, mean, stop_gradient = tf.where, tf.reduce_mean, tf.stop_gradient
+where, log, mean, stop_gradient = tf.where, tf.math.log, tf.reduce_mean, tf.stop_gradient
 log_softmax, softmax, softplus, sigmoid = tf.nn.log_softmax, tf.nn.softmax, tf.nn.softplus, tf.sigmoid
 sparse_cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
 

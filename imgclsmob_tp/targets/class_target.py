@@ -14,7 +14,7 @@ from imgclsmob_tp.metrics.suite import Mistake, Suite, Table
 from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.named_target import NamedTarget
-from imgclsmob_tp.targets.target import Array, Ops
+from imgclsmob_tp.targets.target import TINY, Array, Ops
 
 _MOST_CLASSES_IN_MATRIX = 30
 
@@ -65,6 +65,18 @@ class ClassTarget(NamedTarget):
     def contrast(self, classes: Sequence[int]) -> np.ndarray:
         """A softmax ignores what raises all classes alike, so the map does too."""
         return super().contrast(classes) - len(classes) / self.width
+
+    def averageable(self, xp: Ops, logits: Array) -> Array:
+        return xp.softmax(logits)
+
+    def logits_of_mean(self, xp: Ops, mean: Array) -> Array:
+        return xp.log(mean + TINY)
+
+    @property
+    def log_odds_cuts(self) -> np.ndarray:
+        """Of two classes, the first is chosen wherever the second is not."""
+        cuts = super().log_odds_cuts
+        return cuts - cuts[::-1]
 
     def new_suite(self, samples: int, top_ks: Sequence[int] = ()) -> Suite:
         return ClassSuite(self.classes, samples, Predictions(self.width, top_ks, self.offsets))

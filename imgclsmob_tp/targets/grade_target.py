@@ -112,6 +112,9 @@ class GradeTarget(NamedTarget):
         """A heat map shows what raises the grade."""
         return np.ones(self.width, np.float32)
 
+    def averageable(self, xp: Ops, logits: Array) -> Array:
+        return super().averageable(xp, xp.descending(logits))
+
     def new_suite(self, samples: int, top_ks: Sequence[int] = ()) -> Suite:
         return _GradeSuite(self, samples, top_ks)
 

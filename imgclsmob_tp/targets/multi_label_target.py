@@ -81,6 +81,10 @@ class MultiLabelTarget(Target):
     def answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
         return super().answer(logits, count) | {"labels": list(self.label_names(self.decide(numpy_ops, logits)))}
 
+    @property
+    def meaning(self) -> str:
+        return "several labels"
+
     def new_suite(self, samples: int, top_ks: Sequence[int] = ()) -> Suite:
         return _MultiLabelSuite(self.classes, samples, LabelSetPredictions(self.width, self.offsets))
 

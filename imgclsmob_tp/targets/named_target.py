@@ -57,6 +57,10 @@ class NamedTarget(Target):
         return f"{self.name}:{self.kind}"
 
     @property
+    def meaning(self) -> str:
+        return self.spec if self.name else super().meaning
+
+    @property
     def logit_names(self) -> tuple[str, ...]:
         """A further training keeps the rows of the head whose names it shares, and a teacher is matched by them."""
         return self.strata_names

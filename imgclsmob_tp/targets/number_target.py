@@ -121,6 +121,16 @@ class NumberTarget(NamedTarget):
         """A heat map shows what raises the number."""
         return [0]
 
+    def averageable(self, xp: Ops, logits: Array) -> Array:
+        return logits
+
+    def logits_of_mean(self, xp: Ops, mean: Array) -> Array:
+        return mean
+
+    def in_ensemble(self, members: Sequence[Any]) -> Self:
+        """One member's errors are not those of the mean."""
+        return replace(self, interval=None)
+
     def new_suite(self, samples: int, top_ks: Sequence[int] = ()) -> Suite:
         return _NumberSuite((), samples, _NumberPredictions(self))
 

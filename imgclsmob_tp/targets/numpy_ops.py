@@ -5,7 +5,7 @@ Arrays have a row for each image. Reductions go along the rows, and keep a singl
 
 import numpy as np
 
-where = np.where
+where, log = np.where, np.log
 
 
 def floats(values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -20,6 +20,8 @@ from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.label_sets import LabelSets
 from model_zoo.calibration import Calibration
 from model_zoo.weights.classes import readable_name
+
+TINY = 1e-37  # about the least float32. Added to a probability, it keeps the logarithm finite
 
 Ops = Any  # `numpy_ops` or `tf_ops`
 Array = Any  # a NumPy array or a tensor, with a row for each image
@@ -157,6 +159,33 @@ class Target(ABC):
     def contrast(self, classes: Sequence[int]) -> np.ndarray:
         """A weight for each logit. A heat map shows what raises their weighted sum."""
         return np.isin(np.arange(self.width), classes).astype(np.float32)
+
+    # Ensembles and groups
+
+    @property
+    def meaning(self) -> str:
+        """What it predicts, in words. Targets with the same meaning and classes can be averaged."""
+        return "one class"
+
+    def averageable(self, xp: Ops, logits: Array) -> Array:
+        """The form in which answers are averaged. By default, the probabilities of yes and of no for each logit."""
+        return xp.join([xp.sigmoid(logits), xp.sigmoid(-logits)])
+
+    def logits_of_mean(self, xp: Ops, mean: Array) -> Array:
+        """The inverse of `averageable`."""
+        return xp.log(mean[:, : self.width] + TINY) - xp.log(mean[:, self.width :] + TINY)
+
+    def in_ensemble(self, members: Sequence[Any]) -> Self:
+        """With the mean of the members' thresholds. Each member is this target in one of the models."""
+        own = [dict(zip(each.classes, numpy_ops.sigmoid(each.log_odds_cuts), strict=True)) for each in members]
+        count = max(len(each.thresholds) for each in members)
+        names = self.classes[len(self.classes) - count :]
+        return replace(self, thresholds=tuple(float(np.mean([each[name] for each in own])) for name in names))
+
+    @property
+    def log_odds_cuts(self) -> np.ndarray:
+        """For each class, the log-odds above which it is chosen. They are 0 without thresholds."""
+        return np.zeros(len(self.classes)) if not self.thresholds else -self.offsets.astype(np.float64)
 
     # Figures, calibration and audit
 

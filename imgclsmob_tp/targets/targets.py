@@ -15,6 +15,7 @@ import numpy as np
 from imgclsmob_tp.config.setting import REPEAT_SEPARATOR
 from imgclsmob_tp.runtime.errors import NewerFormatError, UserError
 from imgclsmob_tp.runtime.logs import printable
+from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.kinds import KINDS
 from imgclsmob_tp.targets.label_sets import LabelSets
@@ -152,6 +153,16 @@ class Targets:
     def answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
         """What `predict` says of one image."""
         return self.first.answer(logits, count)
+
+    def averageable(self, xp: Ops, logits: Array) -> Array:
+        """The answers in the form in which an ensemble or a group averages them: probabilities, or a number."""
+        return xp.join([target.averageable(xp, own) for target, own in self.split(logits)])
+
+    def logits_of_mean(self, xp: Ops, mean: Array) -> Array:
+        """The logits whose answers are a mean of `averageable` ones."""
+        widths = (target.averageable(numpy_ops, np.zeros((1, target.width))).shape[1] for target in self)
+        parts = zip(self, pairwise(accumulate(widths, initial=0)), strict=True)
+        return xp.join([target.logits_of_mean(xp, mean[:, start:end]) for target, (start, end) in parts])
 
     def contrast(self, target: int, classes: Sequence[int]) -> np.ndarray:
         """For a heat map of some classes of one target: a weight for each of the model's logits."""

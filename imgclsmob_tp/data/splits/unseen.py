@@ -26,7 +26,7 @@ def open_unseen(
 ) -> Unseen:
     """The part that --split names. `classes` are the first model's, whose split is used unless one is given."""
     first = next(iter(models.values()))
-    settings, where = _with_remembered_columns(settings, classes, first)
+    settings, where = with_remembered_columns(settings, classes, first)
     rule = SplitRule.of(settings) or (first.rule if part == VAL and not where.has(VAL) else None)
     if part == VAL and rule:
         return Unseen(_unseen_share(where.open(TRAIN, lazy=False), rule, models))
@@ -47,7 +47,7 @@ def open_unseen(
     return unseen
 
 
-def _with_remembered_columns(
+def with_remembered_columns(
     settings: DataSettings, classes: tuple[str, ...], first: History
 ) -> tuple[DataSettings, Parts]:
     """Those that the model was trained under and that the data has: it may be another data set."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
-from imgclsmob_tp.runs.planning.teacher_plan import TeacherPlan
+from imgclsmob_tp.runs.models.ensemble import LogitMap
 from imgclsmob_tp.runtime import tf_ops
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.folding import FoldedModel
 from model_zoo.scope import Tensor
 
@@ -22,18 +24,25 @@ _COLLECTION = "teacher_variables"  # no saver, average or optimizer looks there
 
 
 class Teacher:
-    """A frozen model with a copy of its weights on each tower."""
+    """Frozen models with a copy of their weights on each tower. Each has the map from its logits to the student's."""
 
-    def __init__(self, model: FoldedModel, plan: TeacherPlan) -> None:
-        self._model, self._plan = model, plan
+    def __init__(self, members: Sequence[tuple[FoldedModel, LogitMap]], targets: Targets) -> None:
+        self._members, self._targets = members, targets
         self._loads: dict[tf.Operation, tuple[Tensor, np.ndarray]] = {}
 
     def logits(self, images: Tensor) -> Tensor:
+        answers = [self._logits_of(model, mapping, images) for model, mapping in self._members]
+        if len(answers) == 1:
+            return answers[0]
+        total = tf.add_n([self._targets.averageable(tf_ops, logits) for logits in answers])
+        return self._targets.logits_of_mean(tf_ops, total / len(answers))
+
+    def _logits_of(self, model: FoldedModel, mapping: LogitMap, images: Tensor) -> Tensor:
         tower = tf.no_op().device
         with tf.device(None), tf.device(tower):  # or the parameter server would spread them, to be copied every step
-            values = {name: self._variable(array) for name, array in self._model.weights.items()}
-        logits, _ = self._model(resized(images, self._model.info.preprocessing.size), values)
-        return tf.stop_gradient(tf.gather(logits, self._plan.columns, axis=1) * self._plan.factors + self._plan.terms)
+            values = {name: self._variable(array) for name, array in model.weights.items()}
+        logits, _ = model(resized(images, model.info.preprocessing.size), values)
+        return tf.stop_gradient(tf.gather(logits, mapping.columns, axis=1) * mapping.factors + mapping.terms)
 
     def _variable(self, array: np.ndarray) -> tf.Variable:
         value = tf1.placeholder(tf.float32, array.shape)

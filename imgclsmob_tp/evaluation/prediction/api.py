@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from imgclsmob_tp.evaluation.scoring.scored_model import runner_for
 from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
 from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.metrics.ranking import rounded
+from imgclsmob_tp.runs.models.ensemble import members_of
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import require_head
 from imgclsmob_tp.runtime.errors import RunError, UserError
@@ -39,9 +40,6 @@ from model_zoo.calibration import Gate
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import readable_name
-
-if TYPE_CHECKING:
-    from imgclsmob_tp.evaluation.scoring.inference import Inference
 
 _MOST_PRINTED = 20  # images, when the results also go to a file
 
@@ -81,8 +79,10 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
         heatmaps = None
         if folder:
             from imgclsmob_tp.evaluation.scoring.heatmaps import HeatMaps, overlay
+            from imgclsmob_tp.runtime.devices import Devices
 
-            heatmaps = stack.enter_context(HeatMaps(weights, info, cast("Inference", inference).devices))
+            devices = Devices.choose(config.device, config.num_gpus)
+            heatmaps = stack.enter_context(HeatMaps(members_of(weights)[0], info, devices))
         towers, batches = stack.enter_context(inference.running("predicting", "predicted"))
         for group in in_groups(batches, inference.towers):
             for batch, results in zip(group, towers(group), strict=True):
@@ -108,7 +108,10 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
 
 def refuse_features_of_export(weights: WeightSource, wanted: Collection[str]) -> None:
     for name in ("embeddings", "heatmaps"):
-        if name in wanted and isinstance(weights, Export):
+        first, *others = members_of(weights)
+        if name in wanted and others:
+            raise UserError(f"{weights.label} is an ensemble, which gives no {name}. Give one member: {first.label}.")
+        if name in wanted and isinstance(first, Export):
             raise UserError(f"{weights.label} is an export, which gives no {name}. Give its run or model file.")
 
 

@@ -20,6 +20,7 @@ from imgclsmob_tp.evaluation.reports.printing import (
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
 from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.metrics.statistics import CALIBRATION_BINS
+from imgclsmob_tp.runs.models.ensemble import members_of
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
@@ -102,13 +103,14 @@ def _heat_pictures(
     scored: ScoredModel, inputs: list[np.ndarray], classes: list[list[int]], target: int
 ) -> list[Image.Image]:
     """They are few, so the CPU will do. A network that cannot give them still gets its report."""
-    if not inputs or isinstance(scored.weights, Export):
+    weights, *others = members_of(scored.weights)
+    if not inputs or others or isinstance(weights, Export):
         return []
     from imgclsmob_tp.evaluation.scoring.heatmaps import HeatMaps, overlay
     from imgclsmob_tp.runtime.devices import Devices
 
     try:
-        with HeatMaps(scored.weights, scored.info, Devices("CPU", 1)) as heatmaps:
+        with HeatMaps(weights, scored.info, Devices("CPU", 1)) as heatmaps:
             return list(map(overlay, inputs, heatmaps(np.stack(inputs), classes, target)))
     except UserError as error:
         log.info("The report has no heat maps: %s", error)

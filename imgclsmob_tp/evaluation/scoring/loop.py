@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import islice
 from typing import NamedTuple
 
@@ -49,9 +50,9 @@ class ImageBatches:
     def __len__(self) -> int:
         return len(self._batches)
 
-    def read(self, passes: int = 1) -> Iterator[Batch]:
-        """Call it once. An image that cannot be read is left out of its batch, and named the first time."""
-        named: set[int] = set()
+    def read(self, passes: int = 1, named: set[int] | None = None) -> Iterator[Batch]:
+        """Call it once. An image that cannot be read is left out of its batch, and named unless it is in `named`."""
+        named = set() if named is None else named
         requests = (Request(indices, tag=indices) for _ in range(passes) for indices in self._batches)
         for loaded in self._loader.load(requests):
             for sample, message in loaded.unreadable:
@@ -60,6 +61,19 @@ class ImageBatches:
                     log.warning("Skipping an image that cannot be read (%d so far): %s", len(named), printable(message))
             batch = Batch({"images": loaded.images, "labels": loaded.labels}, loaded.tag)
             yield _without(batch, [sample for sample, _ in loaded.unreadable]) if loaded.unreadable else batch
+
+
+def images_key(number: int) -> str:
+    """The name in a batch of the images under a model's first, second or later preprocessing."""
+    return f"images{number or ''}"
+
+
+def side_by_side(batches: Sequence[Batch]) -> Batch:
+    """One batch from the same samples under several preprocessings. A sample stays if it could be read for all."""
+    indices = reduce(np.intersect1d, (batch.indices for batch in batches))
+    kept = [_without(batch, np.setdiff1d(batch.indices, indices).tolist()) for batch in batches]
+    images = {images_key(number): batch.arrays["images"] for number, batch in enumerate(kept)}
+    return Batch(kept[0].arrays | images, kept[0].indices, batches[0].skipped + kept[0].skipped)
 
 
 def _without(batch: Batch, samples: list[int]) -> Batch:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
-from imgclsmob_tp.evaluation.scoring.loop import Batch, ImageBatches, Tally, score
+from imgclsmob_tp.evaluation.scoring.loop import Batch, ImageBatches, Tally, score, side_by_side
 from imgclsmob_tp.exports.description import Cost
 from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.runtime import machine
@@ -38,12 +39,13 @@ class Runner(ABC):
 
     def __init__(self, info: ModelInfo, source: Source, hardware: Hardware, device_kind: str, towers: int) -> None:
         self._info, self._source, self._log_interval, self.towers = info, source, hardware.log_interval, towers
+        self.device_kind, self.preprocessings = device_kind, [info.preprocessing]  # a batch has images for each
         self._batch_size = min(hardware.batch_size or DEFAULT_BATCH_SIZES[device_kind], len(source))
         self._workers = machine.worker_count(hardware.workers) if len(source) > self._batch_size else 0
 
     def __str__(self) -> str:
-        steps = self._info.preprocessing
-        return f"{steps.summary()}; {self._place()}, batch {self._batch_size}, {self._workers} data workers"
+        steps = " and ".join(each.summary() for each in self.preprocessings)
+        return f"{steps}; {self._place()}, batch {self._batch_size}, {self._workers} data workers"
 
     @abstractmethod
     def _place(self) -> str:
@@ -64,14 +66,14 @@ class Runner(ABC):
     def running(self, activity: str, done: str) -> Iterator[tuple[RunTowers, Iterator[Batch]]]:
         """The towers, and the source's batches in order. The two words are for showing the progress."""
         with (
-            ImageBatches(self._source, self._info.preprocessing, self._batch_size, self._workers) as batches,
+            self._open_batches() as batches,
             progress_bar(len(self._source), activity, "image") as bar,
             self._open_towers() as towers,
         ):
 
             def showing_progress() -> Iterator[Batch]:
                 seen = 0
-                for number, batch in enumerate(batches.read(), start=1):
+                for number, batch in enumerate(batches, start=1):
                     yield batch
                     seen += len(batch.indices) + batch.skipped
                     bar.update(seen - bar.n)
@@ -79,6 +81,14 @@ class Runner(ABC):
                         log.log(PROGRESS, "%s %d/%d", done, seen, len(self._source))
 
             yield towers, showing_progress()
+
+    @contextmanager
+    def _open_batches(self) -> Iterator[Iterator[Batch]]:
+        workers, unreadable = math.ceil(self._workers / len(self.preprocessings)), set[int]()
+        with ExitStack() as stack:
+            loaders = (ImageBatches(self._source, steps, self._batch_size, workers) for steps in self.preprocessings)
+            streams = [stack.enter_context(loader).read(named=unreadable) for loader in loaders]
+            yield streams[0] if len(streams) == 1 else map(side_by_side, zip(*streams, strict=True))
 
 
 class ExportRunner(Runner):

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.evaluation.scoring.ensemble_runner import EnsembleRunner
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.runner import ExportRunner, Runner
 from imgclsmob_tp.exports.description import Cost
 from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.metrics.suite import MOST_SCORES
+from imgclsmob_tp.runs.models.ensemble import Ensemble
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.targets.scorecard import Scorecard
@@ -43,6 +45,9 @@ class ScoredModel:
 
 
 def runner_for(weights: WeightSource, info: ModelInfo, source: Source, hardware: Hardware) -> Runner:
+    if isinstance(weights, Ensemble):
+        runners = [runner_for(member.weights, member.info, source, hardware) for member in weights.members]
+        return EnsembleRunner(weights, runners, source, hardware)
     if isinstance(weights, Export):
         return ExportRunner(weights, info, source, hardware)
     load_tensorflow()

@@ -2,12 +2,14 @@
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.runs.models.names import with_named_weights
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
+from imgclsmob_tp.runs.storage.sweep_winner import is_sweep
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import protect
@@ -84,6 +86,17 @@ def naming_model(flag: str, name: str, config: Config) -> Config:
     if path.exists():
         return with_named_weights(replace(config, model=None, use_pretrained=False, resume=name))
     return replace(config, model=name, use_pretrained=True, resume=None)
+
+
+def naming_models(flag: str, names: Sequence[str], config: Config) -> list[Config]:
+    """`naming_model` for each name. A sweep's folder names all the runs of its winner."""
+    return [naming_model(flag, each, config) for name in names for each in models_in(name)]
+
+
+def models_in(name: str) -> list[str]:
+    path = Path(name).expanduser()
+    protect_model(name)
+    return list(map(str, RunFolder(path).best_models())) if is_sweep(path) else [name]
 
 
 def with_head_settings(info: ModelInfo, config: Config) -> ModelInfo:

@@ -27,14 +27,14 @@ def with_history(inputs: RunInputs, config: Config, checkpoint: Checkpoint | Non
         earlier = replace(History.read(training, owner), is_complete=not config.resume, version=1)
     else:
         earlier, owner = _history_of_first_weights(config), " or ".join(filter(None, (config.resume, config.teacher)))
-        earlier = earlier.with_teacher(teacher_history(config.teacher)) if config.teacher else earlier
+        earlier = earlier.with_teacher(teacher_history(config)) if config.teacher else earlier
     if inputs.data is None:  # a DataFlow's images are not known
         return replace(inputs, history=History(earlier.trained_on, is_complete=False))
     if "history" not in training:
         data, history = starting_from(inputs.data, earlier, owner, earlier.version if checkpoint else RULE_VERSION)
     else:
         data, history = continuing(inputs.data, earlier), earlier
-        taught = earlier.with_teacher(teacher_history(config.teacher)) if config.teacher else earlier
+        taught = earlier.with_teacher(teacher_history(config)) if config.teacher else earlier
         has_new_teacher = earlier.version > 1 and len(taught.trained_on) > len(earlier.trained_on)
         if config.allow_changes and (has_new_teacher or fingerprints(data) != (earlier.train, earlier.val)):
             data, history = starting_from(inputs.data, taught, owner)

@@ -118,7 +118,7 @@ def make_plan(request: Config, seed: int, inputs: RunInputs, lanes: Lanes, check
         val = inputs.val and for_model(inputs.val, info, "the training data")
         val = val and fixed_sample(val, request.val_samples)
         sizes = training_sizes(settings, info.preprocessing.size)
-        teacher = plan_teacher(request.teacher, info) if request.teacher else None
+        teacher = plan_teacher(request, info) if request.teacher else None
         schedule = Schedule.of(settings, steps)
         classifier = ClassifierPlan(start, info, train, val, schedule, sizes, teacher, inputs.unlabelled)
     identity = _identity(settings, inputs, lanes, checkpoint)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.labels.matching import class_mapping
+from imgclsmob_tp.config.setting import repeated
 from imgclsmob_tp.data.layouts.data_set import DataSet
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.layouts.walking import images_below
@@ -19,8 +20,14 @@ from imgclsmob_tp.data.splits.hashes import content_hashes, is_among
 from imgclsmob_tp.data.splits.history import History
 from imgclsmob_tp.data.tables.readers import is_table_name
 from imgclsmob_tp.data.views import Subset
+from imgclsmob_tp.runs.models.ensemble import LogitMap
 from imgclsmob_tp.runs.models.names import canonical_name
-from imgclsmob_tp.runs.models.weights import choose_weights, first_weights_digest, naming_model, require_head
+from imgclsmob_tp.runs.models.weights import (
+    choose_weights,
+    first_weights_digest,
+    naming_models,
+    require_head,
+)
 from imgclsmob_tp.runs.planning.run_inputs import RunInputs
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
@@ -32,36 +39,45 @@ from model_zoo.weights.source import WeightSource
 
 @dataclass(frozen=True)
 class TeacherPlan:
-    weights: WeightSource
-    columns: np.ndarray  # the teacher's index of each of the student's classes
-    factors: np.ndarray  # with `terms`, these put those logits on the student's scale
-    terms: np.ndarray
+    """The teacher's answer is the mean of its members' answers."""
+
+    members: list[tuple[WeightSource, LogitMap]]  # each with the map from its logits to the student's
+    label: str
     identity: str
 
 
-def plan_teacher(name: str, student: ModelInfo) -> TeacherPlan:
-    """It has every class of the student's, by name. Any further ones are passed over."""
-    naming = naming_model("--teacher", name, Config())
-    weights = choose_weights(naming)
-    require_head(weights)
-    ours, theirs = Targets.of(student), Targets.of(weights.info)
-    if not all(map(theirs.counterpart, ours)):
-        raise UserError(
-            f"--teacher {name} was trained {theirs.flag_words}, unlike this run. Use a teacher of the same task."
-        )
-    scales = [target.logits_from(theirs.counterpart(target)) for target in ours for _ in range(target.width)]
-    columns = class_mapping(student.classes, weights.info.classes, weights.info.training.get("numbers"))
-    if missing := [own for own, column in zip(student.classes, columns, strict=True) if column < 0]:
-        raise UserError(
-            f"--teacher {name} lacks the classes {first_few(missing)}. Make a teacher for this data, as `probe` does."
-        )
-    factors, terms = np.array(scales, np.float32).T
-    return TeacherPlan(weights, columns, factors, terms, first_weights_digest(naming) or canonical_name(name))
+def plan_teacher(request: Config, student: ModelInfo) -> TeacherPlan:
+    """Each member has every class of the student's, by name. Any further ones are passed over."""
+    members, identities = [], []
+    for naming in _naming_members(request):
+        weights, name = choose_weights(naming), naming.resume or naming.model
+        require_head(weights)
+        theirs = Targets.of(weights.info)
+        if not all(map(theirs.counterpart, Targets.of(student))):
+            raise UserError(
+                f"--teacher {name} was trained {theirs.flag_words}, unlike this run. Use a teacher of the same task."
+            )
+        mapping = LogitMap.between(weights.info, student)
+        if missing := [own for own, column in zip(student.classes, mapping.columns, strict=True) if column < 0]:
+            raise UserError(
+                f"--teacher {name} lacks the classes {first_few(missing)}. "
+                "Make a teacher for this data, as `probe` does."
+            )
+        members.append((weights, mapping))
+        identities.append(first_weights_digest(naming) or canonical_name(str(name)))
+    label = " + ".join([str(request.teacher), *repeated(request.ensemble)])
+    return TeacherPlan(members, members[0][0].label if len(members) == 1 else label, " + ".join(identities))
 
 
-def teacher_history(name: str) -> History:
-    weights = choose_weights(naming_model("--teacher", name, Config()))
-    return History.read(weights.info.training, weights.label)
+def teacher_history(request: Config) -> History:
+    """What any of its members has learnt from."""
+    members = map(choose_weights, _naming_members(request))
+    return reduce(History.with_teacher, (History.read(each.info.training, each.label) for each in members))
+
+
+def _naming_members(request: Config) -> list[Config]:
+    added = naming_models("--ensemble", repeated(request.ensemble), Config())
+    return naming_models("--teacher", [str(request.teacher)], Config()) + added
 
 
 def with_unlabelled(inputs: RunInputs, config: Config) -> RunInputs:

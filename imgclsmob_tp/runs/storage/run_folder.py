@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from filelock import FileLock, Timeout
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.files import is_run_config, read_recorded_settings, read_settings, run_settings_text
 from imgclsmob_tp.runs.storage.checkpoint import Checkpoint, DamagedCheckpoint
+from imgclsmob_tp.runs.storage.sweep_winner import is_sweep, needs_one_model, winning_runs
 from imgclsmob_tp.runtime.errors import Diverged, UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import (
@@ -83,7 +85,18 @@ class RunFolder:
         self._lock_file = self.path / ".lock"
         self._holder_file = self.path / ".holder"
 
+    def best_models(self) -> list[Path]:
+        """The run's best model. A sweep's folder has one for each run of its winner."""
+        if is_sweep(self.path):
+            return [RunFolder(run).best_model() for run in winning_runs(self.path)]
+        return [self.best_model()]
+
     def best_model(self) -> Path:
+        if is_sweep(self.path):
+            first, *others = self.best_models()
+            if others:
+                raise needs_one_model(self.path, 1 + len(others), shlex.join(["--teacher", str(self.path)]))
+            return first
         if not self.best.is_file():
             raise UserError(
                 f"{self.path} has no {self.best.name}. Give a run that has validated an epoch, or a model file."

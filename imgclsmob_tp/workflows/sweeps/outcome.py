@@ -14,6 +14,7 @@ from imgclsmob_tp.evaluation.reports.run_table import Experiment, RunTable
 from imgclsmob_tp.evaluation.reports.runs_page import RunList
 from imgclsmob_tp.runs.recorded_settings import with_absolute_paths
 from imgclsmob_tp.runs.storage.run_summary import FINISHED
+from imgclsmob_tp.runs.storage.sweep_winner import record_winner
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import write_text
 from imgclsmob_tp.workflows.sweeps.space import Space, Values, in_words
@@ -60,7 +61,10 @@ def conclude(space: Space, trials: Trials, candidates: Sequence[Values]) -> Swee
     key = str(whole[0][1].runs[0].position.best_key)
     candidate, best = min(whole, key=lambda pair: pair[1].rank(key))
     _write_config(trials, space.runs_of(candidate)[0])
+    record_winner(trials.folder.path, (run.folder.path for run in best.runs))
     _log_winner(candidate, best, key, len(candidates), trials.folder.winner)
+    if repeats > 1:
+        log.info("eval and predict take the ensemble of its %d runs as --resume %s.", repeats, trials.folder.path)
     winner = {
         "values": candidate,
         "folders": [str(run.folder.path) for run in best.runs],

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from imgclsmob_tp.config import DEFAULTS
 from imgclsmob_tp.runs.planning.resume import differences
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
+from imgclsmob_tp.runs.storage.sweep_winner import SWEEP_RECORD, WINNER_RECORD
 from imgclsmob_tp.runtime.errors import UserError, check_version
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import declare_output, remove, write_text
@@ -26,7 +27,7 @@ _CLAIMS, _WHOLE = ".claims", "sweep"
 class SweepFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.record = self.path / "sweep.json"
+        self.record = self.path / SWEEP_RECORD
         self.journal = self.path / "optuna.log"
         self.winner = self.path / "winner.yaml"
         self._can_lock = True
@@ -41,7 +42,7 @@ class SweepFolder:
     def open(self, shared: Values, search: dict[str, Any] | None, allow_changes: bool) -> int:
         """Start or continue the sweep with those settings. Gives the seed for whatever the settings leave to chance."""
         declare_output("--save-dir", self.path, is_folder=True)
-        for path in (self.record, self.journal, self.winner):
+        for path in (self.record, self.journal, self.winner, self.path / WINNER_RECORD):
             declare_output("--save-dir", path, is_ours=lambda _: self.record.exists())
         if RunFolder(self.path).config.exists():
             raise UserError(f"{self.path} holds a run. Give the sweep a --save-dir of its own.")
