@@ -11,7 +11,7 @@ setup(
     python_requires=">=3.11.4",
     package_dir={"": ".", "imgclsmob_tp.configs": "configs"},
     packages=[*find_packages(include=["imgclsmob_tp*", "model_zoo*"]), "imgclsmob_tp.configs"],
-    package_data={"": ["py.typed", "*.csv", "*.txt", "*.yaml", "templates/*.html", "static/*"]},
+    package_data={"": ["py.typed", "*.csv", "*.txt", "*.yaml", "templates/*", "static/*"]},
     install_requires=[
         "ai-edge-litert>=2.0",
         "braceexpand>=0.1.7",

@@ -41,10 +41,13 @@ def export(
     int8: bool = False,
     quantize: str | None = None,
     min_agreement: float | None = None,
+    card: File | None = None,
 ) -> dict[str, Any]:
     """Write the model in one of the formats of `export --format`, and give the findings of its check."""
     path = Path(output).expanduser()
-    return exporting.export(config, format, path, int8=int8, quantize=quantize, min_agreement=min_agreement)
+    return exporting.export(
+        config, format, path, int8=int8, quantize=quantize, min_agreement=min_agreement, card=optional_path(card)
+    )
 
 
 def probe(config: Config) -> dict[str, Any]:

@@ -25,6 +25,7 @@ def add_flags(parser: Parser) -> None:
         metavar="X",
         help=f"fail unless the export answers as the model does on this share of images (default: {BROKEN_AGREEMENT})",
     )
+    add_output(parser, "--card", "FILE.md", "also write a model card; with data, it scores the export")
     add_json(parser)
     add_settings(parser, "export")
 
@@ -34,5 +35,5 @@ def run(flags: dict[str, Any]) -> None:
 
     hide_gpus()
     config = Config(**settings_from(flags, "export"))
-    options = {name: flags[name] for name in ("int8", "quantize", "min_agreement") if name in flags}
+    options = {name: flags[name] for name in ("int8", "quantize", "min_agreement", "card") if name in flags}
     write_json(flags, export(config, flags["format"], flags["output"], **options))

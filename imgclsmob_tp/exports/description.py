@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgclsmob_tp.data.splits.history import History, decoded_hashes, no_hashes
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.calibration import Gate
 from model_zoo.weights.classes import readable_name
 from model_zoo.weights.model_file import ModelInfo
@@ -48,6 +49,7 @@ def describe(info: ModelInfo, cost: Cost) -> dict[str, object]:
         **recorded,
         "calibration": info.calibration.summary() if info.calibration else None,
         "class_names": list(map(readable_name, info.classes)),
+        **({"output_prefixes": Targets.of(info).prefixes} if info.targets else {}),
         **cost._asdict(),
         "training": _lightened(info),
     }

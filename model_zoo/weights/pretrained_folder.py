@@ -81,9 +81,13 @@ class PretrainedFolder:
         if self.layout == "transformers" and not self.file("preprocessor_config.json"):
             _log.warning("%s has no preprocessor_config.json. Assuming %s.", self.label, info.preprocessing.summary())
         if self.repository:
-            stated = (self.config().get("pretrained_cfg") or {}).get("license")
-            show_licence(self.repository, stated or hub_licence(self.repository))
+            show_licence(self.repository, self.licence())
         return read_foreign(self._weight_files(), self.layout, info.name, info.options)
+
+    def licence(self) -> str:
+        """The one that its config states, or else its model card on the hub."""
+        stated = (self.config().get("pretrained_cfg") or {}).get("license")
+        return stated or (hub_licence(self.repository) if self.repository else "unknown")
 
     @property
     def layout(self) -> str:

@@ -1,7 +1,11 @@
 """Writing and running an export in this process, without the check that `export` makes in another."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
+from imgclsmob_tp import Config, evaluate, predict
 from imgclsmob_tp.exports.formats import format_named
 from imgclsmob_tp.exports.graphs.conversion import Conversion
 from model_zoo.trace import trace
@@ -20,3 +24,17 @@ def exported(model_file, kind, path, quantize=None):
 
 def run_export(kind, path, images):
     return format_named(kind).load(Path(path))(images)
+
+
+def leaves(value):
+    if isinstance(value, dict):
+        return [leaf for key, inner in value.items() for leaf in (key, *leaves(inner))]
+    return [leaf for inner in value for leaf in leaves(inner)] if isinstance(value, list | tuple) else [value]
+
+
+def assert_same_answers(model, other, images, **data):
+    first, second = (Config(resume=each, num_data_workers=0) for each in (model, other))
+    expected = evaluate(replace(first, **data))
+    assert leaves(evaluate(replace(second, **data))) == pytest.approx(leaves(expected), abs=1e-4)
+    assert leaves(predict(second, images)) == pytest.approx(leaves(predict(first, images)), abs=1e-4)
+    return expected

@@ -6,7 +6,6 @@ import struct
 import subprocess
 import sys
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,25 +16,11 @@ from flatbuffers.table import Table
 
 from imgclsmob_tp import Config, UserError, calibrate, evaluate, export, predict, train
 from imgclsmob_tp.exports import description
-from tests.export.support import exported
+from tests.export.support import assert_same_answers, exported, leaves
 from tests.support import ROOT, write_classes
 
 KINDS = ["onnx", "tflite", "savedmodel"]
 RELEASED = ROOT / "tests" / "released"
-
-
-def leaves(value):
-    if isinstance(value, dict):
-        return [leaf for key, inner in value.items() for leaf in (key, *leaves(inner))]
-    return [leaf for inner in value for leaf in leaves(inner)] if isinstance(value, list | tuple) else [value]
-
-
-def assert_same_answers(model, other, images, **data):
-    first, second = (Config(resume=each, num_data_workers=0) for each in (model, other))
-    expected = evaluate(replace(first, **data))
-    assert leaves(evaluate(replace(second, **data))) == pytest.approx(leaves(expected), abs=1e-4)
-    assert leaves(predict(second, images)) == pytest.approx(leaves(predict(first, images)), abs=1e-4)
-    return expected
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,10 @@ from imgclsmob_tp.exports.formats.onnx import Onnx
 from imgclsmob_tp.exports.formats.saved_model import SavedModel
 from imgclsmob_tp.exports.formats.tflite import Tflite
 from imgclsmob_tp.exports.formats.timm import Timm
+from imgclsmob_tp.exports.formats.web import Web
 from imgclsmob_tp.runtime.errors import UserError
 
-FORMATS = (SavedModel(), Tflite(), Onnx(), Timm())
+FORMATS = (SavedModel(), Tflite(), Onnx(), Web(), Timm())
 
 
 def format_named(name: str) -> Format:

@@ -66,8 +66,8 @@ class Format(ABC):
         """Whether `eval` and `predict` run the file or folder through this format."""
         return False
 
-    def is_earlier_export(self, folder: Path) -> bool:
-        """Whether the folder holds one of our exports and nothing else, so that it may be replaced."""
+    def is_earlier_export(self, folder: Path, files: set[str]) -> bool:
+        """Whether those files of the folder are one of our exports and nothing else, so that they may be replaced."""
         return False
 
     def stored_description(self, path: Path) -> dict[str, Any]:

@@ -39,18 +39,18 @@ class SavedModel(Format):
         from imgclsmob_tp.exports.graphs.preprocessing import preprocess_encoded
         from imgclsmob_tp.runtime import tf_ops
 
-        info, module = model.info, model.module()
+        info, targets, module = model.info, Targets.of(model.info), model.module()
         description = path.with_name(DESCRIPTION_FILE)
         description.write_text(json.dumps(model.description(), indent=2))
         module.description = tf.saved_model.Asset(str(description))
 
         def classify(images: Tensor) -> dict[str, Tensor]:
-            scores = module.scores(images)
-            for target, logits in Targets.of(info).split(scores["logits"]):
+            scores = dict(module.scores(images))
+            for prefix, (target, logits) in zip(targets.prefixes, targets.split(scores["logits"]), strict=True):
                 if target.classes:
                     best = tf.argmax(target.ranking(tf_ops, logits), 1)
-                    scores["label"] = tf.gather(target.classes, best)
-                    scores["name"] = tf.gather([*map(readable_name, target.classes)], best)
+                    scores[f"{prefix}label"] = tf.gather(target.classes, best)
+                    scores[f"{prefix}name"] = tf.gather([*map(readable_name, target.classes)], best)
             return scores
 
         def preprocess(encoded: Tensor) -> dict[str, Tensor]:
@@ -69,10 +69,9 @@ class SavedModel(Format):
     def recognises(self, path: Path) -> bool:
         return (path / "saved_model.pb").is_file() and not (path / "config.yaml").exists()
 
-    def is_earlier_export(self, folder: Path) -> bool:
-        found = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+    def is_earlier_export(self, folder: Path, files: set[str]) -> bool:
         own = {"saved_model.pb", "fingerprint.pb", _DESCRIPTION}
-        return _DESCRIPTION in found and all(name.startswith("variables/") for name in found - own)
+        return _DESCRIPTION in files and all(name.startswith("variables/") for name in files - own)
 
     def stored_description(self, path: Path) -> dict[str, Any]:
         file = path / _DESCRIPTION

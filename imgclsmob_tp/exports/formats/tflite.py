@@ -50,14 +50,15 @@ class Tflite(Format):
         return TfliteQuantiser(model)
 
     def save(self, model: Conversion, graph: bytes, path: Path) -> None:
-        from imgclsmob_tp.exports.graphs.tflite_metadata import LABELS_FILE, with_metadata
+        from imgclsmob_tp.exports.graphs.tflite_metadata import label_files, with_metadata
 
         path.write_bytes(with_metadata(graph, model.info))
         # TFLite's way to carry files is a zip archive at the model's end.
         with zipfile.ZipFile(path, "a") as archive:
             archive.writestr(DESCRIPTION_FILE, json.dumps(model.description(), indent=2))
-            names = (" ".join(readable_name(name).splitlines()) + "\n" for name in model.info.classes)
-            archive.writestr(LABELS_FILE, "".join(names).encode(errors="backslashreplace"))
+            for file, classes in label_files(model.info).items():
+                names = (" ".join(readable_name(name).splitlines()) + "\n" for name in classes)
+                archive.writestr(file, "".join(names).encode(errors="backslashreplace"))
 
     def recognises(self, path: Path) -> bool:
         return first_bytes(path)[4:8] == b"TFL3"

@@ -45,6 +45,11 @@ class Timm(Format):
     is_folder, needs_head, has_own_runtime = True, False, _HAS_TIMM
 
     def prepare(self, info: ModelInfo, quantize: str | None) -> ModelInfo:
+        if info.targets:
+            raise UserError(
+                "timm's format has one list of classes, so it cannot describe a model that was trained with --target. "
+                "Choose another --format."
+            )
         if info.name not in timm_names():
             raise UserError(f"timm has no network like {info.name}. Choose another --format, or train one of timm's.")
         if "head_hidden" in info.options:
@@ -63,13 +68,13 @@ class Timm(Format):
     def write(self, model: Conversion, path: Path) -> None:
         write_timm_folder(model.info, model.weights, path)
 
-    def is_earlier_export(self, folder: Path) -> bool:
+    def is_earlier_export(self, folder: Path, files: set[str]) -> bool:
         """A folder that timm saved has the same two files."""
         try:
             is_ours = json.loads((folder / CONFIG).read_bytes())["format"] == FORMAT
         except (OSError, ValueError, LookupError, TypeError):
             return False
-        return bool(is_ours) and {path.name for path in folder.iterdir()} <= {CONFIG, WEIGHTS}
+        return bool(is_ours) and files <= {CONFIG, WEIGHTS}
 
     def load(self, path: Path) -> Run:
         if not _HAS_TIMM:

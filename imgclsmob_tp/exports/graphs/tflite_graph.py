@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +12,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from imgclsmob_tp.exports.graphs.conversion import Conversion
 from imgclsmob_tp.exports.graphs.outputs import ANSWERS
+from imgclsmob_tp.exports.graphs.tflite_metadata import packed
 from imgclsmob_tp.exports.quantiser import Op, Quantiser
 from imgclsmob_tp.runtime.errors import RunError
 from model_zoo import layers
@@ -62,12 +64,17 @@ def _spanning_all_levels(images: np.ndarray) -> Iterator[list[np.ndarray]]:
 
 
 class TfliteQuantiser(Quantiser):
-    """An op goes by the name of its first output."""
+    """An op goes by the name of its first output.
+
+    What is worked out from the logits always stays in float. In int8, a number far from zero would lose all its digits.
+    """
 
     def __init__(self, model: Conversion) -> None:
         self._calibrated = tflite_graph(model)
-        graph = schema.ModelT.InitFromPackedBuf(self._calibrated, 0).subgraphs[0]
+        parsed = schema.ModelT.InitFromPackedBuf(self._calibrated, 0)
+        graph = parsed.subgraphs[0]
         names = [tensor.name.decode() for tensor in graph.tensors]
+        self._after_logits = [names[op.outputs[0]] for op in _ops_after_logits(parsed)]
         self._results = {int(index): names[index] for op in graph.operators for index in op.outputs}
         ops = {
             names[op.outputs[0]]: Op(
@@ -77,10 +84,13 @@ class TfliteQuantiser(Quantiser):
             # The op that takes the images is always quantised, so that the file takes bytes.
             if graph.tensors[op.outputs[0]].type == schema.TensorType.FLOAT32 and graph.inputs[0] not in op.inputs
         }
-        super().__init__(ops, model.calibration_images)
+        super().__init__(
+            {name: op for name, op in ops.items() if name not in self._after_logits}, model.calibration_images
+        )
 
     def quantised(self, in_float: Collection[str]) -> bytes:
-        return mlir_quantize(self._calibrated, input_data_type=tf.uint8, denylisted_nodes=list(in_float))
+        denied = [*self._after_logits, *in_float]
+        return _with_exact_answers(mlir_quantize(self._calibrated, input_data_type=tf.uint8, denylisted_nodes=denied))
 
     def _activations(self, images: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         interpreter = Interpreter(
@@ -93,6 +103,30 @@ class TfliteQuantiser(Quantiser):
             run(images=image[None].astype(np.float32))
             found = ((name, interpreter.get_tensor(index)) for index, name in self._results.items())
             yield from ((name, values) for name, values in found if values.dtype == np.float32)
+
+
+def _ops_after_logits(model: Any) -> list[Any]:
+    reached, ops = {each.tensorIndex for each in model.signatureDefs[0].outputs if each.name == b"logits"}, []
+    for op in model.subgraphs[0].operators:
+        if reached.intersection(op.inputs):
+            reached.update(op.outputs)
+            ops.append(op)
+    return ops
+
+
+def _with_exact_answers(quantised: bytes) -> bytes:
+    """The quantiser rounds a sigmoid's result to int8 and back even where it stays in float. Those two ops go."""
+    model, kinds = schema.ModelT.InitFromPackedBuf(quantised, 0), schema.BuiltinOperator
+    graph, ops, exact = model.subgraphs[0], _ops_after_logits(model), dict[int, int]()
+    for op in ops:
+        op.inputs = [exact.get(index, index) for index in op.inputs]
+        if model.operatorCodes[op.opcodeIndex].builtinCode in (kinds.QUANTIZE, kinds.DEQUANTIZE):
+            exact[op.outputs[0]] = op.inputs[0]
+    graph.operators = [op for op in graph.operators if op.outputs[0] not in exact]
+    graph.outputs = [exact.get(index, index) for index in graph.outputs]
+    for output in model.signatureDefs[0].outputs:
+        output.tensorIndex = exact.get(output.tensorIndex, output.tensorIndex)
+    return packed(model, len(quantised))
 
 
 def _layer(tensor: str) -> str:

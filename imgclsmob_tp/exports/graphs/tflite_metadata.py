@@ -12,15 +12,22 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.weights.model_file import ModelInfo
 
-LABELS_FILE = "labels.txt"
-
+_LABELS_FILE = "labels.txt"
 _FEATURE, _IMAGE = 1, 2  # kinds of content
 _RGB, _NORMALISATION, _AXIS_LABELS = 1, 1, 2
-_PER_CLASS = ("logits", "probabilities", "decisions")
+_PER_CLASS = ("probabilities", "decisions")
 
 Table = dict[int, Any]  # by field: a byte, a text, floats, a table, or a list of tables
+
+
+def label_files(info: ModelInfo) -> dict[str, tuple[str, ...]]:
+    """The names of the logits, and each target's classes. Without --target, the two are one file."""
+    targets = Targets.of(info)
+    own = zip(targets.prefixes, targets, strict=True)
+    return {_LABELS_FILE: info.classes} | {prefix + _LABELS_FILE: each.classes for prefix, each in own if each.classes}
 
 
 def with_metadata(converted: bytes, info: ModelInfo) -> bytes:
@@ -29,8 +36,12 @@ def with_metadata(converted: bytes, info: ModelInfo) -> bytes:
     names = {output.tensorIndex: output.name.decode() for output in signature.outputs}
     graph = model.subgraphs[0]
     # The Task Library reports the outputs in this order, and its users take the first.
-    graph.outputs = sorted(graph.outputs, key=lambda tensor: names[tensor] != "probabilities")
-    tensors = {2: [_input()], 3: [_output(names[tensor]) for tensor in graph.outputs]}
+    prefixes = Targets.of(info).prefixes
+    places = {f"{prefix}probabilities": place for place, prefix in enumerate(prefixes)}
+    graph.outputs = sorted(graph.outputs, key=lambda tensor: places.get(names[tensor], len(places)))
+    files = {prefix + name: prefix + _LABELS_FILE for prefix in prefixes for name in _PER_CLASS}
+    files["logits"] = _LABELS_FILE
+    tensors = {2: [_input()], 3: [_output(names[tensor], files.get(names[tensor])) for tensor in graph.outputs]}
     builder = flatbuffers.Builder()
     builder.Finish(_write(builder, {0: info.name, 3: [tensors], 7: "1.0.0"}), b"M001")
 
@@ -42,7 +53,12 @@ def with_metadata(converted: bytes, info: ModelInfo) -> bytes:
     )
     model.buffers.append(buffer)
     model.metadata = [*(model.metadata or ()), entry]
-    builder = flatbuffers.Builder(min(len(converted) + 2**20, flatbuffers.Builder.MAX_BUFFER_SIZE))
+    return packed(model, len(converted))
+
+
+def packed(model: Any, size: int) -> bytes:
+    """`size` is about that of the result."""
+    builder = flatbuffers.Builder(min(size + 2**20, flatbuffers.Builder.MAX_BUFFER_SIZE))
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
 
@@ -53,8 +69,8 @@ def _input() -> Table:
     return {0: "images", 3: {0: _IMAGE, 1: {0: _RGB}}, 4: [unchanged]}
 
 
-def _output(name: str) -> Table:
-    labels = {6: [{0: LABELS_FILE, 2: _AXIS_LABELS}]} if name in _PER_CLASS else {}
+def _output(name: str, labels_file: str | None) -> Table:
+    labels = {6: [{0: labels_file, 2: _AXIS_LABELS}]} if labels_file else {}
     return {0: name, 3: {0: _FEATURE, 1: {}}} | labels
 
 

@@ -19,6 +19,7 @@ from imgclsmob_tp.runs.models.input_settings import (
     with_packed_settings,
 )
 from imgclsmob_tp.runs.models.names import canonical_name, is_other_network
+from imgclsmob_tp.runs.models.origin import origin_entries
 from imgclsmob_tp.runs.models.weights import choose_weights, first_weights_digest, with_head_settings
 from imgclsmob_tp.runs.planning.best_figure import best_key
 from imgclsmob_tp.runs.planning.run_inputs import RunInputs
@@ -146,7 +147,7 @@ def choose_network(request: Config, inputs: RunInputs, checkpoint: Checkpoint | 
     if resumed and request.model and is_other_network(request.model, resumed.name):
         raise UserError(f"The run in this folder trains {resumed.name}, not {request.model}. Use another --save-dir.")
     targets = _training_targets(inputs, start.info, bool(resumed or start.read), checkpoint is not None)
-    training = inputs.history.entries() if inputs.history else {}
+    training = (inputs.history.entries() if inputs.history else {}) | origin_entries(start, inputs.train, inputs.val)
     # With --classes, the data has settled what its numbers mean. Otherwise the first weights' classes may be in play.
     if numbers := (inputs.data and inputs.data.numbers) or (
         inputs.train and meaning_of_numbers(inputs.train, targets.first.classes)

@@ -11,6 +11,8 @@ from typing import Any
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.splits.opened_data import open_parts
 from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
+from imgclsmob_tp.exports.description import Cost
+from imgclsmob_tp.exports.export import read_export
 from imgclsmob_tp.exports.formats import FORMATS, format_named
 from imgclsmob_tp.exports.formats.format import BROKEN_AGREEMENT, QUANTISATIONS, Format
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of
@@ -21,6 +23,8 @@ from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import declare_output, draft_of, guarded
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from imgclsmob_tp.workflows.export.card import write_card
+from imgclsmob_tp.workflows.export.card_figures import figure_tables
 from imgclsmob_tp.workflows.export.samples import images_to_calibrate, images_to_check
 
 _POOR_AGREEMENT = 0.9
@@ -36,6 +40,7 @@ def export(
     int8: bool = False,
     quantize: str | None = None,
     min_agreement: float | None = None,
+    card: Path | None = None,
 ) -> dict[str, Any]:
     format = format_named(kind)
     quantize = _quantisation(format, int8, quantize)
@@ -46,7 +51,7 @@ def export(
         require_head(start, "--format timm needs none.")
     info = format.prepare(info, quantize)
     parts = open_parts(with_labelling_of(info, config).data, lazy=False) if config.data.names_data else {}
-    _check_output(format, output)
+    _check_outputs(format, output, card)
     workers = machine.worker_count(config.num_data_workers)
     images = images_to_check(parts, info, bool(quantize or min_agreement), workers)
     load_tensorflow()
@@ -68,7 +73,13 @@ def export(
     log.info("Wrote %s from %s to %s, %.1f MB.", info.name, start.label, output, size / 1e6)
     result = {"model": info.name, "format": kind, "int8": quantize == "int8", "quantize": quantize}
     result |= {"output": str(output), "bytes": size, **findings}
-    _log_findings(result, "images" if parts else "drawn images")
+    result["drawn_images"] = not parts
+    _log_findings(result)
+    if card:
+        shipped = read_export(output, format) if format.recognises(output) else start
+        figures = figure_tables(config, start, shipped, info)
+        write_card(card, start, info, Cost(traced.params, traced.macs), result, figures)
+        log.info("The model card is in %s.", card)
     return result
 
 
@@ -107,15 +118,24 @@ def _naming_a_full_disk(output: Path) -> Iterator[None]:
         raise
 
 
-def _check_output(format: Format, output: Path) -> None:
+def _check_outputs(format: Format, output: Path, card: Path | None) -> None:
+    """The card may lie in the export's folder, as it does on Hugging Face's hub."""
+    if card and card.suffix.lower() != ".md":
+        raise UserError(f"--card {card} is a Markdown file. End its name in .md.")
+    if card and not format.is_folder and output.resolve() in card.resolve().parents:
+        raise UserError(f"--card {card} would lie in --output {output}, which is a file. Choose another path.")
     declare_output("--output", output, is_folder=format.is_folder)
-    for path in output.rglob("*"):
+    declare_output("--card", card)
+    inside = [path for path in output.rglob("*") if not (card and path.resolve() == card.resolve())]
+    for path in inside:
         declare_output("--output", path, is_folder=path.is_dir())
-    if output.is_dir() and any(output.iterdir()) and not any(each.is_earlier_export(output) for each in FORMATS):
+    files = {path.relative_to(output).as_posix() for path in inside if not path.is_dir() or path.is_symlink()}
+    if files and not any(each.is_earlier_export(output, files) for each in FORMATS):
         raise UserError(f"{output} holds more than an earlier export. Give --output a new or empty folder.")
 
 
-def _log_findings(result: dict[str, Any], images: str) -> None:
+def _log_findings(result: dict[str, Any]) -> None:
+    images = "drawn images" if result["drawn_images"] else "images"
     where = f"In {result['runtime']}, on {result['samples']} {images},"
     if result["quantize"]:
         log.info("%s its agreement with the model is %.1f%%.", where, 100 * result["agreement"])

@@ -59,6 +59,7 @@ class Reference:
         if "decoded" in found:
             self._check_decoding(format, found, Image.open(photo))
         difference = _difference(format, found["logits"], self._logits, is_quantised)
+        self._check_outputs(found)
         return {
             "runtime": format.runtime,
             "samples": self._count,
@@ -68,12 +69,21 @@ class Reference:
             "latency_ms": 1000 * float(found["seconds"]),
         }
 
+    def _check_outputs(self, found: Arrays) -> None:
+        """However the logits were rounded, the probabilities and values must follow from them. timm gives none."""
+        for name, expected in self._targets.outputs(numpy_ops, found["logits"]).items():
+            if name in found and expected.dtype != bool and not np.allclose(found[name], expected, 1e-5, TOLERANCE):
+                raise RunError(
+                    f"The export's output {name} does not follow from its logits, so nothing was written. "
+                    "Try another --format."
+                )
+
     def _agreement(self, found: Arrays) -> float:
         """`eval` and `predict` decide from the logits, while an app reads the export's own decisions. Both count."""
         agrees = self._targets.agrees(found["logits"], self._logits)
         for name, expected in self._targets.outputs(numpy_ops, self._logits).items():
             if expected.dtype == bool:
-                agrees &= (found[name] == expected).all(axis=1)
+                agrees &= (found.get(name, expected) == expected).reshape(len(expected), -1).all(axis=1)
         return float(agrees[: self._count].mean())
 
     def _gate_findings(self, found: Arrays, is_quantised: bool) -> Findings:

@@ -1,0 +1,74 @@
+// Runs an imgclsmob-tp web export on onnxruntime-web. classifier.d.ts has the types, and an example.
+
+import { prepare } from "./prepare.js";
+
+export class Classifier {
+  #ort;
+  #session;
+  #lastRun = Promise.resolve();
+
+  static async load(ort, folder = new URL(".", import.meta.url)) {
+    const base = new URL(String(folder).replace(/\/?$/, "/"), globalThis.location?.href);
+    const [description, model] = await Promise.all([
+      fetched(new URL("model.json", base)).then((response) => response.json()),
+      fetched(new URL("model.onnx", base)).then((response) => response.arrayBuffer()),
+    ]);
+    return new Classifier(ort, await ort.InferenceSession.create(new Uint8Array(model)), description);
+  }
+
+  constructor(ort, session, description) {
+    this.#ort = ort;
+    this.#session = session;
+    this.description = description;
+  }
+
+  prepare(image) {
+    return prepare(image, this.description.preprocessing);
+  }
+
+  async classify(image, { top = 5 } = {}) {
+    const { preprocessing, answers } = this.description;
+    const images = new this.#ort.Tensor("uint8", await this.prepare(image), [1, ...preprocessing.size, 3]);
+    // A session runs one image at a time, so calls that overlap take turns.
+    const run = this.#lastRun.then(() => this.#session.run({ images }));
+    this.#lastRun = run.catch(() => {});
+    const outputs = await run;
+    if (!outputs.logits.data.every(Number.isFinite)) throw new Error("The model's output is not finite.");
+
+    const named = answers.map((each) => [each.target, answer(each, outputs, top)]);
+    const prediction = answers[0].target ? { targets: Object.fromEntries(named) } : named[0][1];
+    if (outputs.unknown) {
+      prediction.unknown = Boolean(outputs.unknown.data[0]);
+      prediction.unknown_score = outputs.unknown_score.data[0];
+    }
+    return prediction;
+  }
+
+  release() {
+    return this.#session.release();
+  }
+}
+
+async function fetched(url) {
+  const response = await fetch(url);
+  if (!response.ok) throw new Error(`${url} could not be loaded (status ${response.status}).`);
+  return response;
+}
+
+/** One target's answer, from those of its outputs that the model has. */
+function answer({ classes, class_names, independent, outputs: names }, outputs, count) {
+  const { probabilities, decisions, value, interval } = Object.fromEntries(
+    Object.entries(names).map(([name, output]) => [name, Array.from(outputs[output].data)]),
+  );
+  if (!probabilities) return { value: value[0], ...(interval && { interval }) };
+  // Probabilities near 1 round to the same number, so the logits rank the classes where each has its own.
+  const scores = independent ? outputs.logits.data : probabilities;
+  // Under a threshold, the chosen one of two classes comes first even if it is the less likely.
+  const lead = (index) => (decisions && !independent ? decisions[index] : 0);
+  const ranked = [...classes.keys()].sort((a, b) => lead(b) - lead(a) || scores[b] - scores[a]);
+  const top = ranked
+    .slice(0, count)
+    .map((index) => ({ label: classes[index], name: class_names[index], probability: probabilities[index] }));
+  if (!independent) return { top };
+  return { top, labels: classes.filter((_, index) => (decisions ? decisions[index] : scores[index] > 0)) };
+}

@@ -1,0 +1,215 @@
+"""The web export, in Chromium."""
+# ruff: noqa: F401, F811 (it imports fixtures)
+
+import functools
+import shutil
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from imgclsmob_tp import Config, calibrate, export, predict
+from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.workflows.export.samples import blotches
+from model_zoo.preprocessing import Preprocessing
+from tests.evaluation.test_report import HOSTILE, browser, pytestmark
+from tests.export.support import exported
+from tests.support import ROOT, SHARED, needs_shared_data, wait_until, write_classes
+from tests.targets.conftest import dots, three, three_settings
+
+needs_npm = pytest.mark.skipif(not shutil.which("npm"), reason="npm is not on the PATH")
+
+# Each calls back with a result for each of some files, or with an error's message.
+EACH_FILE = """
+const [files, argument, done] = arguments;
+const blob = async (file) => (await fetch(file)).blob();
+(async () => {
+  %s
+  const results = [];
+  for (const file of files) results.push(await one(await blob(file)));
+  return results;
+})().then(done, (error) => done(error.message));
+"""
+PREPARE = """const { prepare } = await import("/static/prepare.js");
+const one = async (image) => Array.from(await prepare(image, argument));"""
+CLASSIFY = """const { Classifier } = await import("/web/classifier.js");
+const classifier = await Classifier.load(await import("/web/onnxruntime-web/ort.js"));
+const one = (image) => classifier.classify(image);"""
+
+
+class QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Serves the test's folder on loopback, and gives a function that opens a path of it."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(QuietHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        browser.set_script_timeout(900)
+        browser.get_log("browser")
+        yield lambda path: browser.get(f"http://127.0.0.1:{server.server_port}/{path}")
+        server.shutdown()
+
+
+def in_browser(browser, script, files, argument=None):
+    return browser.execute_async_script(EACH_FILE % script, [f"/{file}" for file in files], argument)
+
+
+def facts(value, path=()):
+    """Each leaf by its path. Only the first of `top` has a place, since the unlikely classes may tie."""
+    if isinstance(value, dict):
+        own = {key: inner for key, inner in value.items() if key not in ("file", "coverage")}
+        if top := own.get("top"):
+            own["top"] = {"first": top[0]["label"], "all": {each["label"]: each for each in top}}
+        return {at: leaf for key, inner in own.items() for at, leaf in facts(inner, (*path, key)).items()}
+    return facts(dict(enumerate(value)), path) if isinstance(value, list) else {path: value}
+
+
+def assert_answers_as_predict(browser, model, files):
+    found, expected = (
+        facts(each)
+        for each in (in_browser(browser, CLASSIFY, files), predict(Config(resume=model, num_data_workers=0), files))
+    )
+    assert found == {
+        at: pytest.approx(leaf, rel=1e-6, abs=2e-4) if isinstance(leaf, float) else leaf
+        for at, leaf in expected.items()
+    }
+
+
+def photos():
+    """Files in each orientation, of odd sizes, and in each mode."""
+    files = []
+
+    def add(name, size, mode="RGB", **options):
+        picture = Image.fromarray(
+            np.random.default_rng(0).integers(0, 60, (*size, 3), np.uint8) + blotches(size, 1) // 4 * 3
+        )
+        if mode == "RGBA":
+            picture.putalpha(Image.fromarray(blotches(size, 2)[..., 0] // 64 * 85))
+        picture.convert(mode).save(name, **options)
+        files.append(name)
+
+    for orientation in range(1, 9):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        add(f"turned{orientation}.jpg", (70, 101), exif=exif)
+        add(f"turned{orientation}.webp", (40, 61), exif=exif)
+    add("turned.png", (40, 61), exif=exif)
+    add("plain.webp", (40, 61), lossless=True)
+    add("large.jpg", (601, 803), progressive=True)
+    add("strip.png", (9, 901))
+    add("small.bmp", (7, 5))
+    add("grey.jpg", (50, 50), "L")
+    add("palette.gif", (33, 47), "P")
+    add("clear.png", (45, 37), "RGBA")
+    return files
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        Preprocessing((24, 24)),
+        Preprocessing((16, 32), 0.95, "bicubic"),
+        Preprocessing((20, 41), 1, stretch=True),
+        Preprocessing((31, 24), 1, "bicubic", pad=True, background=(10, 200, 30)),
+    ],
+    ids=Preprocessing.summary,
+)
+def test_the_module_prepares_images_as_eval_does(steps, browser, visit):
+    shutil.copytree(ROOT / "imgclsmob_tp/exports/web/static", "static")
+    files = photos()
+    visit("")
+    found = in_browser(browser, PREPARE, files, steps.to_json())
+    assert isinstance(found, list), found
+    expected = [steps.resized(EncodedImage(Path(file).read_bytes(), steps.to_rgb).decode()) for file in files]
+    levels = dict(zip(files, np.abs(np.reshape(found, np.shape(expected)) - expected).max((1, 2, 3)), strict=True))
+    # Pillow may stretch the rows before the columns, which rounds otherwise.
+    assert {file: level for file, level in levels.items() if level > steps.stretch} == {}
+
+
+def test_the_module_refuses_bits_that_a_browser_would_drop(browser, visit):
+    shutil.copytree(ROOT / "imgclsmob_tp/exports/web/static", "static")
+    Image.fromarray(np.full((8, 8), 1000, np.uint16)).save("deep.png")
+    visit("")
+    steps = Preprocessing((8, 8), pixel_range=(0, 4095)).to_json()
+    assert "16-bit PNG" in in_browser(browser, PREPARE, ["deep.png"], steps)
+
+
+@needs_npm
+def test_the_page_classifies_a_photo_and_loads_nothing_from_elsewhere(tiny, browser, visit, cli):
+    data = write_classes(Path("data"), {"red": 16, HOSTILE: 16})
+    cli("train", tiny(data_dir=data, val_fraction=0.4, save_dir="run"))
+    calibrate(Config(resume="run", data_dir=data, num_data_workers=0), "model.safetensors")
+    cli("export", {"resume": "model.safetensors", "format": "web", "output": "web"})
+
+    def status():
+        return browser.find_element("id", "status").text
+
+    visit("web/")
+    wait_until(lambda: status() == "The model is ready.")
+    browser.find_element("id", "file").send_keys(str(Path("data/red/000.jpg").absolute()))
+    wait_until(lambda: "000.jpg took" in status())
+    (expected,) = predict(Config(resume="model.safetensors"), "data/red/000.jpg")
+    shown = [text for each in expected["top"] for text in (each["name"], f"{each['probability']:.1%}")]
+    assert browser.find_element("id", "answers").text.splitlines()[-4:] == shown
+    browser.find_element("id", "file").send_keys(str(Path("web/model.json").absolute()))
+    wait_until(lambda: "cannot read the image" in status())
+    loaded = browser.execute_script("return performance.getEntriesByType('resource').map(each => each.name)")
+    assert all("//127.0.0.1:" in name for name in loaded)
+    assert browser.get_log("browser") == []
+
+    files = [f"data/red/{index:03}.jpg" for index in range(16)] + photos()
+    assert_answers_as_predict(browser, "web", files)
+
+
+@needs_npm
+@pytest.mark.slow
+@pytest.mark.parametrize("labels", ["targets", "multi-label"])
+def test_the_module_answers_as_predict_does(labels, request, reference, browser, visit):
+    data = request.getfixturevalue("dots" if labels == "targets" else "lights")
+    run = request.getfixturevalue("three") if labels == "targets" else reference(data_dir=data, multi_label=True)
+    calibrate(Config(resume=run, data_dir=data, num_data_workers=0), "model.safetensors")
+    files = [str(file) for file in sorted(shutil.copytree(data / "images", Path("images")).glob("val*"))]
+    for model in ("model.safetensors", *[run] * (labels != "targets")):
+        export(Config(resume=model), "web", "web")
+        visit("")
+        browser.execute_cdp_cmd("Network.clearBrowserCache", {})
+        assert_answers_as_predict(browser, model, files)
+
+
+def test_without_npm_the_page_says_what_it_needs_and_an_edited_page_is_kept(trained, browser, visit, cli, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("IMGCLSMOB_TP_CACHE", "cache")
+    flags = {"resume": trained, "format": "web", "output": "web"}
+    exported(trained / "best.safetensors", "web", "web")
+    assert "npm is not installed" in cli("export", flags)
+    visit("web/")
+    wait_until(lambda: "needs the folder onnxruntime-web" in browser.find_element("id", "status").text)
+    browser.get(Path("web/index.html").absolute().as_uri())
+    assert "python3 -m http.server" in browser.find_element("id", "status").text
+    Path("web/index.html").write_text("mine")
+    assert "holds more than an earlier export" in cli("export", flags, status=2)
+
+
+@needs_npm
+@needs_shared_data
+@pytest.mark.slow
+def test_chromium_agrees_with_predict_on_real_photos(browser, visit):
+    config = Config(model="resnet18", use_pretrained=True, num_data_workers=0)
+    export(config, "web", "web")
+    Path("photos").symlink_to(SHARED / "imagenet200" / "val")
+    files = sorted(map(str, Path("photos").glob("*/*")))
+    visit("")
+    found, expected = (
+        [each["top"][0] for each in answers]
+        for answers in (in_browser(browser, CLASSIFY, files), predict(config, files))
+    )
+    agreeing = sum(ours["label"] == theirs["label"] for ours, theirs in zip(found, expected, strict=True))
+    gap = max(abs(ours["probability"] - theirs["probability"]) for ours, theirs in zip(found, expected, strict=True))
+    print(f"{agreeing} of {len(files)} answers agree. Their probabilities are at most {gap:.2g} apart.")
+    assert agreeing >= 0.99 * len(files) == 198
