@@ -1,7 +1,8 @@
 # Fine-tuning a pretrained model on a data set of your own. Add --model and --data-dir.
 # Chosen with timm's ResNet-18 on 700 photos. For transformers and ConvNeXt, finetune_transformer.yaml takes its place.
-# A stopped run continues only under the same values, so a better recipe needs a file of its own.
+# A stopped run continues only under the same values. Before changing them, keep a copy as _finetune_VERSION.yaml.
 use_pretrained: true
+resize_mode: auto
 resize_inv_factor: 0.85
 num_epochs: 6
 val_interval: 2

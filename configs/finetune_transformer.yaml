@@ -1,6 +1,7 @@
 # What `--config finetune` means for transformers and ConvNeXt, whose weights a high rate would wreck.
 # Chosen with DINOv2-S on 700 photos.
 use_pretrained: true
+resize_mode: auto
 resize_inv_factor: 0.85
 num_epochs: 3
 batch_size: 32

@@ -96,3 +96,15 @@ def distance(first, second):
     """The largest difference between two sets of weights."""
     assert first.keys() == second.keys()
     return max(float(np.abs(first[name] - second[name]).max()) for name in first)
+
+
+def write_strips(root):
+    """Grey images of 4:1 in two parts. Their class is the colour of their ends, which a centre crop never sees."""
+    for seed, (part, count) in enumerate({"train": 16, "val": 4}.items()):
+        for place, name in enumerate(("blue", "red")):
+            (root / part / name).mkdir(parents=True)
+            for index in range(count):
+                pixels = np.random.default_rng([seed, place, index]).normal(128, 20, (16, 64, 3))
+                pixels[:, :12] = pixels[:, -12:] = COLOURS[name]
+                Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / part / name / f"{index}.png")
+    return root

@@ -28,6 +28,10 @@ def merged(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
 
 def without_outdated_crops(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """The crops in a recipe or a run were chosen for its own geometry. They do not carry over to another."""
+    if stored.get("resize_mode") == "auto" and any(given.get(name) for name in (*_CROPS, "pad_crop")):
+        stored = {name: value for name, value in stored.items() if name != "resize_mode"}  # a crop is asked for
+    if stored.get("resize_mode") == "whole" and given.get("input_size"):
+        stored = {name: value for name, value in stored.items() if name != "input_width"}  # it follows the size
     before, after = (
         Settings(resize_mode=each.get("resize_mode"), pad_crop=each.get("pad_crop", 0))
         for each in (stored, stored | given)

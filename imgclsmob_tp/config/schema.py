@@ -86,8 +86,10 @@ class Settings:
         None, float, "model", "the share of the shorter side that validation crops (default: the model's)", "X", _USING,
         UP_TO_ONE, shapes_result=True)
     resize_mode: str | None = setting(
-        None, str, "model", "crop an image to the input, or show all of it: stretched, or padded with the background "
-        "(default: the model's, which is mostly crop)", None, (*_USING, "check"), choices=("crop", "stretch", "pad"),
+        None, str, "model", "crop an image to the input, or show all of it: stretched, padded with the background, or "
+        "whole, where the input takes the images' usual proportions at the area of --input-size; auto is whole for new "
+        "training, probe and audit where a crop would hide much (default: the model's, which is mostly crop; auto "
+        "for probe and audit)", None, (*_USING, "check"), choices=("crop", "stretch", "pad", "whole", "auto"),
         shapes_result=True)
     pixel_range: str | None = setting(
         None, str, "model", "the values of black and white in 16-bit and float images; auto measures the training "
@@ -187,7 +189,7 @@ class Settings:
 
     min_crop_area: float = setting(
         0.08, float, "augmentation", "the least share of an image that a random crop keeps; under --resize-mode "
-        "stretch or pad, and --pad-crop, it is 1 unless given", "X", _SHOWN, UP_TO_ONE, shapes_result=True)
+        "stretch, pad or whole, and --pad-crop, it is 1 unless given", "X", _SHOWN, UP_TO_ONE, shapes_result=True)
     flip: str | None = setting(
         None, str, "augmentation", "mirror half of the images (default: as the starting model was trained, or "
         "horizontal)", None, _SHOWN, choices=("horizontal", "vertical", "both", "none"), shapes_result=True)
@@ -419,7 +421,7 @@ class Settings:
     @property
     def shows_whole_images(self) -> bool:
         """Whether images are cropped only as far as a setting asks for that."""
-        return self.resize_mode in ("stretch", "pad") or self.pad_crop > 0
+        return self.resize_mode in ("stretch", "pad", "whole") or self.pad_crop > 0
 
     @property
     def least_crop_area(self) -> float:

@@ -15,7 +15,7 @@ from imgclsmob_tp.runtime.outputs import atomic_write
 from model_zoo.pixels import RgbConversion
 
 _COLUMNS, _ROWS = 8, 5
-_SIDE, _CAPTION, _GAP = 160, 22, 4
+SIDE, _CAPTION, _GAP = 160, 22, 4
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
 
@@ -24,17 +24,20 @@ def check_sheet_name(path: Path) -> None:
         raise UserError(f"--sheet {path} must end in .png or .jpg.")
 
 
-def save_sheet(source: Source, augmentation: Augmentation, to_rgb: RgbConversion, path: Path) -> None:
+def save_sheet(
+    source: Source, augmentation: Augmentation, size: tuple[int, int], to_rgb: RgbConversion, path: Path
+) -> None:
+    down, across = size
     reader = TrainingReader(relabel(source, source.classes, source.name), augmentation, 0, to_rgb)
     chosen = shuffled(len(source), 0)[: _COLUMNS * _ROWS].tolist()
-    width, height = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
+    width, height = across + _GAP, down + _CAPTION + _GAP
     sheet = Image.new("RGB", (_COLUMNS * width + _GAP, -(-len(chosen) // _COLUMNS) * height + _GAP), "white")
     for number, index in enumerate(chosen):
-        pixels = np.empty((_SIDE, _SIDE, 3), np.uint8)
+        pixels = np.empty((down, across, 3), np.uint8)
         caption = ", ".join(source.targets.label_names(np.asarray(reader.read(index, 0, pixels, []))))
-        tile = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), "white")
+        tile = Image.new("RGB", (across, down + _CAPTION), "white")
         tile.paste(Image.fromarray(pixels))
-        ImageDraw.Draw(tile).text((2, _SIDE + 2), caption, "black", ImageFont.load_default(14))
+        ImageDraw.Draw(tile).text((2, down + 2), caption, "black", ImageFont.load_default(14))
         sheet.paste(tile, (_GAP + number % _COLUMNS * width, _GAP + number // _COLUMNS * height))
     with atomic_write(path) as file:
         sheet.save(file, _FORMATS[path.suffix.lower()])

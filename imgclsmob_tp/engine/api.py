@@ -20,8 +20,8 @@ from imgclsmob_tp.exports.formats import refuse_export
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.hosts import Hosts, find_hosts
 from imgclsmob_tp.runs.models.model_code import run_model_code
-from imgclsmob_tp.runs.models.names import with_named_weights
-from imgclsmob_tp.runs.recorded_settings import record_settings, with_recorded_settings
+from imgclsmob_tp.runs.recipe_choice import training_request
+from imgclsmob_tp.runs.recorded_settings import record_settings
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runs.startup import open_run
 from imgclsmob_tp.runs.trackers.tracking import check_tracker, tracking
@@ -47,7 +47,7 @@ def train(
     """Start or continue the run that `config` describes, with those of tensorpack's pieces that are given."""
     for name in (config.resume, config.teacher, *repeated(config.ensemble)):
         refuse_export(name)
-    config = with_recorded_settings(with_named_weights(config))
+    config = training_request(config)
     if config.ensemble and not config.teacher:
         raise UserError("In training, --ensemble adds models to --teacher. Give the first model as --teacher.")
     config.check_combination()

@@ -12,6 +12,7 @@ from imgclsmob_tp.data.images.flatness import warn_of_flat_images
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import fixed_sample
+from imgclsmob_tp.runs.models.whole_images import log_hidden_share
 from imgclsmob_tp.runs.planning.plan import ClassifierPlan, Plan
 from imgclsmob_tp.runs.planning.schedule import Schedule
 from imgclsmob_tp.runs.run import Run
@@ -64,6 +65,7 @@ def log_summary(run: Run, devices: Devices, dtype: tf.DType, workers: int, of_jo
         warn_of_flat_images(
             fixed_sample(plan.classifier.train, _FLATNESS_SAMPLE), plan.classifier.info.preprocessing.to_rgb
         )
+        log_hidden_share(plan.classifier.train, plan.classifier.info.preprocessing)
     if plan.classifier and not settings.fake_data and _wants_small_network(plan.classifier):
         log.info(
             "These images are under %d px, and %s shrinks them as it would ImageNet's. Networks made for that size, "

@@ -7,26 +7,37 @@ from imgclsmob_tp.config import DEFAULTS, SETTINGS, Config
 from imgclsmob_tp.runs.default_folder import default_folder
 from imgclsmob_tp.runs.hosts import find_hosts
 from imgclsmob_tp.runs.models.names import with_named_weights
+from imgclsmob_tp.runs.recorded_settings import fine_tunings_of_probe, with_recorded_settings
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 
 
+def training_request(config: Config) -> Config:
+    """`config` under the right version of its recipe, and over the settings of a run or probe that it resumes."""
+    config = with_named_weights(begun_or_first(config.recipe_versions))
+    if config.resume and RunFolder(config.resume).probe.exists():
+        return begun_or_first(fine_tunings_of_probe(config))
+    return with_recorded_settings(config)
+
+
 def begun_or_first(configs: Sequence[Config]) -> Config:
     """`configs` are one command under each file of its recipe."""
-    first = configs[0]
-    for other in configs[1:]:
-        recorded = _begun_settings(other)
-        differing = [name for name in SETTINGS if getattr(first, name) != getattr(other, name)]
-        # Flags may have changed some of these since, under --allow-changes, so the majority decides.
-        first_votes, other_votes = (
-            sum(recorded.get(name, DEFAULTS[name]) == getattr(each, name) for name in differing)
-            for each in (first, other)
-        )
-        if recorded and other_votes > first_votes:
-            log.info("This run keeps the version of its recipe that it began with.")
-            return other
-    return first
+    if len(configs) == 1:
+        return configs[0]
+    differing = [name for name in SETTINGS if len({getattr(each, name) for each in configs}) > 1]
+
+    def votes(config: Config) -> int:
+        """Flags may have changed some of the settings since, under --allow-changes, so the majority decides."""
+        if not (recorded := _begun_settings(config)):
+            return -1
+        # A run records the mode that `auto` came to.
+        return sum(getattr(config, name) in ("auto", recorded.get(name, DEFAULTS[name])) for name in differing)
+
+    chosen = max(configs, key=votes)
+    if chosen is not configs[0]:
+        log.info("This run keeps the version of its recipe that it began with.")
+    return chosen
 
 
 def _begun_settings(config: Config) -> dict[str, object]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from imgclsmob_tp.config import DEFAULTS, SETTINGS, Config
 from imgclsmob_tp.config.files import refuse_recorded_commands
-from imgclsmob_tp.config.merging import merged, merged_with_file, without_outdated_crops
+from imgclsmob_tp.config.merging import merged, merged_with_each_version, without_outdated_crops
 from imgclsmob_tp.config.recipes import find_config
 from imgclsmob_tp.config.setting import REPEAT_SEPARATOR, repeated
 from imgclsmob_tp.data.layouts.specs import absolute_spec
@@ -51,8 +51,14 @@ def probe_settings(config: Config) -> dict[str, Any]:
     )
 
 
-def _fine_tuning_of_probe(folder: RunFolder, recorded: dict[str, Any], given: dict[str, Any]) -> Config:
-    """A probe has no training to continue. So this is a new run from its model, on its data, by the finetune recipe."""
+def fine_tunings_of_probe(request: Config) -> list[Config]:
+    """A probe has no training to continue. So this is a new run from its model, on its data, by the finetune recipe.
+
+    There is a request for each version of the recipe, the current one first.
+    """
+    assert request.resume
+    folder, given = RunFolder(request.resume), request.given()
+    recorded = _settings_of(folder)
     names_data = not given.keys().isdisjoint(("data_dir", "train_data"))
     is_same_data = with_absolute_paths(given).items() >= {
         (name, recorded.get(name)) for name in given.keys() & DATA_SPECS
@@ -61,9 +67,16 @@ def _fine_tuning_of_probe(folder: RunFolder, recorded: dict[str, Any], given: di
     asked = merged(data if is_same_data or not names_data else {}, given | {"resume": str(folder.best_model())})
     refuse_recorded_commands(asked, given, folder.config)
     # The model has its own crop, under which its head was fitted.
-    recipe = merged_with_file(find_config(Path("finetune")), asked, "train")
-    recipe["resize_inv_factor"] = asked.get("resize_inv_factor")
-    return Config(**recipe)
+    crop: dict[str, Any] = {name: asked.get(name) for name in ("resize_mode", "resize_inv_factor")}
+    return [
+        Config(**recipe | crop) for recipe in merged_with_each_version(find_config(Path("finetune")), asked, "train")
+    ]
+
+
+def _settings_of(folder: RunFolder) -> dict[str, Any]:
+    if (recorded := folder.settings()) is None:
+        raise UserError(f"{folder.path} is not a run folder: it has no config.yaml. Give a run or a model file.")
+    return recorded
 
 
 def with_recorded_settings(request: Config) -> Config:
@@ -73,11 +86,7 @@ def with_recorded_settings(request: Config) -> Config:
     folder, given = RunFolder(request.resume), request.given()
     if is_sweep(folder.path):  # it is no run to continue, so a new run starts from its winner
         return replace(request, resume=str(folder.best_model()))
-    recorded = folder.settings()
-    if recorded is None:
-        raise UserError(f"{folder.path} is not a run folder: it has no config.yaml. Give a run or a model file.")
-    if folder.probe.exists():
-        return _fine_tuning_of_probe(folder, recorded, given)
+    recorded = _settings_of(folder)
     if request.save_dir and RunFolder(request.save_dir).path.resolve() != folder.path.resolve():
         raise UserError(
             f"--resume {folder.path} continues that run in its own folder, so leave out --save-dir. "

@@ -33,6 +33,8 @@ def test_each_recipe_runs_on_a_tiny_network(name, colours, cli):
         yaml.safe_load(path.read_text()) for path in (ROOT / "configs" / f"{name}.yaml", Path("run/config.yaml"))
     )
     overridden = {*small, *few_steps(name, colours), "use_pretrained", "warmup_epochs", "train_sizes"}
+    if stored.get("resize_mode") == "auto":  # these images are nearly square, so they get the model's own crop
+        stored["resize_mode"] = None
     assert {key: used[key] for key in stored.keys() - overridden} == {
         key: stored[key] for key in stored.keys() - overridden
     }

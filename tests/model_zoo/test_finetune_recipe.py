@@ -46,7 +46,7 @@ def test_a_transformer_that_began_under_the_one_recipe_for_all_keeps_it(again, s
     given = (
         short | {"resume": "vit.safetensors", "warmup_epochs": 0.5} | ({"save_dir": "run"} if "dir" in again else {})
     )
-    begun = merged_with_file(Path(shutil.copy(RECIPE, "released.yaml")), given, "train")
+    begun = merged_with_file(Path(shutil.copy(RECIPE.with_name("_finetune_0.2.yaml"), "released.yaml")), given, "train")
     run = train(Config(**begun), callbacks=[stop_at(4)]).folder
     printed = cli("train", given | {"config": "finetune"} | ({"resume": run} if "RUN" in again else {}))
     assert "Continuing at step" in printed

@@ -10,21 +10,24 @@ from imgclsmob_tp.data.images.augment import Augmentation
 from imgclsmob_tp.data.images.geometry import Geometry
 from imgclsmob_tp.data.images.pixel_range import measure_pixel_range
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.runs.models.whole_images import for_new_images, in_place_of_auto, whole_image_entries, with_input_size
 from imgclsmob_tp.runtime.logs import log
 from model_zoo.pixels import RgbConversion
+from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import ModelInfo
 
 _GEOMETRY = ("resize_mode", "flip", "rotate", "pad_crop")
 
 
 def with_input_settings(info: ModelInfo, config: Config, images: Callable[[], Source]) -> ModelInfo:
-    """`images` is opened only for `--pixel-range auto`."""
+    """`images` is opened only for `--pixel-range auto`, and to measure the proportions of whole images."""
+    config = in_place_of_auto(config, info.training.get("resize_mode"))
+    info = with_input_size(info, config, images)
     steps = info.preprocessing
     if config.resize_mode:
-        steps = replace(steps, stretch=config.resize_mode == "stretch", pad=config.resize_mode == "pad")
+        steps = replace(steps, stretch=config.resize_mode in ("stretch", "whole"), pad=config.resize_mode == "pad")
     steps = replace(
         steps,
-        size=(config.input_size or steps.size[0], config.input_width or config.input_size or steps.size[1]),
         crop_ratio=config.resize_inv_factor or (1.0 if config.shows_whole_images else steps.crop_ratio),
         **asdict(rgb_conversion(config, images, steps.to_rgb)),
     )
@@ -34,10 +37,12 @@ def with_input_settings(info: ModelInfo, config: Config, images: Callable[[], So
 def resolved_input_settings(settings: Config, start: ModelInfo, info: ModelInfo) -> Config:
     """`settings` with what `info` has settled, and with the geometry that the starting model hands on."""
     steps, (height, width) = info.preprocessing, info.preprocessing.size
+    is_whole = bool(whole_image_entries(info))
+    settings = in_place_of_auto(settings, "whole" if is_whole else start.training.get("resize_mode"))
     settings = replace(
         settings,
         input_size=height,
-        input_width=None if width == height else width,
+        input_width=width if width != height or is_whole else None,
         resize_inv_factor=steps.crop_ratio,
         pixel_range=range_text(steps.pixel_range) if steps.pixel_range else None,
         background=colour_text(steps.background) if steps.background else None,
@@ -79,6 +84,13 @@ def augmentation_of(config: Config) -> Augmentation:
         colour_levels(config.background or "black"),
     )
     return Augmentation(geometry, config.color_jitter, config.rand_augment, config.random_erasing)
+
+
+def sheet_settings(config: Config, images: Source, side: int) -> tuple[Augmentation, tuple[int, int]]:
+    """The augmentation and the input size that a new run would have, for a network with inputs of that side."""
+    config, start = for_new_images(config, ModelInfo("", (), Preprocessing((side, side))), images)
+    config = in_place_of_auto(config, None)
+    return augmentation_of(config), with_input_size(start, config, lambda: images).preprocessing.size
 
 
 def rgb_conversion(

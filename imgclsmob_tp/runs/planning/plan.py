@@ -21,6 +21,7 @@ from imgclsmob_tp.runs.models.input_settings import (
 from imgclsmob_tp.runs.models.names import canonical_name, is_other_network
 from imgclsmob_tp.runs.models.origin import origin_entries
 from imgclsmob_tp.runs.models.weights import choose_weights, first_weights_digest, with_head_settings
+from imgclsmob_tp.runs.models.whole_images import for_new_images, whole_image_entries
 from imgclsmob_tp.runs.planning.best_figure import best_key
 from imgclsmob_tp.runs.planning.run_inputs import RunInputs
 from imgclsmob_tp.runs.planning.schedule import (
@@ -160,7 +161,11 @@ def choose_network(request: Config, inputs: RunInputs, checkpoint: Checkpoint | 
     if inputs.own_logits:
         training["own_logits"] = inputs.own_logits
     with_packed = with_packed_settings(request, inputs.train)
-    shaped = with_head_settings(with_input_settings(start.info, with_packed, inputs.images), request)
+    first = start.info
+    if not resumed and (inputs.train or inputs.val):
+        with_packed, first = for_new_images(with_packed, first, inputs.images())
+    shaped = with_head_settings(with_input_settings(first, with_packed, inputs.images), request)
+    training |= whole_image_entries(shaped)
     if resumed and shaped.options != resumed.options:
         raise UserError("The run in this folder has another --head-hidden or --head-rank. Use another --save-dir.")
     return start, replace(targets.recorded_in(shaped), training=training)

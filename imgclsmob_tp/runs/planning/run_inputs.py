@@ -33,7 +33,10 @@ class RunInputs:
         return self.targets.first.classes
 
     def images(self) -> Source:
-        """The images that `--pixel-range auto` measures."""
+        """The images that `--pixel-range auto` and `--resize-mode whole` measure."""
         if not (source := self.train or self.val):
-            raise UserError("pixel_range=auto measures a data set, and there are only DataFlows. Give LOW,HIGH.")
+            raise UserError(
+                "pixel_range=auto and resize_mode=whole measure a data set, and there are only DataFlows. "
+                "Give the range as LOW,HIGH, and the proportions by input_size and input_width."
+            )
         return source

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.setting import counts
+from imgclsmob_tp.data.images.proportions import size_with_aspect
 
 _BATCH_SIZE = 64
 _FEW_STEPS = 16
@@ -64,6 +65,8 @@ def training_sizes(config: Config, full: tuple[int, int]) -> list[tuple[int, int
     """Each epoch's image height and width. A run of fewer epochs than sizes still ends at the last."""
     sides, epochs = counts(config.train_sizes) or full[:1], config.num_epochs
     heights = [sides[math.ceil(epoch * len(sides) / epochs) - 1] for epoch in range(1, epochs + 1)]
+    if config.resize_mode == "whole" and config.train_sizes:  # each side stands for an area, as --input-size does
+        return [size_with_aspect((side, side), full[1] / full[0]) for side in heights]
     return [(height, max(1, round(height * full[1] / full[0]))) for height in heights]
 
 

@@ -10,11 +10,11 @@ from imgclsmob_tp.data import check as checking
 from imgclsmob_tp.data import pack as packing
 from imgclsmob_tp.data.part_names import TEST
 from imgclsmob_tp.data.shards.description import INFO
-from imgclsmob_tp.data.sheet import check_sheet_name, save_sheet
+from imgclsmob_tp.data.sheet import SIDE, check_sheet_name, save_sheet
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.opened_data import OpenedData, about_other_parts, open_data
 from imgclsmob_tp.data.summary import describe
-from imgclsmob_tp.runs.models.input_settings import augmentation_of, rgb_conversion, with_packed_settings
+from imgclsmob_tp.runs.models.input_settings import rgb_conversion, sheet_settings, with_packed_settings
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
@@ -37,7 +37,7 @@ def check(config: Config, sheet: Path | None) -> dict[str, Any]:
     report = checking.check(parts, opened.numbers, to_rgb, workers, config.max_bad_fraction)
     log_findings(report, about_other_parts(opened))
     if sheet:
-        save_sheet(first, augmentation_of(config), to_rgb, sheet)
+        save_sheet(first, *sheet_settings(config, first, SIDE), to_rgb, sheet)
     return report
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.recipes import is_recipe, with_earlier_versions
 from imgclsmob_tp.data.source import digest
 from imgclsmob_tp.evaluation.reports.run_table import SHAPING
 from imgclsmob_tp.runs.hosts import find_hosts
@@ -23,17 +24,28 @@ DEFAULT_TRIALS = 20
 def sweep(given: Values, file: Path | None, space: Space, count: int | None) -> SweepResult:
     """`count` is --trials."""
     given = {name: value for name, value in Config(**given).given().items() if name not in space.names}
-    base = Config(**settings_with(given, file, {}))
     is_search = space.has_ranges or count is not None
+    described = {"tuned": space.tuned, "repeats": space.repeats}
+
+    def located(recipe: Path | None) -> tuple[Config, Values, SweepFolder]:
+        """The settings, those of them that shape the trials' results, and the folder that they lead to."""
+        base = Config(**settings_with(given, recipe, {}))
+        shared = {name: value for name, value in with_absolute_paths(base.changed()).items() if name in SHAPING}
+        name = digest(json.dumps([shared, described, is_search], sort_keys=True))[:8]
+        return base, shared, SweepFolder(base.save_dir or Path("runs") / f"sweep-{name}")
+
+    # A sweep goes on under the version of its recipe that it began with.
+    for version in with_earlier_versions(file) if file and is_recipe(file) else ():
+        _, shared, folder = located(version)
+        if folder.began_with(shared):
+            file = version
+            break
+    base, shared, folder = located(file)
     _check(base, space, count)
     if is_search:
         require("optuna", "search", "A search, by a range or --trials,")
     else:
         _check_grid(given, file, space)
-    shared = {name: value for name, value in with_absolute_paths(base.changed()).items() if name in SHAPING}
-    described = {"tuned": space.tuned, "repeats": space.repeats}
-    name = digest(json.dumps([shared, described, is_search], sort_keys=True))[:8]
-    folder = SweepFolder(base.save_dir or Path("runs") / f"sweep-{name}")
     trials = Trials(given, file, folder, folder.open(shared, described if is_search else None, base.allow_changes))
     log.info("The sweep is in %s. The same command continues it, or joins it as another worker.", folder.path)
     candidates = _search(space, trials, count or DEFAULT_TRIALS) if is_search else _run_grid(space, trials)

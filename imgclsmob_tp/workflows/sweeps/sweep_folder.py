@@ -39,6 +39,9 @@ class SweepFolder:
         """Whether any trial has got as far as training."""
         return any(self.path.glob("*/config.yaml"))
 
+    def began_with(self, shared: Values) -> bool:
+        return self.record.exists() and self.has_begun() and self._read_record()[1] == shared
+
     def open(self, shared: Values, search: dict[str, Any] | None, allow_changes: bool) -> int:
         """Start or continue the sweep with those settings. Gives the seed for whatever the settings leave to chance."""
         declare_output("--save-dir", self.path, is_folder=True)
