@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from model_zoo import forward
-from model_zoo.layers import global_avg_pool
 from model_zoo.scope import Scope, Tensor
 from model_zoo.stores import GivenValues
 from model_zoo.trace import Trace
@@ -40,5 +39,4 @@ class FoldedModel:
     def __call__(self, images: Tensor, values: Mapping[str, Tensor] | None = None) -> tuple[Tensor, Tensor]:
         """Logits and embeddings. The weights are constants, except those that `values` has."""
         net = Scope(GivenValues({**self.weights, **(values or {})}), folded=self.left)
-        features = forward.feature_maps(net, self.info, images)
-        return forward.head(net, self.info, features), global_avg_pool(features)
+        return forward.logits_and_features(net, self.info, images)

@@ -10,6 +10,7 @@ from model_zoo.errors import UserError
 from model_zoo.layers import dropout, global_avg_pool
 from model_zoo.options import BODY, HEAD, HEAD_OPTIONS
 from model_zoo.scope import Scope, Tensor
+from model_zoo.stage_statistics import collecting, joined_parts, standardised
 from model_zoo.weights.model_file import ModelInfo
 
 
@@ -34,11 +35,25 @@ def stage_maps(net: Scope, info: ModelInfo, images: Tensor) -> list[Tensor]:
 
 def logits(net: Scope, info: ModelInfo, images: Tensor) -> Tensor:
     """A float32 score for each class, for RGB images in 0..255."""
+    net = collecting(net, info)
     return tf.cast(head(net, info, feature_maps(net, info, images)), tf.float32)
 
 
+def logits_and_features(net: Scope, info: ModelInfo, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits, and the pooled features from the same pass."""
+    net = collecting(net, info)
+    maps = feature_maps(net, info, images)
+    return head(net, info, maps), global_avg_pool(maps)
+
+
 def head(net: Scope, info: ModelInfo, features: Tensor) -> Tensor:
-    """A score for each class, from the body's output. A model without classes gives its pooled features."""
+    """A score for each class, from the body's output. A model without classes gives what a head would read.
+
+    For a model with `head_stages`, `net` is the scope from `collecting` that the body ran in.
+    """
+    if "head_stages" in info.options:
+        parts = joined_parts(net, info, features)
+        features = standardised(net / HEAD, parts) if info.classes else tf.concat(list(parts.values()), -1)
     if not info.classes:
         return global_avg_pool(features)
     scores = _uncalibrated_scores(net, info, features)
@@ -57,6 +72,7 @@ def is_linear_on_pooled_features(info: ModelInfo) -> bool:
 def _uncalibrated_scores(net: Scope, info: ModelInfo, features: Tensor) -> Tensor:
     entry, scope, count, drop = registry.find(info.name), net / HEAD, len(info.classes), net.tuning.dropout
     if options := {name: info.options[name] for name in HEAD_OPTIONS if name in info.options}:
+        options.pop("head_stages", None)
         return layered_head(scope, features, count, drop=drop or 0, **options)
     own = entry.architecture.head or linear_head
     if drop is None:

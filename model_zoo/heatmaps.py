@@ -14,6 +14,7 @@ import tensorflow as tf
 from model_zoo import forward
 from model_zoo.errors import UserError
 from model_zoo.scope import Scope, Tensor
+from model_zoo.stage_statistics import collecting
 from model_zoo.weights.model_file import ModelInfo
 
 # The cells of a coarse map all see most of the image. Below the first side a map is passed over, and below the second
@@ -26,12 +27,20 @@ def heatmaps(net: Scope, info: ModelInfo, images: Tensor, contrasts: Tensor) -> 
     """A value of 0 or more for each pixel, in a graph. It explains the sum of the logits, weighted by `contrasts`."""
     stages: dict[int, Tensor] = {}
     tokens: dict[str, Tensor] = {}
-    features = forward.feature_maps(replace(net, stages=stages, tokens=tokens), info, images)
-    score = tf.reduce_sum(contrasts * forward.head(net, info, features))
+    net = collecting(replace(net, stages=stages, tokens=tokens), info)
+    features = forward.feature_maps(net, info, images)
+    # A head that reads stages gets copies, whose gradients are then those of that route alone.
+    copies = {stage: tf.identity(maps) for stage, maps in stages.items()}
+    score = tf.reduce_sum(contrasts * forward.head(replace(net, stages=copies), info, features))
+    read = list(copies.values())[-info.options["head_stages"] :] if "head_stages" in info.options else []
     if tokens:
         grid = stages[0].shape[1:3]
         added = sum(_added(x, _gradient(info, score, x))[:, -math.prod(grid) :] for x in tokens.values())
-        return _on_pixels(tf.reshape(added, (-1, *grid)), info)
+        return _on_pixels(sum((_added_by_stage(info, score, x) for x in read), tf.reshape(added, (-1, *grid))), info)
+    if read:
+        last = list(stages.values())[-1]
+        cells = [_added_by_stage(info, score, x) for x in read[:-1]] + [_added(last, _gradient(info, score, last))]
+        return sum(_on_pixels(each, info) for each in cells)
     maps = [each for each in (*(stages.values() or _unmarked_maps(features)), features) if _is_map(each, info)]
     if not maps:
         raise _refusal(info)
@@ -50,6 +59,11 @@ def heatmaps(net: Scope, info: ModelInfo, images: Tensor, contrasts: Tensor) -> 
 
 def _added(activations: Tensor, gradient: Tensor) -> Tensor:
     return tf.reduce_sum(activations * gradient, -1)
+
+
+def _added_by_stage(info: ModelInfo, score: Tensor, maps: Tensor) -> Tensor:
+    """Only what a cell has above its channel's mean counts, since a maximum's gradient falls on a single cell."""
+    return _added(maps - tf.reduce_mean(maps, (1, 2), keepdims=True), _gradient(info, score, maps))
 
 
 def _gradient(info: ModelInfo, score: Tensor, activations: Tensor) -> Tensor:

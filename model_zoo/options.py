@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 BODY, HEAD = "features", "output"  # the scopes of a model's variables
-HEAD_OPTIONS = ("head_hidden", "head_rank")
+HEAD_OPTIONS = ("head_hidden", "head_rank", "head_stages")
 
 Check = Callable[[Any], bool]
 

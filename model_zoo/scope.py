@@ -64,6 +64,7 @@ class Scope:
     folded: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a BatchNorm's path, and its variables left
     is_exported: bool = False  # only the result is read, so a network may leave out what that does not need
     stages: dict[int, Tensor] | None = None  # where `mark_stage` collects, if anyone wants the maps
+    class_tokens: dict[int, Tensor] | None = None  # likewise for a transformer's class token after each stage
     tokens: dict[str, Tensor] | None = None  # likewise for `mark_tokens`
 
     def __truediv__(self, name: str) -> Scope:
@@ -77,10 +78,12 @@ class Scope:
         """This scope with float32 variables, for sums that half precision would spoil."""
         return replace(self, dtype=tf.float32)
 
-    def mark_stage(self, stage: int, x: Tensor) -> Tensor:
+    def mark_stage(self, stage: int, x: Tensor, class_token: Tensor | None = None) -> Tensor:
         """Gives `x` back, and notes it as the output of this stage. The last call for a stage counts."""
         if self.stages is not None:
             self.stages[stage] = x
+        if self.class_tokens is not None and class_token is not None:
+            self.class_tokens[stage] = class_token
         return x
 
     def mark_tokens(self, route: str, x: Tensor) -> Tensor:

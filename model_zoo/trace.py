@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from model_zoo import forward
 from model_zoo.errors import ArgumentError, UserError, first_few
 from model_zoo.layers import BATCH_NORM_OP
 from model_zoo.scope import Scope, Tensor, VariableSpec
+from model_zoo.stage_layout import STATISTICS
 from model_zoo.weights.model_file import ModelInfo, Weights
 
 _IMAGES = 2  # a single one may take a detour in `convolve`
@@ -56,26 +59,43 @@ def trace(info: ModelInfo) -> Trace:
     """Build the network in a scratch graph."""
     recorder = _Recorder()
     net = Scope(recorder)
-    height, width = info.preprocessing.size
-    too_small = ArgumentError(
-        f"{height}x{width} pixels are too few for {info.name}. Raise the input size.", "input_size"
-    )
-    with tf.Graph().as_default() as graph:
-        try:
-            output = forward.logits(net, info, tf.compat.v1.placeholder(tf.uint8, (_IMAGES, height, width, 3)))
-        except ValueError as error:
-            if not re.search("Negative dimension|would be negative", str(error)):
-                raise
-            raise too_small from None
+    with tf.Graph().as_default() as graph, _explaining_small_input(info):
+        output = forward.logits(net, info, tf.compat.v1.placeholder(tf.uint8, (_IMAGES, *info.preprocessing.size, 3)))
     if info.classes and output.shape != (_IMAGES, len(info.classes)):
         raise UserError(f"{info.name} gives logits of shape {output.shape}, not ({_IMAGES}, {len(info.classes)}).")
     operations = graph.get_operations()
     if any(op.outputs[0].shape.num_elements() == 0 for op in operations if op.type in _WINDOWS):
-        raise too_small
+        raise _too_small(info)
     kept = [_size(op) for op in operations if op.type in _KEPT_FOR_BACKWARD]
     macs = sum(_size(op) * _macs_per_output(op) for op in operations if op.type in _PRODUCTS)
     norms = [norm for op in operations if op.type == "FusedBatchNormV3" and (norm := recorder.describe_norm(op))]
     return Trace(recorder.variables, macs, sum(kept), max(kept, default=0), list(net.tuning.drop_path_rates), norms)
+
+
+def stage_shapes(info: ModelInfo) -> tuple[int, list[tuple[int, int]]]:
+    """The width of the pooled features, and each stage's channels and number of statistics, the last stage first."""
+    stages: dict[int, Tensor] = {}
+    tokens: dict[int, Tensor] = {}
+    with tf.Graph().as_default(), _explaining_small_input(info):
+        images = tf.compat.v1.placeholder(tf.uint8, (_IMAGES, *info.preprocessing.size, 3))
+        features = forward.feature_maps(Scope(_Recorder(), stages=stages, class_tokens=tokens), info, images)
+    counts = {stage: len(STATISTICS) - (stage not in tokens) for stage in stages}
+    return features.shape[-1], [(stages[stage].shape[-1], counts[stage]) for stage in reversed(stages)]
+
+
+def _too_small(info: ModelInfo) -> ArgumentError:
+    height, width = info.preprocessing.size
+    return ArgumentError(f"{height}x{width} pixels are too few for {info.name}. Raise the input size.", "input_size")
+
+
+@contextmanager
+def _explaining_small_input(info: ModelInfo) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if not re.search("Negative dimension|would be negative", str(error)):
+            raise
+        raise _too_small(info) from None
 
 
 def check_arrays(shapes: dict[str, tuple[int, ...]], arrays: Weights, label: str) -> None:

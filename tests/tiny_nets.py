@@ -20,6 +20,13 @@ def residual(net, x):
     return x
 
 
+@model_zoo.register("staged", input_size=16)
+def staged(net, x):
+    """Its second stage sees only means of the first, and so no texture."""
+    x = net.mark_stage(0, layers.conv(net / "conv1", x, 8, 3))
+    return net.mark_stage(1, layers.conv(net / "conv2", layers.avg_pool(x, 4, 4), 8, 1))
+
+
 @model_zoo.register("plain", input_size=16)
 def plain(net, x):
     return layers.relu(layers.conv(net / "conv", x, 8, 3, stride=2, bias=True))

@@ -119,6 +119,10 @@ class Settings:
     head_rank: int | None = setting(
         None, int, "fine-tuning", "factorise the last layer through this many values; 0 does not (default: the "
         "model's)", "N", rule=NOT_NEGATIVE, shapes_result=True)
+    head_stages: int | None = setting(
+        None, int, "fine-tuning", "the head also reads the mean, maximum and deviation of the last N stages' maps; 0 "
+        "reads only the pooled features (default: the model's; probe and audit choose by cross-validation)", "N",
+        ("train", *_FITTING), NOT_NEGATIVE, shapes_result=True)
 
     teacher: str | None = setting(
         None, str, "distillation", "also learn from this model file, run or pretrained model", "MODEL")

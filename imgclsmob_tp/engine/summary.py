@@ -120,7 +120,9 @@ def _log_new_head(task: ClassifierPlan) -> None:
         before, after = len(start.info.classes), len(info.classes)
         log.info("The head is replaced: %s has %d other classes, and the data %d.", start.label, before, after)
     elif not info.has_head_of(start.info):
-        log.info("The head is replaced: that of %s has another --head-hidden or --head-rank.", start.label)
+        log.info(
+            "The head is replaced: that of %s has another --head-hidden, --head-rank or --head-stages.", start.label
+        )
 
 
 def _rates(plan: Plan, schedule: Schedule) -> str:

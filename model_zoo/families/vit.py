@@ -163,7 +163,7 @@ def vit(net: Scope, x: Tensor, shape: Vit, **options: Any) -> Tensor:
         x = unit(net / f"unit{index + 1}", x, shape, rotate, wanted)
         if net.stages is not None:
             maps = tf.ensure_shape(tf.reshape(x[:, prefix:], tf.shape(patches)), patches.shape)
-            net.mark_stage(index * _STAGES // shape.depth, maps)
+            net.mark_stage(index * _STAGES // shape.depth, maps, x[:, 0] if shape.class_tokens else None)
     return pooled(net, x, shape)
 
 

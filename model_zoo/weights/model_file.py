@@ -47,7 +47,7 @@ class ModelInfo:
     @property
     def format_version(self) -> int:
         """A model that needs nothing newer is written as version 1, which every release reads."""
-        if self.targets:
+        if self.targets or "head_stages" in self.options:
             return 3
         return max(2 if self.multi_label or self.calibration else 1, self.preprocessing.format_version)
 

@@ -56,6 +56,11 @@ class Timm(Format):
             raise UserError(
                 "timm's heads have no hidden layer. Choose another --format, or train with --head-hidden 0."
             )
+        if "head_stages" in info.options:
+            raise UserError(
+                "timm's heads cannot read earlier stages. Choose another --format, or probe or train with "
+                "--head-stages 0."
+            )
         _model_args(info)
         _warn_of_what_timm_lacks(info)
         if info.calibration:

@@ -11,7 +11,6 @@ from imgclsmob_tp.targets.targets import Targets
 from model_zoo import forward
 from model_zoo.calibration import Gate
 from model_zoo.folding import FoldedModel
-from model_zoo.layers import global_avg_pool
 from model_zoo.scope import Scope, Tensor, VariableSpec
 from model_zoo.stores import GivenValues
 
@@ -38,8 +37,7 @@ def export_outputs(model: FoldedModel, images: Tensor, matrices: Mapping[str, Te
     info = model.info
     with ExitStack() as name_scope:
         net = Scope(_NamingOps({**model.weights, **matrices}, name_scope), folded=model.left, is_exported=True)
-        maps = forward.feature_maps(net, info, images)
-        features, logits = global_avg_pool(maps), forward.head(net, info, maps)
+        logits, features = forward.logits_and_features(net, info, images)
     with tf.name_scope(ANSWERS):
         outputs = {"logits": logits, **Targets.of(info).outputs(tf_ops, logits)}
         if gate := info.gate:

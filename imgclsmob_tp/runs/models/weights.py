@@ -100,6 +100,6 @@ def models_in(name: str) -> list[str]:
 
 
 def with_head_settings(info: ModelInfo, config: Config) -> ModelInfo:
-    """`info` under --head-hidden and --head-rank."""
+    """`info` under --head-hidden, --head-rank and --head-stages."""
     asked = {name: width for name in HEAD_OPTIONS if (width := getattr(config, name)) is not None}
     return replace(info, options={name: value for name, value in (info.options | asked).items() if value})

@@ -167,7 +167,9 @@ def choose_network(request: Config, inputs: RunInputs, checkpoint: Checkpoint | 
     shaped = with_head_settings(with_input_settings(first, with_packed, inputs.images), request)
     training |= whole_image_entries(shaped)
     if resumed and shaped.options != resumed.options:
-        raise UserError("The run in this folder has another --head-hidden or --head-rank. Use another --save-dir.")
+        raise UserError(
+            "The run in this folder has another --head-hidden, --head-rank or --head-stages. Use another --save-dir."
+        )
     return start, replace(targets.recorded_in(shaped), training=training)
 
 

@@ -19,6 +19,7 @@ from imgclsmob_tp.runs.models.input_settings import with_input_settings, with_pa
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weights
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import choose_weights
+from imgclsmob_tp.runs.models.whole_images import for_new_images
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
@@ -30,7 +31,9 @@ from imgclsmob_tp.workflows.audit.label_errors import find_label_errors
 from imgclsmob_tp.workflows.audit.outliers import find_outliers, neighbour_distances
 from imgclsmob_tp.workflows.features.backbone import Backbone, with_default_backbone
 from imgclsmob_tp.workflows.features.embedding import embed
+from imgclsmob_tp.workflows.features.feature_choice import choose_features
 from imgclsmob_tp.workflows.features.regression import LabelledFeatures
+from imgclsmob_tp.workflows.features.stages import with_stages
 from model_zoo.probing import with_probe_pooling
 
 
@@ -49,23 +52,32 @@ def audit(config: Config, report: Path | None, csv: Path | None) -> dict[str, An
         log.warning(
             "%s was trained, and may have learnt the wrong labels. Pretrained features find more.", weights.label
         )
-    info = with_input_settings(weights.info, with_packed_settings(config, whole.parts[0]), lambda: whole)
-    features = embed(Backbone.of(weights, with_probe_pooling(info), config.model_code), whole, config)
+    asked, start = for_new_images(with_packed_settings(config, whole.parts[0]), weights.info, whole.parts[0])
+    info = with_input_settings(start, asked, lambda: whole)
+    backbone, widths = with_stages(
+        Backbone.of(weights, with_probe_pooling(info), config.model_code), len(whole), config
+    )
+    joined = embed(backbone, whole, config)
+    features = joined.pooled(backbone)
 
     rows, distances = features.rows, neighbour_distances(features)
     part_numbers = np.repeat(np.arange(len(parts)), np.diff(whole.starts))
     to_rgb, workers = info.preprocessing.to_rgb, machine.worker_count(config.num_data_workers)
     pairs = find_duplicates(whole, features, float(np.median(distances)), part_numbers, to_rgb, workers)
     folds = Folds.of(whole, pairs)
-    targets, doubts = whole.targets, []
+    targets = whole.targets
     if isinstance(targets, NamedTargets):
         targets = targets.fitted_to(whole.labels_of(rows), Targets(()), whole.name)
-    for data in LabelledFeatures.for_each_target(features.vectors, whole, targets):
+    labelled = LabelledFeatures.for_each_target(joined.vectors, whole, targets)
+    for data in labelled:
         if not any(folds.pairs(data.labelled(rows))) or len(data.target.classes) < data.target.least_classes:
             raise UserError(
                 f"{whole.name} has too few classes, groups or different images to audit. It needs two of each."
             )
-        doubts.append(find_label_errors(data, data.labelled(rows), folds))
+    doubts = [
+        find_label_errors(each.data, each.data.labelled(rows), folds, each)
+        for each in choose_features(labelled, rows, folds, widths)
+    ]
     findings = Findings(
         whole, list(parts), doubts, pairs, folds.copies, rows[find_outliers(distances)].tolist(), features.is_read
     )

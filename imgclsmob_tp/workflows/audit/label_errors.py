@@ -11,12 +11,12 @@ from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.splits.folds import Folds
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.target import Target
+from imgclsmob_tp.workflows.features.feature_choice import FeatureChoice, choose_features
 from imgclsmob_tp.workflows.features.regression import (
     ROUGH_TOLERANCE,
     LabelledFeatures,
     Regression,
     Standardiser,
-    choose_penalty,
 )
 
 # Without its wrong labels, the data bears a weaker penalty. Cross-validation cannot choose that one, since the
@@ -39,10 +39,12 @@ class LabelDoubts:
         return sorted(self.suggestions, key=lambda index: -self.scores[index])
 
 
-def find_label_errors(data: LabelledFeatures, rows: np.ndarray, folds: Folds) -> LabelDoubts:
+def find_label_errors(
+    data: LabelledFeatures, rows: np.ndarray, folds: Folds, choice: FeatureChoice | None = None
+) -> LabelDoubts:
     """Two rounds: the second one's heads do not learn from the labels that the first one's disagreed with."""
-    target, standardise = data.target, Standardiser(data.vectors, rows)
-    penalty, _ = choose_penalty(data, rows, folds, standardise)
+    choice = choice or choose_features([data], rows, folds, {0: data.vectors.shape[1]})[0]
+    target, standardise, penalty = data.target, choice.standardise, choice.penalty
     is_trusted = np.ones(len(data.vectors), bool)
     for number, (chunk, logits) in enumerate(_out_of_fold(data, rows, rows, folds, standardise, penalty)):
         target = target if number else target.with_errors_on(logits, data.labels_of(chunk))

@@ -15,7 +15,6 @@ from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.workflows.export.fresh_process import run_in_fresh_process
 from imgclsmob_tp.workflows.export.samples import blotches, drawn_images
 from model_zoo import forward
-from model_zoo.layers import global_avg_pool
 from model_zoo.scope import Scope
 from model_zoo.stores import GivenValues
 from model_zoo.weights.model_file import ModelInfo, Weights
@@ -110,9 +109,10 @@ class Reference:
         logits, features = [], []
         with tf.device("/device:CPU:0"):  # a GPU's TensorFloat-32 would be further off than the export
             for at in range(0, len(images), _BATCH_SIZE):
-                maps = forward.feature_maps(self._net, self._info, tf.constant(images[at : at + _BATCH_SIZE]))
-                logits.append(forward.head(self._net, self._info, maps))
-                features.append(global_avg_pool(maps))
+                batch = tf.constant(images[at : at + _BATCH_SIZE])
+                own_logits, own_features = forward.logits_and_features(self._net, self._info, batch)
+                logits.append(own_logits)
+                features.append(own_features)
         return np.concatenate(logits), np.concatenate(features)
 
 

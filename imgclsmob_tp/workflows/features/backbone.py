@@ -28,6 +28,9 @@ class Backbone:
     info: ModelInfo  # it has no classes
     weights: Weights
     digest: bytes  # of all that decides an image's features
+    # Only for a backbone whose features go on with its stages' statistics. See `stage_layout.part_widths`.
+    pooled_width: int | None = None
+    stage_shapes: tuple[tuple[int, int], ...] = ()
 
     @classmethod
     def of(cls, source: WeightSource, info: ModelInfo, model_code: str | None) -> Backbone:
@@ -50,6 +53,8 @@ def with_default_backbone(config: Config) -> Config:
     refuse_export(config.resume)
     protect_model(config.resume)
     config = with_named_weights(config)
+    if not (config.resize_mode or config.resize_inv_factor):
+        config = replace(config, resize_mode="auto")
     if config.resume:
         is_run = Path(config.resume).expanduser().is_dir()
         return replace(config, resume=str(RunFolder(config.resume).best_model())) if is_run else config

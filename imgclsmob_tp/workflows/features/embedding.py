@@ -45,6 +45,10 @@ class Features:
     def __getitem__(self, part: slice) -> Features:
         return Features(self.vectors[part], self.is_read[part])
 
+    def pooled(self, backbone: Backbone) -> Features:
+        """Without the statistics of that backbone's stages, whose scales do not suit a distance."""
+        return Features(self.vectors[:, : backbone.pooled_width], self.is_read)
+
 
 def embed(backbone: Backbone, source: Source, config: Config, watch: Watcher | None = None) -> Features:
     table = _Table(len(source), watch)
@@ -56,7 +60,7 @@ def embed(backbone: Backbone, source: Source, config: Config, watch: Watcher | N
             for rows, vectors in _computed(backbone, source, missing, Hardware.of(config)):
                 table.fill(rows, vectors)
                 has_key = keys[rows].any(axis=1)  # an image may have been unreadable only for a moment
-                cache.put([key.tobytes() for key in keys[rows[has_key]]], vectors[has_key])
+                _put(cache, backbone, [key.tobytes() for key in keys[rows[has_key]]], vectors[has_key])
         else:
             log.info(f"All {len(source):,} images have their features in the cache.")
     if table.vectors is None:
@@ -88,6 +92,24 @@ class _Table:
             self._watch(rows, vectors)
 
 
+def _put(cache: FeatureCache, backbone: Backbone, keys: list[bytes], vectors: np.ndarray) -> None:
+    """The stages' statistics have entries of their own, so that the pooled features serve every command."""
+    cache.put(keys, vectors[:, : backbone.pooled_width])
+    if backbone.stage_shapes:
+        cache.put(_stage_keys(backbone, keys), vectors[:, backbone.pooled_width :])
+
+
+def _get(cache: FeatureCache, backbone: Backbone, keys: list[bytes]) -> list[np.ndarray | None]:
+    if not backbone.stage_shapes:
+        return cache.get(keys)
+    pairs = zip(cache.get(keys), cache.get(_stage_keys(backbone, keys)), strict=True)
+    return [None if pooled is None or rest is None else np.concatenate([pooled, rest]) for pooled, rest in pairs]
+
+
+def _stage_keys(backbone: Backbone, keys: list[bytes]) -> list[bytes]:
+    return [key + b"%d stages" % len(backbone.stage_shapes) for key in keys]
+
+
 def _look_up(backbone: Backbone, source: Source, cache: FeatureCache, table: _Table) -> np.ndarray:
     """Fill in what the cache has. Gives every sample's key."""
 
@@ -103,7 +125,11 @@ def _look_up(backbone: Backbone, source: Source, cache: FeatureCache, table: _Ta
             indices = range(start, min(start + _LOOKUP_CHUNK, len(source)))
             own = list(threads.map(key_of, indices))
             keys[indices] = np.frombuffer(b"".join(own), np.uint8).reshape(len(own), -1)
-            found = {index: vector for index, vector in zip(indices, cache.get(own), strict=True) if vector is not None}
+            found = {
+                index: vector
+                for index, vector in zip(indices, _get(cache, backbone, own), strict=True)
+                if vector is not None
+            }
             if found:
                 table.fill(np.array(list(found)), np.stack(list(found.values())))
             bar.update(len(own))
@@ -123,7 +149,7 @@ def _computed(
     with inference.running("embedding", "embedded") as (towers, batches):
         for group in in_groups(batches, inference.devices.count):
             for batch, results in zip(group, towers(group), strict=True):
-                for index, vector in zip(missing[batch.indices].tolist(), results.embeddings, strict=True):
+                for index, vector in zip(missing[batch.indices].tolist(), results.logits, strict=True):
                     if np.isfinite(vector).all():
                         rows.append(index)
                         vectors.append(vector)

@@ -19,9 +19,10 @@ from imgclsmob_tp.workflows.features.embedding import Features, embed
 from imgclsmob_tp.workflows.features.feature_cache import open_feature_cache
 from imgclsmob_tp.workflows.features.regression import LinearHead
 from model_zoo.options import HEAD, HEAD_OPTIONS
+from model_zoo.stage_layout import EPSILON, damping, part_widths
 from model_zoo.weights.model_file import ModelInfo, Weights
 
-_CHUNK = 256
+_CHUNK, _MOST_NORM_ROWS = 256, 4096
 
 
 def with_head(backbone: Backbone, info: ModelInfo, head: LinearHead, config: Config) -> tuple[ModelInfo, Weights]:
@@ -35,6 +36,32 @@ def with_head(backbone: Backbone, info: ModelInfo, head: LinearHead, config: Con
     return info, backbone.weights | own | {f"{HEAD}/kernel": kernel}
 
 
+def with_joined_head(
+    backbone: Backbone, info: ModelInfo, head: LinearHead, features: Features
+) -> tuple[ModelInfo, Weights]:
+    """The whole model, for an `info` with `head_stages`. Its BatchNorms get the statistics of `features`."""
+    assert backbone.pooled_width
+    widths = part_widths(backbone.pooled_width, backbone.stage_shapes[: info.options["head_stages"]])
+    sample = features.vectors[features.rows[:: 1 + len(features.rows) // _MOST_NORM_ROWS], : len(head.kernel)]
+    mean, variance = sample.mean(axis=0), sample.var(axis=0)
+    own = {
+        f"{HEAD}/kernel": head.kernel * np.sqrt(variance + EPSILON)[:, None] / damping(widths),
+        f"{HEAD}/bias": head.bias + mean @ head.kernel,
+    }
+    norm = {"moving_mean": mean, "moving_variance": variance, "gamma": np.ones_like(mean), "beta": np.zeros_like(mean)}
+    for name, values in norm.items():
+        pieces = np.split(values, np.cumsum(list(widths.values()))[:-1])
+        own |= {f"{HEAD}/{part}/bn/{name}": piece for part, piece in zip(widths, pieces, strict=True)}
+    return info, backbone.weights | own
+
+
+def side_by_side(heads: Sequence[LinearHead]) -> LinearHead:
+    """One head for all targets. A target that reads fewer features has zeros for the rest."""
+    width = max(len(head.kernel) for head in heads)
+    kernels = [np.pad(head.kernel, ((0, width - len(head.kernel)), (0, 0))) for head in heads]
+    return LinearHead(np.hstack(kernels), np.hstack([head.bias for head in heads]))
+
+
 def _has_linear_head(backbone: Backbone, config: Config) -> bool:
     """The answer is kept with the features, so that a probe of cached ones need not load TensorFlow."""
     key = b"is the head linear?" + backbone.digest
@@ -44,7 +71,7 @@ def _has_linear_head(backbone: Backbone, config: Config) -> bool:
             load_tensorflow()
             from model_zoo.forward import is_linear_on_pooled_features
 
-            answer = np.array([is_linear_on_pooled_features(backbone.info)])
+            answer = np.array([is_linear_on_pooled_features(replace(backbone.info, options={}))])
             cache.put([key], answer[None])
     return bool(answer[0])
 
@@ -57,7 +84,8 @@ def score_features(
     for start in range(0, len(rows), _CHUNK):
         chunk = rows[start : start + _CHUNK]
         vectors = features.vectors[chunk]
-        tally.add(Batch({"labels": source.labels_of(chunk)}, chunk), head.logits(vectors), vectors)
+        logits = head.logits(vectors[:, : len(head.kernel)])
+        tally.add(Batch({"labels": source.labels_of(chunk)}, chunk), logits, vectors[:, : backbone.pooled_width])
     tally.skipped = len(source) - len(rows)
     tally.check(source)
     return ScoredModel(backbone.source, info, None, source, card, tally.skipped)

@@ -82,15 +82,27 @@ class Standardiser:
 
     def __init__(self, vectors: np.ndarray, rows: np.ndarray) -> None:
         sample = vectors[_sample(rows)]
-        self.mean, deviation = sample.mean(axis=0), sample.std(axis=0)
-        # A unit that is all but dead would have its noise blown up.
-        self.scale = 1 / np.maximum(deviation, max(1e-3 * deviation.mean(), 1e-12))
+        self.mean, self.scale = mean_and_scale(sample)
         standard = self(sample)
         variances, self.axes = np.linalg.eigh(standard.T @ standard / len(sample))
         self.variances = np.maximum(variances, 0)
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
         return (vectors - self.mean) * self.scale
+
+    def divided_along_axes(self, weights: np.ndarray, divisors: np.ndarray) -> np.ndarray:
+        """There is a divisor for each of `variances`."""
+        return self.axes @ (self.axes.T @ weights / divisors)
+
+    def on_features(self, head: LinearHead) -> LinearHead:
+        """A head that was fitted under this standardiser, for the vectors that it was made from."""
+        return head
+
+
+def mean_and_scale(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    deviation = sample.std(axis=0)
+    # A unit that is all but dead would have its noise blown up.
+    return sample.mean(axis=0), 1 / np.maximum(deviation, max(1e-3 * deviation.mean(), 1e-12))
 
 
 class Regression:
@@ -108,7 +120,7 @@ class Regression:
         penalties[-1] = _BIAS_PENALTY
         # The Hessian, if every sample's probabilities were as uncertain as they typically end up.
         weight = 0.1 * len(self._rows) / self._data.target.width
-        axes, curvatures = standardise.axes, (weight * standardise.variances + penalty)[:, None]
+        curvatures = (weight * standardise.variances + penalty)[:, None]
 
         def objective(solution: np.ndarray) -> tuple[float, np.ndarray]:
             gradient = penalties * solution
@@ -123,7 +135,7 @@ class Regression:
             return value, gradient
 
         def precondition(vector: np.ndarray) -> np.ndarray:
-            return np.vstack([axes @ (axes.T @ vector[:-1] / curvatures), vector[-1] / weight])
+            return np.vstack([standardise.divided_along_axes(vector[:-1], curvatures), vector[-1] / weight])
 
         self._solution = minimise(objective, self._solution, precondition, tolerance)
         kernel = self._solution[:-1] * standardise.scale[:, None]

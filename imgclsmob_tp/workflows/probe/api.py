@@ -49,17 +49,13 @@ from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.workflows.calibrate.fitting import fit_gate
 from imgclsmob_tp.workflows.features.backbone import Backbone, with_default_backbone
 from imgclsmob_tp.workflows.features.embedding import Features, embed
-from imgclsmob_tp.workflows.features.heads import score_features, with_head
-from imgclsmob_tp.workflows.features.regression import (
-    LabelledFeatures,
-    LinearHead,
-    Regression,
-    Standardiser,
-    choose_penalty,
-)
+from imgclsmob_tp.workflows.features.feature_choice import choose_features
+from imgclsmob_tp.workflows.features.heads import score_features, side_by_side, with_head, with_joined_head
+from imgclsmob_tp.workflows.features.regression import LabelledFeatures, LinearHead
+from imgclsmob_tp.workflows.features.stages import with_stages
 from model_zoo.calibration import Calibration
 from model_zoo.probing import with_probe_pooling
-from model_zoo.weights.model_file import ModelInfo, model_file_bytes
+from model_zoo.weights.model_file import ModelInfo, Weights, model_file_bytes
 
 _VAL_FRACTION = 0.2
 _FLATNESS_SAMPLE = 16
@@ -67,7 +63,7 @@ _FLATNESS_SAMPLE = 16
 
 @guarded()
 def probe(config: Config) -> dict[str, Any]:
-    """Gives the validation figures as `evaluate` does, with the run's `folder` and the chosen `penalty`."""
+    """Gives the validation figures as `evaluate` does, with the run's `folder` and its `penalty` and `head_stages`."""
     config = with_labelling_of_first_weights(with_default_backbone(config))
     config.check_combination()
     with log_file() as start_log:
@@ -80,9 +76,15 @@ def probe(config: Config) -> dict[str, Any]:
             for name, source in parts.items():
                 log.info("%-5s %s images of %s: %s", name, f"{len(source):,}", printable(source.name), describe(source))
             warn_of_flat_images(fixed_sample(parts[TRAIN], _FLATNESS_SAMPLE), info.preprocessing.to_rgb)
+            has_one_class = Targets.of(info).first.least_classes > len(info.classes) and not info.targets
+            backbone, widths = with_stages(
+                backbone, sum(map(len, parts.values())), replace(config, head_stages=0) if has_one_class else config
+            )
             features = _embed_parts(backbone, parts, config)
-            head, fit = _fit(parts[TRAIN], features[TRAIN], info)
-            if Targets.of(info).first.least_classes > len(info.classes) and not info.targets:
+            head, fit = _fit(parts[TRAIN], features[TRAIN], info, widths)
+            if fit["head_stages"]:
+                info = replace(info, options=info.options | {"head_stages": fit["head_stages"]})
+            if has_one_class:
                 info = _with_gate(info, features, config.keep_known)
             scored = {
                 name: score_features(backbone, head, info, parts[name], own, config.top_ks)
@@ -90,10 +92,15 @@ def probe(config: Config) -> dict[str, Any]:
                 if name != TRAIN
             }
             start_log(folder.path / "train.log")
-            _write(folder, config, backbone, info, head, fit, scored)
+            if fit["head_stages"]:
+                info, weights = with_joined_head(backbone, info, head, features[TRAIN])
+            else:
+                info, weights = with_head(backbone, info, head, config)
+            _write(folder, config, info, weights, fit, scored)
             if TEST in scored:
                 write_text(folder.test, json.dumps(scored[TEST].result() | {"trained_on": trained_on}, indent=2) + "\n")
-            return _log_outcome(folder, config, scored) | {"folder": str(folder.path), "penalty": fit["penalty"]}
+            chosen = {name: fit[name] for name in ("penalty", "head_stages")}
+            return _log_outcome(folder, config, scored) | {"folder": str(folder.path)} | chosen
 
 
 def _open(config: Config) -> tuple[Config, OpenedData, Backbone, ModelInfo]:
@@ -151,25 +158,21 @@ def _embed_parts(backbone: Backbone, parts: Mapping[str, Source], config: Config
     return by_part
 
 
-def _fit(train: Source, features: Features, info: ModelInfo) -> tuple[LinearHead, dict[str, Any]]:
-    """The head, and what is recorded of its fitting. Each target is a regression with a penalty of its own."""
-    targets, folds, standardise = Targets.of(info), Folds.of(train), Standardiser(features.vectors, features.rows)
-    heads, penalties, losses, tried = [], {}, [], []
-    for data in LabelledFeatures.for_each_target(features.vectors, train, targets):
-        rows, name = data.labelled(features.rows), data.target.name
-        penalties[name], held_out_losses = choose_penalty(data, rows, folds, standardise)
-        if held_out_losses:
-            whose = printable(f" for {name}") if name else ""
-            log.info("Cross-validation on the training part chose a penalty of %.3g%s.", penalties[name], whose)
-        heads.append(Regression(data, rows, standardise).fit(penalties[name]))
-        losses.append(data.loss(heads[-1], rows, per_decision=True) / len(rows))
-        tried += [
-            {"penalty": each, "loss": loss} | ({"target": name} if name else {})
-            for each, loss in held_out_losses.items()
-        ]
-    head = LinearHead(*(np.concatenate(parts, axis=-1) for parts in zip(*heads, strict=True)))
-    penalty = penalties if targets.is_named else penalties[""]
-    return head, {"penalty": penalty, "train_loss": float(np.mean(losses)), "cross_validation": tried}
+def _fit(
+    train: Source, features: Features, info: ModelInfo, widths: Mapping[int, int]
+) -> tuple[LinearHead, dict[str, Any]]:
+    """The head, and what is recorded of its fitting. Each target is a regression with its own features and penalty."""
+    targets = Targets.of(info)
+    labelled = LabelledFeatures.for_each_target(features.vectors, train, targets)
+    choices = choose_features(labelled, features.rows, Folds.of(train), widths)
+    heads, losses = zip(*(each.fit(each.data.labelled(features.rows)) for each in choices), strict=True)
+    penalties = {each.data.target.name: each.penalty for each in choices}
+    return side_by_side(heads), {
+        "penalty": penalties if targets.is_named else penalties[""],
+        "head_stages": max(each.stages for each in choices),
+        "train_loss": float(np.mean(losses)),
+        "cross_validation": [trial for each in choices for trial in each.trials()],
+    }
 
 
 def _with_gate(info: ModelInfo, features: Mapping[str, Features], keep: float) -> ModelInfo:
@@ -181,18 +184,15 @@ def _with_gate(info: ModelInfo, features: Mapping[str, Features], keep: float) -
 def _write(
     folder: RunFolder,
     config: Config,
-    backbone: Backbone,
     info: ModelInfo,
-    head: LinearHead,
+    weights: Weights,
     fit: dict[str, Any],
     scored: Mapping[str, ScoredModel],
 ) -> None:
     figures = {row_key(name): value for name, value in scored[VAL].card.figures().items()}
     row = {"epoch": 1, "step": 0, "lr": None, "train_loss": fit["train_loss"], **figures}
     row |= {"val_samples": scored[VAL].samples, "val_skipped": scored[VAL].skipped}
-    info, weights = with_head(
-        backbone, replace(info, training=info.training | {"epoch": 1, "step": 0} | figures), head, config
-    )
+    info = replace(info, training=info.training | {"epoch": 1, "step": 0} | figures)
     model_file = model_file_bytes(info, {name: np.asarray(array, np.float32) for name, array in weights.items()})
     # This comes first: it marks the folder as one that another probe may replace.
     write_text(folder.probe, json.dumps(fit, indent=2) + "\n")
