@@ -1,12 +1,15 @@
 """Which file of a recipe a training uses: a run goes on under the one that it began with."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from imgclsmob_tp.config import DEFAULTS, SETTINGS, Config
+from imgclsmob_tp.config import DEFAULTS, Config
 from imgclsmob_tp.runs.default_folder import default_folder
 from imgclsmob_tp.runs.hosts import find_hosts
 from imgclsmob_tp.runs.models.names import with_named_weights
+from imgclsmob_tp.runs.models.whole_images import in_place_of_auto
 from imgclsmob_tp.runs.recorded_settings import fine_tunings_of_probe, with_recorded_settings
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
@@ -25,14 +28,16 @@ def begun_or_first(configs: Sequence[Config]) -> Config:
     """`configs` are one command under each file of its recipe."""
     if len(configs) == 1:
         return configs[0]
-    differing = [name for name in SETTINGS if len({getattr(each, name) for each in configs}) > 1]
 
     def votes(config: Config) -> int:
         """Flags may have changed some of the settings since, under --allow-changes, so the majority decides."""
         if not (recorded := _begun_settings(config)):
             return -1
-        # A run records the mode that `auto` came to.
-        return sum(getattr(config, name) in ("auto", recorded.get(name, DEFAULTS[name])) for name in differing)
+        # A run records what `auto` came to, and the crop that followed from it.
+        mode = recorded.get("resize_mode")
+        config = in_place_of_auto(config, mode)
+        config = replace(config, min_crop_area=config.least_crop_area, resize_mode=config.resize_mode or mode)
+        return sum(getattr(config, name) == recorded.get(name, default) for name, default in DEFAULTS.items())
 
     chosen = max(configs, key=votes)
     if chosen is not configs[0]:
@@ -40,7 +45,7 @@ def begun_or_first(configs: Sequence[Config]) -> Config:
     return chosen
 
 
-def _begun_settings(config: Config) -> dict[str, object]:
+def _begun_settings(config: Config) -> dict[str, Any]:
     """Those of the run that `config` would continue, or none."""
     try:
         folder = _folder(with_named_weights(config))

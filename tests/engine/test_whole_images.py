@@ -120,6 +120,14 @@ def test_a_run_that_a_release_left_stopped_keeps_its_crop(folder, is_from_python
     assert not steps_of(run).stretch
 
 
+@pytest.mark.parametrize("recipe", ["finetune", RELEASED_RECIPE])
+def test_a_run_from_a_stretched_model_continues_under_either_version(recipe, tuning):
+    first = train(Config(**tuning, resize_mode="stretch", save_dir="first")).folder
+    settings = tuning | {"resume": first / "last.safetensors", "save_dir": "run"}
+    train(Config.from_file(recipe, **settings), callbacks=[stop_at(4)])
+    assert len(train(Config.from_file("finetune", **settings)).metrics) == 2
+
+
 def test_a_sweep_that_a_release_began_keeps_its_recipe(tuning):
     sweep(Config(**tuning), {"wd": [0.1]}, recipe=RELEASED_RECIPE)
     (folder,) = Path("runs").iterdir()
