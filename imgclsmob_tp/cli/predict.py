@@ -14,11 +14,15 @@ def add_flags(parser: Parser) -> None:
     add_output(parser, "--embeddings", "FILE.npz", "write each image's features: the input of the head")
     about = "write each image as the model saw it, coloured where it speaks for the answer"
     add_output(parser, "--heatmaps", "DIR", about)
+    about = "link or copy each image into a folder for its class, with unknown and unaccepted ones apart"
+    add_output(parser, "--sort-into", "DIR", about)
     add_settings(parser, "predict")
 
 
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.evaluation.prediction.api import predict
 
-    outputs = {kind: path for kind, path in flags.items() if kind in ("json", "csv", "embeddings", "heatmaps")}
+    outputs = {
+        kind: path for kind, path in flags.items() if kind in ("json", "csv", "embeddings", "heatmaps", "sort_into")
+    }
     predict(Config(**settings_from(flags, "predict")), flags["inputs"], outputs)

@@ -26,7 +26,7 @@ def test_every_output_has_the_networks_own_numbers(predict, trained, colours):
     printed = predict(
         single, "--top-k", 2, colours / "val", *outputs, "--num-gpus", 2, "--device", "cpu", "--batch-size", 5
     )
-    assert printed == "Wrote 24 predictions to out.json and out.csv and out.npz.\n"
+    assert printed.startswith("Wrote 24 predictions to out.json and out.csv and out.npz.\n\nOf 24 images")
     files = [single, *sorted((colours / "val").glob("*/*"))]
     net = model_zoo.load(trained / "best.safetensors")
     images = np.stack([net.preprocess(Image.open(file)) for file in files])

@@ -16,6 +16,8 @@ from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.prediction.heatmap_folder import HeatMapFolder
+from imgclsmob_tp.evaluation.prediction.sorting import SortedFolder
+from imgclsmob_tp.evaluation.prediction.summary import AnswerCounts, log_summary
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.loop import in_groups
 from imgclsmob_tp.evaluation.scoring.scored_model import runner_for
@@ -70,12 +72,17 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
     for flag, path in named.items():
         declare_output(flag, path)
     folder = HeatMapFolder(outputs["heatmaps"], source, named) if "heatmaps" in outputs else None
+    sorter = SortedFolder(outputs["sort_into"], source, Targets.of(info)) if "sort_into" in outputs else None
+    counts = AnswerCounts()
     inference = runner_for(weights, info, source, Hardware.of(config))
     count, done = config.top_ks[-1], 0
     with ExitStack() as stack:
         writers = [stack.enter_context(_WRITERS[kind](path)) for kind, path in files.items()]
         if info.classes and (not outputs or len(source) <= _MOST_PRINTED):
             writers.append(_print)
+        writers.append(lambda each: counts.add(each.answer))
+        if sorter:
+            writers.append(lambda each: sorter.add(Path(each.file), each.answer))
         heatmaps = None
         if folder:
             from imgclsmob_tp.evaluation.scoring.heatmaps import HeatMaps, overlay
@@ -100,6 +107,7 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
             raise UserError(f"No image of {source.name} gave a prediction. See the warnings above.")
     if outputs:
         log.info("Wrote %s predictions to %s.", f"{done:,}", " and ".join(map(str, outputs.values())))
+    log_summary(counts, info)
     if done < len(source):
         raise RunError(
             f"{len(source) - done:,} of the {len(source):,} images have no prediction. See the warnings above."

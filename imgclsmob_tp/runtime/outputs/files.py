@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -75,6 +76,25 @@ def drop_unfinished_line(path: Path) -> None:
         if file.read() != b"\n":
             file.seek(0)
             file.truncate(file.read().rfind(b"\n") + 1)
+
+
+def link_or_copy(source: Path, path: Path) -> bool:
+    """Make a hard link, or a copy where the disk allows none. It never replaces a file: False if `path` is taken."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        path.hardlink_to(source.resolve())
+    except OSError:
+        try:
+            file = path.open("xb")
+        except FileExistsError:
+            return False
+        try:
+            with file, source.open("rb") as original:
+                shutil.copyfileobj(original, file)
+        except BaseException:
+            path.unlink()
+            raise
+    return True
 
 
 def remove(path: Path) -> None:

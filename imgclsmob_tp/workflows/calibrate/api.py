@@ -18,6 +18,8 @@ from imgclsmob_tp.data.splits.hashes import content_hashes, encoded_hashes, is_a
 from imgclsmob_tp.data.splits.parts import Parts
 from imgclsmob_tp.data.splits.unseen import open_unseen
 from imgclsmob_tp.data.views import Subset, fixed_sample
+from imgclsmob_tp.evaluation.prediction.api import batch_predictions
+from imgclsmob_tp.evaluation.prediction.summary import CALIBRATION_ANSWERS, AnswerCounts
 from imgclsmob_tp.evaluation.reports.printing import all_figures
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
 from imgclsmob_tp.evaluation.scoring.trained_model import history_of, trained_model
@@ -73,7 +75,8 @@ def calibrate(config: Config, output: Path) -> dict[str, Any]:
     cooled = seen._replace(
         logits=seen.logits / np.repeat(temperatures, [each.width for each in targets]).astype(np.float32)
     )
-    marks = {CALIBRATED_ON: encoded_hashes(np.unique(content_hashes(held_out)))}
+    marks: dict[str, Any] = {CALIBRATED_ON: encoded_hashes(np.unique(content_hashes(held_out)))}
+    marks[CALIBRATION_ANSWERS] = _answer_counts(calibrated, held_out, cooled).to_json()
     assert backbone.source.read is not None and calibrated.calibration is not None
     write_bytes(output, model_file_bytes(replace(calibrated, training=info.training | marks), backbone.source.read()))
 
@@ -141,6 +144,15 @@ def _gate(backbone: Backbone, training: Source, seen: Outputs, classes: int, con
     features = embed(backbone, training, config)
     assert seen.embeddings is not None
     return fit_gate(features.vectors[features.rows], seen.embeddings, classes, config.keep_known)
+
+
+def _answer_counts(info: ModelInfo, source: Source, seen: Outputs) -> AnswerCounts:
+    """What `predict` says of the held-out images. It compares later images with that."""
+    assert seen.embeddings is not None
+    counts = AnswerCounts()
+    for prediction in batch_predictions(source, seen.indices, (seen.logits, seen.embeddings), 1, info).values():
+        counts.add(prediction.answer)
+    return counts
 
 
 def _result(weights: WeightSource, info: ModelInfo, source: Source, seen: Outputs) -> dict[str, Any]:

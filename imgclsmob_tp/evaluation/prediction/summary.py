@@ -1,0 +1,139 @@
+"""The shares of a model's answers, and whether they have moved since its calibration."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from tabulate import tabulate
+
+from imgclsmob_tp.exports.description import CALIBRATED_ON
+from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.targets.targets import Targets
+from model_zoo.weights.classes import readable_name
+from model_zoo.weights.model_file import ModelInfo
+
+CALIBRATION_ANSWERS = "calibration_answers"  # in a model's `training`: the counts on the images that calibrated it
+CLASS, UNKNOWN, ACCEPTED = "class", "unknown", "accepted"
+
+_FALSE_ALARMS = 0.01  # the chance of a warning on images like those of the calibration
+_MOST_CLASSES_SHOWN = 30  # of one target
+_MOST_NAMED = 4  # in the warning
+
+
+class Outcome(NamedTuple):
+    """Something that can be true of an image: it has a class, it is unknown, or it is accepted."""
+
+    kind: str
+    target: str = ""
+    label: str = ""
+
+    def __str__(self) -> str:
+        name = readable_name(self.label) if self.kind == CLASS else f"({self.kind})"
+        return printable(f"{self.target}: {name}" if self.target else name)
+
+
+def given_classes(answer: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
+    """Each target's name, and the classes that one of `predict`'s answers gives it. A number has no classes."""
+    for target, own in answer.get("targets", {"": answer}).items():
+        if "top" in own:
+            yield target, own.get("labels", [own["top"][0]["label"]])
+
+
+def outcomes_of(answer: Mapping[str, Any]) -> Iterator[tuple[Outcome, bool]]:
+    """The answer's classes and verdicts, and whether each is true."""
+    for target, labels in given_classes(answer):
+        yield from ((Outcome(CLASS, target, label), True) for label in labels)
+    yield from ((Outcome(kind), answer[kind]) for kind in (UNKNOWN, ACCEPTED) if kind in answer)
+
+
+class AnswerCounts:
+    def __init__(self) -> None:
+        self.images, self.counts = 0, Counter[Outcome]()
+
+    def add(self, answer: Mapping[str, Any]) -> None:
+        self.images += 1
+        for outcome, is_true in outcomes_of(answer):
+            self.counts[outcome] += is_true
+
+    def share(self, outcome: Outcome) -> str:
+        return f"{self.counts[outcome] / self.images:.1%}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"images": self.images, "counts": [[*outcome, count] for outcome, count in self.counts.items()]}
+
+    @classmethod
+    def at_calibration(cls, info: ModelInfo) -> AnswerCounts | None:
+        """None if the model is not calibrated, or its file has no sound record."""
+        own = cls()
+        try:
+            recorded = info.training[CALIBRATION_ANSWERS]
+            own.images = int(recorded["images"])
+            own.counts.update({Outcome(*map(str, names)): int(count) for *names, count in recorded["counts"]})
+        except (LookupError, TypeError, ValueError, OverflowError):
+            return None
+        is_sound = 0 < own.images < 2**31 and all(0 <= count <= own.images for count in own.counts.values())
+        return own if info.calibration and is_sound else None
+
+
+def log_summary(now: AnswerCounts, info: ModelInfo) -> None:
+    """One image needs no summary."""
+    if now.images < 2:
+        return
+    earlier, shown, hidden = AnswerCounts.at_calibration(info), [], 0
+    for target in Targets.of(info):
+        own = [Outcome(CLASS, target.name, label) for label in target.classes]
+        if len(own) > _MOST_CLASSES_SHOWN:
+            own = sorted(filter(now.counts.__getitem__, own), key=now.counts.__getitem__, reverse=True)
+        shown += own[:_MOST_CLASSES_SHOWN]
+        hidden += len(own[_MOST_CLASSES_SHOWN:])
+    if not (shown := shown + [outcome for outcome in now.counts if outcome.kind != CLASS]):
+        return
+    header = [f"Of {now.images:,} images", "count", "share", *["at calibration"] * bool(earlier)]
+    rows = [
+        [str(each), f"{now.counts[each]:,}", now.share(each), *([earlier.share(each)] if earlier else [])]
+        for each in shown
+    ]
+    table = tabulate(rows, header, colalign=["left", *["right"] * (len(header) - 1)], disable_numparse=True)
+    log.info("\n%s%s", table, f"\n{hidden:,} rarer classes are not shown." if hidden else "")
+    if not earlier:
+        if info.calibration and CALIBRATED_ON in info.training:
+            log.info("This model does not record its shares at calibration. Calibrate it again to compare with them.")
+    elif moved := moved_outcomes(now, earlier):
+        named = [f"{each} is {now.share(each)} and was {earlier.share(each)}" for each in moved[:_MOST_NAMED]]
+        more = [f"and {len(moved) - _MOST_NAMED:,} more"] * (len(moved) > _MOST_NAMED)
+        log.warning(
+            "These images differ from the %s of the calibration by more than chance: %s. The model's measured error "
+            "may not hold for them. Label a sample of them, and score it with eval.",
+            f"{earlier.images:,}",
+            "; ".join(named + more),
+        )
+
+
+def moved_outcomes(now: AnswerCounts, earlier: AnswerCounts) -> list[Outcome]:
+    """Those whose shares differ by more than chance: the verdicts first, and then the classes that are most sure to.
+
+    Each kind has its own part of the false alarms, so that a thousand classes do not hide a rise in unknown images.
+    """
+    chances = {
+        each: fisher_test(now.counts[each], now.images, earlier.counts[each], earlier.images)
+        for each in dict.fromkeys([*now.counts, *earlier.counts])
+        if each.kind == CLASS or (each in now.counts and each in earlier.counts)
+    }
+    tests = Counter(each.kind for each in chances)
+    moved = [each for each, chance in chances.items() if chance < _FALSE_ALARMS / len(tests) / tests[each.kind]]
+    return sorted(moved, key=lambda each: (each.kind == CLASS, chances[each]))
+
+
+def fisher_test(count: int, total: int, other_count: int, other_total: int) -> float:
+    """The p-value that two counts come from one share: twice the smaller tail of Fisher's exact test."""
+    both = count + other_count
+    least = max(0, both - other_total)
+    steps = np.arange(least, min(both, total), dtype=np.float64)
+    # From each possible count to the next, the hypergeometric probability changes by this factor.
+    factors = (both - steps) * (total - steps) / ((steps + 1) * (other_total - both + steps + 1))
+    logs = np.append(0, np.cumsum(np.log(factors)))
+    weights = np.exp(logs - logs.max())
+    return min(1.0, 2 * float(min(weights[: count - least + 1].sum(), weights[count - least :].sum()) / weights.sum()))
