@@ -142,6 +142,16 @@ def embedding(data: Data) -> Iterator[Row]:
     )
 
 
+def serving(data: Data) -> Iterator[Row]:
+    for model in ("resnet18", "resnet50"):
+        export = data.photos.with_name(f"served-{model}.onnx")
+        flags = ["--model", model, "--use-pretrained", "--format", "onnx", "--output", export]
+        subprocess.run([sys.executable, "-m", "imgclsmob_tp", "export", *flags], check=True, capture_output=True)
+        work = {"model": export, "data": data.photos}
+        sides = [Side("serving.clients", work | {"count": 16}), Side("serving.predict", work)]
+        yield rates(f"{model} in ONNX, served to 16 clients / predict", 0.85, *in_turns(sides, 15))
+
+
 def towers(data: Data) -> Iterator[Row]:
     sides = [data.ours("resnet50", num_gpus=count, batch_size=64 // count) for count in (8, 1)]
     yield rates("8 towers / 1 tower, 64 images a step", 0.9, *in_turns(sides, 3))
@@ -183,6 +193,7 @@ GROUPS: dict[str, Callable[[Data], Iterator[Row]]] = {
     "vit": partial(training, model="vit_small_patch16_224", batch_size=8, target=1.25),
     "convnext": partial(training, model="convnext_tiny", batch_size=8, target=1.25),
     "efficientnet": partial(training, model="efficientnet_b0", batch_size=8, target=1.3),
+    "serving": serving,
     **{each.__name__: each for each in (others, keras, evaluation, embedding, loader, feed, towers, launch, cards)},
 }
 

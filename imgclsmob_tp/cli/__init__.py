@@ -29,6 +29,7 @@ COMMANDS = {
     "eval": ("evaluate", "Score a model on validation images."),
     "predict": ("predict", "Name the likeliest classes of images."),
     "export": ("export", "Write a model as a SavedModel, TFLite or ONNX file, and check it there."),
+    "serve": ("serve", "Answer requests for predictions over HTTP, with a page to try a photo on."),
     "check": ("check", "Read a whole data set and report what would spoil a training."),
     "pack": ("pack", "Convert a data set into even, shuffled shards."),
     "models": ("models", "List the models, their sizes and their published errors."),

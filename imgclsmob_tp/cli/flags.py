@@ -53,7 +53,7 @@ class _KeepingLastModel(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
-def add_settings(parser: Parser, command: str) -> None:
+def add_settings(parser: Parser, command: str, without_group: str | None = None) -> None:
     """A flag for each setting that `command` uses. Values stay text: `Config` checks them."""
     about = f"these settings in a file, a file of iNaturalist's, or a recipe: {', '.join(recipe_names())}"
     usual = parser.add_argument_group("the flags that most runs need") if command == "train" else None
@@ -64,7 +64,7 @@ def add_settings(parser: Parser, command: str) -> None:
         add_flag(usual, name, SETTINGS[name], DEFAULTS[name])
     groups: dict[str, Any] = {}
     for name, setting in SETTINGS.items():
-        if command not in setting.commands or (usual and name in _USUAL):
+        if command not in setting.commands or setting.group == without_group or (usual and name in _USUAL):
             continue
         if setting.group not in groups:
             groups[setting.group] = parser.add_argument_group(setting.group)

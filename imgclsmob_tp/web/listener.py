@@ -39,7 +39,10 @@ class Listener:
         """Print "ANNOUNCEMENT URL", and serve. After SIGTERM or Ctrl-C, finish the requests in flight and return."""
         import uvicorn
 
-        config = uvicorn.Config(app, log_level="error", ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
+        # uvicorn's own logging configuration would close every handler in the process.
+        config = uvicorn.Config(
+            app, log_config=None, log_level="error", ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS
+        )
         self._server = uvicorn.Server(config)
         with suppress(Interrupted, KeyboardInterrupt):  # uvicorn raises the signal again once it has shut down
             log.info("%s %s", announcement, self.url)

@@ -126,8 +126,8 @@ def test_what_an_export_cannot_do_is_said(tflite, held_out, cli, tiny):
     ]:
         assert message in cli("predict", ["--resume", tflite, image, *flags], status=2)
     for model in (tflite, RELEASED / "f7dbc1d/exports/saved"):
-        assert "only eval and predict" in cli("train", tiny(resume=model), status=2)
-        assert "only eval and predict" in cli("export", {"resume": model, "format": "onnx", "output": "x"}, status=2)
+        assert "only eval, predict" in cli("train", tiny(resume=model), status=2)
+        assert "only eval, predict" in cli("export", {"resume": model, "format": "onnx", "output": "x"}, status=2)
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.tflite", "saved/saved_model.pb"])

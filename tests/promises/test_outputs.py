@@ -28,6 +28,7 @@ CALLS = {
     "eval": (f"{MODEL} {DATA}", [*OF_DATA, *OF_MODEL, "run/metrics.jsonl"]),
     "predict": (f"{MODEL} set/val.json", ["set/val.json", *OF_MODEL]),
     "export": (f"{MODEL} {DATA} --format tflite --output m.tflite", [*OF_DATA, *OF_MODEL]),
+    "serve": (MODEL, OF_MODEL),
     "check": (DATA, OF_DATA),
     "pack": (f"{DATA} --output shards", OF_DATA),
     "models": ("", []),

@@ -40,7 +40,6 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_TOO_LARGE = f"it has more than {MAX_PIXELS:,} pixels"
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin|JpegImagePlugin)$")  # on metadata alone
@@ -49,16 +48,22 @@ for _library in ("pydicom", "tifffile"):
     logging.getLogger(_library).setLevel(logging.CRITICAL)
 
 
+class TooManyPixels(UnreadableImage):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"it has more than {limit:,} pixels")
+
+
 class EncodedImage:
     """An image whose header has been read. `width` and `height` are those of the upright picture."""
 
-    def __init__(self, data: bytes, to_rgb: RgbConversion = _AS_STORED) -> None:
+    def __init__(self, data: bytes, to_rgb: RgbConversion = _AS_STORED, max_pixels: int = MAX_PIXELS) -> None:
+        self._max_pixels = max_pixels
         self._data, self._to_rgb, self._quick = data, to_rgb, quick_header(data)
         self._values: np.ndarray | None = None  # of more than 8 bits, in a file that Pillow has not read
         self.tiff: TiffBands | None = None
         is_upright = isinstance(self._quick, Bmp) or (self._quick is not None and not self._quick.may_be_turned)
         width, height = (self._quick.width, self._quick.height) if self._quick else self._image.size
-        _check_size(width, height)
+        self._check_size(width, height)
         orientation = 1
         if not is_upright and self._image.format != "TIFF":  # which Pillow turns upright by itself
             with _as_unreadable():
@@ -68,7 +73,7 @@ class EncodedImage:
 
     @cached_property
     def _image(self) -> Image.Image:
-        with _as_unreadable():
+        with _as_unreadable(self._max_pixels):
             if is_dicom(self._data):  # first, since its preamble may be a TIFF's header
                 return self._open_dicom()
             if self._data.startswith(TIFF_STARTS) and (image := self._open_bands()):
@@ -79,15 +84,26 @@ class EncodedImage:
                 if self._data[4:8] == b"ftyp" and self._data[8:12] in _HEIC_BRANDS:
                     return _open_heic(self._data)
                 if self.tiff:
-                    self._values = _deep_tiff_values(self._data, self.tiff)
-                    image = self._to_rgb.of_values(self._values)
-                    image.format = "TIFF"
-                    return image
+                    return self._open_deep_tiff(self.tiff)
                 raise
+
+    def _check_size(self, width: int, height: int) -> None:
+        if width * height > self._max_pixels:
+            raise TooManyPixels(self._max_pixels)
+
+    def _open_deep_tiff(self, tiff: TiffBands) -> Image.Image:
+        """Pillow has no mode for floats or 32 bits in colour, nor for doubles."""
+        self._check_size(*tiff.size)
+        if tiff.is_planar:  # OpenCV takes separate planes of such values for interleaved ones, without an error
+            raise UnreadableImage("it is a TIFF of separate planes; save it as grey or interleaved RGB")
+        self._values = decode_values(self._data)
+        image = self._to_rgb.of_values(self._values)
+        image.format = "TIFF"
+        return image
 
     def _open_dicom(self) -> Image.Image:
         dicom = Dicom(self._data)
-        _check_size(*dicom.size)
+        self._check_size(*dicom.size)
         image, self._values = dicom.decode(self._to_rgb.pixel_range)
         image.format = "DCM"
         return image
@@ -99,7 +115,7 @@ class EncodedImage:
         except Exception:  # Pillow may still read it, or says what is wrong
             return None
         if self._to_rgb.bands and tiff.takes_choice:
-            _check_size(*tiff.size)
+            self._check_size(*tiff.size)
             values = tiff.values(self._to_rgb.bands)
             self._values = None if values.dtype == np.uint8 else values
             image = self._to_rgb.of_array(values)
@@ -192,11 +208,6 @@ def is_image_file(path: Path) -> bool:
     return False
 
 
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise UnreadableImage(_TOO_LARGE)
-
-
 def _orientation(image: Image.Image) -> int:
     if image.format == "PNG":
         image.load()  # its EXIF may follow the pixels, and an error there is not the EXIF's
@@ -218,22 +229,14 @@ def _register_heic() -> None:
     require("pi_heif", "heic", "Reading HEIC").register_heif_opener()
 
 
-def _deep_tiff_values(data: bytes, tiff: TiffBands) -> np.ndarray:
-    """Pillow has no mode for floats or 32 bits in colour, nor for doubles."""
-    _check_size(*tiff.size)
-    if tiff.is_planar:  # OpenCV takes separate planes of such values for interleaved ones, without an error
-        raise UnreadableImage("it is a TIFF of separate planes; save it as grey or interleaved RGB")
-    return decode_values(data)
-
-
 @contextmanager
-def _as_unreadable() -> Iterator[None]:
+def _as_unreadable(max_pixels: int = MAX_PIXELS) -> Iterator[None]:
     try:
         yield
     except (UnreadableImage, MemoryError):
         raise
     except Image.DecompressionBombError:
-        raise UnreadableImage(_TOO_LARGE) from None
+        raise TooManyPixels(max_pixels) from None
     except UnidentifiedImageError:
         raise UnreadableImage("it is not a JPEG, PNG, WebP, GIF, BMP, TIFF, PPM, AVIF, HEIC or DICOM image") from None
     except Exception as error:  # decoders raise all kinds on damaged data

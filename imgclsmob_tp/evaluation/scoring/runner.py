@@ -32,6 +32,12 @@ class TowerOutputs(NamedTuple):
 RunTowers = Callable[[Sequence[Batch]], list[TowerOutputs]]  # up to one batch on each
 
 
+class OpenTowers(NamedTuple):
+    run: RunTowers
+    batch_size: int  # of all the towers together
+    place: str
+
+
 class Runner(ABC):
     """A model and the source that it is to run on."""
 
@@ -61,6 +67,12 @@ class Runner(ABC):
             score(towers, batches, tally, self.towers)
         tally.check(self._source)
         return tally
+
+    @contextmanager
+    def serving(self) -> Iterator[OpenTowers]:
+        """The towers alone, for batches that do not come from the source."""
+        with self._open_towers() as towers:
+            yield OpenTowers(towers, self._batch_size * self.towers, self._place())
 
     @contextmanager
     def running(self, activity: str, done: str) -> Iterator[tuple[RunTowers, Iterator[Batch]]]:

@@ -32,6 +32,6 @@ def format_of(name: str | None) -> Format | None:
 def refuse_export(name: str | None) -> None:
     if format := format_of(name):
         raise UserError(
-            f"{name} is {format.noun}, which only eval and predict take. "
+            f"{name} is {format.noun}, which only eval, predict and serve take. "
             "Give the run or the model file that it was exported from."
         )

@@ -1,0 +1,3 @@
+"""`serve`: a model behind HTTP."""
+
+TOKEN_VARIABLE = "IMGCLSMOB_TP_TOKEN"

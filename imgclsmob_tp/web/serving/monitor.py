@@ -1,0 +1,55 @@
+"""What the server tells Prometheus."""
+
+import time
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from imgclsmob_tp.evaluation.prediction.summary import outcomes_of
+
+_BATCH_SIZES = [2**power for power in range(10)]
+
+
+class Monitor:
+    def __init__(self, queued_images: Callable[[], float]) -> None:
+        self.registry = CollectorRegistry()
+        own: dict[str, Any] = {"namespace": "imgclsmob_tp", "registry": self.registry}
+        ProcessCollector(registry=self.registry)
+        Gauge("queued_images", "Images that are being received or wait for an answer", **own).set_function(
+            queued_images
+        )
+        self.batch_sizes = Histogram("batch_size", "Images in each run of the model", buckets=_BATCH_SIZES, **own)
+        self._requests = Counter("requests", "Requests to /predict", ["status"], **own)
+        self._seconds = Histogram("request_seconds", "Time to answer a request to /predict", **own)
+        self._images = Counter("images", "Images that got an answer", **own)
+        self._outcomes = Counter(
+            "answers", "Images that got a class, were unknown or were accepted", ["kind", "target", "label"], **own
+        )
+
+    def count_answer(self, answer: Mapping[str, Any]) -> None:
+        self._images.inc()
+        for outcome, is_true in outcomes_of(answer):
+            self._outcomes.labels(*outcome).inc(is_true)
+
+    def counting_requests(self, app: ASGIApp) -> ASGIApp:
+        """A middleware, so that it sees the refusals too."""
+
+        async def counted(scope: Scope, receive: Receive, send: Send) -> None:
+            began, status = time.perf_counter(), HTTPStatus.INTERNAL_SERVER_ERROR.value
+
+            async def noting_status(message: Message) -> None:
+                nonlocal status
+                status = int(message.get("status", status))
+                await send(message)
+
+            try:
+                await app(scope, receive, noting_status)
+            finally:
+                if scope.get("path") == "/predict":
+                    self._requests.labels(status).inc()
+                    self._seconds.observe(time.perf_counter() - began)
+
+        return counted

@@ -1,0 +1,109 @@
+// Sends each chosen photo to /predict, and shows its answer. Names enter the page only as text.
+
+const MOST_CARDS = 60;
+const [about, token, drop, files, answers] = ["about", "token", "drop", "files", "answers"].map((id) =>
+  document.getElementById(id),
+);
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+/** A browser hides control characters, and obeys those that reverse the text around them. */
+function shown(name) {
+  const controls = /[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu;
+  return name.replace(controls, (letter) => `\\u${letter.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
+async function ask(route, options = {}) {
+  const headers = token?.value ? { Authorization: `Bearer ${token.value.trim()}` } : {};
+  const reply = await fetch(route, { ...options, headers }).catch(() => {
+    throw new Error("The server does not answer. Check that it is still running.");
+  });
+  if (reply.status === 401) throw new Error("Enter the server's token.");
+  const content = await reply.json().catch(() => ({ detail: `The server answered with status ${reply.status}.` }));
+  if (!reply.ok) throw new Error(content.detail);
+  return content;
+}
+
+async function describeModel() {
+  try {
+    const { model, classes, targets, runtime } = await ask("model");
+    const knows = targets ? targets.map(({ name }) => name).join(", ") : `${classes.length.toLocaleString()} classes`;
+    about.textContent = shown(`${model}: ${knows}. It runs through ${runtime}.`);
+  } catch (error) {
+    about.textContent = error.message;
+  }
+}
+
+function targetRows({ top = [], labels, value, interval }) {
+  const digits = (number) => number.toLocaleString(undefined, { maximumSignificantDigits: 4 });
+  if (value !== undefined) {
+    const range = interval ? ` (${interval.map(digits).join(" to ")})` : "";
+    return [element("div", { className: "rank chosen" }, digits(value) + range)];
+  }
+  const rows = top.map(({ label, name, probability }, rank) =>
+    element(
+      "div",
+      { className: (labels ? labels.includes(label) : rank === 0) ? "rank chosen" : "rank" },
+      element("span", {}, shown(name)),
+      element("span", {}, `${(100 * probability).toFixed(1)}%`),
+      element("progress", { value: probability, ariaHidden: "true" }),
+    ),
+  );
+  return labels ? [element("p", {}, `Labels: ${shown(labels.join(", ")) || "none"}`), ...rows] : rows;
+}
+
+function answerRows(answer) {
+  const alert = (text) => element("p", { className: "alert" }, text);
+  const named = Object.entries(answer.targets ?? {});
+  return [
+    ...(answer.unknown ? [alert("Unknown: unlike the training images.")] : []),
+    ...(answer.accepted === false && !answer.unknown ? [alert("Not accepted: the model is not sure enough.")] : []),
+    ...targetRows(answer),
+    ...named.flatMap(([name, own]) => [element("h3", {}, shown(name)), ...targetRows(own)]),
+  ];
+}
+
+async function classify(file) {
+  const picture = element("img", { alt: "", src: URL.createObjectURL(file) });
+  picture.onload = () => URL.revokeObjectURL(picture.src);
+  picture.onerror = () => picture.remove(); // the server reads formats that a browser cannot show
+  const waiting = element("p", { className: "soft" }, "Classifying…");
+  answers.prepend(element("section", { className: "card" }, picture, element("h2", {}, shown(file.name)), waiting));
+  answers.children[MOST_CARDS]?.remove();
+  try {
+    const [answer] = await ask("predict", { method: "POST", body: file });
+    waiting.replaceWith(...answerRows(answer));
+  } catch (error) {
+    waiting.replaceWith(element("p", { className: "alert" }, error.message));
+  }
+}
+
+function classifyAll(chosen) {
+  if (chosen.length > MOST_CARDS) {
+    about.textContent = `This page takes the first ${MOST_CARDS} photos. For more, use the predict command.`;
+  }
+  [...chosen].slice(0, MOST_CARDS).reverse().forEach(classify);
+}
+
+files.addEventListener("change", () => {
+  classifyAll(files.files);
+  files.value = ""; // so that the same photo can be chosen again
+});
+document.addEventListener("paste", (event) => classifyAll(event.clipboardData.files));
+document.addEventListener("dragover", (event) => {
+  event.preventDefault();
+  drop.classList.add("over");
+});
+document.addEventListener("dragleave", () => drop.classList.remove("over"));
+document.addEventListener("drop", (event) => {
+  event.preventDefault();
+  drop.classList.remove("over");
+  classifyAll(event.dataTransfer.files);
+});
+token?.addEventListener("change", describeModel);
+if (token) about.textContent = "Enter the server's token.";
+else describeModel();

@@ -1,0 +1,59 @@
+"""Ways to start `serve`: as the command, or on a thread with other limits."""
+
+import threading
+from contextlib import contextmanager
+
+import httpx
+import pytest
+import uvicorn
+
+from imgclsmob_tp import Config
+from imgclsmob_tp.web.serving.app import make_app
+from imgclsmob_tp.web.serving.classifier import Classifier
+from imgclsmob_tp.web.serving.limits import Limits
+from imgclsmob_tp.web.serving.served_model import ServedModel
+from tests.support import start, wait_until
+
+
+@contextmanager
+def command(settings, env=None):
+    """The process, and a client for the URL that it prints."""
+    with start("serve", {"port": 0} | settings, env) as process:
+        try:
+            line = next((line for line in process.stdout if "http://" in line), None)
+            assert line, process.stderr.read()
+            with httpx.Client(base_url=line.split()[-1], trust_env=False, timeout=120) as client:
+                yield process, client
+        finally:
+            process.kill()
+
+
+@contextmanager
+def in_thread(settings, token="", **limits):
+    """The classifier, and a client."""
+    with ServedModel.open(Config(**settings)) as model, Classifier(model, Limits(**limits), 2) as classifier:
+        server = uvicorn.Server(uvicorn.Config(make_app(classifier, token, True), port=0, log_config=None, ws="none"))
+        thread = threading.Thread(target=server.run)
+        thread.start()
+        try:
+            wait_until(lambda: server.started)
+            url = f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
+            with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
+                yield classifier, client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def metric(client, name):
+    lines = client.get("/metrics").text.splitlines()
+    return next((float(line.split()[-1]) for line in lines if line.startswith(f"imgclsmob_tp_{name} ")), 0)
+
+
+def near(answer):
+    """An answer to compare with. The size of a batch may change the last digits."""
+    if isinstance(answer, dict):
+        return {key: near(value) for key, value in answer.items()}
+    if isinstance(answer, list):
+        return list(map(near, answer))
+    return pytest.approx(answer, abs=1e-4) if isinstance(answer, float) else answer

@@ -1,0 +1,42 @@
+"""The pages of `serve`, in Chromium."""
+
+import shutil
+
+import pytest
+from selenium.webdriver.common.keys import Keys
+
+from imgclsmob_tp import Config, predict
+from tests.data.writers import put
+from tests.evaluation.test_report import HOSTILE, browser, pytestmark  # noqa: F401
+from tests.support import wait_until
+from tests.web.serving import in_thread
+
+DROP = """
+const transfer = new DataTransfer();
+transfer.items.add(new File([new Uint8Array(arguments[0])], arguments[1]));
+document.getElementById("drop").dispatchEvent(new DragEvent("drop", {dataTransfer: transfer, bubbles: true}));
+"""
+
+
+@pytest.fixture
+def texts(browser):  # noqa: F811
+    return lambda selector: [each.text for each in browser.find_elements("css selector", selector)]
+
+
+def test_a_dropped_or_chosen_photo_gets_its_answer(browser, texts, trained, colours, tmp_path):  # noqa: F811
+    photo = shutil.copy(colours / "val/red/000.jpg", tmp_path)
+    (answer,) = predict(Config(resume=trained), photo)
+    with in_thread({"resume": trained}, token="sesame") as (_, client):
+        browser.get(str(client.base_url))
+        browser.find_element("id", "token").send_keys("sesame", Keys.TAB)
+        wait_until(lambda: "tiny: 3 classes" in texts("#about")[0])
+        browser.execute_script(DROP, list((tmp_path / "000.jpg").read_bytes()), HOSTILE)
+        wait_until(lambda: texts(".chosen"))
+        assert texts(".chosen span") == ["red", f"{answer['top'][0]['probability']:.1%}"] and texts("h2") == [HOSTILE]
+        assert [each for each in browser.get_log("browser") if each["level"] != "DEBUG"] == []
+        browser.find_element("id", "files").send_keys(str(put("notes.txt", "text").absolute()))
+        wait_until(lambda: texts(".alert"))
+        assert "not a JPEG" in texts(".alert")[0]
+        browser.find_element("link text", "API").click()
+        assert {"POST /predict", "GET /model", "GET /health", "GET /metrics"} == set(texts("h2 code"))
+        assert "503" in texts("th")
