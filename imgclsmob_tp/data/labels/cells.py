@@ -23,6 +23,7 @@ from imgclsmob_tp.data.labels.texts import (
 from imgclsmob_tp.data.source import Source, digest, first_of_each_origin
 from imgclsmob_tp.data.views import Subset, View
 from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.targets.label_sets import LabelSets
 
 _SEPARATORS = "|;, "  # a name is likelier to hold a later one
@@ -74,6 +75,8 @@ def with_label_sets(source: Source, separator: str | None, known: Collection[str
     known = {*known, *source.details.declared}
     lists = [None if cell in known else _list_items(cell) for cell in cells]
     plain = [cell for cell, items in zip(cells, lists, strict=True) if items is None and cell not in known]
+    if separator and source.details.header and source.details.declared:
+        log.warning("%s has a column for each class, so --label-separator splits nothing in it.", source.name)
     if separator is None and not any(lists):  # beside lists, a plain cell is a single name
         separator = _fitting_separator(plain, known, source.name)
     split = [_split(cell, separator, known) if own is None else own for cell, own in zip(cells, lists, strict=True)]

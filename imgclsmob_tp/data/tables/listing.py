@@ -17,7 +17,7 @@ from imgclsmob_tp.data.labels.texts import as_mark, unescaped
 from imgclsmob_tp.data.options import COLUMN, DUPLICATE_OF, Columns
 from imgclsmob_tp.data.part_names import is_storage_name
 from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Strings, in_blocks
-from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, is_numbering
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, flag_value, is_numbering
 from imgclsmob_tp.data.tables.label_cells import LabelCells
 from imgclsmob_tp.data.tables.readers import open_table
 from imgclsmob_tp.data.tables.roles import Roles, find_roles, mark_columns
@@ -81,9 +81,8 @@ def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
     if len(set(details.declared)) < len(details.declared):
         raise UserError(f"{path} has two columns of one name among {first_few(titles)}. Give each class its own.")
     warn_of_doubtful_names(details.declared, lambda _: f"The header of {path}")
-    return Listing(
-        layout, images, numbers, texts, codes, details, "label" if table.is_pair or not titles else titles[0]
-    )
+    label_column = "label" if table.is_pair or not titles else flag_value(table.header, roles.labels[0])
+    return Listing(layout, images, numbers, texts, codes, details, label_column)
 
 
 def _flags_used(table: Table, columns: Columns, has_marks: bool) -> Iterator[str]:
