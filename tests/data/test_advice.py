@@ -17,6 +17,7 @@ FLAT = "a.jpg b.jpg c.jpg d.jpg"
 FOLDERS = "train/cat/a.jpg train/cat/b.jpg train/dog/c.jpg val/cat/d.jpg val/dog/e.jpg val/dog/f.jpg"
 NO_LABELS = ("no_label", "_Unsorted", "not-labeled", "images_unlabeled", "unsup", "null")
 LOOK_ALIKES = ("x_ray", "X-ray", "\uff58-ray", "x-\u200bray", "x-ray.", "x`ray", "x-ray\u3164")
+BIRDS = [f"images/{name}/{name}_{at}.jpg" for name in ("auk", "gull") for at in range(6)]
 SIGNS = "a.jpg 1 -1\nb.jpg -1 -1\nc.jpg 1 1\nd.jpg 1 1\n"
 
 
@@ -130,6 +131,12 @@ UNDECIDED = {
         },
         "--data-dir .",
         ["x=1 z=1", "0=1 1=2"],
+    ),
+    "CUB's ids": (
+        " ".join(BIRDS),
+        {"images.txt": "".join(f"{at} {path.removeprefix('images/')}\n" for at, path in enumerate(BIRDS, 1))},
+        "--data-dir .",
+        ["auk=6 gull=6", " ".join(f"{at}=1" for at in range(1, 13))],
     ),
     "a header that ends in x,y": (
         FLAT,
@@ -331,6 +338,14 @@ SETTLED = {
         {"m.csv": "file,reader,sick\na.jpg,Ann,1\na.jpg,Bo,0\nb.jpg,Ann,1\nb.jpg,Bo,1\n"},
         "--data-dir . --label-column sick",
         "0=1 1=3",
+    ),
+    "decimals that are few": (FLAT, {"m.txt": "a.jpg 0.25\nb.jpg 1.00"}, "--train-data m.txt", "0.25=1 1.00=1"),
+    "wide digits": (FLAT, {"m.txt": "a.jpg \uff11\uff0e\uff10\nb.jpg 1\nc.jpg 0"}, "--train-data m.txt", "0=1 1=2"),
+    "doubt about one finding": (
+        FLAT,
+        {"m.csv": "Path,Mass\na.jpg,1\nb.jpg,\nc.jpg,-1\nd.jpg,0"},
+        "--train-data m.csv --multi-label --uncertain positive",
+        "Mass=2",
     ),
     "y alone": (FLAT, {"m.csv": "file,y,fold\na.jpg,0,1\nb.jpg,1,2\n"}, "--data-dir .", "0=1 1=1"),
     "a mark of the whole image": (

@@ -145,6 +145,8 @@ def test_a_data_folder_with_tables():
         ("filename,label\n3.jpg,0\na/1.jpg,", "row 3, has no label"),
         ("filename,label\n,0", "row 2, names no image"),
         ("3.jpg 1\na/1.jpg\n", "row 2, has no label"),
+        ("filename,label\n3.jpg,1.000\na/1.jpg,inf", "row 3, has the label 'inf' among whole numbers"),
+        ('// exported\n[["3.jpg", "cat"]]', "line 1, is not valid JSON"),
         ("filename,label\n3.jpg,0\na/1.jpg,NaN", "row 3, has the label 'NaN' among whole numbers"),
         ("filename,label\n3.jpg,0\na/1.jpg,1.5", "row 3, has the label '1.5'"),
         ("filename,label\n3.jpg,0\na/1.jpg,1.000", "may mean thousands"),

@@ -14,7 +14,7 @@ from imgclsmob_tp.data.labels.doubts import DECIMAL, FOR_NUMBERS, warn_of_doubtf
 from imgclsmob_tp.data.limits import MAX_LABEL_CHARACTERS
 from imgclsmob_tp.runtime.errors import UserError
 
-_WHOLE = re.compile(r"([+-]?\d{1,1000})(?:[.,]0*)?")
+_WHOLE = re.compile(r"([+-]?\d{1,1000})(?:[.,\uff0e][0\uff10]*)?")
 _EXPONENT = re.compile(r"\d(?:\.\d+)?[eE][+-]\d{1,2}")
 # What pandas, databases and spreadsheets (in several languages) write for no value.
 _MISSING = re.compile(r"NaN|nan|NAN|NaT|<NA>|(?i:n/a|null|#n/?[avd])|\\N|#[A-Z/0]{3,}[!?]")
@@ -43,6 +43,11 @@ def as_mark(text: str) -> int | None:
     """1 for yes and 0 for no, however spelt. -1 is no in CelebA, and doubt in CheXpert. Any other text gives None."""
     number = {"true": 1, "false": 0}.get(text.lower(), whole_number(text))
     return number if number in (1, 0, -1) else None
+
+
+def is_plain_number(text: str) -> bool:
+    """`3` and `3.0` are. Beside `0.25`, a `1.00` is spelt as one more decimal."""
+    return text.isdigit() or text.endswith(".0")
 
 
 def is_decimal(text: str) -> bool:
@@ -136,10 +141,9 @@ def to_classes(
 def _first_problem(names: list[str], odd: list[str], listed: Collection[str]) -> tuple[int, str] | None:
     """The first label that cannot be a class, and why. `odd` are those that are no whole numbers."""
     has_digits = any(name.isdigit() for name in names)
-    spoils_numbers = (
-        0 < len(odd) < len(names)
-        and (has_digits or any(name.endswith(".0") for name in names))
-        and all(name.lower() in _NO_NUMBER or DECIMAL.fullmatch(name[:100]) for name in odd)
+    has_plain_numbers = any(map(is_plain_number, names))
+    spoils_numbers = 0 < len(odd) < len(names) and all(
+        name.lower() in _NO_NUMBER or (has_plain_numbers and DECIMAL.fullmatch(name[:100])) for name in odd
     )
     are_signs = not odd and set(map(whole_number, names)) == {-1, 1}
     for code, name in enumerate(names):

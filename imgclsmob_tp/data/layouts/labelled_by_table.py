@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from imgclsmob_tp.config.advice import Undecided
 from imgclsmob_tp.data.layouts.manifest import check_labels_no_folders, fits, open_manifest
 from imgclsmob_tp.data.layouts.place import Place
 from imgclsmob_tp.data.layouts.reading import Claim, Reading
@@ -15,6 +16,8 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.tables.readers import is_table_name
 from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.runtime.outputs import protect
+
+_FEW_IMAGES = 10  # a trial may well have one image of each class
 
 
 def find(place: Place) -> Iterator[Reading]:
@@ -34,7 +37,23 @@ def find(place: Place) -> Iterator[Reading]:
             yield Reading(table, Claim.SHARED, partial(_rows_in_folder, table, place))
         elif table in place.tables:
             opener = partial(open_manifest, table, place.options, finder)
-            yield Reading(table, Claim.NAMED if is_named else Claim.LIKELY, opener, str(table))
+            check = partial(_refuse_ids_as_labels, table) if place.part == TRAIN and not is_named else None
+            yield Reading(table, Claim.NAMED if is_named else Claim.LIKELY, opener, str(table), check)
+
+
+def _refuse_ids_as_labels(table: Path, source: Source) -> Source:
+    """CUB's images.txt gives each image a number, and its classes are the folders."""
+    counts = source.class_counts()
+    if len(source) <= _FEW_IMAGES or counts is None or counts.max() > 1 or source.details.has_raw_labels:
+        return source
+    folders = {Path(origin).parent for origin in source.origins()}
+    parents = {folder.parent for folder in folders}
+    by_folders = [os.path.relpath(*parents)] if len(folders) > 1 and len(parents) == 1 else []
+    raise Undecided(
+        f"{table} gives each image a label of its own, so those may be ids or captions. "
+        "Name the table or the class folders with --train-data.",
+        [{"train_data": spec} for spec in [*by_folders, str(table)]],
+    )
 
 
 def _rows_in_folder(table: Path, place: Place) -> Source | None:

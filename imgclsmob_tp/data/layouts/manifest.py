@@ -10,7 +10,7 @@ from imgclsmob_tp.config.advice import Undecided
 from imgclsmob_tp.data.archives import unpacked
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.labels.class_names import is_integer
-from imgclsmob_tp.data.labels.texts import is_decimal, to_classes
+from imgclsmob_tp.data.labels.texts import is_decimal, is_plain_number, to_classes
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.finder import ImageFinder, ImageIndex
 from imgclsmob_tp.data.layouts.walking import file_names, subfolders
@@ -174,14 +174,14 @@ def _decimal_classes(listing: Listing, where: Callable[[int], str], options: Opt
     row = where(int(np.argmax(listing.codes == listing.texts.index(decimals[0]))))
     problem = f"{row} has the label {decimals[0]!r}"
     choices = [number_choice(listing.label_column)]
-    if not all(map(is_decimal, texts)):
+    if any(map(is_plain_number, texts)):
         raise Undecided(f"{problem} among whole numbers. Correct it, or predict a number with --target.", choices)
     if len(decimals) > max(_FEW_DECIMALS, len(listing.rows) / 2):
         raise Undecided(f"{problem}, one of {len(decimals):,} decimals. Predict a number with --target.", choices)
     advice = Undecided(f"{problem}, and each decimal number is a class. To predict a number, give --target.", choices)
     advice.settings = options.settings
     log.warning("%s", advice)
-    return decimals
+    return texts
 
 
 def _refuse_a_footer(first: str, last: str, where: str, finder: ImageFinder) -> None:

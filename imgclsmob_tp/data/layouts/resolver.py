@@ -189,15 +189,14 @@ def _no_reading(place: Place) -> UserError:
     assert folder is not None
     for table in [*place.tables, *place.passed_over][:1]:
         problem = f"{folder} has no class folders, and no table in it gives its images labels."
-        if table not in place.tables and fits(table, place.options, place.finder(table)):
+        lists_images = fits(table, place.options, place.finder(table))
+        if lists_images and table not in place.tables:
             return Undecided(f"{problem} {table} may be meant.", [{f"{place.part}_data": str(table)}])
         try:
             open_manifest(table, place.options, place.finder(table))
         except UserError as error:
-            is_a_note = place.images and not choices_of(error) and not isinstance(error, LabelsFolders)
-            is_a_note = (
-                is_a_note and table.suffix in (".txt", ".json") and not fits(table, place.options, place.finder(table))
-            )
+            may_label = lists_images or choices_of(error) or isinstance(error, LabelsFolders)
+            is_a_note = place.images and table.suffix in (".txt", ".json") and not may_label
             return (flat.NoLabels if is_a_note else Undecided)(f"{problem} {error}", choices_of(error))
     if place.images:
         return flat.no_labels(folder)

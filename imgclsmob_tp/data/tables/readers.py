@@ -21,7 +21,7 @@ from imgclsmob_tp.runtime.text import check_regular_file, open_text
 _TEXT_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt", ".lst")
 TABLE_SUFFIXES = (*_TEXT_SUFFIXES, *(f"{suffix}.gz" for suffix in _TEXT_SUFFIXES), ".parquet", ".xlsx", ".xlsm")
 
-_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{"])')
+_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[\]{"]|// |```json)')  # the last two get JSON's own message
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 
 

@@ -137,7 +137,7 @@ def _flag_columns(table: Table, name: str, others: list[int], chosen: str | None
     if not set(named) <= set(flags) and not name.endswith(_ROBOFLOW):
         return []
     marked = [index for index in flags if _values(table, index)]
-    return flags if len(marked) > 1 or (marked and len(flags) > 1) else []
+    return flags if len(marked) > 1 or (marked and (len(flags) > 1 or columns.uncertain)) else []
 
 
 def _label_columns(table: Table, name: str, others: list[int], chosen: str | None, several: bool) -> list[int]:
