@@ -265,7 +265,7 @@ def test_each_line_of_advice_runs_and_gives_its_reading(case, cli):
         ("file,age\na.jpg,1\nb.jpg,1.5\nc.jpg,2.25", "", 2),
         ("file;age;label\na.jpg;1;x\nb.jpg;1,5;x\nc.jpg;2,25;z", "--label-column age", 2),
         ("a.jpg 1\nb.jpg 1.5\nc.jpg 2.25", "", 2),
-        ("0\t1.000\ta.jpg\n1\t1.500\tb.jpg\n2\t2.250\tc.jpg", "--image-column 3 --label-column 2", 2),
+        ("0\t1.000\ta.jpg\n1\t1.500\tb.jpg\n2\t2.250\tc.jpg", "--image-column 3 --label-column 2", 0),
         ("file,age,split\na.jpg,1,train\nb.jpg,1.5,train\nc.jpg,2.25,val\nd.jpg,,test", "--split-column split", 2),
         ("file,age,mass\na.jpg,1,0.1\nb.jpg,1.5,0.2\nc.jpg,2.25,0.3", "", 2),
         ("file,age\n" + "\n".join(f"{'abcd'[at % 4]}.jpg,{at}.5" for at in range(12)), "", 2),

@@ -4,9 +4,10 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -176,25 +177,28 @@ def _collect(
     numbers, codes = array("i"), array("i")
     distinct: dict[tuple[Cell, ...], int] = defaultdict(count().__next__)
 
-    def images() -> Iterator[str]:
+    def blocks_of_images() -> Iterator[list[str]]:
         for block in in_blocks(rows):
             own_numbers, cells = zip(*block, strict=True)
             numbers.extend(own_numbers)
             codes.extend(map(distinct.__getitem__, map(_AFTER_THE_IMAGE, cells)))
             if is_bounded:
                 check_class_count(len(distinct), path)
-            names = [clean_path(own[0]) if type(own[0]) is str else _listed_path(own[0]) for own in cells]
+            names = _clean_paths(list(map(itemgetter(0), cells)))
             if not all(names) or "\0" in "".join(names):
                 number = next(at for at, name in zip(own_numbers, names, strict=True) if not name or "\0" in name)
                 raise UserError(f"{path}, row {number}, names no image. Give it one, or remove the row.")
-            yield from names
+            yield names
 
-    paths = Strings(images())
+    paths = Strings(chain.from_iterable(blocks_of_images()))
     if not numbers:
         raise NoSuchColumn(f"{path} lists no images. It needs a row for each, with its path and its label.")
     return paths, np.frombuffer(numbers, np.int32), np.frombuffer(codes, np.int32), list(distinct)
 
 
-def _listed_path(cell: Cell) -> str:
-    """A list of one path is that path."""
-    return clean_path(cell[0]) if len(cell) == 1 else ""
+def _clean_paths(cells: list[Any]) -> list[str]:
+    """A list of one path is that path. Most blocks need no cleaning, which is far quicker to see than to do."""
+    if set(map(type, cells)) != {str}:
+        cells = [cell if isinstance(cell, str) else cell[0] if len(cell) == 1 else "" for cell in cells]
+    joined = "".join(cells)
+    return list(map(clean_path if "\\" in joined or "'" in joined or "./" in joined else str.strip, cells))
