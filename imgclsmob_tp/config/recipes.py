@@ -9,7 +9,6 @@ from imgclsmob_tp.config.setting import counts
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 from imgclsmob_tp.runtime.outputs import protect
 from model_zoo import registry
-from model_zoo.weights.source import WeightSource, network_name
 
 _LIKE_TRANSFORMERS = ("vit", "eva", "convnext")
 _PACKAGE = Path(__file__).parents[1]
@@ -60,6 +59,9 @@ def with_earlier_versions(recipe: Path) -> list[Path]:
 
 
 def _network(given: dict[str, Any]) -> str:
+    # Each data worker imports this module, and the code that downloads weights would cost it 10 MB.
+    from model_zoo.weights.source import WeightSource, network_name
+
     model, resume = str(given.get("model") or ""), str(given.get("resume") or "")
     path = Path(resume).expanduser()
     if model or not resume or not path.exists():

@@ -378,6 +378,12 @@ def test_a_column_called_label_may_be_the_one_that_says_absent(flags, cli):
     assert "differ under 'label'" in cli("check", f"--train-data m.csv {flags}".split(), status=2)
 
 
+def test_rows_keep_their_numbers_after_cells_that_span_lines(cli):
+    rows = ['a.jpg,x,"two\nlines"', *["b.jpg,z,"] * 600, "", 'c.jpg,x,"two\nlines"', "d.jpg,,"]
+    lay_out(FLAT, {"m.csv": "\n".join(["file,label,notes", *rows])})
+    assert "row 607, has no label" in cli("check", ["--train-data", "m.csv"], status=2)
+
+
 def test_doubt_within_vectors_is_refused(cli):
     lay_out(FLAT, {"m.json": '{"a.jpg": [0, 1, 0], "b.jpg": [1, 0, -1]}'})
     assert "row 2 of m.json) has -1 among" in cli("check", ["--train-data", "m.json", "--multi-label"], status=2)

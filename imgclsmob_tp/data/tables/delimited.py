@@ -14,6 +14,7 @@ from imgclsmob_tp.data.labels.doubts import DECIMAL
 from imgclsmob_tp.data.labels.texts import whole_number
 from imgclsmob_tp.data.options import Columns, is_position
 from imgclsmob_tp.data.part_names import is_plain_name
+from imgclsmob_tp.data.source import in_blocks
 from imgclsmob_tp.data.tables.columns import candidates, header_score
 from imgclsmob_tp.data.tables.table import HEAD_ROWS, PAIR, Evidence, Row, Table, outermost
 from imgclsmob_tp.runtime.errors import UserError
@@ -220,24 +221,32 @@ def _delimited_table(
 
     def rows(indices: Sequence[int]) -> Iterator[Row]:
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        image_index, previous = indices[0], 0
+        image_index, number = indices[0], start
         pick: Callable[[list[str]], tuple[str, ...]] = (
             itemgetter(*indices) if len(indices) > 1 else lambda cells: (cells[image_index],)
         )
         doubtful = {"", "\x1a", titles[image_index], f"\ufeff{titles[image_index]}"}
         try:
-            for cells in reader:
-                line_count, previous = reader.line_num - previous, reader.line_num
-                if line_count > 1 or len(cells) != width:
-                    if len(cells) == 1 and cells[0].startswith("#") and not evidence.exists_as_written(cells[0]):
-                        continue
-                    _check_odd_row(f"{name}, row {start + previous},", cells, indices, header, evidence)
-                    cells += [""] * width
-                if cells[image_index].strip() in doubtful:
-                    picked = [cell.strip().strip("\ufeff\x1a") for cell in pick(cells)]
-                    if not any(picked) or picked == [titles[index] for index in indices]:
-                        continue
-                yield start + previous, pick(cells)
+            for block in in_blocks(reader):
+                end = start + reader.line_num
+                is_even = end - number == len(block) and set(map(len, block)) == {width}
+                if is_even and doubtful.isdisjoint(map(str.strip, map(itemgetter(image_index), block))):
+                    yield from enumerate(map(pick, block), number + 1)
+                    number = end
+                    continue
+                for cells in block:
+                    line_ends = "".join(cells).count("\n")
+                    number = min(number + 1 + line_ends, end)
+                    if line_ends or len(cells) != width:
+                        if len(cells) == 1 and cells[0].startswith("#") and not evidence.exists_as_written(cells[0]):
+                            continue
+                        _check_odd_row(f"{name}, row {number},", cells, indices, header, evidence)
+                        cells += [""] * width
+                    if cells[image_index].strip() in doubtful:
+                        picked = [cell.strip().strip("\ufeff\x1a") for cell in pick(cells)]
+                        if not any(picked) or picked == [titles[index] for index in indices]:
+                            continue
+                    yield number, pick(cells)
         except csv.Error as error:
             raise UserError(f"{name}, row {start + reader.line_num}: {error}. Look for an unclosed quote.") from None
 
