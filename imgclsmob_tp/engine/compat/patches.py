@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import sys
 from functools import cache
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
 import cv2
+import numpy as np
 import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.engine.compat import layers
@@ -24,6 +26,12 @@ class _Overlay:
         return getattr(self._module, name)
 
 
+# What tensorpack uses of NumPy 1. It names `np.float` only to ask whether coordinates are floats of any size.
+_OLD_NUMPY = _Overlay(
+    np, float=np.floating, object=object, fromstring=np.frombuffer, sctypes={"all": list(set(np.sctypeDict.values()))}
+)
+
+
 @cache
 def patch_tensorpack() -> None:
     for name in ("conv2d", "fc", "pool", "batch_norm", "regularize"):
@@ -34,6 +42,10 @@ def patch_tensorpack() -> None:
         vars(sys.modules[name])["l1_regularizer"] = layers.l1_regularizer
     summary: Any = sys.modules["tensorpack.tfutils.summary"]
     summary.cv2 = _Overlay(cv2, imencode=_encode_with_tostring)
+    for name in ("dataflow.common", "dataflow.image", "dataflow.serialize", "dataflow.format", "utils.viz"):
+        vars(import_module(f"tensorpack.{name}"))["np"] = _OLD_NUMPY
+    geometry: Any = sys.modules["tensorpack.dataflow.imgaug.geometry"]
+    geometry.cv2 = _Overlay(cv2, getRotationMatrix2D=_rotation_matrix)
     launching: Any = sys.modules["tensorpack.train.interface"]
     launching.tfv1 = _Overlay(tf1, get_collection=_real_tensors)
     tp.ScheduledHyperParamSetter._check_value_at_beginning = _set_scheduled_value
@@ -43,6 +55,11 @@ def _encode_with_tostring(*arguments: Any) -> tuple[bool, SimpleNamespace]:
     """Image summaries call `tostring`, which NumPy has dropped."""
     is_done, encoded = cv2.imencode(*arguments)
     return is_done, SimpleNamespace(tostring=encoded.tobytes)
+
+
+def _rotation_matrix(centre: tuple[float, float], degrees: Any, scale: Any) -> np.ndarray:
+    """`imgaug.Affine` draws its numbers as arrays, which OpenCV no longer takes."""
+    return cv2.getRotationMatrix2D(centre, float(degrees), float(scale))
 
 
 def _real_tensors(collection: str) -> list[tf1.Tensor]:
