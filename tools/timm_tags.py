@@ -72,6 +72,7 @@ def describe(tagged, errors):
         "classes": 0 if is_projection else config.num_classes,
         "projection": config.num_classes if is_projection else "",
         "grid": side // shape.patch if has_own_grid else "",
+        "quick_gelu": ("quickgelu" not in name and "QuickGELU" in str(config.notes)) or "",
         "licence": LICENCES.get(config.license, config.license or "unknown"),
         "top1_error": top1,
         "top5_error": top5,

@@ -53,6 +53,7 @@ class Published:
     top5_error: float | None
     num_classes: int = 1000
     projection: int = 0  # the width of a CLIP tower's last layer, which leads to its text space and not to classes
+    better_model: str = ""  # the same network with QuickGELU, if these weights were trained with that and it has GELU
 
     @property
     def on_hub(self) -> bool:
@@ -102,6 +103,7 @@ def _published(row: dict[str, str]) -> Published:
         top5_error=float(row["top5_error"]) if row["top5_error"] else None,
         num_classes=int(row["classes"]),
         projection=int(row.get("projection") or 0),
+        better_model=row["model"].replace("_clip_", "_clip_quickgelu_") if row.get("quick_gelu") else "",
     )
 
 
