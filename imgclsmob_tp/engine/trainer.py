@@ -14,6 +14,7 @@ from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.engine.compat.initializers import seeding_getter
 from imgclsmob_tp.engine.compat.tensorpack_import import DataParallelBuilder, HookedSession, MaintainStepCounter
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.engine.distributed.watchdog import WatchedSession
 from imgclsmob_tp.engine.inputs import LaneInput
 from imgclsmob_tp.engine.lane import Lane
 from imgclsmob_tp.engine.optim import packing
@@ -194,6 +195,9 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
                             raise tp.StopTraining
                         self.run_step()
                         callbacks.trigger_step()
+                        self._expect_compilation(False)
+                    # Validation has a graph of its own, and the next epoch may have another size.
+                    self._expect_compilation(True)
                     callbacks.after_epoch()
                     callbacks.trigger_epoch()
             except tf.errors.OutOfRangeError as error:
@@ -201,6 +205,10 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
                 raise failure from failure.__cause__ or error
             finally:
                 callbacks.after_train()
+
+    def _expect_compilation(self, is_expected: bool) -> None:
+        if isinstance(self.sess, WatchedSession):
+            self.sess.watchdog.may_compile = is_expected
 
 
 class _StepCounter(MaintainStepCounter):

@@ -30,7 +30,7 @@ def sabotaged(*arguments):
     if len(calls) == int(count):
         print("sabotage", flush=True)
         if name == "HANG":
-            time.sleep(600)
+            time.sleep(float(delay[0]) if delay else 600)
         elif delay:
             threading.Timer(float(delay[0]), os.kill, (os.getpid(), signal.Signals[name])).start()
         else:

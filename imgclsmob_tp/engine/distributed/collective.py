@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
-from imgclsmob_tp.engine.distributed.watchdog import WatchedSession
+from imgclsmob_tp.engine.distributed.watchdog import Watchdog, WatchedSession
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runs.hosts import Hosts
 from imgclsmob_tp.runtime import gpu_faults
@@ -24,6 +24,8 @@ from imgclsmob_tp.runtime.logs import log
 _GROUP_KEY = 2  # gradients have their own
 _CHUNK_BYTES = 32 * 2**20
 _FAREWELL_SECONDS = 1.0
+_ANSWER_SECONDS = 10
+_GRPC_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"  # how an HTTP/2 client opens a connection
 _GO_ON = "Start the same commands again to go on from the last checkpoint."
 _LOST_PEER = (
     tf.errors.AbortedError,
@@ -51,7 +53,8 @@ class CollectiveCluster(Cluster):
             address = hosts.addresses[self.rank]
             raise UserError(f"Cannot listen on the port of {address}. Free it, or give --hosts another.") from None
         self._sessions: list[WatchedSession] = []
-        self._no_answer = f"A host did not answer within --peer-timeout {self._timeout:g} s. {_GO_ON}"
+        no_answer = f"A host did not answer within --peer-timeout {self._timeout:g} s. {_GO_ON}"
+        self._watchdog = Watchdog(timeout, no_answer, self._peers_answer)
         self._instances: dict[tuple[str, int], int] = {}
         with tf.Graph().as_default(), tf.device("/device:CPU:0"):
             self._instance = tf1.placeholder(tf.int32, ())
@@ -71,7 +74,7 @@ class CollectiveCluster(Cluster):
             self._session = self.session()
 
     def session(self) -> tf1.Session:
-        self._sessions.append(WatchedSession(self._server.target, self._config, self._timeout, self._no_answer))
+        self._sessions.append(WatchedSession(self._server.target, self._config, self._watchdog))
         return self._sessions[-1]
 
     def gather(self, value: Any) -> list[Any]:
@@ -122,7 +125,7 @@ class CollectiveCluster(Cluster):
         except tf.errors.OpError as error:
             log.debug("%s", error)
             if any(session.timed_out for session in self._sessions):
-                raise RunError(self._no_answer) from None
+                raise RunError(self._watchdog.complaint) from None
             absent = self._unreachable()
             if not absent and not isinstance(error, _LOST_PEER) and "ollective" not in error.message:
                 raise
@@ -134,10 +137,26 @@ class CollectiveCluster(Cluster):
     def _unreachable(self) -> str:
         absent = []
         for rank, address in enumerate(self._addresses):
-            name, _, port = address.rpartition(":")
             try:
                 if rank != self.rank:
-                    socket.create_connection((name.strip("[]"), int(port)), timeout=1).close()
+                    _connect(address, seconds=1).close()
             except OSError:
                 absent.append(f"rank {rank} ({address})")
         return ", ".join(absent)
+
+    def _peers_answer(self) -> bool:
+        """The kernel accepts a connection even for a frozen process, so each server has to say something."""
+        try:
+            for address in self._addresses[: self.rank] + self._addresses[self.rank + 1 :]:
+                with _connect(address, _ANSWER_SECONDS) as connection:
+                    connection.sendall(_GRPC_GREETING)
+                    if not connection.recv(1):
+                        return False
+        except OSError:
+            return False
+        return True
+
+
+def _connect(address: str, seconds: float) -> socket.socket:
+    name, _, port = address.rpartition(":")
+    return socket.create_connection((name.strip("[]"), int(port)), timeout=seconds)

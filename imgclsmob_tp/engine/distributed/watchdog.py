@@ -5,22 +5,42 @@ from __future__ import annotations
 import os
 import threading
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow.compat.v1 as tf1
 
+from imgclsmob_tp.runtime.cuda import COMPILATION_SECONDS
 from imgclsmob_tp.runtime.logs import log
 
 _GRACE_SECONDS = 10
 
 
-class WatchedSession(tf1.Session):
-    """Closes itself, which cancels the run, when a run of the thread that made it outlasts `timeout`."""
+@dataclass
+class Watchdog:
+    """Decides for all of a host's sessions when a wait has been too long."""
 
-    def __init__(self, target: str, config: tf1.ConfigProto, timeout: float, complaint: str) -> None:
+    timeout: float
+    complaint: str
+    peers_answer: Callable[[], bool]
+    may_compile: bool = True  # whether some host may be running a graph or a shape for the first time
+
+    def is_overdue(self, since: float) -> bool:
+        """A host that compiles is slow, but unlike a frozen one it still answers on its port."""
+        waited = time.monotonic() - since
+        if waited < self.timeout:
+            return False
+        return not (self.may_compile and waited < self.timeout + COMPILATION_SECONDS and self.peers_answer())
+
+
+class WatchedSession(tf1.Session):
+    """Closes itself, which cancels the run, when a run of the thread that made it is overdue."""
+
+    def __init__(self, target: str, config: tf1.ConfigProto, watchdog: Watchdog) -> None:
         super().__init__(target, config=config)
         self.timed_out = False
-        self._timeout, self._complaint = timeout, complaint
+        self.watchdog = watchdog
         self._owner = threading.current_thread()  # other threads wait on queues, for as long as they like
         self._since: float | None = None
         threading.Thread(target=self._watch, daemon=True).start()
@@ -35,13 +55,13 @@ class WatchedSession(tf1.Session):
             self._since = None
 
     def _watch(self) -> None:
-        while (since := self._since) is None or time.monotonic() - since < self._timeout:
+        while (since := self._since) is None or not self.watchdog.is_overdue(since):
             if self._closed:
                 return
-            time.sleep(0.1)
+            time.sleep(min(1, self.watchdog.timeout / 10))
         self.timed_out = True
         threading.Thread(target=self.close, daemon=True).start()
         time.sleep(_GRACE_SECONDS)
         if self._since is not None:  # not even cancelling returns; every save is atomic, so leaving is safe
-            log.error("%s", self._complaint)
+            log.error("%s", self.watchdog.complaint)
             os._exit(1)
