@@ -5,29 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from imgclsmob_tp.config import DEFAULTS
+from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.doctor.checks import Check
 from imgclsmob_tp.doctor.facts import Facts
-from imgclsmob_tp.doctor.speed import LoaderSpeed, ModelSpeed
+from imgclsmob_tp.doctor.speed import LoaderSpeed, ModelSpeed, fastest
 from imgclsmob_tp.runtime import gpu_faults, machine
 
 _NCCL_SHARED_BYTES = 2**30  # NVIDIA advises containers to have this much
 
 
-def best_flags(facts: Facts, checks: Sequence[Check], speeds: Sequence[ModelSpeed]) -> str | None:
-    """For `train`. None if no way of training is known to be right."""
-    if not (timed := [each for each in speeds if each.images_per_s]):
+def best_flags(facts: Facts, speeds: Sequence[ModelSpeed]) -> str | None:
+    """For `train`. Only ways that were right have been timed, and this is None if there was no such way."""
+    if (best := fastest(speeds)) is None:
         return None
-    fastest = max(timed, key=lambda each: each.images_per_s or 0).settings
     if not facts.cards:
         return "--device cpu"
-    # Of the ways to sum that were right, the first is the default.
-    sums = [each.settings for each in checks if "trainer" in each.settings and each.status == "ok"]
-    flags = ["--device gpu", f"--num-gpus {len(facts.cards) if sums else 1}"]
-    if sums and sums[0]["trainer"] != "ps":
-        flags.append("--trainer replicated --all-reduce nccl" if "all_reduce" in sums[0] else "--trainer replicated")
-    if fastest["precision"] != "fp32":
-        flags.append(f"--precision {fastest['precision']}")
-    return " ".join([*flags, "--xla" if fastest["xla"] else "--no-xla"])
+    settings = best.settings
+    flags = ["--device gpu", f"--num-gpus {settings.get('num_gpus', 1)}"]
+    for name in ("trainer", "all_reduce", "precision"):
+        if settings.get(name, DEFAULTS[name]) != DEFAULTS[name]:
+            flags.append(f"{flag(name)} {settings[name]}")
+    return " ".join([*flags, "--xla" if settings["xla"] else "--no-xla"])
 
 
 def remarks(facts: Facts, checks: Sequence[Check], speeds: Sequence[ModelSpeed], loader: LoaderSpeed) -> Iterator[str]:
@@ -41,7 +40,7 @@ def remarks(facts: Facts, checks: Sequence[Check], speeds: Sequence[ModelSpeed],
         yield "NCCL sums rightly here, so --trainer replicated and several hosts can take --all-reduce nccl."
     if len(facts.cards) > 1 and (facts.shared_memory_bytes or 0) < _NCCL_SHARED_BYTES:
         yield "/dev/shm is small. The loader does not use it, but NCCL does: start the container with --shm-size 1g."
-    demand = max(1, len(facts.cards)) * max((each.images_per_s or 0 for each in speeds), default=0)
+    demand = max((each.images_per_s or 0 for each in speeds), default=0)
     if demand > loader.images_per_s:
         cores = math.ceil(max(1, min(loader.workers, facts.cores)) * demand / loader.images_per_s)
         yield (

@@ -12,7 +12,7 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.doctor.advice import best_flags, remarks
 from imgclsmob_tp.doctor.checks import TOLERANCES, Check, run_checks
 from imgclsmob_tp.doctor.facts import Facts, gather_facts
-from imgclsmob_tp.doctor.speed import own_images, time_loader, time_model, timed_model
+from imgclsmob_tp.doctor.speed import fastest, own_images, time_loader, time_model, time_trainers, timed_model
 from imgclsmob_tp.doctor.trials import Settings, Trials
 from imgclsmob_tp.runtime import gpu_faults
 from imgclsmob_tp.runtime.logs import log
@@ -25,28 +25,31 @@ def examine(config: Config) -> dict[str, Any]:
     """The report. Its `faults` are empty if the machine is sound."""
     if config.model:
         registry.find(config.model)  # a wrong name is refused before the wait
-    source, facts, trials = own_images(config), gather_facts(), Trials()
+    source, facts = own_images(config), gather_facts()
+    trials = Trials(compiles_ptx=any(card.needs_ptx for card in facts.cards))
     _log_facts(facts)
     if warning := gpu_faults.slow_start(len(facts.cards)):
-        log.warning("%s A check that runs out of time for that reason gets further each time.", warning)
+        log.warning("%s Each check waits up to an hour for it.", warning)
 
     log.info("\nComparing a few training steps with the CPU's in float32.")
     checks = run_checks(facts, trials)
     _log_checks(checks)
 
     model, batch_size = timed_model(config, facts)
-    log.info("\nTiming %s at a batch of %d on one tower, and then the loader.", model, batch_size)
+    where = "one card and on all" if len(facts.cards) > 1 else "one tower"
+    log.info("\nTiming %s at a batch of %d on %s, and then the loader.", model, batch_size, where)
     speeds = time_model(config, facts, checks, trials)
+    speeds += time_trainers(facts, checks, fastest(speeds), trials)
     loader = time_loader(config, source, config.input_size or registry.find(model).input_size)
-    rows = [(_way(each.settings), each.error or f"{each.images_per_s:,.1f} images/s") for each in speeds]
+    rows = [(_timed_way(each.settings), each.error or f"{each.images_per_s:,.1f} images/s") for each in speeds]
     rows = rows or [("model", "not timed, since its numbers are not right")]
     rows.append(("loader", f"{loader.images_per_s:,.1f} images/s of {loader.data}, with {loader.workers} workers"))
     log.info("%s\n", tabulate(rows, tablefmt="plain"))
 
     faults = [f"{each.where}, {_way(each.settings)}: {each.status}" for each in checks if each.is_fault]
-    faults += [f"{model}, {_way(each.settings)}: failed" for each in speeds if each.error]
+    faults += [f"{model}, {_way(each.settings)}: failed" for each in speeds if each.is_fault]
     faults += [facts.why_no_gpu] if facts.has_unusable_cards and facts.why_no_gpu else []
-    advice, flags = list(remarks(facts, checks, speeds, loader)), best_flags(facts, checks, speeds)
+    advice, flags = list(remarks(facts, checks, speeds, loader)), best_flags(facts, speeds)
     for line in [f"TensorFlow said: {gpu_faults.gist(each)}" for each in trials.messages[:_SHOWN_MESSAGES] if faults]:
         log.info("%s", line)
     for line in advice:
@@ -105,6 +108,10 @@ def _way(settings: Settings) -> str:
     if "trainer" in settings:
         return f"{settings['trainer']} trainer" + (", NCCL" if "all_reduce" in settings else "")
     return settings["precision"] + (" under XLA" if settings["xla"] else "")
+
+
+def _timed_way(settings: Settings) -> str:
+    return f"{settings['num_gpus']} GPUs, {_way(settings)}" if "trainer" in settings else _way(settings)
 
 
 def _size(count: int) -> str:

@@ -1,4 +1,4 @@
-"""How fast one tower trains on noise, and how fast the loader makes images."""
+"""How fast one tower and all cards train on noise, and how fast the loader makes images."""
 
 from __future__ import annotations
 
@@ -38,6 +38,15 @@ class ModelSpeed:
     images_per_s: float | None = None
     error: str | None = None
 
+    @property
+    def is_fault(self) -> bool:
+        """A run does without NCCL unless it is asked for."""
+        return self.error is not None and "all_reduce" not in self.settings
+
+
+def fastest(speeds: Sequence[ModelSpeed]) -> ModelSpeed | None:
+    return max((each for each in speeds if each.images_per_s), key=lambda each: each.images_per_s or 0, default=None)
+
 
 @dataclass(frozen=True)
 class LoaderSpeed:
@@ -69,10 +78,23 @@ def time_model(config: Config, facts: Facts, checks: Sequence[Check], trials: Tr
         half = _HALF.get(min(8, *(card.capability[0] for card in facts.cards)), "fp32")
         ways += [way for way in ((half, True), (half, False), ("fp32", True)) if way not in faulty + ways][:1]
     each_way = [common | {"precision": precision, "xla": xla} for precision, xla in ways]
-    (outcomes,) = trials.run([Series(cuda.visible_names(min(1, len(facts.cards))), each_way)])
+    return _timed(Series(cuda.visible_names(min(1, len(facts.cards))), each_way), trials)
+
+
+def time_trainers(facts: Facts, checks: Sequence[Check], on_one: ModelSpeed | None, trials: Trials) -> list[ModelSpeed]:
+    """On all cards, each trainer and all-reduce that summed rightly, with the settings that were fastest on one."""
+    right = [each.settings for each in checks if "trainer" in each.settings and each.status == "ok"]
+    if not (facts.cards and on_one and right):
+        return []
+    each_way = [summing | on_one.settings for summing in right]
+    return _timed(Series(cuda.visible_names(len(facts.cards)), each_way), trials)
+
+
+def _timed(series: Series, trials: Trials) -> list[ModelSpeed]:
+    (outcomes,) = trials.run([series])
     return [
         ModelSpeed(settings, outcome.get("images_per_s"), outcome.get("error"))
-        for settings, outcome in zip(each_way, outcomes, strict=True)
+        for settings, outcome in zip(series.trials, outcomes, strict=True)
     ]
 
 

@@ -79,7 +79,7 @@ class _Timer(tp.Callback):
 def speed(settings: Settings) -> Outcome:
     tf.config.experimental.enable_tensor_float_32_execution(True)
     train(Config(**settings), callbacks=[timer := _Timer()])
-    return {"images_per_s": settings["batch_size"] / statistics.median(timer.seconds)}
+    return {"images_per_s": settings.get("num_gpus", 1) * settings["batch_size"] / statistics.median(timer.seconds)}
 
 
 def main(trials: list[Settings]) -> None:

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 NO_DEVICE = 100  # the error of a sound driver that finds no card
+COMPILATION_SECONDS = 3600  # how long a first step may compile. TensorFlow warns of "30 minutes or longer" for PTX
 
 _MAJOR_CAPABILITY, _MINOR_CAPABILITY = 75, 76  # the numbers of these attributes, in cuda.h
 _LIBRARIES = ("cudart", "cublas", "cufft", "cusolver", "cusparse", "cudnn")  # without one, TensorFlow lists no GPU

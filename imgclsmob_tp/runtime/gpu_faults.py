@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -23,6 +24,11 @@ _DRIVER_REMEDIES = {
     804: "These cards cannot use CUDA's forward compatibility: take cuda/compat out of LD_LIBRARY_PATH, or update the "
     "driver.",
 }
+_NO_CUDA_ON_ARM = (
+    "The driver finds a card, but PyPI's TensorFlow for ARM processors (aarch64) has no CUDA, and the cuda extra "
+    "cannot add it. Use a TensorFlow that was built with CUDA for this processor, or an x86-64 machine."
+)
+_FOR_A_NEW_CARD = "Use a TensorFlow that was built for this card, or an older card."
 _ANY_DRIVER_REMEDY = "Check nvidia-smi, and dmesg for lines with NVRM. A reboot often mends it."
 
 # That it ignores a card is mere information to TensorFlow.
@@ -41,6 +47,8 @@ def why_no_gpu() -> str:
         if error.code == cuda.NO_DEVICE and visible is not None:
             return f"CUDA_VISIBLE_DEVICES is {visible!r}, which names no card of this machine. Correct or unset it."
         return f"CUDA did not start: {error}. {_DRIVER_REMEDIES.get(error.code, _ANY_DRIVER_REMEDY)}"
+    if not cuda.is_cuda_build() and platform.machine() == "aarch64":
+        return _NO_CUDA_ON_ARM
     if not cuda.is_cuda_build():
         return f"The driver finds a card, but this TensorFlow was built without CUDA. Uninstall it. {_INSTALL}"
     if missing := cuda.missing_libraries():
@@ -52,6 +60,8 @@ def explain(message: str) -> str | None:
     """The cause and remedy of a TensorFlow error, if it is one of NVIDIA's libraries."""
     if re.search(r"No DNN|DNN library|DNN support|CUDNN_STATUS_(NOT_INIT|SUBLIB)", message):
         return old_cudnn() or f"cuDNN did not start. {_in_tensorflows_words()}"
+    if re.search("CUDA_ERROR_INVALID_(PTX|HANDLE)", message) and (card := new_card()):
+        return f"The GPU failed: {gist(message)} {_lacks_kernels(card)}. {_FOR_A_NEW_CARD}"
     if re.search(r"libdevice|ptxas|PTX compilation", message):
         return f"TensorFlow cannot compile for the GPU without CUDA's ptxas and libdevice: {gist(message)} {_INSTALL}"
     if "NCCL" in message:
@@ -73,15 +83,25 @@ def old_cudnn() -> str | None:
 
 def slow_start(count: int) -> str | None:
     """A warning, if one of the first `count` cards is newer than TensorFlow's kernels."""
+    if (card := new_card(count)) is None:
+        return None
+    return (
+        f"{_lacks_kernels(card)}, so the driver first compiles them from PTX, which can take 30 minutes. "
+        "To do so only once, keep ~/.nv between runs and set CUDA_CACHE_MAXSIZE=4294967296. The compilation may "
+        "also fail: users of Blackwell cards report CUDA_ERROR_INVALID_PTX and CUDA_ERROR_INVALID_HANDLE."
+    )
+
+
+def new_card(count: int | None = None) -> cuda.Card | None:
+    """The first card that TensorFlow has no kernels for, among the first `count` or among all."""
     with suppress(cuda.DriverError):
-        for card in cuda.cards()[:count]:
-            if card.needs_ptx:
-                return (
-                    f"This TensorFlow has no kernels for the {card.name} (compute capability {card.capability[0]}."
-                    f"{card.capability[1]}), so the driver first compiles them from PTX, which can take 30 minutes. "
-                    "To do so only once, keep ~/.nv between runs and set CUDA_CACHE_MAXSIZE=4294967296."
-                )
+        return next((card for card in cuda.cards()[:count] if card.needs_ptx), None)
     return None
+
+
+def _lacks_kernels(card: cuda.Card) -> str:
+    major, minor = card.capability
+    return f"This TensorFlow has no kernels for the {card.name} (compute capability {major}.{minor})"
 
 
 def problems_in(tensorflows_log: str) -> list[str]:

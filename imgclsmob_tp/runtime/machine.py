@@ -3,14 +3,24 @@
 import ctypes
 import math
 import os
+import platform
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from imgclsmob_tp.runtime.errors import UserError
+
 _CGROUP = Path("/sys/fs/cgroup")
 _MAX_DEFAULT_WORKERS = 64
 _LEAST_CORES_A_GPU = 2
+
+
+def check_system() -> None:
+    """The loader and the locks use Linux's system calls. Without this, the first of them would end in a traceback."""
+    remedies = {"Windows": " On Windows, install it in WSL 2.", "Darwin": " On macOS, install it in a Linux container."}
+    if platform.system() != "Linux":
+        raise UserError(f"imgclsmob-tp needs Linux.{remedies.get(platform.system(), '')}")
 
 
 def cores() -> int:

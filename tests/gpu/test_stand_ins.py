@@ -1,5 +1,6 @@
 """Real processes on the stand-in GPUs. Each costs seconds to start, so most cases share one: see on_stand_ins/."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.engine.test_hosts import free_addresses
+from tests.gpu import stand_ins
 from tests.gpu.stand_ins import events
 from tests.support import ROOT, as_flags, finish, metrics, run, start, user_environment
 
@@ -14,7 +16,7 @@ CASES = Path(__file__).with_name("on_stand_ins")
 
 
 def python(*arguments, env):
-    environment = user_environment(**env, PYTHONPATH=str(ROOT))
+    environment = user_environment(**env)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, **pipes)
 
@@ -87,9 +89,8 @@ def test_a_fault_ends_in_its_cause_and_no_traceback(fault, changes, status, said
 
 
 @pytest.mark.slow
-def test_a_missing_library_is_named(on_cards, libraries, tiny, tmp_path):
-    for library in libraries.iterdir():
-        if "cusolver" not in library.name:
-            (tmp_path / library.name).symlink_to(library)
-    printed = run("train", tiny(device="gpu"), 2, env=on_cards | {"LD_LIBRARY_PATH": str(tmp_path)}).stderr
+def test_a_missing_library_is_named(on_cards, tiny, tmp_path):
+    folder = stand_ins.build(tmp_path / "packages")
+    shutil.rmtree(folder / "nvidia/cusolver")
+    printed = run("train", tiny(device="gpu"), 2, env=on_cards | stand_ins.environment(folder)).stderr
     assert "cannot load libcusolver.so.11. In the project's folder, run: pip install" in printed

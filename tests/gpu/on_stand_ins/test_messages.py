@@ -34,6 +34,13 @@ def test_a_new_card_is_said_to_compile_first(capability, is_logged, monkeypatch,
     assert ("compiles them from PTX" in capsys.readouterr().err) == is_logged
 
 
+@pytest.mark.parametrize(("capability", "said"), [("8", "doctor tests each card"), ("12", "built for this card")])
+def test_a_failed_compilation_is_put_down_to_a_new_card(capability, said, monkeypatch):
+    monkeypatch.setenv("STAND_IN_CAPABILITY", capability)
+    with pytest.raises(RunError, match=said), explaining_gpu_faults():
+        raise tf.errors.InternalError(None, None, "'cuLaunchKernel(...)' failed with 'CUDA_ERROR_INVALID_HANDLE'")
+
+
 def test_an_old_cudnn_is_named(monkeypatch):
     monkeypatch.setenv("STAND_IN_CUDNN_MINOR", "1")
     with pytest.raises(RunError, match=r"cuDNN 9\.1 is too old.*pip install"), explaining_gpu_faults():
