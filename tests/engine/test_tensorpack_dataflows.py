@@ -60,7 +60,7 @@ FLOWS = {
     "JoinData": (lambda: tp.JoinData([samples(), samples()]), ALL),
     "ConcatData": (lambda: tp.ConcatData([samples(), samples()]), sorted(2 * ALL)),
     "SelectComponent": (lambda: tp.SelectComponent(samples(), [1]), ALL),
-    "LocallyShuffleData": (lambda: tp.LocallyShuffleData(tp.DataFromList(4 * [[0]]), 3), 4 * [0]),
+    "LocallyShuffleData": (lambda: tp.FixedSizeData(tp.LocallyShuffleData(tp.DataFromList(4 * [[0]]), 3), 4), 4 * [0]),
     "CacheData": (lambda: tp.CacheData(samples(), shuffle=True), ALL),
     "FakeData": (lambda: tp.FakeData([[2], [1]], 2, dtype="int32"), [0, 0]),
     "DataFromQueue": (queued, ALL),
