@@ -46,6 +46,8 @@ def patch_tensorpack() -> None:
         vars(import_module(f"tensorpack.{name}"))["np"] = _OLD_NUMPY
     geometry: Any = sys.modules["tensorpack.dataflow.imgaug.geometry"]
     geometry.cv2 = _Overlay(cv2, getRotationMatrix2D=_rotation_matrix)
+    hooks: Any = sys.modules["tensorpack.callbacks.hooks"]
+    hooks.tf = tf1  # for its name_scope(None)
     launching: Any = sys.modules["tensorpack.train.interface"]
     launching.tfv1 = _Overlay(tf1, get_collection=_real_tensors)
     tp.ScheduledHyperParamSetter._check_value_at_beginning = _set_scheduled_value
