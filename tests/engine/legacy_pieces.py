@@ -105,7 +105,7 @@ callbacks = [
 ]
 monitors = [*DEFAULT_MONITORS(), SendMonitorData("echo {validation_error} > sent", "validation_error")]
 Hook.patience = 0
-config = TrainConfig(model=Model(), dataflow=data(), callbacks=callbacks, monitors=monitors, max_epoch=2)
+config = TrainConfig(model=Model(), data=QueueInput(data()), callbacks=callbacks, monitors=monitors, max_epoch=2)
 launch_train_with_config(config, SimpleTrainer())
 assert Hook.patience == 3
 figures = list(json.loads(Path("log/stats.json").read_text())[-1])

@@ -132,6 +132,7 @@ def test_an_augmentor_gives_an_image(name):
     assert image.std() > 0
 
 
+@pytest.mark.slow
 def test_parallel_dataflows_and_callbacks_in_a_program_of_their_own():
     finish(python(Path(__file__).with_name("legacy_pieces.py")))
     found = json.loads(Path("found.json").read_text())
