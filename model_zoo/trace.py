@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from model_zoo import forward
 from model_zoo.errors import ArgumentError, UserError, first_few
+from model_zoo.kernels.attention import MANY_TOKENS
 from model_zoo.layers import BATCH_NORM_OP
 from model_zoo.scope import Scope, Tensor, VariableSpec
 from model_zoo.stage_layout import STATISTICS
@@ -66,7 +67,7 @@ def trace(info: ModelInfo) -> Trace:
     operations = graph.get_operations()
     if any(op.outputs[0].shape.num_elements() == 0 for op in operations if op.type in _WINDOWS):
         raise _too_small(info)
-    kept = [_size(op) for op in operations if op.type in _KEPT_FOR_BACKWARD]
+    kept = [_size(op) for op in operations if op.type in _KEPT_FOR_BACKWARD and not _is_long_attention(op)]
     macs = sum(_size(op) * _macs_per_output(op) for op in operations if op.type in _PRODUCTS)
     norms = [norm for op in operations if op.type == "FusedBatchNormV3" and (norm := recorder.describe_norm(op))]
     return Trace(recorder.variables, macs, sum(kept), max(kept, default=0), list(net.tuning.drop_path_rates), norms)
@@ -148,6 +149,11 @@ class _Recorder:
 
     def update(self, name: str, value: Tensor) -> None:
         """A trace runs nothing, so there is nothing to keep."""
+
+
+def _is_long_attention(op: tf.Operation) -> bool:
+    """A trace has the whole matrix of scores, to count its MACs. A tower never holds it."""
+    return bool(op.type == "BatchMatMulV2" and op.get_attr("adj_y") and op.outputs[0].shape[-2] >= MANY_TOKENS)
 
 
 def _size(op: tf.Operation) -> int:

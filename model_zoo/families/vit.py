@@ -15,6 +15,7 @@ from model_zoo.errors import UserError
 from model_zoo.families.vit_table import Vit, vit_table
 from model_zoo.initializers import constant, normal, zeros
 from model_zoo.kernels import one_pass
+from model_zoo.kernels.attention import weighted_values
 from model_zoo.kernels.choice import may_be_fast
 from model_zoo.layers import conv, dense, drop_path, gelu, layer_norm, sigmoid, swish
 from model_zoo.positions import resized, rotation
@@ -47,9 +48,7 @@ def split_heads(x: Tensor, parts: int, heads: int) -> list[Tensor]:
 
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """For each query, the weighted mean of the values, with the heads side by side again."""
-    scores = tf.matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
-    weights = tf.cast(one_pass.softmax(tf.cast(scores, tf.float32)), value.dtype)
-    mixed = tf.transpose(tf.matmul(weights, value), (0, 2, 1, 3))
+    mixed = tf.transpose(weighted_values(query * query.shape[-1] ** -0.5, key, value), (0, 2, 1, 3))
     sizes = tf.shape(mixed)
     return tf.reshape(mixed, (sizes[0], sizes[1], mixed.shape[2] * mixed.shape[3]))
 

@@ -16,12 +16,15 @@ from model_zoo.scope import Tensor
 # The maker, and its widest vectors.
 _MEASURED_PROCESSORS = {("AuthenticAMD", "avx2"), ("AuthenticAMD", "avx512f"), ("GenuineIntel", "avx512f")}
 _USUAL_IMAGES = 16  # in a batch whose size the graph leaves open
-_IS_WANTED = ContextVar("fast_kernels", default=False)
+_IS_WANTED: ContextVar[bool | None] = ContextVar("fast_kernels", default=None)
 
 
 @contextmanager
 def fast_kernels(is_wanted: bool = True) -> Iterator[None]:
-    """For building a graph that this process runs itself: not one that is compiled whole, exported or counted."""
+    """For building a graph that this process runs itself, and does not export or count.
+
+    A graph that is compiled whole passes False, since XLA chooses its own kernels.
+    """
     token = _IS_WANTED.set(is_wanted)
     try:
         yield
@@ -29,10 +32,15 @@ def fast_kernels(is_wanted: bool = True) -> Iterator[None]:
         _IS_WANTED.reset(token)
 
 
+def is_run_here() -> bool:
+    """Whether a layer may use loops, which not every export format has."""
+    return _IS_WANTED.get() is not None or tf.executing_eagerly()
+
+
 def may_be_fast(x: Tensor, least_values: int = 1) -> bool:
     """A fast kernel pays only for a tensor of some size, which must be known."""
     return (
-        _IS_WANTED.get()
+        bool(_IS_WANTED.get())
         and x.dtype == tf.float32
         and bool(x.shape.rank)
         and x.shape[1:].is_fully_defined()

@@ -77,6 +77,13 @@ def softmax(x: Tensor) -> Tensor:
     return run(x) if may_be_fast(x, LEAST_VALUES) else tf.nn.softmax(x)
 
 
-@_compiled
-def _softmax_backward(y: Tensor, dy: Tensor) -> Tensor:
+def softmax_gradient(y: Tensor, dy: Tensor) -> Tensor:
+    """With respect to the scores, from the softmax's result and that result's gradient."""
+    return _softmax_backward(y, dy) if may_be_fast(y, LEAST_VALUES) else _softmax_slopes(y, dy)
+
+
+def _softmax_slopes(y: Tensor, dy: Tensor) -> Tensor:
     return y * (dy - tf.reduce_sum(dy * y, -1, keepdims=True))
+
+
+_softmax_backward = _compiled(_softmax_slopes)

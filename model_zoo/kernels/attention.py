@@ -1,0 +1,74 @@
+"""Attention. Where the tokens are many, a few queries go at a time, so memory is linear in them (arXiv:2112.05682)."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from model_zoo.kernels import one_pass
+from model_zoo.kernels.choice import is_run_here
+from model_zoo.scope import Tensor
+
+MANY_TOKENS = 512
+_QUERIES_AT_A_TIME = 128
+
+
+def weighted_values(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """For each query, the mean of the values by the softmax of its scores. All are (images, heads, tokens, width)."""
+    count = query.shape[2]  # unknown if the images' size changes during a run
+    if is_run_here() and (count is None or count >= MANY_TOKENS):
+        return _in_chunks(query, key, value)
+    return tf.matmul(tf.cast(_weights(query, key), value.dtype), value)
+
+
+def _weights(query: Tensor, key: Tensor) -> Tensor:
+    return one_pass.softmax(tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32))
+
+
+@tf.custom_gradient
+def _in_chunks(query: Tensor, key: Tensor, value: Tensor) -> Any:
+    """The backward pass computes each chunk's weights again, so none is kept."""
+
+    def forward(queries: Tensor) -> Tensor:
+        return tf.matmul(tf.cast(_weights(queries, key), value.dtype), value)
+
+    def gradients(d_mixed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        with tf.control_dependencies([d_mixed]):
+            queries, upstream = _split(query), _split(d_mixed)
+            sums = tf.zeros(tf.shape(key)), tf.zeros(tf.shape(value))
+
+        def backward(index: Tensor, d_queries: tf.TensorArray, d_key: Tensor, d_value: Tensor) -> Any:
+            own, d_own = tf.gather(queries, index), tf.gather(upstream, index)
+            weights = _weights(own, key)
+            d_weights = tf.cast(tf.matmul(d_own, value, transpose_b=True), tf.float32)
+            d_scores = tf.cast(one_pass.softmax_gradient(weights, d_weights), key.dtype)
+            d_key += tf.cast(tf.matmul(d_scores, own, transpose_a=True), tf.float32)
+            d_value += tf.cast(tf.matmul(tf.cast(weights, value.dtype), d_own, transpose_a=True), tf.float32)
+            return index + 1, d_queries.write(index, tf.matmul(d_scores, key)), d_key, d_value
+
+        chunks = _side(queries, 0)
+        start = (0, tf.TensorArray(query.dtype, chunks, element_shape=queries.shape[1:]), *sums)
+        _, d_queries, d_key, d_value = tf.while_loop(
+            lambda index, *_: index < chunks, backward, start, parallel_iterations=1, maximum_iterations=chunks
+        )
+        return _joined(d_queries.stack(), query), tf.cast(d_key, key.dtype), tf.cast(d_value, value.dtype)
+
+    return _joined(tf.map_fn(forward, _split(query), parallel_iterations=1), query), gradients
+
+
+def _split(x: Tensor) -> Tensor:
+    """(chunks, images, heads, a chunk's tokens, width). Zeros fill the last chunk, and add nothing to a gradient."""
+    images, heads, count, width = (_side(x, axis) for axis in range(4))
+    chunks = -(-count // _QUERIES_AT_A_TIME)
+    length = -(-count // chunks)
+    padded = tf.pad(x, [(0, 0), (0, 0), (0, chunks * length - count), (0, 0)])
+    return tf.transpose(tf.reshape(padded, (images, heads, chunks, length, width)), (2, 0, 1, 3, 4))
+
+
+def _joined(chunks: Tensor, like: Tensor) -> Tensor:
+    images, heads, count, width = (_side(like, axis) for axis in range(4))
+    padded = tf.reshape(tf.transpose(chunks, (1, 2, 0, 3, 4)), (images, heads, -1, width))
+    return tf.ensure_shape(padded[:, :, :count], like.shape)
+
+
+def _side(x: Tensor, axis: int) -> Tensor:
+    return x.shape[axis] or tf.shape(x)[axis]
