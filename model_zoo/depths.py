@@ -1,4 +1,4 @@
-"""How far each variable lies from the head, for a learning rate that falls by layer (BEiT, arXiv:2106.08254)."""
+"""How far each variable lies from the head: for a rate that falls by layer, for freezing and for checkpointing."""
 
 import re
 from collections.abc import Iterable
@@ -15,14 +15,7 @@ def variable_depths(names: Iterable[str]) -> dict[str, int]:
     """
     names = list(names)
     body = [name for name in names if name.startswith(_BODY)]
-    units = {name: match[0] for name in body if (match := _UNIT.match(name))}
-    first = next(iter(units), None)
-    if not units:
-        tops = {name: name.split("/")[1] for name in body}
-        with_kernel = {top for name, top in tops.items() if name.endswith("kernel")}
-        unit = ""
-        for name, top in tops.items():  # a norm goes with the layer before it
-            units[name] = unit = top if top in with_kernel else unit
+    units, first = _units(body), next(filter(_UNIT.match, body), None)
     depths, depth, current = dict.fromkeys(names, 0), 0, None
     for name in reversed(body):
         if units.get(name, current) != current:
@@ -31,3 +24,31 @@ def variable_depths(names: Iterable[str]) -> dict[str, int]:
         if name == first:
             depth += 1
     return depths
+
+
+def unit_count(names: Iterable[str]) -> int:
+    """The units of `variable_depths`, without the stem."""
+    return len(set(_units([name for name in names if name.startswith(_BODY)]).values()) - {""})
+
+
+def first_units(names: Iterable[str], count: int) -> frozenset[str]:
+    """The variables of the stem and the first `count` units, and the paths of the scopes that have no others."""
+    names = list(names)
+    later = unit_count(names) - count
+    chosen = {name for name, depth in variable_depths(names).items() if depth > later}
+    return frozenset(chosen | (_paths(chosen) - _paths(set(names) - chosen)))
+
+
+def _units(body: list[str]) -> dict[str, str]:
+    if units := {name: match[0] for name in body if (match := _UNIT.match(name))}:
+        return units
+    tops = {name: name.split("/")[1] for name in body}
+    with_kernel = {top for name, top in tops.items() if name.endswith("kernel")}
+    unit = ""
+    for name, top in tops.items():  # a norm goes with the layer before it
+        units[name] = unit = top if top in with_kernel else unit
+    return units
+
+
+def _paths(names: Iterable[str]) -> set[str]:
+    return {name[: slash.end()] for name in names for slash in re.finditer("/", name)}

@@ -116,7 +116,7 @@ def batch_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-5, zero_scale: bool
         x = x * left["gamma"] if "gamma" in left else x
         return add_bias(x, left["beta"]) if "beta" in left else x
     is_held = net.tuning.freeze == "bn"
-    net = net.exact().frozen() if is_held else net.exact()
+    net = net.exact().frozen() if is_held or f"{net.path}gamma" in net.tuning.frozen else net.exact()
     gamma = net.variable("gamma", shape, zeros if zero_scale else ones)
     beta = net.variable("beta", shape, zeros)
     mean = net.variable("moving_mean", shape, zeros, trainable=False)

@@ -48,6 +48,7 @@ class Tuning:
     dropout: float | None = None  # in place of the head's own
     # By a residual branch's path. The default notes the paths that are asked for, which is how a trace lists them.
     drop_path_rates: Mapping[str, float] = field(default_factory=lambda: defaultdict(float))
+    frozen: frozenset[str] = frozenset()  # names of variables that are not trained, and paths in inference mode
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class Scope:
     tokens: dict[str, Tensor] | None = None  # likewise for `mark_tokens`
 
     def __truediv__(self, name: str) -> Scope:
-        return replace(self, path=f"{self.path}{name}/")
+        child = replace(self, path=f"{self.path}{name}/")
+        return child.frozen() if child.path in self.tuning.frozen else child
 
     def frozen(self) -> Scope:
         """This scope in inference mode, with variables that are not trained."""
@@ -94,7 +96,8 @@ class Scope:
 
     def variable(self, name: str, shape: Sequence[int], initializer: Initializer, trainable: bool = True) -> Tensor:
         """The value of this scope's variable `name`. Weight decay applies to those named `kernel`."""
-        spec = VariableSpec(self.path + name, tuple(map(int, shape)), initializer, trainable and not self.is_frozen)
+        is_frozen = self.is_frozen or self.path + name in self.tuning.frozen
+        spec = VariableSpec(self.path + name, tuple(map(int, shape)), initializer, trainable and not is_frozen)
         return tf.cast(self.store.read(spec), self.dtype)
 
     def update(self, name: str, value: Tensor) -> None:

@@ -30,3 +30,11 @@ def staged(net, x):
 @model_zoo.register("plain", input_size=16)
 def plain(net, x):
     return layers.relu(layers.conv(net / "conv", x, 8, 3, stride=2, bias=True))
+
+
+@model_zoo.register("four_units", input_size=16)
+def four_units(net, x):
+    x = layers.relu(layers.batch_norm(net / "bn", layers.conv(net / "conv", x, 8, 3, stride=2)))
+    for unit in (net / f"unit{number}" for number in range(1, 5)):
+        x += layers.drop_path(unit, layers.relu(layers.batch_norm(unit / "bn", layers.conv(unit / "conv", x, 8, 3))))
+    return x

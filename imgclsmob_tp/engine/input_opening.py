@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _IMAGENET_CLASSES = 1000
 _FAKE_EPOCH = 10**8  # images; the timing ends long before
 _LOADER_SETTINGS = (
+    "augment",
     "flip",
     "rotate",
     "pad_crop",
@@ -37,7 +38,7 @@ _LOADER_SETTINGS = (
 # What still steers a run whose ModelDesc brings its own graph, optimizer and data.
 _TRAINERS_GROUPS = ("training", "hardware", "several hosts", "run folder", "logging")
 _TRAINERS_SETTINGS = ("resume", "model_code", "clip_grad", "ema", "val_interval", "best_metric", "patience", "profile")
-_CLASSIFIERS_HARDWARE = ("precision", "xla")
+_CLASSIFIERS_HARDWARE = ("precision", "xla", "grad_checkpointing")
 
 
 def open_inputs(config: Config, pieces: OwnPieces, hosts: int) -> tuple[Config, RunInputs]:

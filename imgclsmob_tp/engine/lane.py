@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -23,6 +23,8 @@ class Lane:
     step_and_lane: Tensor  # they travel with the batch, so they are right under prefetching and accumulation
     loss_scale: Tensor | None = None
     next_statistics: list[tuple[tf.Variable, Tensor]] = field(default_factory=list)  # only lane 0's are applied
+    # Edits the graph of the tower's gradients, once they are built.
+    edit_gradients: Callable[[Sequence[Tensor]], None] | None = None
     dropouts: int = 0  # how many of tensorpack's have been built, so that each draws its own numbers
 
     @property

@@ -36,6 +36,11 @@ from imgclsmob_tp.runtime.devices import Devices, explaining_gpu_faults, explain
 from imgclsmob_tp.runtime.errors import Interrupted, UserError
 from imgclsmob_tp.runtime.logs import log
 
+_INEXACT_RESUME = (
+    "Your own DataFlow gives up exact resume: a resumed run skips as many batches as were done, but the DataFlow's "
+    "shuffling and augmentation start afresh. To keep exact resume, use the built-in loader with --augment FILE.py."
+)
+
 
 def _choose_job(run: Run, pieces: OwnPieces, devices: Devices) -> Job:
     if run.plan.classifier is None:
@@ -94,6 +99,8 @@ class Launcher:
         if len(set(self._cluster.gather(run.plan.settings.all_reduce))) > 1:
             raise UserError("--all-reduce is ring on some hosts and nccl on others. Give all hosts the same one.")
         log_summary(run, self._devices, job.dtype, job.workers, job.describe())
+        if self._pieces.dataflow:
+            log.info(_INEXACT_RESUME)
         advise_on_hardware(run.plan, self._devices, job.dtype)
         if run.plan.settings.deterministic:
             tf.config.experimental.enable_op_determinism()

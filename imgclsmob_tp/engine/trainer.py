@@ -126,6 +126,8 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
                 del tf1.get_collection_ref(tf1.GraphKeys.UPDATE_OPS)[known_updates:]
             gradients, trained = zip(*pairs, strict=True)
             loss, lane = built[-1]
+            if lane.edit_gradients:
+                lane.edit_gradients(gradients)
             towers.append(_Tower(loss, gradients, trained, created, lane, names[len(towers)]))
 
         names = self._devices.names

@@ -15,6 +15,9 @@ RECIPE = {"model": "residual", "optimizer_name": "lamb", "lr": 0.02, "clip_grad"
 RECIPE |= {"warmup_epochs": 0.5, "label_smoothing": 0.1, "mixup": 0.4, "cutmix": 1, "rand_augment": 7, "repeats": 2}
 RECIPE |= {"random_erasing": 0.5, "balance_classes": 0.5, "dropout": 0.2, "drop_path": 0.3, "ema": 0.9, "loss": "bce"}
 RECIPE |= {"train_sizes": "12,16", "head_hidden": 8, "head_rank": 2, "backbone_lr_scale": 0.5}
+# What changes the backward pass and the update.
+LARGE = {"model": "four_units", "grad_checkpointing": True, "freeze_blocks": 1, "optimizer_name": "muon", "lr": 0.01}
+LARGE |= {"drop_path": 0.4, "ema": 0.9, "wd": 0.1}
 
 
 def by_name(net):

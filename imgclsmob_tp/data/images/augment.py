@@ -1,4 +1,4 @@
-"""Training augmentation: the geometry, one colour matrix, RandAugment and random erasing."""
+"""Training augmentation: the geometry, a user's own function, one colour matrix, RandAugment and random erasing."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.geometry import Geometry, fitting_box
+from imgclsmob_tp.data.images.own_augmentation import OwnAugmentation
 from imgclsmob_tp.data.images.rand_augment import MOVING_OPERATIONS, rand_augment
 
 _ERASED_AREAS, _MAX_ERASED_ASPECT = (0.02, 1 / 3), 1 / 0.3
@@ -27,10 +28,13 @@ class Augmentation:
     color_jitter: float
     rand_augment: float = 0
     random_erasing: float = 0
+    own: OwnAugmentation | None = None
 
     def __call__(self, image: EncodedImage, pixels: np.ndarray, random: Random) -> np.ndarray:
         """Fills `pixels`, which must be contiguous, and returns them."""
         self.geometry(image, pixels, random)
+        if self.own:
+            pixels[:] = self.own(pixels, random.getrandbits(128))
         if self.color_jitter:
             mean_grey = _dot(_LUMA, cv2.sumElems(pixels)[:3]) * 3 / pixels.size
             pixels[:] = cv2.transform(pixels, colour_matrix(self.color_jitter, mean_grey, random))

@@ -22,6 +22,7 @@ from imgclsmob_tp.engine.dataflows import named_arrays
 from imgclsmob_tp.engine.inputs import STEP_AND_LANE, Arrays, Pass
 from imgclsmob_tp.engine.job import Job, ValidationData
 from imgclsmob_tp.engine.optim.groups import GroupsByRate, LearningRate
+from imgclsmob_tp.engine.optim.muon import MuonGroups
 from imgclsmob_tp.engine.optim.optimizers import OptimizerSettings
 from imgclsmob_tp.engine.optim.precision import LossScale, compute_type
 from imgclsmob_tp.engine.optim.update import UpdateRule
@@ -63,7 +64,12 @@ class ClassifierJob(Job):
         self.dtype = compute_type(settings.precision, devices)
         self._loaded_sizes = self._task.sizes  # of each epoch's training images, as the loader gives them
         has_one_size = set(self._task.sizes) == {info.preprocessing.size}
-        self._network = NetworkSetup(info, make_tuning(settings, info.name, self._traced), self.dtype, has_one_size)
+        tuning = make_tuning(settings, info.name, self._traced)
+        recomputed = self._depths if settings.grad_checkpointing else None
+        self._network = NetworkSetup(info, tuning, self.dtype, has_one_size, recomputed)
+        self._augmentation = augmentation_of(settings)
+        if self._augmentation.own:
+            self._augmentation.own.check(self._loaded_sizes[0])
         self.workers = 0 if settings.fake_data else machine.worker_count(settings.num_data_workers)
         self._check_memory(devices)
         self._first_weights: Weights = {}
@@ -80,7 +86,8 @@ class ClassifierJob(Job):
     def prepare_graph(self) -> UpdateRule:
         settings, rate = self._settings, LearningRate()
         self.model.bind(settings, self._network, rate)
-        groups = GroupsByRate(rate, self._rate_scale, OptimizerSettings.of(settings))
+        kind = MuonGroups if settings.optimizer_name == "muon" else GroupsByRate
+        groups = kind(rate, self._rate_scale, OptimizerSettings.of(settings))
         return UpdateRule(settings.clip_grad, settings.ema, LossScale.for_type(self.dtype), groups)
 
     def callbacks(self) -> list[tp.Callback]:
@@ -143,14 +150,19 @@ class ClassifierJob(Job):
 
     def _check_memory(self, devices: Devices) -> None:
         traced, pixels, is_frozen = self._traced, math.prod(max(self._task.sizes)), self._settings.freeze == "backbone"
-        values = traced.largest_activation if is_frozen else traced.training_activations
+        keeps_all = not (is_frozen or self._settings.freeze_blocks or self._settings.grad_checkpointing)
+        values = traced.training_activations if keeps_all else traced.largest_activation
         computed = self.dtype.size * values * pixels // math.prod(self._task.info.preprocessing.size)
         queued = 8 * devices.count * 3 * pixels
-        devices.check_memory(self._plan.batch_size, computed + queued, (4 if is_frozen else 12) * traced.params)
+        devices.check_memory(
+            self._plan.batch_size,
+            computed + queued,
+            (4 if is_frozen or self._settings.freeze_blocks else 12) * traced.params,
+        )
 
     def _loaded(self, source: Source, first_step: int, stack: ExitStack) -> Iterator[Pass]:
         settings, lanes, batch_size = self._settings, self._plan.lanes, self._plan.batch_size
-        reader = TrainingReader(source, augmentation_of(settings), settings.seed, self._task.info.preprocessing.to_rgb)
+        reader = TrainingReader(source, self._augmentation, settings.seed, self._task.info.preprocessing.to_rgb)
         sampling = Sampling(source, lanes, batch_size, settings.seed, settings.balance_classes, settings.repeats)
         requests = (each._replace(size=self._size_at(each.epoch)) for each in sampling.requests(first_step))
         loader = stack.enter_context(Loader(reader, max(self._loaded_sizes), lanes.towers * batch_size, self.workers))

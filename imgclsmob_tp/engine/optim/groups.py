@@ -15,6 +15,7 @@ from model_zoo.scope import Tensor
 RATE = "learning_rate"  # the variable's name, by tensorpack's convention
 
 Pairs = Sequence[tuple[Tensor, tf.Variable]]  # gradients and their variables
+Copy = Sequence[tf.Variable]  # the trained variables, once
 NewOptimizer = Callable[[], tf1.train.Optimizer]
 
 
@@ -35,6 +36,10 @@ class LearningRate:
 
 class ParameterGroups:
     """One group, with the model's optimizer as it is."""
+
+    def directions(self, copies: Sequence[Copy], gradients: Sequence[list[Tensor]]) -> Sequence[list[Tensor]]:
+        """What `apply` gets for each copy of the weights. Work that the copies can share is done here."""
+        return gradients
 
     def apply(self, pairs: Pairs, optimizer: tf1.train.Optimizer, new_optimizer: NewOptimizer) -> tf.Operation:
         """One update of one copy of the weights. `optimizer` has the full rate, and belongs to this copy alone."""

@@ -26,7 +26,7 @@ class OptimizerSettings:
 
 def make_optimizer(settings: OptimizerSettings, rate: Tensor) -> tf1.train.Optimizer:
     name, momentum, rho, epsilon = settings.name, settings.momentum, settings.rho, settings.epsilon
-    if name in ("adam", "adamw"):
+    if name in ("adam", "adamw", "muon"):  # beside Muon, AdamW moves the variables that are not matrices
         return Adam(rate, momentum, rho or 0.999, epsilon or 1e-8)
     if name == "rmsprop":
         return RMSprop(rate, rho or 0.9, momentum, epsilon or 1e-7)
@@ -44,7 +44,7 @@ def with_weight_decay(
         return gradient
     # Without the wait, the decay of every kernel would be held in memory through the whole forward pass.
     with tf.device(variable.device), tf.control_dependencies([gradient]):
-        if settings.name != "adamw":
+        if settings.name not in ("adamw", "muon"):
             return gradient + decay * variable
         shrink = variable.assign_sub(rate * decay * variable, read_value=False)
         with tf.control_dependencies([shrink]):

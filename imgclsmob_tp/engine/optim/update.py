@@ -10,12 +10,10 @@ import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.engine.optim.average import WeightAverage
-from imgclsmob_tp.engine.optim.groups import NewOptimizer, ParameterGroups
+from imgclsmob_tp.engine.optim.groups import Copy, NewOptimizer, ParameterGroups
 from imgclsmob_tp.engine.optim.packing import sent
 from imgclsmob_tp.engine.optim.precision import LossScale
 from model_zoo.scope import Tensor
-
-Copy = Sequence[tf.Variable]  # the trained variables, once
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ class Update:
     def _apply(self, means: Sequence[list[Tensor]]) -> tf.Operation:
         updates: list[tf.Operation] = []
         slots = []
-        for variables, gradients in zip(self._copies, means, strict=True):
+        for variables, gradients in zip(self._copies, self._rule.groups.directions(self._copies, means), strict=True):
             optimizer = self._new_optimizer() if updates else self._first_optimizer
             pairs = list(zip(gradients, variables, strict=True))
             update, created = with_new_variables(self._rule.groups.apply, pairs, optimizer, self._new_optimizer)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from imgclsmob_tp.engine.optim.groups import LearningRate
 from imgclsmob_tp.engine.optim.optimizers import OptimizerSettings, make_optimizer
 from imgclsmob_tp.engine.tasks.compiled import compiled_loss
 from imgclsmob_tp.engine.tasks.mixing import mix
+from imgclsmob_tp.engine.tasks.recomputing import BlockRecorder
 from imgclsmob_tp.engine.tasks.tower_store import TowerStore
 from imgclsmob_tp.evaluation.scoring.inference import padded_batch
 from imgclsmob_tp.runtime import tf_ops
@@ -37,6 +39,7 @@ class NetworkSetup:
     tuning: Tuning
     dtype: tf.DType
     has_one_size: bool  # False if the training images' size changes between epochs
+    recomputed: Mapping[str, int] | None = None  # under gradient checkpointing, each variable's block
 
 
 class ImageClassifier(tp.ModelDesc):
@@ -95,11 +98,16 @@ class ImageClassifier(tp.ModelDesc):
             tensor.set_shape((config.batch_size, *tensor.shape[1:]))
         mixed = mix(images, config.mixup, config.cutmix, seed) if config.mixup or config.cutmix else [images]
         inputs = [seed, *self._training_inputs(labels, *mixed)]
+        depths = self._network.recomputed
+        recorder = BlockRecorder(store, depths) if depths and not config.xla else None
         with fast_kernels(not config.xla and self._network.dtype == tf.float32):
-            loss = self._training_loss(store, *inputs)
+            loss = self._training_loss(recorder or store, *inputs)
+        if recorder:
+            recorder.end_forward_pass()
+            lane.edit_gradients = recorder.recompute
         if config.xla:
             scale = tf.constant(1.0) if lane.loss_scale is None else lane.loss_scale
-            loss = compiled_loss(self._training_loss, store, inputs, scale)
+            loss = compiled_loss(self._training_loss, store, inputs, scale, depths)
         lane.next_statistics += [(store.variables[name], value) for name, value in store.updates.items()]
         return loss
 

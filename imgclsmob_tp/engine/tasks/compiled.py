@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
+from imgclsmob_tp.engine.tasks.recomputing import BlockRecorder
 from imgclsmob_tp.engine.tasks.tower_store import TowerStore
 from imgclsmob_tp.runtime.errors import UserError, first_few
+from model_zoo.kernels.choice import fast_kernels
 from model_zoo.scope import Tensor
 from model_zoo.stores import GivenValues
 
@@ -24,28 +26,43 @@ def tower_step(
     values: Values,
     inputs: Sequence[Tensor],
     scale: Tensor,
+    depths: Mapping[str, int] | None = None,
 ) -> tuple[Tensor, list[Tensor], Values]:
-    """The loss, the gradients of the `trained` values, and the next statistics."""
+    """The loss, the gradients of the `trained` values, and the next statistics.
+
+    With the variables' `depths`, the backward pass computes each block again.
+    """
     store = GivenValues(values)
+    recorder = BlockRecorder(store, depths) if depths else None
     # Layers choose their ops by the device, which a function does not inherit from its caller.
-    with tf.device(device):
+    with tf.device(device), fast_kernels(False):
         with tf1.variable_scope(tf1.get_variable_scope(), reuse=True):
-            loss = loss_of(store, *inputs)
+            loss = loss_of(recorder or store, *inputs)
+        if recorder:
+            recorder.end_forward_pass()
         weights = [values[name] for name in trained]
         gradients = tf.gradients(loss * scale, weights, unconnected_gradients="zero")
+        if recorder:
+            recorder.recompute(gradients, under_xla=True)
     # TensorFlow's own optimizer would fuse ops that have a device into ones that XLA lacks.
     for operation in loss.graph.get_operations():
         operation._set_device("")
     return loss, gradients, store.updates
 
 
-def compiled_loss(loss_of: Callable[..., Tensor], store: TowerStore, inputs: Sequence[Tensor], scale: Tensor) -> Tensor:
+def compiled_loss(
+    loss_of: Callable[..., Tensor],
+    store: TowerStore,
+    inputs: Sequence[Tensor],
+    scale: Tensor,
+    depths: Mapping[str, int] | None,
+) -> Tensor:
     """`loss_of(store, *inputs)` again, compiled. The call that filled `store` made the variables, and never runs.
 
     The program takes values, since XLA cannot reach variables on other devices. `scale` is the loss scale.
     """
     trained = [name for name, variable in store.variables.items() if variable.trainable]
-    step = partial(tower_step, loss_of, trained, tf.no_op().device)
+    step = partial(tower_step, loss_of, trained, tf.no_op().device, depths=depths)
     values = {name: tf.convert_to_tensor(variable) for name, variable in store.variables.items()}
     program = tf.function(step, jit_compile=True, autograph=False).get_concrete_function(values, inputs, scale)
     if own := [variable.op.name for variable in program.trainable_variables]:

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from imgclsmob_tp.engine.optim import gradients
 from imgclsmob_tp.runtime import machine
-from tests.engine.support import RECIPE
+from tests.engine.support import LARGE, RECIPE
 from tests.gpu.on_stand_ins.watching import second_step
 from tests.gpu.stand_ins import events
 from tests.model_zoo.test_families import SMALLEST
@@ -81,6 +81,33 @@ def test_a_teacher_stays_on_each_card(more, brief, reference):
     step = second_step(brief(teacher=reference(), input_size=SIDE, **more), then_stop=True)
     check_placement(step, towers=2)
     assert step.copies.on_cards <= 10
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"trainer": "replicated"},
+        pytest.param({"precision": "fp16"}, marks=slow),
+        pytest.param({"trainer": "replicated", "precision": "bf16", "xla": True}, marks=slow),
+    ],
+    ids=str,
+)
+def test_muon_is_shared_out_and_blocks_are_recomputed_on_the_cards(more, brief):
+    step = second_step(brief(**LARGE, **more, input_size=SIDE), then_stop=True)
+    assert not step.op_types("CPU:0") & {"Conv2D", "MatMul", "VarHandleOp"}
+    assert step.copies.bytes_from_cards < 1000
+    on_cards = [step.graphs[f"GPU:{index}"].node for index in (0, 1)]
+    assert sorted(sum(node.op == "DivNoNan" and "tower" not in node.name for node in own) for own in on_cards) == [1, 2]
+    if not more.get("xla"):
+        assert all(sum(node.op == "Conv2D" for node in own) == 5 + 2 for own in on_cards)
+
+
+@slow
+@pytest.mark.parametrize("xla", [False, True])
+def test_attention_on_many_tokens_stays_on_the_card(xla):
+    settings = {"model": "vit_tiny_patch16_224", "fake_data": True, "input_size": 384, "batch_size": 1, "num_gpus": 1}
+    step = second_step(settings | {"precision": "bf16", "xla": xla, "grad_checkpointing": True}, then_stop=True)
+    assert not step.op_types("CPU:0") & {"BatchMatMulV2", "Softmax", "GatherV2", "TensorListSetItem"}
 
 
 @slow
