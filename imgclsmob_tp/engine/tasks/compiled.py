@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -62,7 +61,11 @@ def compiled_loss(
     The program takes values, since XLA cannot reach variables on other devices. `scale` is the loss scale.
     """
     trained = [name for name, variable in store.variables.items() if variable.trainable]
-    step = partial(tower_step, loss_of, trained, tf.no_op().device, depths=depths)
+    device = tf.no_op().device
+
+    def step(values: Values, inputs: Sequence[Tensor], scale: Tensor) -> tuple[Tensor, list[Tensor], Values]:
+        return tower_step(loss_of, trained, device, values, inputs, scale, depths)
+
     values = {name: tf.convert_to_tensor(variable) for name, variable in store.variables.items()}
     program = tf.function(step, jit_compile=True, autograph=False).get_concrete_function(values, inputs, scale)
     if own := [variable.op.name for variable in program.trainable_variables]:
