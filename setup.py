@@ -26,7 +26,7 @@ setup(
         "keras>=3.10",
         "ml_dtypes>=0.5",
         "numpy>=2.2",
-        "opencv-python-headless>=4.10",
+        "opencv-python-headless>=4.10.0.84",
         "pillow>=11.3",
         "protobuf>=5",
         "psutil>=5.9",
@@ -44,7 +44,7 @@ setup(
         "wrapt>=1.14",
     ],
     extras_require={
-        "cuda": ["tensorflow[and-cuda]>=2.21,<3"],
+        "cuda": ["tensorflow[and-cuda]>=2.22.1,<3"],  # 2.21.0 does not find pip's cuSOLVER
         "bench": [
             "fastapi",
             "onnxruntime>=1.32",

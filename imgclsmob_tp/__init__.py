@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.runtime.errors import Interrupted, RunError, UserError
+from imgclsmob_tp.runtime.machine import check_system
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'imgclsmob_tp' has no attribute {name!r}")
+    check_system()
     if name.endswith("Classifier"):
         load_tensorflow()
     return getattr(importlib.import_module(f"imgclsmob_tp.{_HOMES.get(name, 'api')}"), name)

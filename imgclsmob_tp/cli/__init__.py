@@ -13,6 +13,7 @@ from imgclsmob_tp.cli.flags import Parser
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.runtime.errors import ArgumentError, Interrupted, RunError, UserError, did_you_mean
 from imgclsmob_tp.runtime.logs import escape_controls, log
+from imgclsmob_tp.runtime.machine import check_system
 from imgclsmob_tp.runtime.outputs import declare_output, guarded
 from imgclsmob_tp.runtime.tf_import import keep_gpus_for_towers
 
@@ -54,6 +55,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def run_command(command: str, arguments: Sequence[str] | None = None, program: str | None = None) -> int:
     """Run one command; gives the exit status."""
+    try:
+        check_system()  # first, since the commands import modules that only Unix has
+    except UserError as error:
+        return _fail(f"error: {error}", 2)
     module_name, summary = COMMANDS[command]
     module = importlib.import_module(f"imgclsmob_tp.cli.{module_name}")
     parser = Parser(program, usage="%(prog)s [flags]", description=summary, allow_abbrev=False)
