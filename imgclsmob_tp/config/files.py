@@ -73,7 +73,7 @@ def is_run_config(path: Path) -> bool:
 def refuse_recorded_commands(recorded: Mapping[str, Any], given: Mapping[str, Any], path: Path) -> None:
     """A run folder may come from anyone, so what it names is not run unless the user gives it again."""
     for name, value in recorded.items():
-        if name not in given and value and (name == "model_code" or "pipe:" in str(value)):
+        if name not in given and value and (name in ("model_code", "augment") or "pipe:" in str(value)):
             raise UserError(f"{path} names something to run: {value}. If you trust it, give it as {flag(name)}.")
 
 

@@ -37,6 +37,7 @@ _READING = (*_LABELLED, "predict")
 _SHOWN = ("train", "check")
 _OF_ONE_LABEL_COLUMN = ("label_column", "multi_label", "label_separator", "uncertain", "classes", "num_classes")
 _STAIRCASES = ("step", "exponential")
+_FOR_A_TRAINED_BACKBONE = ("freeze_blocks", "backbone_lr_scale", "layer_decay", "drop_path", "grad_checkpointing")
 _MOST_CLASSES = 1_000_000
 _SEED = Rule(lambda value: -1 <= value < 2**32, "from 0 to 4294967295, or -1 to draw one")
 _MAGNITUDE = Rule(lambda value: 0 <= value <= 10, "from 0 to 10")
@@ -104,6 +105,9 @@ class Settings:
     freeze: str = setting(
         "none", str, "fine-tuning", "keep all but the head as it is, or only the BatchNorm layers",
         choices=("none", "backbone", "bn"), shapes_result=True)
+    freeze_blocks: int = setting(
+        0, int, "fine-tuning", "keep the stem and the first N blocks as they are, with their BatchNorm statistics", "N",
+        rule=NOT_NEGATIVE, shapes_result=True)
     backbone_lr_scale: float = setting(
         1.0, float, "fine-tuning", "the backbone's rate, as a share of the head's", "X", rule=POSITIVE,
         shapes_result=True)
@@ -212,6 +216,9 @@ class Settings:
     random_erasing: float = setting(
         0.0, float, "augmentation", "the share of images in which a box is filled with noise", "X", _SHOWN, SHARE,
         shapes_result=True)
+    augment: str | None = setting(
+        None, str, "augmentation", "a Python file whose augment(image, rng) changes each training image after its crop "
+        "and flip", "FILE.py", _SHOWN, shapes_result=True)
     mixup: float = setting(
         0.0, float, "augmentation", "mixup's alpha; 0 is off", "X", rule=NOT_NEGATIVE, shapes_result=True)
     cutmix: float = setting(
@@ -228,8 +235,8 @@ class Settings:
         "LIST", rule=COUNTS, shapes_result=True)
 
     loss: str = setting(
-        "ce", str, "regularisation", "cross-entropy, or binary cross-entropy for each class", choices=("ce", "bce"),
-        shapes_result=True)
+        "ce", str, "regularisation", "cross-entropy; binary cross-entropy for each class; or focal loss, in which "
+        "easy images count for less", choices=("ce", "bce", "focal"), shapes_result=True)
     label_smoothing: float = setting(
         0.0, float, "regularisation", "the share of the target that is spread over all classes", "X", rule=BELOW_ONE,
         shapes_result=True)
@@ -259,8 +266,9 @@ class Settings:
         rule=_SEED, shapes_result=True)
 
     optimizer_name: str = setting(
-        "nag", str, "optimizer", "nag is SGD with Nesterov momentum",
-        choices=("sgd", "nag", "adam", "adamw", "rmsprop", "lamb"), shapes_result=True)
+        "nag", str, "optimizer", "nag is SGD with Nesterov momentum; muon is Muon for the matrices and AdamW for the "
+        "rest",
+        choices=("sgd", "nag", "adam", "adamw", "rmsprop", "lamb", "muon"), shapes_result=True)
     momentum: float = setting(
         0.9, float, "optimizer", "the momentum, or Adam's and LAMB's beta1", "X", rule=BELOW_ONE, shapes_result=True)
     rho: float | None = setting(
@@ -342,6 +350,8 @@ class Settings:
         choices=("fp32", "fp16", "bf16", "auto"), shapes_result=True)
     xla: bool = setting(
         False, bool, "hardware", "compile each tower's forward and backward pass")
+    grad_checkpointing: bool = setting(
+        False, bool, "hardware", "compute each block again in the backward pass, which saves memory and costs time")
     deterministic: bool = setting(
         False, bool, "hardware", "ask TensorFlow for repeatable GPU kernels")
 
@@ -480,7 +490,7 @@ class Settings:
         if self.teacher:
             idle["loss"] = "--teacher"
         if self.freeze == "backbone":
-            idle |= dict.fromkeys(("backbone_lr_scale", "layer_decay", "drop_path"), "--freeze backbone")
+            idle |= dict.fromkeys(_FOR_A_TRAINED_BACKBONE, "--freeze backbone")
         return [f"{flag(name)} under {reason}" for name, reason in idle.items() if name in self.changed()]
 
 

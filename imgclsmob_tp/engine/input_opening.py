@@ -62,6 +62,8 @@ def open_inputs(config: Config, pieces: OwnPieces, hosts: int) -> tuple[Config, 
     inputs = _with_images(config, given, has_flow=flow is not None)
     words = inputs.targets.flag_words
     unused = set.intersection(*(set(target.idle_settings) for target in inputs.targets))
+    if not any(config.loss in target.training_losses for target in inputs.targets):
+        unused.add("loss")
     if idle := config.idle_settings(dict.fromkeys(sorted(unused), f"training {words}")):
         log.warning("Without effect: %s.", "; ".join(idle))
     if pieces.model is not None and pieces.model.flag_words != words:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from imgclsmob_tp.config import SETTINGS, Config
+from imgclsmob_tp.data.images.own_augmentation import OwnAugmentation
 from imgclsmob_tp.data.source import digest
 from imgclsmob_tp.runs.models.names import canonical_name
 from imgclsmob_tp.runs.models.weights import choose_weights
@@ -43,6 +44,8 @@ def _folder_namer(config: Config, own_model: str | None) -> Callable[[int], Path
     shaping = {name: value for name, value in given.items() if SETTINGS[name].shapes_result}
     shaping |= {name: given[name] for name in (*DATA_SPECS, *INPUT_FILES, *_COLUMNS, *_TEACHING) if name in given}
     shaping["model"] = own_model or (canonical_name(config.model) if config.model else choose_weights(config).info.name)
+    if config.augment:  # an edit is another run, and a move is not
+        shaping["augment"] = OwnAugmentation.read(config.augment).identity
     attempt = f"-attempt{shaping.pop('attempt')}" if "attempt" in shaping else ""
     text = json.dumps(shaping, sort_keys=True)
     return lambda lanes: _RUNS / f"{shaping['model']}-{digest(text, str(lanes))[:8]}{attempt}"

@@ -118,7 +118,7 @@ def _derived_by_version_1(recorded: dict[str, Any], folder: RunFolder) -> dict[s
 
 
 def with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
-    paths = (*INPUT_FILES, *OUTPUT_FOLDERS)
+    paths = (*INPUT_FILES, *OUTPUT_FOLDERS, "augment")
     specs = {
         name: absolute_spec(settings[name]) for name in (*DATA_SPECS, "test_data", "unlabelled") if settings.get(name)
     }

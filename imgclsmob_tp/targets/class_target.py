@@ -24,6 +24,7 @@ class ClassTarget(NamedTarget):
     """A label is the index of a class. An image without one has -1, or under --target NaN."""
 
     kind = "class"
+    training_losses = ("ce", "bce", "focal")
     flag_words = "without --multi-label"
     are_cells_names = True
 
@@ -43,11 +44,14 @@ class ClassTarget(NamedTarget):
     def losses(self, xp: Ops, logits: Array, encoded: Array) -> Array:
         return -xp.total(encoded * xp.log_softmax(logits))
 
+    def focal_losses(self, xp: Ops, logits: Array, encoded: Array) -> Array:
+        return -xp.total(encoded * (1 - xp.softmax(logits)) ** 2 * xp.log_softmax(logits))
+
     def training_loss(self, xp: Ops, logits: Array, labels: Array, loss: str, smoothing: float) -> Array:
         if loss == "bce":  # the mean over images and classes, as in timm
             encoded, known = self.encode(xp, labels, smoothing)
             return xp.mean(known * (xp.softplus(logits) - encoded * logits))
-        if not smoothing and not self.name:  # every image has a label, so the fused kernel will do
+        if loss == "ce" and not smoothing and not self.name:  # every image has a label, so the fused kernel will do
             return xp.mean(xp.sparse_cross_entropy(labels, logits))
         return super().training_loss(xp, logits, labels, loss, smoothing)
 

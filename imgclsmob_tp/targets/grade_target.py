@@ -30,7 +30,6 @@ class GradeTarget(NamedTarget):
     """
 
     kind = "grade"
-    idle_settings = ("loss",)
     takes_order = True
     figure_styles = MappingProxyType(
         {"kappa": ("quadratic kappa", ".4f"), "mae": ("MAE", ".4g"), "within_one": ("within one grade", ".2%")}
@@ -84,6 +83,9 @@ class GradeTarget(NamedTarget):
 
     def losses(self, xp: Ops, logits: Array, encoded: Array) -> Array:
         return xp.total(xp.softplus(logits) - encoded * logits)
+
+    def focal_losses(self, xp: Ops, logits: Array, encoded: Array) -> Array:
+        return xp.total(super().focal_losses(xp, logits, encoded))
 
     def mean_loss(self, xp: Ops, losses: Array) -> Array:
         """Its gradient is then about as large as a softmax's, however many grades there are."""

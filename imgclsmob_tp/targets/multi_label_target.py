@@ -24,7 +24,6 @@ class MultiLabelTarget(Target):
     flag_words = "with --multi-label"
     data_settings = MappingProxyType({"multi_label": True})
     manifest_flags = ("--multi-label", "--label-separator", LABEL_SEPARATOR)
-    idle_settings = ("loss",)
     least_classes = 1
     are_classes_independent = True
 

@@ -33,7 +33,8 @@ class NumberTarget(NamedTarget):
     coverage: float = COVERAGE
 
     kind = "number"
-    idle_settings = ("loss", "label_smoothing")
+    idle_settings = ("label_smoothing",)
+    training_losses = ("ce",)
     least_classes = 0
     has_temperature = False
     figure_styles = MappingProxyType(

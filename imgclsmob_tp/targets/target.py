@@ -41,6 +41,7 @@ class Target(ABC):
     data_settings: ClassVar[Mapping[str, Any]] = {}  # the settings under which labels are read as this kind
     manifest_flags: ClassVar[tuple[str, ...]] = ()  # the flags that read a manifest that we wrote
     idle_settings: ClassVar[tuple[str, ...]] = ()  # those that this kind leaves without effect
+    training_losses: ClassVar[tuple[str, ...]] = ("ce", "focal")  # of --loss; the others mean "ce" to this kind
     least_classes: ClassVar[int] = 2
     are_classes_independent: ClassVar[bool] = False  # whether each class is decided without the others
 
@@ -88,13 +89,22 @@ class Target(ABC):
     def losses(self, xp: Ops, logits: Array, encoded: Array) -> Array:
         """A column for each decision that the target makes of an image."""
 
+    def focal_losses(self, xp: Ops, logits: Array, encoded: Array) -> Array:
+        """Like `losses`, with each outcome's term times (1 - its probability) squared (Lin et al., arXiv:1708.02002).
+
+        This is for a kind whose logits each have a sigmoid.
+        """
+        if_yes, if_no = xp.sigmoid(-logits) ** 2 * xp.softplus(-logits), xp.sigmoid(logits) ** 2 * xp.softplus(logits)
+        return encoded * if_yes + (1 - encoded) * if_no
+
     def mean_loss(self, xp: Ops, losses: Array) -> Array:
         return xp.mean(losses)
 
     def training_loss(self, xp: Ops, logits: Array, labels: Array, loss: str, smoothing: float) -> Array:
         """A batch's. `loss` and `smoothing` are the settings --loss and --label-smoothing."""
         encoded, known = self.encode(xp, labels, smoothing)
-        return self.mean_loss(xp, known * self.losses(xp, logits, encoded))
+        losses = self.focal_losses if loss == "focal" and loss in self.training_losses else self.losses
+        return self.mean_loss(xp, known * losses(xp, logits, encoded))
 
     def starting_bias(self, counts: np.ndarray, samples: int) -> np.ndarray:
         """For a new head, given how many of the training images have each class."""

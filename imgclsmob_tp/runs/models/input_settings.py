@@ -8,6 +8,7 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.setting import colour_levels, colour_text, counts, flag, range_ends, range_text
 from imgclsmob_tp.data.images.augment import Augmentation
 from imgclsmob_tp.data.images.geometry import Geometry
+from imgclsmob_tp.data.images.own_augmentation import OwnAugmentation
 from imgclsmob_tp.data.images.pixel_range import measure_pixel_range
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.runs.models.whole_images import for_new_images, in_place_of_auto, whole_image_entries, with_input_size
@@ -83,7 +84,8 @@ def augmentation_of(config: Config) -> Augmentation:
         config.pad_crop,
         colour_levels(config.background or "black"),
     )
-    return Augmentation(geometry, config.color_jitter, config.rand_augment, config.random_erasing)
+    own = OwnAugmentation.read(config.augment) if config.augment else None
+    return Augmentation(geometry, config.color_jitter, config.rand_augment, config.random_erasing, own)
 
 
 def sheet_settings(config: Config, images: Source, side: int) -> tuple[Augmentation, tuple[int, int]]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from imgclsmob_tp.config import SETTINGS, Config
+from imgclsmob_tp.data.images.own_augmentation import OwnAugmentation
 from imgclsmob_tp.data.labels.matching import for_model, meaning_of_numbers, training_classes
 from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.data.source import Source
@@ -204,6 +205,7 @@ def _batch_size(config: Config, samples: int, lanes: int) -> int:
 def _identity(settings: Config, inputs: RunInputs, lanes: Lanes, checkpoint: Checkpoint | None) -> dict[str, Any]:
     identity = {name: getattr(settings, name) for name, setting in SETTINGS.items() if setting.shapes_result}
     identity["model"] = inputs.own_model or canonical_name(settings.model or "")
+    identity["augment"] = settings.augment and OwnAugmentation.read(settings.augment).identity
     identity[LANES] = lanes.count
     identity[TRAINING_DATA] = _describe(inputs.train) if inputs.train else f"{inputs.train_size} images of a DataFlow"
     identity[VALIDATION_DATA] = _describe(inputs.val) if inputs.val else f"{inputs.val_batches} batches of a DataFlow"

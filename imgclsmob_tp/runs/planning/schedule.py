@@ -16,7 +16,7 @@ _SMALL_BATCH_SIZE = 8  # BatchNorm gets noisy below this
 _LARGEST_BATCH_WITHOUT_WARMUP = 512
 _PRETRAINED_SHARE = 0.5
 _STEP_SHARES = (30 / 90, 60 / 90, 80 / 90)
-_RATES_AT_256 = {"adam": 1e-3, "adamw": 1e-3, "rmsprop": 1e-4, "lamb": 2e-3}
+_RATES_AT_256 = {"adam": 1e-3, "adamw": 1e-3, "rmsprop": 1e-4, "lamb": 2e-3, "muon": 1e-3}
 
 
 @dataclass(frozen=True)
