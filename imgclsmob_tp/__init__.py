@@ -11,7 +11,19 @@ from imgclsmob_tp.runtime.machine import check_system
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
 if TYPE_CHECKING:
-    from imgclsmob_tp.api import audit, calibrate, check, export, list_runs, pack, predict, probe, run_doctor, sweep
+    from imgclsmob_tp.api import (
+        audit,
+        calibrate,
+        check,
+        export,
+        label,
+        list_runs,
+        pack,
+        predict,
+        probe,
+        run_doctor,
+        sweep,
+    )
     from imgclsmob_tp.engine.api import train
     from imgclsmob_tp.engine.tasks.classifier import ImageClassifier, MultiLabelClassifier
     from imgclsmob_tp.evaluation.api import evaluate
@@ -30,6 +42,7 @@ __all__ = [
     "evaluate",
     "export",
     "find_models",
+    "label",
     "list_runs",
     "pack",
     "predict",

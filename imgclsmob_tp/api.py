@@ -12,11 +12,13 @@ from imgclsmob_tp.doctor.api import examine
 from imgclsmob_tp.evaluation.prediction.given_images import Input, predict_inputs
 from imgclsmob_tp.evaluation.reports.runs_page import RunList
 from imgclsmob_tp.runtime.outputs import guarded, optional_path
+from imgclsmob_tp.web.labelling import api as labelling_page
 from imgclsmob_tp.workflows import listing
 from imgclsmob_tp.workflows.audit import api as auditing
 from imgclsmob_tp.workflows.calibrate import api as calibrating
 from imgclsmob_tp.workflows.data_sets import api as data_sets
 from imgclsmob_tp.workflows.export import api as exporting
+from imgclsmob_tp.workflows.labelling import api as labelling
 from imgclsmob_tp.workflows.probe import api as probing
 from imgclsmob_tp.workflows.sweeps import api as sweeping
 from imgclsmob_tp.workflows.sweeps.outcome import SweepResult
@@ -58,6 +60,19 @@ def probe(config: Config) -> dict[str, Any]:
 def audit(config: Config, *, report: File | None = None, csv: File | None = None) -> dict[str, Any]:
     """Gives the `suspects` among the labels, the `duplicates` and the `outliers`, the likeliest first."""
     return auditing.audit(config, optional_path(report), optional_path(csv))
+
+
+def label(
+    config: Config, labels: File, *, next: int | None = None, port: int = 0, ignore_labels: bool = False
+) -> dict[str, Any] | list[dict[str, Any]]:
+    """Serve the labelling page until it is stopped, and give the counts and the `commands` that come next.
+
+    With `next`, start no server, and give that many images to label: each one's `file` and its `suggested` label.
+    """
+    path = Path(labels).expanduser()
+    if next is None:
+        return labelling_page.label(config, path, port, ignore_labels)
+    return labelling.next_images(config, path, next, ignore_labels)
 
 
 def calibrate(config: Config, output: File) -> dict[str, Any]:

@@ -24,6 +24,7 @@ COMMANDS = {
     "train": ("train", "Train a model, or continue a run."),
     "sweep": ("sweep", "Train over a grid or a search of settings, and name the winner."),
     "runs": ("runs", "List runs side by side: their status, the settings that differ, and their best figures."),
+    "label": ("label", "Label and correct images in the browser, with a model beside you."),
     "probe": ("probe", "Fit a linear head to a pretrained network's features: a model in a minute."),
     "audit": ("audit", "Find wrong labels, near-duplicates and outliers."),
     "calibrate": ("calibrate", "Give a model honest probabilities, thresholds and an answer for unknown images."),

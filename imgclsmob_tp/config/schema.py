@@ -28,12 +28,13 @@ from imgclsmob_tp.runtime.errors import UserError
 
 _BOTH = ("train", "eval")
 _FITTING = ("probe", "audit")
-_WORKFLOWS = (*_FITTING, "calibrate")
+_WORKFLOWS = (*_FITTING, "calibrate", "label")
 _USING = (*_BOTH, "predict", "export", *_WORKFLOWS)  # the commands that run a model
 _RUNNING = (*_BOTH, "predict", *_WORKFLOWS)  # and those that do so on towers
 _ALL_PARTS = (*_BOTH, "check", "pack", *_FITTING)
 _LABELLED = (*_ALL_PARTS, "export", "calibrate")  # those that read a data set
-_READING = (*_LABELLED, "predict")
+_LABELLING = (*_LABELLED, "label")  # and the one that reads a data set to complete its labels
+_READING = (*_LABELLING, "predict")
 _SHOWN = ("train", "check")
 _OF_ONE_LABEL_COLUMN = ("label_column", "multi_label", "label_separator", "uncertain", "classes", "num_classes")
 _STAIRCASES = ("step", "exponential")
@@ -135,7 +136,7 @@ class Settings:
 
     data_dir: str = setting(
         "../imgclsmob_data/imagenet", str, "data",
-        "a data set with training and validation parts, one to split, or 'demo'", "DIR", _LABELLED)
+        "a data set with training and validation parts, one to split, or 'demo'", "DIR", _LABELLING)
     train_data: str | None = setting(
         None, str, "data", "the training images: class folders, a manifest, shards or DIR:SPLIT", "SPEC",
         _LABELLED)
@@ -154,26 +155,26 @@ class Settings:
     split_column: str | None = setting(
         None, str, "data", "the column that says train, val or test, or whether a row is for validation, by its name "
         "or its position from 1", "NAME",
-        _LABELLED, shapes_result=True)
+        _LABELLING, shapes_result=True)
     group_column: str | None = setting(
         None, str, "data", "the column with the patient, site or video, whose images stay in one part", "NAME",
-        _LABELLED, shapes_result=True)
+        _LABELLING, shapes_result=True)
     target: str | None = setting(
         None, str, "data", "a column to predict; repeat the flag for several. KIND is class (the default), grade or "
         "number, and grade=none,mild,severe gives an order (default: as the model was trained)", "COLUMN[:KIND]",
-        _LABELLED, is_repeated=True, shapes_result=True)
+        _LABELLING, is_repeated=True, shapes_result=True)
     multi_label: bool = setting(
         False, bool, "data", "an image may have any number of labels (default: as the model was trained)", None,
-        _LABELLED, shapes_result=True)
+        _LABELLING, shapes_result=True)
     label_separator: str | None = setting(
         None, str, "data", "what stands between the labels in a cell (default: whichever of space, comma, | and ; "
-        "fits)", "TEXT", _LABELLED, shapes_result=True)
+        "fits)", "TEXT", _LABELLING, shapes_result=True)
     uncertain: str | None = setting(
         None, str, "data", "what -1 means among the 0s and 1s of label columns; ignore leaves that label of that image "
-        "out of the loss and the figures", None, _LABELLED, choices=("positive", "negative", "ignore"),
+        "out of the loss and the figures", None, _LABELLING, choices=("positive", "negative", "ignore"),
         shapes_result=True)
     classes: str | None = setting(
-        None, str, "data", "a file with the class names, one a line (default: from the data)", "FILE", _LABELLED)
+        None, str, "data", "a file with the class names, one a line (default: from the data)", "FILE", _LABELLING)
     num_classes: int | None = setting(
         None, int, "data", "the labels are the numbers below this one, whether or not each has images", "N",
         ("train", "check", "pack", *_FITTING), _CLASS_COUNT, shapes_result=True)
@@ -184,13 +185,13 @@ class Settings:
     label_column: str | None = setting(
         None, str, "data", "the column or record field with the label, by its name or its position from 1 (default: "
         "by its usual names)", "NAME",
-        _LABELLED)
+        _LABELLING)
     image_root: str | None = setting(
         None, str, "data", "the folder that a manifest's paths start from (default: the manifest's)", "DIR",
         _READING)
     cache_gb: float = setting(
         50.0, float, "data", "the most disk for copies of remote and compressed shards, and as much for features",
-        "X", _LABELLED, POSITIVE)
+        "X", _LABELLING, POSITIVE)
     max_bad_fraction: float = setting(
         0.01, float, "data", "stop when more than this share of the training images is unreadable", "X",
         (*_SHOWN, "probe"), BELOW_ONE)

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 TRAIN, VAL, TEST = "train", "val", "test"
+UNLABELLED = "unlabelled"  # no part of a training: `check` and `audit` give this name to images without a label
 
 PLAIN_NAMES = {
     TRAIN: ("train", "training", "ilsvrc2012_img_train"),

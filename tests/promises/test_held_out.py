@@ -28,7 +28,7 @@ SCORING = {
     "calibrate": ("--resume run --output c.safetensors --json r.json", lambda found: found["samples"]),
 }
 # The others give no figure on held-out labels. `audit` has tests of its own below.
-NOT_SCORING = {"serve", "runs", "audit", "predict", "export", "check", "pack", "models", "doctor"}
+NOT_SCORING = {"label", "serve", "runs", "audit", "predict", "export", "check", "pack", "models", "doctor"}
 
 
 @pytest.fixture(autouse=True)

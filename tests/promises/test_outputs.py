@@ -24,6 +24,7 @@ CALLS = {
     "runs": ("run", ["run/metrics.jsonl", "run/config.yaml"]),
     "probe": (f"{MODEL} {DATA}", [*OF_DATA, *OF_MODEL, "set/test.json"]),
     "audit": (f"{MODEL} {DATA}", [*OF_DATA, *OF_MODEL, "set/test.json"]),
+    "label": (f"{MODEL} {DATA} --labels labels.csv --next 2", [*OF_DATA, *OF_MODEL, "set/test.json"]),
     "calibrate": (f"{MODEL} {DATA} --output new.safetensors", [*OF_DATA, *OF_MODEL]),
     "eval": (f"{MODEL} {DATA}", [*OF_DATA, *OF_MODEL, "run/metrics.jsonl"]),
     "predict": (f"{MODEL} set/val.json", ["set/val.json", *OF_MODEL]),

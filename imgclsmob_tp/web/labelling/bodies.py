@@ -1,0 +1,62 @@
+"""The JSON that the page sends."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, NonNegativeInt
+
+_MOST = 10_000
+Images = Annotated[list[NonNegativeInt], Field(max_length=_MOST, default_factory=list)]
+Aside = Literal["", "skipped", "discarded"]
+
+
+class Screen(BaseModel):
+    """A tab, and the images that it shows."""
+
+    tab: str = Field("", max_length=64)
+    images: Images
+
+
+class Round(Screen):
+    only_sample: bool = False
+    like: NonNegativeInt | None = None
+    passed: Images  # those that were shown, and left without a label
+
+
+class Browse(BaseModel):
+    column: NonNegativeInt = 0
+    name: str | None = None
+    aside: Aside = ""
+    page: int = 0
+
+
+class Review(BaseModel):
+    refit: bool = True
+
+
+class OneEdit(BaseModel):
+    image: NonNegativeInt
+    version: int
+    answers: dict[str, list[str]] = Field(default_factory=dict)
+    aside: Aside = ""
+    confirm: bool = False
+    keep: NonNegativeInt | None = None
+    alone: bool = False
+
+
+class Edits(Screen):
+    edits: list[OneEdit] = Field(max_length=_MOST)
+
+
+class Classes(Screen):
+    column: str
+    name: str = ""
+    to: str = ""
+    names: list[str] = Field(default_factory=list, max_length=_MOST)
+
+
+class Undo(Screen):
+    action: int
+
+
+class Lost(Screen):
+    restore: bool
