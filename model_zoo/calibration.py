@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, astuple, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -42,11 +42,25 @@ class Gate:
 
 
 @dataclass(frozen=True)
+class Acceptance:
+    """An answer above `confidence` needs no check: the error among such answers was shown to be at most `max_error`."""
+
+    confidence: float
+    max_error: float
+    share: float  # of the held-out images, those that were accepted
+
+    def __post_init__(self) -> None:
+        if not all(0 <= value <= 1 for value in astuple(self)):
+            raise ValueError("the rule for accepting answers is out of range")
+
+
+@dataclass(frozen=True)
 class Calibration:
     temperature: Any = 1  # the model's logits are divided by it: a number, or with named targets a list of one for each
     # A class is chosen where its probability is above its threshold. Two exclusive classes have one, the second's.
     thresholds: tuple[float, ...] = ()
     gate: Gate | None = None
+    acceptance: Acceptance | None = None
 
     def offsets(self, classes: int) -> np.ndarray:
         """Added to the logits, these turn the thresholds into the usual rule: the largest, or each one above 0."""
@@ -64,7 +78,8 @@ class Calibration:
     def summary(self) -> dict[str, Any]:
         """All but the gate's references."""
         threshold = self.gate.threshold if self.gate else None
-        return {"temperature": self.temperature, "thresholds": list(self.thresholds), "unknown_threshold": threshold}
+        summary = {"temperature": self.temperature, "thresholds": list(self.thresholds), "unknown_threshold": threshold}
+        return summary | ({"acceptance": asdict(self.acceptance)} if self.acceptance else {})
 
     @classmethod
     def from_json(cls, described: Mapping[str, Any], classes: int) -> Calibration:
@@ -81,4 +96,5 @@ class Calibration:
         is_sound = temperature.shape in ((), (classes,)) and ((temperature > 0) & (temperature < math.inf)).all()
         if not (is_sound and len(thresholds) <= classes and all(0 < each < 1 for each in thresholds)):
             raise ValueError("the temperature or a threshold is out of range")
-        return cls(temperature.tolist(), thresholds, gate)
+        acceptance = Acceptance(**described["acceptance"]) if described.get("acceptance") else None
+        return cls(temperature.tolist(), thresholds, gate, acceptance)

@@ -4,6 +4,7 @@ from typing import Any
 
 from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from, write_json
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.runtime.errors import RunError
 
 
 def add_flags(parser: Parser) -> None:
@@ -11,11 +12,22 @@ def add_flags(parser: Parser) -> None:
     add_output(parser, "--predictions", "FILE.csv", "write a row for each image")
     add_output(parser, "--report", "FILE.html", "write a page with curves, the worst classes and confident mistakes")
     parser.add_argument("--compare", metavar="OTHER", help="test against a model file, a run or a pretrained model")
+    about = (
+        "with --compare, exit with 1 unless this model is shown to be at most X worse: in top-1 error, exact match, "
+        "kappa or MAE, or in the figure that is named, as in auc=0.01; repeat the flag for several"
+    )
+    parser.add_argument("--margin", metavar="[FIGURE=]X", action="append", help=about)
     add_settings(parser, "eval")
 
 
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.evaluation.api import evaluate
 
-    options = {name: flags.get(name) for name in ("predictions", "compare", "report")}
-    write_json(flags, evaluate(Config(**settings_from(flags, "eval")), **options))
+    options = {name: flags.get(name) for name in ("predictions", "compare", "report", "margin")}
+    result = evaluate(Config(**settings_from(flags, "eval")), **options)
+    write_json(flags, result)
+    if result.get("compare", {}).get("no_worse") is False:
+        raise RunError(
+            f"The model is not shown to be within --margin of {flags['compare']}. If the interval of the difference is "
+            "wide, more images may show it."
+        )

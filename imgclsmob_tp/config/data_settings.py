@@ -16,6 +16,7 @@ class DataSettings:
     fold: int | None
     split_column: str | None
     group_column: str | None
+    by: str | None
     target: str | None
     multi_label: bool
     label_separator: str | None

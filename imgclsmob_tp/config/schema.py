@@ -305,6 +305,16 @@ class Settings:
         (*_BOTH, "predict", "probe"), COUNTS)
     split: str = setting(
         "val", str, "validation", "the part to score", None, ("eval",), choices=("val", "test"))
+    by: str | None = setting(
+        None, str, "validation", "also give the figures for each value of this column, such as a site or a camera; "
+        "repeat the flag for combinations", "COLUMN", ("eval",), is_repeated=True)
+    pool_groups: bool = setting(
+        False, bool, "validation", "score one answer for each group of --group-column: the mean of its images' answers",
+        None, ("eval",))
+    positive_class: str | None = setting(
+        None, str, "validation", "the one of two classes that sensitivity, specificity and a threshold are about; with "
+        "several targets, TARGET=NAME (default: as the model file records, or the second)", "NAME",
+        (*_BOTH, "predict", "probe", "calibrate"), is_repeated=True, shapes_result=True)
     val_samples: int | None = setting(
         None, int, "validation", "score only this many images, the same ones each time", "N", _BOTH, POSITIVE,
         shapes_result=True)
@@ -321,6 +331,9 @@ class Settings:
     sensitivity: float | None = setting(
         None, float, "calibration", "set each threshold to find this share of the positive images (default: the best "
         "F1)", "X", ("calibrate",), UP_TO_ONE)
+    max_error: float | None = setting(
+        None, float, "calibration", "accept the answers that are sure enough for at most this share of them to be "
+        "wrong, with 95% confidence", "X", ("calibrate",), FRACTION)
     unknown: bool = setting(
         True, bool, "calibration", "add a gate for images that are unlike the training ones (the default)", None,
         ("calibrate",))

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from imgclsmob_tp.config import DataSettings
+from imgclsmob_tp.config.setting import repeated
 from imgclsmob_tp.runtime import machine
 
 COLUMN = "column:"  # starts the key, in `Details.columns`, of a column that is wanted by its name
@@ -67,6 +68,7 @@ class Options:
             multi_label=settings.multi_label,
             split=settings.split_column,
             group=settings.group_column,
+            others=tuple(repeated(settings.by)),
             uncertain=settings.uncertain,
         )
         workers = machine.worker_count(settings.num_data_workers)

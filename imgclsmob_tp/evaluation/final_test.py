@@ -54,7 +54,7 @@ class FinalTest:
             log.info("The test part is passed over: %s", error)
             return
         write_text(run.folder.test, json.dumps(scored_with | result | {"trained_on": trained_on}, indent=2) + "\n")
-        log.info("Test %s: %s", main_figures(result, Targets.of(weights.info)), run.folder.test)
+        log.info("Test %s: %s", main_figures(result, Targets.of(weights.info), run.plan.best_key), run.folder.test)
 
     @cached_property
     def _source(self) -> Source | None:

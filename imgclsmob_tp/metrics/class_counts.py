@@ -30,16 +30,16 @@ class ClassCounts(NamedTuple):
 
     def macro_averages(self, of_all: bool = False) -> dict[str, float]:
         """The plain means over the classes that occur, or over all."""
-        shares, classes = self._shares(), np.arange(len(self.samples)) if of_all else self.occurring()
+        shares, classes = self.shares(), np.arange(len(self.samples)) if of_all else self.occurring()
         return {f"macro_{name}": float(values[classes].sum() / max(1, len(classes))) for name, values in shares.items()}
 
     def rows(self, names: Sequence[str]) -> list[dict[str, Any]]:
         """A row for each class that occurs."""
-        columns = {"samples": self.samples, "predicted": self.predicted, **self._shares()}
+        columns = {"samples": self.samples, "predicted": self.predicted, **self.shares()}
         return [
             {"class": names[index], **{name: values[index].item() for name, values in columns.items()}}
             for index in self.occurring().tolist()
         ]
 
-    def _shares(self) -> dict[str, np.ndarray]:
+    def shares(self) -> dict[str, np.ndarray]:
         return {"precision": self.precision(), "recall": self.recall(), "f1": self.f1()}

@@ -47,13 +47,22 @@ class ClassScores(PerSampleMetric):
 
     def __init__(self, classes: int) -> None:
         super().__init__([("scores", np.dtype((np.float64, (classes,)))), ("truth", np.dtype((np.uint8, (classes,))))])
+        self._areas: dict[int, Figures] = {}  # each takes a sort, and the figures, the table and the plots all ask
 
     def add(self, outputs: Outputs) -> None:
         self._append(outputs.indices, scores=outputs.logits, truth=outputs.labels)
+        self._areas.clear()
+
+    def merge(self, state: bytes) -> None:
+        super().merge(state)
+        self._areas.clear()
+
+    def of_class(self, class_index: int) -> np.ndarray:
+        """A score that is not a number counts as the lowest."""
+        return np.nan_to_num(self["scores"][:, class_index], nan=float(np.finfo(np.float32).min))
 
     def curve(self, class_index: int) -> Curve:
-        """A score that is not a number counts as the lowest."""
-        scores = np.nan_to_num(self["scores"][:, class_index], nan=float(np.finfo(np.float32).min))
+        scores = self.of_class(class_index)
         truth = self["truth"][:, class_index]
         return Curve.of(scores[truth != UNKNOWN], truth[truth != UNKNOWN] == 1)
 
@@ -62,8 +71,10 @@ class ClassScores(PerSampleMetric):
         return np.flatnonzero((self["truth"] == 1).any(axis=0)).tolist()
 
     def areas(self, class_index: int) -> Figures:
-        curve = self.curve(class_index)
-        return {"auc": curve.auc(), "average_precision": curve.average_precision()}
+        if class_index not in self._areas:
+            curve = self.curve(class_index)
+            self._areas[class_index] = {"auc": curve.auc(), "average_precision": curve.average_precision()}
+        return self._areas[class_index]
 
     def mean_areas(self, classes: list[int]) -> Figures:
         by_class = [self.areas(class_index) for class_index in classes]

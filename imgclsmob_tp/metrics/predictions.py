@@ -16,11 +16,13 @@ _LAST_RANK = np.iinfo(np.int32).max
 class Predictions(PerSampleMetric):
     """What a model made of each sample: 32 bytes, however many classes there are."""
 
-    def __init__(self, classes: int, top_ks: Iterable[int] = (), offsets: np.ndarray | float = 0) -> None:
+    def __init__(
+        self, classes: int, top_ks: Iterable[int] = (), offsets: np.ndarray | float = 0, positive: int = 1
+    ) -> None:
         integers = [(name, np.int32) for name in ("label", "predicted", "rank")]
         super().__init__([*integers, ("confidence", np.float32), ("loss", np.float64)])
         self._classes, self.top_ks = classes, sorted({1, 5, *top_ks})
-        self._offsets = offsets
+        self._offsets, self.has_two_classes, self.positive = offsets, classes == 2, positive
 
     def add(self, outputs: Outputs) -> None:
         """An output that is not finite counts as wrong."""
@@ -43,9 +45,9 @@ class Predictions(PerSampleMetric):
         figures["loss"] = finite_or_none(self["loss"].mean())
         figures["balanced_accuracy"] = float(counts.recall()[counts.samples > 0].mean())
         figures["macro_f1"] = counts.macro_averages()["macro_f1"]
-        if self._classes == 2:
-            # The second class is the positive one, as in scikit-learn.
-            specificity, sensitivity = np.where(counts.samples > 0, counts.recall(), np.nan)
+        if self.has_two_classes:
+            recalls = np.where(counts.samples > 0, counts.recall(), np.nan)
+            sensitivity, specificity = recalls[self.positive], recalls[1 - self.positive]
             figures |= {"sensitivity": finite_or_none(sensitivity), "specificity": finite_or_none(specificity)}
         return figures
 

@@ -1,4 +1,4 @@
-"""Intervals, calibration, confusions and comparisons, from a model's predictions."""
+"""Calibration, confusions and exact tests, from a model's predictions."""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from imgclsmob_tp.metrics.predictions import NO_CLASS, Predictions
 
 CALIBRATION_BINS = 15
 SIGNIFICANCE = 0.05
+Z_95 = 1.959963984540054  # 95% of a normal distribution lies within it
 
-_Z = 1.959963984540054  # 95% of a normal distribution lies within it
 _CONFUSED_PAIRS = 20
 
 
@@ -20,10 +20,13 @@ def telling_top_ks(top_ks: Sequence[int], classes: int) -> list[int]:
     return [k for k in top_ks if k != 5 or classes > 5]
 
 
-def wilson_interval(count: int, total: int) -> list[float]:
+def wilson_interval(count: float, total: float, quantile: float = Z_95) -> list[float]:
     """The 95% interval of a share. Unlike the normal one, it holds near 0 and for few images."""
-    centre, spread = count + _Z**2 / 2, _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4)
-    low, high = ((centre + sign * spread) / (total + _Z**2) for sign in (-1, 1))
+    centre, spread = (
+        count + quantile**2 / 2,
+        quantile * math.sqrt(max(0, count * (total - count) / total) + quantile**2 / 4),
+    )
+    low, high = ((centre + sign * spread) / (total + quantile**2) for sign in (-1, 1))
     return [low if count else 0.0, high if count < total else 1.0]
 
 
@@ -44,10 +47,14 @@ def confusion_matrix(predictions: Predictions, classes: np.ndarray) -> np.ndarra
     return np.bincount(rows * len(classes) + columns, minlength=len(classes) ** 2).reshape(len(classes), -1)
 
 
+def confidence_bins(confidences: np.ndarray) -> np.ndarray:
+    return np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], confidences)
+
+
 def reliability(predictions: Predictions) -> list[dict[str, Any]]:
     """For each even bin of confidence that has images: their mean confidence, and how often they were right."""
     confidences, right = predictions["confidence"], predictions.right
-    bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], confidences)
+    bins = confidence_bins(confidences)
     return [
         {
             "bin": int(number),
@@ -64,20 +71,7 @@ def calibration_error(bins: Sequence[dict[str, Any]]) -> float:
     return float(np.average(gaps, weights=[row["samples"] for row in bins]))
 
 
-def paired_comparison(first_right: np.ndarray, second_right: np.ndarray) -> dict[str, Any]:
-    """McNemar's exact test, from whether each of two models is right on each of the same images."""
-    only_first, only_second = int((first_right & ~second_right).sum()), int((second_right & ~first_right).sum())
-    p_value = _sign_test(only_first, only_second)
-    return {
-        "difference": (only_first - only_second) / len(first_right),
-        "only_first_right": only_first,
-        "only_other_right": only_second,
-        "p_value": p_value,
-        "significant": p_value < SIGNIFICANCE,
-    }
-
-
-def _sign_test(heads: int, tails: int) -> float:
+def sign_test(heads: int, tails: int) -> float:
     """The chance that a fair coin splits so unevenly or worse."""
     total = heads + tails
     all_ways = math.lgamma(total + 1) - total * math.log(2)

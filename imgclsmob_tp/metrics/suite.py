@@ -1,17 +1,42 @@
 """The metrics that score one target, and what is reported from them."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgclsmob_tp.metrics import resampled_figures
 from imgclsmob_tp.metrics.base import Figures, Metric, Outputs
 from imgclsmob_tp.metrics.class_scores import ClassScores
+from imgclsmob_tp.metrics.intervals import Figure
+from imgclsmob_tp.metrics.resampling import Resamples
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import printable
 
 MOST_SCORES = 20_000_000  # samples x classes, at 9 bytes each. The areas under curves need every one
+
+
+def result_key(name: str) -> str:
+    """`eval --json` calls a validation's error_top1 top1_error."""
+    return re.sub(r"^error_(top\d+)$", r"\1_error", name)
+
+
+def interval_key(key: str) -> str:
+    """In `eval --json`, auc has auc_interval, and top1_error has top1_interval."""
+    return re.sub(r"^(top\d+)_error$", r"\1", key) + "_interval"
+
+
+def with_intervals(result: dict[str, Any], figures: Mapping[str, Figure], prefix: str = "") -> dict[str, Any]:
+    """Each interval follows its figure. It is None where the figure is, or where the images cannot give one."""
+    own = {result_key(name.removeprefix(prefix)): each for name, each in figures.items() if name.startswith(prefix)}
+    joined = {}
+    for key, value in result.items():
+        joined[key] = value
+        if key in own:
+            joined[interval_key(key)] = None if value is None else own[key].interval()
+    return joined
 
 
 class Table(NamedTuple):
@@ -72,19 +97,34 @@ class Suite(ABC):
     def main_error(self) -> float | None:
         """0 for a perfect model, and about 1 for a useless one. Several targets' errors are averaged."""
 
-    def errors(self) -> dict[str, Any]:
-        """The figures by which two models are compared."""
-        return self.figures()
+    def resampled(self, resamples: Resamples) -> dict[str, Figure]:
+        """Its figures in a form that gives intervals. `resamples` has a row for each row of the predictions."""
+        return resampled_figures.areas(self.scores, self.judged_classes(), resamples) if self.scores else {}
+
+    @abstractmethod
+    def resampled_main_error(self, figures: Mapping[str, Figure]) -> np.ndarray:
+        """`main_error` in every resample, from what `resampled` gave."""
+
+    @property
+    def compared_name(self) -> str:
+        """The figure by which two models are compared."""
+        return self.names[0]
+
+    @property
+    @abstractmethod
+    def part_names(self) -> list[str]:
+        """The figures that a comparison and `--by` show. The first ranks the parts."""
 
     def details(self) -> dict[str, Any]:
         """What `eval` reports beyond a validation's figures."""
         return {}
 
     def result(self) -> dict[str, Any]:
-        figures = {name: value for name, value in self.figures().items() if not name.startswith("error_top")}
-        return self.errors() | figures | self.details() | {"per_class": self._class_rows()}
+        """As `eval --json` has them, but for the intervals."""
+        figures = {result_key(name): value for name, value in self.figures().items()}
+        return figures | self.details() | ({"per_class": self.class_rows()} if self.classes else {})
 
-    def _class_rows(self) -> list[dict[str, Any]]:
+    def class_rows(self) -> list[dict[str, Any]]:
         counts = self.predictions.class_counts()
         rows = zip(counts.rows(self.classes), counts.occurring(), strict=True)
         return [row | (self.scores.areas(index) if self.scores else {}) for row, index in rows]

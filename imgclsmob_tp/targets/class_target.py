@@ -1,15 +1,17 @@
 """One class for each image."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from imgclsmob_tp.metrics import statistics
+from imgclsmob_tp.metrics import resampled_figures, statistics
 from imgclsmob_tp.metrics.base import Outputs
+from imgclsmob_tp.metrics.intervals import Figure
 from imgclsmob_tp.metrics.predictions import NO_CLASS, Predictions
 from imgclsmob_tp.metrics.ranking import rounded
+from imgclsmob_tp.metrics.resampling import Resamples
 from imgclsmob_tp.metrics.suite import Mistake, Suite, Table
 from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.targets import numpy_ops
@@ -33,6 +35,14 @@ class ClassTarget(NamedTarget):
         """The data layer has put the classes in their `order`."""
         places = {each: index for index, each in enumerate(order)}
         return cls(order, name), np.array([places[cell] for cell in cells], np.float64)
+
+    @property
+    def takes_positive(self) -> bool:
+        return len(self.classes) == 2
+
+    def compared_with(self, other: Any, first: Any) -> tuple[Self, np.ndarray | None]:
+        """Both models have the first one's positive class, in whatever order they list the two."""
+        return replace(self, positive=first.positive or first.classes[-1]), None
 
     def encode(self, xp: Ops, labels: Array, smoothing: float = 0) -> tuple[Array, Array]:
         known, spread = xp.floats(labels >= 0)[:, None], smoothing / self.width
@@ -83,7 +93,9 @@ class ClassTarget(NamedTarget):
         return cuts - cuts[::-1]
 
     def new_suite(self, samples: int, top_ks: Sequence[int] = ()) -> Suite:
-        return ClassSuite(self.classes, samples, Predictions(self.width, top_ks, self.offsets))
+        return ClassSuite(
+            self.classes, samples, Predictions(self.width, top_ks, self.offsets, 0 if self.is_first_positive else 1)
+        )
 
     def threshold_odds(self, logits: np.ndarray) -> np.ndarray:
         return logits[:, 1:] - logits[:, :1] if self.width == 2 else logits[:, :0]
@@ -116,19 +128,26 @@ class ClassSuite(Suite):
         return numpy_ops.softmax(outputs.logits.astype(np.float64)), truth
 
     def judged_classes(self) -> list[int]:
-        """Of two classes, the second is the positive one."""
-        return [index for index in super().judged_classes() if index or len(self.classes) != 2]
+        """Of two classes, only the positive one is."""
+        predictions = self.predictions
+        return [at for at in super().judged_classes() if at == predictions.positive or not predictions.has_two_classes]
 
-    def errors(self) -> dict[str, Any]:
-        wrong, samples = {k: self.predictions.wrong(k) for k in self.predictions.top_ks}, len(self.predictions)
-        errors = {f"top{k}_error": count / samples for k, count in wrong.items()}
-        return errors | {f"top{k}_interval": statistics.wilson_interval(count, samples) for k, count in wrong.items()}
+    @property
+    def part_names(self) -> list[str]:
+        others = ["sensitivity", "specificity", "auc"] if len(self.classes) == 2 else ["balanced_accuracy", "macro_f1"]
+        return ["error_top1", *others]
+
+    def resampled(self, resamples: Resamples) -> dict[str, Figure]:
+        return super().resampled(resamples) | resampled_figures.of_one_class(self.predictions, resamples)
+
+    def resampled_main_error(self, figures: Mapping[str, Figure]) -> np.ndarray:
+        return figures["error_top1"].values
 
     def details(self) -> dict[str, Any]:
         bins = statistics.reliability(self.predictions)
         return {
             **self.predictions.class_counts().macro_averages(),
-            **({"positive_class": self.classes[1]} if len(self.classes) == 2 else {}),
+            **({"positive_class": self.classes[self.predictions.positive]} if len(self.classes) == 2 else {}),
             "calibration_error": statistics.calibration_error(bins),
             "reliability": bins,
             "most_confused": statistics.most_confused(self.predictions, self.classes),
@@ -145,16 +164,18 @@ class ClassSuite(Suite):
         )
 
     def table(self) -> Table:
-        predictions = self.predictions
+        predictions, listed = self.predictions, () if self.scores is None else self.classes
 
         def cells(row: int) -> list[object]:
             if predictions["predicted"][row] == NO_CLASS:
-                return ["", "", 0, "", ""]
+                return ["", "", 0, "", "", *[""] * len(listed)]
             predicted, rank = self.classes[predictions["predicted"][row]], predictions["rank"][row]
             confidence, own = rounded(predictions["confidence"][row]), rounded(np.exp(-predictions["loss"][row]))
-            return [predicted, confidence, int(rank == 0), own, rank + 1]
+            each = () if self.scores is None else map(rounded, self.scores["scores"][row].tolist())
+            return [predicted, confidence, int(rank == 0), own, rank + 1, *each]
 
-        return Table(["predicted", "probability", "correct", "label_probability", "label_rank"], cells)
+        columns = ["predicted", "probability", "correct", "label_probability", "label_rank"]
+        return Table([*columns, *(f"probability_{name}" for name in listed)], cells)
 
     def mistake(self, row: int) -> Mistake:
         predicted = int(self.predictions["predicted"][row])

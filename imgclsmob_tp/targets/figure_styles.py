@@ -19,4 +19,6 @@ FIGURE_STYLES = {
     "exact_match": ("exact match", ".2%"),
     "calibration_error": ("calibration error", ".2%"),
     "unknown_share": ("called unknown", ".2%"),
+    "accepted_share": ("accepted", ".2%"),
+    "accepted_error": ("error among accepted", ".2%"),
 }

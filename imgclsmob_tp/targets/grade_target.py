@@ -1,15 +1,18 @@
 """One of some ordered classes for each image."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
 
+from imgclsmob_tp.metrics import resampled_figures
 from imgclsmob_tp.metrics.base import Figures, Outputs, finite_or_none
+from imgclsmob_tp.metrics.intervals import Figure, Resampled, Share
 from imgclsmob_tp.metrics.predictions import NO_CLASS, Predictions
+from imgclsmob_tp.metrics.resampling import Resamples, ratio
 from imgclsmob_tp.metrics.suite import Suite
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.targets import numpy_ops
@@ -71,6 +74,13 @@ class GradeTarget(NamedTarget):
         if places != sorted(places):
             raise UserError(f"The teacher has the grades of {self.name} in another order. Give --target {other.spec}.")
         return super().logits_from(other)
+
+    def check_comparable(self, other: Any) -> None:
+        if other.classes != self.classes:
+            raise UserError(
+                f"One model has --target {self.spec} and the other {other.spec}, so their kappas and MAEs would be on "
+                "different scales. Give --compare a model with the same grades."
+            )
 
     def encode(self, xp: Ops, labels: Array, smoothing: float = 0) -> tuple[Array, Array]:
         known, steps = xp.floats(labels >= 0)[:, None], np.arange(self.width, dtype=np.float64)
@@ -144,6 +154,11 @@ class _GradeSuite(ClassSuite):
     def names(self) -> list[str]:
         return ["kappa", "mae", "within_one", *super().names]
 
+    @property
+    def part_names(self) -> list[str]:
+        """Kappa depends on how widely a part's grades are spread, so the MAE ranks the parts."""
+        return ["mae", "kappa", "within_one", "error_top1"]
+
     def shown_names(self, top_ks: Sequence[int]) -> list[str]:
         return ["loss", "error_top1", "kappa"]
 
@@ -153,10 +168,26 @@ class _GradeSuite(ClassSuite):
         is_finite = np.isfinite(outputs.logits).all(axis=1, keepdims=True)
         super().add(outputs._replace(logits=np.where(is_finite, np.log(scores.clip(_LEAST_PROBABILITY)), np.nan)))
 
-    def figures(self) -> Figures:
+    def _true_and_predicted_grades(self) -> tuple[np.ndarray, np.ndarray]:
+        """An output that is not finite counts as the farthest grade."""
         true, predicted = self.predictions["label"].astype(np.float64), self.predictions["predicted"]
         farthest = np.where(2 * true < len(self.classes), len(self.classes) - 1, 0)
-        predicted = np.where(predicted == NO_CLASS, farthest, predicted)
+        return true, np.where(predicted == NO_CLASS, farthest, predicted)
+
+    def resampled(self, resamples: Resamples) -> dict[str, Figure]:
+        (true, predicted), means = self._true_and_predicted_grades(), resamples.means
+        gaps, by_chance = np.abs(predicted - true), means(true**2 + predicted**2) - 2 * means(true) * means(predicted)
+        return super().resampled(resamples) | {
+            "kappa": Resampled(1 - ratio(means(gaps**2), by_chance), resamples, least=-1),
+            "mae": resampled_figures.mean_of(gaps, resamples),
+            "within_one": Share(gaps <= 1, resamples),
+        }
+
+    def resampled_main_error(self, figures: Mapping[str, Figure]) -> np.ndarray:
+        return 1 - figures["kappa"].values
+
+    def figures(self) -> Figures:
+        true, predicted = self._true_and_predicted_grades()
         gaps, by_chance = np.abs(predicted - true), true.var() + predicted.var() + (true.mean() - predicted.mean()) ** 2
         kappa = finite_or_none(1 - np.mean(gaps**2) / by_chance) if by_chance else None
         return super().figures() | {"kappa": kappa, "mae": float(gaps.mean()), "within_one": float(np.mean(gaps <= 1))}

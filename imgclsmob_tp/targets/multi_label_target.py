@@ -1,15 +1,19 @@
 """Any number of classes for each image."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from imgclsmob_tp.metrics import resampled_figures
 from imgclsmob_tp.metrics.base import UNKNOWN, Figures, Outputs
+from imgclsmob_tp.metrics.class_counts import ClassCounts
+from imgclsmob_tp.metrics.intervals import Figure, Resampled, Share
 from imgclsmob_tp.metrics.label_set_predictions import LabelSetPredictions
 from imgclsmob_tp.metrics.ranking import rounded
+from imgclsmob_tp.metrics.resampling import Resamples
 from imgclsmob_tp.metrics.suite import Mistake, Suite, Table
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR, LabelSets
@@ -77,6 +81,17 @@ class MultiLabelTarget(Target):
     def predicted_labels(self, logits: np.ndarray) -> np.ndarray:
         return self.decide(numpy_ops, logits).astype(np.uint8)
 
+    def doubt(self, xp: Ops, logits: Array) -> Array:
+        return xp.sigmoid((1 - 2 * xp.floats(self.decide(xp, logits))) * logits)
+
+    def compared_with(self, other: Any, first: Any) -> tuple[Self, np.ndarray | None]:
+        """Only the classes that both models have are scored."""
+        columns = np.flatnonzero(np.isin(self.classes, other.classes))
+        if len(columns) == self.width:
+            return self, None
+        thresholds = tuple(self.thresholds[at] for at in columns) if self.thresholds else ()
+        return replace(self, classes=tuple(self.classes[at] for at in columns), thresholds=thresholds), columns
+
     def answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
         return super().answer(logits, count) | {"labels": list(self.label_names(self.decide(numpy_ops, logits)))}
 
@@ -113,6 +128,37 @@ class _MultiLabelSuite(Suite):
         figures["mean_average_precision"] = figures.pop("average_precision", None)
         return figures
 
+    @property
+    def compared_name(self) -> str:
+        return "exact_match"
+
+    @property
+    def part_names(self) -> list[str]:
+        return ["exact_match", "mean_average_precision", "auc", "macro_f1"]
+
+    def resampled(self, resamples: Resamples) -> dict[str, Figure]:
+        figures = super().resampled(resamples)
+        if "average_precision" in figures:
+            figures["mean_average_precision"] = figures.pop("average_precision")
+        figures["loss"] = resampled_figures.mean_of(self.predictions["loss"], resamples)
+        figures["exact_match"] = Share(self.predictions.right, resamples)
+        if self.scores is None:  # only the scores keep each image's decision on each class
+            return figures
+        truth, scores = self.scores["truth"], self.scores["scores"]
+        has = truth == 1
+        is_found = np.where(np.isfinite(scores), scores > self._thresholds, ~has) & (truth != UNKNOWN)
+        cells = map(np.nonzero, (has, is_found, has & is_found))
+        counts = ClassCounts(*(resamples[rows].tallies(columns, len(self.classes)) for rows, columns in cells))
+        figures["micro_f1"] = Resampled(ClassCounts(*(each.sum(axis=1) for each in counts)).f1(), resamples)
+        return figures | resampled_figures.macro_averages(counts, np.ones(counts.hits.shape, bool), resamples)
+
+    def resampled_main_error(self, figures: Mapping[str, Figure]) -> np.ndarray:
+        return 1 - figures["exact_match"].values
+
+    @property
+    def _thresholds(self) -> np.ndarray:
+        return numpy_ops.sigmoid(-np.asarray(self.predictions.offsets, np.float64))
+
     def details(self) -> dict[str, Any]:
         return self.predictions.class_counts().macro_averages(of_all=True)
 
@@ -127,7 +173,7 @@ class _MultiLabelSuite(Suite):
         right, scores = self.predictions.right, self.scores
         if scores is None:
             return Table(["correct"], lambda row: [int(right[row])])
-        thresholds = numpy_ops.sigmoid(-np.asarray(self.predictions.offsets, np.float64))
+        thresholds = self._thresholds
 
         def cells(row: int) -> list[object]:
             own = scores["scores"][row]

@@ -1,14 +1,17 @@
 """A number for each image."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
 
+from imgclsmob_tp.metrics import resampled_figures
 from imgclsmob_tp.metrics.base import Figures, Outputs, PerSampleMetric, finite_or_none
+from imgclsmob_tp.metrics.intervals import Figure, Resampled, Share
+from imgclsmob_tp.metrics.resampling import Resamples, ratio
 from imgclsmob_tp.metrics.suite import Mistake, Suite, Table
 from imgclsmob_tp.targets.cell_numbers import number_text, read_numbers
 from imgclsmob_tp.targets.named_target import NamedTarget
@@ -128,6 +131,14 @@ class NumberTarget(NamedTarget):
     def logits_of_mean(self, xp: Ops, mean: Array) -> Array:
         return mean
 
+    def label_of_group(self, labels: np.ndarray) -> np.ndarray:
+        """The mean answer is scored against the mean label."""
+        return labels[0] if np.isnan(labels).all() else np.nanmean(labels)
+
+    def compared_with(self, other: Any, first: Any) -> tuple[Self, np.ndarray | None]:
+        """Each model's interval has a width of its own, so their coverages do not compare."""
+        return replace(self, interval=None), None
+
     def in_ensemble(self, members: Sequence[Any]) -> Self:
         """One member's errors are not those of the mean."""
         return replace(self, interval=None)
@@ -196,8 +207,28 @@ class _NumberSuite(Suite):
     def main_error(self) -> float | None:
         return None if (r2 := self.figures()["r2"]) is None else 1 - r2
 
-    def result(self) -> dict[str, Any]:
-        return self.figures()
+    @property
+    def compared_name(self) -> str:
+        return "mae"
+
+    @property
+    def part_names(self) -> list[str]:
+        return ["mae", "rmse", "r2"]
+
+    def resampled(self, resamples: Resamples) -> dict[str, Figure]:
+        errors, target = self.predictions.errors, self.predictions.target
+        squared, centred = resamples.means(errors**2), self.predictions["label"] - self.predictions["label"].mean()
+        variance = resamples.means(centred**2) - resamples.means(centred) ** 2
+        figures: dict[str, Figure] = {
+            "mae": resampled_figures.mean_of(errors, resamples),
+            "rmse": Resampled(np.sqrt(squared.clip(0)), resamples, most=math.inf),
+            "r2": Resampled(1 - ratio(squared, variance), resamples, least=-math.inf),
+            "loss": Resampled(squared / target.deviation**2 / 2, resamples, most=math.inf),
+        }
+        return figures | ({} if target.interval is None else {"coverage": Share(errors <= target.interval, resamples)})
+
+    def resampled_main_error(self, figures: Mapping[str, Figure]) -> np.ndarray:
+        return 1 - figures["r2"].values
 
     def warning_signs(self) -> list[str]:
         is_useless = (self.main_error() or 0) >= 1

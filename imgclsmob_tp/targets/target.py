@@ -27,12 +27,17 @@ Ops = Any  # `numpy_ops` or `tf_ops`
 Array = Any  # a NumPy array or a tensor, with a row for each image
 
 
+class MixedLabels(ValueError):
+    """The images of a group have different labels. The message continues a sentence that begins with them."""
+
+
 @dataclass(frozen=True)
 class Target(ABC):
     classes: tuple[str, ...]
     name: str = ""  # its column. The one target of a model that was trained without --target has no name
     thresholds: tuple[float, ...] = ()  # from `calibrate`, for the last classes
     labelled_share: float = 1  # of the training images, those that have a label for it
+    positive: str = ""  # from --positive-class. Without it, the second of two classes is the positive one
 
     kind: ClassVar[str]
     flag_words: ClassVar[str]  # how a training without --target asks for this kind, for messages
@@ -49,6 +54,15 @@ class Target(ABC):
     def width(self) -> int:
         """How many logits it has."""
         return len(self.classes)
+
+    @property
+    def takes_positive(self) -> bool:
+        """Whether --positive-class can choose among its classes."""
+        return False
+
+    @property
+    def is_first_positive(self) -> bool:
+        return self.takes_positive and self.positive == self.classes[0]
 
     # Labels
 
@@ -141,6 +155,11 @@ class Target(ABC):
         encoded, known = self.encode(xp, labels)
         return known * abs(xp.floats(self.decide(xp, logits)) - encoded) > 0
 
+    def doubt(self, xp: Ops, logits: Array) -> Array:
+        """The probability that the answer is wrong, in a column for each decision. Unlike a confidence near 1, a
+        doubt near 0 keeps its digits."""
+        return xp.total((1 - xp.floats(self.decide(xp, logits))) * self.probabilities(xp, logits))
+
     def outputs(self, xp: Ops, logits: Array) -> dict[str, Array]:
         """What an export gives beside the logits."""
         decisions = {"decisions": self.decide(xp, logits)} if self.thresholds else {}
@@ -197,6 +216,28 @@ class Target(ABC):
         """For each class, the log-odds above which it is chosen. They are 0 without thresholds."""
         return np.zeros(len(self.classes)) if not self.thresholds else -self.offsets.astype(np.float64)
 
+    def label_of_group(self, labels: np.ndarray) -> np.ndarray:
+        """The label that the images of a group agree on, where they have one. Raises MixedLabels."""
+        is_known = self.encode(numpy_ops, labels)[1] > 0
+        is_known = is_known if labels.ndim > 1 else is_known[:, 0]
+        label = np.take_along_axis(labels, is_known.argmax(axis=0, keepdims=True), 0)[0]
+        if len(rows := np.argwhere(is_known & (labels != label))):
+            names = ("|".join(self.label_names(each)) or "no label" for each in (label, labels[rows[0, 0]]))
+            raise MixedLabels("are labelled both {!r} and {!r}".format(*names))
+        return label
+
+    # Comparisons
+
+    def check_comparable(self, other: Any) -> None:  # noqa: B027
+        """Refuse the same target in another model, if its figures would mean something else."""
+
+    def compared_with(self, other: Any, first: Any) -> tuple[Self, np.ndarray | None]:
+        """The target as a comparison scores it, and the columns of logits and labels if it keeps only some.
+
+        `other` is the same target in the other model, and `first` is the one of the two that is the first model's.
+        """
+        return self, None
+
     # Figures, calibration and audit
 
     @abstractmethod
@@ -208,7 +249,12 @@ class Target(ABC):
 
     def calibration_in_words(self) -> str:
         if len(self.thresholds) == 1:
-            return f"{self.classes[-1]} is chosen above a probability of {self.thresholds[0]:.3g}."
+            name, threshold = (
+                (self.positive, 1 - self.thresholds[0])
+                if self.is_first_positive
+                else (self.classes[-1], self.thresholds[0])
+            )
+            return f"{name} is chosen above a probability of {threshold:.3g}."
         if self.thresholds:
             return f"The classes' thresholds run from {min(self.thresholds):.3g} to {max(self.thresholds):.3g}."
         return ""

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from imgclsmob_tp.config.setting import REPEAT_SEPARATOR
-from imgclsmob_tp.runtime.errors import NewerFormatError, UserError
+from imgclsmob_tp.runtime.errors import NewerFormatError, UserError, did_you_mean, first_few
 from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.class_target import ClassTarget
@@ -22,8 +22,10 @@ from imgclsmob_tp.targets.label_sets import LabelSets
 from imgclsmob_tp.targets.multi_label_target import MultiLabelTarget
 from imgclsmob_tp.targets.named_target import NamedTarget
 from imgclsmob_tp.targets.target import Array, Ops, Target
-from model_zoo.calibration import Calibration, Gate
+from model_zoo.calibration import Acceptance, Calibration, Gate
 from model_zoo.weights.model_file import ModelInfo
+
+ACCEPTED = "accepted"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Targets:
     """The one target of a model that was trained without --target. `NamedTargets` has any number."""
 
     members: tuple[Target, ...]
+    acceptance: Acceptance | None = None  # from `calibrate --max-error`
 
     is_named = False
 
@@ -41,20 +44,48 @@ class Targets:
 
     @classmethod
     def of(cls, info: ModelInfo) -> Targets:
+        calibration = info.calibration or Calibration()
         if info.targets:
-            return NamedTargets.from_json(info)
-        return Targets.of_classes(
-            info.classes, info.multi_label, info.calibration.thresholds if info.calibration else ()
-        )
+            return replace(NamedTargets.from_json(info), acceptance=calibration.acceptance)
+        target = Targets.of_classes(info.classes, info.multi_label, calibration.thresholds).first
+        return Targets((replace(target, positive=info.positive_class),), calibration.acceptance)
 
     def recorded_in(self, info: ModelInfo) -> ModelInfo:
         """`info` with these targets, and without a calibration."""
-        is_multi_label = isinstance(self.first, MultiLabelTarget)
-        return replace(info, classes=self.first.classes, multi_label=is_multi_label, calibration=None, targets=())
+        target = self.first
+        info = replace(info, classes=target.classes, multi_label=isinstance(target, MultiLabelTarget))
+        return replace(info, calibration=None, targets=(), positive_class=target.positive)
 
     def calibration(self, temperatures: Sequence[float], gate: Gate | None) -> Calibration:
         """From a temperature for each target."""
-        return Calibration(temperatures[0], self.first.thresholds, gate)
+        return Calibration(temperatures[0], self.first.thresholds, gate, self.acceptance)
+
+    def with_positive(self, names: Sequence[str]) -> Self:
+        """Under --positive-class. Each name is a class, or TARGET=CLASS."""
+        members = list(self.members)
+        choices = [(at, own) for at, target in enumerate(self) if target.takes_positive for own in target.classes]
+        for name in names:
+            chosen = [(at, own) for at, own in choices if name in (own, f"{members[at].name}={own}")]
+            if not chosen:
+                known = [own for _, own in choices]
+                raise UserError(
+                    f"--positive-class {name} is none of the classes {first_few(known, 10)}.{did_you_mean(name, known)}"
+                    if known
+                    else "--positive-class chooses one of two classes, and this model has no target with just two "
+                    "unordered classes. Each class is scored against the rest. Leave it out."
+                )
+            for at, own in chosen:
+                members[at] = replace(members[at], positive=own)
+        return replace(self, members=tuple(members))
+
+    def with_positive_of(self, earlier: Targets) -> Self:
+        """A further training keeps the positive class of a target that has the same two classes."""
+        pairs = ((target, earlier.counterpart(target)) for target in self)
+        members = (
+            replace(target, positive=other.positive) if other and {*other.classes} == {*target.classes} else target
+            for target, other in pairs
+        )
+        return replace(self, members=tuple(members))
 
     @property
     def prefixes(self) -> list[str]:
@@ -141,9 +172,35 @@ class Targets:
     def outputs(self, xp: Ops, logits: Array) -> dict[str, Array]:
         """What an export gives beside the logits."""
         parts = zip(self.prefixes, self.split(logits), strict=True)
-        return {
+        outputs = {
             prefix + name: value for prefix, (target, own) in parts for name, value in target.outputs(xp, own).items()
         }
+        return outputs | ({ACCEPTED: self.is_accepted(xp, logits)} if self.acceptance else {})
+
+    @property
+    def judged(self) -> list[Target]:
+        """Those whose answers are right or wrong, so that `accepted` is about them."""
+        return [target for target in self if len(target.classes) >= max(1, target.least_classes)]
+
+    def doubt(self, xp: Ops, logits: Array) -> Array:
+        """For each image, 1 less the confidence of the model's least sure decision."""
+        doubts = xp.join([target.doubt(xp, own) for target, own in self.split(logits) if target in self.judged])
+        return (xp.descending(doubts) if doubts.shape[1] > 1 else doubts)[:, 0]
+
+    def is_accepted(self, xp: Ops, logits: Array) -> Array:
+        """The caller turns down the images that a gate calls unknown."""
+        assert self.acceptance is not None
+        return self.doubt(xp, logits) < 1 - self.acceptance.confidence
+
+    def wrong_answers(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """For each image, 1 if any decision is wrong and else 0; NaN if it lacks a label for one."""
+        parts = [part for part in self.with_labels(logits, labels) if part[0] in self.judged]
+        is_wrong = [target.is_wrong(numpy_ops, own, given).any(axis=1) for target, own, given in parts]
+        is_known = [target.encode(numpy_ops, given)[1].all(axis=1) for target, _, given in parts]
+        return np.where(np.all(is_known, axis=0), np.any(is_wrong, axis=0), np.nan)
+
+    def label_of_group(self, labels: np.ndarray) -> np.ndarray:
+        return self.first.label_of_group(labels)
 
     def agrees(self, logits: np.ndarray, other: np.ndarray) -> np.ndarray:
         """For each image, whether two sets of logits give the same answer for every target."""
@@ -152,6 +209,12 @@ class Targets:
 
     def answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
         """What `predict` says of one image."""
+        answer = self._answer(logits, count)
+        if self.acceptance:
+            answer[ACCEPTED] = bool(self.is_accepted(numpy_ops, logits[None].astype(np.float64))[0])
+        return answer
+
+    def _answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
         return self.first.answer(logits, count)
 
     def averageable(self, xp: Ops, logits: Array) -> Array:
@@ -192,10 +255,10 @@ class NamedTargets(Targets):
     def recorded_in(self, info: ModelInfo) -> ModelInfo:
         names = tuple(name for target in self.members for name in target.logit_names)
         described = tuple(target.to_json() for target in self.members)
-        return replace(info, classes=names, multi_label=False, calibration=None, targets=described)
+        return replace(info, classes=names, multi_label=False, calibration=None, targets=described, positive_class="")
 
     def calibration(self, temperatures: Sequence[float], gate: Gate | None) -> Calibration:
-        return Calibration(np.repeat(temperatures, [target.width for target in self]).tolist(), (), gate)
+        return Calibration(np.repeat(temperatures, [each.width for each in self]).tolist(), (), gate, self.acceptance)
 
     def fitted_to(self, labels: np.ndarray, start: Targets, owner: str) -> NamedTargets:
         """With what they take from the training labels, and from the starting model's targets."""
@@ -281,5 +344,17 @@ class NamedTargets(Targets):
     def predicted_labels(self, logits: np.ndarray) -> np.ndarray:
         return np.stack([target.predicted_labels(own) for target, own in self.split(logits)], 1).astype(np.float64)
 
-    def answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
+    def label_of_group(self, labels: np.ndarray) -> np.ndarray:
+        return np.array([target.label_of_group(own) for target, own in zip(self, labels.T, strict=True)])
+
+    def known_labels(self, other: NamedTargets, labels: np.ndarray) -> np.ndarray:
+        """Labels that were read for other targets. A label is missing where these lack its target or its class."""
+        columns = np.full((len(labels), len(self.members)), np.nan)
+        for theirs, own in zip(other.members, labels.T, strict=True):
+            if isinstance(target := self.counterpart(theirs), NamedTarget):
+                is_lacking = np.isin(own, np.flatnonzero(~np.isin(theirs.classes, target.classes)))
+                columns[:, self.members.index(target)] = target.labels_from(theirs, np.where(is_lacking, np.nan, own))
+        return columns
+
+    def _answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
         return {"targets": {target.name: target.answer(own[0], count) for target, own in self.split(logits[None])}}

@@ -39,6 +39,7 @@ class ModelInfo:
     calibration: Calibration | None = None
     # The targets of a model that was trained with --target, as JSON. Its `classes` then only name its logits.
     targets: tuple[dict[str, Any], ...] = ()
+    positive_class: str = ""  # of two classes, the one that was named; else it is the second
 
     @property
     def gate(self) -> Gate | None:
@@ -67,6 +68,7 @@ class ModelInfo:
             "preprocessing": json.dumps(self.preprocessing.to_json()),
             "training": json.dumps(self.training),
             **({"targets": json.dumps(self.targets)} if self.targets else {}),
+            **({"positive_class": json.dumps(self.positive_class)} if self.positive_class else {}),
             **({"multi_label": "true"} if self.multi_label else {}),
             **({"calibration": json.dumps(self.calibration.to_json())} if self.calibration else {}),
         }
@@ -83,6 +85,7 @@ class ModelInfo:
             multi_label=metadata.get("multi_label") == "true",
             calibration=Calibration.from_json(json.loads(calibration), len(classes)) if calibration else None,
             targets=tuple(map(dict, json.loads(metadata.get("targets", "[]")))),
+            positive_class=str(json.loads(metadata.get("positive_class", '""'))),
         )
 
 

@@ -37,7 +37,7 @@ from imgclsmob_tp.runtime.outputs import (
     text_output,
 )
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
-from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.targets.targets import ACCEPTED, Targets
 from model_zoo.calibration import Gate
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
@@ -132,6 +132,8 @@ def batch_predictions(
         if np.isfinite(logits).all():
             answer = targets.answer(logits, count) if info.classes else {}
             answer |= _verdict(embedding, info.gate) if info.gate else {}
+            if answer.get("unknown") and ACCEPTED in answer:
+                answer[ACCEPTED] = False
             predictions[row] = Prediction(source.key(index), answer, embedding)
         else:
             log.warning("The model's output is not finite for %s.", printable(source.key(index)))
@@ -149,6 +151,8 @@ def _print(prediction: Prediction) -> None:
         title += f": {', '.join(map(readable_name, answer['labels'])) or 'no label'}"
     if answer.get("unknown"):
         title += " (unknown: unlike the training images)"
+    elif ACCEPTED in answer:
+        title += " (accepted)" if answer[ACCEPTED] else " (not accepted: check it)"
     lines = _lines(answer)
     for name, own in answer.get("targets", {}).items():
         lines += [name, *(f"  {line}" for line in _lines(own))]

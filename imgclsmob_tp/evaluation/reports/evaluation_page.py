@@ -8,11 +8,12 @@ import numpy as np
 from PIL import Image
 
 from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.evaluation.reports.comparison_words import compared, margins_in_words, parts_grid
 from imgclsmob_tp.evaluation.reports.pages import shown_path, thumbnail, write_page
 from imgclsmob_tp.evaluation.reports.plots import class_curves, epoch_curves, scatter
 from imgclsmob_tp.evaluation.reports.printing import (
-    comparison_in_words,
     headline_figures,
+    strangers_in_words,
     target_results,
     title_and_format,
     worst_classes,
@@ -36,13 +37,17 @@ _CURVES = {
 }
 
 
-def write_report(path: Path, result: dict[str, Any], top_ks: Sequence[int], scored: ScoredModel) -> None:
+def write_report(
+    path: Path, result: dict[str, Any], top_ks: Sequence[int], scored: ScoredModel, by: Sequence[str] = ()
+) -> None:
     card, history = scored.card, _history(scored.weights)
     sections = [
         {
             "name": target.name,
             "result": own,
             "figures": headline_figures(own, top_ks, len(target.classes)),
+            "compared": compared(result["compare"], target.name, suite) if "compare" in result else None,
+            "parts": parts_grid(result["by"], by, target.name, suite) if by else None,
             "scatter": scatter(suite.true_and_predicted()),
             "class_curves": class_curves(suite),
             "matrix": suite.confusion_matrix(),
@@ -62,9 +67,10 @@ def write_report(path: Path, result: dict[str, Any], top_ks: Sequence[int], scor
         weights=scored.weights.label,
         data=scored.source.name,
         steps=scored.info.preprocessing.summary(),
-        comparison=comparison_in_words(result["compare"]) if "compare" in result else None,
+        verdicts=[*margins_in_words(result.get("compare", {})), *filter(None, [strangers_in_words(result)])],
         curves=[curve for key, title in titles.items() if (curve := epoch_curves(title, [history], key))],
         sections=sections,
+        overall=[row for row in headline_figures(result, top_ks, 0) if row[0] != "loss"],
         bin_count=CALIBRATION_BINS,
     )
 

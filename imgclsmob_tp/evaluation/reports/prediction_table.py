@@ -1,36 +1,78 @@
-"""`eval --predictions`: a row for each image."""
+"""`eval --predictions`: a row for each image, or for each group."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.options import COLUMN
+from imgclsmob_tp.data.source import GROUP, Source
+from imgclsmob_tp.evaluation.known_classes import Strangers
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
 from imgclsmob_tp.metrics.base import PerSampleMetric
 from imgclsmob_tp.metrics.ranking import rounded
 from imgclsmob_tp.metrics.suite import Table
+from imgclsmob_tp.metrics.unknowns import Unknowns
 from imgclsmob_tp.runtime.outputs import csv_output
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
 
 
-def write_predictions(path: Path, scored: ScoredModel) -> None:
+def write_predictions(path: Path, scored: ScoredModel | None, strangers: Strangers | None, by: Sequence[str]) -> None:
+    """The images of classes that the model lacks come last, with only their labels and the gate's verdict."""
+    parts = [(scored.source, _answers(scored))] if scored else []
+    if strangers and len(strangers.source):
+        source: Source = strangers.source
+        labels = [_labels(source, number) for number in range(len(source.targets.members))]
+        parts.append((source, [*labels, _verdicts(strangers.unknowns, len(source))]))
+    taken = {"file", *(name for table in parts[0][1] for name in table.columns)}
+    parts = [(source, [*tables, _given_columns(source, by, taken)]) for source, tables in parts]
+    header = [name for table in parts[0][1] for name in table.columns]
+    with csv_output(path, ["file", *header]) as write:
+        for source, tables in parts:
+            names = [name for table in tables for name in table.columns]
+            for index in range(len(source)):
+                cells = [cell for table in tables for cell in table.cells(index)]
+                if names != header:
+                    by_name = dict(zip(names, cells, strict=True))
+                    cells = [by_name.get(name, "") for name in header]
+                write([source.key(index), *cells])
+
+
+def _answers(scored: ScoredModel) -> list[Table]:
     source, card, tables = scored.source, scored.card, []
     for number, (target, suite) in enumerate(zip(card.targets, card.suites, strict=True)):
         own = _by_sample(suite.table(), suite.predictions, len(source))
-        tables.append(Table([target.name or "label"], partial(_label_cells, source, number)))
+        tables.append(_labels(source, number))
         tables.append(own._replace(columns=[f"{target.name}_{name}" if target.name else name for name in own.columns]))
-    if (unknowns := card.unknowns) is not None:
-        is_unknown, scores = unknowns.is_unknown, unknowns["score"]
-        verdicts = Table(["unknown", "unknown_score"], lambda row: [int(is_unknown[row]), rounded(scores[row])])
-        tables.append(_by_sample(verdicts, unknowns, len(source)))
-    with csv_output(path, ["file", *(name for table in tables for name in table.columns)]) as write:
-        for index in range(len(source)):
-            write([source.key(index), *(cell for table in tables for cell in table.cells(index))])
+    if card.unknowns is not None:
+        tables.append(_verdicts(card.unknowns, len(source)))
+    if card.accepted is not None:
+        is_accepted = card.accepted["accepted"]
+        tables.append(_by_sample(Table(["accepted"], lambda row: [int(is_accepted[row])]), card.accepted, len(source)))
+    return tables
+
+
+def _labels(source: Source, target: int) -> Table:
+    return Table([source.targets.members[target].name or "label"], partial(_label_cells, source, target))
 
 
 def _label_cells(source: Source, target: int, index: int) -> list[object]:
     return [LABEL_SEPARATOR.join(source.label_names_for(index, target))]
+
+
+def _verdicts(unknowns: Unknowns, samples: int) -> Table:
+    is_unknown, scores = unknowns.is_unknown, unknowns["score"]
+    verdicts = Table(["unknown", "unknown_score"], lambda row: [int(is_unknown[row]), rounded(scores[row])])
+    return _by_sample(verdicts, unknowns, samples)
+
+
+def _given_columns(source: Source, by: Sequence[str], taken: set[str]) -> Table:
+    """The data's own columns of --group-column and --by. A name that the table already has gets a prefix."""
+    keys = ({GROUP: GROUP} if source.groups is not None else {}) | {name: COLUMN + name for name in by}
+    columns = [source.details.columns[key] for key in keys.values()]
+    names = [f"by_{name}" if name in taken else name for name in keys]
+    return Table(names, lambda index: [column.texts[column.codes[index]] for column in columns])
 
 
 def _by_sample(table: Table, metric: PerSampleMetric, samples: int) -> Table:

@@ -1,21 +1,42 @@
 """An evaluation's result in words and tables, for the log and the report."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
 from imgclsmob_tp.metrics.statistics import telling_top_ks
+from imgclsmob_tp.metrics.suite import interval_key, result_key
+from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.targets.figure_styles import FIGURE_STYLES
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.targets.targets import Targets
 from model_zoo.weights.table import readable_name
 
-_COUNTS = {"params": "parameters", "macs": "MACs", "flops": "FLOPs", "samples": "images", "skipped": "skipped"}
+_COUNTS = {
+    "params": "parameters",
+    "macs": "MACs",
+    "flops": "FLOPs",
+    "samples": "images",
+    "groups": "groups",
+    "skipped": "skipped",
+}
 _LISTED_CLASSES = 10
+OF_THE_POSITIVE_CLASS = ("sensitivity", "specificity", "average_precision")
 _OPTIMISTIC = "calibrated on these images"
+
+
+class Grid(NamedTuple):
+    """A table of text, with names in its first column. As a string, it is laid out for a terminal."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def __str__(self) -> str:
+        rows = [[printable(cell) for cell in row] for row in self.rows]
+        return _table(rows, list(map(printable, self.header)), len(self.header) - 1)
 
 
 def title_and_format(figure: str) -> tuple[str, str]:
@@ -25,9 +46,19 @@ def title_and_format(figure: str) -> tuple[str, str]:
         title, style = title_and_format(name)
         return f"{target} {title}", style
     name = figure.removeprefix("val_")
-    if match := re.fullmatch(r"error_top(\d+)", name):
+    if match := re.fullmatch(r"top(\d+)_error", result_key(name)):
         return f"top-{match[1]} error", ".2%"
     return FIGURE_STYLES.get(name, (figure, ".4g"))
+
+
+def figure_title(name: str, result: Mapping[str, Any]) -> str:
+    """With the positive class, for a figure that depends on it."""
+    title, positive = title_and_format(name)[0], result.get("positive_class")
+    return f"{title} for {printable(positive)}" if positive and name in OF_THE_POSITIVE_CLASS else title
+
+
+def in_range(interval: Sequence[float] | None, style: str) -> str:
+    return f"{interval[0]:{style}} to {interval[1]:{style}}" if interval else ""
 
 
 def target_results(result: dict[str, Any], targets: Targets) -> list[tuple[Target, dict[str, Any]]]:
@@ -48,44 +79,38 @@ def all_figures(result: dict[str, Any], top_ks: Sequence[int], targets: Targets)
     return own + (headline_figures(result, top_ks, 0) if targets.is_named else [])
 
 
-def main_figures(result: dict[str, Any], targets: Targets) -> str:
-    """Each target's first figure, in one line."""
+def main_figures(result: dict[str, Any], targets: Targets, chosen: str | None = None) -> str:
+    """In one line, the figure that chose the model, as metrics.jsonl names it; and then each target's first figure."""
+    owner, _, figure = (chosen or "").rpartition("/")
+    figure, parts = figure.removeprefix("val_"), target_results(result, targets)
+    holder = next((figures for target, figures in parts if target.name == owner), result)
+    rows = [(owner, _figure_row(figure, holder))] if isinstance(holder.get(result_key(figure)), float) else []
+    rows += [(each.name, row) for each, own in parts for row in headline_figures(own, (1,), len(each.classes))[:1]]
     return "; ".join(
-        printable(f"{target.name} {title} {value}{f' ({note})' if note else ''}".lstrip())
-        for target, figures in target_results(result, targets)
-        for title, value, note in headline_figures(figures, (1,), len(target.classes))[:1]
+        printable(f"{name} {title} {value}{f' ({note})' if note else ''}".lstrip())
+        for name, (title, value, note) in dict.fromkeys(rows)
     )
 
 
 def headline_figures(result: dict[str, Any], top_ks: Sequence[int], classes: int) -> list[tuple[str, str, str]]:
     """Each figure's title, value and note."""
-    rows = [
-        (
-            f"top-{k} error",
-            f"{result[f'top{k}_error']:.2%}",
-            "95%: {:.2%} to {:.2%}".format(*result[f"top{k}_interval"]),
-        )
-        for k in telling_top_ks(top_ks, classes)
-        if f"top{k}_error" in result
-    ]
-    notes = {}
-    if "positive_class" in result:
-        notes = dict.fromkeys(("sensitivity", "average_precision"), f"for {printable(result['positive_class'])}")
-    if result.get("calibration", {}).get("images"):
-        rows = [
-            (title, value, f"{note}; {_OPTIMISTIC}" if result["calibration"]["thresholds"] else note)
-            for title, value, note in rows
-        ]
-        notes |= dict.fromkeys(_set_by_calibration(result["calibration"]), _OPTIMISTIC)
-    known = {name: style for name, style in FIGURE_STYLES.items() if result.get(name) is not None}
-    return rows + [(title, format(result[name], style), notes.get(name, "")) for name, (title, style) in known.items()]
+    names = [*(f"error_top{k}" for k in telling_top_ks(top_ks, classes)), *FIGURE_STYLES]
+    return [_figure_row(name, result) for name in names if result.get(result_key(name)) is not None]
 
 
-def _set_by_calibration(calibration: dict[str, Any]) -> set[str]:
+def _figure_row(name: str, result: Mapping[str, Any]) -> tuple[str, str, str]:
+    key, style, calibration = result_key(name), title_and_format(name)[1], result.get("calibration", {})
+    notes = [f"95%: {interval}"] if (interval := in_range(result.get(interval_key(key)), style)) else []
+    if calibration.get("images") and _is_set_by(calibration, name):
+        notes.append(_OPTIMISTIC)
+    return figure_title(name, result), format(result[key], style), "; ".join(notes)
+
+
+def _is_set_by(calibration: Mapping[str, Any], figure: str) -> bool:
     """The areas under curves depend on neither the temperature nor the thresholds."""
     if not calibration["thresholds"]:
-        return {"loss", "calibration_error", "unknown_share", "coverage"}
-    return {name for name in FIGURE_STYLES if name != "auc" and not name.endswith("average_precision")}
+        return figure in ("loss", "calibration_error", "unknown_share", "coverage", "accepted_share", "accepted_error")
+    return figure != "auc" and not figure.endswith("average_precision")
 
 
 def worst_classes(result: dict[str, Any]) -> list[dict[str, Any]]:
@@ -95,20 +120,13 @@ def worst_classes(result: dict[str, Any]) -> list[dict[str, Any]]:
     )
 
 
-def comparison_in_words(comparison: dict[str, Any]) -> str:
-    # With several labels, an image counts as right if all its labels are.
-    is_top1 = "top1_error" in comparison
-    title, error = (
-        ("a top-1", comparison["top1_error"]) if is_top1 else ("an exact-match", 1 - comparison["exact_match"])
-    )
-    difference = comparison["difference"]
-    gap = f"{100 * abs(difference):.2f} points {'higher' if difference > 0 else 'lower'}" if difference else "the same"
-    finding = "The difference is real" if comparison["significant"] else "The difference could be chance"
+def strangers_in_words(result: Mapping[str, Any]) -> str | None:
+    if not (own := result.get("unknown_classes")):
+        return None
+    classes = first_few(f"{row['caught']:,} of {row['samples']:,} {row['class']}" for row in own["per_class"])
     return (
-        f"{comparison['weights']} has {title} error of {error:.2%}: {gap}. Only it is right on "
-        f"{comparison['only_other_right']:,} of the images, and only the first model on "
-        f"{comparison['only_first_right']:,}. "
-        f"{finding} (McNemar's exact test, p = {comparison['p_value']:.2g})."
+        f"The gate catches {own['caught']:,} of the {own['samples']:,} images of classes that the model lacks: "
+        f"{own['caught_share']:.2%} (95%: {in_range(own['caught_share_interval'], '.2%')}). By class: {classes}."
     )
 
 
@@ -130,18 +148,17 @@ def _log_classes(result: dict[str, Any], name: str) -> None:
 
 
 def log_result(result: dict[str, Any], top_ks: Sequence[int], targets: Targets) -> None:
-    for target, own in target_results(result, targets):
+    figures = all_figures(result, top_ks, targets) if result["samples"] else []
+    for target, own in target_results(result, targets) if figures else ():
         if own.get("per_class"):
             _log_classes(own, printable(target.name))
-    counts = [(title, f"{result[key]:,}", "") for key, title in _COUNTS.items() if key in result]
-    log.info(
-        "%s",
-        _table([("model", result["model"], ""), *counts, *all_figures(result, top_ks, targets)], (), 1),
-    )
+    shown = [key for key in _COUNTS if key in result and not (key == "samples" and result.get("pooled"))]
+    counts = [(_COUNTS[key], f"{result[key]:,}", "") for key in shown]
+    log.info("%s", _table([("model", result["model"], ""), *counts, *figures], (), 1))
     if count := result.get("calibration", {}).get("images"):
         log.info(f"{count:,} of these images set the model's calibration, so the marked figures are optimistic.")
-    if "compare" in result:
-        log.info("%s", comparison_in_words(result["compare"]))
+    if sentence := strangers_in_words(result):
+        log.info("%s", printable(sentence))
 
 
 def _table(rows: Sequence[Sequence[str]], header: Sequence[str], numbers: int) -> str:

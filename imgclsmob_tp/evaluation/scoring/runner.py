@@ -12,6 +12,7 @@ import numpy as np
 
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
+from imgclsmob_tp.evaluation.scoring.kept_answers import KeptAnswers
 from imgclsmob_tp.evaluation.scoring.loop import Batch, ImageBatches, Tally, score, side_by_side
 from imgclsmob_tp.exports.description import Cost
 from imgclsmob_tp.exports.export import Export
@@ -60,11 +61,19 @@ class Runner(ABC):
     @abstractmethod
     def _open_towers(self) -> AbstractContextManager[RunTowers]: ...
 
-    def score(self, card: Scorecard) -> Tally:
+    def score(self, card: Scorecard, answers: KeptAnswers | None = None) -> Tally:
         """Feed the whole source to the scorecard."""
         tally = Tally(card)
         with self.running("scoring", "scored") as (towers, batches):
-            score(towers, batches, tally, self.towers)
+
+            def keeping(group: Sequence[Batch]) -> list[TowerOutputs]:
+                outputs = towers(group)
+                if answers:
+                    for batch, own in zip(group, outputs, strict=True):
+                        answers.add(batch.indices, own.logits)
+                return outputs
+
+            score(keeping, batches, tally, self.towers)
         tally.check(self._source)
         return tally
 

@@ -23,6 +23,7 @@ from imgclsmob_tp.runs.models.ensemble import Ensemble, Member, members_of
 from imgclsmob_tp.runs.models.input_settings import with_input_settings
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of
 from imgclsmob_tp.runs.models.names import is_other_network, with_named_weights
+from imgclsmob_tp.runs.models.positive_class import with_positive_class
 from imgclsmob_tp.runs.models.weights import choose_weights, models_in, naming_model, protect_model, require_head
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runs.storage.sweep_winner import is_sweep, needs_one_model
@@ -93,7 +94,7 @@ def _one_model(
         raise UserError(f"The input size is fixed in {weights.label}. Leave out --input-size, or export at that size.")
     if info.calibration and info.preprocessing != weights.info.preprocessing:
         log.warning("%s was calibrated under other input settings. Calibrate it again under these.", weights.label)
-    return weights, info
+    return weights, with_positive_class(info, config)
 
 
 def _named_weights(config: Config, takes_exports: bool) -> WeightSource:
@@ -119,7 +120,9 @@ def _first_part(config: Config) -> Source:
 
 def other_model(config: Config, other: str) -> tuple[WeightSource, ModelInfo]:
     """The file, run, sweep or published model that --compare names."""
-    return trained_model(_naming("--compare", other, replace(config, ensemble=None)), takes_exports=True)
+    return trained_model(
+        _naming("--compare", other, replace(config, ensemble=None, positive_class=None)), takes_exports=True
+    )
 
 
 def _naming(flag: str, name: str, config: Config) -> Config:

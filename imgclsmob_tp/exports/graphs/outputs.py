@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import tensorflow as tf
 
 from imgclsmob_tp.runtime import tf_ops
-from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.targets.targets import ACCEPTED, Targets
 from model_zoo import forward
 from model_zoo.calibration import Gate
 from model_zoo.folding import FoldedModel
@@ -43,6 +43,8 @@ def export_outputs(model: FoldedModel, images: Tensor, matrices: Mapping[str, Te
         if gate := info.gate:
             outputs["unknown_score"] = _unknown_scores(features, gate)
             outputs["unknown"] = outputs["unknown_score"] > gate.threshold
+            if ACCEPTED in outputs:
+                outputs[ACCEPTED] &= ~outputs["unknown"]
     return {name: tf.identity(value, re.sub(r"[^\w.]", "_", name, flags=re.ASCII)) for name, value in outputs.items()}
 
 

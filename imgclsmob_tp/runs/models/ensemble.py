@@ -80,7 +80,9 @@ def _joint_info(members: Sequence[Member]) -> ModelInfo:
     first, names = members[0].info, dict.fromkeys(member.info.name for member in members)
     each = [Targets.of(member.info) for member in members]
     targets = replace(
-        each[0], members=tuple(own.in_ensemble([other.counterpart(own) for other in each]) for own in each[0])
+        each[0],
+        members=tuple(own.in_ensemble([other.counterpart(own) for other in each]) for own in each[0]),
+        acceptance=None,
     )
     # The images that each member has trained on are in the member's own record.
     training: dict[str, Any] = {

@@ -21,6 +21,7 @@ from imgclsmob_tp.runs.models.input_settings import (
 )
 from imgclsmob_tp.runs.models.names import canonical_name, is_other_network
 from imgclsmob_tp.runs.models.origin import origin_entries
+from imgclsmob_tp.runs.models.positive_class import warn_of_positive_class, with_positive_class
 from imgclsmob_tp.runs.models.weights import choose_weights, first_weights_digest, with_head_settings
 from imgclsmob_tp.runs.models.whole_images import for_new_images, whole_image_entries
 from imgclsmob_tp.runs.planning.best_figure import best_key
@@ -171,7 +172,11 @@ def choose_network(request: Config, inputs: RunInputs, checkpoint: Checkpoint | 
         raise UserError(
             "The run in this folder has another --head-hidden, --head-rank or --head-stages. Use another --save-dir."
         )
-    return start, replace(targets.recorded_in(shaped), training=training)
+    info = replace(targets.with_positive_of(Targets.of(start.info)).recorded_in(shaped), training=training)
+    info = with_positive_class(info, request)
+    if inputs.train and not resumed and any(target.takes_positive for target in targets):
+        warn_of_positive_class(info, for_model(inputs.train, info, "the model"), request)
+    return start, info
 
 
 def _training_targets(inputs: RunInputs, start: ModelInfo, has_head: bool, resuming: bool) -> Targets:

@@ -28,6 +28,7 @@ from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.suite import MOST_SCORES
 from imgclsmob_tp.runs.models.label_settings import check_labelling, with_labelling_of
 from imgclsmob_tp.runs.models.model_code import run_model_code
+from imgclsmob_tp.runs.models.positive_class import warn_of_positive_class
 from imgclsmob_tp.runs.models.weights import require_head
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
@@ -36,6 +37,7 @@ from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.workflows.calibrate.acceptance import acceptance_in_words, check_max_error, fit_acceptance
 from imgclsmob_tp.workflows.calibrate.fitting import MOST_GATE_IMAGES, fit_gate, fit_temperature, fit_threshold
 from imgclsmob_tp.workflows.features.backbone import Backbone
 from imgclsmob_tp.workflows.features.embedding import embed
@@ -63,6 +65,9 @@ def calibrate(config: Config, output: Path) -> dict[str, Any]:
     if output.suffix != ".safetensors":
         raise UserError(f"--output {output} is a model file. End its name in .safetensors.")
     held_out = _open_held_out(config, weights, info)
+    warn_of_positive_class(info, held_out, config)
+    if config.max_error:
+        check_max_error(targets, held_out, config.max_error)
     training = _open_training_images(config, weights, held_out) if config.unknown else None
 
     backbone = Backbone.of(weights, info, config.model_code)
@@ -71,10 +76,12 @@ def calibrate(config: Config, output: Path) -> dict[str, Any]:
     members, temperatures = zip(*(_calibrated(*part, config.sensitivity) for part in parts), strict=True)
     gate = _gate(backbone, training, seen, len(info.classes), config) if training else None
     targets = replace(targets, members=members)
-    calibrated = replace(targets.recorded_in(info), calibration=targets.calibration(temperatures, gate))
     cooled = seen._replace(
         logits=seen.logits / np.repeat(temperatures, [each.width for each in targets]).astype(np.float32)
     )
+    if config.max_error:
+        targets = replace(targets, acceptance=fit_acceptance(targets, gate, held_out, cooled, config.max_error))
+    calibrated = replace(targets.recorded_in(info), calibration=targets.calibration(temperatures, gate))
     marks: dict[str, Any] = {CALIBRATED_ON: encoded_hashes(np.unique(content_hashes(held_out)))}
     marks[CALIBRATION_ANSWERS] = _answer_counts(calibrated, held_out, cooled).to_json()
     assert backbone.source.read is not None and calibrated.calibration is not None
@@ -137,6 +144,8 @@ def _thresholds(target: Target, logits: np.ndarray, labels: np.ndarray, sensitiv
     columns = [(odds[is_known[:, at], at], encoded[is_known[:, at], at] > 0) for at in range(-odds.shape[1], 0)]
     if idle := sum(is_positive.all() or not is_positive.any() for _, is_positive in columns):
         log.warning("%d thresholds stay at 0.5, since their classes lack positive or negative images.", idle)
+    if target.is_first_positive:  # the threshold that is kept is still the second class's, as every release reads it
+        return tuple(1 - fit_threshold(-scores, ~is_second, sensitivity) for scores, is_second in columns)
     return tuple(fit_threshold(scores, is_positive, sensitivity) for scores, is_positive in columns)
 
 
@@ -170,6 +179,8 @@ def _log_outcome(
             f"Temperature {temperature:.3g}." if target.has_temperature else "",
         ]
         log.info("%s", printable(" ".join(filter(None, [*words, target.calibration_in_words()]))))
+    if targets.acceptance:
+        log.info("%s", acceptance_in_words(targets.acceptance))
     earlier = {title: value for title, value, _ in all_figures(before, (1,), targets)}
     rows = [(title, earlier.get(title, ""), value) for title, value, _ in all_figures(after, (1,), targets)]
     log.info(

@@ -1,0 +1,107 @@
+"""A comparison of two models and a breakdown by a column, in words and tables for the log and the report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from imgclsmob_tp.evaluation.breakdown import badness
+from imgclsmob_tp.evaluation.reports.printing import Grid, figure_title, in_range, title_and_format
+from imgclsmob_tp.metrics.suite import Suite, interval_key, result_key
+from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.targets.scorecard import Scorecard
+from model_zoo.weights.classes import readable_name
+
+_LOGGED_CLASSES, _LOGGED_PARTS = 5, 30
+
+
+class Compared(NamedTuple):
+    figures: Grid
+    classes: Grid
+    finding: str
+
+
+def compared(comparison: Mapping[str, Any], target: str, suite: Suite) -> Compared | None:
+    own = comparison["targets"].get(target) if target else comparison
+    if own is None:
+        return None
+    rows = []
+    for name in dict.fromkeys([suite.compared_name, *suite.part_names]):
+        key, style = result_key(name), title_and_format(name)[1]
+        if (gap := own["differences"].get(key)) is not None:
+            interval = in_range(own["differences"][interval_key(key)], f"+{style}")
+            values = (format(each[key], style) for each in (own["first"], own))
+            rows.append([figure_title(name, own["first"]), *values, format(gap, f"+{style}"), interval])
+    header = [f"{target} on {own['samples']:,}".strip().removeprefix("on ") + " compared", "this model", "the other"]
+    changed = [
+        [readable_name(row["class"]), f"{row['samples']:,}"]
+        + [f"{row[f'{side}_{key}']:.1%}" for key in ("recall", "precision") for side in ("first", "other")]
+        for row in own.get("changed_classes", ())
+    ]
+    return Compared(
+        Grid([*header, "better by", "95% interval"], rows),
+        Grid(["most changed", "images", "recall", "the other's", "precision", "the other's"], changed),
+        _finding(own, comparison["weights"]),
+    )
+
+
+def _finding(own: Mapping[str, Any], other: str) -> str:
+    title, sentences = title_and_format(own["figure"])[0], []
+    if own.get("only_first_right") or own.get("only_other_right"):
+        counts = own["only_first_right"], own["only_other_right"]
+        sentences.append(f"Only this model is right on {counts[0]:,} answers, and only {other} on {counts[1]:,}.")
+    elif "only_first_right" in own:
+        sentences.append(f"This model and {other} are right on the same images.")
+    test = "McNemar's exact test, " if own["figure"] in ("top1_error", "exact_match") else ""
+    test = f"over {own['groups']:,} groups, " if own.get("groups", own["samples"]) < own["samples"] else test
+    verdict = "is real" if own["significant"] else "could be chance"
+    return " ".join([*sentences, f"The difference in {title} {verdict} ({test}p = {own['p_value']:.2g})."])
+
+
+def margins_in_words(comparison: Mapping[str, Any]) -> list[str]:
+    sentences = []
+    for row in comparison.get("margins", ()):
+        title, style = title_and_format(row["figure"])
+        margin = f"the margin of {row['margin']:{style}}"
+        if row["worse_by"] is None:
+            sentences.append(f"Not shown to be no worse: these images give no interval for the difference in {title}.")
+        elif row["no_worse"]:
+            reach = f"at most {row['worse_by']:{style}} worse" if row["worse_by"] > 0 else "better"
+            sentences.append(f"No worse: this model's {title} is {reach}, which is within {margin}.")
+        else:
+            reach = f"may be {row['worse_by']:{style}} worse"
+            sentences.append(f"Not shown to be no worse: this model's {title} {reach}, which is beyond {margin}.")
+    return sentences
+
+
+def parts_grid(by: Mapping[str, Any], columns: Sequence[str], target: str, suite: Suite) -> Grid:
+    """One target's figures for each value of --by, the worst first."""
+    parts = {value: part["targets"][target] if target else part for value, part in by.items()}
+    names, first = suite.part_names, suite.part_names[0]
+    ranked = sorted(parts, key=lambda value: badness(first, parts[value].get(result_key(first))), reverse=True)
+
+    def cells(figures: Mapping[str, Any]) -> list[str]:
+        values = [figures.get(result_key(name)) for name in names]
+        shown = [
+            "-" if own is None else format(own, title_and_format(name)[1])
+            for name, own in zip(names, values, strict=True)
+        ]
+        interval = in_range(figures.get(interval_key(result_key(first))), title_and_format(first)[1])
+        return [f"{figures['samples']:,}", shown[0], interval, *shown[1:]]
+
+    titles = [f"{target} {figure_title(name, parts[ranked[0]])}".lstrip() for name in names]
+    header = [", ".join(columns), "samples", titles[0], "95% interval", *titles[1:]]
+    return Grid(header, [[value, *cells(parts[value])] for value in ranked])
+
+
+def log_findings(result: Mapping[str, Any], card: Scorecard, columns: Sequence[str]) -> None:
+    for target, suite in zip(card.targets, card.suites, strict=True):
+        if "by" in result:
+            grid = parts_grid(result["by"], columns, target.name, suite)
+            more = f"\nThese are the worst {_LOGGED_PARTS}; --json has all." if len(grid.rows) > _LOGGED_PARTS else ""
+            log.info("\n%s%s", grid._replace(rows=grid.rows[:_LOGGED_PARTS]), more)
+        if "compare" in result and (own := compared(result["compare"], target.name, suite)):
+            for grid in (own.figures, own.classes._replace(rows=own.classes.rows[:_LOGGED_CLASSES])):
+                if grid.rows:
+                    log.info("\n%s", grid)
+            log.info("\n%s", printable(own.finding))
+    for sentence in margins_in_words(result.get("compare", {})):
+        log.info("%s", printable(sentence))
