@@ -92,7 +92,7 @@ def _log_outcome(run: Run) -> None:
     position, patience = run.position, run.plan.settings.patience
     if not (position.best_key and (best := position.best())):
         return
-    title, style = title_and_format(position.best_key)
+    title, style = title_and_format(position.best_key, run.plan.classifier.info if run.plan.classifier else None)
     if position.is_out_of_patience(patience) and position.closed_epochs < run.plan.settings.num_epochs:
         log.info(f"Stopped early: the {title} has not improved for --patience {patience} epochs. Raise that to go on.")
     log.info(f"Best {title} {best[position.best_key]:{style}}, after epoch {best['epoch']}: {run.folder.best}")

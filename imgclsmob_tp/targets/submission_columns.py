@@ -68,7 +68,7 @@ def _check_labels(target: Target, column: str, cells: Collection[str], sample: s
     """A sample's cells are often placeholders, so a doubt about them is a warning."""
     words = f"The column {column} gets the predicted {'label' if target.classes else 'number'}."
     if target.takes_positive:
-        words += f" For a probability instead, give --positive-class {target.positive or target.classes[1]}."
+        words += f" For a probability instead, give --positive-class {target.positive_class}."
     log.info("%s", printable(words))
     strange = sorted(set(cells).difference(target.classes, [""]))
     if strange and target.classes and not target.are_classes_independent:

@@ -80,10 +80,10 @@ def labelled_folder(folder: Path, images: list[str], table: Path, by_stem: dict[
 
 
 def no_labels(folder: Path) -> UserError:
+    for_imagenet = f" For ImageNet, put {_DEVKIT} (or its .tar.gz), {_KAGGLE} or val.txt beside it."
     return NoLabels(
         f"{folder} has images but no class folders, so they have no labels. Put each in {folder}/CLASS/, or put a "
-        f"table with the columns filename,label in it. For ImageNet, put {_DEVKIT} (or its .tar.gz), {_KAGGLE} or "
-        "val.txt beside it."
+        f"table with the columns filename,label in it.{for_imagenet if any(folder.glob('ILSVRC*')) else ''}"
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from imgclsmob_tp.data.layouts.flat import NoLabels
 from imgclsmob_tp.config import DataSettings
 from imgclsmob_tp.data.labels.matching import Numbers, numbers_are_ambiguous, relabel
 from imgclsmob_tp.data.order import WINDOW_SHARDS
@@ -63,7 +64,9 @@ class OpenedData:
         except (UserError, RunError) as error:
             if self.settings.test_data or isinstance(error, WouldReplace):
                 raise
-            if is_logged:
+            if is_logged and isinstance(error, NoLabels):  # as in any competition
+                log.info("The test part of %s has no labels, so it is left to `predict`.", self.where.spec(TEST))
+            elif is_logged:
                 log.info("The test part of %s is passed over: %s", self.where.spec(TEST), error)
             return None
         return test

@@ -110,7 +110,7 @@ class Progress:
         cells = {"epoch": self._out_of_all(row["epoch"]), "train loss": _shown(row["train_loss"], ".4f")}
         cells["lr"] = _shown(row["lr"], ".3g")
         for name in self._figures:
-            title, style = title_and_format(name)
+            title, style = title_and_format(name, self._plan.classifier.info if self._plan.classifier else None)
             cells["val loss" if title == "loss" else printable(title)] = _shown(row.get(name), style)
         cells |= {"images/s": _shown(row["images_per_s"], ".1f"), "data wait": _shown(row["data_wait"], ".0%")}
         return cells | {"time left": self._time_left()}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
+from model_zoo.weights.model_file import ModelInfo
 from imgclsmob_tp.metrics.statistics import telling_top_ks
 from imgclsmob_tp.metrics.suite import interval_key, result_key
 from imgclsmob_tp.runtime.errors import first_few
@@ -24,7 +25,7 @@ _COUNTS = {
     "skipped": "skipped",
 }
 _LISTED_CLASSES = 10
-OF_THE_POSITIVE_CLASS = ("sensitivity", "specificity", "average_precision")
+_OF_THE_POSITIVE_CLASS = ("sensitivity", "specificity", "average_precision")
 _OPTIMISTIC = "calibrated on these images"
 
 
@@ -39,9 +40,16 @@ class Grid(NamedTuple):
         return _table(rows, list(map(printable, self.header)), len(self.header) - 1)
 
 
-def title_and_format(figure: str) -> tuple[str, str]:
-    """How to show a figure of `eval` or of metrics.jsonl. One of a user's inferencer keeps its name."""
+def title_and_format(figure: str, info: ModelInfo | None = None) -> tuple[str, str]:
+    """How to show a figure of `eval` or of metrics.jsonl. One of a user's inferencer keeps its name.
+
+    With `info`, a figure that depends on the positive class names that class.
+    """
     target, _, name = figure.rpartition("/")
+    if info and name.removeprefix("val_") in _OF_THE_POSITIVE_CLASS:
+        positive = next((each.positive_class for each in Targets.of(info) if each.name == target), None)
+        title, style = title_and_format(figure)
+        return f"{title} for {printable(positive)}" if positive else title, style
     if target and (name in FIGURE_STYLES or name.startswith("error_top")):
         title, style = title_and_format(name)
         return f"{target} {title}", style
@@ -54,7 +62,7 @@ def title_and_format(figure: str) -> tuple[str, str]:
 def figure_title(name: str, result: Mapping[str, Any]) -> str:
     """With the positive class, for a figure that depends on it."""
     title, positive = title_and_format(name)[0], result.get("positive_class")
-    return f"{title} for {printable(positive)}" if positive and name in OF_THE_POSITIVE_CLASS else title
+    return f"{title} for {printable(positive)}" if positive and name in _OF_THE_POSITIVE_CLASS else title
 
 
 def in_range(interval: Sequence[float] | None, style: str) -> str:

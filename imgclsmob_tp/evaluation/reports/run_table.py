@@ -13,6 +13,9 @@ from typing import Any
 
 from tabulate import tabulate
 
+from contextlib import suppress
+from imgclsmob_tp.runtime.errors import UserError
+from model_zoo.weights.model_file import read_info
 from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.evaluation.reports.printing import title_and_format
 from imgclsmob_tp.runs.storage.position import lower_is_better
@@ -136,6 +139,10 @@ class RunTable:
         images = {(run.settings.get("fold"), run.validated_on) for run in self.runs if run.validated_on}
         if len(images) > len({fold for fold, _ in images}):
             notes.append("Not all were validated on the same images, so their figures may not compare.")
+        for key in self.best_keys:
+            titles = {title_of_best(run) for run in self.runs if run.position.best_key == key}
+            if titles != {title_and_format(key)[0]}:
+                notes.append(f"The best epochs were chosen by {' and by '.join(sorted(titles))}.")
         return notes
 
     def __str__(self) -> str:
@@ -160,6 +167,14 @@ def _experiment_key(run: RunSummary) -> object:
     derived = (run.folder.derived_settings() or {}) if run.settings.get("fold") is not None else {}
     loose = derived.keys() & {"batch_size", "global_batch", "lr", "pixel_range"}
     return run.command, *(None if name in loose else run.settings.get(name) for name in _COMPARED)
+
+
+def title_of_best(run: RunSummary) -> str:
+    """Of the figure that picks the run's best epoch, with the positive class if it depends on that."""
+    key = str(run.position.best_key)
+    with suppress(UserError):
+        return title_and_format(key, read_info(run.folder.best))[0]
+    return title_and_format(key)[0]
 
 
 def figure_in_test(run: RunSummary, key: str) -> float | None:

@@ -81,7 +81,7 @@ def _recorded_validation(info: ModelInfo) -> FigureTable:
     is_told = {f"val_error_top{k}": k < len(info.classes) for k in _TOP_KS}
     for key, value in info.training.items():
         if key.startswith("val_") and isinstance(value, float) and is_told.get(key, True):
-            title, style = title_and_format(key.removeprefix("val_"))
+            title, style = title_and_format(key.removeprefix("val_"), info)
             interval = wilson_interval(round(value * count), count) if count and key in is_told else None
             rows.append((title, format(value, style), "95%: {:.2%} to {:.2%}".format(*interval) if interval else ""))
     stage = "calibration and export" if info.calibration else "export"

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from imgclsmob_tp.evaluation.reports.run_table import title_of_best
 from imgclsmob_tp.evaluation.reports.printing import title_and_format
 from imgclsmob_tp.evaluation.reports.run_table import Experiment, RunTable
 from imgclsmob_tp.evaluation.reports.runs_page import RunList
@@ -82,7 +83,7 @@ def _write_config(trials: Trials, values: Values) -> None:
 
 
 def _log_winner(candidate: Values, best: Experiment, key: str, rivals: int, config: Path) -> None:
-    title, name = title_and_format(key)[0], printable(in_words(candidate)) or "the only candidate"
+    title, name = title_of_best(best.runs[0]), printable(in_words(candidate)) or "the only candidate"
     log.info("The winner is %s, with a validation %s of %s.", name, title, best.shown_figure(key))
     settings = "".join(f"  {line}\n" for line in config.read_text(encoding="utf-8").splitlines())
     log.info("Its settings are in %s, for train --config:\n%s", config, settings)
