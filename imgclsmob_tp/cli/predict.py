@@ -11,6 +11,8 @@ def add_flags(parser: Parser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="an image, a folder of any depth, or a manifest")
     add_json(parser)
     add_output(parser, "--csv", "FILE.csv", "write a row for each image")
+    about = "write the answers with this sample's ids, order and columns, to --csv or else to submission.csv"
+    add_output(parser, "--submission", "SAMPLE.csv", about)
     add_output(parser, "--embeddings", "FILE.npz", "write each image's features: the input of the head")
     about = "write each image as the model saw it, coloured where it speaks for the answer"
     add_output(parser, "--heatmaps", "DIR", about)
@@ -25,4 +27,4 @@ def run(flags: dict[str, Any]) -> None:
     outputs = {
         kind: path for kind, path in flags.items() if kind in ("json", "csv", "embeddings", "heatmaps", "sort_into")
     }
-    predict(Config(**settings_from(flags, "predict")), flags["inputs"], outputs)
+    predict(Config(**settings_from(flags, "predict")), flags["inputs"], outputs, flags.get("submission"))

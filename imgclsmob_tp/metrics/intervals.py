@@ -16,6 +16,7 @@ Interval = list[float] | None  # None where the images cannot give one
 
 _SIGN_FLIPS = 9_999
 _BISECTIONS = 50
+_LONGEST_REACH = 30  # on a logarithm's scale, beyond which an interval says nothing anyway
 _NO_SPREAD = 1e-9  # as a share of the figure, what rounding leaves of a spread of 0
 
 
@@ -36,32 +37,34 @@ class Resampled:
     least: float = 0  # its bounds, of which one may be infinite
     most: float = 1
     bias: float = 0  # by how much chance alone may have raised it
-    unseen_variance: float = 0  # what no resample shows, such as that of a class without a single mistake
 
     @property
     def value(self) -> float:
         return float(self.values[0])
 
     def interval(self) -> Interval:
-        """It leans away from the figure's bounds, as the figure's own errors do."""
-        value, span = self.value, self.most - self.least
-        variance, blocks = _variance(self.values, self.over), self.over.filled_blocks
+        """Symmetric on the logit's or the logarithm's scale, so that it leans away from the figure's bounds."""
+        value, span, error = self.value, self.most - self.least, math.sqrt(_variance(self.values, self.over))
         if not math.isfinite(value):
             return None
-        if not math.isfinite(variance):
+        if not math.isfinite(error):
             return [self.least, self.most] if math.isfinite(span) else None
-        if math.isfinite(span):
-            share = min(max((value - self.least) / span, 0), 1)
-            size = (
-                share * (1 - share) * span**2 / (variance + self.unseen_variance) if variance else self.over.group_count
-            )
-            low, high = wilson_interval(share * size, size, _t(blocks) if variance else Z_95)
-            return [max(self.least, self.least + span * low - self.bias), self.least + span * high]
-        bound = self.least if math.isfinite(self.least) else self.most
-        if value == bound:
-            return sorted([bound, bound + (1 if bound == self.least else -1) * _unseen_share(self.over)])
-        factor = math.exp(min(_t(_degrees(self.values, blocks)) * math.sqrt(variance) / abs(value - bound), 30))
-        return sorted([bound + (value - bound) / factor, bound + (value - bound) * factor])
+        if not math.isfinite(span):
+            bound, away = (self.least, 1) if math.isfinite(self.least) else (self.most, -1)
+            if value == bound:
+                return sorted([bound, bound + away * _unseen_share(self.over)])
+            return sorted(bound + (value - bound) * each for each in self._factors(error / abs(value - bound)))
+        share = min(max((value - self.least) / span, 0), 1)
+        if error and 0 < share < 1:
+            odds = (share / (1 - share) * each for each in self._factors(error / span / (share * (1 - share))))
+            low, high = (each / (1 + each) for each in odds)
+        else:  # as for a perfect score: then only the number of groups limits it
+            low, high = wilson_interval(share * self.over.group_count, self.over.group_count)
+        return [max(self.least, self.least + span * low - self.bias), self.least + span * high]
+
+    def _factors(self, relative_error: float) -> tuple[float, float]:
+        reach = min(_quantile(self.values, self.over) * relative_error, _LONGEST_REACH)
+        return math.exp(-reach), math.exp(reach)
 
     def less(self, other: Resampled) -> Difference:
         """Both figures are from the same resamples."""
@@ -136,11 +139,11 @@ def _variance(values: np.ndarray, over: Resamples) -> float:
     return 0.0 if variance <= (_NO_SPREAD * values[0]) ** 2 else variance
 
 
-def _degrees(values: np.ndarray, blocks: int) -> float:
-    """Satterthwaite's count of the blocks. It is lower where a few of them make most of the variance."""
-    squares = (values[1:] - values[0]) ** 2
+def _quantile(values: np.ndarray, over: Resamples) -> float:
+    """Student's, with Satterthwaite's degrees of freedom: fewer where a few blocks make most of the variance."""
+    squares, blocks = (values[1:] - values[0]) ** 2, over.filled_blocks
     spread = float((squares**2).sum() - squares.sum() ** 2 / blocks)
-    return min(blocks, 1 + 2 * float(squares.sum()) ** 2 / spread) if spread > 0 else blocks
+    return _t(min(blocks, 1 + 2 * float(squares.sum()) ** 2 / spread) if spread > 0 else blocks)
 
 
 def _unseen_share(over: Resamples) -> float:
@@ -153,7 +156,7 @@ def _worth(values: np.ndarray, variance_of_one: float, over: Resamples) -> tuple
     if not variance_of_one:  # then nothing shows that a group is worth more than one image
         return len(over.groups) ** 2 / float((np.bincount(over.groups) ** 2).sum()), Z_95
     variance = _variance(values, over)
-    return min(len(over.groups), variance_of_one / variance if variance else math.inf), _t(over.filled_blocks)
+    return min(len(over.groups), variance_of_one / variance if variance else math.inf), _quantile(values, over)
 
 
 def _tango_interval(wins: float, losses: float, size: float, quantile: float) -> list[float]:

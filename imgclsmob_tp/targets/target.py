@@ -63,7 +63,9 @@ class Target(ABC):
     @property
     def positive_class(self) -> str | None:
         """The class that sensitivity is about, where the target has that figure."""
-        return (self.positive or self.classes[1]) if len(self.classes) == 2 and not self.are_classes_independent else None
+        return (
+            (self.positive or self.classes[1]) if len(self.classes) == 2 and not self.are_classes_independent else None
+        )
 
     @property
     def is_first_positive(self) -> bool:

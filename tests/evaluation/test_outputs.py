@@ -23,7 +23,7 @@ def test_predictions_have_a_row_an_image_and_no_formula(trained, colours, cli):
         rows = {row["file"]: row for row in csv.DictReader(file)}
     assert len(rows) == 26
     assert rows["'=cmd().jpg"]["correct"] == "1"
-    assert list(rows["val/green/broken.jpg"].values())[1:] == ["green", "", "", "", "", ""]
+    assert list(rows["val/green/broken.jpg"].values())[1:] == ["green", *[""] * 8]
     wrong = rows["val/red/really blue.jpg"]
     assert (wrong["label"], wrong["predicted"], wrong["correct"]) == ("red", "blue", "0")
     assert float(wrong["label_probability"]) < float(wrong["probability"])

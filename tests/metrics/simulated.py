@@ -41,18 +41,24 @@ class Study:
         self._labels, self._signal = labels[self.groups], signal[self.groups]
         self._noises = 1 if self.targets.is_named else width
 
-    def model(self, noise=1.0):
-        """The scorecard of a new model. All models with the same noise are equally good."""
+    def outputs(self, noise=1.0):
+        """The logits of a new model, and the labels. All models with the same noise are equally good."""
         shared = self.random.normal(size=(self._count, self._noises))[self.groups]
         own = self.random.normal(size=shared.shape)
         logits = self._signal + noise * (CORRELATION**0.5 * shared + (1 - CORRELATION) ** 0.5 * own)
+        return logits, self._labels
+
+    def card_of(self, logits, labels):
         card = scorecard_for(self.targets, 0)
-        card.add(Outputs(np.arange(len(logits)), logits, self._labels))
+        card.add(Outputs(np.arange(len(logits)), logits, labels))
         return card
+
+    def model(self, noise=1.0):
+        return self.card_of(*self.outputs(noise))
 
     def figures(self, noise=1.0):
         return self.model(noise).resampled(self.resamples)
 
 
 def true_figures(kind, noise=1.0):
-    return {name: figure.value for name, figure in Study(kind, 400_000, 0, largest=1).figures(noise).items()}
+    return {name: figure.value for name, figure in Study(kind, 200_000, 0, largest=1).figures(noise).items()}

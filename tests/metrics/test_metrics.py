@@ -14,7 +14,9 @@ from imgclsmob_tp import RunError
 from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally
 from imgclsmob_tp.metrics import statistics
 from imgclsmob_tp.metrics.base import Outputs
+from imgclsmob_tp.metrics.intervals import Share
 from imgclsmob_tp.metrics.ranking import label_ranks, top_classes
+from imgclsmob_tp.metrics.resampling import Resamples
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.targets.targets import Targets
 
@@ -151,7 +153,8 @@ def test_class_figures_and_calibration(size, classes, seed):
 @given(first=st.integers(0, 3000), second=st.integers(0, 3000))
 def test_the_paired_test_is_an_exact_sign_test(first, second):
     right = np.array([(1, 0)] * first + [(0, 1)] * second + [(1, 1), (0, 0)])
-    found = statistics.paired_comparison(*right.T.astype(bool))
+    ours, theirs = (Share(each, Resamples.of(np.arange(len(right)))) for each in right.T.astype(bool))
+    found = ours.less(theirs)
     expected = scipy.stats.binomtest(first, first + second).pvalue if first + second else 1
-    assert found["p_value"] == pytest.approx(expected, rel=1e-6, abs=1e-300)
-    assert found["difference"] == (first - second) / len(right)
+    assert found.p_value == pytest.approx(expected, rel=1e-6, abs=1e-300)
+    assert found.value == (first - second) / len(right)

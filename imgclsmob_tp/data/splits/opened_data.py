@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imgclsmob_tp.data.layouts.flat import NoLabels
 from imgclsmob_tp.config import DataSettings
 from imgclsmob_tp.data.labels.matching import Numbers, numbers_are_ambiguous, relabel
+from imgclsmob_tp.data.layouts.flat import NoLabels
 from imgclsmob_tp.data.order import WINDOW_SHARDS
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.source import Source

@@ -17,6 +17,7 @@ from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.prediction.heatmap_folder import HeatMapFolder
 from imgclsmob_tp.evaluation.prediction.sorting import SortedFolder
+from imgclsmob_tp.evaluation.prediction.submission import DEFAULT_SUBMISSION, Submission
 from imgclsmob_tp.evaluation.prediction.summary import AnswerCounts, log_summary
 from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.loop import in_groups
@@ -56,8 +57,12 @@ Write = Callable[[Prediction], None]
 
 
 @guarded()
-def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) -> None:
-    """`outputs` has a path for any of json, csv, embeddings and heatmaps. They are written even if some images fail."""
+def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], sample: Path | None = None) -> None:
+    """`outputs` has a path for any of json, csv, embeddings and heatmaps. They are written even if some images fail.
+
+    With a competition's `sample`, the CSV file is a submission in the sample's form.
+    """
+    outputs = {"csv": DEFAULT_SUBMISSION, **outputs} if sample else outputs
     run_model_code(config)
     images = cache(lambda: open_unlabelled(inputs, Options.of(config.data, lazy=False)))
     weights, info = trained_model(config, images, takes_exports=True)
@@ -66,7 +71,8 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
         require_head(weights, "With --embeddings FILE.npz as the only output, this writes its features.")
     if "embeddings" in outputs and outputs["embeddings"].suffix not in (".npz", ".npy"):
         raise UserError(f"--embeddings {outputs['embeddings']} must end in .npz, or .npy for the bare array.")
-    source = images()
+    submission = Submission(sample, images(), info, asks_positive=bool(config.positive_class)) if sample else None
+    source = submission.images if submission else images()
     files = {kind: path for kind, path in outputs.items() if kind in _WRITERS}
     named = {f"--{kind}": path for kind, path in files.items()}
     for flag, path in named.items():
@@ -77,6 +83,7 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
     inference = runner_for(weights, info, source, Hardware.of(config))
     count, done = config.top_ks[-1], 0
     with ExitStack() as stack:
+        submit = stack.enter_context(submission.writing(files.pop("csv"))) if submission else None
         writers = [stack.enter_context(_WRITERS[kind](path)) for kind, path in files.items()]
         if info.classes and (not outputs or len(source) <= _MOST_PRINTED):
             writers.append(_print)
@@ -100,6 +107,8 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path]) 
                     heat = heatmaps(seen, [target.answered_classes(row) for row in logits])
                     for row, picture in zip(predictions, map(overlay, seen, heat), strict=True):
                         predictions[row].answer["heatmap"] = str(folder.write(int(batch.indices[row]), picture))
+                if submit:
+                    submit(batch.indices[list(predictions)], results.logits[list(predictions)])
                 done += len(predictions)
                 for prediction, write in product(predictions.values(), writers):
                     write(prediction)

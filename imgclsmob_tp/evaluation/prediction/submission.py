@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -14,12 +14,13 @@ from imgclsmob_tp.data.limits import MAX_TABLE_BYTES
 from imgclsmob_tp.data.source import Strings
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log, printable
-from imgclsmob_tp.runtime.outputs import protect, text_output
+from imgclsmob_tp.runtime.outputs import keeping_earlier, protect, text_output
 from imgclsmob_tp.runtime.text import open_text
 from imgclsmob_tp.targets.submission_columns import submission_columns
 from imgclsmob_tp.targets.targets import Targets
+from model_zoo.weights.model_file import ModelInfo
 
-DEFAULT_FILE = Path("submission.csv")
+DEFAULT_SUBMISSION = Path("submission.csv")
 
 _DELIMITERS = ",;\t"
 _MOST_PARTS = 4  # of a path that serves as an id
@@ -29,9 +30,9 @@ _SEVERAL = -1  # in place of an image's index, for a name that more than one ima
 class Submission:
     """All that can be wrong with the sample is refused before the model runs."""
 
-    def __init__(self, sample: Path, images: FileSource, targets: Targets, separator: str, asks_positive: bool) -> None:
+    def __init__(self, sample: Path, images: FileSource, info: ModelInfo, asks_positive: bool) -> None:
         protect(sample)
-        self._sample, self._targets = sample, targets
+        self._sample, self._targets = sample, Targets.of(info)
         self._delimiter, self._header, self._rows = _read(sample)
         id_column, indices = _match_ids(sample, self._header, self._rows, images)
         wanted, self._image_of_row = np.unique(indices, return_inverse=True)
@@ -41,7 +42,8 @@ class Submission:
         self.images = FileSource(images.name, Path(), paths, np.zeros(len(paths), np.int32), images.classes)
         self._places = [place for place in range(len(self._header)) if place != id_column]
         examples = {self._header[at].strip(): {row[at].strip() for row in self._rows} for at in self._places}
-        self._columns = submission_columns(targets, examples, str(sample), separator, asks_positive)
+        separator = info.training.get("label_separator") or " "
+        self._columns = submission_columns(self._targets, examples, str(sample), separator, asks_positive)
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[Callable[[np.ndarray, np.ndarray], None]]:
@@ -55,8 +57,12 @@ class Submission:
             cells.update(zip(indices.tolist(), zip(*in_order, strict=True), strict=True))
 
         yield add
-        # The competition's program must find its own ids and labels, so no cell is escaped for a spreadsheet.
-        with text_output(path) as file:
+        # The default file may hold an earlier submission, which nobody has asked to replace.
+        with (
+            keeping_earlier(path, log.info) if path is DEFAULT_SUBMISSION else nullcontext(),
+            text_output(path) as file,
+        ):
+            # The competition's program must find its own ids and labels, so no cell is escaped for a spreadsheet.
             writer = csv.writer(file, delimiter=self._delimiter, lineterminator="\n")
             writer.writerow(self._header)
             for row, image in zip(self._rows, self._image_of_row.tolist(), strict=True):

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from model_zoo.weights.model_file import ModelInfo
 from imgclsmob_tp.metrics.statistics import telling_top_ks
 from imgclsmob_tp.metrics.suite import interval_key, result_key
 from imgclsmob_tp.runtime.errors import first_few
@@ -14,6 +13,7 @@ from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.targets.figure_styles import FIGURE_STYLES
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.targets.targets import Targets
+from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.table import readable_name
 
 _COUNTS = {

@@ -6,6 +6,7 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,16 +14,14 @@ from typing import Any
 
 from tabulate import tabulate
 
-from contextlib import suppress
-from imgclsmob_tp.runtime.errors import UserError
-from model_zoo.weights.model_file import read_info
 from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.evaluation.reports.printing import title_and_format
 from imgclsmob_tp.runs.storage.position import lower_is_better
 from imgclsmob_tp.runs.storage.run_summary import FINISHED, RunSummary
-from imgclsmob_tp.runtime.errors import first_few
+from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.runtime.outputs import csv_output
+from model_zoo.weights.model_file import read_info
 
 REPEATING = ("seed", "fold", "attempt")  # runs that differ only in these repeat one experiment
 

@@ -9,9 +9,7 @@ from typing import Any
 
 import yaml
 
-from imgclsmob_tp.evaluation.reports.run_table import title_of_best
-from imgclsmob_tp.evaluation.reports.printing import title_and_format
-from imgclsmob_tp.evaluation.reports.run_table import Experiment, RunTable
+from imgclsmob_tp.evaluation.reports.run_table import Experiment, RunTable, title_of_best
 from imgclsmob_tp.evaluation.reports.runs_page import RunList
 from imgclsmob_tp.runs.recorded_settings import with_absolute_paths
 from imgclsmob_tp.runs.storage.run_summary import FINISHED
