@@ -152,6 +152,17 @@ def serving(data: Data) -> Iterator[Row]:
         yield rates(f"{model} in ONNX, served to 16 clients / predict", 0.85, *in_turns(sides, 15))
 
 
+def onnx(data: Data) -> Iterator[Row]:
+    for title, model in (("resnet18", "resnet18"), ("DINOv2-S", "vit_small_patch14_dinov2")):
+        files = {maker: data.photos.with_name(f"{maker}.onnx") for maker in ("ours", "timm")}
+        for maker, path in files.items():
+            seconds_until(Side(f"with_onnxruntime.export_{maker}", {"model": model, "path": path}))
+        for size in (1, 8):
+            work = [{"path": path, "batch_size": size} for path in files.values()]
+            sides = [Side("with_onnxruntime.run", each, one_core=True) for each in work]
+            yield rates(f"{title} in onnxruntime, batch {size} / PyTorch's export", 1.05, *in_turns(sides, 9))
+
+
 def towers(data: Data) -> Iterator[Row]:
     sides = [data.ours("resnet50", num_gpus=count, batch_size=64 // count) for count in (8, 1)]
     yield rates("8 towers / 1 tower, 64 images a step", 0.9, *in_turns(sides, 3))
@@ -194,6 +205,7 @@ GROUPS: dict[str, Callable[[Data], Iterator[Row]]] = {
     "convnext": partial(training, model="convnext_tiny", batch_size=8, target=1.25),
     "efficientnet": partial(training, model="efficientnet_b0", batch_size=8, target=1.3),
     "serving": serving,
+    "onnx": onnx,
     **{each.__name__: each for each in (others, keras, evaluation, embedding, loader, feed, towers, launch, cards)},
 }
 
