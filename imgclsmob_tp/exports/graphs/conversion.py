@@ -42,6 +42,11 @@ class Conversion:
     def large_matrices(self) -> Weights:
         return {name: array for name, array in self._folded.weights.items() if is_large_matrix(array.shape)}
 
+    def kernels(self, least_values: int) -> Weights:
+        """Those of the dense layers and convolutions, but not the depthwise ones, which are reshaped."""
+        kernels = {name: array for name, array in self._folded.weights.items() if name.endswith("/kernel")}
+        return {name: array for name, array in kernels.items() if array.size >= least_values and array.shape[-2] > 1}
+
     def outputs(self, images: Tensor, matrices: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return export_outputs(self._folded, images, matrices)
 

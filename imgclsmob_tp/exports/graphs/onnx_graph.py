@@ -7,8 +7,8 @@ that. So those layers are traced as placeholders, each of which names its ONNX o
 import json
 import logging
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,14 @@ from model_zoo.kernels.stand_ins import Operation, standing_in
 from model_zoo.scope import Tensor
 
 _OPSET = 17
+_LARGE_KERNEL = 2**16
 _PLACEHOLDER = "PyFuncStateless"  # TensorFlow's optimiser leaves it alone, and it carries a text of ours
 
 
 def onnx_graph(model: Conversion) -> onnx.ModelProto:
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-    matrices = model.large_matrices()
+    # As constants, tf2onnx would hold some fifty copies of them. They go in as inputs, and get their values after it.
+    matrices = model.large_matrices() | model.kernels(_LARGE_KERNEL)
     inputs = [tf.TensorSpec(array.shape, name=f"matrix{index}") for index, array in enumerate(matrices.values())]
     scores = tf.function(
         lambda images, *own: model.outputs(images, dict(zip(matrices, own, strict=True))), autograph=False
@@ -47,9 +49,7 @@ def onnx_graph(model: Conversion) -> onnx.ModelProto:
             custom_rewriter=[_fill_placeholders, _spell_out_erfc, _fix_shapes],
         )
     graph = converted.graph
-    for value, array in zip(graph.input[1:], matrices.values(), strict=True):
-        graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
-    del graph.input[1:]
+    _store_inputs(graph, matrices.values())
     if lacking := [node.op_type for node in graph.node if not onnx.defs.has(node.op_type, node.domain)]:
         raise model.refusal("ONNX", lacking)
     _transpose_first(graph)
@@ -57,6 +57,23 @@ def onnx_graph(model: Conversion) -> onnx.ModelProto:
     for value in (*graph.input, *graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
     return converted
+
+
+def _store_inputs(graph: onnx.GraphProto, arrays: Iterable[np.ndarray]) -> None:
+    """All inputs but the images become weights. A convolution's are stored in ONNX's order, as quantisers expect."""
+    users = defaultdict[str, list[onnx.NodeProto]](list)
+    for node in graph.node:
+        for name in node.input:
+            users[name].append(node)
+    for value, array in zip(graph.input[1:], arrays, strict=True):
+        if [node.op_type for node in users[value.name]] == ["Transpose"]:
+            (transpose,) = users[value.name]
+            stored = onnx.numpy_helper.from_array(array.transpose(transpose.attribute[0].ints), transpose.output[0])
+            graph.node.remove(transpose)
+        else:
+            stored = onnx.numpy_helper.from_array(array, value.name)
+        graph.initializer.append(stored)
+    del graph.input[1:]
 
 
 def _onnx_op(op: str, inputs: Sequence[Tensor], shape: tf.TensorShape | None = None, **attributes: object) -> Tensor:
