@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import time
@@ -47,6 +49,13 @@ def as_flags(settings):
 def command_line(command, settings):
     start = [str(ROOT / f"{command}_tf.py")] if command in ("train", "eval") else ["-m", "imgclsmob_tp", command]
     return [sys.executable, *start, *as_flags(settings)]
+
+
+def commands_in(page):
+    """The lines of a page's shell blocks that run the product, each as its command and arguments."""
+    blocks = "\n".join(re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
+    lines = re.sub(r"python3? (train|eval)_tf\.py", r"imgclsmob-tp \1", blocks.replace("\\\n", ""))
+    return [shlex.split(line, comments=True) for line in re.findall(r"\bimgclsmob-tp (\w[^\n&]*)", lines)]
 
 
 def user_environment(**extra):

@@ -11,10 +11,9 @@ from PIL import Image
 
 from model_zoo.preprocessing import Preprocessing
 from tests.export.support import run_export
-from tests.support import COLOURS, ROOT, write_classes, write_image
+from tests.support import COLOURS, ROOT, commands_in, write_classes, write_image
 
-(BLOCK,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/probe.md").read_text(), re.DOTALL)
-COMMANDS = [shlex.split(line)[1:] for line in BLOCK.replace("\\\n", "").splitlines()]
+COMMANDS = commands_in(ROOT / "docs/probe.md")
 
 
 @pytest.mark.parametrize("is_tiny", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["tiny", "as written"])
