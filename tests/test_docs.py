@@ -59,7 +59,7 @@ def test_the_readme_leads_to_every_page():
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_commands_help_opens_with_an_example_that_it_can_read(name):
-    parser = parser_for(name)
+    parser = parser_for(name, f"imgclsmob-tp {name}")
     assert f"imgclsmob-tp {name} {COMMANDS[name].example}".strip() in parser.format_help().split("options:")[0]
     parser.read(shlex.split(COMMANDS[name].example))
 

@@ -110,4 +110,5 @@ def test_your_own_pieces(tiny, tagged):
 
 
 def test_a_model_of_one_label_is_not_scored_on_several(trained, lights, cli):
-    assert "one label" in cli("eval", {"resume": trained, "data_dir": lights, "multi_label": True}, status=2)
+    printed = cli("eval", {"resume": trained, "data_dir": lights, "multi_label": True}, status=2)
+    assert "was trained without --multi-label" in printed

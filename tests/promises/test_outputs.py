@@ -1,16 +1,14 @@
 """Nothing of the user's is lost, whichever command writes."""
 
-import argparse
 import ast
-import importlib
 import json
 import shutil
 from pathlib import Path
 
 import pytest
 
-from imgclsmob_tp.cli import COMMANDS
-from imgclsmob_tp.cli.flags import Parser, output_path
+from imgclsmob_tp.cli.commands import COMMANDS, parser_for
+from imgclsmob_tp.cli.flags import output_path
 from tests.data.writers import put
 from tests.support import ROOT
 
@@ -58,9 +56,7 @@ def everything():
 
 
 def output_flags(command):
-    parser = Parser(argument_default=argparse.SUPPRESS)
-    importlib.import_module(f"imgclsmob_tp.cli.{COMMANDS[command][0]}").add_flags(parser)
-    return [name for name, action in parser._option_string_actions.items() if action.type is output_path]
+    return [name for name, action in parser_for(command)._option_string_actions.items() if action.type is output_path]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -50,7 +50,7 @@ JSON_COMMANDS = {
 def flags():
     """Each command's flags, and whether each takes a value."""
     found = {}
-    for command, (module, _) in COMMANDS.items():
+    for command, (module, *_) in COMMANDS.items():
         parser = Parser(argument_default=argparse.SUPPRESS)
         importlib.import_module(f"imgclsmob_tp.cli.{module}").add_flags(parser)
         found[command] = {name: action.nargs != 0 for name, action in parser._option_string_actions.items()}
@@ -104,6 +104,7 @@ def json_keys(name):
     write_image(Path("a.jpg"))
     write_classes(Path("photos"), {"blue": 10, "red": 10})
     write_image(Path("photos/red/misplaced.jpg"), (40, 40, 220))
+    write_image(Path("photos/red/004.jpg"), (40, 40, 220), seed=1)  # it is held out, so that a probe has a confusion
     assert main([*JSON_COMMANDS[name].split(), "--json", "out.json"]) == 0
     return key_paths(json.loads(Path("out.json").read_text()))
 

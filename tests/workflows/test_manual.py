@@ -1,8 +1,6 @@
 """The manual's way from a folder to an int8 file."""
 
 import json
-import re
-import shlex
 import zipfile
 
 import numpy as np

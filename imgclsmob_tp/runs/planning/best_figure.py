@@ -1,7 +1,7 @@
 """Which validation figure picks a run's best epoch."""
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.metrics.suite import MOST_SCORES
+from imgclsmob_tp.metrics import suite
 from imgclsmob_tp.runs.planning.run_inputs import RunInputs
 from imgclsmob_tp.runs.storage.position import figure_key, row_key
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
@@ -16,7 +16,7 @@ def best_key(request: Config, inputs: RunInputs) -> str | None:
         if (name or request.patience) and not (key and inputs.has_inferencers):
             raise UserError("To rank epochs, give val_dataflow and inferencers, and name a figure as best_metric.")
         return key
-    samples = min(len(inputs.val or ()), request.val_samples or MOST_SCORES)
+    samples = min(len(inputs.val or ()), request.val_samples or suite.MOST_SCORES)
     card = scorecard_for(inputs.targets, samples, request.top_ks)
     known, left_out = card.names, card.left_out
     if name is None:
@@ -25,8 +25,8 @@ def best_key(request: Config, inputs: RunInputs) -> str | None:
     if plain in known and plain in left_out:
         classes = max(len(target.classes) for target in inputs.targets)
         raise UserError(
-            f"--best-metric {name} is computed for up to {MOST_SCORES:,} images x classes. "
-            f"Choose another, or give --val-samples {MOST_SCORES // classes}."
+            f"--best-metric {name} is computed for up to {suite.MOST_SCORES:,} images x classes. "
+            f"Choose another, or give --val-samples {suite.MOST_SCORES // classes}."
         )
     if plain in known:
         return row_key(plain)
