@@ -60,6 +60,18 @@ class Listener:
         self._server.should_exit = True
 
 
+def names_loopback(host_header: str) -> bool:
+    """A web site can point its own name at 127.0.0.1, and a browser then lets its pages read a server there.
+
+    The request's Host header still has that site's name. Any port will do, since an SSH tunnel may change it.
+    """
+    name, _, port = host_header.rpartition(":")
+    name = (name if port.isdigit() else host_header).lower()
+    with suppress(ValueError):
+        return name == "localhost" or ipaddress.ip_address(name.strip("[]")).is_loopback
+    return False
+
+
 def _bound_socket(host: str, port: int) -> socket.socket:
     if not 0 <= port <= 65535:
         raise UserError(f"--port must be from 0 to 65535, not {port}.")

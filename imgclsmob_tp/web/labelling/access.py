@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-_OWN_NAMES = ("127.0.0.1", "localhost", "[::1]")  # with any port, which an SSH tunnel may change
+from imgclsmob_tp.web.listener import names_loopback
+
 _BY_COOKIE = ("/static/", "/images/")  # a browser fetches these by itself, and cannot add a header
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
@@ -40,9 +41,7 @@ class Access:
 
     def _refusal(self, request: Request) -> str | None:
         host = request.headers.get("host", "")
-        name, _, port = host.rpartition(":")
-        # A web site can point its own name at this machine, and would then count as the same origin.
-        if (name if port.isdigit() else host).lower() not in _OWN_NAMES:
+        if not names_loopback(host):
             return "This server answers only as 127.0.0.1 or localhost. From another machine, use an SSH tunnel."
         if request.headers.get("origin", f"http://{host}") != f"http://{host}":
             return "This server takes no requests from other sites."

@@ -1,7 +1,6 @@
 """Who is refused, and making sure that a refusal reaches its client."""
 
 import asyncio
-import ipaddress
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -12,6 +11,7 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from imgclsmob_tp.web.listener import names_loopback
 from imgclsmob_tp.web.serving import TOKEN_VARIABLE
 
 _LINGER_SECONDS = 5
@@ -28,12 +28,7 @@ def token_check(token: str) -> Callable[..., Awaitable[None]]:
 
 
 async def local_name_check(request: Request) -> None:
-    """A web site can point its own name at 127.0.0.1, and its pages could then read a server that has no token."""
-    name = request.url.hostname or ""
-    with suppress(ValueError):
-        ipaddress.ip_address(name)
-        return
-    if name.rpartition(".")[2] != "localhost":
+    if not names_loopback(request.headers.get("host", "")):
         problem = f"Without a token, this server answers only as localhost. Behind a proxy, set {TOKEN_VARIABLE}."
         raise HTTPException(HTTPStatus.FORBIDDEN, problem)
 
