@@ -24,7 +24,7 @@ from imgclsmob_tp.data.shards.description import INFO, TFDS_INFO, Description, d
 from imgclsmob_tp.data.shards.formats import is_shard_file, is_shard_name, shard_reader
 from imgclsmob_tp.data.shards.locating import open_complete_set, open_shards, open_split
 from imgclsmob_tp.data.shards.locations import PIPE, LocalFile, Location, RemoteFile
-from imgclsmob_tp.data.shards.patterns import expand, is_remote, remote_parts
+from imgclsmob_tp.data.shards.patterns import expand, is_remote, remote_shards
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.tables.readers import is_table_name
 from imgclsmob_tp.runtime.errors import UserError, first_few
@@ -118,15 +118,12 @@ def _in_remote_folder(name: str, split: str | None, options: Options) -> Content
     anchor = RemoteFile(f"{name.rstrip('/')}/{INFO}")
     if description := description_beside(anchor):
         return _described(name, anchor, description, split, options)
-    parts: dict[str, Part] = {
-        part or "": partial(open_complete_set, f"{name} ({part} shards)" if part else name, locations, options)
-        for part, locations in remote_parts(name).items()
-    }
+    locations = remote_shards(name)
     if split:
-        return _chosen(parts, name, split)
-    if unnamed := parts.pop("", None):
-        return Contents(parts, lambda _: unnamed())
-    return Contents(parts) if parts else _of_pattern(name, options)
+        return _chosen({}, name, split)
+    if locations:
+        return Contents(whole=lambda _: open_complete_set(name, locations, options))
+    return _of_pattern(name, options)
 
 
 def _of_pattern(pattern: str, options: Options) -> Contents:

@@ -105,13 +105,13 @@ def check_none_is_missing(names: Sequence[str], owner: str) -> None:
             raise UserError(f"{owner} has {len(found)} of the {count} {stem} shards, and lacks {missing}. Add them.")
 
 
-def remote_parts(folder: str) -> dict[str | None, list[Location]]:
+def remote_shards(folder: str) -> list[Location]:
     """The shards below a folder that can be listed, such as hf://datasets/OWNER/NAME, and that has no splits."""
     paths = RemoteFile(folder).files_below()
     if shards := list(filter(is_remote_shard, paths)):
-        return {None: [RemoteFile(f"{folder.rstrip('/')}/{path}") for path in shards]}
+        return [RemoteFile(f"{folder.rstrip('/')}/{path}") for path in shards]
     if any(is_image_name(path) or path.endswith(".zip") for path in paths):
         hub = _HUB.match(folder)
         command = f": hf download {shlex.quote(hub[1])} --repo-type dataset --local-dir images" if hub else "."
         raise UserError(f"{folder} holds images and no shards. Copy it to a local folder, and name that one{command}")
-    return {}
+    return []
