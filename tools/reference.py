@@ -23,7 +23,7 @@ Each setting can be given in three ways. For example, the flag `--batch-size 64`
 `--config`, and `Config(batch_size=64)` in [Python](python.md). A flag overrides the file. A switch such as `--xla` is
 turned off by `--no-xla`.
 
-The first part of this page lists the flags that belong to one command. The second lists the settings that commands share.\
+This page first lists the flags that belong to one command, and then the settings that commands share.\
 """
 
 
