@@ -1,10 +1,11 @@
-"""What each --quantize option does to a model's size, answers and speed, on all the validation images.
+"""What each --quantize option does to a model's size, answers and speed, on class folders train/ and val/.
 
-python benchmarks/small_exports.py --data-dir DIR [--quantize OPTION] [--format FORMAT] MODEL [MODEL ...]
+python benchmarks/small_exports.py --data-dir DIR [--quantize OPTION] MODEL
+
+The files are made and repaired as `export` does it, but are checked on all the validation images.
 """
 
 import argparse
-import csv
 import os
 import statistics
 import tempfile
@@ -14,69 +15,81 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
-from imgclsmob_tp import Config, evaluate, export
-from imgclsmob_tp.exports.export import read_export
+from imgclsmob_tp import Config
+from imgclsmob_tp.data.splits.opened_data import open_parts
+from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
 from imgclsmob_tp.exports.formats import format_named
-from imgclsmob_tp.exports.formats.format import QUANTISATIONS
+from imgclsmob_tp.exports.formats.format import QUANTISATIONS, Arrays, Format
 from imgclsmob_tp.runtime.errors import RunError
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from imgclsmob_tp.workflows.export.samples import images_to_calibrate
 
-FORMATS = ("onnx", "tflite")
-ROUNDS = 15
-
-
-def scored(config: Config, table: Path) -> tuple[float, np.ndarray]:
-    """The top-1 error, and each image's answer."""
-    error = evaluate(config, predictions=table)["top1_error"]
-    with table.open() as file:
-        return error, np.array([row["predicted"] for row in csv.DictReader(file)])
+ROUNDS = 9
 
 
-def speed_ratio(kind: str, small: Path, whole: Path) -> float:
-    """The two take turns on one image, and CPU time is counted, so other work on the machine matters little."""
-    exports = [read_export(path, format_named(kind)) for path in (small, whole)]
-    image = np.random.default_rng(0).integers(0, 256, (1, *exports[0].info.preprocessing.size, 3), np.uint8)
-    runs, seconds = [each.load() for each in exports], []
-    for run in runs * ROUNDS:
-        run(image)
+def speed_ratio(format: Format, small: Path, whole: Path, image: np.ndarray) -> float:
+    """The two take turns, and CPU time is counted, so other work on the machine matters little."""
+    seconds = []
+    for run in [format.load(small), format.load(whole)] * (1 + ROUNDS):
         began = time.process_time()
         run(image)
         seconds.append(time.process_time() - began)
-    return statistics.median(np.divide(seconds[1::2], seconds[::2]))
+    return statistics.median(np.divide(seconds[3::2], seconds[2::2]))
 
 
-def rows(config: Config, formats: list[str], options: list[str], folder: Path) -> Iterator[str]:
-    error, answers = scored(config, folder / "rows.csv")
-    for kind in formats:
-        whole, small = folder / f"whole.{kind}", folder / f"small.{kind}"
-        yield f"{kind} | float | {export(config, kind, whole)['bytes'] / 1e6:.1f} MB | | {error:.1%} | |"
+def rows(config: Config, options: list[str], folder: Path) -> Iterator[str]:
+    load_tensorflow()
+    from imgclsmob_tp.exports.graphs.conversion import Conversion
+    from imgclsmob_tp.workflows.export.attempts import write_draft
+    from imgclsmob_tp.workflows.export.reference import Reference
+    from model_zoo.trace import trace
+
+    class Remembering(Reference):
+        def outputs_of(self, format: Format, draft: Path) -> Arrays:
+            self.found = super().outputs_of(format, draft)
+            return self.found
+
+    def error(logits: np.ndarray) -> str:
+        return f"{np.mean(logits[: len(labels)].argmax(1) != labels):.1%}"
+
+    weights, info = trained_model(config)
+    files = sorted(Path(config.data_dir, "val").glob("*/*"))
+    labels = [info.classes.index(file.parent.name) for file in files]
+    images = np.stack([info.preprocessing(Image.open(file)) for file in files])
+    calibration_images = images_to_calibrate(open_parts(config.data, lazy=False), info, 0)
+    model = Conversion(info, trace(info), weights.read(), None, calibration_images)
+    reference, whole, small = Remembering(info, model.weights, images), folder / "whole", folder / "small"
+    for format in map(format_named, ("onnx", "tflite")):
+        format.write(model, whole)
+        yield f"{format.name} | float | {whole.stat().st_size / 1e6:.1f} MB | | {error(reference.logits)} | | |"
         for quantize in options:
             try:
-                result = export(config, kind, small, quantize=quantize)
+                quantised = replace(model, info=format.prepare(info, quantize), quantize=quantize)
+                found = write_draft(format, quantised, reference, small, None)
             except RunError as refusal:
-                yield f"{kind} | {quantize} | {refusal}"
+                yield f"{format.name} | {quantize} | {refusal}"
                 continue
-            own_error, own = scored(replace(config, resume=str(small)), folder / "rows.csv")
             yield (
-                f"{kind} | {quantize} | {result['bytes'] / 1e6:.1f} MB | {np.mean(own == answers):.1%} | "
-                f"{own_error:.1%} | {speed_ratio(kind, small, whole):.1f} | {result.get('float_ops', '')}"
+                f"{format.name} | {quantize} | {small.stat().st_size / 1e6:.1f} MB | {found['agreement']:.1%} | "
+                f"{error(reference.found['logits'])} | {speed_ratio(format, small, whole, images[:1]):.1f} | "
+                f"{found.get('float_ops', '')} | {found.get('unknown_agreement', '')}"
             )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="+", metavar="MODEL", help="a run or a model file")
+    parser.add_argument("model", metavar="MODEL", help="a run or a model file")
     parser.add_argument("--data-dir", required=True, metavar="DIR")
-    parser.add_argument("--format", action="append", choices=FORMATS)
     parser.add_argument("--quantize", action="append", choices=QUANTISATIONS)
     flags = parser.parse_args()
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    print("| model | format | option | size | agreement | error | speed / float | ops in float |")
-    for model in flags.models:
-        config = Config(resume=model, data_dir=flags.data_dir, num_data_workers=0)
-        with tempfile.TemporaryDirectory() as folder:
-            for row in rows(config, flags.format or [*FORMATS], flags.quantize or [*QUANTISATIONS[::-1]], Path(folder)):
-                print(f"| {model} | {row} |", flush=True)
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    print("| format | option | size | agreement | error | speed / float | ops in float | the gate's agreement |")
+    with tempfile.TemporaryDirectory() as folder:
+        config = Config(resume=flags.model, data_dir=flags.data_dir)
+        for row in rows(config, flags.quantize or [*QUANTISATIONS[::-1]], Path(folder)):
+            print(f"| {row} |", flush=True)
 
 
 if __name__ == "__main__":

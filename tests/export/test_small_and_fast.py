@@ -19,7 +19,7 @@ from imgclsmob_tp.workflows.export.samples import drawn_images
 from model_zoo import layers
 from model_zoo.families.vit import vit
 from model_zoo.families.vit_table import vit_table
-from tests.export.support import exported, run_export
+from tests.export.support import assert_same_answers, exported, run_export
 
 IMAGES = drawn_images((16, 16), 5)
 SMALL_VIT = replace(vit_table("vit")["vit_tiny_patch16_224"], patch=8, grid=2, width=96, depth=2, mlp_width=512)
@@ -129,3 +129,16 @@ def test_eval_honours_a_fixed_batch_size(size, trained, colours):
         evaluate(Config(resume=name, data_dir=colours, num_data_workers=0)) for name in ("open.onnx", "fixed.onnx")
     )
     assert (second["samples"], second["loss"]) == (23, pytest.approx(first["loss"]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "quantize"), [("savedmodel", None), ("tflite", None), ("tflite", "int8"), ("web", None), ("onnx", "int8")]
+)
+def test_whole_images_and_joined_stages(kind, quantize, reference, colours, cli):
+    run = reference(model="small_vit", resize_mode="whole", input_size=16, input_width=32, head_stages=2, lr=0.01)
+    flags = {"resume": run, "format": kind, "quantize": quantize, "output": "shipped", "card": "card.md"}
+    cli("export", flags | {"data_dir": colours, "min_agreement": 0.95, "num_data_workers": 0})
+    assert "is stretched to 16x32" in Path("card.md").read_text()
+    if not quantize:
+        assert_same_answers(run, "shipped", colours / "val", data_dir=colours)

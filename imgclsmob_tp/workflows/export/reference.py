@@ -44,20 +44,14 @@ class Reference:
         # A gate that never fires would agree on most of the user's images, so drawn ones join them.
         strangers = [drawn_images(info.preprocessing.size, _STRANGERS)] if info.gate else []
         self._images = np.concatenate([images, *strangers])
-        self._logits, self._features = self._run(self._images)
+        self.logits, self._features = self._run(self._images)
 
     def check(self, format: Format, draft: Path, is_quantised: bool) -> Findings:
         """Raises RunError if the export cannot be run, or is in float and gives other numbers than the model."""
-        photo = io.BytesIO()
-        Image.fromarray(blotches((375, 500), seed=3)).save(photo, "JPEG")
-        inputs = {"images": self._images, "encoded": np.frombuffer(photo.getvalue(), np.uint8)}
-        if format.has_own_runtime:
-            found = run_in_fresh_process(format, draft, inputs)
-        else:
-            found = format.run_for_check(draft, inputs)
+        found = self.outputs_of(format, draft)
         if "decoded" in found:
-            self._check_decoding(format, found, Image.open(photo))
-        difference = _difference(format, found["logits"], self._logits, is_quantised)
+            self._check_decoding(format, found)
+        difference = _difference(format, found["logits"], self.logits, is_quantised)
         self._check_outputs(found)
         return {
             "runtime": format.runtime,
@@ -67,6 +61,12 @@ class Reference:
             **self._gate_findings(found, is_quantised),
             "latency_ms": 1000 * float(found["seconds"]),
         }
+
+    def outputs_of(self, format: Format, draft: Path) -> Arrays:
+        inputs = {"images": self._images, "encoded": np.frombuffer(_photo(), np.uint8)}
+        if format.has_own_runtime:
+            return run_in_fresh_process(format, draft, inputs)
+        return format.run_for_check(draft, inputs)
 
     def _check_outputs(self, found: Arrays) -> None:
         """However the logits were rounded, the probabilities and values must follow from them. timm gives none."""
@@ -79,8 +79,8 @@ class Reference:
 
     def _agreement(self, found: Arrays) -> float:
         """`eval` and `predict` decide from the logits, while an app reads the export's own decisions. Both count."""
-        agrees = self._targets.agrees(found["logits"], self._logits)
-        for name, expected in self._targets.outputs(numpy_ops, self._logits).items():
+        agrees = self._targets.agrees(found["logits"], self.logits)
+        for name, expected in self._targets.outputs(numpy_ops, self.logits).items():
             if expected.dtype == bool:
                 agrees &= (found.get(name, expected) == expected).reshape(len(expected), -1).all(axis=1)
         return float(agrees[: self._count].mean())
@@ -99,8 +99,10 @@ class Reference:
             "unknown_recall": float(found["unknown"][is_unknown].mean()) if is_unknown.any() else None,
         }
 
-    def _check_decoding(self, format: Format, found: Arrays, photo: Image.Image) -> None:
-        levels = np.abs(found["decoded"][0].astype(int) - self._info.preprocessing(photo)).max()
+    def _check_decoding(self, format: Format, found: Arrays) -> None:
+        levels = np.abs(
+            found["decoded"][0].astype(int) - self._info.preprocessing(Image.open(io.BytesIO(_photo())))
+        ).max()
         if levels > _PIXEL_TOLERANCE:
             raise RunError(f"The export's own resizing is {levels} levels off the model's, so nothing was written.")
         _difference(format, found["decoded_logits"], self._run(found["decoded"])[0], is_quantised=False)
@@ -114,6 +116,12 @@ class Reference:
                 logits.append(own_logits)
                 features.append(own_features)
         return np.concatenate(logits), np.concatenate(features)
+
+
+def _photo() -> bytes:
+    """A JPEG file, for an export that decodes images by itself."""
+    Image.fromarray(blotches((375, 500), seed=3)).save(file := io.BytesIO(), "JPEG")
+    return file.getvalue()
 
 
 def _difference(format: Format, logits: np.ndarray, expected: np.ndarray, is_quantised: bool) -> float:
