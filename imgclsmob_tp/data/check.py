@@ -10,7 +10,7 @@ import numpy as np
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.flatness import warn_of_flat_images
 from imgclsmob_tp.data.labels.matching import Numbers, class_mapping
-from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
+from imgclsmob_tp.data.part_names import TEST, TRAIN, UNLABELLED, VAL
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.data.splits.opened_data import warn_of_sorted_shards
 from imgclsmob_tp.data.views import fixed_sample
@@ -48,7 +48,8 @@ def check(
     parts: dict[str, Source], numbers: Numbers | None, to_rgb: RgbConversion, workers: int, max_bad_fraction: float
 ) -> dict[str, Any]:
     """The findings. Training would fail if there are `failures`."""
-    classes = (parts.get(TRAIN) or parts[VAL]).classes
+    first = next(iter(parts.values()))
+    classes = first.classes
     report: dict[str, Any] = {"parts": {}, "unreadable": []}
     hashes, names = [], []
     for part, source in parts.items():
@@ -78,13 +79,15 @@ def check(
         ]
         hashes.append(own_hashes)
         names.append(known)
+    if found := report["parts"].pop(UNLABELLED, None):
+        report[UNLABELLED] = {key: found[key] for key in ("source", "samples", "unreadable")}
     if TRAIN in parts:
         warn_of_sorted_shards(parts[TRAIN])
     if to_rgb.pixel_range:
         report["pixel_range"] = list(to_rgb.pixel_range)
     report |= _duplicates(parts, hashes, names)
     report |= _class_mismatches(report["parts"], classes)
-    report["failures"] = _failures(report, parts.get(TRAIN) or parts[VAL], max_bad_fraction)
+    report["failures"] = _failures(report, first, max_bad_fraction)
     return report
 
 
@@ -119,8 +122,13 @@ def _duplicates(parts: dict[str, Source], hashes: Sequence[np.ndarray], names: S
     return {
         "repeated_images": len(groups),
         "in_train_and_val": copies("part", lambda found: {TRAIN, VAL} <= found),
-        "in_test_and_another_part": copies("part", lambda found: TEST in found and len(found) > 1),
-        "under_two_labels": copies("label", lambda found: len(found) > 1),
+        "in_test_and_another_part": copies("part", lambda found: TEST in found and len(found - {UNLABELLED}) > 1),
+        "under_two_labels": [
+            group
+            for group in groups.values()
+            if len({copy["label"] for copy in group if copy["part"] != UNLABELLED}) > 1
+        ],
+        **({"unlabelled_copies": copies("part", lambda found: UNLABELLED in found)} if UNLABELLED in parts else {}),
     }
 
 

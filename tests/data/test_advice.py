@@ -381,7 +381,7 @@ def test_a_column_called_label_may_be_the_one_that_says_absent(flags, cli):
 def test_rows_keep_their_numbers_after_cells_that_span_lines(cli):
     rows = ['a.jpg,x,"two\nlines"', *["b.jpg,z,"] * 600, "", 'c.jpg,x,"two\nlines"', "d.jpg,,"]
     lay_out(FLAT, {"m.csv": "\n".join(["file,label,notes", *rows])})
-    assert "row 607, has no label" in cli("check", ["--train-data", "m.csv"], status=2)
+    assert "row 607, has no label" in cli("check", ["--train-data", "m.csv"])
 
 
 def test_doubt_within_vectors_is_refused(cli):

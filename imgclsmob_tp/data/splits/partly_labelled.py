@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from imgclsmob_tp.config import DataSettings
+from imgclsmob_tp.config.advice import choices_of
 from imgclsmob_tp.data.archives import unpacked
 from imgclsmob_tp.data.concatenation import Chain
 from imgclsmob_tp.data.labels.target_columns import OWN_LABELS
@@ -82,6 +83,8 @@ def open_partly_labelled(
     except WouldReplace:
         raise
     except UserError as error:
+        if choices_of(error):  # such as empty cells that may mean "no"
+            raise
         refusal = error
     if _is_a_bare_list(settings):
         return PartlyLabelledData(None, [open_unlabelled([_spec_of(settings)], Options.of(settings, False))], refusal)

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.concatenation import Concatenation
 from imgclsmob_tp.data.labels.matching import class_mapping, relabel
-from imgclsmob_tp.data.part_names import TEST
+from imgclsmob_tp.data.part_names import TEST, UNLABELLED
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.folds import Folds
-from imgclsmob_tp.data.splits.opened_data import open_data
+from imgclsmob_tp.data.splits.opened_data import OpenedData
+from imgclsmob_tp.data.splits.partly_labelled import open_partly_labelled
+from imgclsmob_tp.data.splits.units import copies_in
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.runs.models.input_settings import with_input_settings, with_packed_settings
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weights
@@ -25,12 +26,13 @@ from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import declare_output, guarded
 from imgclsmob_tp.targets.targets import NamedTargets, Targets
+from imgclsmob_tp.workflows.audit.audited_images import AuditedImages
 from imgclsmob_tp.workflows.audit.duplicates import find_duplicates
 from imgclsmob_tp.workflows.audit.findings import Findings, manifest_archive
-from imgclsmob_tp.workflows.audit.label_errors import find_label_errors
+from imgclsmob_tp.workflows.audit.label_errors import LabelDoubts, find_label_errors
 from imgclsmob_tp.workflows.audit.outliers import find_outliers, neighbour_distances
 from imgclsmob_tp.workflows.features.backbone import Backbone, with_default_backbone
-from imgclsmob_tp.workflows.features.embedding import embed
+from imgclsmob_tp.workflows.features.embedding import Features, embed
 from imgclsmob_tp.workflows.features.feature_choice import choose_features
 from imgclsmob_tp.workflows.features.regression import LabelledFeatures
 from imgclsmob_tp.workflows.features.stages import with_stages
@@ -45,7 +47,7 @@ def audit(config: Config, report: Path | None, csv: Path | None) -> dict[str, An
     config.check_combination()
     run_model_code(config)
     parts = _open_parts(config)
-    whole = Concatenation(list(parts.values()), config.train_data or config.val_data or config.data_dir)
+    whole = AuditedImages(parts, config.train_data or config.val_data or config.data_dir)
     archive = manifest_archive(whole) if csv else None
     weights = choose_weights(config)
     if "epoch" in weights.info.training:
@@ -64,22 +66,15 @@ def audit(config: Config, report: Path | None, csv: Path | None) -> dict[str, An
     part_numbers = np.repeat(np.arange(len(parts)), np.diff(whole.starts))
     to_rgb, workers = info.preprocessing.to_rgb, machine.worker_count(config.num_data_workers)
     pairs = find_duplicates(whole, features, float(np.median(distances)), part_numbers, to_rgb, workers)
-    folds = Folds.of(whole, pairs)
-    targets = whole.targets
-    if isinstance(targets, NamedTargets):
-        targets = targets.fitted_to(whole.labels_of(rows), Targets(()), whole.name)
-    labelled = LabelledFeatures.for_each_target(joined.vectors, whole, targets)
-    for data in labelled:
-        if not any(folds.pairs(data.labelled(rows))) or len(data.target.classes) < data.target.least_classes:
-            raise UserError(
-                f"{whole.name} has too few classes, groups or different images to audit. It needs two of each."
-            )
-    doubts = [
-        find_label_errors(each.data, each.data.labelled(rows), folds, each)
-        for each in choose_features(labelled, rows, folds, widths)
-    ]
+    doubts = _label_doubts(whole, joined, pairs, widths)
     findings = Findings(
-        whole, list(parts), doubts, pairs, folds.copies, rows[find_outliers(distances)].tolist(), features.is_read
+        whole,
+        list(parts),
+        doubts,
+        pairs,
+        copies_in(whole, pairs),
+        rows[find_outliers(distances)].tolist(),
+        features.is_read,
     )
 
     findings.log()
@@ -90,9 +85,42 @@ def audit(config: Config, report: Path | None, csv: Path | None) -> dict[str, An
     return findings.to_json()
 
 
+def _label_doubts(
+    everything: AuditedImages, joined: Features, pairs: list[tuple[int, int]], widths: dict[int, int]
+) -> list[LabelDoubts]:
+    """For each target. Beside images without a label, too few labels are no reason to stop."""
+    none = [LabelDoubts(np.zeros(len(everything)), {}, 0) for _ in everything.targets]
+    whole, rows = everything.labelled, joined.rows[joined.rows < everything.labelled_count]
+    if whole is None:
+        return none
+    folds, targets = Folds.of(whole, [pair for pair in pairs if max(pair) < len(whole)]), whole.targets
+    if isinstance(targets, NamedTargets):
+        targets = targets.fitted_to(whole.labels_of(rows), Targets(()), whole.name)
+    labelled = LabelledFeatures.for_each_target(joined.vectors, whole, targets)
+    for data in labelled:
+        if not any(folds.pairs(data.labelled(rows))) or len(data.target.classes) < data.target.least_classes:
+            problem = f"{whole.name} has too few classes, groups or different images to audit"
+            if len(whole) == len(everything):
+                raise UserError(f"{problem}. It needs two of each.")
+            log.warning("%s its labels.", problem)
+            return none
+    return [
+        find_label_errors(each.data, each.data.labelled(rows), folds, each)
+        for each in choose_features(labelled, rows, folds, widths)
+    ]
+
+
 def _open_parts(config: Config) -> dict[str, Source]:
+    opened = open_partly_labelled(config.data)
+    parts = _labelled_parts(opened.labelled) if opened.labelled else {}
+    if unlabelled := opened.unlabelled_part(config.data, parts.get(TEST)):
+        log.info(f"Images without a label: {len(unlabelled):,}. They are searched for near-duplicates and outliers.")
+        parts[UNLABELLED] = unlabelled
+    return parts
+
+
+def _labelled_parts(data: OpenedData) -> dict[str, Source]:
     """Under one class list. A class that only validation has is likely a typing error, so it is audited too."""
-    data = open_data(config.data, lazy=False)
     classes = data.classes
     for source in data.parts.values():
         is_new = class_mapping(source.classes, classes, data.numbers) < 0

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from imgclsmob_tp.data.archives import archive_of
-from imgclsmob_tp.data.concatenation import Concatenation
 from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.part_names import UNLABELLED
 from imgclsmob_tp.data.source import GROUP, Strings
 from imgclsmob_tp.data.tables.writing import Value, write_manifest
 from imgclsmob_tp.evaluation.reports.pages import shown_path, thumbnail, write_page
@@ -23,6 +23,7 @@ from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import keeping_earlier
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
+from imgclsmob_tp.workflows.audit.audited_images import AuditedImages
 from imgclsmob_tp.workflows.audit.label_errors import LabelDoubts
 from model_zoo.pixels import RgbConversion
 
@@ -32,7 +33,7 @@ _MOST_SHOWN = {"suspects": 240, "duplicates": 90, "outliers": 60}
 
 @dataclass(frozen=True)
 class Findings:
-    source: Concatenation
+    source: AuditedImages
     part_names: list[str]
     doubts: list[LabelDoubts]  # for each target
     duplicates: list[tuple[int, int]]
@@ -43,6 +44,7 @@ class Findings:
     def to_json(self) -> dict[str, Any]:
         return {
             "images": len(self.source),
+            **({UNLABELLED: count} if (count := len(self.source) - self.source.labelled_count) else {}),
             "estimated_wrong_labels": self._estimate,
             "suspects": [self._suspect(*each) for each in self._suspects],
             "duplicates": [[self._file(first), self._file(second)] for first, second in self.duplicates],
@@ -53,10 +55,11 @@ class Findings:
 
     def log(self) -> None:
         suspects = self._suspects
-        _log_list(
-            f"Doubted labels: {len(suspects):,}. An estimated {self._estimate:,} of all labels are wrong",
-            (_in_words(self._suspect(*each)) for each in suspects[:_LOGGED]),
-        )
+        if self.source.labelled:
+            _log_list(
+                f"Doubted labels: {len(suspects):,}. An estimated {self._estimate:,} of all labels are wrong",
+                (_in_words(self._suspect(*each)) for each in suspects[:_LOGGED]),
+            )
         _log_list(
             f"Pairs of near-duplicates: {len(self.duplicates):,}, with {self._across_parts():,} across parts",
             (f"{self._file(first)} and {self._file(second)}" for first, second in self.duplicates[:_LOGGED]),
@@ -64,13 +67,18 @@ class Findings:
         _log_list(f"Outliers: {len(self.outliers):,}", map(self._file, self.outliers[:_LOGGED]))
 
     def write_manifest(self, path: Path, archive: tuple[Path, Path] | None) -> None:
-        """Every readable image, the most doubted first. The labels are the given ones, so only an edit changes any."""
-        groups, has_parts = self.source.details.columns.get(GROUP), len(self.part_names) > 1
+        """Every readable image, the most doubted first. The labels are the given ones, so only an edit changes any.
+
+        Training refuses a row without a label, so such images are listed only if no image has a label.
+        """
+        labelled, has_parts = self.source.labelled, len({*self.part_names} - {UNLABELLED}) > 1
+        groups = labelled.details.columns.get(GROUP) if labelled else None
         scores, names = (
             np.max([each.scores for each in self.doubts], axis=0),
             [each.name for each in self.source.targets],
         )
         outliers, order = set(self.outliers), np.argsort(-scores, kind="stable")
+        order = order[order < len(labelled or self.source)]
         header = [
             "file",
             *(column for name in names for column in (name or "label", f"{name}_suggested" if name else "suggested")),
@@ -96,7 +104,11 @@ class Findings:
         flags = ["--train-data", str(path), *(["--image-root", shown_path(str(archive[0]))] if archive else [])]
         flags += ["--split-column", "split"] if has_parts else ["--val-fraction", "0.2"]
         flags += [*(["--group-column", "group"] if groups else []), *self.source.targets.manifest_flags]
-        log.info("Edit the labels in %s, then train or probe with %s", path, shlex.join(flags))
+        log.info(
+            f"{'Edit' if labelled else 'Fill in'} the labels in %s, then train or probe with %s",
+            path,
+            shlex.join(flags),
+        )
 
     def write_report(self, path: Path, to_rgb: RgbConversion) -> None:
         def card(index: int, target: int = 0) -> dict[str, Any]:
@@ -147,10 +159,10 @@ class Findings:
         return self.part_names[self.source.part_number(index)]
 
     def _across_parts(self) -> int:
-        return sum(self._part(first) != self._part(second) for first, second in self.duplicates)
+        return sum(len({*map(self._part, pair)} - {UNLABELLED}) == 2 for pair in self.duplicates)
 
 
-def manifest_archive(whole: Concatenation) -> tuple[Path, Path] | None:
+def manifest_archive(whole: AuditedImages) -> tuple[Path, Path] | None:
     """The archive that a manifest's paths will lead into, with its folder in the cache. Other places are refused."""
     archives = set()
     for part in whole.parts:

@@ -8,11 +8,12 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.pack_settings import PackSettings
 from imgclsmob_tp.data import check as checking
 from imgclsmob_tp.data import pack as packing
-from imgclsmob_tp.data.part_names import TEST
+from imgclsmob_tp.data.part_names import TEST, UNLABELLED
 from imgclsmob_tp.data.shards.description import INFO
 from imgclsmob_tp.data.sheet import SIDE, check_sheet_name, save_sheet
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.opened_data import OpenedData, about_other_parts, open_data
+from imgclsmob_tp.data.splits.partly_labelled import open_partly_labelled
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.runs.models.input_settings import rgb_conversion, sheet_settings, with_packed_settings
 from imgclsmob_tp.runtime import machine
@@ -28,14 +29,20 @@ def check(config: Config, sheet: Path | None) -> dict[str, Any]:
     if sheet:
         check_sheet_name(sheet)
         declare_output("--sheet", sheet, is_image=True)
-    opened, parts = _open_all_parts(config)
+    data = open_partly_labelled(config.data, as_training_would=True)
+    opened, parts = data.labelled, _with_test(data.labelled) if data.labelled else {}
+    if unlabelled := data.unlabelled_part(config.data, parts.get(TEST)):
+        parts[UNLABELLED] = unlabelled
     first = next(iter(parts.values()))
     config = with_packed_settings(config, first)
     for part, source in parts.items():
-        log.info("%s: %s: %s", part, printable(source.name), describe(source))
+        if part != UNLABELLED:
+            log.info("%s: %s: %s", part, printable(source.name), describe(source))
     to_rgb, workers = rgb_conversion(config, lambda: first), machine.worker_count(config.num_data_workers)
-    report = checking.check(parts, opened.numbers, to_rgb, workers, config.max_bad_fraction)
-    log_findings(report, about_other_parts(opened))
+    report = checking.check(parts, opened.numbers if opened else None, to_rgb, workers, config.max_bad_fraction)
+    log_findings(report, about_other_parts(opened) if opened else "")
+    if opened and data.refusal:
+        log.warning("Training refuses the data as it is: %s", data.refusal)
     if sheet:
         save_sheet(first, *sheet_settings(config, first, SIDE), to_rgb, sheet)
     return report
@@ -48,7 +55,7 @@ def pack(config: Config, output: Path, settings: PackSettings, part: str) -> dic
     declare_output("--output", output, is_folder=True)
     declare_output("--output", output / INFO)
     workers = machine.worker_count(config.num_data_workers)
-    _, parts = _open_all_parts(config)
+    parts = _with_test(open_data(config.data, lazy=False))
     first = next(iter(parts.values()))
     to_rgb = rgb_conversion(with_packed_settings(config, first), lambda: first)
     result = packing.pack(parts, output, settings, share, workers, to_rgb, config.group_column)
@@ -63,10 +70,9 @@ def pack(config: Config, output: Path, settings: PackSettings, part: str) -> dic
     return result
 
 
-def _open_all_parts(config: Config) -> tuple[OpenedData, dict[str, Source]]:
-    opened = open_data(config.data, lazy=False)
+def _with_test(opened: OpenedData) -> dict[str, Source]:
     test = opened.open_test(opened.classes, opened.numbers)
-    return opened, opened.parts | ({TEST: test} if test else {})
+    return opened.parts | ({TEST: test} if test else {})
 
 
 def _share(text: str) -> tuple[int, int]:

@@ -17,11 +17,11 @@ _DUPLICATE_FINDINGS = {
     "in_train_and_val": "Images in both training and validation, which flatter the error",
     "in_test_and_another_part": "Images in both the test part and another",
     "under_two_labels": "Images under two labels",
+    "unlabelled_copies": "Images without a label that repeat another",
 }
 
 
-def log_findings(report: dict[str, Any], other_parts: str) -> None:
-    parts = report["parts"]
+def _log_tables(parts: dict[str, Any]) -> None:
     rows = [
         (name, printable(part["source"]), part["samples"], len(part["class_counts"]), f"{part['imbalance']:.1f} : 1")
         for name, part in parts.items()
@@ -35,9 +35,15 @@ def log_findings(report: dict[str, Any], other_parts: str) -> None:
     alignment = ("left", *["right"] * len(counts))
     log.info("%s\n", tabulate(table, ("class", *parts), colalign=alignment, disable_numparse=True))
 
+
+def log_findings(report: dict[str, Any], other_parts: str) -> None:
+    if parts := report["parts"]:
+        _log_tables(parts)
     findings = {"Unreadable images": [f"{each['file']}: {each['reason']}" for each in report["unreadable"]]}
     for key, title in _DUPLICATE_FINDINGS.items():
-        findings[title] = [first_few(f"{copy['file']} ({copy['label']})" for copy in group) for group in report[key]]
+        findings[title] = [
+            first_few("{file} ({label})".format(**copy) for copy in group) for group in report.get(key, ())
+        ]
     findings |= {title: report[key] for key, title in _CLASS_FINDINGS.items()}
     for title, lines in findings.items():
         if lines:
@@ -47,9 +53,11 @@ def log_findings(report: dict[str, Any], other_parts: str) -> None:
             log.info("%s: %d\n  %s", title, len(lines), "\n  ".join(shown))
     if "pixel_range" in report:
         log.info("Values from %g to %g are black to white.", *report["pixel_range"])
-    if "val" not in parts:
+    if unlabelled := report.get("unlabelled"):
+        log.info(f"Images without a label: {unlabelled['samples']:,}. `imgclsmob-tp label` lets you label them.")
+    if parts and "val" not in parts:
         log.info("There is no validation part: training needs --val-fraction or --val-data.%s", other_parts)
-    if "train" not in parts:
+    if parts and "train" not in parts:
         log.info("There is no training part: this data serves for evaluation only.")
     if not any(findings.values()):
         log.info("No unreadable images, no duplicates across parts or labels, and no class mismatches.")
