@@ -1,0 +1,85 @@
+"""The linear fit of `probe` and `audit` on made-up features, beside scikit-learn's.
+
+python benchmarks/linear_fit.py [IMAGES ...]
+
+A pass is one evaluation of the loss and its gradient. Subnormal numbers would make some passes much slower than the
+median. Times are this process's CPU time.
+"""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from imgclsmob_tp.targets.class_target import ClassTarget
+from imgclsmob_tp.workflows.features import regression
+from imgclsmob_tp.workflows.features.lbfgs import minimise
+from imgclsmob_tp.workflows.features.regression import LabelledFeatures, LinearHead, Regression, Standardiser
+
+SIZES = (10_000, 100_000)
+CLASSES, WIDTH, PENALTY = 100, 768, 10.0
+
+
+class Fits(NamedTuple):
+    seconds: float
+    passes: list[float]
+    loss: float  # what both minimise, for each image
+    peer_seconds: float
+    peer_loss: float
+
+
+def features(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Classes that mostly lie apart, in correlated features whose variances fall as a backbone's do."""
+    random = np.random.default_rng(0)
+    labels = random.integers(0, CLASSES, count)
+    centres, axes = random.standard_normal((CLASSES, WIDTH)), np.linalg.qr(random.standard_normal((WIDTH, WIDTH)))[0]
+    spreads = np.arange(1, WIDTH + 1) ** -0.5
+    hidden = np.float32(2 * spreads**0.5 / 3 * centres)[labels] + random.standard_normal((count, WIDTH), np.float32)
+    return hidden @ np.float32(spreads[:, None] * axes), labels
+
+
+def measure(count: int) -> Fits:
+    (vectors, labels), rows, passes = features(count), np.arange(count), []
+    data = LabelledFeatures(vectors, labels.__getitem__, ClassTarget(tuple(map(str, range(CLASSES)))))
+    scale = Standardiser(vectors, rows)
+
+    def timed(objective: Callable[[np.ndarray], Any], *others: Any) -> np.ndarray:
+        def one_pass(point: np.ndarray) -> Any:
+            began, result = time.process_time(), objective(point)
+            passes.append(time.process_time() - began)
+            return result
+
+        return minimise(one_pass, *others)
+
+    def loss(head: LinearHead) -> float:
+        return (data.loss(head, rows) + PENALTY / 2 * float(((head.kernel / scale.scale[:, None]) ** 2).sum())) / count
+
+    began = time.process_time()
+    with patch.object(regression, "minimise", timed):
+        ours = Regression(data, rows, scale).fit(PENALTY)
+    between = time.process_time()
+    peer = LogisticRegression(C=1 / PENALTY, max_iter=1000).fit(scale(vectors), labels)
+    peer_seconds, kernel = time.process_time() - between, peer.coef_.T * scale.scale[:, None]
+    return Fits(
+        between - began,
+        passes,
+        loss(ours),
+        peer_seconds,
+        loss(LinearHead(kernel, peer.intercept_ - scale.mean @ kernel)),
+    )
+
+
+if __name__ == "__main__":
+    for images in map(int, sys.argv[1:] or SIZES):
+        fits = measure(images)
+        print(
+            f"{images:,} images: {fits.seconds:.1f} s to a loss of {fits.loss:.5f}, in {len(fits.passes)} passes, the "
+            f"slowest {max(fits.passes) / statistics.median(fits.passes):.2f} times the median; scikit-learn "
+            f"{fits.peer_seconds:.1f} s to {fits.peer_loss:.5f}",
+            flush=True,
+        )
