@@ -13,6 +13,7 @@ from PIL import Image
 from imgclsmob_tp.workflows.audit.duplicates import _close_pairs
 from tests.evaluation.test_report import CHROMIUM, DRIVER, HOSTILE, browser, opened  # noqa: F401
 from tests.support import COLOURS, write_image
+from tests.workflows.forms import page
 
 
 def write_photo(path, colour, seed):
@@ -135,3 +136,44 @@ def test_classes_that_look_like_formulas_come_back_from_the_manifest(command, ph
     command("audit", data_dir=photos, csv="labels.csv")
     assert ",'=green," in Path("labels.csv").read_text()
     assert [row["class"] for row in command("probe", train_data="labels.csv")["per_class"]] == ["+", "=green", "blue"]
+
+
+@pytest.mark.parametrize("flags", [{}, {"target": ["label"]}, {"multi_label": True}])
+def test_a_class_of_one_photo_is_set_apart(command, flags):
+    files = {
+        write_photo(Path(f"{name}{index}.jpg"), colour, [number, index]): name
+        for number, (name, colour) in enumerate(COLOURS.items())
+        for index in range(12)
+    }
+    files |= {write_photo(Path("rare.jpg"), (230, 220, 30), 1): "yellow", Path("red0.jpg"): "blue"}
+    Path("m.csv").write_text("file,label\n" + "".join(f"{file},{name}\n" for file, name in files.items()))
+    found = command("audit", train_data="m.csv", csv="out.csv", report="audit.html", **flags)
+    (small,) = found["small_classes"]
+    assert (small["class"], [*map(name_of, small["files"])]) == ("yellow", ["rare.jpg"])
+    assert name_of(found["suspects"][0]["file"]) == "red0.jpg"
+    assert "rare.jpg" not in [name_of(each["file"]) for each in found["suspects"]]
+    assert "too few different images" in found["printed"]
+    assert re.search(r"rare.jpg,yellow,.*small class", Path("out.csv").read_text())
+    assert "rare.jpg" in Path("audit.html").read_text().partition('id="small-classes"')[2].partition("</section>")[0]
+
+
+def test_pages_of_one_form_are_no_duplicates_but_their_copies_are(command):
+    for form in range(2):
+        Path(f"pages/form{form}").mkdir(parents=True)
+        for number in range(6):
+            page(form, [form, number]).save(f"pages/form{form}/{number}.png")
+    page(0, [0, 3]).resize((434, 614), Image.Resampling.LANCZOS).save("pages/form0/scan.jpg", quality=70)
+    found = command("audit", data_dir="pages")
+    assert [[*map(name_of, pair)] for pair in found["duplicates"]] == [["3.png", "scan.jpg"]]
+
+
+def test_copies_in_different_groups_do_not_vouch_for_each_other(command):
+    rows = ["file,label,patient"]
+    for number, (name, colour) in enumerate(COLOURS.items()):
+        for index in range(12):
+            rows.append(f"{write_photo(Path(f'{name}{index}.jpg'), colour, [number, index])},{name},p{index}")
+    write_photo(Path("wrong.jpg"), COLOURS["red"], 7)
+    rows += [f"{shutil.copy('wrong.jpg', f'wrong{index}.jpg')},blue,p{index}" for index in range(8)]
+    Path("m.csv").write_text("\n".join(rows))
+    found = command("audit", train_data="m.csv", group_column="patient")
+    assert {name_of(each["file"]) for each in found["suspects"][:8]} == {f"wrong{index}.jpg" for index in range(8)}

@@ -65,7 +65,7 @@ def test_planted_wrong_labels_come_first_and_are_counted(count, clusters):
     random, given = np.random.default_rng(count), labels.copy()
     planted = random.choice(600, count, replace=False)
     given[planted] = (labels[planted] + random.integers(1, 4, count)) % 4
-    doubts = find_label_errors(one_label(vectors, given), ROWS, FOLDS)
+    (doubts,) = find_label_errors([one_label(vectors, given)], ROWS, FOLDS, {0: vectors.shape[1]})
     found = [index for index in doubts.suspects[:count] if index in planted]
     assert len(found) >= 0.8 * count
     assert sum(doubts.suggestions[index] == (str(labels[index]),) for index in found) >= 0.9 * len(found)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.concatenation import Concatenation
 from imgclsmob_tp.data.labels.matching import class_mapping, relabel
 from imgclsmob_tp.data.part_names import TEST, UNLABELLED
 from imgclsmob_tp.data.source import Source
@@ -33,7 +34,6 @@ from imgclsmob_tp.workflows.audit.label_errors import LabelDoubts, find_label_er
 from imgclsmob_tp.workflows.audit.outliers import find_outliers, neighbour_distances
 from imgclsmob_tp.workflows.features.backbone import Backbone, with_default_backbone
 from imgclsmob_tp.workflows.features.embedding import Features, embed
-from imgclsmob_tp.workflows.features.feature_choice import choose_features
 from imgclsmob_tp.workflows.features.regression import LabelledFeatures
 from imgclsmob_tp.workflows.features.stages import with_stages
 from model_zoo.probing import with_probe_pooling
@@ -89,7 +89,7 @@ def _label_doubts(
     everything: AuditedImages, joined: Features, pairs: list[tuple[int, int]], widths: dict[int, int]
 ) -> list[LabelDoubts]:
     """For each target. Beside images without a label, too few labels are no reason to stop."""
-    none = [LabelDoubts(np.zeros(len(everything)), {}, 0) for _ in everything.targets]
+    none = [LabelDoubts.none(len(everything)) for _ in everything.targets]
     whole, rows = everything.labelled, joined.rows[joined.rows < everything.labelled_count]
     if whole is None:
         return none
@@ -104,10 +104,13 @@ def _label_doubts(
                 raise UserError(f"{problem}. It needs two of each.")
             log.warning("%s its labels.", problem)
             return none
-    return [
-        find_label_errors(each.data, each.data.labelled(rows), folds, each)
-        for each in choose_features(labelled, rows, folds, widths)
-    ]
+    return find_label_errors(labelled, rows, folds, widths, _classes_outside_training(whole))
+
+
+def _classes_outside_training(whole: Concatenation) -> list[str]:
+    """A class that only validation has is likely a typing error, so its images are judged however few they are."""
+    counts = whole.parts[0].class_counts()
+    return [] if counts is None else [name for name, count in zip(whole.classes, counts, strict=True) if not count]
 
 
 def _open_parts(config: Config) -> dict[str, Source]:
@@ -120,7 +123,7 @@ def _open_parts(config: Config) -> dict[str, Source]:
 
 
 def _labelled_parts(data: OpenedData) -> dict[str, Source]:
-    """Under one class list. A class that only validation has is likely a typing error, so it is audited too."""
+    """Under one class list, which has the classes that only validation has too."""
     classes = data.classes
     for source in data.parts.values():
         is_new = class_mapping(source.classes, classes, data.numbers) < 0

@@ -1,9 +1,14 @@
-"""Near-duplicates, by a perceptual hash and by features. Time grows as n log n, and memory as n."""
+"""Near-duplicates. A perceptual hash and the features name candidates, and their pixels confirm them.
+
+Time grows as n log n, and memory as n.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import compress
 
 import cv2
 import numpy as np
@@ -13,12 +18,13 @@ from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.runtime.logs import progress_bar
 from imgclsmob_tp.runtime.workers.pool import parallel_map
+from imgclsmob_tp.workflows.audit.pixel_match import PixelMatch
 from imgclsmob_tp.workflows.features.embedding import Features, scratch_array
 from model_zoo.calibration import unit_vectors
 from model_zoo.pixels import RgbConversion
 
 _SIDE, _FREQUENCIES, _HASHED = 64, 20, 8
-_CHUNK, _PAIRS_A_CHUNK = 256, 8192
+_CHUNK, _PAIRS_A_CHUNK, _MATCHES_A_CHUNK = 256, 8192, 64
 _BITS, _ORDERS, _WINDOW = 64, 24, 4
 _MOST_DIFFERING_BITS = 14
 _LEAST_LIKENESS, _LEAST_COSINE = 0.9, 0.5  # of a rescaled or recompressed copy
@@ -64,15 +70,33 @@ def find_duplicates(
     is_copy = (likeness >= _LEAST_LIKENESS) & (cosines >= _LEAST_COSINE)
     is_copy |= 1 - cosines <= max(_SHARE_OF_USUAL_DISTANCE * usual_distance, 1e-5)
     pairs, closeness = pairs[is_copy], (likeness + cosines)[is_copy]
-    order = np.lexsort((-closeness, parts[pairs[:, 0]] == parts[pairs[:, 1]]))
-    # A hundred copies of one image would be five thousand pairs.
+    closest = np.argsort(-closeness, kind="stable")
+    order = closest[np.argsort(parts[pairs[closest, 0]] == parts[pairs[closest, 1]], kind="stable")]
+    # Look-alikes in another part must not crowd out a true copy in the same one, so both orders name candidates.
+    candidates = sorted({pair for own in (closest, order) for pair in _a_few_for_each_image(pairs[own].tolist())})
+    confirmed = _confirmed(candidates, PixelMatch(source, to_rgb), workers)
+    return _a_few_for_each_image(pair for pair in pairs[order].tolist() if tuple(pair) in confirmed)
+
+
+def _a_few_for_each_image(pairs: Iterable[list[int]]) -> list[tuple[int, int]]:
+    """The first pairs of each image. A hundred copies of one image would otherwise be five thousand pairs."""
     listed: Counter[int] = Counter()
     kept = []
-    for first, second in pairs[order].tolist():
+    for first, second in pairs:
         if min(listed[first], listed[second]) < _MOST_PAIRS_AN_IMAGE:
             listed.update((first, second))
             kept.append((first, second))
     return kept
+
+
+def _confirmed(pairs: list[tuple[int, int]], match: PixelMatch, workers: int) -> set[tuple[int, int]]:
+    chunks = [pairs[start : start + _MATCHES_A_CHUNK] for start in range(0, len(pairs), _MATCHES_A_CHUNK)]
+    confirmed: set[tuple[int, int]] = set()
+    with progress_bar(len(pairs), "comparing", "pair") as bar:
+        for chunk, verdicts in zip(chunks, parallel_map(match, chunks, workers), strict=True):
+            confirmed.update(compress(chunk, verdicts))
+            bar.update(len(chunk))
+    return confirmed
 
 
 def _hash_pixels(source: Source, to_rgb: RgbConversion, workers: int) -> tuple[np.ndarray, np.ndarray]:

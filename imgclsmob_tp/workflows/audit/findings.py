@@ -19,7 +19,7 @@ from imgclsmob_tp.data.source import GROUP, Strings
 from imgclsmob_tp.data.tables.writing import Value, write_manifest
 from imgclsmob_tp.evaluation.reports.pages import shown_path, thumbnail, write_page
 from imgclsmob_tp.metrics.ranking import rounded
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import keeping_earlier
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
@@ -28,7 +28,7 @@ from imgclsmob_tp.workflows.audit.label_errors import LabelDoubts
 from model_zoo.pixels import RgbConversion
 
 _LOGGED = 5
-_MOST_SHOWN = {"suspects": 240, "duplicates": 90, "outliers": 60}
+_MOST_SHOWN = {"suspects": 240, "small_classes": 60, "duplicates": 90, "outliers": 60}
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,10 @@ class Findings:
             **({UNLABELLED: count} if (count := len(self.source) - self.source.labelled_count) else {}),
             "estimated_wrong_labels": self._estimate,
             "suspects": [self._suspect(*each) for each in self._suspects],
+            "small_classes": [
+                self._small_class(target, name) | {"files": [*map(self._file, samples)]}
+                for target, name, samples in self._small_classes
+            ],
             "duplicates": [[self._file(first), self._file(second)] for first, second in self.duplicates],
             "duplicates_across_parts": self._across_parts(),
             "outliers": [self._file(index) for index in self.outliers],
@@ -59,6 +63,14 @@ class Findings:
             _log_list(
                 f"Doubted labels: {len(suspects):,}. An estimated {self._estimate:,} of all labels are wrong",
                 (_in_words(self._suspect(*each)) for each in suspects[:_LOGGED]),
+            )
+        if small := self._small_classes:
+            _log_list(
+                f"Classes with too few different images or groups to judge: {len(small):,}. Check their labels by eye",
+                (
+                    f"{': '.join(self._small_class(target, name).values())}: {first_few(map(self._file, samples))}"
+                    for target, name, samples in small[:_LOGGED]
+                ),
             )
         _log_list(
             f"Pairs of near-duplicates: {len(self.duplicates):,}, with {self._across_parts():,} across parts",
@@ -77,7 +89,9 @@ class Findings:
             np.max([each.scores for each in self.doubts], axis=0),
             [each.name for each in self.source.targets],
         )
-        outliers, order = set(self.outliers), np.argsort(-scores, kind="stable")
+        notes = dict.fromkeys(self.outliers, "outlier")
+        notes |= {index: "small class" for *_, samples in self._small_classes for index in samples}
+        order = np.argsort(-scores, kind="stable")
         order = order[order < len(labelled or self.source)]
         header = [
             "file",
@@ -93,7 +107,7 @@ class Findings:
                 own = self.source.label_names_for(index, target), doubts.suggestions.get(index, ())
                 cells += map("".join, own) if names[target] else own  # a named target's cell may be a number
             cells += [f"{scores[index]:.4f}", original]
-            cells += ["outlier" if index in outliers else "", *([self._part(index)] if has_parts else [])]
+            cells += [notes.get(index, ""), *([self._part(index)] if has_parts else [])]
             return [*cells, groups.texts[groups.codes[index]]] if groups else cells
 
         with keeping_earlier(path, log.warning):
@@ -115,6 +129,7 @@ class Findings:
             picture = thumbnail(EncodedImage(self.source.read(index), to_rgb).decode())
             return self._suspect(index, target) | {"picture": picture, "part": self._part(index)}
 
+        set_apart = [(index, target) for target, _, samples in self._small_classes for index in samples]
         write_page(
             path,
             "audit.html",
@@ -122,6 +137,8 @@ class Findings:
             found=self.to_json(),
             has_parts=len(self.part_names) > 1,
             suspects=[card(*each) for each in self._suspects[: _MOST_SHOWN["suspects"]]],
+            small_classes=[card(*each) for each in set_apart[: _MOST_SHOWN["small_classes"]]],
+            set_apart=set_apart,
             duplicates=[(card(first), card(second)) for first, second in self.duplicates[: _MOST_SHOWN["duplicates"]]],
             outliers=[card(index) for index in self.outliers[: _MOST_SHOWN["outliers"]]],
         )
@@ -136,6 +153,15 @@ class Findings:
         """Each doubted label's sample and target, the likeliest first."""
         found = [(index, target) for target, each in enumerate(self.doubts) for index in each.suspects]
         return sorted(found, key=lambda pair: -self.doubts[pair[1]].scores[pair[0]])
+
+    @cached_property
+    def _small_classes(self) -> list[tuple[int, str, list[int]]]:
+        """The target, the name and the samples of each class that was not judged."""
+        return [(target, *each) for target, doubts in enumerate(self.doubts) for each in doubts.small_classes.items()]
+
+    def _small_class(self, target: int, name: str) -> dict[str, Any]:
+        target_name = self.source.targets.members[target].name
+        return ({"target": target_name} if target_name else {}) | {"class": name}
 
     def _suspect(self, index: int, target: int) -> dict[str, Any]:
         doubts, name = self.doubts[target], self.source.targets.members[target].name

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.splits.folds import Folds
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.target import Target
+from imgclsmob_tp.workflows.audit.small_classes import find_small_classes
 from imgclsmob_tp.workflows.features.feature_choice import FeatureChoice, choose_features
 from imgclsmob_tp.workflows.features.regression import (
     ROUGH_TOLERANCE,
@@ -32,6 +33,11 @@ class LabelDoubts:
     scores: np.ndarray  # for each sample, 1 less the probability of its label; with several, of its least likely one
     suggestions: dict[int, tuple[str, ...]]  # the likelier label of each sample whose label the heads disagree with
     estimate: int  # of how many samples have a wrong label
+    small_classes: dict[str, list[int]] = field(default_factory=dict)  # their samples, which were not judged
+
+    @classmethod
+    def none(cls, samples: int) -> LabelDoubts:
+        return cls(np.zeros(samples), {}, 0)
 
     @property
     def suspects(self) -> list[int]:
@@ -40,10 +46,25 @@ class LabelDoubts:
 
 
 def find_label_errors(
-    data: LabelledFeatures, rows: np.ndarray, folds: Folds, choice: FeatureChoice | None = None
-) -> LabelDoubts:
+    labelled: list[LabelledFeatures],
+    rows: np.ndarray,
+    folds: Folds,
+    widths: Mapping[int, int],
+    always_judged: Collection[str] = (),
+) -> list[LabelDoubts]:
+    """For each target. `widths` are the features to choose from, and `always_judged` are classes, however small."""
+    found = []
+    for data, choice in zip(labelled, choose_features(labelled, rows, folds, widths), strict=True):
+        small = find_small_classes(data, data.labelled(rows), folds, always_judged)
+        judged = np.setdiff1d(data.labelled(rows), [row for own in small.values() for row in own])
+        doubts = _doubts(choice, judged, folds) if any(folds.pairs(judged)) else LabelDoubts.none(len(data.vectors))
+        found.append(replace(doubts, small_classes=small))
+    return found
+
+
+def _doubts(choice: FeatureChoice, rows: np.ndarray, folds: Folds) -> LabelDoubts:
     """Two rounds: the second one's heads do not learn from the labels that the first one's disagreed with."""
-    choice = choice or choose_features([data], rows, folds, {0: data.vectors.shape[1]})[0]
+    data = choice.data
     target, standardise, penalty = data.target, choice.standardise, choice.penalty
     is_trusted = np.ones(len(data.vectors), bool)
     for number, (chunk, logits) in enumerate(_out_of_fold(data, rows, rows, folds, standardise, penalty)):

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,9 +12,9 @@ _FEWEST, _ENOUGH = 3, 5  # different images. Between the two, a class is small o
 
 
 def find_small_classes(
-    data: LabelledFeatures, rows: np.ndarray, folds: Folds, exempt: Collection[str]
+    data: LabelledFeatures, rows: np.ndarray, folds: Folds, exempt: Collection[str] = ()
 ) -> dict[str, list[int]]:
-    """Each one's samples. A class that lies in one fold, as one patient's does, is unknown to that fold's head too."""
+    """The samples of each small class. One that lies in a single fold, as one patient's does, counts as small too."""
     members: dict[str, list[int]] = defaultdict(list)
     for chunk in data.chunks(rows) if data.target.classes else ():
         for row, label in zip(chunk.tolist(), data.labels_of(chunk), strict=True):
@@ -28,11 +27,3 @@ def find_small_classes(
         for name in sorted(members, key=sizes.__getitem__)
         if name not in exempt and (sizes[name] < least or not np.ptp(folds.numbers[members[name]]))
     }
-
-
-def without_classes(data: LabelledFeatures, names: Collection[str]) -> LabelledFeatures:
-    """With the labels of those classes unknown."""
-    if not names:
-        return data
-    places = np.flatnonzero([name in names for name in data.target.classes])
-    return replace(data, labels_of=lambda rows: data.target.without_classes(data.labels_of(rows), places))

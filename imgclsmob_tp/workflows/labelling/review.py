@@ -52,7 +52,7 @@ class Survey:
         found = []
         for column, own in enumerate(examples):
             if own and len(own.rows) >= _LEAST_LABELS and any(self.folds.pairs(rows := np.sort(own.rows))):
-                doubts = find_label_errors(own.data, rows, self.folds)
+                (doubts,) = find_label_errors([own.data], rows, self.folds, {0: own.data.vectors.shape[1]})
                 found += [
                     Suspect(image, column, answers[column][image], likelier, float(doubts.scores[image]))
                     for image, likelier in doubts.suggestions.items()
