@@ -55,7 +55,8 @@ def baseline(colours, tmp_path_factory):
 
 def test_each_setting_is_used_in_some_test():
     tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
-    assert [name for name in SETTINGS if not re.search(rf'"{name}":|\b{name}=', tests)] == []
+    uses = {name: rf'"{name}":|\b{name}=|"--{name.replace("_", "-")}"' for name in SETTINGS}
+    assert [name for name, use in uses.items() if not re.search(use, tests)] == []
 
 
 def test_the_same_flags_give_the_same_weights(baseline, tiny, cli):

@@ -183,7 +183,7 @@ def test_a_test_part_without_real_labels_is_passed_over_unless_it_was_named(file
     for name in ("train/a/0.jpg", "train/b/1.jpg", "val/a/2.jpg", *(f"test/{name}" for name in files)):
         put(name)
     assert parts(train_data=None, data_dir=".") == {"train": [0, 1], "val": [2]}
-    assert "passed over" in capsys.readouterr().out
+    assert ("passed over" if "/" in files[0] else "is left to `predict`") in capsys.readouterr().out
     if files[0].startswith("a/"):
         assert parts(train_data=None, data_dir=".", test_data="test")["test"] == [4, 5]
     else:

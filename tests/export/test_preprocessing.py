@@ -123,7 +123,7 @@ def test_12_bit_flowers_score_as_the_8_bit_ones_in_eval_and_through_onnx(tiny, c
 def test_auto_takes_one_range_for_all_images_and_ignores_hot_pixels(tiny, cli, trained):
     for index, (name, high) in enumerate([("a", 500), ("b", 3000)] * 4):
         values = np.linspace(100, high, 64 * 64).reshape(64, 64).astype(np.uint16)
-        values[0, 0] = 65535
+        values[0, index] = 65535
         Path("scans", name).mkdir(parents=True, exist_ok=True)
         Image.fromarray(values).save(f"scans/{name}/{index}.png")
     settings = tiny(data_dir="scans", val_fraction=0.5, pixel_range="auto", num_epochs=1)
