@@ -1,7 +1,7 @@
 """Data that has no labels yet, or labels for only some of its images."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from imgclsmob_tp.data.layouts.flat import NoLabels
 from imgclsmob_tp.data.layouts.manifest import finder_for
 from imgclsmob_tp.data.layouts.shard_files import is_archive
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
-from imgclsmob_tp.data.layouts.walking import images_below
+from imgclsmob_tp.data.layouts.walking import images_below, subfolders
 from imgclsmob_tp.data.options import COLUMN, Options
 from imgclsmob_tp.data.part_names import TEST, TRAIN, UNLABELLED, VAL, part_of_path
 from imgclsmob_tp.data.source import Source, Strings
@@ -72,8 +72,9 @@ def open_partly_labelled(
 ) -> PartlyLabelledData:
     """Any refusal but that of missing labels stands.
 
-    Unless `as_training_would`, a class folder such as unlabelled/ is no class. With `may_lack_targets`, the columns
-    of --target need not be there yet.
+    Unless `as_training_would`, a class folder such as unlabelled/ is no class. With it, the refusal also stands where
+    labels seem lost rather than not yet given: for a cell such as #N/A, and for a folder train/ without labels.
+    With `may_lack_targets`, the columns of --target need not be there yet.
     """
     refusal = None
     try:
@@ -88,13 +89,16 @@ def open_partly_labelled(
         refusal = error
     if _is_a_bare_list(settings):
         return PartlyLabelledData(None, [open_unlabelled([_spec_of(settings)], Options.of(settings, False))], refusal)
-    where = _LabelledRows(settings, may_lack_targets)
+    where = _LabelledRows(settings, may_lack_targets, _is_blank if as_training_would else _is_blank_or_missing)
     try:
         data = open_data(settings, lazy=False, where=where)
     except _AllBlank:
         return PartlyLabelledData(None, where.blank_rows, refusal)
     except UserError as error:
-        if isinstance(error, NoLabels) and not where.has_labels and not settings.label_column:
+        expects_labels = (
+            where.has_labels or settings.label_column or (as_training_would and _has_train_folder(settings))
+        )
+        if isinstance(error, NoLabels) and not expects_labels:
             return PartlyLabelledData(None, [], refusal)
         raise (error if where.blank_rows else refusal or error) from None
     if refusal and not (where.blank_rows or where.lacks_targets):
@@ -133,6 +137,11 @@ def _is_a_bare_list(settings: DataSettings) -> bool:
         return False
 
 
+def _has_train_folder(settings: DataSettings) -> bool:
+    folder = _folder_of(settings)
+    return folder is not None and any(part_of_path(inner.name) == TRAIN for inner in subfolders(folder))
+
+
 def _spec_of(settings: DataSettings) -> str:
     return settings.train_data or settings.val_data or settings.data_dir
 
@@ -151,10 +160,10 @@ class _AllBlank(Exception):
 class _LabelledRows(Parts):
     """Parts without their rows whose label cells are empty."""
 
-    def __init__(self, settings: DataSettings, may_lack_targets: bool) -> None:
+    def __init__(self, settings: DataSettings, may_lack_targets: bool, is_no_label: Callable[[str], bool]) -> None:
         super().__init__(settings, lazy=False)
         self._options = replace(self._options, columns=replace(self._options.columns, is_raw=True))
-        self._may_lack_targets, self._part = may_lack_targets, TRAIN
+        self._may_lack_targets, self._is_no_label, self._part = may_lack_targets, is_no_label, TRAIN
         self.blank_rows: list[Source] = []
         self.has_labels = self.lacks_targets = False
 
@@ -164,7 +173,8 @@ class _LabelledRows(Parts):
 
     def _with_labels_read(self, source: Source) -> Source:
         is_an_answer = self._settings.multi_label and source.details.has_raw_labels  # an empty cell says "none"
-        return super()._with_labels_read(source if is_an_answer else self._without(source, _has_no_label(source)))
+        kept = source if is_an_answer else self._without(source, _has_no_label(source, self._is_no_label))
+        return super()._with_labels_read(kept)
 
     def _with_targets(self, source: Source) -> Source:
         blanks = {spec: _is_blank_under(source, spec.column) for spec in self._specs}
@@ -193,19 +203,23 @@ class _LabelledRows(Parts):
         return kept
 
 
-def _has_no_label(source: Source) -> np.ndarray:
+def _has_no_label(source: Source, is_empty: Callable[[str], bool]) -> np.ndarray:
     if source.labels is None:
         return np.zeros(len(source), bool)
-    is_none = _is_empty if source.details.has_raw_labels else _NO_CLASS.fullmatch
+    is_none = is_empty if source.details.has_raw_labels else _NO_CLASS.fullmatch
     return np.array([bool(is_none(text)) for text in source.classes])[source.labels]
 
 
 def _is_blank_under(source: Source, name: str) -> np.ndarray | None:
     """None if there is no such column."""
     if column := source.details.columns.get(COLUMN + name):
-        return np.array([_is_empty(text) for text in column.texts])[column.codes]
-    return _has_no_label(source) if name == OWN_LABELS and not source.details.header else None
+        return np.array([_is_blank_or_missing(text) for text in column.texts])[column.codes]
+    return _has_no_label(source, _is_blank_or_missing) if name == OWN_LABELS and not source.details.header else None
 
 
-def _is_empty(cell: str) -> bool:
-    return cell in ("", "[]", '[""]') or is_missing(cell)
+def _is_blank(cell: str) -> bool:
+    return cell in ("", "[]", '[""]')
+
+
+def _is_blank_or_missing(cell: str) -> bool:
+    return _is_blank(cell) or is_missing(cell)

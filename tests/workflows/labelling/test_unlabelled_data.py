@@ -52,3 +52,10 @@ def test_audit_compares_all_images_and_doubts_only_labels(partly, command):
 def test_other_faults_of_a_table_are_still_refused(unsorted, cli):
     put("photos/labels.csv", "file,label\n000-blue.png,blue\n001-green.png,green,more\n")
     assert "row 3" in cli("check", {"data_dir": "photos"}, status=2)
+
+
+def test_check_refuses_labels_that_seem_lost(unsorted, cli):
+    put("lookup.csv", "file,label\nphotos/000-blue.png,blue\nphotos/001-green.png,green\nphotos/002-red.png,#N/A\n")
+    assert "#N/A" in cli("check", {"train_data": "lookup.csv"}, status=2)
+    shutil.copytree(unsorted, "set/train")
+    assert "no labels" in cli("check", {"data_dir": "set"}, status=2)
