@@ -1,8 +1,8 @@
 """How well `label` chooses images, beside a reference in scikit-learn, with a simulated labeller.
 
-    python benchmarks/labelling.py DATA [--only errors|rare|speed] [--pools 5]
+    python benchmarks/labelling.py [--only errors|rare|speed] [--pools 5]
 
-DATA holds flowers/ and coffee-leaves/. A pool is a random two thirds of a data set, and the other third is scored.
+It reads the flowers and the coffee leaves. A pool is a random two thirds of one, and the other third is scored.
 Every side has DINOv2-S's features at 112 pixels and is scored with the same head, so only the chosen images differ.
 """
 
@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from data_folder import SHARED
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler, normalize
@@ -172,13 +173,12 @@ def speed(paths, vectors, classes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
     parser.add_argument("--only", choices=("errors", "rare", "speed"))
     parser.add_argument("--pools", type=int, default=5)
     flags = parser.parse_args()
     logging.getLogger("imgclsmob_tp").setLevel(logging.WARNING)
     for read in (flowers, leaves)[: 1 if flags.only == "speed" else 2]:
-        labels = read(flags.data)
+        labels = read(SHARED)
         with session_on(list(labels)) as session:
             data = np.array(list(labels)), np.array(session.embedder.features().vectors), np.array([*labels.values()])
         print(f"{read.__name__}: {len(labels):,} images\n")

@@ -16,8 +16,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from data_folder import SHARED
 
-SHARED = Path(__file__).parents[2] / "shared" / "data"
 COLUMNS = ("stress", "severity")
 TARGETS = ("--split-column", "split", "--target", "stress", "--target", "severity:grade")
 MISSING_SHARE = 0.3

@@ -1,6 +1,6 @@
 """The accuracy of `probe`, `audit`, `calibrate` and distillation on the flowers, through the real commands.
 
-python benchmarks/workflows.py [probe few_shot audit copies unknown distil speed] [--flowers DIR] [--others DIR]
+python benchmarks/workflows.py [probe few_shot audit copies unknown left_out distil speed] [--flowers DIR]
 
 All but `speed` share the feature cache. `speed` runs sides/transformers_probe.py too, so it needs .venv-bench.
 """
@@ -112,6 +112,21 @@ def unknown(flowers: Path, others: Path) -> None:
     print("  the same from TFLite:", [tflite(images=each)["unknown"][0] for each in images] == verdicts)
 
 
+def left_out(flowers: Path, _: Path) -> None:
+    """The gate of a model of four kinds of flower, on the validation photos of the fifth."""
+    shares = {}
+    for kind in sorted(set(training_photos(flowers)[1])):
+        data = []
+        for part in ("train", "val"):
+            files = [file for file in sorted((flowers / part).glob("*/*")) if file.parent.name != kind]
+            data += [f"--{part}-data", manifest(f"{part}.csv", files, [file.parent.name for file in files])]
+        command("probe", *data, "--input-size", 112, "--save-dir", kind)
+        command("calibrate", "--resume", kind, *data, "--output", f"{kind}.safetensors")
+        rows = command("predict", "--resume", f"{kind}.safetensors", flowers / "val" / kind)
+        shares[kind] = float(np.mean([row["unknown"] for row in rows]))
+    print(f"gate: calls {np.mean([*shares.values()]):.1%} of a left-out flower unknown: {shares}")
+
+
 def distil(flowers: Path, _: Path) -> None:
     data = ["--train-data", draw(flowers, 20, seed=0), "--val-data", flowers / "val"]
     print("teacher: error", command("probe", *data, "--input-size", 112, "--save-dir", "teacher")["top1_error"])
@@ -155,7 +170,7 @@ def speed(flowers: Path, _: Path) -> None:
 
 
 def main() -> None:
-    groups = {each.__name__: each for each in (probe, few_shot, audit, copies, unknown, distil, speed)}
+    groups = {each.__name__: each for each in (probe, few_shot, audit, copies, unknown, left_out, distil, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=", ".join(groups))
     parser.add_argument("--flowers", type=Path, default=SHARED / "flowers")
