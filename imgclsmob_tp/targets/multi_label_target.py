@@ -84,6 +84,9 @@ class MultiLabelTarget(Target):
     def doubt(self, xp: Ops, logits: Array) -> Array:
         return xp.sigmoid((1 - 2 * xp.floats(self.decide(xp, logits))) * logits)
 
+    def margins(self, logits: np.ndarray) -> np.ndarray:
+        return np.abs(2 * self.probabilities(numpy_ops, logits) - 1).min(axis=1)
+
     def compared_with(self, other: Any, first: Any) -> tuple[Self, np.ndarray | None]:
         """Only the classes that both models have are scored."""
         columns = np.flatnonzero(np.isin(self.classes, other.classes))

@@ -167,6 +167,11 @@ class Target(ABC):
         doubt near 0 keeps its digits."""
         return xp.total((1 - xp.floats(self.decide(xp, logits))) * self.probabilities(xp, logits))
 
+    def margins(self, logits: np.ndarray) -> np.ndarray:
+        """For each image, the gap between the probabilities of the two likeliest answers of its closest decision."""
+        second, first = np.partition(self.probabilities(numpy_ops, logits), -2, axis=1)[:, -2:].T
+        return first - second
+
     def outputs(self, xp: Ops, logits: Array) -> dict[str, Array]:
         """What an export gives beside the logits."""
         decisions = {"decisions": self.decide(xp, logits)} if self.thresholds else {}

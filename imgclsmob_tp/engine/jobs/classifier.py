@@ -64,7 +64,15 @@ class ClassifierJob(Job):
         self.dtype = compute_type(settings.precision, devices)
         self._loaded_sizes = self._task.sizes  # of each epoch's training images, as the loader gives them
         has_one_size = set(self._task.sizes) == {info.preprocessing.size}
-        tuning = make_tuning(settings, info.name, self._traced)
+        tuning = make_tuning(
+            info.name,
+            self._traced,
+            freeze=settings.freeze,
+            freeze_blocks=settings.freeze_blocks,
+            dropout=settings.dropout,
+            drop_path=settings.drop_path,
+            is_trained=bool(settings.use_pretrained or settings.resume),
+        )
         recomputed = self._depths if settings.grad_checkpointing else None
         self._network = NetworkSetup(info, tuning, self.dtype, has_one_size, recomputed)
         self._augmentation = augmentation_of(settings)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from imgclsmob_tp.config import Config
 from imgclsmob_tp.runs.planning.plan import ClassifierPlan
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
@@ -12,29 +11,39 @@ from model_zoo.scope import Tuning
 from model_zoo.trace import Trace, trace
 
 
-def make_tuning(config: Config, name: str, traced: Trace) -> Tuning:
-    if config.drop_path and not traced.branches:
+def make_tuning(
+    name: str,
+    traced: Trace,
+    *,
+    freeze: str,
+    freeze_blocks: int,
+    dropout: float | None,
+    drop_path: float,
+    is_trained: bool,
+) -> Tuning:
+    """`is_trained` says whether the run starts from trained weights. The other keywords are the run's settings."""
+    if drop_path and not traced.branches:
         raise UserError(f"{name} has no residual branches for --drop-path to leave out. Use --drop-path 0.")
-    if config.freeze == "bn" and not any(variable.endswith("moving_mean") for variable in traced.variables):
+    if freeze == "bn" and not any(variable.endswith("moving_mean") for variable in traced.variables):
         log.warning("Without effect: --freeze bn, since %s has no BatchNorm.", name)
-    elif config.freeze != "none" and not (config.use_pretrained or config.resume):
-        log.warning("--freeze %s keeps random weights. --use-pretrained starts from trained ones.", config.freeze)
+    elif freeze != "none" and not is_trained:
+        log.warning("--freeze %s keeps random weights. --use-pretrained starts from trained ones.", freeze)
     # The chance rises evenly with the depth (Huang et al., arXiv:1603.09382).
-    rates = {path: config.drop_path * depth / len(traced.branches) for depth, path in enumerate(traced.branches, 1)}
-    return Tuning(config.freeze, config.dropout, defaultdict(float, rates), _frozen_blocks(config, name, traced))
+    rates = {path: drop_path * depth / len(traced.branches) for depth, path in enumerate(traced.branches, 1)}
+    return Tuning(freeze, dropout, defaultdict(float, rates), _frozen_blocks(freeze_blocks, name, traced, is_trained))
 
 
-def _frozen_blocks(config: Config, name: str, traced: Trace) -> frozenset[str]:
-    if not config.freeze_blocks:
+def _frozen_blocks(blocks: int, name: str, traced: Trace, is_trained: bool) -> frozenset[str]:
+    if not blocks:
         return frozenset()
-    if config.freeze_blocks > (count := unit_count(traced.variables)):
+    if blocks > (count := unit_count(traced.variables)):
         raise UserError(
-            f"--freeze-blocks {config.freeze_blocks} is more than the {count} blocks of {name}. Lower it, or train "
+            f"--freeze-blocks {blocks} is more than the {count} blocks of {name}. Lower it, or train "
             "only the head with --freeze backbone."
         )
-    if not (config.use_pretrained or config.resume):
+    if not is_trained:
         log.warning("--freeze-blocks keeps random weights. --use-pretrained starts from trained ones.")
-    return first_units(traced.variables, config.freeze_blocks)
+    return first_units(traced.variables, blocks)
 
 
 def check_training_sizes(plan: ClassifierPlan) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.workflows.features.regression import (
     ROUGH_TOLERANCE,
@@ -62,12 +61,5 @@ class Learner:
 
     def doubts(self, vectors: np.ndarray) -> np.ndarray:
         """For each image, 1 less the margin between the two likeliest answers of its closest decision."""
-        found = []
-        for start in range(0, len(vectors), _CHUNK):
-            scores = self.target.probabilities(numpy_ops, self.head.logits(vectors[start : start + _CHUNK]))
-            if self.target.are_classes_independent:
-                found.append(1 - np.abs(2 * scores - 1).min(axis=1))
-            else:
-                second, first = np.partition(scores, -2, axis=1)[:, -2:].T
-                found.append(1 - (first - second))
-        return np.concatenate(found)
+        chunks = (vectors[start : start + _CHUNK] for start in range(0, len(vectors), _CHUNK))
+        return 1 - np.concatenate([self.target.margins(self.head.logits(chunk)) for chunk in chunks])
