@@ -13,7 +13,8 @@ def add_flags(parser: Parser) -> None:
     add_output(parser, "--csv", "FILE.csv", "write a row for each image")
     about = "write the answers with this sample's ids, order and columns, to --csv or else to submission.csv"
     add_output(parser, "--submission", "SAMPLE.csv", about)
-    add_output(parser, "--embeddings", "FILE.npz", "write each image's features: the input of the head")
+    about = "write each image's features: the input of the head. Without a model, probe's default backbone gives them"
+    add_output(parser, "--embeddings", "FILE.npz", about)
     about = "write each image as the model saw it, coloured where it speaks for the answer"
     add_output(parser, "--heatmaps", "DIR", about)
     about = "link or copy each image into a folder for its class, with unknown and unaccepted ones apart"

@@ -27,6 +27,7 @@ from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.metrics.ranking import rounded
 from imgclsmob_tp.runs.models.ensemble import members_of
 from imgclsmob_tp.runs.models.model_code import run_model_code
+from imgclsmob_tp.runs.models.names import with_backbone_for_embeddings
 from imgclsmob_tp.runs.models.weights import require_head
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log, printable
@@ -63,6 +64,7 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
     With a competition's `sample`, the CSV file is a submission in the sample's form.
     """
     outputs = {"csv": DEFAULT_SUBMISSION, **outputs} if sample else outputs
+    config = with_backbone_for_embeddings(config) if set(outputs) == {"embeddings"} else config
     run_model_code(config)
     images = cache(lambda: open_unlabelled(inputs, Options.of(config.data, lazy=False)))
     weights, info = trained_model(config, images, takes_exports=True)

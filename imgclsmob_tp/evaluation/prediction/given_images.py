@@ -23,6 +23,7 @@ from imgclsmob_tp.evaluation.scoring.loop import in_groups
 from imgclsmob_tp.evaluation.scoring.scored_model import runner_for
 from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
 from imgclsmob_tp.runs.models.model_code import run_model_code
+from imgclsmob_tp.runs.models.names import with_backbone_for_embeddings
 from imgclsmob_tp.runs.models.weights import require_head
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.pixels import RgbConversion, file_of
@@ -35,6 +36,7 @@ _NO_PREDICTION = "It cannot be read, or the model's output for it is not finite.
 def predict_inputs(config: Config, inputs: Input | Iterable[Input], embeddings: bool) -> list[dict[str, Any]]:
     if not (given := _listed(inputs)):
         return []
+    config = with_backbone_for_embeddings(config) if embeddings else config
     run_model_code(config)
     are_paths, options = all(map(_is_path, given)), Options.of(config.data, lazy=False)
 

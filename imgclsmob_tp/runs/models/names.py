@@ -11,6 +11,8 @@ from model_zoo import registry
 from model_zoo.weights.pretrained_folder import PretrainedFolder, is_pretrained_folder, local_folder
 from model_zoo.weights.source import names_weights, network_name
 
+DEFAULT_BACKBONE = "vit_small_patch14_dinov2"  # for the commands that need only features
+
 
 def canonical_name(model: str) -> str:
     """An alias's own name, with its `.tag` if it has one. A repository or folder gets one that can name a run."""
@@ -23,6 +25,11 @@ def canonical_name(model: str) -> str:
 def absolute_model(model: str) -> str:
     """The same model from any working folder."""
     return str(folder.resolve()) if (folder := local_folder(model)) else model
+
+
+def with_backbone_for_embeddings(config: Config) -> Config:
+    """Where no model is named, embeddings come from the network that `probe` would use."""
+    return config if config.model or config.resume else replace(config, model=DEFAULT_BACKBONE, use_pretrained=True)
 
 
 def with_named_weights(config: Config) -> Config:

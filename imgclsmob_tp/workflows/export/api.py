@@ -146,7 +146,7 @@ def _log_findings(result: dict[str, Any]) -> None:
     if result.get("float_ops"):
         layers = printable(first_few(result["float_layers"], _LISTED_LAYERS))
         log.info("Ops that lose most in int8 stay in float, %d in all. They are in %s.", result["float_ops"], layers)
-    log.info("One image takes %.3g ms on this machine's CPU, with %d threads.", result["latency_ms"], machine.cores())
+    log.info("One image takes %.3g ms on this machine's CPU (threads: %d).", result["latency_ms"], machine.cores())
     if min(result["agreement"], result.get("unknown_agreement", 1)) < _POOR_AGREEMENT:
         log.warning("The export changes many of this model's answers. Measure its error with eval before you use it.")
     if (recall := result.get("unknown_recall")) is not None and recall < BROKEN_AGREEMENT:

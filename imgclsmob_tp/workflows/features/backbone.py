@@ -11,15 +11,13 @@ import numpy as np
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.exports.formats import refuse_export
-from imgclsmob_tp.runs.models.names import with_named_weights
+from imgclsmob_tp.runs.models.names import DEFAULT_BACKBONE, with_named_weights
 from imgclsmob_tp.runs.models.weights import protect_model
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.options import HEAD, HEAD_OPTIONS
 from model_zoo.weights.model_file import ModelInfo, Weights
 from model_zoo.weights.source import WeightSource
-
-DEFAULT_BACKBONE = "vit_small_patch14_dinov2"
 
 
 @dataclass(frozen=True)

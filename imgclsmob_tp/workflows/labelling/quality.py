@@ -8,7 +8,8 @@ import numpy as np
 
 from imgclsmob_tp.evaluation.reports.printing import headline_figures
 from imgclsmob_tp.metrics.base import Outputs
-from imgclsmob_tp.metrics.suite import Suite
+from imgclsmob_tp.metrics.resampling import Resamples
+from imgclsmob_tp.metrics.suite import Suite, with_intervals
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.workflows.features.regression import LabelledFeatures, Standardiser
 from imgclsmob_tp.workflows.labelling.learner import MOST_FITTED, Learner
@@ -23,8 +24,13 @@ def unmeasured(train: int, val: int) -> dict[str, Any]:
     return {"train": train, "val": val, "figure": None, "curve": [], "trend": "unknown"}
 
 
-def measure(data: LabelledFeatures, train: np.ndarray, val: np.ndarray, standardise: Standardiser) -> dict[str, Any]:
-    """`train` is in the order of labelling. The curve has the error after all of it, half, a quarter and so on."""
+def measure(
+    data: LabelledFeatures, train: np.ndarray, val: np.ndarray, units: np.ndarray, standardise: Standardiser
+) -> dict[str, Any]:
+    """`train` is in the order of labelling. The curve has the error after all of it, half, a quarter and so on.
+
+    Images with the same one of `units`, such as a patient's, count as one in the figure's interval.
+    """
     random = np.random.default_rng(0)
     train, val = train[-MOST_FITTED:], random.permutation(val)[:_MOST_VALIDATION]
     found = unmeasured(len(train), len(val))
@@ -36,7 +42,8 @@ def measure(data: LabelledFeatures, train: np.ndarray, val: np.ndarray, standard
     suites = [_scored(target, own, labels) for own in logits]
     if any(suite.main_error() is None for suite in suites):  # the sample's labels are all alike
         return found
-    title, value, note = headline_figures(suites[-1].result(), (1,), len(target.classes))[0]
+    result = with_intervals(suites[-1].result(), suites[-1].resampled(Resamples.of(units[val])))
+    title, value, note = headline_figures(result, (1,), len(target.classes))[0]
     found["figure"] = {"title": title, "value": value, "note": note}
     found["curve"] = [{"labels": size, "error": suite.main_error()} for size, suite in zip(sizes, suites, strict=True)]
     if len(sizes) > 1:

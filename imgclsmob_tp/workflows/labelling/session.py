@@ -19,6 +19,7 @@ from imgclsmob_tp.data.splits.units import copies_in
 from imgclsmob_tp.data.tables.writing import LABEL_SEPARATOR
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weights
 from imgclsmob_tp.runs.models.model_code import run_model_code
+from imgclsmob_tp.runs.models.names import DEFAULT_BACKBONE
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.outputs import declare_output, protect, unprotect
 from imgclsmob_tp.workflows.features.backbone import with_default_backbone
@@ -164,7 +165,7 @@ class Session:
             own = quality.unmeasured(len(train), len(val))
             if examples:
                 rows = self._in_order_of_labelling(list(train)), np.array(list(val), np.int64)
-                own = quality.measure(examples.data, *rows, self._standardiser(features))
+                own = quality.measure(examples.data, *rows, self.store.units, self._standardiser(features))
             found.append(own | {"title": column.title})
         return found
 
@@ -216,10 +217,11 @@ class Session:
         def given(names: Sequence[str]) -> list[str]:
             return [word for name in names if (value := getattr(config, name)) for word in (flag(name), str(value))]
 
-        flags += given(_OF_PIXELS)
+        flags += given(_OF_PIXELS) + given(_OF_FEATURES)
+        network = [] if config.model or config.resume else ["--model", DEFAULT_BACKBONE]
         return {
-            "probe": shlex.join(["imgclsmob-tp", "probe", *flags, *given(_OF_FEATURES)]),
-            "train": shlex.join(["imgclsmob-tp", "train", "--config", "finetune", *flags]),
+            "probe": shlex.join(["imgclsmob-tp", "probe", *flags]),
+            "train": shlex.join(["imgclsmob-tp", "train", "--config", "finetune", *network, *flags]),
         }
 
 

@@ -1,5 +1,6 @@
 """What the page can ask for, and what that does to the labels file."""
 
+import shlex
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -9,7 +10,7 @@ from PIL import Image
 
 from imgclsmob_tp.workflows.labelling import labels_file
 from tests.data.writers import put
-from tests.support import COLOURS, TINY_NETS, write_classes, write_image
+from tests.support import COLOURS, write_classes, write_image
 from tests.workflows.labelling.support import colour, labels, probed, rows
 
 BLUE, GREEN, RED = "photos/000-blue.png", "photos/001-green.png", "photos/002-red.png"
@@ -30,8 +31,9 @@ def test_probe_and_train_validate_on_the_random_sample_of_a_partly_filled_file(p
     (found,) = page("quality")["columns"]
     assert (found["train"], found["val"], found["figure"]["value"]) == (64, len(sample), "0.00%")
     assert probed(cli, page("status")["commands"]["probe"])["samples"] == len(sample)
-    flags = {"model": "tiny", "model_code": TINY_NETS, "num_epochs": 1, "device": "cpu", "num_data_workers": 0}
-    cli("train", flags | {"train_data": "labels.csv", "split_column": "split", "save_dir": "run"})
+    assert found["figure"]["note"].startswith("95%: 0.00% to 1")
+    _, name, *flags = shlex.split(page("status")["commands"]["train"])
+    cli(name, [*flags, "--num-epochs", 1, "--device", "cpu", "-j", 0, "--save-dir", "run"])
     assert f'"val_samples": {len(sample)}' in Path("run/metrics.jsonl").read_text()
 
 

@@ -4,8 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from imgclsmob_tp import Config, predict
+from imgclsmob_tp.evaluation.scoring import trained_model
+from imgclsmob_tp.runs.models.names import DEFAULT_BACKBONE
+from model_zoo.weights.source import WeightSource
 from tests.data.writers import put
 from tests.workflows.labelling.support import colour, labels
 
@@ -59,3 +64,19 @@ def test_check_refuses_labels_that_seem_lost(unsorted, cli):
     assert "#N/A" in cli("check", {"train_data": "lookup.csv"}, status=2)
     shutil.copytree(unsorted, "set/train")
     assert "no labels" in cli("check", {"data_dir": "set"}, status=2)
+
+
+def test_embeddings_need_no_model_to_be_named(unsorted, backbone, cli, monkeypatch):
+    published = {DEFAULT_BACKBONE: backbone}  # a tiny network stands in for the download
+    monkeypatch.setattr(
+        trained_model,
+        "choose_weights",
+        lambda config: WeightSource.file(Path(config.resume or published[config.model])),
+    )
+    cli("predict", [unsorted, "--embeddings", "default.npy", "-j", 0])
+    np.testing.assert_allclose(
+        np.load("default.npy")[0],
+        predict(Config(resume=backbone), unsorted / "000-blue.png", embeddings=True)[0]["embedding"],
+        atol=1e-5,
+    )
+    assert "no weights" in cli("predict", [unsorted, "--embeddings", "default.npy", "--csv", "answers.csv"], status=2)
