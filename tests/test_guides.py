@@ -49,8 +49,9 @@ def test_a_study_with_patients_and_grades(backbone, cli):  # noqa: F811
     runpy.run_path(str(ROOT / "examples" / "draw_study.py"))["draw_study"](Path("study"), 80)
     for name, *flags in guide("study"):
         smaller = ["--resume", backbone, "--model", "plain", "--input-size", 32] if name == "probe" else []
-        printed = cli(name, [*flags, *smaller, "-j", 0])
-    assert "No worse" in printed
+        # The test part has only 20 patients here, who are too few to show the margin.
+        printed = cli(name, [*flags, *smaller, "-j", 0], status=int("--margin" in flags))
+    assert "Not shown to be no worse: this model's diagnosis ROC AUC" in printed
     assert len(rows := rows_of("rows.csv")) == 60
     assert {"site", "diagnosis_probability_disease", "severity_predicted"} <= rows[0].keys()
 
@@ -71,7 +72,7 @@ def test_imagenet_on_several_towers(with_doctor, cli):
     write_classes(Path("imagenet/train"), dict.fromkeys(COLOURS, 12))
     write_classes(Path("imagenet/val"), dict.fromkeys(COLOURS, 4), seed=1)
     smaller = {
-        "train": [*TINY, "--num-epochs", 1, "--batch-size", 2, "--global-batch", 16],
+        "train": [*TINY, "--num-epochs", 1, "--batch-size", 2, "--global-batch", 16, "--no-xla"],
         "eval": ["--device", "cpu", "--json", "result.json"],
     }
     for name, *flags in guide("imagenet"):

@@ -13,6 +13,7 @@ from safetensors.numpy import load_file
 
 import model_zoo
 from imgclsmob_tp import Config, evaluate, list_runs, predict, sweep, train
+from imgclsmob_tp.workflows.labelling.notes import Note, Notes
 from tests.support import as_flags, distance, metrics, weights
 
 RELEASED = Path(__file__).with_name("released")
@@ -98,3 +99,36 @@ def test_a_sweep_takes_a_further_value_and_repeats_no_trial():
     sweep(Config(**settings, save_dir="sweep", device="cpu", num_data_workers=0), {"lr": [0.1, 0.05, 0.2]})
     assert [run["status"] for run in list_runs("sweep")] == ["finished"] * 3
     assert metrics("sweep/lr-0.1", timed=True) == before
+
+
+def test_version_3_of_a_run_goes_on_and_of_packed_data_keeps_its_targets(monkeypatch, tmp_path):
+    monkeypatch.chdir(shutil.copytree(RELEASED / "3" / "named-targets", tmp_path / "3"))
+    scored = evaluate(Config(resume="run", data_dir="packed", num_data_workers=0))
+    assert (list(scored["targets"]), scored["loss"]) == (
+        ["colour", "light", "weight"],
+        pytest.approx(0.899573, abs=1e-5),
+    )
+    rows = train(Config(resume="run")).metrics
+    assert [row["val_loss"] for row in rows] == pytest.approx([0.899573, 0.906111, 0.906695], abs=1e-4)
+
+
+def test_version_3_of_a_web_export_keeps_its_targets():
+    """The sample leaves out the page and its scripts, which only a browser reads."""
+    folder = RELEASED / "3" / "named-targets"
+    (found,) = predict(Config(resume=folder / "web"), folder / "images" / "val0.png")
+    assert found["targets"]["light"]["top"][0] == {
+        "label": "dim",
+        "name": "dim",
+        "probability": pytest.approx(0.472126, abs=1e-5),
+    }
+    assert found["targets"]["weight"]["value"] == pytest.approx(1001812.4, abs=0.1)
+
+
+def test_the_first_version_of_a_labels_files_notes():
+    notes = Notes.read(RELEASED / "3" / "labelling" / "labels.csv.notes")
+    assert notes.classes == {"label": ["red", "blue"]} and notes.has_data_labels
+    assert notes.images == {
+        "a.png": Note(given={"label": ["red"]}, confirmed={"label": ["red"]}, kept=("b.png",)),
+        "b.png": Note(aside="skipped"),
+        "c.png": Note(aside="discarded", cells={"site": "north"}, part="val"),
+    }

@@ -45,6 +45,7 @@ def test_a_sweep_over_folds_gives_a_valid_submission(folds, competition, cli, ti
     printed = cli("check", {"data_dir": competition, "val_fraction": 0.2, "num_data_workers": 0})
     printed += cli("eval", {"resume": folds, "data_dir": competition, "split": "test"}, 2)
     assert "devkit" not in printed
+    assert "sample_submission.csv. predict --submission takes" in printed and "To use a table" not in printed
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from imgclsmob_tp.data.layouts.place import Place
 from imgclsmob_tp.data.layouts.reading import Claim, Reading
 from imgclsmob_tp.data.layouts.walking import file_names, subfolders
 from imgclsmob_tp.data.options import Options
-from imgclsmob_tp.data.part_names import part_named
+from imgclsmob_tp.data.part_names import part_named, words
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.tables.columns import NoSuchColumn
 from imgclsmob_tp.data.tables.listing import TableDetails
@@ -175,7 +175,10 @@ def _warn_of_unused(rivals: list[Path], source: Source, place: Place) -> None:
     class_file = Path((place.options.settings and place.options.settings.classes) or "").expanduser()
     used = {path.absolute() for path in [*source.files(), class_file]}
     files = [path for path in rivals if path.is_file()] + (beside if source.shard_sizes() is None else [])
-    if unused := [path for path in dict.fromkeys(files) if path.absolute() not in used]:
+    unused = [path for path in dict.fromkeys(files) if path.absolute() not in used]
+    if samples := [path for path in unused if "submission" in words(path.name)]:
+        log.info("No labels are read from %s. predict --submission takes such a file.", first_few(samples, 20))
+    if unused := [path for path in unused if path not in samples]:
         log.warning(
             "The labels come from %s (%s), and not from %s. To use a table, name it with --train-data or --val-data.",
             source.name,
