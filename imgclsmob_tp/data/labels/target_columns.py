@@ -73,7 +73,7 @@ def _read_column(source: Source, spec: Spec, is_alone: bool) -> tuple[NamedTarge
     given = np.flatnonzero(~is_empty)
 
     def where(cell: int) -> str:
-        return f"Under {spec.column!r}, {source.locate(int(np.argmax(codes == cell)))}"
+        return f"{source.locate(int(np.argmax(codes == cell)))} in the column {spec.column!r}"
 
     if is_alone and is_empty.any():
         raise UserError(f"{where(int(is_empty.argmax()))} has no label. Give it one, or remove it.")

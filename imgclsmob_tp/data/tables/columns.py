@@ -57,7 +57,8 @@ def the_one(found: Sequence[int], header: Sequence[str], role: str, chosen: str 
         wanted = f"column {chosen!r}" if chosen else f"{role} column"
         problem = f"has no {wanted} among {first_few(header, 12)}.{did_you_mean(chosen or role, header)}"
     choices = [{f"{role}_column": flag_value(header, index)} for index in found if role.isalpha()]
-    raise NoSuchColumn(f"{table} {problem} Name the one to use with --{role}-column.", choices)
+    or_target = ", or correct --target if you gave that" if role == "label" and chosen else ""
+    raise NoSuchColumn(f"{table} {problem} Name the one to use with --{role}-column{or_target}.", choices)
 
 
 def flag_value(header: Sequence[str], index: int) -> str:
