@@ -15,9 +15,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from data_folder import SHARED
 from tabulate import tabulate
-from turns import Measured, Side, in_turns, rates_alone, running, seconds_until
+from turns import Measured, Side, in_turns, raced, rates_alone, running, seconds_until
 
 from imgclsmob_tp.runtime import cuda
 
@@ -62,6 +63,30 @@ class Data:
 
 def rates(name: str, target: float | None, ours: Measured, peer: Measured) -> Row:
     return Row(name, target, ours.rates, peer.rates)
+
+
+def speedrun(_: Data) -> Iterator[Row]:
+    """Eight epochs on 5,000 of CIFAR-10's images, one program at a time."""
+    work = [{"data": SHARED / "cifar5k.zip", "seed": seed} for seed in (1, 2, 3)]
+    races = [[raced(Side(f"{side}.race", each), "error") for side in ("ours", "with_speedrun")] for each in work]
+    seconds, errors = np.transpose(races).tolist()
+    yield Row("cifar_fast, launch to the last epoch / the speedrun", 1.5, *seconds, "s")
+    yield Row("cifar_fast, error / the speedrun", 1, *(100 * np.array(errors)).tolist(), "%")
+
+
+def checkpointing(data: Data) -> Iterator[Row]:
+    for model in ("resnet50", "vit_small_patch16_224"):
+        sides = [data.ours(model, batch_size=32, grad_checkpointing=is_on) for is_on in (True, False)]
+        recomputing, plain, timm = in_turns([*sides, data.peer("timm", model=model, batch_size=32)], 3)
+        name = f"{model} with checkpointing"
+        yield Row(f"{name}, peak memory / timm without", 1 / 0.6, [recomputing.megabytes], [timm.megabytes], "MB")
+        yield rates(f"{name} / ours without", 0.75, recomputing, plain)
+
+
+def frozen(data: Data) -> Iterator[Row]:
+    tuned = {"use_pretrained": True, "optimizer_name": "adamw", "lr": 3e-5, "input_size": 224}
+    sides = [data.ours("vit_small_patch14_dinov2", **tuned, freeze_blocks=count) for count in (8, 0)]
+    yield rates("DINOv2-S with 8 blocks frozen / ours with none", 1.6, *in_turns(sides, 5))
 
 
 def loader(data: Data) -> Iterator[Row]:
@@ -206,6 +231,7 @@ GROUPS: dict[str, Callable[[Data], Iterator[Row]]] = {
     "efficientnet": partial(training, model="efficientnet_b0", batch_size=8, target=1.3),
     "serving": serving,
     "onnx": onnx,
+    **{each.__name__: each for each in (speedrun, checkpointing, frozen)},
     **{each.__name__: each for each in (others, keras, evaluation, embedding, loader, feed, towers, launch, cards)},
 }
 

@@ -117,8 +117,13 @@ def rates_alone(side: Side, rounds: int) -> list[float]:
         return [program.rate() for _ in range(2 + rounds)][2:]
 
 
-def seconds_until(side: Side, word: str = "tick") -> float:
-    """From the launch of its process."""
+def raced(side: Side, word: str) -> tuple[float, float]:
+    """The seconds from the launch of its process until it prints `word`, and the number after that word."""
     with running(side) as program:
-        program.read(word)
-        return time.perf_counter() - program.began
+        number = program.read(word)
+        return time.perf_counter() - program.began, number
+
+
+def seconds_until(side: Side) -> float:
+    """Until its first tick."""
+    return raced(side, "tick")[0]

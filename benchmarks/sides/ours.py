@@ -24,6 +24,11 @@ def train(model_instance: Any = None, **settings: Any) -> None:
     _run({"color_jitter": 0} | settings, model_instance, trigger_step=lambda _: tick(images))
 
 
+def race(data: str, seed: int) -> None:
+    config = imgclsmob_tp.Config.from_file("cifar_fast", **_FIXED | {"data_dir": data, "seed": seed})
+    print("error", imgclsmob_tp.train(config).metrics[-1]["val_error_top1"], flush=True)
+
+
 def on_cards(**settings: Any) -> None:
     from imgclsmob_tp.runtime.tf_import import keep_gpus_for_towers
 
