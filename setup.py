@@ -49,6 +49,7 @@ setup(
         "bench": [
             "fastapi",
             "onnxruntime>=1.32",
+            "onnxscript",
             "prometheus-client",
             "python-multipart",
             "scikit-learn",

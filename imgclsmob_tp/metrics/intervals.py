@@ -68,14 +68,14 @@ class Resampled:
 
     def less(self, other: Resampled) -> Difference:
         """Both figures are from the same resamples."""
-        gaps, blocks = self.values - other.values, self.over.filled_blocks
+        gaps = self.values - other.values
         value, error = float(gaps[0]), math.sqrt(_variance(gaps, self.over))
         if not math.isfinite(error):
             return Difference(value, None, 1.0)
         if not error:  # the answers do not differ here, but they may on other images
             reach = _unseen_share(self.over) * (1 if math.isfinite(self.most) else self.value - self.least or 1)
             return Difference(value, [value - reach, value + reach], float(abs(value) <= reach))
-        reach, p_value = _t(blocks) * error, _t_test(value / error, blocks)
+        reach, p_value = _quantile(gaps, self.over) * error, _t_test(value / error, _degrees(gaps, self.over))
         return Difference(value, [value - reach, value + reach], float(p_value))
 
 
@@ -121,16 +121,10 @@ class Share:
 Figure = Resampled | Share
 
 
-def _t(blocks: float) -> float:
-    from scipy.special import stdtrit  # slow to import, and every data worker imports this package
+def _t_test(statistic: float, degrees: float) -> float:
+    from scipy.special import stdtr  # slow to import, and every data worker imports this package
 
-    return float(stdtrit(blocks - 1, 0.975))
-
-
-def _t_test(statistic: float, blocks: int) -> float:
-    from scipy.special import stdtr
-
-    return float(2 * stdtr(blocks - 1, -abs(statistic)))
+    return float(2 * stdtr(degrees, -abs(statistic)))
 
 
 def _variance(values: np.ndarray, over: Resamples) -> float:
@@ -139,11 +133,18 @@ def _variance(values: np.ndarray, over: Resamples) -> float:
     return 0.0 if variance <= (_NO_SPREAD * values[0]) ** 2 else variance
 
 
-def _quantile(values: np.ndarray, over: Resamples) -> float:
-    """Student's, with Satterthwaite's degrees of freedom: fewer where a few blocks make most of the variance."""
+def _degrees(values: np.ndarray, over: Resamples) -> float:
+    """Satterthwaite's degrees of freedom: fewer where a few blocks make most of the variance."""
     squares, blocks = (values[1:] - values[0]) ** 2, over.filled_blocks
     spread = float((squares**2).sum() - squares.sum() ** 2 / blocks)
-    return _t(min(blocks, 1 + 2 * float(squares.sum()) ** 2 / spread) if spread > 0 else blocks)
+    return min(blocks - 1, 2 * float(squares.sum()) ** 2 / spread) if spread > 0 else blocks - 1
+
+
+def _quantile(values: np.ndarray, over: Resamples) -> float:
+    """Student's, for a 95% interval."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(_degrees(values, over), 0.975))
 
 
 def _unseen_share(over: Resamples) -> float:

@@ -35,6 +35,7 @@ def leaves(value):
 def assert_same_answers(model, other, images, **data):
     first, second = (Config(resume=each, num_data_workers=0) for each in (model, other))
     expected = evaluate(replace(first, **data))
-    assert leaves(evaluate(replace(second, **data))) == pytest.approx(leaves(expected), abs=1e-4)
-    assert leaves(predict(second, images)) == pytest.approx(leaves(predict(first, images)), abs=1e-4)
+    # A number near a million is rounded to 0.001, and float32 may move it by one such step. Only `rel` allows for that.
+    assert leaves(evaluate(replace(second, **data))) == pytest.approx(leaves(expected), abs=1e-4, rel=1e-6)
+    assert leaves(predict(second, images)) == pytest.approx(leaves(predict(first, images)), abs=1e-4, rel=2e-9)
     return expected
