@@ -32,10 +32,14 @@ def leaves(value):
     return [leaf for inner in value for leaf in leaves(inner)] if isinstance(value, list | tuple) else [value]
 
 
+def near_leaves(value, rel):
+    """A number near a million is rounded to 0.001, and float32 may move it by one such step. `rel` allows for that."""
+    return [pytest.approx(leaf, abs=1e-4, rel=rel) if isinstance(leaf, float) else leaf for leaf in leaves(value)]
+
+
 def assert_same_answers(model, other, images, **data):
     first, second = (Config(resume=each, num_data_workers=0) for each in (model, other))
     expected = evaluate(replace(first, **data))
-    # A number near a million is rounded to 0.001, and float32 may move it by one such step. Only `rel` allows for that.
-    assert leaves(evaluate(replace(second, **data))) == pytest.approx(leaves(expected), abs=1e-4, rel=1e-6)
-    assert leaves(predict(second, images)) == pytest.approx(leaves(predict(first, images)), abs=1e-4, rel=2e-9)
+    assert leaves(evaluate(replace(second, **data))) == near_leaves(expected, rel=1e-6)
+    assert leaves(predict(second, images)) == near_leaves(predict(first, images), rel=2e-9)
     return expected
