@@ -229,9 +229,7 @@ GROUPS: dict[str, Callable[[Data], Iterator[Row]]] = {
     "vit": partial(training, model="vit_small_patch16_224", batch_size=8, target=1.25),
     "convnext": partial(training, model="convnext_tiny", batch_size=8, target=1.25),
     "efficientnet": partial(training, model="efficientnet_b0", batch_size=8, target=1.3),
-    "serving": serving,
-    "onnx": onnx,
-    **{each.__name__: each for each in (speedrun, checkpointing, frozen)},
+    **{each.__name__: each for each in (serving, onnx, speedrun, checkpointing, frozen)},
     **{each.__name__: each for each in (others, keras, evaluation, embedding, loader, feed, towers, launch, cards)},
 }
 

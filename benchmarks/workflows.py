@@ -1,6 +1,7 @@
 """The accuracy of `probe`, `audit`, `calibrate` and distillation on the flowers, through the real commands.
 
-python benchmarks/workflows.py [probe few_shot audit copies unknown left_out distil speed] [--flowers DIR]
+python benchmarks/workflows.py [probe few_shot audit copies unknown left_out distil speed]
+    [--flowers DIR] [--others DIR]
 
 All but `speed` share the feature cache. `speed` runs sides/transformers_probe.py too, so it needs .venv-bench.
 """
