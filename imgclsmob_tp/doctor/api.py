@@ -15,7 +15,7 @@ from imgclsmob_tp.doctor.facts import Facts, gather_facts
 from imgclsmob_tp.doctor.speed import fastest, own_images, time_loader, time_model, time_trainers, timed_model
 from imgclsmob_tp.doctor.trials import Settings, Trials
 from imgclsmob_tp.runtime import gpu_faults
-from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.logs import counted, log
 from model_zoo import registry
 
 _SHOWN_MESSAGES = 5
@@ -43,7 +43,9 @@ def examine(config: Config) -> dict[str, Any]:
     loader = time_loader(config, source, config.input_size or registry.find(model).input_size)
     rows = [(_timed_way(each.settings), each.error or f"{each.images_per_s:,.1f} images/s") for each in speeds]
     rows = rows or [("model", "not timed, since its numbers are not right")]
-    rows.append(("loader", f"{loader.images_per_s:,.1f} images/s of {loader.data}, with {loader.workers} workers"))
+    rows.append(
+        ("loader", f"{loader.images_per_s:,.1f} images/s of {loader.data}, with {counted(loader.workers, 'worker')}")
+    )
     log.info("%s\n", tabulate(rows, tablefmt="plain"))
 
     faults = [f"{each.where}, {_way(each.settings)}: {each.status}" for each in checks if each.is_fault]

@@ -18,7 +18,7 @@ from imgclsmob_tp.runs.planning.schedule import Schedule
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import first_few
-from imgclsmob_tp.runtime.logs import log, versions
+from imgclsmob_tp.runtime.logs import counted, log, versions
 from imgclsmob_tp.targets.targets import Targets
 from model_zoo import registry
 from model_zoo.weights.start import shared_classes
@@ -48,7 +48,7 @@ def log_summary(run: Run, devices: Devices, dtype: tf.DType, workers: int, of_jo
         hardware.append(f"{lanes.accum_steps} passes a step")
     if plan.classifier:
         hardware += [f"{dtype.name} under XLA" if settings.xla else dtype.name]
-    hardware += [f"{settings.trainer} trainer", f"{workers} data workers"]
+    hardware += [f"{settings.trainer} trainer", counted(workers, "data worker")]
     rows = {
         "hardware": ", ".join(hardware),
         "batch": f"{plan.batch_size} a tower, {plan.global_batch} a step",
@@ -56,7 +56,7 @@ def log_summary(run: Run, devices: Devices, dtype: tf.DType, workers: int, of_jo
         **of_job,
     }
     if not settings.fake_data:
-        rows["batch"] += f", {plan.steps_per_epoch:,} steps an epoch"
+        rows["batch"] += f", {counted(plan.steps_per_epoch, 'step')} an epoch"
         rows["run"] = f"{run.folder.path}, seed {settings.seed}, attempt {settings.attempt}"
     log.info("%s", tabulate([(name, rows[name]) for name in _ORDER if rows.get(name)], tablefmt="plain"))
     if plan.classifier and plan.classifier.start.read:

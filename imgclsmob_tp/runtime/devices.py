@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from imgclsmob_tp.runtime import gpu_faults, machine
 from imgclsmob_tp.runtime.errors import RunError, UserError
-from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.logs import counted, log
 from imgclsmob_tp.runtime.tf_import import visible_gpus
 
 
@@ -49,7 +49,7 @@ class Devices:
         return [f"/device:{self.kind}:{index}" for index in range(self.count)]
 
     def __str__(self) -> str:
-        return f"{self.count} {self.kind} tower{'s' if self.count > 1 else ''}"
+        return counted(self.count, f"{self.kind} tower")
 
     def gpu_generation(self) -> int:
         """The least major compute capability among the towers' GPUs, or 0."""

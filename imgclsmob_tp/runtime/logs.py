@@ -139,3 +139,8 @@ def _version(distribution: str) -> str:
         return importlib.metadata.version(distribution)
     except importlib.metadata.PackageNotFoundError:
         return "(not installed)"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 image" and "1,200 images"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import counted
 
 _CGROUP = Path("/sys/fs/cgroup")
 _MAX_DEFAULT_WORKERS = 64
@@ -42,7 +43,7 @@ def too_few_cores(gpus: int) -> str | None:
     if (count := cores()) >= _LEAST_CORES_A_GPU * gpus:
         return None
     return (
-        f"This job has only {count} core{'s' * (count > 1)} to load images for {gpus} GPU{'s' * (gpus > 1)}, which "
+        f"This job has only {counted(count, 'core')} to load images for {counted(gpus, 'GPU')}, which "
         'will wait for data. Give it more. Under Slurm, srun needs its own --cpus-per-task="$SLURM_CPUS_PER_TASK".'
     )
 

@@ -35,7 +35,7 @@ class GradeTarget(NamedTarget):
     kind = "grade"
     takes_order = True
     figure_styles = MappingProxyType(
-        {"kappa": ("quadratic kappa", ".4f"), "mae": ("MAE", ".4g"), "within_one": ("within one grade", ".2%")}
+        {"kappa": ("quadratic kappa", "z.4f"), "mae": ("MAE", ".4g"), "within_one": ("within one grade", ".2%")}
     )
 
     @classmethod

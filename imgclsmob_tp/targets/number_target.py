@@ -44,7 +44,7 @@ class NumberTarget(NamedTarget):
         {
             "mae": ("MAE", ".4g"),
             "rmse": ("RMSE", ".4g"),
-            "r2": ("R²", ".4f"),
+            "r2": ("R²", "z.4f"),
             "coverage": ("within the interval", ".2%"),
         }
     )

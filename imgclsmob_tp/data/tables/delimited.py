@@ -18,6 +18,7 @@ from imgclsmob_tp.data.source import in_blocks
 from imgclsmob_tp.data.tables.columns import candidates, header_score
 from imgclsmob_tp.data.tables.table import HEAD_ROWS, PAIR, Evidence, Row, Table, outermost
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import counted
 
 _DELIMITERS = ",;\t|"
 _LIST = "list"  # stands for a delimiter in `path label` lines, where either side may hold spaces
@@ -48,7 +49,7 @@ def read_delimited(name: str, kind: str, lines: Iterator[str], columns: Columns,
         start, header = _start_of_rows(head, first, evidence)
         delimiter = first.delimiter
     if titles := sum(1 for line in head[: header.number if header and header.number < start else start] if _says(line)):
-        kind += f" below {titles} line{'s' if titles > 1 else ''} of title"
+        kind += f" below {counted(titles, 'line')} of title"
     rest = chain(head[start:], lines)
     if header:
         return _delimited_table(name, kind, head[start:], rest, start, header, evidence)

@@ -13,7 +13,7 @@ from imgclsmob_tp.evaluation.reports.printing import title_and_format
 from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runs.storage.position import Row, StepResult
 from imgclsmob_tp.runtime import machine
-from imgclsmob_tp.runtime.logs import PROGRESS, log, printable, progress_bar
+from imgclsmob_tp.runtime.logs import PROGRESS, counted, log, printable, progress_bar
 from imgclsmob_tp.runtime.notebook import in_notebook
 
 _MUCH_WAITING = 0.15
@@ -88,7 +88,7 @@ class Progress:
         if row["val_skipped"]:
             line.append(f"({row['val_skipped']} skipped)")
         if row.get("skipped_steps"):
-            line.append(f"({row['skipped_steps']} steps overflowed)")
+            line.append(f"({counted(row['skipped_steps'], 'step')} overflowed)")
         log.info("%s", "  ".join(line))
         has_loader = self._plan.classifier and self._plan.classifier.train
         if (row["data_wait"] or 0) > _MUCH_WAITING and has_loader and not self._has_advised:

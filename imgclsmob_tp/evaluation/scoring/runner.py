@@ -18,7 +18,7 @@ from imgclsmob_tp.exports.description import Cost
 from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
+from imgclsmob_tp.runtime.logs import PROGRESS, counted, log, progress_bar
 from imgclsmob_tp.targets.scorecard import Scorecard
 from model_zoo.weights.model_file import ModelInfo
 
@@ -52,7 +52,7 @@ class Runner(ABC):
 
     def __str__(self) -> str:
         steps = " and ".join(each.summary() for each in self.preprocessings)
-        return f"{steps}; {self._place()}, batch {self._batch_size}, {self._workers} data workers"
+        return f"{steps}; {self._place()}, batch {self._batch_size}, {counted(self._workers, 'data worker')}"
 
     @abstractmethod
     def _place(self) -> str:

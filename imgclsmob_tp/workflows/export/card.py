@@ -13,7 +13,7 @@ from imgclsmob_tp.exports.description import Cost
 from imgclsmob_tp.runs.models.origin import IMAGE_COUNTS, first_weights
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import printable
+from imgclsmob_tp.runtime.logs import counted, printable
 from imgclsmob_tp.runtime.outputs import text_output
 from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.workflows.export.card_figures import FigureTable
@@ -54,7 +54,7 @@ def write_card(
         cost=cost,
         export=export,
         file=Path(export["output"]).name,
-        processor=f"{machine.cores()} {platform.machine()} CPU cores",
+        processor=counted(machine.cores(), f"{platform.machine()} CPU core"),
     )
     with text_output(path) as file:
         file.write(card)

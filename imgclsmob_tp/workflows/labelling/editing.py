@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import counted
 from imgclsmob_tp.workflows.labelling.label_column import Label, LabelColumn
 from imgclsmob_tp.workflows.labelling.notes import Answers
 from imgclsmob_tp.workflows.labelling.store import Change, Entry, Store
@@ -89,7 +90,7 @@ class Editor:
 
         def propose() -> Change:
             if count := self._classes(title).get(name):
-                raise UserError(f"{name} has {count:,} images. Merge it into another class instead.")
+                raise UserError(f"{name} has {counted(count, 'image')}. Merge it into another class instead.")
             return Change(classes={title: [each for each in self._classes(title) if each != name]})
 
         return self._do(propose)
