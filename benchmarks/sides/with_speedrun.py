@@ -14,6 +14,7 @@ from torch.nn import functional
 EPOCHS, BATCH, SHIFT, SMOOTHING = 8, 250, 2, 0.2
 MUON_RATE, MUON_MOMENTUM, NEWTON_SCHULZ_STEPS = 0.24, 0.6, 3
 SHIFT_RATE, HEAD_RATE, MOMENTUM, DECAY = 0.053, 0.67, 0.85, 2e-6 * BATCH  # for a loss that is summed over the batch
+FIRST_BIAS_EPOCHS = 3  # after them, the backward pass stops before the largest maps
 WIDTHS = (24, 64, 256, 256)
 
 
@@ -87,7 +88,7 @@ def race(data: str, seed: int) -> None:
         corners, is_mirrored = torch.randint(2 * SHIFT + 1, (len(images), 2)).tolist(), ~is_mirrored
         crops = torch.stack([each[:, y : y + side, x : x + side] for each, (y, x) in zip(padded, corners, strict=True)])
         crops[is_mirrored] = crops[is_mirrored].flip(-1)
-        net.train()
+        net.train()[0].bias.requires_grad_(epoch < FIRST_BIAS_EPOCHS)
         for step, rows in enumerate(torch.randperm(len(images)).split(BATCH)[:steps], epoch * steps):
             net.zero_grad()
             functional.cross_entropy(

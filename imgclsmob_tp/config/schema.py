@@ -202,6 +202,9 @@ class Settings:
     flip: str | None = setting(
         None, str, "augmentation", "mirror half of the images (default: as the starting model was trained, or "
         "horizontal)", None, _SHOWN, choices=("horizontal", "vertical", "both", "none"), shapes_result=True)
+    alternate_flips: bool = setting(
+        False, bool, "augmentation", "give each image its flips in turn from epoch to epoch, and not at random; this "
+        "helps a run of few epochs", shapes_result=True)
     rotate: float | None = setting(
         None, float, "augmentation", "turn images by up to this much either way, in place of RandAugment's rotation",
         "DEGREES", _SHOWN, _DEGREES, shapes_result=True)
@@ -280,6 +283,9 @@ class Settings:
         rule=POSITIVE, shapes_result=True)
     wd: float = setting(
         1e-4, float, "optimizer", "weight decay on kernels", "X", rule=NOT_NEGATIVE, shapes_result=True)
+    normalize_kernels: bool = setting(
+        False, bool, "optimizer", "with muon, keep each of its matrices at one size, in place of their weight decay; "
+        "for training from scratch where BatchNorm follows every convolution", shapes_result=True)
     clip_grad: float = setting(
         0.0, float, "optimizer", "the largest norm of a step's whole gradient; 0 is off", "X", rule=NOT_NEGATIVE,
         shapes_result=True)
@@ -499,6 +505,10 @@ class Settings:
         idle = dict(under_targets)
         if self.optimizer_name in ("sgd", "nag"):
             idle |= dict.fromkeys(("rho", "epsilon"), f"--optimizer-name {self.optimizer_name}")
+        if self.optimizer_name != "muon":
+            idle["normalize_kernels"] = f"--optimizer-name {self.optimizer_name}"
+        if self.flip == "none":
+            idle["alternate_flips"] = "--flip none"
         if self.schedule not in _STAIRCASES:
             idle |= dict.fromkeys(("lr_decay", "lr_decay_epochs"), f"--schedule {self.schedule}")
         if self.teacher:

@@ -43,9 +43,8 @@ def examine(config: Config) -> dict[str, Any]:
     loader = time_loader(config, source, config.input_size or registry.find(model).input_size)
     rows = [(_timed_way(each.settings), each.error or f"{each.images_per_s:,.1f} images/s") for each in speeds]
     rows = rows or [("model", "not timed, since its numbers are not right")]
-    rows.append(
-        ("loader", f"{loader.images_per_s:,.1f} images/s of {loader.data}, with {counted(loader.workers, 'worker')}")
-    )
+    workers = counted(loader.workers, "worker")
+    rows.append(("loader", f"{loader.images_per_s:,.1f} images/s of {loader.data}, with {workers}"))
     log.info("%s\n", tabulate(rows, tablefmt="plain"))
 
     faults = [f"{each.where}, {_way(each.settings)}: {each.status}" for each in checks if each.is_fault]

@@ -26,7 +26,7 @@ from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runs.startup import open_run
 from imgclsmob_tp.runs.trackers.tracking import check_tracker, tracking
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import counted, log, log_file
+from imgclsmob_tp.runtime.logs import log, log_file
 from imgclsmob_tp.runtime.outputs import guarded, remove
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
@@ -94,9 +94,7 @@ def _log_outcome(run: Run) -> None:
         return
     title, style = title_and_format(position.best_key, run.plan.classifier.info if run.plan.classifier else None)
     if position.is_out_of_patience(patience) and position.closed_epochs < run.plan.settings.num_epochs:
-        log.info(
-            f"Stopped early: the {title} has not improved for {counted(patience, 'epoch')}. Raise --patience to go on."
-        )
+        log.info(f"Stopped early: the {title} has not improved within --patience {patience}. Raise that to go on.")
     log.info(f"Best {title} {best[position.best_key]:{style}}, after epoch {best['epoch']}: {run.folder.best}")
 
 

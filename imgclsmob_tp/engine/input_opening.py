@@ -27,6 +27,7 @@ _FAKE_EPOCH = 10**8  # images; the timing ends long before
 _LOADER_SETTINGS = (
     "augment",
     "flip",
+    "alternate_flips",
     "rotate",
     "pad_crop",
     "rand_augment",

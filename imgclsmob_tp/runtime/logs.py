@@ -76,8 +76,8 @@ def on_terminal() -> bool:
     return all(_is_open(stream) and stream.isatty() for stream in (sys.stdout, sys.stderr))
 
 
-def progress_bar(total: int, description: str, unit: str, initial: int = 0) -> tqdm:
-    """A bar that shows on a terminal or in a notebook only, and leaves no trace."""
+def progress_bar(total: int | None, description: str, unit: str, initial: int = 0) -> tqdm:
+    """A bar that shows on a terminal or in a notebook only, and leaves no trace. Without a total, it only counts."""
     if in_notebook():
         return NotebookBar(total=total, desc=description, unit=unit, initial=initial, leave=False)
     return tqdm(

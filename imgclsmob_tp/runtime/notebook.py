@@ -24,5 +24,6 @@ class NotebookBar(tqdm):
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         """tqdm clears a bar by showing an empty `msg`."""
         text = str(self) if msg is None else msg
-        bar = f'<progress value="{self.n}" max="{self.total}"></progress> {html.escape(text)}' if text else ""
+        share = "" if self.total is None else f' value="{self.n}" max="{self.total}"'
+        bar = f"<progress{share}></progress> {html.escape(text)}" if text else ""
         self._output.update({"text/html": bar, "text/plain": text}, raw=True)

@@ -5,6 +5,8 @@ Here the first weights must follow from the seed alone and one rate serves all, 
 general, and BatchNorm keeps its scales.
 """
 
+from functools import partial
+
 import numpy as np
 import tensorflow as tf
 
@@ -44,9 +46,10 @@ def partial_identity(random: np.random.Generator, shape: Shape) -> np.ndarray:
     return kernel
 
 
-def airbench(net: Scope, x: Tensor) -> Tensor:
+def airbench(net: Scope, x: Tensor, has_bias: bool = True) -> Tensor:
+    """Without the first bias, the backward pass stops before the largest maps, which saves a tenth of a step."""
     x = conv(net.frozen() / "whiten", x, 24, 2, padding=0, initializer=whitening)
-    x = gelu(x + net.variable("whiten/bias", (24,), zeros))
+    x = gelu(x + net.variable("whiten/bias", (24,), zeros) if has_bias else x)
     for stage, width in enumerate((64, 256, 256)):
         unit = net / f"stage{stage + 1}/unit1"
         x = max_pool(conv(unit / "conv1/conv", x, width, 3, initializer=partial_identity), 2, 2)
@@ -59,4 +62,7 @@ def head(net: Scope, features: Tensor, num_classes: int, drop: float = 0) -> Ten
     return linear_head(net, features, num_classes, drop=drop, bias=False) * _LOGIT_SCALE
 
 
-VARIANTS = {"airbench94": Architecture(airbench, head, input_size=32, classes=10)}
+VARIANTS = {
+    name: Architecture(partial(airbench, has_bias=has_bias), head, input_size=32, classes=10)
+    for name, has_bias in (("airbench94", True), ("airbench94_nobias", False))
+}

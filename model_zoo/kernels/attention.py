@@ -1,5 +1,6 @@
 """Attention. Where the tokens are many, a few queries go at a time, so memory is linear in them (arXiv:2112.05682)."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -28,31 +29,45 @@ def _weights(query: Tensor, key: Tensor) -> Tensor:
 def _in_chunks(query: Tensor, key: Tensor, value: Tensor) -> Any:
     """The backward pass computes each chunk's weights again, so none is kept."""
 
-    def forward(queries: Tensor) -> Tensor:
-        return tf.matmul(tf.cast(_weights(queries, key), value.dtype), value)
+    all_queries = _split(query)
+
+    def forward(index: Tensor) -> tuple[Tensor]:
+        return (tf.matmul(tf.cast(_weights(tf.gather(all_queries, index), key), value.dtype), value),)
 
     def gradients(d_mixed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         with tf.control_dependencies([d_mixed]):
             queries, upstream = _split(query), _split(d_mixed)
             sums = tf.zeros(tf.shape(key)), tf.zeros(tf.shape(value))
 
-        def backward(index: Tensor, d_queries: tf.TensorArray, d_key: Tensor, d_value: Tensor) -> Any:
+        def backward(index: Tensor, d_key: Tensor, d_value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             own, d_own = tf.gather(queries, index), tf.gather(upstream, index)
             weights = _weights(own, key)
             d_weights = tf.cast(tf.matmul(d_own, value, transpose_b=True), tf.float32)
             d_scores = tf.cast(one_pass.softmax_gradient(weights, d_weights), key.dtype)
             d_key += tf.cast(tf.matmul(d_scores, own, transpose_a=True), tf.float32)
             d_value += tf.cast(tf.matmul(tf.cast(weights, value.dtype), d_own, transpose_a=True), tf.float32)
-            return index + 1, d_queries.write(index, tf.matmul(d_scores, key)), d_key, d_value
+            return tf.matmul(d_scores, key), d_key, d_value
 
-        chunks = _side(queries, 0)
-        start = (0, tf.TensorArray(query.dtype, chunks, element_shape=queries.shape[1:]), *sums)
-        _, d_queries, d_key, d_value = tf.while_loop(
-            lambda index, *_: index < chunks, backward, start, parallel_iterations=1, maximum_iterations=chunks
-        )
-        return _joined(d_queries.stack(), query), tf.cast(d_key, key.dtype), tf.cast(d_value, value.dtype)
+        d_queries, d_key, d_value = _for_each_chunk(backward, queries, sums)
+        return _joined(d_queries, query), tf.cast(d_key, key.dtype), tf.cast(d_value, value.dtype)
 
-    return _joined(tf.map_fn(forward, _split(query), parallel_iterations=1), query), gradients
+    return _joined(_for_each_chunk(forward, all_queries, ())[0], query), gradients
+
+
+def _for_each_chunk(step: Callable[..., Sequence[Tensor]], chunks: Tensor, sums: Sequence[Tensor]) -> list[Tensor]:
+    """`step` takes an index and the sums, and gives a chunk and the new sums. The result is all chunks, and the sums.
+
+    `tf.map_fn` would work out its loop's condition on the GPU, and wait for that answer after every chunk.
+    """
+
+    def body(index: Tensor, results: tf.TensorArray, *sums: Tensor) -> Any:
+        result, *new_sums = step(index, *sums)
+        return index + 1, results.write(index, result), *new_sums
+
+    count = _side(chunks, 0)
+    start = (0, tf.TensorArray(chunks.dtype, count, element_shape=chunks.shape[1:]), *sums)
+    _, results, *last_sums = tf.while_loop(lambda index, *_: index < count, body, start, parallel_iterations=1)
+    return [results.stack(), *last_sums]
 
 
 def _split(x: Tensor) -> Tensor:

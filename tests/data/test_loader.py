@@ -7,14 +7,16 @@ import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
-from imgclsmob_tp import RunError
+from imgclsmob_tp import Config, RunError
 from imgclsmob_tp.data.images.augment import Augmentation
 from imgclsmob_tp.data.images.geometry import Geometry
 from imgclsmob_tp.data.layouts.folders import open_class_folders
 from imgclsmob_tp.data.loading.loader import Loader, Request
 from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.order import validation_batches
+from imgclsmob_tp.runs.models.input_settings import augmentation_of
 
 
 class FailingReader:
@@ -84,3 +86,20 @@ def test_a_dead_worker_is_raised_even_while_another_hangs(reader):
         os.kill(killed.pid, signal.SIGKILL)
         with pytest.raises(RunError, match="killed by SIGKILL"):
             list(batches)
+
+
+@pytest.mark.parametrize(("flip", "views"), [("horizontal", 2), ("both", 4)])
+def test_alternating_flips_show_each_view_in_turn(flip, views, tmp_path):
+    (tmp_path / "noise").mkdir()
+    for number in range(40):
+        Image.fromarray(np.arange(48, dtype=np.uint8).reshape(4, 4, 3)).save(tmp_path / f"noise/{number}.png")
+    config = Config(flip=flip, alternate_flips=True, resize_mode="stretch", color_jitter=0)
+    reader, pixels = TrainingReader(open_class_folders(tmp_path), augmentation_of(config), 1), np.empty((4, 4, 3), "u1")
+
+    def corner(index, epoch):
+        reader.read(index, epoch, pixels, [])
+        return pixels[0, 0, 0]
+
+    seen = np.array([[corner(index, epoch) for epoch in range(3, 3 + views)] for index in range(40)])
+    assert all(len(set(epochs)) == views for epochs in seen)
+    assert all(len(set(images)) == views for images in seen.T)

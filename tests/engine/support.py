@@ -17,7 +17,7 @@ RECIPE |= {"random_erasing": 0.5, "balance_classes": 0.5, "dropout": 0.2, "drop_
 RECIPE |= {"train_sizes": "12,16", "head_hidden": 8, "head_rank": 2, "backbone_lr_scale": 0.5}
 # What changes the backward pass and the update.
 LARGE = {"model": "four_units", "grad_checkpointing": True, "freeze_blocks": 1, "optimizer_name": "muon", "lr": 0.01}
-LARGE |= {"loss": "focal", "drop_path": 0.4, "ema": 0.9, "wd": 0.1}
+LARGE |= {"loss": "focal", "drop_path": 0.4, "ema": 0.9, "wd": 0.1, "normalize_kernels": True, "alternate_flips": True}
 
 
 def by_name(net):

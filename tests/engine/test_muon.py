@@ -35,6 +35,13 @@ def test_singular_values_come_near_1_at_any_scale(shape):
     assert not orthogonalised(tf.zeros(shape)).numpy().any()
 
 
+@pytest.mark.parametrize("values", [0.9 ** np.arange(64), np.arange(64) < 4], ids=["falling", "rank 4"])
+def test_small_singular_values_do_not_amplify_rounding(values):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=(576, 64)), full_matrices=False)
+    matrix = left * values @ right
+    np.testing.assert_allclose(orthogonalised(tf.constant(matrix, tf.float32)), by_singular_values(matrix), atol=2e-5)
+
+
 def test_it_takes_the_backbones_matrices_only():
     shapes = {"a/kernel": (3, 3, 8, 8), "b/kernel": (8, 16), "stem/kernel": (7, 7, 3, 8), "output/kernel": (8, 10)}
     shapes |= {"depthwise/kernel": (3, 3, 1, 8), "positions": (1, 16, 8), "a/bias": (8,)}
@@ -43,9 +50,10 @@ def test_it_takes_the_backbones_matrices_only():
     assert found == ["a/kernel", "b/kernel"]
 
 
-def test_matrices_follow_muon_and_the_rest_adamw(tiny):
+@pytest.mark.parametrize("normalised", [False, True])
+def test_matrices_follow_muon_and_the_rest_adamw(normalised, tiny):
     settings = tiny(model="deeper", optimizer_name="muon", batch_size=8, num_epochs=3, lr=0.02, momentum=0.8, wd=0.1)
-    result = train(Config(**settings, backbone_lr_scale=0.5), dataflow=batches_of(8))
+    result = train(Config(**settings, backbone_lr_scale=0.5, normalize_kernels=normalised), dataflow=batches_of(8))
     net = model_zoo.get_model("deeper", num_classes=3, seed=1)
     first, second = [0] * 8, [0] * 8
     for step in range(1, 4):
@@ -53,11 +61,13 @@ def test_matrices_follow_muon_and_the_rest_adamw(tiny):
             first[index] = 0.8 * first[index] + gradient
             second[index] = 0.999 * second[index] + 0.001 * gradient**2
             move = 0.2 * first[index] / (1 - 0.8**step) * np.sqrt(1 - 0.999**step) / (np.sqrt(second[index]) + 1e-8)
-            if variable.name.startswith(("features/tall/kernel", "features/wide/kernel")):
+            if is_muons := variable.name.startswith(("features/tall/kernel", "features/wide/kernel")):
                 matrix = (gradient + 0.8 * first[index]).reshape(-1, gradient.shape[-1])
                 move = 0.2 * np.sqrt(max(matrix.shape)) * by_singular_values(matrix).reshape(gradient.shape)
-            move += 0.1 * variable.numpy() * ("kernel" in variable.name)
+            move += 0.1 * variable.numpy() * ("kernel" in variable.name and not (is_muons and normalised))
             variable.assign_sub(0.02 * (4 - step) / 3 * (0.5 if "features" in variable.name else 1) * move)
+            if is_muons and normalised:
+                variable.assign(0.02 * variable / np.sqrt(np.mean(np.square(variable))))
     assert distance(weights(result.folder), by_name(net)) < 2e-5
 
 

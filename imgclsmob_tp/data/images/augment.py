@@ -30,9 +30,9 @@ class Augmentation:
     random_erasing: float = 0
     own: OwnAugmentation | None = None
 
-    def __call__(self, image: EncodedImage, pixels: np.ndarray, random: Random) -> np.ndarray:
+    def __call__(self, image: EncodedImage, pixels: np.ndarray, random: Random, visit: int = 0) -> np.ndarray:
         """Fills `pixels`, which must be contiguous, and returns them."""
-        self.geometry(image, pixels, random)
+        self.geometry(image, pixels, random, visit)
         if self.own:
             pixels[:] = self.own(pixels, random.getrandbits(128))
         if self.color_jitter:

@@ -27,20 +27,21 @@ class Geometry:
     rotate: float | None = None  # degrees, either way
     pad_crop: int = 0
     fill: tuple[int, int, int] = (0, 0, 0)
+    alternates_flips: bool = False
 
     @property
     def keeps_whole_image(self) -> bool:
         return self.resize_mode != "crop" and self.min_crop_area == 1
 
-    def __call__(self, image: EncodedImage, pixels: np.ndarray, random: Random) -> None:
-        """Fills `pixels`, which must be contiguous."""
+    def __call__(self, image: EncodedImage, pixels: np.ndarray, random: Random, visit: int = 0) -> None:
+        """Fills `pixels`, which must be contiguous. `visit` rises with the epoch, and decides alternating flips."""
         self._fit(image, self._box(image, pixels, random), pixels)
         if self.pad_crop:
             self._shift(pixels, random)
         if self.rotate:
             self._turn(pixels, random.uniform(-self.rotate, self.rotate))
-        for code in _FLIP_CODES[self.flip]:
-            if random.random() < 0.5:
+        for bit, code in enumerate(_FLIP_CODES[self.flip]):
+            if visit >> bit & 1 if self.alternates_flips else random.random() < 0.5:
                 cv2.flip(pixels, code, pixels)
 
     def _box(self, image: EncodedImage, pixels: np.ndarray, random: Random) -> Box:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple, Protocol
@@ -43,11 +44,13 @@ class TrainingReader:
     def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Label:
         """`index` is a draw: see `order.COPY`."""
         tries = min(len(self.source), _MAX_REPLACEMENTS)
+        # Each image starts its flips at a place of its own, so that an epoch has all of them.
+        visit = epoch + zlib.crc32(b"%d %d" % (self.seed, index))
         for offset in range(tries):
             chosen = (index % COPY + offset) % len(self.source)
             random = Random(self.seed << 96 | epoch << 64 | index)
             try:
-                self.augmentation(EncodedImage(self.source.read(chosen), self.to_rgb), pixels, random)
+                self.augmentation(EncodedImage(self.source.read(chosen), self.to_rgb), pixels, random, visit)
                 return self.source.target(chosen)
             except UnreadableImage as error:
                 unreadable.append(Unreadable(chosen, f"{self.source.locate(chosen)}: {error}"))

@@ -13,9 +13,11 @@ from imgclsmob_tp.engine.optim.packing import sent
 from model_zoo.options import HEAD
 from model_zoo.scope import Tensor
 
-_ITERATIONS = 5
+# Five iterations. Each round starts from the matrix itself, since rounding errors grow quickly in its Gram matrix.
+_ROUNDS = (2, 3)
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # Jordan's: steep at 0, so that singular values reach about 1 in few iterations
 _ADAMS_STEP = 0.2  # the usual root mean square of AdamW's step. With the same, one rate and decay suit both
+_NORMALISED_SIZE = 0.02  # a kernel's root mean square under --normalize-kernels. A step is 10 x the rate of that
 _COLOURS = 3
 
 
@@ -40,7 +42,10 @@ class MuonGroups(GroupsByRate):
             # Without the wait, the decay of every matrix would be held in memory through the whole forward pass.
             with tf.device(variable.device), tf.control_dependencies([step]):
                 rate, decay = self._scale_of(shared_name(variable)) * full_rate, self._settings.weight_decay
-                updates.append(variable.assign_sub(rate * (step + decay * variable), read_value=False))
+                if self._settings.normalises_kernels:
+                    updates.append(variable.assign(_normalised(variable - rate * step), read_value=False))
+                else:
+                    updates.append(variable.assign_sub(rate * (step + decay * variable), read_value=False))
         return tf.group(updates)
 
     def _step(self, variable: tf.Variable, gradient: Tensor) -> Tensor:
@@ -59,18 +64,28 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     """The same singular vectors with all singular values near 1, by Newton-Schulz iteration."""
     is_tall = matrix.shape[0] > matrix.shape[1]
     x = tf.math.divide_no_nan(matrix, tf.sqrt(2 * tf.nn.l2_loss(matrix)))
-    first, third, fifth = _QUINTIC
-    for _ in range(_ITERATIONS):
-        gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)  # along the longer side
-        factor = first * tf.eye(gram.shape[0]) + third * gram + fifth * tf.matmul(gram, gram)
+    for iterations in _ROUNDS:
+        factor = _joined_iterations(tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall), iterations)
         x = tf.matmul(x, factor) if is_tall else tf.matmul(factor, x)
     return x
+
+
+def _joined_iterations(gram: Tensor, count: int) -> Tensor:
+    """What that many iterations multiply a matrix by. They need only its Gram matrix, which is often far smaller."""
+    first, third, fifth = _QUINTIC
+    factor = first * tf.eye(gram.shape[0]) + third * gram + fifth * tf.matmul(gram, gram)
+    return factor if count == 1 else factor @ _joined_iterations(factor @ gram @ factor, count - 1)
 
 
 def is_matrix(variable: tf.Variable) -> bool:
     """Whether Muon moves it. The head, the layer that reads the colours and depthwise kernels mix too few channels."""
     name, shape = shared_name(variable), variable.shape
     return name.endswith("kernel") and not name.startswith(f"{HEAD}/") and len(shape) > 1 and min(shape[-2:]) > _COLOURS
+
+
+def _normalised(kernel: Tensor) -> Tensor:
+    size = tf.sqrt(2 * tf.nn.l2_loss(kernel) / kernel.shape.num_elements())
+    return kernel * tf.math.divide_no_nan(_NORMALISED_SIZE, size)
 
 
 def _sides(variable: tf.Variable) -> tuple[int, int]:

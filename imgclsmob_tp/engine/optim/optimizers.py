@@ -18,10 +18,12 @@ class OptimizerSettings:
     rho: float | None
     epsilon: float | None
     weight_decay: float
+    normalises_kernels: bool = False  # Muon alone can
 
     @classmethod
     def of(cls, config: Config) -> OptimizerSettings:
-        return cls(config.optimizer_name, config.momentum, config.rho, config.epsilon, config.wd)
+        name, momentum = config.optimizer_name, config.momentum
+        return cls(name, momentum, config.rho, config.epsilon, config.wd, config.normalize_kernels)
 
 
 def make_optimizer(settings: OptimizerSettings, rate: Tensor) -> tf1.train.Optimizer:

@@ -83,6 +83,7 @@ def augmentation_of(config: Config) -> Augmentation:
         config.rotate,
         config.pad_crop,
         colour_levels(config.background or "black"),
+        config.alternate_flips,
     )
     own = OwnAugmentation.read(config.augment) if config.augment else None
     return Augmentation(geometry, config.color_jitter, config.rand_augment, config.random_erasing, own)

@@ -9,6 +9,7 @@ import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.splits.folds import Folds
+from imgclsmob_tp.runtime.logs import progress_bar
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.workflows.audit.small_classes import find_small_classes
@@ -89,11 +90,14 @@ def _out_of_fold(
     data: LabelledFeatures, rows: np.ndarray, learnt: np.ndarray, folds: Folds, scale: Standardiser, penalty: float
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Some of `rows` and their logits, under a head that was fitted to the other folds of `learnt`."""
-    for others, held_out in folds.pairs(rows):
-        own = np.intersect1d(others, learnt)
-        head = Regression(data, own if len(own) else others, scale).fit(penalty, ROUGH_TOLERANCE)
-        for chunk in data.chunks(held_out):
-            yield chunk, head.logits(data.vectors[chunk])
+    pairs = list(folds.pairs(rows))
+    with progress_bar(len(pairs), "judging the labels", "fold") as bar:
+        for others, held_out in pairs:
+            own = np.intersect1d(others, learnt)
+            head = Regression(data, own if len(own) else others, scale).fit(penalty, ROUGH_TOLERANCE)
+            for chunk in data.chunks(held_out):
+                yield chunk, head.logits(data.vectors[chunk])
+            bar.update()
 
 
 def _with_every_class(data: LabelledFeatures, rows: np.ndarray, is_trusted: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from imgclsmob_tp.data.splits.folds import Folds
-from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.logs import log, printable, progress_bar
 from imgclsmob_tp.workflows.features.principal_components import PrincipalComponents
 from imgclsmob_tp.workflows.features.regression import (
     LabelledFeatures,
@@ -34,7 +34,8 @@ class FeatureChoice:
 
     def fit(self, rows: np.ndarray) -> tuple[LinearHead, float]:
         """A head on the start of the backbone's features, and its mean loss on those rows."""
-        head = Regression(self.data, rows, self.standardise).fit(self.penalty)
+        with progress_bar(None, "fitting", "pass") as bar:
+            head = Regression(self.data, rows, self.standardise).fit(self.penalty, after_pass=bar.update)
         return self.standardise.on_features(head), self.data.loss(head, rows, per_decision=True) / len(rows)
 
     def trials(self) -> list[dict[str, Any]]:

@@ -115,7 +115,9 @@ class Regression:
         self._kept = list(self._read()) if fits_in_memory else None
         self._solution = np.zeros((width + 1, data.target.width), np.float32)  # the last row is the bias
 
-    def fit(self, penalty: float, tolerance: float = _TOLERANCE) -> LinearHead:
+    def fit(
+        self, penalty: float, tolerance: float = _TOLERANCE, after_pass: Callable[[], object] = lambda: None
+    ) -> LinearHead:
         standardise, penalties = self._standardise, np.full((len(self._solution), 1), penalty, np.float32)
         penalties[-1] = _BIAS_PENALTY
         # The Hessian, if every sample's probabilities were as uncertain as they typically end up.
@@ -132,6 +134,7 @@ class Regression:
                 slopes[np.abs(slopes) < _LEAST_SLOPE] = 0
                 gradient[:-1] += (slopes.T @ inputs).T
                 gradient[-1] += slopes.sum(axis=0)
+            after_pass()
             return value, gradient
 
         def precondition(vector: np.ndarray) -> np.ndarray:

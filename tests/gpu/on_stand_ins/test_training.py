@@ -97,7 +97,9 @@ def test_muon_is_shared_out_and_blocks_are_recomputed_on_the_cards(more, brief):
     assert not step.op_types("CPU:0") & {"Conv2D", "MatMul", "VarHandleOp"}
     assert step.copies.bytes_from_cards < 1000
     on_cards = [step.graphs[f"GPU:{index}"].node for index in (0, 1)]
-    assert sorted(sum(node.op == "DivNoNan" and "tower" not in node.name for node in own) for own in on_cards) == [1, 2]
+    orthogonalising = [[node for node in own if node.op == "MatMul" and "tower" not in node.name] for own in on_cards]
+    fewer, most = sorted(map(len, orthogonalising))
+    assert most == 2 * fewer > 0  # of three matrices
     if not more.get("xla"):
         assert all(sum(node.op == "Conv2D" for node in own) == 5 + 2 for own in on_cards)
 
