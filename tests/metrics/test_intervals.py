@@ -22,22 +22,23 @@ HEADLINES = {
 }
 
 
-def coverages(kind, groups, largest=20):
+def coverages(kind, groups, largest=20, draws=DRAWS):
     truth, covered = true_figures(kind), dict.fromkeys(HEADLINES[kind], 0)
-    for seed in range(1, DRAWS + 1):
+    for seed in range(1, draws + 1):
         figures = Study(kind, groups, seed, largest).figures()
         for name in covered:
             low, high = figures[name].interval()
             covered[name] += low <= truth[name] <= high
-    return {name: count / DRAWS for name, count in covered.items()}
+    return {name: count / draws for name, count in covered.items()}
 
 
+# The share from 1,000 draws is uncertain by 0.006, so the slow cases take more.
 @pytest.mark.parametrize(
-    "kind",
-    [kind if kind in ("two classes", "number") else pytest.param(kind, marks=pytest.mark.slow) for kind in TARGETS],
+    ("kind", "draws"),
+    [("two classes", DRAWS), ("number", DRAWS), *(pytest.param(own, 4000, marks=pytest.mark.slow) for own in TARGETS)],
 )
-def test_intervals_cover_the_truth_with_strongly_correlated_groups(kind):
-    found = coverages(kind, 50)
+def test_intervals_cover_the_truth_with_strongly_correlated_groups(kind, draws):
+    found = coverages(kind, 50, draws=draws)
     assert all(0.93 <= share <= 0.97 for share in found.values()), found
 
 
