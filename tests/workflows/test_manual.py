@@ -28,8 +28,12 @@ def test_its_commands_give_a_file_that_knows_the_classes(is_tiny, photos, backbo
     found = run_export("tflite", "student.tflite", np.stack([steps(Image.open(file)) for file in files]))
     assert [about["classes"][index] for index in found["logits"][:3].argmax(1)] == list(COLOURS)
     cli("predict", ["--resume", "student.safetensors", *files, "--json", "top.json"])
-    expected = [row["unknown_score"] for row in json.loads((tmp_path / "top.json").read_text())]
+    answers = json.loads((tmp_path / "top.json").read_text())
+    expected = [row["unknown_score"] for row in answers]
     np.testing.assert_allclose(found["unknown_score"][:3], expected[:3], atol=0.02)
     # The backbone's int8 ranges come from known images, and clip some of a stranger's values.
     assert found["unknown_score"][3] == pytest.approx(expected[3], rel=0.3)
-    assert found["unknown"].tolist() == [False, False, False, True]
+    assert found["unknown"].tolist() == [row["unknown"] for row in answers]
+    assert found["unknown"][3]
+    # A gate that 12 images have set turns away one known image in 13, and the tiny network's happens to spare these.
+    assert found["unknown"][:3].sum() <= (0 if is_tiny else 1)
