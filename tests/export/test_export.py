@@ -194,9 +194,10 @@ def test_each_family_exports(name, kind, export):
     with_random_statistics(name).save("net.safetensors")
     if kind == "int8":
         data = write_classes(Path("photos"), dict.fromkeys("01234", 1))
-        is_refused = name == "mnasnet_small"  # these weights leave one of its narrow gates dead
+        # Joined maps share one int8 range, and under these weights a DenseNet's maps grow 250-fold within a stage.
+        is_refused = name == "densenet121"
         printed = export("tflite", int(is_refused), resume="net.safetensors", input_size=96, int8=True, train_data=data)
-        assert ("gives only zeros" if is_refused else "agreement") in printed
+        assert ("Use --quantize dynamic" if is_refused else "agreement") in printed
     else:
         export(kind, resume="net.safetensors", input_size=96)
         assert json.loads(Path("out.json").read_text())["agreement"] == 1

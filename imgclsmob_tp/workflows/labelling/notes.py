@@ -13,14 +13,14 @@ from imgclsmob_tp.runtime.errors import UserError, check_version
 from imgclsmob_tp.runtime.outputs import write_text
 from imgclsmob_tp.runtime.text import check_regular_file, parse_json
 
-SKIPPED, DISCARDED = "skipped", "discarded"
+DISCARDED = "discarded"
 _VERSION = 1
 
 Answers = Mapping[str, list[str]]  # by column title, so that a later session may have other targets
 
 
 class Note(NamedTuple):
-    aside: str = ""  # SKIPPED or DISCARDED. A label in the labels file overrules it
+    aside: str = ""  # "skipped" or "discarded". A label in the labels file overrules it
     given: Answers | None = None  # a second copy of what was entered on the page, in case an editor saves over it
     confirmed: Answers | None = None  # the review does not raise these labels again
     kept: tuple[str, ...] = ()  # the near-duplicates, or the outlier itself, that the review does not raise again
