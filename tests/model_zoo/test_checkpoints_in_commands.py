@@ -71,6 +71,8 @@ def test_a_headless_model_gives_features_and_asks_for_training(short, colours, c
     assert asked in cli("export", {"model": "bare", "format": "tflite", "output": "out.tflite"}, status=2)
     cli("predict", ["--model", "bare", "--embeddings", "features.npy", photo])
     assert np.load("features.npy").shape == (1, 16)
+    cli("export", {"model": "bare", "format": "timm", "output": "again", "card": "card.md"})
+    np.testing.assert_allclose(model_zoo.load("again")(IMAGES), model_zoo.load("bare")(IMAGES), atol=1e-5)
     hardly_moving = {"head_init_scale": 0.01, "lr": 1e-9}
     assert "The head is new" in cli("train", short | {"model": "bare", "save_dir": "run"} | hardly_moving)
     assert model_zoo.load("run/best.safetensors").classes == ["blue", "green", "red"]

@@ -57,7 +57,8 @@ class Reference:
             "runtime": format.runtime,
             "samples": self._count,
             "difference": difference,
-            "agreement": self._agreement(found),
+            # A model without a head gives no answers, and its features have just been found equal.
+            "agreement": self._agreement(found) if self._info.classes else 1.0,
             **self._gate_findings(found, is_quantised),
             "latency_ms": 1000 * float(found["seconds"]),
         }
