@@ -37,7 +37,7 @@ CHANGE_THE_WEIGHTS = {
 CHANGE_THE_OUTPUT = {
     "model": ("plain", "plain from random weights"),
     "resize_inv_factor": (0.5, "crop 0.5"),
-    "num_data_workers": (1, "1 data workers"),
+    "num_data_workers": (1, "1 data worker"),
     "log_interval": (5, "step 10/12"),
     "log_packages": ("yaml, no_such_module", r"yaml \d.*no_such_module \(not installed\)"),
     "log_pip_packages": ("pillow", r"pillow \d"),
