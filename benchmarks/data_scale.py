@@ -3,6 +3,7 @@
 python benchmarks/data_scale.py [ROWS ...]
 """
 
+import argparse
 import csv
 import json
 import subprocess
@@ -106,4 +107,6 @@ if __name__ == "__main__":
     if measure := {"loader": measure_loader, "peer": measure_peer}.get("".join(sys.argv[1:2])):
         print(json.dumps(measure(sys.argv[2])))
     else:
-        main([int(rows) for rows in sys.argv[1:]] or [1_300_000, 13_000_000])
+        parser = argparse.ArgumentParser(description=__doc__)
+        parser.add_argument("rows", nargs="*", type=int, default=[1_300_000, 13_000_000])
+        main(parser.parse_args().rows)

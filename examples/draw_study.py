@@ -45,3 +45,4 @@ def draw_study(folder: Path, patients: int = 240) -> None:
 
 if __name__ == "__main__":
     draw_study(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    print(f"The pictures are drawn, and their table is {Path(sys.argv[1], 'study.csv')}.")

@@ -7,6 +7,9 @@ python examples/own_model.py --stock   # launch_train_with_config
 import sys
 from collections.abc import Iterator
 
+import imgclsmob_tp.compat  # before TensorFlow, which it loads without the start-up noise
+
+# isort: split
 import numpy as np
 import tensorflow.compat.v1 as tf
 from tensorpack import (
@@ -30,9 +33,6 @@ from tensorpack import (
     regularize_cost,
 )
 from tensorpack.tfutils.summary import add_moving_summary
-
-import imgclsmob_tp
-import imgclsmob_tp.compat
 
 SIDE, EPOCHS = 16, 4
 

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Self
 
 
@@ -37,3 +38,11 @@ def first_few(items: Iterable[object], limit: int = 5) -> str:
     names = [str(item) for item in items]
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more
+
+
+def how_to_install(extra: str) -> str:
+    """The command that adds an extra to this copy of the package, which may have no checkout."""
+    if (Path(__file__).parents[1] / "train_tf.py").is_file():
+        return f'In the project\'s folder, run: pip install ".[{extra}]"'
+    # pip keeps the installed package, and fetches only what the extra needs.
+    return f'Run: pip install "imgclsmob-tp[{extra}]"'

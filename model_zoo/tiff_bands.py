@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from model_zoo.errors import UserError
+from model_zoo.errors import UserError, how_to_install
 
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 _MAX_PAGES = 1_000
 _MAX_BYTES = 2**31  # of a page, unpacked
-_INSTALL = 'In the project\'s folder, run: pip install ".[tiff]"'
 _GREY, _RGB = (0, 1), 2  # photometric interpretations
 _FLOAT = 3  # a sample format
 _SEPARATE = 2  # a planar configuration
@@ -56,7 +55,7 @@ class TiffBands:
         except (ValueError, ImportError) as error:
             if "imagecodecs" not in str(error):
                 raise
-            raise UserError(f"the image's compression needs imagecodecs. {_INSTALL}") from None
+            raise UserError(f"the image's compression needs imagecodecs. {how_to_install('tiff')}") from None
         return pick_bands(values, bands)
 
 

@@ -60,7 +60,9 @@ def test_a_competition_with_folds(competition, cli):  # noqa: F811
     shutil.copytree(competition, "comp")
     for name, *flags in guide("competition"):
         smaller = [*TINY, "--num-epochs", 1, "--batch-size", 4] if name == "sweep" else []
-        cli(name, [*flags, *smaller, "-j", 0])
+        printed = cli(name, [*flags, *smaller, "-j", 0])
+        # The sample's labels are made up, so no message may offer them as the test part's.
+        assert "--test-data comp" not in printed and ("has no labels, so it is left to" in printed) == (name == "sweep")
     assert len(rows_of("oof.csv")) == 36
     ids = [[row["image_id"] for row in rows_of(path)] for path in ("submission.csv", "comp/sample_submission.csv")]
     assert ids[0] == ids[1]

@@ -1,6 +1,7 @@
 """An installed copy trains from outside the checkout."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -49,4 +50,12 @@ def test_an_installed_copy_trains(way, tmp_path):
     assert str(packages) in call(python, "-c", "import model_zoo; print(model_zoo.__file__)")
     call(python.with_name("imgclsmob-tp"), *TRAIN.split(), "--batch-size", 200, "--save-dir", "run")
     assert metrics("run")[0]["val_samples"] == 300
+
+    # There is no project folder to install an extra from, and pip has to find the installed copy by the advised name.
+    advice = call(python, "-c", "from imgclsmob_tp.runtime.errors import how_to_install as how; print(how('serve'))")
+    assert advice == 'Run: pip install "imgclsmob-tp[serve]"\n'
+    printed = call(sys.executable, "-m", "pip", "--python", python, *shlex.split(advice)[2:], "--no-index")
+    assert (
+        f"imgclsmob-tp[serve] in {packages}" in printed.replace("./env", str(tmp_path / "env")) and "fastapi" in printed
+    )
     call(python, "-c", "from model_zoo.weights.source import WeightSource; WeightSource.pretrained('resnet18')")

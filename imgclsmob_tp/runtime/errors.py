@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterable
 
 # One class for both packages, so that a program which catches either name catches all.
-from model_zoo.errors import ArgumentError, NewerFormatError, UserError
+from model_zoo.errors import ArgumentError, NewerFormatError, UserError, how_to_install
 
 __all__ = [
     "ArgumentError",
@@ -17,6 +17,7 @@ __all__ = [
     "check_version",
     "did_you_mean",
     "first_few",
+    "how_to_install",
 ]
 
 

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.errors import UserError, how_to_install
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:
@@ -11,6 +11,4 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise UserError(
-            f'{purpose} needs {module.partition(".")[0]}. In the project\'s folder, run: pip install ".[{extra}]"'
-        ) from None
+        raise UserError(f"{purpose} needs {module.partition('.')[0]}. {how_to_install(extra)}") from None

@@ -10,9 +10,10 @@ import sys
 from contextlib import suppress
 
 from imgclsmob_tp.runtime import cuda
+from imgclsmob_tp.runtime.errors import how_to_install
 from imgclsmob_tp.runtime.logs import log
 
-_INSTALL = 'In the project\'s folder, run: pip install --upgrade ".[cuda]".'
+_INSTALL = f"{how_to_install('cuda')}."
 _DRIVER_REMEDIES = {
     None: "If this machine has a GPU, install the driver, or start the container with --gpus all.",
     34: "This libcuda is the toolkit's stub: take its stubs folder out of LD_LIBRARY_PATH.",

@@ -64,7 +64,7 @@ def test_with_data_a_card_scores_the_export_and_names_the_first_weights(run, tin
     card = card_of(cli, resume="model.safetensors", quantize="float16", **data)
     assert ModelCard(card).data.base_model == "timm/resnet18.a1_in1k"
     assert "The licence of those weights is Apache-2.0" in card
-    assert "This export on 13 validation images" in card
+    assert "This export was scored on 13 validation images" in card
     assert error_row(evaluate(Config(resume="model.onnx", **data))) + "; calibrated on these images" in card
     assert f"is above {threshold:.4g}" in card
 

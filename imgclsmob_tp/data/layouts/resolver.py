@@ -176,7 +176,7 @@ def _warn_of_unused(rivals: list[Path], source: Source, place: Place) -> None:
     used = {path.absolute() for path in [*source.files(), class_file]}
     files = [path for path in rivals if path.is_file()] + (beside if source.shard_sizes() is None else [])
     unused = [path for path in dict.fromkeys(files) if path.absolute() not in used]
-    if samples := [path for path in unused if "submission" in words(path.name)]:
+    if samples := [path for path in unused if _is_submission(path)]:
         log.info("No labels are read from %s. predict --submission takes such a file.", first_few(samples, 20))
     if unused := [path for path in unused if path not in samples]:
         log.warning(
@@ -187,10 +187,15 @@ def _warn_of_unused(rivals: list[Path], source: Source, place: Place) -> None:
         )
 
 
+def _is_submission(path: Path) -> bool:
+    """A competition's sample lists the test images with made-up labels, so it is never offered as their labels."""
+    return "submission" in words(path.name)
+
+
 def _no_reading(place: Place) -> UserError:
     folder = place.folder
     assert folder is not None
-    for table in [*place.tables, *place.passed_over][:1]:
+    for table in [each for each in (*place.tables, *place.passed_over) if not _is_submission(each)][:1]:
         problem = f"{folder} has no class folders, and no table in it gives its images labels."
         lists_images = fits(table, place.options, place.finder(table))
         if lists_images and table not in place.tables:

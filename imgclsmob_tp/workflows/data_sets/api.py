@@ -66,7 +66,8 @@ def pack(config: Config, output: Path, settings: PackSettings, part: str) -> dic
     log.info(
         f"{result['shards_done']} of {result['shards']} shards are done, with {result['samples']:,} images. {outlook}"
     )
-    log.info("Left out %s images that cannot be read.", f"{len(result['skipped']):,}")
+    if result["skipped"]:
+        log.info("Left out %s images that cannot be read.", f"{len(result['skipped']):,}")
     return result
 
 

@@ -54,7 +54,8 @@ def _measured(config: Config, model: WeightSource, shipped: WeightSource, info: 
         return None
     if info.calibration:
         result["calibration"] = info.calibration.summary() | {"images": calibration_images(model, source)}
-    about = f"{'The model' if shipped is model else 'This export'} on {result['samples']:,} validation images."
+    scored = "The model" if shipped is model else "This export"
+    about = f"{scored} was scored on {result['samples']:,} validation images."
     if seen := int(is_among(source, history_of(model).trained_on).sum()):
         about += f" The model has trained on {seen:,} of them, so these are no held-out figures."
     elif not history_of(model).is_complete:
