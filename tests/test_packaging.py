@@ -55,7 +55,5 @@ def test_an_installed_copy_trains(way, tmp_path):
     advice = call(python, "-c", "from imgclsmob_tp.runtime.errors import how_to_install as how; print(how('serve'))")
     assert advice == 'Run: pip install "imgclsmob-tp[serve]"\n'
     printed = call(sys.executable, "-m", "pip", "--python", python, *shlex.split(advice)[2:], "--no-index")
-    assert (
-        f"imgclsmob-tp[serve] in {packages}" in printed.replace("./env", str(tmp_path / "env")) and "fastapi" in printed
-    )
+    assert "already satisfied: imgclsmob-tp[serve]" in printed and "already satisfied: fastapi" in printed
     call(python, "-c", "from model_zoo.weights.source import WeightSource; WeightSource.pretrained('resnet18')")
