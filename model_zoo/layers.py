@@ -106,10 +106,20 @@ def depthwise_conv(net: Scope, x: Tensor, kernel: int, stride: int = 1, *, bias:
     return conv(net, x, x.shape[-1], kernel, stride, groups=x.shape[-1], bias=bias)
 
 
-def batch_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-5, zero_scale: bool = False) -> Tensor:
+def batch_norm(
+    net: Scope,
+    x: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    zero_scale: bool = False,
+    trains_scale: bool = True,
+    momentum: float = BATCH_NORM_MOMENTUM,
+) -> Tensor:
     """Batch normalisation of feature maps or vectors. `zero_scale` starts a residual branch at zero."""
     if x.shape.rank == 2:
-        return batch_norm(net, x[:, None, None], epsilon=epsilon, zero_scale=zero_scale)[:, 0, 0]
+        maps = x[:, None, None]
+        y = batch_norm(net, maps, epsilon=epsilon, zero_scale=zero_scale, trains_scale=trains_scale, momentum=momentum)
+        return y[:, 0, 0]
     shape = (x.shape[-1],)
     if net.path in net.folded:
         left = {name: net.variable(name, shape, zeros) for name in net.folded[net.path]}
@@ -117,7 +127,7 @@ def batch_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-5, zero_scale: bool
         return add_bias(x, left["beta"]) if "beta" in left else x
     is_held = net.tuning.freeze == "bn"
     net = net.exact().frozen() if is_held or f"{net.path}gamma" in net.tuning.frozen else net.exact()
-    gamma = net.variable("gamma", shape, zeros if zero_scale else ones)
+    gamma = net.variable("gamma", shape, zeros if zero_scale else ones, trains_scale)
     beta = net.variable("beta", shape, zeros)
     mean = net.variable("moving_mean", shape, zeros, trainable=False)
     variance = net.variable("moving_variance", shape, ones, trainable=False)
@@ -128,8 +138,8 @@ def batch_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-5, zero_scale: bool
         statistics = (mean, variance, epsilon)
         return tf.compat.v1.nn.fused_batch_norm(x, gamma, beta, *statistics, is_training=False, name=BATCH_NORM_OP)[0]
     y, batch_mean, batch_variance = tf.compat.v1.nn.fused_batch_norm(x, gamma, beta, epsilon=epsilon)
-    net.update("moving_mean", mean + (1 - BATCH_NORM_MOMENTUM) * (batch_mean - mean))
-    net.update("moving_variance", variance + (1 - BATCH_NORM_MOMENTUM) * (batch_variance - variance))
+    net.update("moving_mean", mean + (1 - momentum) * (batch_mean - mean))
+    net.update("moving_variance", variance + (1 - momentum) * (batch_variance - variance))
     return y
 
 

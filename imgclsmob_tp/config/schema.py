@@ -211,6 +211,9 @@ class Settings:
     pad_crop: int = setting(
         0, int, "augmentation", "pad every side by this much and crop at a random place, as for CIFAR", "PIXELS",
         _SHOWN, NOT_NEGATIVE, shapes_result=True)
+    reflect_padding: bool = setting(
+        False, bool, "augmentation", "fill the padding of --pad-crop with the image's mirror image, and not with the "
+        "background", shapes_result=True)
     color_jitter: float = setting(
         0.4, float, "augmentation", "brightness, contrast, saturation and lighting noise; 0 is off", "X", _SHOWN,
         SHARE, shapes_result=True)
@@ -509,6 +512,8 @@ class Settings:
             idle["normalize_kernels"] = f"--optimizer-name {self.optimizer_name}"
         if self.flip == "none":
             idle["alternate_flips"] = "--flip none"
+        if not self.pad_crop:
+            idle["reflect_padding"] = "--pad-crop 0"
         if self.schedule not in _STAIRCASES:
             idle |= dict.fromkeys(("lr_decay", "lr_decay_epochs"), f"--schedule {self.schedule}")
         if self.teacher:

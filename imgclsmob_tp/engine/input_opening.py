@@ -30,6 +30,7 @@ _LOADER_SETTINGS = (
     "alternate_flips",
     "rotate",
     "pad_crop",
+    "reflect_padding",
     "rand_augment",
     "random_erasing",
     "repeats",

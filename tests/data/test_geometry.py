@@ -40,10 +40,12 @@ def test_flips_are_those_that_were_asked_for(flip, axes):
     assert found == {np.flip(NOISE, each).tobytes() for each in axes}
 
 
-def test_pad_crop_gives_every_crop_of_the_padded_image():
-    padded = np.pad(NOISE, [(1, 1), (1, 1), (0, 0)])
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_pad_crop_gives_every_crop_of_the_padded_image(mode):
+    padded = np.pad(NOISE, [(1, 1), (1, 1), (0, 0)], mode)
     crops = {padded[top : top + 12, left : left + 12].tobytes() for top in range(3) for left in range(3)}
-    assert {result.tobytes() for result in augmented(NOISE, (12, 12), 200, flip="none", pad_crop=1)} == crops
+    results = augmented(NOISE, (12, 12), 200, flip="none", pad_crop=1, reflect_padding=mode == "reflect")
+    assert {result.tobytes() for result in results} == crops
 
 
 def test_rotation_spans_its_angle_and_keeps_a_whole_images_corners():

@@ -28,6 +28,7 @@ class Geometry:
     pad_crop: int = 0
     fill: tuple[int, int, int] = (0, 0, 0)
     alternates_flips: bool = False
+    reflects_padding: bool = False
 
     @property
     def keeps_whole_image(self) -> bool:
@@ -66,7 +67,8 @@ class Geometry:
     def _shift(self, pixels: np.ndarray, random: Random) -> None:
         """The same as padding every side and cropping at a random place."""
         right, down = (random.randint(-self.pad_crop, self.pad_crop) for _ in range(2))
-        self._warp(pixels, np.array([[1, 0, right], [0, 1, down]], np.float64))
+        border = cv2.BORDER_REFLECT_101 if self.reflects_padding else cv2.BORDER_CONSTANT
+        self._warp(pixels, np.array([[1, 0, right], [0, 1, down]], np.float64), border)
 
     def _turn(self, pixels: np.ndarray, degrees: float) -> None:
         height, width, _ = pixels.shape
@@ -76,8 +78,8 @@ class Geometry:
             scale = 1 / (cosine + sine * max(width / height, height / width))
         self._warp(pixels, cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, scale))
 
-    def _warp(self, pixels: np.ndarray, matrix: np.ndarray) -> None:
-        pixels[:] = cv2.warpAffine(pixels, matrix, pixels.shape[1::-1], borderValue=self.fill)
+    def _warp(self, pixels: np.ndarray, matrix: np.ndarray, border: int = cv2.BORDER_CONSTANT) -> None:
+        pixels[:] = cv2.warpAffine(pixels, matrix, pixels.shape[1::-1], borderMode=border, borderValue=self.fill)
 
 
 def random_box(width: int, height: int, min_area: float, random: Random, aspect: float = 1) -> Box:

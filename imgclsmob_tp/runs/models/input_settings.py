@@ -84,6 +84,7 @@ def augmentation_of(config: Config) -> Augmentation:
         config.pad_crop,
         colour_levels(config.background or "black"),
         config.alternate_flips,
+        config.reflect_padding,
     )
     own = OwnAugmentation.read(config.augment) if config.augment else None
     return Augmentation(geometry, config.color_jitter, config.rand_augment, config.random_erasing, own)
