@@ -44,6 +44,7 @@ CHANGE_THE_OUTPUT = {
     "val_fraction": (0.25, "validation  12 images"),
     "attempt": (2, "attempt 2"),
     "rho": (0.5, "Without effect: --rho under --optimizer-name nag"),
+    "reflect_padding": (True, "Without effect: --reflect-padding under --pad-crop 0"),
 }
 
 

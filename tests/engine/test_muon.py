@@ -84,3 +84,22 @@ def test_replicas_share_the_work_and_an_overflow_moves_nothing(tiny):
     assert homes == {("features/tall/kernel/Muon", "0"), ("features/wide/kernel/Muon", "1")}
     assert [applied for applied, _ in states[4:]] == [False, True]
     assert [np.array_equal(states[index - 1][1], states[index][1]) for index in (4, 5)] == [True, False]
+
+
+def test_the_short_recipe_keeps_the_first_bias_and_the_scales(colours, tmp_path):
+    settings = {"data_dir": colours, "batch_size": 16, "num_epochs": 1, "seed": 1, "num_data_workers": 0}
+    result = train(Config.from_file("cifar_fast", **settings, save_dir=tmp_path / "run"))
+    before, after = by_name(model_zoo.get_model("airbench94_fast", num_classes=3, seed=1)), weights(result.folder)
+    kept = {name for name in before if np.array_equal(before[name], after[name])}
+    assert kept == {name for name in before if "whiten" in name or name.endswith("gamma")}
+    assert len(kept) == 8 and after["features/whiten/bias"].any()
+
+
+@pytest.mark.parametrize(("name", "momentum"), [("airbench94", 0.9), ("airbench94_fast", 0.6)])
+def test_the_statistics_follow_at_each_variants_momentum(name, momentum):
+    net = model_zoo.get_model(name, seed=1)
+    images, means = np.random.default_rng(0).uniform(0, 255, (2, 32, 32, 3)).astype(np.float32), []
+    for _ in range(2):
+        net(images, training=True)
+        means.append(by_name(net)["features/stage1/unit1/conv1/bn/moving_mean"])
+    np.testing.assert_allclose(means[1], (1 + momentum) * means[0], rtol=1e-4, atol=1e-6)
