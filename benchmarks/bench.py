@@ -140,6 +140,19 @@ def resnet(data: Data) -> Iterator[Row]:
     yield memory("resnet50", ours, timm)
 
 
+def bf16(data: Data) -> Iterator[Row]:
+    """For a processor that has instructions for bfloat16."""
+    for model, batch_size in (("resnet50", 16), ("vit_small_patch16_224", 8)):
+        work = {"model": model, "batch_size": batch_size}
+        sides = [data.ours(**work, precision="bf16"), data.peer("timm", **work, precision="bf16"), data.ours(**work)]
+        ours, timm, exact = in_turns(sides, 9)
+        yield rates(f"{model} training in bf16 / timm's autocast", 1.1, ours, timm)
+        yield rates(f"{model} training in bf16 / ours in float32", None, ours, exact)
+    work = {"data": data.photos, "precision": "bf16"}
+    peers = [Side("with_timm.embed", work | {"batch_size": n}) for n in (4, 16)]
+    yield against_fastest("DINOv2-S embeddings in bf16 / timm's autocast", 1.1, Side("ours.embed", work), peers)
+
+
 def keras(data: Data) -> Iterator[Row]:
     yield rates("resnet50_v1 training / Keras", 1.4, *in_turns([data.ours("resnet50_v1"), data.peer("keras")], 5))
 
@@ -229,7 +242,7 @@ GROUPS: dict[str, Callable[[Data], Iterator[Row]]] = {
     "vit": partial(training, model="vit_small_patch16_224", batch_size=8, target=1.25),
     "convnext": partial(training, model="convnext_tiny", batch_size=8, target=1.25),
     "efficientnet": partial(training, model="efficientnet_b0", batch_size=8, target=1.3),
-    **{each.__name__: each for each in (serving, onnx, speedrun, checkpointing, frozen)},
+    **{each.__name__: each for each in (serving, onnx, speedrun, checkpointing, frozen, bf16)},
     **{each.__name__: each for each in (others, keras, evaluation, embedding, loader, feed, towers, launch, cards)},
 }
 
@@ -271,7 +284,8 @@ def main() -> None:
     flags = parser.parse_args()
     if unknown := set(flags.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()}")
-    groups = flags.groups or [name for name in GROUPS if name != "cards" or has_cards()]
+    can_run = {"cards": has_cards(), "bf16": "avx512_bf16" in Path("/proc/cpuinfo").read_text()}
+    groups = flags.groups or [name for name in GROUPS if can_run.get(name, True)]
     if "cards" in groups and not has_cards():
         parser.error("the group cards needs a GPU; imgclsmob-tp doctor says why there is none")
     if groups != ["cards"] and not flags.photos.is_dir():

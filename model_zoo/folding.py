@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import tensorflow as tf
 
 from model_zoo import forward
 from model_zoo.scope import Scope, Tensor
@@ -36,7 +37,10 @@ class FoldedModel:
             left[path] = tuple(name for name, taken_in in (("gamma", kernel), ("beta", bias)) if not taken_in)
         return cls(info, weights, left)
 
-    def __call__(self, images: Tensor, values: Mapping[str, Tensor] | None = None) -> tuple[Tensor, Tensor]:
-        """Logits and embeddings. The weights are constants, except those that `values` has."""
-        net = Scope(GivenValues({**self.weights, **(values or {})}), folded=self.left)
-        return forward.logits_and_features(net, self.info, images)
+    def __call__(
+        self, images: Tensor, values: Mapping[str, Tensor] | None = None, dtype: tf.DType = tf.float32
+    ) -> tuple[Tensor, Tensor]:
+        """Float32 logits and embeddings, computed in `dtype`. The weights are constants, except those in `values`."""
+        net = Scope(GivenValues({**self.weights, **(values or {})}), dtype=dtype, folded=self.left)
+        logits, features = forward.logits_and_features(net, self.info, images)
+        return tf.cast(logits, tf.float32), tf.cast(features, tf.float32)

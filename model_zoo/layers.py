@@ -153,14 +153,14 @@ def layer_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-6) -> Tensor:
 def normalise_last_axis(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
     if may_be_fast(x, one_pass.LEAST_VALUES):
         return one_pass.layer_norm(x, gamma, beta, epsilon)
-    return tf.cast(one_pass.normalised(tf.cast(x, tf.float32), epsilon)[0] * gamma + beta, x.dtype)
+    return tf.cast(one_pass.normalised(x, epsilon)[0] * gamma + beta, x.dtype)
 
 
 def dense(net: Scope, x: Tensor, width: int, *, bias: bool = True, initializer: Initializer = fan_in_uniform) -> Tensor:
     """A linear map of the last axis."""
     weights = net.variable("kernel", (x.shape[-1], width), initializer)
     y = multiply_last_axis(x, weights)
-    return tf.nn.bias_add(y, net.variable("bias", (width,), zeros)) if bias else y
+    return add_bias(y, net.variable("bias", (width,), zeros)) if bias else y
 
 
 @replaceable

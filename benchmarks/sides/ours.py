@@ -57,7 +57,7 @@ def overhead(**settings: Any) -> None:
     _run(settings | {"log_interval": 1}, trigger_step=note)
 
 
-def embed(data: str) -> None:
+def embed(data: str, precision: str = "fp32") -> None:
     """The first pass of `probe`, with an empty cache."""
     os.environ["IMGCLSMOB_TP_CACHE"] = "cache"
     imgclsmob_tp.load_tensorflow()
@@ -71,7 +71,9 @@ def embed(data: str) -> None:
         return results
 
     Towers.__call__ = counted
-    imgclsmob_tp.probe(imgclsmob_tp.Config(**_FIXED, train_data=data, val_data=data, input_size=224))
+    imgclsmob_tp.probe(
+        imgclsmob_tp.Config(**_FIXED, train_data=data, val_data=data, input_size=224, precision=precision)
+    )
 
 
 def evaluate(**settings: Any) -> None:

@@ -31,17 +31,19 @@ def _model(name: str, **options: Any) -> torch.nn.Module:
     return timm.create_model(name, **options).to(memory_format=torch.channels_last)
 
 
-def _step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, images: torch.Tensor, labels: torch.Tensor) -> None:
-    optimizer.zero_grad()
-    torch.nn.functional.cross_entropy(model(images.contiguous(memory_format=torch.channels_last)), labels).backward()
-    optimizer.step()
+def _computing_in(precision: str) -> torch.autocast:
+    return torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16")
 
 
-def train(model: str, data: str, classes: int, batch_size: int) -> None:
+def train(model: str, data: str, classes: int, batch_size: int, precision: str = "fp32") -> None:
     net = _model(model, num_classes=classes)
     optimizer = timm.optim.create_optimizer_v2(net, "nesterov", lr=0.01, weight_decay=1e-4)
     for images, labels in _training_loader(data, batch_size):
-        _step(net, optimizer, images, labels)
+        optimizer.zero_grad()
+        with _computing_in(precision):
+            loss = torch.nn.functional.cross_entropy(net(images.contiguous(memory_format=torch.channels_last)), labels)
+        loss.backward()
+        optimizer.step()
         tick(batch_size)
 
 
@@ -53,10 +55,11 @@ def evaluate(model: str, data: str, batch_size: int) -> None:
         tick(batch_size)
 
 
-def embed(data: str, batch_size: int) -> None:
+def embed(data: str, batch_size: int, precision: str = "fp32") -> None:
     """The weights are random, which takes no less time."""
     net = _model("vit_small_patch14_dinov2", img_size=224).eval()
-    embed_with(net.forward_features, data, batch_size)
+    with _computing_in(precision):
+        embed_with(net.forward_features, data, batch_size)
 
 
 @torch.inference_mode()

@@ -369,8 +369,8 @@ class Settings:
         "ring", str, "hardware", "how replicas and hosts sum their gradients on GPUs: by TensorFlow's own ring, or by "
         "NVIDIA's NCCL, which imgclsmob-tp doctor tests", choices=("ring", "nccl"))
     precision: str = setting(
-        "fp32", str, "hardware", "the type that towers compute in; auto is the fast one for the device",
-        choices=("fp32", "fp16", "bf16", "auto"), shapes_result=True)
+        "fp32", str, "hardware", "the type that training images are computed in; auto is a GPU's fast one", None,
+        ("train", "probe"), choices=("fp32", "fp16", "bf16", "auto"), shapes_result=True)
     xla: bool = setting(
         False, bool, "hardware", "compile each tower's forward and backward pass")
     grad_checkpointing: bool = setting(

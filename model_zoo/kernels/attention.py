@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from model_zoo.kernels import one_pass
-from model_zoo.kernels.choice import is_run_here
+from model_zoo.kernels.choice import is_run_here, may_be_fast
 from model_zoo.scope import Tensor
 
 MANY_TOKENS = 512
@@ -18,7 +18,10 @@ def weighted_values(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     count = query.shape[2]  # unknown if the images' size changes during a run
     if is_run_here() and (count is None or count >= MANY_TOKENS):
         return _in_chunks(query, key, value)
-    return tf.matmul(tf.cast(_weights(query, key), value.dtype), value)
+    scores = tf.matmul(query, key, transpose_b=True)
+    if not may_be_fast(scores, one_pass.LEAST_VALUES):  # the fast softmax computes in float32 by itself
+        scores = tf.cast(scores, tf.float32)
+    return tf.matmul(tf.cast(one_pass.softmax(scores), value.dtype), value)
 
 
 def _weights(query: Tensor, key: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ def may_be_fast(x: Tensor, least_values: int = 1) -> bool:
     """A fast kernel pays only for a tensor of some size, which must be known."""
     return (
         bool(_IS_WANTED.get())
-        and x.dtype == tf.float32
+        and (x.dtype == tf.float32 or is_native_bfloat16(x))
         and bool(x.shape.rank)
         and x.shape[1:].is_fully_defined()
         and images(x) * math.prod(x.shape[1:]) >= least_values
@@ -60,16 +60,30 @@ def has_wide_vectors() -> bool:
     return processor()[1] == "avx512f"
 
 
+def is_native_bfloat16(x: Tensor) -> bool:
+    """Whether `x` is in bfloat16, and oneDNN will compute with the processor's own instructions for that type."""
+    is_on_onednn = bool(_IS_WANTED.get()) and is_onednn_enabled() and not is_on_gpu(x)
+    return x.dtype == tf.bfloat16 and is_on_onednn and has_bfloat16()
+
+
 def is_on_gpu(x: Tensor) -> bool:
     return bool("GPU" in x.device if x.device else tf.config.get_visible_devices("GPU"))
 
 
 @cache
 def processor() -> tuple[str, str]:
+    described = _described_processor()
+    maker = re.search(r"vendor_id\s*: (\w+)", described)
+    vectors = re.search(r"\bavx512f\b", described) or re.search(r"\bavx2\b", described)
+    return (maker[1], vectors[0]) if maker and vectors else ("", "")
+
+
+@cache
+def has_bfloat16() -> bool:
+    return "avx512_bf16" in _described_processor().split()
+
+
+def _described_processor() -> str:
     with suppress(OSError):
-        described = Path("/proc/cpuinfo").read_text()
-        maker = re.search(r"vendor_id\s*: (\w+)", described)
-        vectors = re.search(r"\bavx512f\b", described) or re.search(r"\bavx2\b", described)
-        if maker and vectors:
-            return maker[1], vectors[0]
-    return "", ""
+        return Path("/proc/cpuinfo").read_text()
+    return ""

@@ -6,12 +6,13 @@ Where oneDNN has no kernel for a case, it takes its reference one, which is hund
 import tensorflow as tf
 
 from model_zoo.kernels import depthwise, winograd
-from model_zoo.kernels.choice import is_on_gpu, may_be_fast
+from model_zoo.kernels.choice import is_native_bfloat16, is_on_gpu, may_be_fast
 from model_zoo.kernels.padding import pad
 from model_zoo.kernels.tf_private import is_onednn_enabled
 from model_zoo.scope import Tensor
 
 _WIDEST_ONEDNN_KERNEL = 11
+_BLOCK_CHANNELS = 16
 _LEAST_VALUES = 2**16
 _MOST_PRODUCT_PIXELS = 64  # on larger maps, a 1x1 convolution is as quick as a matrix product
 
@@ -20,7 +21,8 @@ def convolve(x: Tensor, weights: Tensor, stride: int, margins: tuple[int, int], 
     """`weights` are HWIO, and their depth tells the groups. `margins` of zeros go on every side."""
     rows, columns, depth, width = weights.shape
     groups, on_gpu = x.shape[-1] // depth, is_on_gpu(x)
-    if x.dtype in (tf.float16, tf.bfloat16) and not on_gpu:
+    is_native = is_native_bfloat16(x) and _has_bfloat16_kernel(weights, groups, stride)
+    if x.dtype in (tf.float16, tf.bfloat16) and not on_gpu and not is_native:
         # Half values with float32 sums, as on a GPU. Most CPUs would emulate each half operation, several times slower.
         return tf.cast(
             convolve(tf.cast(x, tf.float32), tf.cast(weights, tf.float32), stride, margins, training), x.dtype
@@ -63,10 +65,22 @@ def has_wrong_strided_gradient(x: Tensor, weights: Tensor) -> bool:
 
 
 def add_bias(y: Tensor, bias: Tensor) -> Tensor:
-    """Without oneDNN, a graph's BiasAdd is fused with a grouped convolution into an op that cannot run."""
+    """By BiasAdd, except in two cases where a plain addition is needed."""
+    if y.dtype == tf.bfloat16 and not is_on_gpu(y):
+        # BiasAdd's gradient would be summed in bfloat16, where 256 + 1 is 256.
+        return y + bias
+    # Without oneDNN, a graph's BiasAdd is fused with a grouped convolution into an op that cannot run.
     if tf.is_symbolic_tensor(y) and y.op.type == "Conv2D" and y.op.inputs[0].shape[3] != y.op.inputs[1].shape[2]:
         return y + bias
     return tf.nn.bias_add(y, bias)
+
+
+def _has_bfloat16_kernel(weights: Tensor, groups: int, stride: int) -> bool:
+    """With groups, oneDNN is quick only for whole blocks of channels, and for the commonest depthwise layer."""
+    rows, columns, depth, width = weights.shape
+    if groups == width and depth == 1:
+        return (rows, columns, stride) == (3, 3, 1)
+    return groups == 1 or depth % _BLOCK_CHANNELS == width // groups % _BLOCK_CHANNELS == 0
 
 
 def _patches(x: Tensor, side: int) -> Tensor:

@@ -1,4 +1,7 @@
-"""Activations, LayerNorm and softmax, compiled into one pass over memory each way. One tensor is kept in between."""
+"""Activations, LayerNorm and softmax, compiled into one pass over memory each way. One tensor is kept in between.
+
+A pass over bfloat16 values computes in float32, and rounds only its result.
+"""
 
 from collections.abc import Callable
 from functools import partial, wraps
@@ -16,11 +19,15 @@ _compiled = partial(tf.function, jit_compile=True, autograph=False)
 
 def activation(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     """A decorator for a function that treats each value alone."""
-    forward = _compiled(function)
+
+    def exactly(x: Tensor) -> Tensor:
+        return tf.cast(function(tf.cast(x, tf.float32)), x.dtype)
+
+    forward = _compiled(exactly)
 
     @_compiled
     def backward(x: Tensor, dy: Tensor) -> Tensor:
-        return tf.gradients(function(x), x, dy)[0]
+        return tf.gradients(exactly(x), x, dy)[0]
 
     @tf.custom_gradient
     def in_one_pass(x: Tensor) -> Any:
@@ -34,7 +41,8 @@ def activation(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tenso
 
 
 def normalised(x: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
-    """Over the last axis. Also gives the factor that made the deviation 1."""
+    """Over the last axis, in float32. Also gives the factor that made the deviation 1."""
+    x = tf.cast(x, tf.float32)
     centred = x - tf.reduce_mean(x, -1, keepdims=True)
     factor = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon)
     return centred * factor, factor
@@ -45,8 +53,7 @@ def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor
     def run(x: Tensor, gamma: Tensor, beta: Tensor) -> Any:
         def gradients(dy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             dx, scaled = _layer_norm_backward(x, gamma, dy, epsilon)
-            # XLA is slow to sum down columns.
-            return dx, tf.raw_ops.BiasAddGrad(out_backprop=scaled), tf.raw_ops.BiasAddGrad(out_backprop=dy)
+            return dx, _column_sums(scaled), _column_sums(dy)
 
         return _layer_norm_forward(x, gamma, beta, epsilon), gradients
 
@@ -55,15 +62,24 @@ def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor
 
 @_compiled
 def _layer_norm_forward(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
-    return normalised(x, epsilon)[0] * gamma + beta
+    return tf.cast(normalised(x, epsilon)[0] * gamma + beta, x.dtype)
 
 
 @_compiled
 def _layer_norm_backward(x: Tensor, gamma: Tensor, dy: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
     unit, factor = normalised(x, epsilon)
+    dy = tf.cast(dy, tf.float32)
     d_unit = dy * gamma
     along = tf.reduce_mean(d_unit * unit, -1, keepdims=True)
-    return factor * (d_unit - tf.reduce_mean(d_unit, -1, keepdims=True) - unit * along), dy * unit
+    dx = factor * (d_unit - tf.reduce_mean(d_unit, -1, keepdims=True) - unit * along)
+    return tf.cast(dx, x.dtype), tf.cast(dy * unit, x.dtype)
+
+
+def _column_sums(x: Tensor) -> Tensor:
+    """Outside the compiled pass, since XLA is slow to sum down columns."""
+    if x.dtype == tf.float32:
+        return tf.raw_ops.BiasAddGrad(out_backprop=x)
+    return tf.cast(tf.reduce_sum(x, tuple(range(x.shape.rank - 1))), tf.float32)  # only this op sums in float32
 
 
 def softmax(x: Tensor) -> Tensor:
@@ -83,7 +99,8 @@ def softmax_gradient(y: Tensor, dy: Tensor) -> Tensor:
 
 
 def _softmax_slopes(y: Tensor, dy: Tensor) -> Tensor:
-    return y * (dy - tf.reduce_sum(dy * y, -1, keepdims=True))
+    shares, dy = tf.cast(y, tf.float32), tf.cast(dy, tf.float32)
+    return tf.cast(shares * (dy - tf.reduce_sum(dy * shares, -1, keepdims=True)), y.dtype)
 
 
 _softmax_backward = _compiled(_softmax_slopes)

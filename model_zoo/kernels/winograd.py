@@ -33,6 +33,8 @@ def tile_side(x: Tensor, width: int, training: bool) -> int | None:
     depth = x.shape[-1]
     if min(depth, width) < _LEAST_CHANNELS or not may_be_fast(x, _LEAST_PIXELS * depth):
         return None
+    if x.dtype != tf.float32:  # the transforms would magnify a half type's rounding
+        return None
     if not training and not _gains_forward(depth, width):
         return None
     kernel_cost = 48 if training else 24  # scoring reads the transformed kernel, but need not write it

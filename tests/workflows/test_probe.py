@@ -57,6 +57,28 @@ def test_only_new_images_are_embedded(command, photos, own_cache, trained):
     assert embedded(command("probe", **settings, resume=trained)) == 61
 
 
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_embeds_only_the_training_part_and_has_its_own_cache(precision, command, photos, own_cache):
+    exact = command("probe", data_dir=photos, save_dir="exact")
+    half = command("probe", data_dir=photos, save_dir="half", precision=precision)
+    assert embedded(half) == 48 and "float16" in half["printed"]
+    assert half["loss"] != exact["loss"] and half["loss"] == pytest.approx(exact["loss"], abs=0.01)
+    assert command("eval", resume="half", data_dir=photos)["loss"] == pytest.approx(half["loss"], rel=1e-3)
+    for name, earlier in ((precision, half), ("fp32", exact), ("auto", exact)):
+        again = command("probe", data_dir=photos, save_dir="again", precision=name, device="cpu")
+        assert (embedded(again), again["loss"]) == (0, earlier["loss"])
+
+
+def test_features_that_overflow_in_float16_stop_the_probe(command, photos):
+    net = model_zoo.get_model("plain", num_classes=0, seed=0)
+    for variable in net.trainable_variables:
+        variable.assign(1000 * variable)
+    net.save("large.safetensors")
+    settings = {"data_dir": photos, "resume": "large.safetensors"}
+    assert "overflow in float16" in command("probe", **settings, precision="fp16", status=2)["printed"]
+    assert command("probe", **settings, precision="bf16")["top1_error"] == 0
+
+
 def test_a_probe_of_cached_features_does_not_load_tensorflow(command, photos, own_cache):
     model_zoo.get_model("mobilenet_wd4", num_classes=0, seed=0, in_size=32).save("net.safetensors")
     command("probe", data_dir=photos, resume="net.safetensors")

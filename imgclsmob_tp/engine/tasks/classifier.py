@@ -100,7 +100,7 @@ class ImageClassifier(tp.ModelDesc):
         inputs = [seed, *self._training_inputs(labels, *mixed)]
         depths = self._network.recomputed
         recorder = BlockRecorder(store, depths) if depths and not config.xla else None
-        with fast_kernels(not config.xla and self._network.dtype == tf.float32):
+        with fast_kernels(not config.xla):
             loss = self._training_loss(recorder or store, *inputs)
         if recorder:
             recorder.end_forward_pass()

@@ -24,7 +24,10 @@ _MOST_CONSTANT_BYTES = 2**28  # a graph is copied several times over, and cannot
 
 
 class Inference(Runner):
-    def __init__(self, weights: WeightSource, info: ModelInfo, source: Source, hardware: Hardware) -> None:
+    def __init__(
+        self, weights: WeightSource, info: ModelInfo, source: Source, hardware: Hardware, dtype: str = "float32"
+    ) -> None:
+        self._dtype = tf.as_dtype(dtype)
         self.devices, traced = Devices.choose(hardware.device, hardware.num_gpus), trace(info)
         super().__init__(info, source, hardware, self.devices.kind, self.devices.count)
         self.cost = Cost(traced.params, traced.macs)
@@ -32,20 +35,20 @@ class Inference(Runner):
         self._model = FoldedModel.of(info, traced, starting_weights(weights, info, traced, seed=0))
 
     def _place(self) -> str:
-        return str(self.devices)
+        return str(self.devices) if self._dtype == tf.float32 else f"{self.devices} in {self._dtype.name}"
 
     @contextmanager
     def _open_towers(self) -> Iterator[RunTowers]:
         with (
             explaining_out_of_memory(self._batch_size),
             explaining_gpu_faults(),
-            closing(Towers(self._model, self.devices)) as towers,
+            closing(Towers(self._model, self.devices, self._dtype)) as towers,
         ):
             yield towers
 
 
 class Towers:
-    def __init__(self, model: FoldedModel, devices: Devices) -> None:
+    def __init__(self, model: FoldedModel, devices: Devices, dtype: tf.DType = tf.float32) -> None:
         self._inputs, self._outputs = [], []
         # oneDNN rearranges constant kernels once, and variables at every call.
         size = devices.count * sum(array.nbytes for array in model.weights.values())
@@ -57,7 +60,7 @@ class Towers:
                     variables = {name: tf.Variable(value) for name, value in values.items()}
                     images = tf.compat.v1.placeholder(tf.uint8, (None, *model.info.preprocessing.size, 3))
                     # A batch is empty if none of its images can be read. With constants, a single image is fast.
-                    self._outputs.append(model(padded_batch(images, 2 if fed else 1), variables))
+                    self._outputs.append(model(padded_batch(images, 2 if fed else 1), variables, dtype))
                     self._inputs.append(images)
             self._session = devices.session(training=False)
             feed = {values[name]: array for name, array in fed.items()}

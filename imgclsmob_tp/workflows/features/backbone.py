@@ -15,6 +15,7 @@ from imgclsmob_tp.runs.models.names import DEFAULT_BACKBONE, with_named_weights
 from imgclsmob_tp.runs.models.weights import protect_model
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from model_zoo.options import HEAD, HEAD_OPTIONS
 from model_zoo.weights.model_file import ModelInfo, Weights
 from model_zoo.weights.source import WeightSource
@@ -29,6 +30,7 @@ class Backbone:
     # Only for a backbone whose features go on with its stages' statistics. See `stage_layout.part_widths`.
     pooled_width: int | None = None
     stage_shapes: tuple[tuple[int, int], ...] = ()
+    dtype: str = "float32"  # TensorFlow's name for the type that it computes in
 
     @classmethod
     def of(cls, source: WeightSource, info: ModelInfo, model_code: str | None) -> Backbone:
@@ -44,6 +46,20 @@ class Backbone:
             hashed.update(name.encode())
             hashed.update(np.ascontiguousarray(weights[name]).data)
         return cls(replace(source, read=lambda: whole), body, weights, hashed.digest())
+
+
+def in_precision(backbone: Backbone, config: Config) -> Backbone:
+    """The backbone under --precision. Features of a half type have their own entries in the cache."""
+    if config.precision == "fp32":  # cached features then need no TensorFlow
+        return backbone
+    load_tensorflow()
+    from imgclsmob_tp.engine.optim.precision import compute_type
+    from imgclsmob_tp.runtime.devices import Devices
+
+    dtype = compute_type(config.precision, Devices.choose(config.device, config.num_gpus)).name
+    if dtype == backbone.dtype:
+        return backbone
+    return replace(backbone, dtype=dtype, digest=hashlib.sha256(backbone.digest + dtype.encode()).digest())
 
 
 def with_default_backbone(config: Config) -> Config:

@@ -143,7 +143,8 @@ def _computed(
     load_tensorflow()
     from imgclsmob_tp.evaluation.scoring.inference import Inference
 
-    inference = Inference(backbone.source, backbone.info, Subset(source, missing, source.name), hardware)
+    images = Subset(source, missing, source.name)
+    inference = Inference(backbone.source, backbone.info, images, hardware, backbone.dtype)
     log.info("%s", inference)
     rows, vectors = [], []
     with inference.running("embedding", "embedded") as (towers, batches):
@@ -153,6 +154,11 @@ def _computed(
                     if np.isfinite(vector).all():
                         rows.append(index)
                         vectors.append(vector)
+                    elif backbone.dtype == "float16":
+                        raise UserError(
+                            f"The features of {source.locate(index)} overflow in float16. "
+                            "Give --precision bf16 or --precision fp32."
+                        )
                     else:
                         log.warning("Skipping %s: its features are not finite.", printable(source.locate(index)))
             if len(rows) >= _ROWS_A_COMMIT:

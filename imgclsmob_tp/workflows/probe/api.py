@@ -47,7 +47,7 @@ from imgclsmob_tp.runtime.outputs import (
 )
 from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.workflows.calibrate.fitting import fit_gate
-from imgclsmob_tp.workflows.features.backbone import Backbone, with_default_backbone
+from imgclsmob_tp.workflows.features.backbone import Backbone, in_precision, with_default_backbone
 from imgclsmob_tp.workflows.features.embedding import Features, embed
 from imgclsmob_tp.workflows.features.feature_choice import choose_features
 from imgclsmob_tp.workflows.features.heads import score_features, side_by_side, with_head, with_joined_head
@@ -144,11 +144,12 @@ def _refuse_training_run(folder: RunFolder) -> None:
 
 
 def _embed_parts(backbone: Backbone, parts: Mapping[str, Source], config: Config) -> dict[str, Features]:
-    whole = Concatenation(list(parts.values()), parts[TRAIN].name)
-    features = embed(backbone, whole, config)
-    by_part = {
-        name: features[start:end] for name, start, end in zip(parts, whole.starts, whole.starts[1:], strict=False)
-    }
+    for_training = in_precision(backbone, config)
+    if for_training is backbone:
+        by_part = _embed_together(backbone, parts, config)
+    else:  # the scored parts stay in float32, so that `eval` gives the same figures
+        scored = {name: source for name, source in parts.items() if name != TRAIN}
+        by_part = {TRAIN: embed(for_training, parts[TRAIN], config)} | _embed_together(backbone, scored, config)
     unreadable = len(parts[TRAIN]) - len(by_part[TRAIN].rows)
     if unreadable > config.max_bad_fraction * len(parts[TRAIN]):
         raise UserError(
@@ -156,6 +157,13 @@ def _embed_parts(backbone: Backbone, parts: Mapping[str, Source], config: Config
             f"--max-bad-fraction {config.max_bad_fraction:g}. Mend the files, or raise it."
         )
     return by_part
+
+
+def _embed_together(backbone: Backbone, parts: Mapping[str, Source], config: Config) -> dict[str, Features]:
+    sources = list(parts.values())
+    whole = Concatenation(sources, sources[0].name)
+    features = embed(backbone, whole, config)
+    return {name: features[start:end] for name, start, end in zip(parts, whole.starts, whole.starts[1:], strict=False)}
 
 
 def _fit(
