@@ -71,7 +71,8 @@ def speedrun(_: Data) -> Iterator[Row]:
     races = [[raced(Side(f"{side}.race", each), "error") for side in ("ours", "with_speedrun")] for each in work]
     seconds, errors = np.transpose(races).tolist()
     yield Row("cifar_fast, launch to the last epoch / the speedrun", 1.5, *seconds, "s")
-    yield Row("cifar_fast, error / the speedrun", 1, *(100 * np.array(errors)).tolist(), "%")
+    print(f"Each seed's error: ours {errors[0]}, the speedrun's {errors[1]}", file=sys.stderr)
+    yield Row("cifar_fast, mean error / the speedrun", 1, *(100 * np.mean(errors, 1, keepdims=True)).tolist(), "%")
 
 
 def checkpointing(data: Data) -> Iterator[Row]:

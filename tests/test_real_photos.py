@@ -85,3 +85,14 @@ def test_two_flowers_side_by_side_are_both_found(tmp_path):
     shape = {"input_size": 96, "input_width": 192, "resize_mode": "stretch"}
     print(run("train", settings | shape | {"num_epochs": 4, "save_dir": "run"}, timeout=1700).stdout)
     assert metrics("run")[-1]["val_mean_average_precision"] >= 0.8
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_cifar_fast_learns_in_eight_epochs():
+    errors = []
+    for seed in (1, 2, 3):
+        run("train", {"config": "cifar_fast", "data_dir": SHARED / "cifar5k.zip", "seed": seed, "save_dir": seed})
+        errors.append(metrics(str(seed))[-1]["val_error_top1"])
+    print(f"cifar_fast: {errors}, mean {mean(errors):.4f}")
+    assert mean(errors) <= 0.22  # the speedrun's script has 0.21, and 2,000 images give a standard error of 0.009
