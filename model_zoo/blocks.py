@@ -8,6 +8,7 @@ import tensorflow as tf
 from model_zoo.initializers import he_fan_in
 from model_zoo.kernels.choice import may_be_fast
 from model_zoo.kernels.one_pass import LEAST_VALUES
+from model_zoo.kernels.products import rounded_to_nearest
 from model_zoo.layers import Size, batch_norm, conv, dense, drop_path, dropout, global_avg_pool, max_pool, relu, sigmoid
 from model_zoo.scope import Scope, Tensor
 
@@ -122,7 +123,7 @@ def two_dense_layers(net: Scope, x: Tensor, side: int) -> Tensor:
     """AlexNet's and VGG's end. Maps of another size are averaged to `side`, so the weights suit any input."""
     if x.shape[1:3] != (side, side):
         rows, columns = (tf.cast(_bins(tf.shape(x)[axis], side), x.dtype) for axis in (1, 2))
-        x = tf.einsum("ih,nhwc,jw->nijc", rows, x, columns)
+        x = _binned(x, rows, columns)
     x = tf.reshape(tf.transpose(x, (0, 3, 1, 2)), (-1, x.shape[-1] * side * side))
     for name in ("fc1", "fc2"):
         x = dropout(net / name, relu(dense(net / name, x, 4096, initializer=he_fan_in)), 0.5)
@@ -150,6 +151,11 @@ def layered_head(
     x = relu(dense(net / "hidden", x, head_hidden, initializer=he_fan_in)) if head_hidden else x
     x = dropout(net, x, drop)
     return dense(net, dense(net / "factor", x, head_rank, bias=False) if head_rank else x, num_classes)
+
+
+@rounded_to_nearest
+def _binned(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    return tf.einsum("ih,nhwc,jw->nijc", rows, x, columns)
 
 
 def _bins(size: Tensor, count: int) -> Tensor:

@@ -9,6 +9,7 @@ from model_zoo.kernels import one_pass
 from model_zoo.kernels.choice import may_be_fast
 from model_zoo.kernels.convolution import add_bias, convolve
 from model_zoo.kernels.padding import pad, pad_for_maximum
+from model_zoo.kernels.products import rounded_to_nearest
 from model_zoo.kernels.stand_ins import replaceable
 from model_zoo.scope import Scope, Tensor
 
@@ -164,6 +165,7 @@ def dense(net: Scope, x: Tensor, width: int, *, bias: bool = True, initializer: 
 
 
 @replaceable
+@rounded_to_nearest
 def multiply_last_axis(x: Tensor, weights: Tensor) -> Tensor:
     return tf.matmul(x, weights) if x.shape.rank == 2 else tf.tensordot(x, weights, 1)
 

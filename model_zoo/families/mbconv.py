@@ -11,6 +11,7 @@ import tensorflow as tf
 from model_zoo.blocks import add_if_alike, conv_bn, round_width, squeeze_excite, units
 from model_zoo.initializers import constant, fan_in_uniform
 from model_zoo.kernels.padding import pad_as_tensorflow
+from model_zoo.kernels.products import rounded_to_nearest
 from model_zoo.layers import avg_pool, batch_norm, conv, global_avg_pool, hard_sigmoid, relu, swish
 from model_zoo.registry import Architecture
 from model_zoo.scope import Scope, Tensor
@@ -116,10 +117,15 @@ def attention(net: Scope, x: Tensor, unit: Unit, design: Design) -> Tensor:
         return tf.reshape(maps, (sizes[0], (maps.shape[1:].num_elements() or -head_width) // head_width, head_width))
 
     query = as_rows(project(net / "query/proj", y, heads * head_width))
-    scores = tf.matmul(query * head_width**-0.5, shared(net / "key"), transpose_b=True)
-    mixed = tf.matmul(tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32)), x.dtype), shared(net / "value"))
+    mixed = _weighted_rows(query * head_width**-0.5, shared(net / "key"), shared(net / "value"))
     mixed = tf.reshape(mixed, (sizes[0], sizes[1], sizes[2], heads * head_width))
     return add_if_alike(net, design.scaled(net, project(net / "output/proj", mixed, unit.width)), x, stride=1)
+
+
+@rounded_to_nearest
+def _weighted_rows(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)
+    return tf.matmul(tf.cast(tf.nn.softmax(scores), value.dtype), value)
 
 
 _UNITS = {each.__name__: each for each in (inverted, fused, plain, plain_residual, universal, attention)}

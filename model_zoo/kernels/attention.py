@@ -7,12 +7,14 @@ import tensorflow as tf
 
 from model_zoo.kernels import one_pass
 from model_zoo.kernels.choice import is_run_here, may_be_fast
+from model_zoo.kernels.products import rounded_to_nearest
 from model_zoo.scope import Tensor
 
 MANY_TOKENS = 512
 _QUERIES_AT_A_TIME = 128
 
 
+@rounded_to_nearest
 def weighted_values(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """For each query, the mean of the values by the softmax of its scores. All are (images, heads, tokens, width)."""
     count = query.shape[2]  # unknown if the images' size changes during a run

@@ -82,6 +82,15 @@ def test_long_sums_lose_no_more_than_a_few_roundings(name, is_native):
         np.testing.assert_allclose(own, theirs, rtol=0, atol=3 * ROUNDING * np.abs(theirs).max())
 
 
+@pytest.mark.parametrize("is_native", [False], ids=["emulated"], indirect=True)
+@pytest.mark.parametrize("name", ["dense", "attention", "3x3"])
+def test_products_are_not_too_small_on_average(name, is_native):
+    half, exact = (traced(LAYERS[name], SHAPE, dtype)(rounded(*SHAPE)) for dtype in (tf.bfloat16, tf.float32))
+    for own, theirs in zip(half[:2], exact[:2], strict=True):
+        # Cutting off the last bits loses about 0.7 roundings in each product.
+        assert np.abs(own).sum() == pytest.approx(np.abs(theirs).sum(), rel=ROUNDING / 4)
+
+
 @pytest.mark.parametrize(
     ("name", "has_kernel"),
     [("3x3", True), ("wide groups", True), ("depthwise 3x3", True), ("narrow groups", False), ("depthwise 7x7", False)],
