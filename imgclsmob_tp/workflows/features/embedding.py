@@ -19,7 +19,7 @@ from imgclsmob_tp.evaluation.scoring.hardware import Hardware
 from imgclsmob_tp.evaluation.scoring.loop import in_groups
 from imgclsmob_tp.runtime.cache import writing
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import log, printable, progress_bar
+from imgclsmob_tp.runtime.logs import counted, log, printable, progress_bar
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.workflows.features.backbone import Backbone
 from imgclsmob_tp.workflows.features.feature_cache import FeatureCache, feature_folder, open_feature_cache
@@ -56,7 +56,8 @@ def embed(backbone: Backbone, source: Source, config: Config, watch: Watcher | N
         keys = _look_up(backbone, source, cache, table)
         missing = np.flatnonzero(~table.is_filled)
         if len(missing):
-            log.info(f"Embedding {len(missing):,} of the {len(source):,} images with %s.", backbone.info.name)
+            share = "" if len(missing) == len(source) else f"{len(missing):,} of the "
+            log.info("Embedding %s%s with %s.", share, counted(len(source), "image"), backbone.info.name)
             for rows, vectors in _computed(backbone, source, missing, Hardware.of(config)):
                 table.fill(rows, vectors)
                 has_key = keys[rows].any(axis=1)  # an image may have been unreadable only for a moment

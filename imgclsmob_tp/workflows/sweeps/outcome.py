@@ -81,8 +81,9 @@ def _write_config(trials: Trials, values: Values) -> None:
 
 
 def _log_winner(candidate: Values, best: Experiment, key: str, rivals: int, config: Path) -> None:
-    title, name = title_of_best(best.runs[0]), printable(in_words(candidate)) or "the only candidate"
-    log.info("The winner is %s, with a validation %s of %s.", name, title, best.shown_figure(key))
+    title, name = title_of_best(best.runs[0]), printable(in_words(candidate))
+    opening = f"The winner is {name}, with" if name else "The sweep's one candidate has"
+    log.info("%s a validation %s of %s.", opening, title, best.shown_figure(key))
     settings = "".join(f"  {line}\n" for line in config.read_text(encoding="utf-8").splitlines())
     log.info("Its settings are in %s, for train --config:\n%s", config, settings)
     if best.figure(f"test_{key}")[0] is not None:
