@@ -132,6 +132,22 @@ def test_an_augmentor_gives_an_image(name):
     assert image.std() > 0
 
 
+MAPPING = """
+import imgclsmob_tp.compat
+from tensorpack import DataFromList, MultiProcessMapData
+
+for buffer_size in (2, 2, 2, 4, 8):
+    flow = MultiProcessMapData(DataFromList([[i] for i in range(2000)]), 4, list, buffer_size=buffer_size, strict=True)
+    flow.reset_state()
+    print("sum", sum(number for [number] in flow))
+"""
+
+
+def test_mapping_in_processes_loses_no_datapoint_with_a_small_buffer():
+    Path("mapping.py").write_text(MAPPING)
+    assert finish(python("mapping.py"), timeout=90).stdout.count(f"sum {sum(range(2000))}") == 5
+
+
 @pytest.mark.slow
 def test_parallel_dataflows_and_callbacks_in_a_program_of_their_own():
     finish(python(Path(__file__).with_name("legacy_pieces.py")))

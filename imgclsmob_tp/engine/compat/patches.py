@@ -51,6 +51,7 @@ def patch_tensorpack() -> None:
     launching: Any = sys.modules["tensorpack.train.interface"]
     launching.tfv1 = _Overlay(tf1, get_collection=_real_tensors)
     tp.ScheduledHyperParamSetter._check_value_at_beginning = _set_scheduled_value
+    tp.MultiProcessMapDataZMQ._create_worker = _mapping_worker
 
 
 def _encode_with_tostring(*arguments: Any) -> tuple[bool, SimpleNamespace]:
@@ -76,3 +77,11 @@ def _set_scheduled_value(setter: Any) -> None:
     passed = [value for start, value in setter.schedule if start <= point]
     if passed and setter._set_at_beginning:
         setter.param.set_value(passed[-1] if value is None else value)
+
+
+def _mapping_worker(flow: Any, identity: bytes, pipe: str, _high_water_mark: int) -> Any:
+    """A worker whose socket has no limit. At a limit, ZeroMQ drops a reply, and the DataFlow waits for it forever.
+
+    The DataFlow's own buffer still bounds how many datapoints are under way.
+    """
+    return flow._Worker(identity, flow.map_func, pipe, 0)
