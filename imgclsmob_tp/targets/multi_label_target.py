@@ -15,6 +15,7 @@ from imgclsmob_tp.metrics.label_set_predictions import LabelSetPredictions
 from imgclsmob_tp.metrics.ranking import rounded
 from imgclsmob_tp.metrics.resampling import Resamples
 from imgclsmob_tp.metrics.suite import Mistake, Suite, Table
+from imgclsmob_tp.runtime.logs import counted
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR, LabelSets
 from imgclsmob_tp.targets.target import Array, Ops, Target
@@ -54,8 +55,9 @@ class MultiLabelTarget(Target):
         return {"labels_per_image": float(sets.sizes().mean()), "without_labels": int((sets.sizes() == 0).sum())}
 
     def labels_in_brief(self, sets: LabelSets) -> str:
-        words = "; {labels_per_image:.1f} labels an image, and {without_labels:,} images with none"
-        return words.format_map(self.label_facts(sets))
+        facts = self.label_facts(sets)
+        without = counted(facts["without_labels"], "image")
+        return f"; {facts['labels_per_image']:.1f} labels an image, and {without} with none"
 
     def expected(self, xp: Ops, logits: Array) -> Array:
         return xp.sigmoid(logits)

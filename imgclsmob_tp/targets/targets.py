@@ -14,7 +14,7 @@ import numpy as np
 
 from imgclsmob_tp.config.setting import REPEAT_SEPARATOR
 from imgclsmob_tp.runtime.errors import NewerFormatError, UserError, did_you_mean, first_few
-from imgclsmob_tp.runtime.logs import printable
+from imgclsmob_tp.runtime.logs import counted, printable
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.kinds import KINDS
@@ -317,7 +317,7 @@ class NamedTargets(Targets):
 
     def labels_in_brief(self, sets: LabelSets) -> str:
         missing = self.label_facts(sets)["missing_labels"]
-        return "".join(f"; {count:,} images have no {name}" for name, count in missing.items() if count)
+        return "".join(f"; {counted(count, 'image')} with no {name}" for name, count in missing.items() if count)
 
     def cells(self, label: np.ndarray) -> dict[str, tuple[str, ...]]:
         return {target.name: target.label_names(own) for target, own in zip(self, label, strict=True)}

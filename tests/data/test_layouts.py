@@ -244,7 +244,7 @@ def test_pack_fails_without_a_readable_image_and_works_once_they_are_mended(cli)
     put("set/b/1.jpg", b"junk")
     assert "None of the 2 images" in cli("pack", flags, status=2)
     tree("set/a/1.jpg")
-    assert "Left out 1 images" in cli("pack", flags)
+    assert "Left out 1 image that" in cli("pack", flags)
 
 
 @pytest.mark.parametrize("outer", [("color", "grayscale"), ("fold0", "fold1"), ("trainval", "holdout")])

@@ -258,7 +258,7 @@ def test_pack_keeps_the_sets_and_says_so_in_a_new_version(shard_format, cli):
 
 def test_check_reports_them(cli):
     flags = {"train_data": listed("a b", "", "a", "a b"), "multi_label": True, "num_data_workers": 0}
-    assert "split at ' '; classes a (3), b (2); 1.2 labels an image, and 1 images with none" in cli(
+    assert "split at ' '; classes a (3), b (2); 1.2 labels an image, and 1 image with none" in cli(
         "check", flags | {"json": "r.json"}
     )
     part = json.loads(Path("r.json").read_text())["parts"]["train"]

@@ -85,7 +85,7 @@ def test_a_whole_recipe_in_float16_with_an_overflow_on_one_host(tiny, launch):
     common = RECIPE | {"precision": "fp16", "batch_size": 8}
     settings = tiny(**common, model_code=Path(__file__).with_name("overflow_run.py"))
     for host in launch(settings, settings):
-        assert "(1 steps overflowed)" in finish(host).stdout
+        assert "(1 step overflowed)" in finish(host).stdout
     assert_agree(settings["save_dir"], train(Config(**tiny(**common, num_gpus=2)), overflowing(2, 1)).folder)
 
 

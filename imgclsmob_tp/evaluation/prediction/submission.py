@@ -13,7 +13,7 @@ from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.limits import MAX_TABLE_BYTES
 from imgclsmob_tp.data.source import Strings
 from imgclsmob_tp.runtime.errors import UserError, first_few
-from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.logs import counted, log, printable
 from imgclsmob_tp.runtime.outputs import keeping_earlier, protect, text_output
 from imgclsmob_tp.runtime.text import open_text
 from imgclsmob_tp.targets.submission_columns import submission_columns
@@ -37,7 +37,7 @@ class Submission:
         id_column, indices = _match_ids(sample, self._header, self._rows, images)
         wanted, self._image_of_row = np.unique(indices, return_inverse=True)
         if len(wanted) < len(images):
-            log.info("%s images are not in %s, and are left out.", f"{len(images) - len(wanted):,}", sample)
+            log.info("The submission leaves out %s that %s lacks.", counted(len(images) - len(wanted), "image"), sample)
         paths = Strings(map(images.key, wanted.tolist()))
         self.images = FileSource(images.name, Path(), paths, np.zeros(len(paths), np.int32), images.classes)
         self._places = [place for place in range(len(self._header)) if place != id_column]

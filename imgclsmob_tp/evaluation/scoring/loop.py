@@ -16,7 +16,7 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runtime.errors import RunError, UserError
-from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.logs import counted, log, printable
 from imgclsmob_tp.targets.scorecard import Scorecard
 from model_zoo.preprocessing import Preprocessing
 
@@ -112,7 +112,9 @@ class Tally:
         if not self.samples:
             raise UserError(f"None of the {len(source):,} images of {source.name} can be read. Mend the files.")
         if self._not_finite:
-            log.warning("The model's output is not finite for %d images, which count as wrong.", self._not_finite)
+            log.warning(
+                "The model is counted wrong on %s, where its output is not finite.", counted(self._not_finite, "image")
+            )
 
 
 def score(model: Model, batches: Iterable[Batch], tally: Tally, towers: int = 1) -> None:

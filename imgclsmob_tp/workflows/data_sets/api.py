@@ -18,7 +18,7 @@ from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.runs.models.input_settings import rgb_conversion, sheet_settings, with_packed_settings
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.logs import counted, log, printable
 from imgclsmob_tp.runtime.outputs import declare_output, guarded
 from imgclsmob_tp.workflows.data_sets.check_summary import log_findings
 
@@ -67,7 +67,7 @@ def pack(config: Config, output: Path, settings: PackSettings, part: str) -> dic
         f"{result['shards_done']} of {result['shards']} shards are done, with {result['samples']:,} images. {outlook}"
     )
     if result["skipped"]:
-        log.info("Left out %s images that cannot be read.", f"{len(result['skipped']):,}")
+        log.info("Left out %s that cannot be read.", counted(len(result["skipped"]), "image"))
     return result
 
 
