@@ -20,7 +20,7 @@ from tests.support import TINY_NETS, as_flags, finish, metrics, start, write_cla
 
 
 def embedded(result):
-    match = re.search(r"Embedding (\d+) ", result["printed"])
+    match = re.search(r"Embedding (\d+) (?:of the \d+ )?images? with ", result["printed"])
     return int(match[1]) if match else 0
 
 
