@@ -132,3 +132,37 @@ def test_the_first_version_of_a_labels_files_notes():
         "b.png": Note(aside="skipped"),
         "c.png": Note(aside="discarded", cells={"site": "north"}, part="val"),
     }
+
+
+# The command with which each release began the runs and sweeps in `released/stopped`.
+FINETUNE = {"config": "finetune", "resume": "/proc/self/cwd/start.safetensors", "label_column": "diagnosis"}
+FINETUNE |= {"train_data": "/proc/self/cwd/photos.csv", "val_fraction": 0.25, "batch_size": 4, "num_epochs": 4}
+FINETUNE |= {"seed": 1, "device": "cpu", "num_data_workers": 0}
+
+
+@pytest.fixture
+def stopped(release, tmp_path, monkeypatch):
+    """The folder of the run that the release left stopped at step 7 of 12."""
+    monkeypatch.chdir(shutil.copytree(RELEASED / "stopped", tmp_path / "stopped"))
+    Path(release, "runs").rename("runs")
+    (folder,) = Path("runs").glob("tiny-*")
+    return folder
+
+
+@pytest.mark.parametrize("release", ["f7dbc1d", "9365654", "d91ec68"])
+@pytest.mark.parametrize("way", ["the same command", "--save-dir", "--resume"])
+def test_a_stopped_run_of_a_recipe_finishes_to_the_weights_of_an_unbroken_one(release, way, stopped, cli):
+    flags = {"--save-dir": FINETUNE | {"save_dir": stopped}, "--resume": {"resume": stopped}}.get(way, FINETUNE)
+    cli("train", flags)
+    assert list(Path("runs").glob("tiny-*")) == [stopped]
+    assert distance(weights(stopped), load_file(f"{release}/finished.safetensors")) < 5e-6
+
+
+@pytest.mark.parametrize("release", ["9365654", "d91ec68"])
+def test_a_stopped_sweep_finishes_its_trial_and_repeats_none(release, stopped, cli):
+    (folder,) = Path("runs").glob("sweep-*")
+    finished = metrics(folder / "wd-0.01", timed=True)
+    cli("sweep", FINETUNE | {"over": "wd=0.01,0.1"})
+    assert list(Path("runs").glob("sweep-*")) == [folder]
+    assert metrics(folder / "wd-0.01", timed=True) == finished
+    assert distance(weights(folder / "wd-0.1"), load_file(f"{release}/sweep-finished.safetensors")) < 5e-6

@@ -7,7 +7,8 @@ import numpy as np
 
 def bear(patch=setattr):
     from imgclsmob_tp.engine.callbacks import saver, supervisor
-    from imgclsmob_tp.evaluation.scoring.inference import TowerOutputs, Towers
+    from imgclsmob_tp.evaluation.scoring.inference import Towers
+    from imgclsmob_tp.evaluation.scoring.runner import TowerOutputs
 
     run, random = Towers.__call__, np.random.default_rng(0)
 
