@@ -1,7 +1,10 @@
 """Nothing of the user's is lost, whichever command writes."""
 
 import ast
+import csv
 import json
+import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -10,7 +13,7 @@ import pytest
 from imgclsmob_tp.cli.commands import COMMANDS, parser_for
 from imgclsmob_tp.cli.flags import output_path
 from tests.data.writers import put
-from tests.support import ROOT
+from tests.support import ROOT, write_image
 
 DATA, MODEL = "--data-dir set --classes classes.txt -j 0", "--resume run"
 TRAINING = "--model tiny --batch-size 4 --num-epochs 1 --device cpu --config settings.yaml"
@@ -33,6 +36,10 @@ CALLS = {
     "models": ("", []),
     "doctor": ("--train-data set/train.json", ["set/train.json"]),
 }
+NAMES = {"--json": "r.json", "--csv": "t.csv", "--predictions": "t.csv", "--report": "r.html", "--sheet": "s.png"}
+NAMES |= {"--card": "README.md", "--embeddings": "e.npz", "--heatmaps": "maps", "--output": "m.safetensors"}
+# An input, a folder that only ever gains files, and a file with a history of its own.
+NOT_REPLACED = {("predict", "--submission"), ("predict", "--sort-into"), ("label", "--labels")}
 # These write only to the cache, or to a draft that `outputs` then puts in place.
 MAY_WRITE_DIRECTLY = ("runtime/outputs/", "runtime/cache", "data/archives.py", "data/layouts/demo.py", "exports/")
 MAY_WRITE_DIRECTLY += ("data/shards/locations.py", "workflows/features/feature_cache.py")
@@ -85,14 +92,92 @@ def test_a_sweep_replaces_no_file_of_the_users(files, cli):
     assert "mine/winner.yaml" in cli("sweep", [*CALLS["sweep"][0].split(), "--save-dir", "mine"], status=2)
 
 
-def test_a_second_audit_keeps_the_corrections(files, cli):
+@pytest.mark.parametrize(
+    "command",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name == "doctor")) for name in COMMANDS if output_flags(name)],
+)
+def test_every_output_keeps_a_copy_of_the_users_file_and_none_of_its_own(command, files, cli):
+    flags = [flag for flag in output_flags(command) if (command, flag) not in NOT_REPLACED]
+    assert {*flags} <= NAMES.keys(), "Give the new output flag a file's name."
+    call = [*CALLS[command][0].split(), *(word for flag in flags for word in (flag, f"out/{NAMES[flag]}"))]
+    cli(command, call)
+    written = [path for path in Path("out").rglob("*") if path.is_file() and path.parent.name != ".pack"]
+    written = [path for path in written if path.suffix != ".tar"]  # a shard that is done is never written again
+    assert len(written) >= len(flags)
+    for path in written:
+        path.write_text(f"notes in {path}")
+    printed = cli(command, call)
+    copies = sorted(Path("out").rglob("*.earlier*"))
+    assert {copy.read_text() for copy in copies} == {f"notes in {path}" for path in written}
+    assert all(copy.name in printed for copy in copies)
+    cli(command, call)
+    assert sorted(Path("out").rglob("*.earlier*")) == copies
+
+
+def test_our_output_is_replaced_without_a_copy_until_it_is_edited(cli, monkeypatch):
+    def names_after(*flags):
+        cli("models", ["--json", "link.json", *flags])
+        return sorted(path.name for path in Path().glob("*.json"))
+
+    Path("link.json").symlink_to(put("m.json", ""))
+    assert names_after() == names_after("--max-params", "1M") == ["link.json", "m.json"]
+    monkeypatch.setenv("IMGCLSMOB_TP_CACHE", str(put("no folder", "")))
+    assert names_after("--max-params", "1M") == ["link.json", "m.json"]
+    for _ in range(2):
+        put("m.json", "notes")
+        assert names_after() == ["link.json", "m.earlier1.json", "m.json"]
+    assert Path("m.earlier1.json").read_text() == "notes"
+    assert Path("link.json").is_symlink()
+
+
+@pytest.mark.slow
+def test_an_exports_folder_is_kept_once_its_card_is_edited(files, cli):
+    flags = [*MODEL.split(), "--format", "savedmodel", "--output", "saved", "--card", "saved/README.md"]
+    put("saved/README.md", "Months of notes")
+    cli("export", flags)
+    cli("export", flags)
+    assert sorted(path.name for path in Path().glob("saved*")) == ["saved", "saved.earlier1"]
+    assert Path("saved.earlier1/README.md").read_text() == "Months of notes"
+
+
+def test_a_training_keeps_the_users_model_and_edited_settings(files, cli):
+    flags = [*CALLS["train"][0].split(), "--save-dir", "mine", "--final-dir", put("m.safetensors", "mine")]
+    cli("train", flags)
+    edited = put("mine/config.yaml", Path("mine/config.yaml").read_text() + "# a remark\n").read_text()
+    cli("train", [*flags, "--num-epochs", 2, "--allow-changes"])
+    copies = {str(path): path.read_text() for path in Path().rglob("*.earlier*")}
+    assert copies == {"m.earlier1.safetensors": "mine", "mine/config.earlier1.yaml": edited}
+
+
+def test_predictions_keep_the_table_that_the_model_was_trained_on(files, cli):
+    cli("audit", [*CALLS["audit"][0].split(), "--csv", "labels.csv"])
+    labels = Path("labels.csv").read_bytes()
+    cli("probe", [*MODEL.split(), "--train-data", "labels.csv", "--split-column", "split", "--save-dir", "p", "-j", 0])
+    cli("predict", ["--resume", "p", "set/images/val", "--csv", "labels.csv"])
+    assert Path("labels.earlier1.csv").read_bytes() == labels
+
+
+@pytest.mark.parametrize(("pattern", "new"), [(",red,", ",blue,"), (".*/train/red/003.*\n", "")])
+def test_a_second_audit_resets_no_correction(pattern, new, files, cli):
     flags = [*CALLS["audit"][0].split(), "--csv", "labels.csv"]
     cli("audit", flags)
+    corrected = re.sub(pattern, new, Path("labels.csv").read_text(), count=1)
+    saved = put("labels.csv", "\ufeff" + corrected.replace(",", ";")).read_bytes()  # as a spreadsheet saves it
+    printed = cli("audit", flags, status=2)
+    assert " 1 image," in printed
+    cli("audit", [*MODEL.split(), "-j", 0, *shlex.split(printed.rpartition("Try: ")[2])])
+    assert Path("labels.csv").read_bytes() == saved
+    old, again = (csv.reader(text.splitlines()) for text in (corrected, Path("labels-2.csv").read_text()))
+    assert sorted(row[:2] for row in again) == sorted(row[:2] for row in old)
+
+
+def test_a_table_without_corrections_takes_new_photos(files, cli):
+    flags = [*MODEL.split(), "--data-dir", "set/images", "-j", 0, "--csv", "labels.csv"]
     cli("audit", flags)
-    assert [path.name for path in Path().glob("labels*")] == ["labels.csv"]
-    corrected = put("labels.csv", Path("labels.csv").read_text().replace(",red,", ",blue,", 1)).read_bytes()
-    assert "labels.earlier1.csv" in cli("audit", flags)
-    assert Path("labels.earlier1.csv").read_bytes() == corrected
+    cli("check", ["--data-dir", "labels.csv", "-j", 0])
+    write_image(Path("set/images/train/red/new.jpg"), (220, 40, 40))
+    cli("audit", flags)
+    assert "red/new.jpg" in Path("labels.csv").read_text()
 
 
 def test_an_audits_manifest_reads_back_and_its_page_shows_control_characters(files, cli):

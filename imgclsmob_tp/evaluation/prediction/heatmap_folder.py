@@ -40,7 +40,7 @@ class HeatMapFolder:
         names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
         name = next(name for name in names if name.casefold() not in self._taken)  # some disks ignore case
         self._taken.add(name.casefold())
-        with atomic_write(path := self._folder / f"{name}{_SUFFIX}") as file:
+        with atomic_write(path := self._folder / f"{name}{_SUFFIX}", is_output=True) as file:
             picture.save(file, "PNG")
         return path
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -14,7 +14,7 @@ from imgclsmob_tp.data.limits import MAX_TABLE_BYTES
 from imgclsmob_tp.data.source import Strings
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import counted, log, printable
-from imgclsmob_tp.runtime.outputs import keeping_earlier, protect, text_output
+from imgclsmob_tp.runtime.outputs import disown, protect, text_output
 from imgclsmob_tp.runtime.text import open_text
 from imgclsmob_tp.targets.submission_columns import submission_columns
 from imgclsmob_tp.targets.targets import Targets
@@ -57,17 +57,15 @@ class Submission:
             cells.update(zip(indices.tolist(), zip(*in_order, strict=True), strict=True))
 
         yield add
-        # The default file may hold an earlier submission, which nobody has asked to replace.
-        with (
-            keeping_earlier(path, log.info) if path is DEFAULT_SUBMISSION else nullcontext(),
-            text_output(path) as file,
-        ):
+        with text_output(path) as file:
             # The competition's program must find its own ids and labels, so no cell is escaped for a spreadsheet.
             writer = csv.writer(file, delimiter=self._delimiter, lineterminator="\n")
             writer.writerow(self._header)
             for row, image in zip(self._rows, self._image_of_row.tolist(), strict=True):
                 answered = dict(zip(self._places, cells.get(image, ()), strict=False))
                 writer.writerow(answered.get(place, cell) for place, cell in enumerate(row))
+        if path is DEFAULT_SUBMISSION:  # nobody has named this file, so a later submission keeps a copy of it
+            disown(path)
         if missing := sum(image not in cells for image in self._image_of_row.tolist()):
             log.warning(
                 "%s rows of %s have no prediction, and keep the values of %s.", f"{missing:,}", path, self._sample

@@ -1,18 +1,18 @@
 """Every file that a command writes or deletes goes through this package, which lets none of the user's be lost."""
 
+from imgclsmob_tp.runtime.outputs.copies import link_or_copy
 from imgclsmob_tp.runtime.outputs.drafts import draft_of
 from imgclsmob_tp.runtime.outputs.files import (
     PARTIAL_FILES,
     atomic_write,
     drop_unfinished_line,
-    keeping_earlier,
-    link_or_copy,
     optional_path,
     remove,
     write_bytes,
     write_text,
 )
 from imgclsmob_tp.runtime.outputs.guard import WouldReplace, declare_output, guarded, protect, unprotect
+from imgclsmob_tp.runtime.outputs.receipts import disown, is_unedited_output
 from imgclsmob_tp.runtime.outputs.streams import binary_output, csv_output, text_output
 
 __all__ = [
@@ -22,10 +22,11 @@ __all__ = [
     "binary_output",
     "csv_output",
     "declare_output",
+    "disown",
     "draft_of",
     "drop_unfinished_line",
     "guarded",
-    "keeping_earlier",
+    "is_unedited_output",
     "link_or_copy",
     "optional_path",
     "protect",

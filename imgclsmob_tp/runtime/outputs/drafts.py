@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from imgclsmob_tp.runtime.outputs.copies import replace_keeping_copy
 from imgclsmob_tp.runtime.outputs.guard import check_replaceable
 
 
@@ -16,14 +17,7 @@ def draft_of(path: Path) -> Iterator[Path]:
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-        draft, earlier = Path(folder) / "draft", Path(folder) / "earlier"
-        yield draft
+        yield (draft := Path(folder) / "draft")
         for each in (path, *path.rglob("*")):
             check_replaceable(each)
-        try:
-            if path.is_dir():  # a folder cannot be replaced in one step
-                path.rename(earlier)
-            draft.replace(path)
-        finally:
-            if earlier.exists() and not path.exists():
-                earlier.rename(path)
+        replace_keeping_copy(draft, path)

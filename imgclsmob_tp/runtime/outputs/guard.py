@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.outputs.receipts import disown
 
 Images = Callable[[], Iterable[str]]  # gives the real paths of a data set's images
 
@@ -60,7 +61,10 @@ def protect(*inputs: str | Path | None, images: Images | None = None) -> None:
     """Name files that the command reads. `images` are many, so they are listed only if an output could be one."""
     files = _files()
     paths = (os.path.expanduser(each) for each in inputs if each)  # noqa: PTH111 (a spec need not be a valid path)
-    files.inputs.update(os.path.realpath(path) for path in paths if os.path.isfile(path))  # noqa: PTH113
+    found = {os.path.realpath(path) for path in paths if os.path.isfile(path)}  # noqa: PTH113
+    for table in (path for path in found - files.inputs if path.lower().endswith(".csv")):
+        disown(Path(table))  # a table of ours that is read as data may be all that a model's labels are in
+    files.inputs |= found
     files.images += [images] if images else []
     for real, output in files.outputs.items():
         if real in files.inputs or (images and output.is_image and output.path.is_file() and real in images()):
@@ -88,7 +92,7 @@ def declare_output(
         return
     _check_writable(flag, path, is_folder)
     files, real = _files(), os.path.realpath(path)
-    if path.is_relative_to("/dev"):
+    if is_stream(path):
         return
     if (earlier := files.outputs.get(real)) and earlier.flag != flag and not is_folder:
         raise UserError(f"{earlier.flag} and {flag} both write {path}. Give each its own file.")
@@ -110,6 +114,24 @@ def check_replaceable(path: Path) -> None:
             f"{path} was not written by imgclsmob-tp, and this command would replace it. "
             f"Move that file, or choose another {output.flag}."
         )
+
+
+def is_users_to_edit(path: Path) -> bool:
+    """Whether the file is a declared output whose earlier content is kept, if it is not our own.
+
+    `label` has a history of its files. A run's folder refuses files that are not its own, and rewrites its models and
+    records at every epoch, so only the settings in it are kept.
+    """
+    output = _files().outputs.get(os.path.realpath(path))
+    return output is not None and output.flag != "--labels" and (output.flag != "--save-dir" or path.suffix == ".yaml")
+
+
+def is_stream(path: Path) -> bool:
+    """Such as /dev/stdout, even if the shell has sent that to a file, or a named pipe."""
+    is_descriptor = path.is_symlink() and (
+        path.parent in (Path("/dev"), Path("/dev/fd")) or path.is_relative_to("/proc")
+    )
+    return is_descriptor or (path.exists() and not path.is_file() and not path.is_dir())
 
 
 def _check_writable(flag: str, path: Path, is_folder: bool) -> None:

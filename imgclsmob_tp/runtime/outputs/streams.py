@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from imgclsmob_tp.runtime.outputs.files import atomic_write
-from imgclsmob_tp.runtime.outputs.guard import check_replaceable
+from imgclsmob_tp.runtime.outputs.guard import check_replaceable, is_stream
 
 _FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)\s*[=+\-@]")  # a negative number is none
 
@@ -17,13 +17,10 @@ _FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)\s*[=+\-@]")  # a negative numbe
 @contextmanager
 def binary_output(path: Path) -> Iterator[BinaryIO]:
     """A file that is whole or absent. One such as /dev/stdout is written to, and never replaced."""
-    if path.is_symlink() or (path.exists() and not path.is_file()):
-        check_replaceable(path)
-        with path.open("ab") if path.is_relative_to("/dev") else path.open("wb") as file:
-            yield file
-    else:
-        with atomic_write(path) as own:
-            yield own
+    check_replaceable(path)
+    target = path.resolve() if path.is_symlink() else path  # a link of the user's stays a link
+    with path.open("ab") if is_stream(path) else atomic_write(target, is_output=True) as file:
+        yield file
 
 
 @contextmanager

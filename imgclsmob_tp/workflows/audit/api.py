@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.concatenation import Concatenation
 from imgclsmob_tp.data.labels.matching import class_mapping, relabel
+from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import TEST, UNLABELLED
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.folds import Folds
@@ -17,19 +20,21 @@ from imgclsmob_tp.data.splits.opened_data import OpenedData
 from imgclsmob_tp.data.splits.partly_labelled import open_partly_labelled
 from imgclsmob_tp.data.splits.units import copies_in
 from imgclsmob_tp.data.summary import describe
+from imgclsmob_tp.evaluation.reports.pages import shown_path
 from imgclsmob_tp.runs.models.input_settings import with_input_settings, with_packed_settings
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weights
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.weights import choose_weights
 from imgclsmob_tp.runs.models.whole_images import for_new_images
 from imgclsmob_tp.runtime import machine
-from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.logs import counted, log, printable
 from imgclsmob_tp.runtime.outputs import declare_output, guarded
 from imgclsmob_tp.targets.targets import NamedTargets, Targets
 from imgclsmob_tp.workflows.audit.audited_images import AuditedImages
+from imgclsmob_tp.workflows.audit.corrections import corrected_images
 from imgclsmob_tp.workflows.audit.duplicates import find_duplicates
-from imgclsmob_tp.workflows.audit.findings import Findings, manifest_archive
+from imgclsmob_tp.workflows.audit.findings import Findings, manifest_archive, manifest_flags
 from imgclsmob_tp.workflows.audit.label_errors import LabelDoubts, find_label_errors
 from imgclsmob_tp.workflows.audit.outliers import find_outliers, neighbour_distances
 from imgclsmob_tp.workflows.features.backbone import Backbone, with_default_backbone
@@ -61,6 +66,8 @@ def audit(config: Config, report: Path | None, csv: Path | None) -> dict[str, An
     )
     joined = embed(backbone, whole, config)
     features = joined.pooled(backbone)
+    if csv:
+        _refuse_to_reset(csv, archive, whole, features.is_read, Options.of(config.data, lazy=False))
 
     rows, distances = features.rows, neighbour_distances(features)
     part_numbers = np.repeat(np.arange(len(parts)), np.diff(whole.starts))
@@ -83,6 +90,22 @@ def audit(config: Config, report: Path | None, csv: Path | None) -> dict[str, An
     if report:
         findings.write_report(report, to_rgb)
     return findings.to_json()
+
+
+def _refuse_to_reset(
+    csv: Path, archive: tuple[Path, Path] | None, whole: AuditedImages, is_read: np.ndarray, options: Options
+) -> None:
+    """A copy is not enough here, since the next training would read the table without the corrections."""
+    if not (corrected := corrected_images(csv, archive[1] if archive else None, whole, is_read, options)):
+        return
+    names = (csv.with_stem(f"{csv.stem}-{number}") for number in count(2))
+    other = shlex.join(["--csv", str(next(name for name in names if not name.exists()))])
+    raise UserError(
+        f"--csv {csv} has corrections for {counted(len(corrected), 'image')}, which a new table would reset: "
+        f"{printable(first_few(map(shown_path, corrected)))}. To start again from the data's labels, give {other}. "
+        f"To audit the corrected labels, give the table in place of the data.\n"
+        f"Try: {manifest_flags(whole, csv, archive)} {other}"
+    )
 
 
 def _label_doubts(

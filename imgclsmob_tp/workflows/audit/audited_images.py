@@ -15,6 +15,7 @@ class AuditedImages(Chain):
         super().__init__(list(parts.values()), name)
         own = [source for part, source in parts.items() if part != UNLABELLED]
         self.labelled = Concatenation(own, name) if own else None
+        self.has_labelled_parts = len(own) > 1
         self.labelled_count = sum(map(len, own))
         self.labels = np.zeros(len(self), np.int32)  # they mean nothing: `labelled` has the real ones
 

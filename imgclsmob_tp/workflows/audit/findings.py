@@ -21,9 +21,9 @@ from imgclsmob_tp.evaluation.reports.pages import shown_path, thumbnail, write_p
 from imgclsmob_tp.metrics.ranking import rounded
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log, printable
-from imgclsmob_tp.runtime.outputs import keeping_earlier
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
 from imgclsmob_tp.workflows.audit.audited_images import AuditedImages
+from imgclsmob_tp.workflows.audit.corrections import DUPLICATE_OF
 from imgclsmob_tp.workflows.audit.label_errors import LabelDoubts
 from model_zoo.pixels import RgbConversion
 
@@ -83,7 +83,7 @@ class Findings:
 
         Training refuses a row without a label, so such images are listed only if no image has a label.
         """
-        labelled, has_parts = self.source.labelled, len({*self.part_names} - {UNLABELLED}) > 1
+        labelled, has_parts = self.source.labelled, self.source.has_labelled_parts
         groups = labelled.details.columns.get(GROUP) if labelled else None
         scores, names = (
             np.max([each.scores for each in self.doubts], axis=0),
@@ -97,7 +97,7 @@ class Findings:
             "file",
             *(column for name in names for column in (name or "label", f"{name}_suggested" if name else "suggested")),
         ]
-        header += ["score", "duplicate_of", "note"]
+        header += ["score", DUPLICATE_OF, "note"]
         header += [name for name, is_there in (("split", has_parts), ("group", groups)) if is_there]
 
         def row(index: int) -> list[Value]:
@@ -110,18 +110,14 @@ class Findings:
             cells += [notes.get(index, ""), *([self._part(index)] if has_parts else [])]
             return [*cells, groups.texts[groups.codes[index]]] if groups else cells
 
-        with keeping_earlier(path, log.warning):
-            rows = map(row, order[self.is_read[order]].tolist())
-            write_manifest(path, header, rows, self.source.classes, archive[1] if archive else None)
+        rows = map(row, order[self.is_read[order]].tolist())
+        write_manifest(path, header, rows, self.source.classes, archive[1] if archive else None)
         if unreadable := np.count_nonzero(~self.is_read):
             log.warning("Images that cannot be read, and are left out of %s: %d. --json lists them.", path, unreadable)
-        flags = ["--train-data", str(path), *(["--image-root", shown_path(str(archive[0]))] if archive else [])]
-        flags += ["--split-column", "split"] if has_parts else ["--val-fraction", "0.2"]
-        flags += [*(["--group-column", "group"] if groups else []), *self.source.targets.manifest_flags]
         log.info(
             f"{'Edit' if labelled else 'Fill in'} the labels in %s, then train or probe with %s",
             path,
-            shlex.join(flags),
+            manifest_flags(self.source, path, archive),
         )
 
     def write_report(self, path: Path, to_rgb: RgbConversion) -> None:
@@ -198,6 +194,14 @@ def manifest_archive(whole: AuditedImages) -> tuple[Path, Path] | None:
     if len(archives) > 1:
         raise UserError("--csv lists the images of one archive, or files on the disk. Unpack the archives first.")
     return archives.pop()
+
+
+def manifest_flags(whole: AuditedImages, path: Path, archive: tuple[Path, Path] | None) -> str:
+    """The flags that read the manifest of those images."""
+    flags = ["--train-data", str(path), *(["--image-root", shown_path(str(archive[0]))] if archive else [])]
+    flags += ["--split-column", "split"] if whole.has_labelled_parts else ["--val-fraction", "0.2"]
+    flags += ["--group-column", "group"] if whole.labelled and whole.labelled.details.columns.get(GROUP) else []
+    return shlex.join([*flags, *whole.targets.manifest_flags])
 
 
 def _in_words(suspect: dict[str, Any]) -> str:
