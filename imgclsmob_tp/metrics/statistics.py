@@ -73,9 +73,6 @@ def calibration_error(bins: Sequence[dict[str, Any]]) -> float:
 
 def sign_test(heads: int, tails: int) -> float:
     """The chance that a fair coin splits so unevenly or worse."""
-    total = heads + tails
-    all_ways = math.lgamma(total + 1) - total * math.log(2)
-    chances = (
-        math.exp(all_ways - math.lgamma(k + 1) - math.lgamma(total - k + 1)) for k in range(min(heads, tails) + 1)
-    )
-    return min(1.0, 2 * math.fsum(chances))
+    from scipy.special import bdtr  # here, since every data worker imports this module
+
+    return min(1.0, 2 * float(bdtr(min(heads, tails), heads + tails, 0.5)))
