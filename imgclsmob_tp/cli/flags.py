@@ -13,7 +13,6 @@ from imgclsmob_tp.config.merging import merged_with_each_version
 from imgclsmob_tp.config.recipes import find_config, recipe_names
 from imgclsmob_tp.config.setting import Setting, flag
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import text_output
 
 _USUAL = (
@@ -23,6 +22,11 @@ _USUAL = (
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.register("action", None, _OneValue)
+        self.values_read: dict[str, Any] = {}
+
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See --help.")
 
@@ -30,6 +34,7 @@ class Parser(argparse.ArgumentParser):
         """The flags that were given, by field name."""
         # argparse takes only a lone negative number for a value, and -1000,3000 for a flag.
         self._negative_number_matcher = re.compile(r"-\.?\d")
+        self.values_read = {}
         given, unknown = self.parse_known_intermixed_args(arguments)
         if unknown:
             name = unknown[0].partition("=")[0]
@@ -40,17 +45,24 @@ class Parser(argparse.ArgumentParser):
         return vars(given)
 
 
-class _KeepingLastModel(argparse.Action):
-    """People repeat the flag in the hope of an ensemble."""
+class _OneValue(argparse.Action):
+    """Stores a flag's value. argparse would keep the last of several, and silently drop what the others ask for."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
-        if (earlier := getattr(namespace, self.dest, None)) not in (None, values):
-            log.warning(
-                "Only the last %s counts, so %s is not used. To average models, give the others as --ensemble MODEL.",
-                option_string,
-                earlier,
+        if option_string and parser.values_read.setdefault(self.dest, values) != values:
+            ensemble = " To average models, give the others as --ensemble MODEL." * (self.dest in ("resume", "teacher"))
+            raise UserError(
+                f"{flag(self.dest)} is given twice, as {parser.values_read[self.dest]} and as {values}. "
+                f"It takes one value, so leave one out.{ensemble}"
             )
         setattr(namespace, self.dest, values)
+
+
+class _Switch(argparse.BooleanOptionalAction):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        super().__call__(parser, namespace, values, option_string)
+        if parser.values_read.setdefault(self.dest, option_string) != option_string:
+            raise UserError(f"{parser.values_read[self.dest]} and {option_string} are both given. Leave one out.")
 
 
 def add_settings(parser: Parser, command: str, without_group: str | None = None) -> None:
@@ -77,11 +89,9 @@ def add_flag(group: Any, name: str, setting: Setting, value: object) -> None:
     default = "" if value in (None, "") or setting.kind is bool else f" (default: {value})"
     options: dict[str, Any] = {"metavar": setting.metavar or "|".join(setting.choices)}
     if setting.kind is bool:
-        options = {"action": argparse.BooleanOptionalAction}
+        options = {"action": _Switch}
     if setting.is_repeated:
         options["action"] = "append"
-    if name in ("resume", "teacher"):
-        options["action"] = _KeepingLastModel
     group.add_argument(*names, help=(setting.help + default).replace("%", "%%"), **options)
 
 

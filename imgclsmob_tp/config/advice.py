@@ -9,7 +9,9 @@ from imgclsmob_tp.config.data_settings import DataSettings
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.runtime.errors import UserError
 
-Choice = Mapping[str, str | bool | None]  # the settings to change for one reading; None leaves a flag out
+Choice = Mapping[
+    str, str | tuple[str, ...] | bool | None
+]  # the settings to change for one reading; None leaves a flag out
 
 
 class Undecided(UserError):

@@ -9,6 +9,7 @@ from imgclsmob_tp.config.data_settings import DataSettings
 from imgclsmob_tp.config.merging import merged_with_each_version
 from imgclsmob_tp.config.recipes import find_config
 from imgclsmob_tp.config.schema import Settings
+from imgclsmob_tp.config.setting import data_specs
 
 
 class Config(Settings):
@@ -30,4 +31,5 @@ class Config(Settings):
     @property
     def data(self) -> DataSettings:
         values = {each.name: getattr(self, each.name) for each in fields(DataSettings) if each.name != "given"}
+        values |= {name: data_specs(values[name]) for name in ("train_data", "val_data", "test_data")}
         return DataSettings(**values, given=frozenset(self.given().keys() & values.keys()))

@@ -8,9 +8,9 @@ class DataSettings:
     """Where the images are, and how their labels and parts are read. The fields are those of `Config`."""
 
     data_dir: str
-    train_data: str | None
-    val_data: str | None
-    test_data: str | None
+    train_data: tuple[str, ...]
+    val_data: tuple[str, ...]
+    test_data: tuple[str, ...]
     val_fraction: float | None
     folds: int | None
     fold: int | None
@@ -33,3 +33,8 @@ class DataSettings:
     @property
     def names_data(self) -> bool:
         return not self.given.isdisjoint(("data_dir", "train_data", "val_data"))
+
+    @property
+    def first_spec(self) -> str:
+        """The data set that the others are named after."""
+        return (*self.train_data, *self.val_data, self.data_dir)[0]

@@ -11,7 +11,7 @@ import yaml
 
 from imgclsmob_tp.config.hints import hint_for_setting
 from imgclsmob_tp.config.schema import SETTINGS
-from imgclsmob_tp.config.setting import flag
+from imgclsmob_tp.config.setting import SPEC_SEPARATOR, flag
 from imgclsmob_tp.runtime.errors import UserError, check_version
 from imgclsmob_tp.runtime.text import check_regular_file, read_text
 
@@ -79,7 +79,14 @@ def refuse_recorded_commands(recorded: Mapping[str, Any], given: Mapping[str, An
 
 def run_settings_text(settings: Mapping[str, Any]) -> str:
     """The content of a run folder's config.yaml."""
-    return yaml.safe_dump({VERSION_KEY: RUN_FORMAT_VERSION, **settings}, sort_keys=False, allow_unicode=True)
+    return settings_text({VERSION_KEY: RUN_FORMAT_VERSION, **settings})
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    """The content of a file for --config. Several data sets for one part are written as a list."""
+    lists = {name: value.split(SPEC_SEPARATOR) for name, value in settings.items() if SPEC_SEPARATOR in str(value)}
+    joined = {name: specs for name, specs in lists.items() if SETTINGS[name].is_repeated}
+    return yaml.safe_dump({**settings, **joined}, sort_keys=False, allow_unicode=True)
 
 
 def entries(path: Path) -> list[tuple[yaml.Node, yaml.Node]]:

@@ -138,12 +138,14 @@ class Settings:
         "../imgclsmob_data/imagenet", str, "data",
         "a data set with training and validation parts, one to split, or 'demo'", "DIR", _LABELLING)
     train_data: str | None = setting(
-        None, str, "data", "the training images: class folders, a manifest, shards or DIR:SPLIT", "SPEC",
-        _LABELLED)
+        None, str, "data", "the training images: class folders, a manifest, shards or DIR:SPLIT; repeat the "
+        "flag to join several", "SPEC", _LABELLED, is_repeated=True)
     val_data: str | None = setting(
-        None, str, "data", "the validation images, likewise; both replace --data-dir's", "SPEC", _LABELLED)
+        None, str, "data", "the validation images, likewise; both replace --data-dir's", "SPEC", _LABELLED,
+        is_repeated=True)
     test_data: str | None = setting(
-        None, str, "data", "images that choose nothing, and score the best model at the end", "SPEC", _ALL_PARTS)
+        None, str, "data", "images that choose nothing, and score the best model at the end", "SPEC", _ALL_PARTS,
+        is_repeated=True)
     val_fraction: float | None = setting(
         None, float, "data", "validate on this share of each training class, chosen by file name", "X", _LABELLED,
         FRACTION, shapes_result=True)

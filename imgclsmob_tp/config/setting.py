@@ -16,6 +16,7 @@ from PIL import ImageColor
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 
 REPEAT_SEPARATOR = ";"  # between the values of a repeated flag, in its one setting
+SPEC_SEPARATOR = "\n"  # takes its place between data sets, since a path or a pipe's command may have a semicolon
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -79,7 +80,8 @@ class Setting:
     def checked(self, name: str, given: object) -> Any:
         """`given` as this setting's type."""
         if self.takes_list and isinstance(given, list | tuple):
-            given = (REPEAT_SEPARATOR if self.is_repeated else ",").join(map(str, given))
+            separator = SPEC_SEPARATOR if self.metavar == "SPEC" else REPEAT_SEPARATOR
+            given = (separator if self.is_repeated else ",").join(map(str, given))
         value = _convert(self.kind, given)
         if value is None:
             raise UserError(f"{flag(name)} must be {_KIND_NAMES[self.kind]}, not {given!r}.")
@@ -104,6 +106,11 @@ def flag(name: str) -> str:
 def repeated(text: str | None) -> list[str]:
     """The values of a setting whose flag may be given several times."""
     return [value.strip() for value in text.split(REPEAT_SEPARATOR)] if text else []
+
+
+def data_specs(text: str | None) -> tuple[str, ...]:
+    """The different data sets that a setting such as `train_data` names."""
+    return tuple(dict.fromkeys(text.split(SPEC_SEPARATOR))) if text else ()
 
 
 def counts(text: str | None) -> tuple[int, ...]:

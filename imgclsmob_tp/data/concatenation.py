@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from imgclsmob_tp.data.source import Column, Details, Source, Strings, digest
+from imgclsmob_tp.data.source import NEAR_COPIES, Column, Details, Source, Strings, digest
+from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.targets.label_sets import LabelSets
 
 
@@ -18,6 +20,21 @@ class Chain(Source):
     def __init__(self, parts: Sequence[Source], name: str) -> None:
         self.parts, self.name, self.classes, self.labels = parts, name, parts[0].classes, None
         self.starts = [0, *accumulate(map(len, parts))]
+        self.details = Details(columns=_joined_columns(parts))
+
+    @classmethod
+    def joining(cls, parts: Sequence[Source]) -> Self:
+        """The sources of a flag that was repeated, with what they all say of their images."""
+        whole = cls(parts, " + ".join(part.name for part in parts))
+        whole.layout = " + ".join(dict.fromkeys(part.layout for part in parts))
+        packed = [part.details.settings for part in parts if part.details.settings]
+        if any(each != packed[0] for each in packed):
+            raise UserError(f"The shards of {whole.name} were packed with different settings. Pack them alike.")
+        header = tuple(
+            title for title in parts[0].details.header if all(title in part.details.header for part in parts)
+        )
+        whole.details = replace(whole.details, header=header, settings=packed[0] if packed else {})
+        return whole
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -47,6 +64,10 @@ class Chain(Source):
     def files(self) -> Iterable[Path]:
         return chain.from_iterable(part.files() for part in self.parts)
 
+    def shard_sizes(self) -> np.ndarray | None:
+        sizes = [own for part in self.parts if (own := part.shard_sizes()) is not None]
+        return np.concatenate(sizes) if len(sizes) == len(self.parts) else None
+
     def fingerprint(self) -> str:
         return digest([part.fingerprint() for part in self.parts])
 
@@ -58,10 +79,6 @@ class Concatenation(Chain):
         super().__init__(parts, name)
         sets = LabelSets.joined([part.as_label_sets() for part in parts])
         self.labels, self.label_sets = (None, sets) if parts[0].labels is None else (sets.labels, None)
-        shared = set.intersection(*(set(part.details.columns) for part in parts))
-        self.details = Details(
-            columns={role: _joined([part.details.columns[role] for part in parts]) for role in shared}
-        )
         if targets := parts[0].details.targets:
             values = np.concatenate([part.labels_of(np.arange(len(part))) for part in parts])
             self.details = replace(self.details, targets=targets, values=values)
@@ -77,12 +94,24 @@ class PartlyLabelled(Chain):
         labelled = self.parts[0]
         return labelled.target(index) if index < len(labelled) else labelled.targets.no_label
 
+    def shard_sizes(self) -> None:
+        """The two kinds are mixed evenly, and not shard by shard."""
+
     def strata(self) -> np.ndarray:
         """The unlabelled images are one more stratum."""
         return np.append(self.parts[0].strata(), np.full(len(self.parts[1]), len(self.classes) + 1))
 
 
-def _joined(columns: Sequence[Column]) -> Column:
+def _joined_columns(parts: Sequence[Source]) -> dict[str, Column]:
+    """Those that all the parts have. An image of a part that marks no near-duplicates is only its own."""
+    columns = [dict(part.details.columns) for part in parts]
+    if any(NEAR_COPIES in own for own in columns):
+        for part, own in zip(parts, columns, strict=True):
+            own.setdefault(NEAR_COPIES, Column(Strings(part.origins()), np.arange(len(part))))
+    return {role: joined_column([own[role] for own in columns]) for role in set.intersection(*map(set, columns))}
+
+
+def joined_column(columns: Sequence[Column]) -> Column:
     codes: dict[str, int] = {}
     own = [np.array([codes.setdefault(text, len(codes)) for text in each.texts])[each.codes] for each in columns]
     return Column(Strings(codes), np.concatenate(own))

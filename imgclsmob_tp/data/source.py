@@ -19,6 +19,7 @@ from imgclsmob_tp.targets.targets import NamedTargets, Targets
 T = TypeVar("T")
 
 SPLIT, GROUP = "split", "group"  # the roles of a source's `columns`
+NEAR_COPIES = "near copies"  # a column with the same text for all the rows that `duplicate_of` joins
 
 
 class UnreadableImage(Exception):

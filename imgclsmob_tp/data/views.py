@@ -17,7 +17,7 @@ class View(Source):
         self._source = source
         self.name, self.classes, self.labels = source.name, source.classes, source.labels
         self.label_sets, self.details = source.label_sets, source.details
-        self.layout, self.inputs = source.layout, source.inputs
+        self.layout, self.inputs = source.layout, tuple(source.files())
 
     @property
     def whole(self) -> Source:

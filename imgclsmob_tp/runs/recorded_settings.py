@@ -8,7 +8,7 @@ from imgclsmob_tp.config import DEFAULTS, SETTINGS, Config
 from imgclsmob_tp.config.files import refuse_recorded_commands
 from imgclsmob_tp.config.merging import merged, merged_with_each_version, without_outdated_crops
 from imgclsmob_tp.config.recipes import find_config
-from imgclsmob_tp.config.setting import REPEAT_SEPARATOR, repeated
+from imgclsmob_tp.config.setting import REPEAT_SEPARATOR, SPEC_SEPARATOR, data_specs, repeated
 from imgclsmob_tp.data.layouts.specs import absolute_spec
 from imgclsmob_tp.runs.models.names import absolute_model
 from imgclsmob_tp.runs.planning.plan import Plan
@@ -120,7 +120,9 @@ def _derived_by_version_1(recorded: dict[str, Any], folder: RunFolder) -> dict[s
 def with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
     paths = (*INPUT_FILES, *OUTPUT_FOLDERS, "augment")
     specs = {
-        name: absolute_spec(settings[name]) for name in (*DATA_SPECS, "test_data", "unlabelled") if settings.get(name)
+        name: SPEC_SEPARATOR.join(map(absolute_spec, data_specs(settings[name])))
+        for name in (*DATA_SPECS, "test_data", "unlabelled")
+        if settings.get(name)
     }
     files = {name: str(Path(settings[name]).expanduser().absolute()) for name in paths if settings.get(name)}
     model = {"model": absolute_model(settings["model"])} if settings.get("model") else {}

@@ -89,9 +89,7 @@ def test_members_must_agree_and_a_second_resume_is_pointed_to_the_flag(colours, 
     for targets, words in ((("blue", "red", "pink"), False), "green, pink"), ((CLASSES, True), "several labels"):
         other = write_model("b.safetensors", Targets.of_classes(*targets))
         assert words in cli("predict", ["--resume", first, "--ensemble", other, image], 2)
-    printed = cli("predict", ["--resume", "b.safetensors", "--resume", first, image])
-    assert "--ensemble" in printed
-    assert "b.safetensors is not used" in printed
+    assert "--ensemble" in cli("predict", ["--resume", "b.safetensors", "--resume", first, image], 2)
     assert "one member" in cli("predict", ["--resume", first, "--ensemble", first, image, "--heatmaps", "maps"], 2)
 
 

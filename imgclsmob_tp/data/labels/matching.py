@@ -5,7 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from imgclsmob_tp.data.labels.class_names import all_integers, is_integer
+from imgclsmob_tp.data.concatenation import Concatenation
+from imgclsmob_tp.data.labels.class_names import all_integers, in_class_order, is_integer
+from imgclsmob_tp.data.labels.doubts import warn_of_doubtful_names
 from imgclsmob_tp.data.labels.target_columns import under_targets
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import Subset, View
@@ -58,6 +60,24 @@ def relabel(source: Source, classes: tuple[str, ...], owner: str, numbers: Numbe
     """`source` under a class list. `owner` says whose classes they are, and `numbers` what training decided."""
     is_as_wanted = (source.classes == classes and source.is_indexed) or source.targets.is_named
     return source if is_as_wanted else Relabelled(source, classes, owner, numbers)
+
+
+def joined_by_class(sources: Sequence[Source]) -> Source:
+    """Several indexed sources as one, in which the classes of one name are one class."""
+    if len(sources) == 1:
+        return sources[0]
+    kinds = {all_integers(source.classes): source for source in sources if source.classes}
+    if len(kinds) > 1:
+        raise UserError(
+            f"The labels of {kinds[True].name} are numbers, and those of {kinds[False].name} are names, so they cannot "
+            "be matched. Say which class each number is with --classes FILE."
+        )
+    owners = {name: source.name for source in sources for name in source.classes}
+    classes = sources[0].classes
+    if any(set(source.classes) != set(owners) for source in sources):
+        classes = tuple(in_class_order(owners))
+        warn_of_doubtful_names(classes, owners.__getitem__)
+    return Concatenation.joining([relabel(source, classes, "the data", "names") for source in sources])
 
 
 def for_model(source: Source, info: ModelInfo, owner: str) -> Source:

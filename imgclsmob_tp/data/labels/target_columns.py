@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from imgclsmob_tp.data.concatenation import Chain, joined_column
 from imgclsmob_tp.data.labels.class_names import normalised
 from imgclsmob_tp.data.labels.texts import declared_indices, is_missing, to_classes, unescaped
 from imgclsmob_tp.data.options import COLUMN, Columns
-from imgclsmob_tp.data.source import Source, digest
+from imgclsmob_tp.data.source import Column, Source, Strings, digest
 from imgclsmob_tp.data.views import View
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.targets.kinds import KINDS, Spec
@@ -96,6 +97,10 @@ def _read_column(source: Source, spec: Spec, is_alone: bool) -> tuple[NamedTarge
 
 def _cells(source: Source, name: str) -> tuple[Sequence[str], np.ndarray, bool]:
     """A column's distinct texts, each sample's index among them, and whether they are names that need no reading."""
+    if isinstance(source, Chain):
+        each = [_cells(part, name) for part in source.parts]
+        texts, codes = joined_column([Column(Strings(texts), codes) for texts, codes, _ in each])
+        return list(texts), codes, all(are_names for *_, are_names in each)
     details, column = source.details, source.details.columns.get(COLUMN + name)
     is_label_column = name == OWN_LABELS and source.labels is not None and not details.settings.get("target")
     if is_label_column and details.declared:

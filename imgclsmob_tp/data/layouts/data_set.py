@@ -31,11 +31,20 @@ class DataSet:
         with advising(self._options.settings):
             try:
                 source = self._open(part)
-            except RivalReadings as error:
-                error.choices += self._choices(error, part)
+            except Undecided as error:
+                if isinstance(error, RivalReadings):
+                    error.choices += self._choices(error, part)
+                error.choices = [self._beside_other_sources(choice, f"{part}_data") for choice in error.choices]
                 raise
             self._check_flags_are_used(source, part)
         return source
+
+    def _beside_other_sources(self, choice: Choice, setting: str) -> Choice:
+        """A choice replaces this source alone, where its flag was repeated."""
+        specs = getattr(self._options.settings, setting, ())
+        if setting not in choice or self.spec not in specs:
+            return choice
+        return {**choice, setting: tuple(str(choice[setting]) if each == self.spec else each for each in specs)}
 
     def _choices(self, error: RivalReadings, part: str) -> list[Choice]:
         """Where the other part has the same rivals, each choice settles both."""
@@ -61,11 +70,12 @@ class DataSet:
         for part in PLAIN_NAMES if settings else ():
             assert settings is not None
             has_data_dir = part != TEST and ("data_dir" in settings.given or not settings.names_data)
-            spec = (own := getattr(settings, f"{part}_data")) or (has_data_dir and settings.data_dir)
-            if options.table_flags - options.used_flags and spec and (spec, part) != (self.spec, opened_part):
-                other = self if spec == self.spec else DataSet(spec, options)
-                if own or other.has(part) or (part == TRAIN and other is not self and not other.has(VAL)):
-                    options.used_flags.update(flags_used(other._open(part), options))
+            own = getattr(settings, f"{part}_data")
+            for spec in own or [settings.data_dir] * has_data_dir:
+                if options.table_flags - options.used_flags and (spec, part) != (self.spec, opened_part):
+                    other = self if spec == self.spec else DataSet(spec, options)
+                    if own or other.has(part) or (part == TRAIN and other is not self and not other.has(VAL)):
+                        options.used_flags.update(flags_used(other._open(part), options))
         if unused := sorted(options.table_flags - options.used_flags):
             given = " and ".join(f"{flag(name)} {getattr(settings, name)}" for name in unused)
             problem = f"{source.name} is read as {source.layout}, which has no use for {given}."

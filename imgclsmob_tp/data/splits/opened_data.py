@@ -51,7 +51,7 @@ class OpenedData:
 
     def test_rows(self) -> Source | None:
         """The rows that --split-column assigns to the test part."""
-        return self.where.rows.get(TEST) if self.settings.split_column else None
+        return self.where.test_rows()
 
     def open_test(self, classes: tuple[str, ...], numbers: Numbers | None, is_logged: bool = True) -> Source | None:
         """The test part under those classes, if there is one. One that was only found need not be of any use."""

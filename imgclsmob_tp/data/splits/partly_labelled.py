@@ -53,7 +53,7 @@ class PartlyLabelledData:
         sources = self.blank_rows if has_parts else self.unlabelled(settings, test)
         if not sources:
             return None
-        found = without_labels(sources, _spec_of(settings))
+        found = without_labels(sources, settings.first_spec)
         is_test = [part_of_path(found.key(index).rpartition("/")[0]) == TEST for index in range(len(found))]
         if self.labelled and any(is_test):
             return None if all(is_test) else Subset(found, np.flatnonzero(np.logical_not(is_test)), found.name)
@@ -88,7 +88,7 @@ def open_partly_labelled(
             raise
         refusal = error
     if _is_a_bare_list(settings):
-        return PartlyLabelledData(None, [open_unlabelled([_spec_of(settings)], Options.of(settings, False))], refusal)
+        return PartlyLabelledData(None, [open_unlabelled([settings.first_spec], Options.of(settings, False))], refusal)
     where = _LabelledRows(settings, may_lack_targets, _is_blank if as_training_would else _is_blank_or_missing)
     try:
         data = open_data(settings, lazy=False, where=where)
@@ -113,7 +113,7 @@ def images_in(settings: DataSettings, except_for: Iterable[str] = ()) -> FileSou
 
     def as_source(paths: Iterable[str]) -> FileSource:
         listed = Strings(paths)
-        return FileSource(_spec_of(settings), folder, listed, np.zeros(len(listed), np.int32), (UNLABELLED,))
+        return FileSource(settings.first_spec, folder, listed, np.zeros(len(listed), np.int32), (UNLABELLED,))
 
     found = as_source(path.removeprefix("/") for path in images_below(folder, ""))
     if known := set(except_for):
@@ -125,7 +125,7 @@ def images_in(settings: DataSettings, except_for: Iterable[str] = ()) -> FileSou
 
 def _is_a_bare_list(settings: DataSettings) -> bool:
     """Whether the data is a table that has nothing but the images' paths."""
-    path, options = Path(_spec_of(settings)).expanduser(), Options.of(settings, lazy=False)
+    path, options = Path(settings.first_spec).expanduser(), Options.of(settings, lazy=False)
     if not (path.is_file() and is_table_name(path.name)):
         return False
     try:
@@ -142,12 +142,8 @@ def _has_train_folder(settings: DataSettings) -> bool:
     return folder is not None and any(part_of_path(inner.name) == TRAIN for inner in subfolders(folder))
 
 
-def _spec_of(settings: DataSettings) -> str:
-    return settings.train_data or settings.val_data or settings.data_dir
-
-
 def _folder_of(settings: DataSettings) -> Path | None:
-    path, options = Path(_spec_of(settings)).expanduser(), Options.of(settings, lazy=False)
+    path, options = Path(settings.first_spec).expanduser(), Options.of(settings, lazy=False)
     if path.is_file() and is_archive(path, options):
         return unpacked(path, options.cache_bytes)
     return path if path.is_dir() else None

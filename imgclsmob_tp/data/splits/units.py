@@ -6,11 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from imgclsmob_tp.data.options import DUPLICATE_OF
-from imgclsmob_tp.data.source import Column, Source, Strings, first_of_each_origin
+from imgclsmob_tp.data.source import NEAR_COPIES, Column, Source, Strings, first_of_each_origin
 from imgclsmob_tp.data.splits.hashes import content_hashes, is_worth_reading
 from imgclsmob_tp.data.views import Subset, View
-
-_NEAR_COPIES = "near copies"  # a column with the same text for all the rows that `duplicate_of` joins
 
 Pairs = Sequence[tuple[int, int]] | np.ndarray
 
@@ -21,7 +19,7 @@ def copies_in(source: Source, near: Pairs = ()) -> np.ndarray:
     if is_worth_reading(source):
         hashes = content_hashes(source)
         firsts.append(np.where(hashes == 0, np.arange(len(source)), first_of_each(hashes)))
-    if column := source.details.columns.get(_NEAR_COPIES):
+    if column := source.details.columns.get(NEAR_COPIES):
         firsts.append(first_of_each(column.codes))
     return joined(firsts, near)
 
@@ -34,14 +32,15 @@ def first_of_each(values: np.ndarray) -> np.ndarray:
 
 def joined(partners: Sequence[np.ndarray], pairs: Pairs = ()) -> np.ndarray:
     """For each sample, the first that a chain of partners and pairs leads to. Each array has a partner for each."""
-    roots = np.arange(len(partners[0]))
-    links = [np.stack([roots, each], 1)[roots != each] for each in partners]
+    samples = np.arange(len(partners[0]))
+    links = [np.stack([samples, each], 1)[samples != each] for each in partners]
     ends = np.vstack([*links, np.array(pairs, np.int64).reshape(-1, 2)])
-    while (roots[ends[:, 0]] != roots[ends[:, 1]]).any():
-        np.minimum.at(roots, roots[ends].max(axis=1), roots[ends].min(axis=1))
-        while (roots[roots] != roots).any():
-            roots = roots[roots]
-    return roots
+    if not len(ends):
+        return samples
+    from scipy.sparse import coo_array, csgraph  # here, since most data has no copies, and SciPy is slow to load
+
+    graph = coo_array((np.ones(len(ends), bool), tuple(ends.T)), shape=(len(samples), len(samples)))
+    return first_of_each(csgraph.connected_components(graph, directed=False)[1])
 
 
 def with_near_copies(table: Source) -> Source:
@@ -56,13 +55,13 @@ def with_near_copies(table: Source) -> Source:
         for index, (code, first) in enumerate(zip(column.codes.tolist(), firsts.tolist(), strict=True))
     ]
     linked, near = View(table), Column(Strings(table.origins()), joined([np.array(partners)]))
-    linked.details = replace(table.details, columns={**table.details.columns, _NEAR_COPIES: near})
+    linked.details = replace(table.details, columns={**table.details.columns, NEAR_COPIES: near})
     return linked
 
 
 def near_copies_of(train: Source, other: Source) -> Source | None:
     """The samples of another part that the table names as near-duplicates of training images."""
-    own, theirs = (each.details.columns.get(_NEAR_COPIES) for each in (train, other))
+    own, theirs = (each.details.columns.get(NEAR_COPIES) for each in (train, other))
     if own is None or theirs is None:
         return None
     trained = {own.texts[code] for code in own.codes.tolist()}

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from imgclsmob_tp.config.files import settings_text
 from imgclsmob_tp.evaluation.reports.run_table import Experiment, RunTable, title_of_best
 from imgclsmob_tp.evaluation.reports.runs_page import RunList
 from imgclsmob_tp.runs.recorded_settings import with_absolute_paths
@@ -77,7 +76,7 @@ def conclude(space: Space, trials: Trials, candidates: Sequence[Values]) -> Swee
 
 def _write_config(trials: Trials, values: Values) -> None:
     asked = {name: value for name, value in trials.request(values).given().items() if name not in _OF_THIS_SWEEP}
-    write_text(trials.folder.winner, yaml.safe_dump(with_absolute_paths(asked), sort_keys=False, allow_unicode=True))
+    write_text(trials.folder.winner, settings_text(with_absolute_paths(asked)))
 
 
 def _log_winner(candidate: Values, best: Experiment, key: str, rivals: int, config: Path) -> None:
