@@ -15,7 +15,7 @@ from imgclsmob_tp.runtime.notebook import in_notebook
 
 LOOPBACK = "127.0.0.1"
 
-_SHUTDOWN_SECONDS = 60  # for the requests in flight. A client that never finishes must not keep the server alive
+_QUEUED_CONNECTIONS = 2048  # that the kernel holds until the server has room for them
 
 
 class Listener:
@@ -37,21 +37,17 @@ class Listener:
 
     def run(self, app: Callable[..., Any], announcement: str) -> None:
         """Print "ANNOUNCEMENT URL", and serve. After SIGTERM or Ctrl-C, finish the requests in flight and return."""
-        import uvicorn
+        from imgclsmob_tp.web.connections import BoundedServer
 
-        # uvicorn's own logging configuration would close every handler in the process.
-        config = uvicorn.Config(
-            app, log_config=None, log_level="error", ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS
-        )
-        self._server = uvicorn.Server(config)
+        self._server = BoundedServer(app, self._socket)
         with suppress(Interrupted, KeyboardInterrupt):  # uvicorn raises the signal again once it has shut down
             log.info("%s %s", announcement, self.url)
             if not in_notebook():
-                self._server.run([self._socket])
+                self._server.run()
                 return
             with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already has an event loop
                 try:
-                    thread.submit(self._server.run, [self._socket]).result()
+                    thread.submit(self._server.run).result()
                 finally:
                     self.stop()
 
@@ -84,7 +80,7 @@ def _bound_socket(host: str, port: int) -> socket.socket:
     try:
         bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # a restart need not wait for old connections
         bound.bind(address)
-        bound.listen()  # so that a client may connect as soon as it has read the URL
+        bound.listen(_QUEUED_CONNECTIONS)  # so that a client may connect as soon as it has read the URL
     except OSError as error:
         bound.close()
         is_host = error.errno == errno.EADDRNOTAVAIL

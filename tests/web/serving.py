@@ -5,20 +5,20 @@ from contextlib import contextmanager
 
 import httpx
 import pytest
-import uvicorn
 
 from imgclsmob_tp import Config
+from imgclsmob_tp.web.listener import Listener
 from imgclsmob_tp.web.serving.app import make_app
 from imgclsmob_tp.web.serving.classifier import Classifier
 from imgclsmob_tp.web.serving.limits import Limits
 from imgclsmob_tp.web.serving.served_model import ServedModel
-from tests.support import start, wait_until
+from tests.support import start
 
 
 @contextmanager
-def command(settings, env=None):
+def command(settings, env=None, **options):
     """The process, and a client for the URL that it prints."""
-    with start("serve", {"port": 0} | settings, env) as process:
+    with start("serve", {"port": 0} | settings, env, **options) as process:
         try:
             line = next((line for line in process.stdout if "http://" in line), None)
             assert line, process.stderr.read()
@@ -29,20 +29,28 @@ def command(settings, env=None):
 
 
 @contextmanager
-def in_thread(settings, token="", **limits):
-    """The classifier, and a client."""
-    with ServedModel.open(Config(**settings)) as model, Classifier(model, Limits(**limits), 2) as classifier:
-        server = uvicorn.Server(uvicorn.Config(make_app(classifier, token, True), port=0, log_config=None, ws="none"))
-        thread = threading.Thread(target=server.run)
+def listening(app):
+    """A client for an app that is served on a thread."""
+    with Listener("a test", 0) as listener, httpx.Client(base_url=listener.url, trust_env=False, timeout=120) as client:
+        thread = threading.Thread(target=listener.run, args=(app, "Serving at"))
         thread.start()
         try:
-            wait_until(lambda: server.started)
-            url = f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
-            with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
-                yield classifier, client
+            client.get("/health", headers={"Connection": "close"})
+            yield client
         finally:
-            server.should_exit = True
+            listener.stop()
             thread.join()
+
+
+@contextmanager
+def in_thread(settings, token="", **limits):
+    """The classifier, and a client."""
+    with (
+        ServedModel.open(Config(**settings)) as model,
+        Classifier(model, Limits(**limits), 2) as classifier,
+        listening(make_app(classifier, token, True)) as client,
+    ):
+        yield classifier, client
 
 
 def metric(client, name):

@@ -3,13 +3,14 @@
 import http.client
 import io
 import json
+import resource
 import socket
 import sys
 import threading
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from imgclsmob_tp import Config, calibrate, export, predict
 from imgclsmob_tp.web.listener import Listener
 from imgclsmob_tp.web.serving import TOKEN_VARIABLE
 from tests.data.writers import put
+from tests.evaluation.stand_ins import classes, write_reader, write_table
 from tests.support import wait_until
 from tests.web.serving import command, in_thread, metric, near
 
@@ -193,6 +195,32 @@ def test_a_client_that_stalls_or_leaves_gives_its_place_back(calibrated, photo):
             pass
         wait_until(lambda: metric(client, "request_seconds_count") == 2)
         assert metric(client, "queued_images") == 0
+
+
+def test_more_connections_than_descriptors_stop_no_request(exported, photo):
+    few_files = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))}
+    with command({"resume": exported("tflite")}, **few_files) as (process, client), ExitStack() as held_open:
+        for _ in range(130):
+            held_open.enter_context(socket.create_connection(("127.0.0.1", client.base_url.port)))
+        for _ in range(70):
+            held_open.enter_context(unfinished(client, photo))
+        assert client.get("/health", timeout=30).is_success  # before any of those has run out of time
+        held_open.close()
+        burst = [held_open.enter_context(unfinished(client, photo)) for _ in range(150)]
+        for connection in burst:
+            connection.send(photo[-1:])
+        assert {connection.getresponse().status for connection in burst} == {200}
+        process.terminate()
+        assert (process.wait(60), process.stderr.read()) == (0, "")
+
+
+def test_a_class_name_that_is_not_utf8_is_counted():
+    write_table("red.csv", np.array([[8, -8, -8]]))
+    with in_thread({"resume": write_reader("m.safetensors", classes("caf\udce9", "b", "c"))}) as (_, client):
+        assert (
+            client.post("/predict", content=Path("red0.png").read_bytes()).json()[0]["top"][0]["label"] == "caf\udce9"
+        )
+        assert metric(client, r'answers_total{kind="class",label="caf\\udce9",target=""}') == 1
 
 
 def test_the_server_outlives_a_failure_of_the_model(calibrated, photo, monkeypatch, capsys):

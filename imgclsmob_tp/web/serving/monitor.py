@@ -32,7 +32,8 @@ class Monitor:
     def count_answer(self, answer: Mapping[str, Any]) -> None:
         self._images.inc()
         for outcome, is_true in outcomes_of(answer):
-            self._outcomes.labels(*outcome).inc(is_true)
+            # Prometheus's text is UTF-8, which a class that is named after a folder may not be.
+            self._outcomes.labels(*(text.encode(errors="backslashreplace").decode() for text in outcome)).inc(is_true)
 
     def counting_requests(self, app: ASGIApp) -> ASGIApp:
         """A middleware, so that it sees the refusals too."""

@@ -24,7 +24,7 @@ async def read_uploads(request: Request, limits: Limits, take_bytes: Callable[[i
     try:
         async with asyncio.timeout(limits.upload_seconds):
             if request.headers.get("content-type", "").lower().startswith("multipart/"):
-                uploads = await _form_files(request, chunks, limits.queued_images)
+                uploads = await _form_files(request, chunks, limits)
             else:  # whatever its type says: curl calls any body a URL-encoded form
                 uploads = [Upload(None, data)] if (data := b"".join([chunk async for chunk in chunks])) else []
     except TimeoutError:
@@ -51,9 +51,11 @@ async def _bounded_body(request: Request, most: int, take_bytes: Callable[[int],
         yield chunk
 
 
-async def _form_files(request: Request, chunks: AsyncGenerator[bytes, None], most: int) -> list[Upload]:
+async def _form_files(request: Request, chunks: AsyncGenerator[bytes, None], limits: Limits) -> list[Upload]:
+    parser = MultiPartParser(request.headers, chunks, max_files=limits.queued_images)
+    parser.spool_max_size = limits.request_bytes  # on the disk, each file of a form would take a descriptor
     try:
-        form = await MultiPartParser(request.headers, chunks, max_files=most).parse()
+        form = await parser.parse()
     except MultiPartException as error:
         is_large = error.message.startswith("Too many")
         status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE if is_large else HTTPStatus.BAD_REQUEST
