@@ -12,6 +12,7 @@ import pytest
 
 from imgclsmob_tp import Config, RunError, train
 from imgclsmob_tp.config.files import read_recorded_settings, read_settings
+from imgclsmob_tp.evaluation.reports.plots import epoch_curves
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
 from tests.engine.support import stop_at
 from tests.support import ROOT, metrics
@@ -63,6 +64,11 @@ def test_seeds_are_one_row_with_mean_and_deviation(reference, cli):
     assert float(rows["4"]["val_loss_std"]) == pytest.approx(statistics.stdev(losses))
     assert "seed" not in rows["4"]
     assert Path("out.html").read_text().count("<polyline") == 4 * 3
+
+
+def test_a_loss_above_the_plot_is_not_drawn_on_its_edge():
+    curves = epoch_curves("", [[{"epoch": 1, "train_loss": loss}] for loss in (0.1, 0.2, 2)], "train_loss")
+    assert (curves.is_cut_off, curves.y_ticks[-1][1], curves.lines[-1]) == (True, "1", [(1, 2)])
 
 
 def test_a_run_that_is_half_done_stays_out_of_the_mean(reference, cli):

@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
-from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.evaluation.reports.comparison_words import compared, margins_in_words, parts_grid
-from imgclsmob_tp.evaluation.reports.pages import shown_path, thumbnail, write_page
+from imgclsmob_tp.evaluation.reports.gallery import gallery_of
+from imgclsmob_tp.evaluation.reports.pages import write_page
 from imgclsmob_tp.evaluation.reports.plots import class_curves, epoch_curves, scatter
 from imgclsmob_tp.evaluation.reports.printing import (
     headline_figures,
@@ -19,15 +16,11 @@ from imgclsmob_tp.evaluation.reports.printing import (
     worst_classes,
 )
 from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
-from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.metrics.statistics import CALIBRATION_BINS
-from imgclsmob_tp.runs.models.ensemble import members_of
 from imgclsmob_tp.runs.storage.run_folder import RunFolder
-from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import log
 from model_zoo.weights.source import WeightSource
 
-_MISTAKES = 24
+_LISTED = 12  # rows of a table
 _CURVES = {
     "train_loss": "Training loss",
     "val_loss": "Validation loss",
@@ -50,9 +43,7 @@ def write_report(
             "parts": parts_grid(result["by"], by, target.name, suite) if by else None,
             "scatter": scatter(suite.true_and_predicted()),
             "class_curves": class_curves(suite),
-            "matrix": suite.confusion_matrix(),
-            "classes": worst_classes(own),
-            "mistakes": _mistakes(scored, number),
+            **_classes_and_images(scored, number, own),
         }
         for number, (suite, (target, own)) in enumerate(
             zip(card.suites, target_results(result, card.targets), strict=True)
@@ -71,6 +62,7 @@ def write_report(
         curves=[curve for key, title in titles.items() if (curve := epoch_curves(title, [history], key))],
         sections=sections,
         overall=[row for row in headline_figures(result, top_ks, 0) if row[0] != "loss"],
+        shown=_LISTED,
         bin_count=CALIBRATION_BINS,
     )
 
@@ -85,39 +77,10 @@ def _history(weights: WeightSource) -> list[dict[str, Any]]:
     return rows if any(own.items() <= row.items() for row in rows) else []
 
 
-def _mistakes(scored: ScoredModel, target: int) -> list[dict[str, Any]]:
-    source, steps, targets, suite = (
-        scored.source,
-        scored.info.preprocessing,
-        scored.card.targets,
-        scored.card.suites[target],
-    )
-    cards, inputs, classes = [], [], []
-    for row in suite.predictions.mistakes[: _MISTAKES // min(2, len(targets.members))].tolist():
-        index, mistake = int(suite.predictions["index"][row]), suite.mistake(row)
-        picture = EncodedImage(source.read(index), steps.to_rgb).decode()
-        inputs.append(steps.resized(picture))
-        classes.append([mistake.class_index])
-        about = {"path": shown_path(source.locate(index)), "labels": source.label_names_for(index, target)}
-        cards.append(mistake._asdict() | about | {"picture": thumbnail(picture), "heatmap": None})
-    for card, picture in zip(cards, _heat_pictures(scored, inputs, classes, target), strict=False):
-        card["heatmap"] = thumbnail(picture)
-    return cards
-
-
-def _heat_pictures(
-    scored: ScoredModel, inputs: list[np.ndarray], classes: list[list[int]], target: int
-) -> list[Image.Image]:
-    """They are few, so the CPU will do. A network that cannot give them still gets its report."""
-    weights, *others = members_of(scored.weights)
-    if not inputs or others or isinstance(weights, Export):
-        return []
-    from imgclsmob_tp.evaluation.scoring.heatmaps import HeatMaps, overlay
-    from imgclsmob_tp.runtime.devices import Devices
-
-    try:
-        with HeatMaps(weights, scored.info, Devices("CPU", 1)) as heatmaps:
-            return list(map(overlay, inputs, heatmaps(np.stack(inputs), classes, target)))
-    except UserError as error:
-        log.info("The report has no heat maps: %s", error)
-        return []
+def _classes_and_images(scored: ScoredModel, target: int, result: dict[str, Any]) -> dict[str, Any]:
+    """The tables of one target, and the images that their rows and cells lead to."""
+    classes, matrix = worst_classes(result), scored.card.suites[target].confusion_matrix()
+    pairs = result.get("most_confused", [])[: min(_LISTED, max(len(classes), 5))]
+    listed = [*((row["class"],) for row in classes[:_LISTED]), *((pair["label"], pair["predicted"]) for pair in pairs)]
+    gallery = gallery_of(scored, target, listed, [name for name, _ in matrix])
+    return {"classes": classes, "pairs": pairs, "matrix": matrix, "gallery": gallery}

@@ -2,16 +2,18 @@
 
 import base64
 import io
+import re
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup
 from PIL import Image
 
 from imgclsmob_tp.runtime.logs import escape_controls
 from imgclsmob_tp.runtime.outputs import text_output
 from model_zoo.weights.classes import readable_name
 
-_THUMBNAIL_SIDE = 192
+THUMBNAIL_SIDE = 192
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
@@ -26,6 +28,7 @@ def render_page(template: str, **values: object) -> str:
         loader=jinja2.FileSystemLoader(folder), autoescape=True, undefined=jinja2.StrictUndefined, finalize=_shown
     )
     pages.filters |= {"readable": readable_name, "percent": "{:.1%}".format, "count": "{:,}".format}
+    pages.filters["wrapping"] = _wrapping
     return pages.get_template(template).render(values)
 
 
@@ -34,10 +37,15 @@ def _shown(value: object) -> object:
     return escape_controls(value) if type(value) is str else value
 
 
+def _wrapping(name: str) -> Markup:
+    """A name or a path that may wrap after an underscore or a slash, so that a narrow column breaks no word."""
+    return Markup("<wbr>").join(re.split("(?<=[_/])(?=[^_/])", escape_controls(name)))
+
+
 def thumbnail(picture: Image.Image) -> str:
     """A small JPEG without metadata, in base 64."""
     small, file = picture.copy(), io.BytesIO()
-    small.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    small.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     small.info.clear()
     small.save(file, "JPEG", quality=80)
     return base64.b64encode(file.getvalue()).decode()

@@ -24,6 +24,7 @@ class EpochCurves(NamedTuple):
     lines: list[Points]  # one for each run
     x_ticks: Ticks
     y_ticks: Ticks
+    is_cut_off: bool  # some points lie above the plot
 
 
 class Scatter(NamedTuple):
@@ -56,9 +57,10 @@ def epoch_curves(title: str, runs: Sequence[Sequence[dict[str, Any]]], key: str)
     heights = [step * number for number in range(round(top / step) + 1)]
     return EpochCurves(
         title,
-        [[(epoch / last, min(1, value / top)) for epoch, value in pairs] for pairs in lines],
+        [[(epoch / last, min(_OUTLYING, value / top)) for epoch, value in pairs] for pairs in lines],
         [(epoch / last, str(epoch)) for epoch in range(0, last + 1, math.ceil(round_step(last)))],
         [(value / top, f"{100 * value:g}%" if "error" in key else f"{value:g}") for value in heights],
+        not math.isclose(max(top, *values), top),
     )
 
 

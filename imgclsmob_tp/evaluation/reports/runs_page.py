@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,11 +32,20 @@ def _page_values(table: RunTable) -> dict[str, Any]:
     # An experiment has one colour. Those past the first few are grey, and lie beneath them.
     drawn = [(row, run) for row, each in enumerate(table.experiments) for run in each.runs][::-1]
     histories = [run.position.metrics for _, run in drawn]
+    parents = {run.folder.path.parent for run in table.runs}
+    parent = os.path.commonpath(parents) if len({each.is_absolute() for each in parents}) == 1 else ""
+
+    def columns(cells: list[str]) -> dict[str, Any]:
+        """The figures come straight after the folder, so that long settings cannot push them off the screen."""
+        end = len(cells) - len(table.figures)
+        folder = cells[0].removeprefix(f"{parent}/") if parent else cells[0]
+        return {"folder": folder, "figures": cells[end:], "texts": cells[1:end]}
+
     return {
         "count": len(table.runs),
-        "header": table.header(),
-        "rows": table.rows(),
-        "text_columns": len(table.header()) - len(table.figures),
+        "parent": parent,
+        "header": columns(table.header()),
+        "rows": list(map(columns, table.rows())),
         "notes": table.notes(),
         "curves": [curves for key, title in titles.items() if (curves := epoch_curves(title, histories, key))],
         "lines": [(min(row, MOST_LINES - 1), str(run.folder.path)) for row, run in drawn],
