@@ -2,6 +2,7 @@
 # ruff: noqa: F401, F811 (it imports fixtures)
 
 import functools
+import os
 import shutil
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -13,8 +14,10 @@ from PIL import Image
 
 from imgclsmob_tp import Config, calibrate, export, predict
 from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.exports.web.runtime_files import fetch_runtime
 from imgclsmob_tp.workflows.export.samples import blotches
 from model_zoo.preprocessing import Preprocessing
+from tests.evaluation.stand_ins import classes, write_reader, write_table
 from tests.evaluation.test_report import HOSTILE, browser, pytestmark
 from tests.export.support import exported
 from tests.support import ROOT, SHARED, needs_shared_data, wait_until, write_classes
@@ -25,7 +28,7 @@ needs_npm = pytest.mark.skipif(not shutil.which("npm"), reason="npm is not on th
 # Each calls back with a result for each of some files, or with an error's message.
 EACH_FILE = """
 const [files, argument, done] = arguments;
-const blob = async (file) => (await fetch(file)).blob();
+const blob = async (file) => new File([await (await fetch(file)).blob()], file.slice(1));
 (async () => {
   %s
   const results = [];
@@ -63,22 +66,30 @@ def in_browser(browser, script, files, argument=None):
 def facts(value, path=()):
     """Each leaf by its path. Only the first of `top` has a place, since the unlikely classes may tie."""
     if isinstance(value, dict):
-        own = {key: inner for key, inner in value.items() if key not in ("file", "coverage")}
+        own = dict(value)
         if top := own.get("top"):
             own["top"] = {"first": top[0]["label"], "all": {each["label"]: each for each in top}}
         return {at: leaf for key, inner in own.items() for at, leaf in facts(inner, (*path, key)).items()}
     return facts(dict(enumerate(value)), path) if isinstance(value, list) else {path: value}
 
 
-def assert_answers_as_predict(browser, model, files):
-    found, expected = (
-        facts(each)
-        for each in (in_browser(browser, CLASSIFY, files), predict(Config(resume=model, num_data_workers=0), files))
-    )
-    assert found == {
+def alike(answers):
+    return {
         at: pytest.approx(leaf, rel=1e-6, abs=2e-4) if isinstance(leaf, float) else leaf
-        for at, leaf in expected.items()
+        for at, leaf in facts(answers).items()
     }
+
+
+def assert_answers_as_predict(browser, model, files):
+    expected = predict(Config(resume=model, num_data_workers=0), files)
+    assert facts(in_browser(browser, CLASSIFY, files)) == alike(expected)
+
+
+def drop(browser, *paths):
+    """As from a file manager, so that a folder can be dropped too."""
+    data = {"items": [], "files": [str(Path(path).absolute()) for path in paths], "dragOperationsMask": 1}
+    for step in ("dragEnter", "dragOver", "drop"):
+        browser.execute_cdp_cmd("Input.dispatchDragEvent", {"type": step, "x": 200, "y": 150, "data": data})
 
 
 def photos():
@@ -90,7 +101,9 @@ def photos():
             np.random.default_rng(0).integers(0, 60, (*size, 3), np.uint8) + blotches(size, 1) // 4 * 3
         )
         if mode == "RGBA":
-            picture.putalpha(Image.fromarray(blotches(size, 2)[..., 0] // 64 * 85))
+            # Chromium and Pillow read an AVIF's partly transparent pixels differently, so that one has none.
+            alpha = blotches(size, 2)[..., 0]
+            picture.putalpha(Image.fromarray(alpha // 128 * 255 if name.endswith(".avif") else alpha // 64 * 85))
         picture.convert(mode).save(name, **options)
         files.append(name)
 
@@ -99,7 +112,15 @@ def photos():
         exif[0x0112] = orientation
         add(f"turned{orientation}.jpg", (70, 101), exif=exif)
         add(f"turned{orientation}.webp", (40, 61), exif=exif)
+        add(f"clear{orientation}.png", (45, 37), "RGBA", exif=exif)
+        add(f"clear{orientation}.webp", (45, 37), "RGBA", exif=exif, lossless=True, exact=True)
+        add(f"clear{orientation}.avif", (45, 37), "RGBA", exif=exif.tobytes(), quality=100, subsampling="4:4:4")
     add("turned.png", (40, 61), exif=exif)
+    # Some programs write the EXIF chunk after the pixels, where a browser ignores it.
+    png = Path("turned.png").read_bytes()
+    start, end = png.index(b"eXIf") - 4, png.index(b"IDAT") - 4
+    Path("late.png").write_bytes(png[:start] + png[end:-12] + png[start:end] + png[-12:])
+    files.append("late.png")
     add("plain.webp", (40, 61), lossless=True)
     add("large.jpg", (601, 803), progressive=True)
     add("strip.png", (9, 901))
@@ -152,19 +173,45 @@ def test_the_page_classifies_a_photo_and_loads_nothing_from_elsewhere(tiny, brow
 
     visit("web/")
     wait_until(lambda: status() == "The model is ready.")
-    browser.find_element("id", "file").send_keys(str(Path("data/red/000.jpg").absolute()))
-    wait_until(lambda: "000.jpg took" in status())
-    (expected,) = predict(Config(resume="model.safetensors"), "data/red/000.jpg")
-    shown = [text for each in expected["top"] for text in (each["name"], f"{each['probability']:.1%}")]
-    assert browser.find_element("id", "answers").text.splitlines()[-4:] == shown
-    browser.find_element("id", "file").send_keys(str(Path("web/model.json").absolute()))
-    wait_until(lambda: "cannot read the image" in status())
+    drop(browser, "data/red/000.jpg", "web/model.json", "data/red", "data/red/001.jpg")
+    wait_until(lambda: len(browser.find_elements("css selector", ".card img")) == 2)
+    first, text, folder, last = (card.text for card in browser.find_elements("css selector", ".card"))
+    answers = predict(Config(resume="model.safetensors"), ["data/red/000.jpg", "data/red/001.jpg"])
+    for card, expected in zip((first, last), answers, strict=True):
+        shown = [text for each in expected["top"] for text in (each["name"], f"{each['probability']:.1%}")]
+        assert card.splitlines()[-4:] == shown
+    assert "cannot read the image" in text and "folder" in folder
     loaded = browser.execute_script("return performance.getEntriesByType('resource').map(each => each.name)")
     assert all("//127.0.0.1:" in name for name in loaded)
     assert browser.get_log("browser") == []
 
     files = [f"data/red/{index:03}.jpg" for index in range(16)] + photos()
     assert_answers_as_predict(browser, "web", files)
+
+
+@needs_npm
+def test_a_returning_visitor_gets_the_names_that_belong_to_the_weights(browser, visit):
+    def publish(*names, mixing=None):
+        exported(write_reader("m.safetensors", classes(*names), mixing), "web", "web")
+        for path in Path("web").glob("model.*"):
+            os.utime(path, (1e9, 1e9))  # a browser keeps an old file for long without asking
+        visit("web/")
+
+    fetch_runtime()
+    write_table("red.csv", np.array([[8, -8, -8]]))
+    publish("red", "green", "blue")
+    assert_answers_as_predict(browser, "m.safetensors", ["red0.png"])
+    first_weights = Path("web/model.onnx").read_bytes()
+    publish("blue", "red", mixing=[[0, 1], [0, 0], [1, 0]])
+    assert_answers_as_predict(browser, "m.safetensors", ["red0.png"])
+
+    publish("green", "blue", "red", mixing=np.eye(3)[:, [1, 2, 0]])
+    last_weights = Path("web/model.onnx").read_bytes()
+    Path("web/model.onnx").write_bytes(first_weights)  # as while an upload is half done
+    browser.execute_cdp_cmd("Network.clearBrowserCache", {})
+    assert "model.onnx" in in_browser(browser, CLASSIFY, ["red0.png"])
+    Path("web/model.onnx").write_bytes(last_weights)
+    assert_answers_as_predict(browser, "m.safetensors", ["red0.png"])
 
 
 @needs_npm
@@ -178,7 +225,6 @@ def test_the_module_answers_as_predict_does(labels, request, reference, browser,
     for model in ("model.safetensors", *[run] * (labels != "targets")):
         export(Config(resume=model), "web", "web")
         visit("")
-        browser.execute_cdp_cmd("Network.clearBrowserCache", {})
         assert_answers_as_predict(browser, model, files)
 
 

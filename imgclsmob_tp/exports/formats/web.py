@@ -82,6 +82,7 @@ def _answers(info: ModelInfo) -> list[dict[str, Any]]:
             "classes": target.classes,
             "class_names": list(map(readable_name, target.classes)),
             "independent": target.are_classes_independent,
+            "coverage": target.answer(np.zeros(target.width), 1).get("coverage"),
             "outputs": {name: prefix + name for name in target.outputs(numpy_ops, np.zeros((1, target.width)))},
         }
         for prefix, target in zip(targets.prefixes, targets, strict=True)

@@ -24,6 +24,7 @@ class TargetAnswer(BaseModel):
     top: list[RankedClass] = Field([], description="For a class or a grade: the answer, and then the next likeliest.")
     value: float = Field(0, description="For a number.")
     interval: list[float] = Field([], description="For a calibrated number: the low and the high end.")
+    coverage: float = Field(0, description="The share of images whose true value lies in such an interval.")
 
 
 class Prediction(BaseModel):

@@ -39,9 +39,15 @@ export interface Answer {
   /** The answer for a number, and its interval if the model is calibrated. */
   value?: number;
   interval?: [number, number];
+  /** The share of images whose true value lies in such an interval. */
+  coverage?: number;
 }
 
 export interface Prediction extends Answer {
+  /** The name of a File, and null for any other picture. */
+  file: string | null;
+  /** After `calibrate --max-error`, whether the answer is sure enough to use. */
+  accepted?: boolean;
   /** Of a model that was trained with --target, each target's answer by its name. */
   targets?: Record<string, Answer>;
   /** Of a model with a gate, whether the image is unlike the training images. */

@@ -9,10 +9,10 @@ export class Classifier {
 
   static async load(ort, folder = new URL(".", import.meta.url)) {
     const base = new URL(String(folder).replace(/\/?$/, "/"), globalThis.location?.href);
-    const [description, model] = await Promise.all([
-      fetched(new URL("model.json", base)).then((response) => response.json()),
-      fetched(new URL("model.onnx", base)).then((response) => response.arrayBuffer()),
-    ]);
+    const response = await fetch(new URL("model.json", base), { cache: "no-store" });
+    if (!response.ok) throw new Error(`${response.url} could not be loaded (status ${response.status}).`);
+    const description = await response.json();
+    const model = await weights(base, description.files["model.onnx"]);
     return new Classifier(ort, await ort.InferenceSession.create(new Uint8Array(model)), description);
   }
 
@@ -37,11 +37,12 @@ export class Classifier {
 
     const named = answers.map((each) => [each.target, answer(each, outputs, top)]);
     const prediction = answers[0].target ? { targets: Object.fromEntries(named) } : named[0][1];
+    if (outputs.accepted) prediction.accepted = Boolean(outputs.accepted.data[0]);
     if (outputs.unknown) {
       prediction.unknown = Boolean(outputs.unknown.data[0]);
       prediction.unknown_score = outputs.unknown_score.data[0];
     }
-    return prediction;
+    return { file: image instanceof File ? image.name : null, ...prediction };
   }
 
   release() {
@@ -49,18 +50,26 @@ export class Classifier {
   }
 }
 
-async function fetched(url) {
-  const response = await fetch(url);
-  if (!response.ok) throw new Error(`${url} could not be loaded (status ${response.status}).`);
-  return response;
+/** The weights that have the description's hash. Those of another export would answer under the wrong class names. */
+async function weights(base, hash) {
+  const url = new URL(`model.onnx?${hash}`, base); // a cache may keep each export's weights, under its own address
+  const integrity = `sha256-${btoa(hash.replace(/../g, (byte) => String.fromCharCode(parseInt(byte, 16))))}`;
+  const bytes = async (cache) => (await fetch(url, { integrity, cache })).arrayBuffer();
+  try {
+    // An upload that was half done may have left other weights in the cache.
+    return await bytes("default").catch(() => bytes("reload"));
+  } catch (cause) {
+    const problem = "model.onnx could not be loaded, or is of another export than model.json.";
+    throw new Error(`${problem} Reload the page once the whole folder is on the server.`, { cause });
+  }
 }
 
 /** One target's answer, from those of its outputs that the model has. */
-function answer({ classes, class_names, independent, outputs: names }, outputs, count) {
+function answer({ classes, class_names, independent, coverage, outputs: names }, outputs, count) {
   const { probabilities, decisions, value, interval } = Object.fromEntries(
     Object.entries(names).map(([name, output]) => [name, Array.from(outputs[output].data)]),
   );
-  if (!probabilities) return { value: value[0], ...(interval && { interval }) };
+  if (!probabilities) return { value: value[0], ...(interval && { interval, coverage }) };
   // Probabilities near 1 round to the same number, so the logits rank the classes where each has its own.
   const scores = independent ? outputs.logits.data : probabilities;
   // Under a threshold, the chosen one of two classes comes first even if it is the less likely.

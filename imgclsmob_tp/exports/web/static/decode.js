@@ -5,15 +5,25 @@ const ORIENTATION_TAG = 0x0112;
 
 /** Training ignores colour profiles, so this does too. `steps` is the description's `preprocessing`. */
 export async function decode(image, steps) {
-  const start = image instanceof Blob ? new DataView(await image.slice(0, 32).arrayBuffer()) : undefined;
-  if (steps.pixel_range && textAt(start, 1, 3) === "PNG" && textAt(start, 24, 1) === "\x10") {
+  const start = image instanceof Blob ? await startOf(image) : undefined;
+  const isPng = textAt(start, 1, 3) === "PNG";
+  if (steps.pixel_range && isPng && textAt(start, 24, 1) === "\x10") {
     throw new Error("A browser drops the low bits of a 16-bit PNG, which this model needs. Convert it to 8 bits.");
   }
-  if (textAt(start, 8, 4) !== "WEBP") return pixelsOf(image, steps);
-  // Browsers follow the EXIF rotation of a JPEG or PNG, but not all follow a WebP's.
+  if (!isPng && textAt(start, 8, 4) !== "WEBP") return pixelsOf(image, steps);
+  // Browsers follow the EXIF rotation of a JPEG, but not always that of a WebP or a PNG.
   const file = new DataView(await image.arrayBuffer());
-  const orientation = takeOrientation(file);
-  return turned(await pixelsOf(new Blob([file]), steps), orientation);
+  const { orientation = 1, upright = [file] } = takeOrientation(file, isPng) ?? {};
+  return turned(await pixelsOf(new Blob(upright), steps), orientation);
+}
+
+async function startOf(blob) {
+  const reader = blob.stream().getReader();
+  await reader.read().catch((cause) => {
+    throw new Error("The browser cannot read this. If it is a folder, open it and drop the photos in it.", { cause });
+  });
+  await reader.cancel();
+  return new DataView(await blob.slice(0, 32).arrayBuffer());
 }
 
 async function pixelsOf(image, steps) {
@@ -47,25 +57,34 @@ async function withHiddenColours(bitmap) {
   const frame = new VideoFrame(bitmap, { timestamp: 0 });
   try {
     const { width, height } = frame.visibleRect;
-    if (!["RGBA", "BGRA"].includes(frame.format) || frame.rotation || frame.flip || width !== bitmap.width) {
-      throw new Error("The frame is not upright RGBA.");
-    }
+    if (!["RGBA", "BGRA"].includes(frame.format)) throw new Error("The frame is not RGBA.");
     const data = new Uint8ClampedArray(width * height * 4);
     await frame.copyTo(data);
     if (frame.format === "BGRA") {
       for (let at = 0; at < data.length; at += 4) [data[at], data[at + 2]] = [data[at + 2], data[at]];
     }
-    return { data, width, height };
+    // The bytes lie as they were stored, and the frame says how to turn them.
+    const orientation = (frame.flip ? [2, 5, 4, 7] : [1, 6, 3, 8])[(frame.rotation ?? 0) / 90];
+    const picture = turned({ data, width, height }, orientation);
+    if (picture.width !== bitmap.width) throw new Error("The frame is not upright.");
+    return picture;
   } finally {
     frame.close();
   }
 }
 
-/** A WebP file's EXIF orientation, which is set to upright so that no browser applies it again. */
-function takeOrientation(file) {
+/** The start and the end of the EXIF chunk of a PNG or a WebP. It throws a RangeError if there is none. */
+function findExif(file, isPng) {
+  const size = (at) => (isPng ? 12 + file.getUint32(at) : 8 + 2 * Math.ceil(file.getUint32(at + 4, true) / 2));
+  let chunk = isPng ? 8 : 12;
+  while (isPng ? textAt(file, chunk + 4, 4) !== "eXIf" : textAt(file, chunk, 4) !== "EXIF") chunk += size(chunk);
+  return [chunk, chunk + size(chunk)];
+}
+
+/** The file's EXIF orientation, if any, and the parts of a file without it, so that no browser applies it again. */
+function takeOrientation(file, isPng) {
   try {
-    let chunk = 12;
-    while (textAt(file, chunk, 4) !== "EXIF") chunk += 8 + 2 * Math.ceil(file.getUint32(chunk + 4, true) / 2);
+    const [chunk, end] = findExif(file, isPng);
     const tiff = chunk + (textAt(file, chunk + 8, 4) === "Exif" ? 14 : 8);
     const isLittleEndian = textAt(file, tiff, 2) === "II";
     const table = tiff + file.getUint32(tiff + 4, isLittleEndian);
@@ -74,12 +93,12 @@ function takeOrientation(file) {
       if (file.getUint16(at, isLittleEndian) !== ORIENTATION_TAG) continue;
       const orientation = file.getUint16(at + 8, isLittleEndian);
       file.setUint16(at + 8, 1, isLittleEndian);
-      return orientation;
+      // A PNG's chunk has a checksum, so it is cut out. A WebP's header counts its bytes, so that chunk stays.
+      return { orientation, upright: isPng ? [file.buffer.slice(0, chunk), file.buffer.slice(end)] : [file] };
     }
   } catch (error) {
     if (!(error instanceof RangeError)) throw error; // the file ended without one
   }
-  return 1;
 }
 
 function turned(picture, orientation) {

@@ -1,6 +1,7 @@
 // Sends each chosen photo to /predict, and shows its answer. Names enter the page only as text.
 
 const MOST_CARDS = 60;
+const [NO_TOKEN, WRONG_TOKEN] = ["Enter the server's token.", "The token is wrong."];
 const [about, token, drop, files, answers] = ["about", "token", "drop", "files", "answers"].map((id) =>
   document.getElementById(id),
 );
@@ -13,35 +14,52 @@ function element(tag, properties, ...children) {
 
 /** A browser hides control characters, and obeys those that reverse the text around them. */
 function shown(name) {
-  const controls = /[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu;
+  const controls = /[\p{Cc}\p{Cs}\u202a-\u202e\u2066-\u2069]/gu;
   return name.replace(controls, (letter) => `\\u${letter.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
 async function ask(route, options = {}) {
-  const headers = token?.value ? { Authorization: `Bearer ${token.value.trim()}` } : {};
+  const given = token?.value.trim();
+  if (token && !given) throw new Error(NO_TOKEN);
+  // The server's token is printable ASCII, and a browser refuses to send some other characters.
+  if (/[^ -~]/.test(given ?? "")) throw new Error(`${WRONG_TOKEN} It has a character that no token can have.`);
+  const headers = given ? { Authorization: `Bearer ${given}` } : {};
   const reply = await fetch(route, { ...options, headers }).catch(() => {
     throw new Error("The server does not answer. Check that it is still running.");
   });
-  if (reply.status === 401) throw new Error("Enter the server's token.");
+  if (reply.status === 401) throw new Error(token ? WRONG_TOKEN : "The server now needs a token. Reload this page.");
   const content = await reply.json().catch(() => ({ detail: `The server answered with status ${reply.status}.` }));
   if (!reply.ok) throw new Error(content.detail);
   return content;
+}
+
+function say(text, isAlert = false) {
+  Object.assign(about, { textContent: shown(text), className: isAlert ? "alert" : "soft" });
+}
+
+/** fetch fails on a file that it cannot read just as it does without a server, so the file is tried first. */
+async function checkReadable(file) {
+  const reader = file.stream().getReader();
+  await reader.read().catch(() => {
+    throw new Error("The browser cannot read this. If it is a folder, open it and drop the photos in it.");
+  });
+  await reader.cancel();
 }
 
 async function describeModel() {
   try {
     const { model, classes, targets, runtime } = await ask("model");
     const knows = targets ? targets.map(({ name }) => name).join(", ") : `${classes.length.toLocaleString()} classes`;
-    about.textContent = shown(`${model}: ${knows}. It runs through ${runtime}.`);
+    say(`${model}: ${knows}. It runs through ${runtime}.`);
   } catch (error) {
-    about.textContent = error.message;
+    say(error.message, error.message !== NO_TOKEN);
   }
 }
 
-function targetRows({ top = [], labels, value, interval }) {
+function targetRows({ top = [], labels, value, interval, coverage }) {
   const digits = (number) => number.toLocaleString(undefined, { maximumSignificantDigits: 4 });
   if (value !== undefined) {
-    const range = interval ? ` (${interval.map(digits).join(" to ")})` : "";
+    const range = interval ? ` (${Math.round(100 * coverage)}% interval: ${interval.map(digits).join(" to ")})` : "";
     return [element("div", { className: "rank chosen" }, digits(value) + range)];
   }
   const rows = top.map(({ label, name, probability }, rank) =>
@@ -75,16 +93,17 @@ async function classify(file) {
   answers.prepend(element("section", { className: "card" }, picture, element("h2", {}, shown(file.name)), waiting));
   answers.children[MOST_CARDS]?.remove();
   try {
+    await checkReadable(file);
     const [answer] = await ask("predict", { method: "POST", body: file });
     waiting.replaceWith(...answerRows(answer));
   } catch (error) {
-    waiting.replaceWith(element("p", { className: "alert" }, error.message));
+    waiting.replaceWith(element("p", { className: "alert" }, shown(error.message)));
   }
 }
 
 function classifyAll(chosen) {
   if (chosen.length > MOST_CARDS) {
-    about.textContent = `This page takes the first ${MOST_CARDS} photos. For more, use the predict command.`;
+    say(`This page takes the first ${MOST_CARDS} photos. For more, use the predict command.`, true);
   }
   [...chosen].slice(0, MOST_CARDS).reverse().forEach(classify);
 }
@@ -105,5 +124,4 @@ document.addEventListener("drop", (event) => {
   classifyAll(event.dataTransfer.files);
 });
 token?.addEventListener("change", describeModel);
-if (token) about.textContent = "Enter the server's token.";
-else describeModel();
+describeModel();
