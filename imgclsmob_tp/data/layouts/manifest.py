@@ -1,6 +1,8 @@
 """A table that lists image files and their labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,6 +36,7 @@ _NO_LABELS = {"submission", "predictions", "results"}
 _UNREAD_SUFFIXES = (".xls", ".ods", ".numbers", ".mat", ".feather", ".arff")
 _FEW_DECIMALS = 10  # such as magnifications
 _MOST_TABLES = 100  # more in one folder are notes on single images
+_HIDDEN: ContextVar[Path | None] = ContextVar("hidden_table", default=None)
 
 
 class LabelsFolders(UserError):
@@ -53,6 +56,16 @@ class ManifestSource(FileSource):
         return f"{super().locate(index)} (row {self.rows[index]} of {self.name})"
 
 
+@contextmanager
+def hiding_table(path: Path) -> Iterator[None]:
+    """Data that is opened meanwhile is read as if this table did not lie among it."""
+    token = _HIDDEN.set(path.resolve())
+    try:
+        yield
+    finally:
+        _HIDDEN.reset(token)
+
+
 def all_tables_in(folder: Path) -> list[Path]:
     """The tables in a folder, and in one such as its meta/, whether or not they can be read."""
     found = []
@@ -64,7 +77,7 @@ def all_tables_in(folder: Path) -> list[Path]:
         if len(own) > _MOST_TABLES:
             own = [name for name in own if part_named(table_stem(name))][:_MOST_TABLES]
         found += [here / name for name in own if _NOTICES.isdisjoint(words(name)) and not is_shard_file(here / name)]
-    return found
+    return [each for each in found if each.resolve() != _HIDDEN.get()]
 
 
 def tables_in(folder: Path) -> list[Path]:

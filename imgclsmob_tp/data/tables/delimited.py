@@ -52,7 +52,8 @@ def read_delimited(name: str, kind: str, lines: Iterator[str], columns: Columns,
         kind += f" below {counted(titles, 'line')} of title"
     rest = chain(head[start:], lines)
     if header:
-        return _delimited_table(name, kind, head[start:], rest, start, header, evidence)
+        table = _delimited_table(name, kind, head[start:], rest, start, header, evidence)
+        return replace(table, delimiter=delimiter, title_lines=head[: min(header.number, start)])
     assert first is not None
     if delimiter == _LIST:
         return _list_table(kind, head[start:], rest, start, evidence)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from imgclsmob_tp.config.advice import Choice, Undecided
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.labels.texts import UNCERTAIN_CHOICES, as_mark, is_decimal, is_missing, whole_number
-from imgclsmob_tp.data.options import DUPLICATE_OF, Columns, is_position
+from imgclsmob_tp.data.options import COLUMN, DUPLICATE_OF, Columns, is_position
 from imgclsmob_tp.data.part_names import is_plain_name
 from imgclsmob_tp.data.tables.columns import (
     NoSuchColumn,
@@ -40,7 +40,9 @@ def find_roles(table: Table, name: str, columns: Columns, evidence: Evidence) ->
     if not columns.has_labels:
         return Roles(image, [], False, extras)
     others = [index for index in range(len(table.header)) if index != image and index not in extras.values()]
-    chosen = table.label or columns.label
+    # Under --target label, the column of that name has the labels, whatever other usual names the table has.
+    is_targeted = columns.is_raw and f"{COLUMN}label" in extras and not columns.multi_label
+    chosen = table.label or columns.label or ("label" if is_targeted else None)
     flags = _flag_columns(table, name, others, chosen, columns) if columns.multi_label else []
     try:
         labels = flags or _label_columns(table, name, others, chosen, columns.multi_label)

@@ -41,6 +41,8 @@ class Table:
     has_header: bool = True  # if not, the columns are called 1, 2, 3, ...
     image: str | None = None  # the image and label columns, if the format says which those are
     label: str | None = None
+    delimiter: str = ","  # of a text file
+    title_lines: Sequence[str] = ()  # those above its header
 
 
 def check_table_size(name: object, packed: int, unpacked: int, count: int = 0, unit: str = "rows") -> None:

@@ -4,6 +4,7 @@ from imgclsmob_tp.runtime.outputs.copies import link_or_copy
 from imgclsmob_tp.runtime.outputs.drafts import draft_of
 from imgclsmob_tp.runtime.outputs.files import (
     PARTIAL_FILES,
+    append_lines,
     atomic_write,
     drop_unfinished_line,
     optional_path,
@@ -18,6 +19,7 @@ from imgclsmob_tp.runtime.outputs.streams import binary_output, csv_output, text
 __all__ = [
     "PARTIAL_FILES",
     "WouldReplace",
+    "append_lines",
     "atomic_write",
     "binary_output",
     "csv_output",
