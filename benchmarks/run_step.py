@@ -9,7 +9,8 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,15 @@ import numpy as np
 
 TOLERANCES = {"fp32": 0.005, "bf16": 0.02}  # of each loss, relatively; a GPU's float32 products are TensorFloat-32
 ROUNDS, ROUND_SECONDS, WARM_UP_STEPS = 7, 1.0, 3
+
+
+def draw_inputs(about: dict[str, Any]) -> Iterator[np.ndarray]:
+    """The images, labels and state. Both machines draw them, so that no weights need to travel."""
+    random = np.random.RandomState(0)  # unlike a Generator, it gives the same numbers in every version of NumPy
+    yield random.randint(0, 256, about["images"], np.uint8)
+    yield random.randint(0, about["classes"], about["images"][0], np.int32)
+    for array in about["state"]:
+        yield random.normal(array["mean"], array["std"], array["shape"]).astype(np.float32)
 
 
 def rates(step: Callable[[], Any], batch_size: int) -> list[float]:
@@ -39,8 +49,7 @@ def ours(folder: Path, about: dict[str, Any], kind: str) -> dict[str, Any]:
     device = jax.devices(kind)[0]
     options = jax.extend.backend.get_compile_options(num_replicas=1, num_partitions=1)
     program = device.client.compile_and_load((folder / "step.mlir").read_text(), [device], options)
-    with np.load(folder / "inputs.npz") as saved:
-        arguments = [jax.device_put(array, device) for array in saved.values()]
+    arguments = [jax.device_put(array, device) for array in draw_inputs(about)]
 
     def step() -> Any:
         loss, *arguments[2:] = program.execute(arguments)
@@ -54,8 +63,7 @@ def timm(folder: Path, about: dict[str, Any], kind: str) -> dict[str, Any]:
     import torch
     from sides.with_timm_on_cards import training_step
 
-    with np.load(folder / "inputs.npz") as saved:
-        images, labels = (torch.from_numpy(saved[name]).to(kind) for name in ("arr_0", "arr_1"))
+    images, labels = (torch.from_numpy(array).to(kind) for array in islice(draw_inputs(about), 2))
     images, labels = images.permute(0, 3, 1, 2), labels.long()
     step = training_step(about["model"], about["precision"], torch.device(kind))
     return {"rates": rates(lambda: step((images - 127.5) / 64, labels), len(images))}
@@ -98,7 +106,9 @@ def main() -> None:
     ratio = statistics.median(own["rates"]) / statistics.median(peer["rates"])
     print(f"ratio {ratio:.2f}")
     if flags.json:
-        flags.json.write_text(json.dumps({"saved": about, "ours": own, "timm": peer, "ratio": ratio}, indent=2) + "\n")
+        flags.json.write_text(
+            json.dumps({"saved_losses": about["losses"], "ours": own, "timm": peer, "ratio": ratio}, indent=2) + "\n"
+        )
 
 
 if __name__ == "__main__":

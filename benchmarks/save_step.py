@@ -8,6 +8,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+from run_step import draw_inputs
 
 import imgclsmob_tp
 
@@ -45,23 +46,20 @@ def save(folder: Path, name: str, batch_size: int, input_size: int, precision: s
             updates[key] = values[key] - RATE * (gradient + MOMENTUM * next_speeds[-1])
         return loss, *(values | updates).values(), *next_speeds
 
-    random, weights = np.random.default_rng(0), traced.initial_weights(0)
-    batch = [
-        random.integers(0, 256, (batch_size, input_size, input_size, 3), np.uint8),
-        random.integers(0, len(info.classes), batch_size, np.int32),
-    ]
+    weights = traced.initial_weights(0)
     state = [*(weights[key] for key in traced.variables), *(np.zeros_like(weights[key]) for key in trained)]
+    about = {"model": name, "precision": precision, "tensorflow": tf.__version__}
+    about |= {"images": [batch_size, input_size, input_size, 3], "classes": len(info.classes)}
+    about["state"] = [{"shape": each.shape, "mean": float(each.mean()), "std": float(each.std())} for each in state]
     folder.mkdir(parents=True, exist_ok=True)
-    np.savez_compressed(folder / "inputs.npz", *batch, *state, allow_pickle=False)
     compiled, losses = tf.function(step, jit_compile=True, autograph=False), []
     with tf.device("/device:CPU:0"):
-        arguments = [tf.constant(array) for array in (*batch, *state)]
+        arguments = [tf.constant(array) for array in draw_inputs(about)]
         (folder / "step.mlir").write_text(compiled.experimental_get_compiler_ir(*arguments)(stage="stablehlo"))
         for _ in range(STEPS):
             loss, *arguments[2:] = compiled(*arguments)
             losses.append(float(loss))
-    about = {"model": name, "precision": precision, "tensorflow": tf.__version__, "losses": losses}
-    (folder / "step.json").write_text(json.dumps(about, indent=2) + "\n")
+    (folder / "step.json").write_text(json.dumps(about | {"losses": losses}) + "\n")
     print(f"Saved {name} to {folder}. TensorFlow's losses on the CPU are {losses}.")
 
 
