@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.logs import counted, log
 from imgclsmob_tp.runtime.outputs import guarded
 from imgclsmob_tp.web.labelling.workbench import Workbench
 from imgclsmob_tp.web.listener import Listener
@@ -31,6 +31,8 @@ def label(config: Config, labels: Path, port: int = 0, ignore_labels: bool = Fal
             listener.run(make_app(bench, access, listener.stop), "Ctrl-C stops the server. Label the images at")
             found = bench.outcome()
             log.info(f"{found['labelled']:,} labels are in %s.", labels)
+            if lost := bench.status()["lost"]:
+                log.warning("%s lacks %s that it had. The page puts them back.", labels, counted(lost, "label"))
             if found["labelled"]:
                 log.info("Fit a model to them with:\n  %s", found["commands"]["probe"])
     return found

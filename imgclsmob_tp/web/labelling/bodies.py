@@ -14,19 +14,25 @@ class Screen(BaseModel):
 
     tab: str = Field("", max_length=64)
     images: Images
+    renamings: NonNegativeInt | None = None  # how many renamings of classes the person had seen
 
 
 class Round(Screen):
+    column: NonNegativeInt | None = None  # the target that is being labelled
     only_sample: bool = False
     like: NonNegativeInt | None = None
+    name: str | None = None  # which of that image's classes is looked for
     passed: Images  # those that were shown, and left without a label
 
 
-class Browse(BaseModel):
+class Page(BaseModel):
+    page: int = 0
+
+
+class Browse(Page):
     column: NonNegativeInt = 0
     name: str | None = None
     aside: Aside = ""
-    page: int = 0
 
 
 class Review(BaseModel):
@@ -41,6 +47,8 @@ class OneEdit(BaseModel):
     confirm: bool = False
     keep: NonNegativeInt | None = None
     alone: bool = False
+    twin: NonNegativeInt | None = None
+    twin_version: int | None = None
 
 
 class Edits(Screen):
@@ -60,3 +68,4 @@ class Undo(Screen):
 
 class Lost(Screen):
     restore: bool
+    version: int | None = None

@@ -16,7 +16,7 @@ from imgclsmob_tp.data.source import UnreadableImage
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.web.labelling.access import Access
-from imgclsmob_tp.web.labelling.bodies import Browse, Classes, Edits, Lost, Review, Round, Screen, Undo
+from imgclsmob_tp.web.labelling.bodies import Browse, Classes, Edits, Lost, Page, Review, Round, Screen, Undo
 from imgclsmob_tp.web.labelling.workbench import Json, NotSaved, Workbench
 from imgclsmob_tp.workflows.labelling.editing import Edit
 
@@ -85,12 +85,20 @@ def _add_session_routes(app: FastAPI, bench: Workbench) -> None:
     @post("round")
     def next_round(body: Round) -> Json:
         if body.like is not None:
-            return bench.more_like(body.tab, body.like, body.passed)
-        return bench.next_round(body.tab, body.only_sample, body.passed)
+            return bench.more_like(body.tab, body.like, body.passed, body.column or 0, body.name)
+        return bench.next_round(body.tab, body.only_sample, body.passed, body.column)
 
     @post("browse")
     def browse(body: Browse) -> Json:
         return bench.browse(body.column, body.name, body.aside, body.page)
+
+    @post("history")
+    def history(body: Page) -> Json:
+        return bench.history(body.page)
+
+    @post("finish")
+    def make_file_ready(body: Screen) -> Json:
+        return {"status": bench.make_file_ready(body.tab, body.images)}
 
     @post("class-samples")
     def class_samples() -> Json:
@@ -107,8 +115,8 @@ def _add_session_routes(app: FastAPI, bench: Workbench) -> None:
     @post("edit")
     def edit(body: Edits) -> Json:
         edits = [Edit(**each.model_dump()) for each in body.edits]
-        bench.check_images(*(image for each in edits for image in (each.image, each.keep)))
-        return bench.act(lambda editor: editor.edit(edits), body.tab, body.images)
+        bench.check_images(*(image for each in edits for image in (each.image, each.keep, each.twin)))
+        return bench.act(lambda editor: editor.edit(edits, body.renamings), body.tab, body.images)
 
     @post("add-classes")
     def add_classes(body: Classes) -> Json:
@@ -116,11 +124,14 @@ def _add_session_routes(app: FastAPI, bench: Workbench) -> None:
 
     @post("rename-class")
     def rename_class(body: Classes) -> Json:
-        return bench.act(lambda editor: editor.rename_class(body.column, body.name, body.to), body.tab, body.images)
+        names = body.column, body.name, body.to
+        return bench.act(lambda editor: editor.rename_class(*names, body.renamings), body.tab, body.images)
 
     @post("remove-class")
     def remove_class(body: Classes) -> Json:
-        return bench.act(lambda editor: editor.remove_class(body.column, body.name), body.tab, body.images)
+        return bench.act(
+            lambda editor: editor.remove_class(body.column, body.name, body.renamings), body.tab, body.images
+        )
 
     @post("undo")
     def undo(body: Undo) -> Json:
@@ -128,4 +139,4 @@ def _add_session_routes(app: FastAPI, bench: Workbench) -> None:
 
     @post("lost")
     def settle_lost(body: Lost) -> Json:
-        return bench.act(lambda editor: editor.settle_lost(body.restore), body.tab, body.images)
+        return bench.act(lambda editor: editor.settle_lost(body.restore, body.version), body.tab, body.images)

@@ -2,32 +2,47 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.labels.texts import escaped
 from imgclsmob_tp.data.part_names import TRAIN, VAL
-from imgclsmob_tp.data.tables.writing import LABEL_SEPARATOR
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import counted, log
 from imgclsmob_tp.runtime.outputs import guarded
+from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
 from imgclsmob_tp.workflows.labelling.label_column import Label
+from imgclsmob_tp.workflows.labelling.photos import take_fingerprints
 from imgclsmob_tp.workflows.labelling.rounds import RANDOM
-from imgclsmob_tp.workflows.labelling.session import Session
-from imgclsmob_tp.workflows.labelling.store import locked
+from imgclsmob_tp.workflows.labelling.session import Session, check_paths
+from imgclsmob_tp.workflows.labelling.store import InUse, locked
 
 
 @guarded()
 def next_images(config: Config, labels: Path, count: int, ignore_labels: bool = False) -> list[dict[str, Any]]:
-    """The labels file is written only to copy the data's own labels into it."""
+    """The labels file is written only to follow the data. Beside a running server, nothing is written."""
     if count < 1:
         raise UserError(f"--next must be at least 1, not {count}.")
-    session = Session(config, labels, ignore_labels)
-    if session.pool.labelled and not session.store.notes.has_data_labels:
-        with locked(labels):
+    check_paths(config, labels)
+    with ExitStack() as lock:
+        try:
+            lock.enter_context(locked(labels))
+            may_write = True
+        except InUse:
+            may_write = False
+        session = Session(config, labels, ignore_labels, may_write)
+        store = session.store
+        if may_write and (store.file.is_there() or session.pool.labelled):
             session.adopt_labels()
+            store.know_photos(take_fingerprints(labels.parent, store.unknown_photos()))
+    if lost := sum(map(len, store.lost_labels().values())):
+        log.warning(
+            "%s no longer has %s that it had. Without --next, the page puts them back.", labels, counted(lost, "label")
+        )
     session.embedder.run()
-    session.store.know_copies(session.find_copies())
+    store.parts.know_copies(session.find_copies())
     return listed_round(session, count)
 
 

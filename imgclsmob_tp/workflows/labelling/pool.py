@@ -13,9 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.config import Config, DataSettings
 from imgclsmob_tp.data.archives import archive_of
 from imgclsmob_tp.data.images.decode import is_image_name
+from imgclsmob_tp.data.layouts.manifest import hiding_table
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import TEST, VAL
@@ -28,9 +29,11 @@ from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.outputs import write_bytes
 from imgclsmob_tp.workflows.labelling.label_column import Label, LabelColumn
+from imgclsmob_tp.workflows.labelling.photos import stamp_of
 
 _SAMPLE_SHARE, _MOST_IN_SAMPLE = 0.2, 1000
 _NAME_LETTERS = 60
+_CLASS_FOLDERS = "class folders"
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,9 @@ class Pool:
     @cached_property
     def index(self) -> dict[str, int]:
         return {file: index for index, file in enumerate(self.files)}
+
+    def exists(self, file: str) -> bool:
+        return (file in self.index and bool(self.is_packed[self.index[file]])) or bool(stamp_of(self.folder, file))
 
     def group_of(self, file: str) -> str | None:
         """An image that the data gives no group is a group of its own."""
@@ -136,25 +142,36 @@ def unpacked_folder(labels: Path) -> Path:
     return labels.with_name(f"{labels.stem}-images")
 
 
+def is_among_data(labels: Path, data_dir: str) -> bool:
+    return labels.exists() and labels.resolve().is_relative_to(Path(data_dir).expanduser().resolve())
+
+
 def _open_sources(config: Config, labels: Path, ignore_labels: bool) -> tuple[dict[str, Source], list[Source]]:
     """The labelled parts, and the other images."""
     settings, given = config.data, Path(config.data_dir).expanduser()
     # A labels file among the images would be taken for a rival of the labels that it has corrected.
-    is_inside = labels.exists() and labels.resolve().is_relative_to(given.resolve())
-    if ignore_labels or (is_inside and not config.group_column and not unpacked_folder(labels).exists()):
+    is_rival = is_among_data(labels, config.data_dir) and not (config.group_column or unpacked_folder(labels).exists())
+    if is_rival and not ignore_labels:
+        with suppress(UserError), hiding_table(labels):
+            parts, others = _open_labelled(settings, ignore_labels)
+            if parts and all(own.layout.startswith(_CLASS_FOLDERS) for own in parts.values()):
+                return parts, others
+    if ignore_labels or is_rival:
         if found := images_in(settings):
             return {}, [found]
         if given.is_file() and is_table_name(given.name):
             return {}, [open_unlabelled([config.data_dir], Options.of(settings, lazy=False))]
+    return _open_labelled(settings, ignore_labels)
+
+
+def _open_labelled(settings: DataSettings, ignore_labels: bool) -> tuple[dict[str, Source], list[Source]]:
     data = open_partly_labelled(settings, may_lack_targets=True)
     parts = dict(data.labelled.parts) if data.labelled else {}
     if data.labelled and (test := data.labelled.open_test(data.labelled.classes, data.labelled.numbers)):
         parts[TEST] = test
     others = data.unlabelled(settings, parts.get(TEST))
     # Photos in one subfolder are no class.
-    is_one_folder = not others and all(
-        len(own.classes) == 1 and own.layout == "class folders" for own in parts.values()
-    )
+    is_one_folder = not others and all(len(own.classes) == 1 and own.layout == _CLASS_FOLDERS for own in parts.values())
     return ({}, [*parts.values(), *others]) if ignore_labels or is_one_folder else (parts, others)
 
 

@@ -10,6 +10,7 @@ from imgclsmob_tp.evaluation.reports.printing import headline_figures
 from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.resampling import Resamples
 from imgclsmob_tp.metrics.suite import Suite, with_intervals
+from imgclsmob_tp.targets.figure_styles import FIGURE_STYLES
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.workflows.features.regression import LabelledFeatures, Standardiser
 from imgclsmob_tp.workflows.labelling.learner import MOST_FITTED, Learner
@@ -18,10 +19,11 @@ _LEAST_VALIDATION = 20
 _LEAST_FITTED, _POINTS = 10, 5
 _MOST_VALIDATION, _RESAMPLES = 2000, 100
 _SMALL_GAIN = 0.02
+_SCORES = ("kappa", "r2")  # where a target has one of these, its error is 1 less that score, and no share of the images
 
 
 def unmeasured(train: int, val: int) -> dict[str, Any]:
-    return {"train": train, "val": val, "figure": None, "curve": [], "trend": "unknown"}
+    return {"train": train, "val": val, "figure": None, "score": None, "curve": [], "trend": "unknown"}
 
 
 def measure(
@@ -46,6 +48,7 @@ def measure(
     title, value, note = headline_figures(result, (1,), len(target.classes))[0]
     found["figure"] = {"title": title, "value": value, "note": note}
     found["curve"] = [{"labels": size, "error": suite.main_error()} for size, suite in zip(sizes, suites, strict=True)]
+    found["score"] = next((FIGURE_STYLES[name][0] for name in _SCORES if name in result), None)
     if len(sizes) > 1:
         found |= _trend(target, logits[-2], logits[-1], labels, random)
     return found

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.part_names import TRAIN
+from imgclsmob_tp.data.source import UnreadableImage
 from imgclsmob_tp.data.splits.folds import Folds
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.workflows.audit.duplicates import find_duplicates
@@ -29,6 +31,12 @@ class Suspect(NamedTuple):
     given: Answer
     likelier: Answer
     score: float
+
+
+class Size(NamedTuple):
+    width: int
+    height: int
+    bytes: int
 
 
 @dataclass(frozen=True)
@@ -60,13 +68,12 @@ class Survey:
         return sorted(found, key=lambda each: -each.score)
 
     def open_duplicates(self, store: Store) -> list[tuple[int, int]]:
-        """The second of each pair is the one to discard: it has no label, or is not trained on."""
         files, found = store.pool.files, []
-        for pair in self.duplicates:
-            entries = {image: store.entry(files[image]) for image in pair}
-            first, second = sorted(pair, key=lambda own: (not entries[own].label, entries[own].part != TRAIN))
-            is_kept = files[first] in entries[second].note.kept or files[second] in entries[first].note.kept
-            if not is_kept and all(entry.aside != DISCARDED for entry in entries.values()):
+        for first, second in self.duplicates:
+            entries = [store.entry(files[image]) for image in (first, second)]
+            is_kept = files[second] in entries[0].note.kept or files[first] in entries[1].note.kept
+            is_gone = not store.missing.isdisjoint((files[first], files[second]))
+            if not (is_kept or is_gone) and all(entry.aside != DISCARDED for entry in entries):
                 found.append((first, second))
         return found
 
@@ -88,3 +95,22 @@ def open_suspects(suspects: list[Suspect], store: Store) -> list[Suspect]:
         return bool(entry.label and entry.label[suspect.column] == suspect.given) and confirmed != list(suspect.given)
 
     return list(filter(is_open, suspects))
+
+
+def size_of(session: Session, image: int) -> Size:
+    try:
+        content = session.pool.source.read(image)
+        encoded = EncodedImage(content, session.embedder.to_rgb)
+    except UnreadableImage:
+        return Size(0, 0, 0)
+    return Size(encoded.width, encoded.height, len(content))
+
+
+def better_first(store: Store, sizes: dict[int, Size]) -> list[int]:
+    """Of near-duplicates: the one with more pixels, then the less compressed one, then the one that is trained on."""
+
+    def worth(image: int) -> tuple[int, int, bool, bool]:
+        entry, size = store.entry(store.pool.files[image]), sizes[image]
+        return size.width * size.height, size.bytes, bool(entry.label), entry.part == TRAIN
+
+    return sorted(sizes, key=worth, reverse=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +17,25 @@ from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import TRAIN, VAL
 from imgclsmob_tp.data.source import GROUP
 from imgclsmob_tp.data.splits.units import copies_in
-from imgclsmob_tp.data.tables.writing import LABEL_SEPARATOR
 from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weights
 from imgclsmob_tp.runs.models.model_code import run_model_code
 from imgclsmob_tp.runs.models.names import DEFAULT_BACKBONE
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.outputs import declare_output, protect, unprotect
+from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
 from imgclsmob_tp.workflows.features.backbone import with_default_backbone
 from imgclsmob_tp.workflows.features.embedding import Features
 from imgclsmob_tp.workflows.features.regression import Standardiser
 from imgclsmob_tp.workflows.labelling import quality
+from imgclsmob_tp.workflows.labelling.csv_file import FILE
+from imgclsmob_tp.workflows.labelling.data_labels import copy_data_labels
 from imgclsmob_tp.workflows.labelling.embedder import Embedder
-from imgclsmob_tp.workflows.labelling.label_column import Answer, Label, LabelColumn
+from imgclsmob_tp.workflows.labelling.history import history_path
+from imgclsmob_tp.workflows.labelling.label_column import Answer, Label, LabelColumn, kind_flags
 from imgclsmob_tp.workflows.labelling.learner import Examples, Learner
-from imgclsmob_tp.workflows.labelling.notes import notes_path
-from imgclsmob_tp.workflows.labelling.pool import Pool
+from imgclsmob_tp.workflows.labelling.notes import Notes, notes_path
+from imgclsmob_tp.workflows.labelling.pool import Pool, is_among_data
+from imgclsmob_tp.workflows.labelling.remembered_kinds import with_remembered_kinds
 from imgclsmob_tp.workflows.labelling.rounds import ALIKE, ANY, RANDOM, ColumnState, Offers, choose_round
 from imgclsmob_tp.workflows.labelling.selection import most_alike
 from imgclsmob_tp.workflows.labelling.store import Store
@@ -46,90 +51,120 @@ _OF_PIXELS = ("pixel_range", "bands", "background")
 class Session:
     """It is not safe for several threads, except that one may run the embedder."""
 
-    def __init__(self, config: Config, labels: Path, ignore_labels: bool = False) -> None:
+    def __init__(self, config: Config, labels: Path, ignore_labels: bool = False, may_write: bool = True) -> None:
+        """With `may_write`, the caller holds the file's lock."""
         check_paths(config, labels)
-        self._given = config
-        self.config = config = with_labelling_of_first_weights(with_default_backbone(config))
+        self._given, self._ignores_labels, notes = config, ignore_labels, Notes.read(notes_path(labels))
+        config = with_default_backbone(config)
+        config = (
+            with_remembered_kinds(config, labels, notes) if notes.kinds else with_labelling_of_first_weights(config)
+        )
         config.check_combination()
         run_model_code(config)
-        self.columns, self.pool = LabelColumn.all_of(config), Pool.open(config, labels, ignore_labels)
+        self.config, self.columns = config, LabelColumn.all_of(config.target, config.multi_label)
+        self.pool = Pool.open(config, labels, ignore_labels or notes.follows_data_labels is False)
         self.embedder = Embedder(config, self.pool)
         protect(config.classes)
         if not (config.classes and labels.resolve() == Path(config.classes).expanduser().resolve()):
             unprotect(labels)  # it may be the data's own table
-        declare_output("--labels", labels)
-        declare_output("--labels", notes_path(labels))
-        self.store = Store(labels, self.columns, self.pool, Options.of(config.data, lazy=False))
+        for path in (labels, notes_path(labels), history_path(labels)):
+            declare_output("--labels", path)
+        self.store = Store(labels, self.columns, self.pool, Options.of(config.data, lazy=False), notes, may_write)
         self.unreadable: set[int] = set()  # found before the embedder comes to them
         self._scaling: tuple[int, Standardiser] | None = None
         self._learners: tuple[object, list[Learner | None]] | None = None
 
     def adopt_labels(self) -> None:
-        self.store.adopt(read_class_file(Path(self.config.classes).expanduser()) if self.config.classes else ())
+        """Copy the data's own labels into the file, and remember how it is read."""
+        listed = read_class_file(Path(self.config.classes).expanduser()) if self.config.classes else ()
+        is_inside = is_among_data(self.store.file.path, self.config.data_dir)
+        copy_data_labels(self.store, listed, self._ignores_labels, is_inside)
+        self.store.save_notes()
 
     def find_copies(self) -> np.ndarray:
         return copies_in(self.pool.source)
 
-    def open_images(self) -> np.ndarray:
-        """Those that still want a label. Of copies, only the first counts."""
-        store, index, is_closed = self.store, self.pool.index, np.zeros(len(self.pool), bool)
-        notes, closed = store.notes.images, list(self.unreadable)
-        for file in {**store.rows, **notes}.keys() & index.keys():
-            row, note = store.rows.get(file), notes.get(file)
-            if (None not in row.label or bool(note and note.given)) if row else bool(note and note.aside):
-                closed.append(index[file])
-        is_closed[closed] = True
+    def open_images(self, column: int | None = None) -> np.ndarray:
+        """Those that still want a label in that column, or in any. Of copies, only the first counts."""
+        store, index, copies = self.store, self.pool.index, self.store.parts.copies
+        is_closed, has_label = np.zeros(len(self.pool), bool), np.zeros(len(self.pool), bool)
+        columns = slice(None) if column is None else slice(column, column + 1)
+        labelled = [index[file] for file, row in store.rows.items() if file in index and None not in row.label[columns]]
+        has_label[copies[labelled]] = True
+        aside = [file for file in store.notes.images if store.entry(file).aside]
+        is_closed[[*self.unreadable, *(index[file] for file in (*aside, *store.missing) if file in index)]] = True
         if self.embedder.is_done and (features := self.embedder.features()):
             is_closed |= ~features.is_read
-        has_label = np.zeros(len(self.pool), bool)
-        has_label[store.copies[[image for image in closed if self.pool.files[image] in store.rows]]] = True
-        waiting = np.flatnonzero(~is_closed & ~has_label[store.copies])
-        return np.sort(waiting[np.unique(store.copies[waiting], return_index=True)[1]])
+        waiting = np.flatnonzero(~is_closed & ~has_label[copies])
+        return np.sort(waiting[np.unique(copies[waiting], return_index=True)[1]])
 
     def next_round(
-        self, count: int, *, with_sample: bool, only_sample: bool = False, busy: Sequence[int] = ()
+        self,
+        count: int,
+        *,
+        with_sample: bool,
+        only_sample: bool = False,
+        busy: Sequence[int] = (),
+        column: int | None = None,
     ) -> Offers:
-        """`busy` images, such as those on another tab's screen, are offered only if no others are left."""
-        candidates, random = self.open_images(), np.random.default_rng(len(self.store.rows))
+        """`busy` images, such as those on another tab's screen, are offered only if no others are left.
+
+        For one `column`, the images that have labels in the other columns come first.
+        """
+        candidates, random = self.open_images(column), np.random.default_rng(len(self.store.rows))
         if len(free := np.setdiff1d(candidates, busy)):
             candidates = free
-        is_drawn = self.store.is_in_sample()[candidates] & with_sample
-        sample, others = candidates[is_drawn], candidates[~is_drawn]
-        sample = sample[np.argsort(self.pool.lots[sample], kind="stable")]
+        index = self.pool.index
+        is_begun = np.isin(candidates, [index[file] for file in self.store.rows if file in index]) & (
+            column is not None
+        )
+        is_drawn = self._is_in_sample()[candidates] & with_sample
+        order = np.lexsort((self.pool.lots[candidates], ~is_begun))
+        sample = candidates[order[is_drawn[order]]]
         wanted = count if only_sample else count // _IMAGES_A_RANDOM_ONE if self.store.rows else 0
-        offers = {} if only_sample else self._chosen(others, count - min(wanted, len(sample)), random)
+        offers: Offers = {}
+        for others in () if only_sample else (candidates[~is_drawn & is_begun], candidates[~is_drawn & ~is_begun]):
+            if len(others) and (places := count - min(wanted, len(sample)) - len(offers)):
+                offers |= self._chosen(others, places, column, random)
         return offers | dict.fromkeys(sample[: count - len(offers)].tolist(), RANDOM)
 
-    def _chosen(self, candidates: np.ndarray, count: int, random: np.random.Generator) -> Offers:
+    def _is_in_sample(self) -> np.ndarray:
+        return self.store.parts.is_in_sample(self.store.rows, not self.store.notes.has_own_validation)
+
+    def _chosen(self, candidates: np.ndarray, count: int, column: int | None, random: np.random.Generator) -> Offers:
         offers: Offers = {}
         if features := self.embedder.features():
-            labelled = np.array([*self._labels(features, TRAIN)], np.int64)
-            # A near-duplicate of a labelled image teaches nothing, and so comes last.
-            near = self.store.near_copies
-            embedded = candidates[features.is_read[candidates] & ~np.isin(near[candidates], near[labelled])]
-            embedded = np.sort(embedded[np.unique(near[embedded], return_index=True)[1]])
             columns = [
                 ColumnState(self.answers(features, number, TRAIN), learner)
                 for number, learner in enumerate(self.learners(features))
+                if column in (None, number)
             ]
+            labelled = np.array(
+                [row for row in columns[0].answers if all(row in own.answers for own in columns)], np.int64
+            )
+            # A near-duplicate of a labelled image teaches nothing, and so comes last.
+            near = self.store.parts.near_copies
+            embedded = candidates[features.is_read[candidates] & ~np.isin(near[candidates], near[labelled])]
+            embedded = np.sort(embedded[np.unique(near[embedded], return_index=True)[1]])
             offers = choose_round(features.vectors, embedded, labelled, columns, count, random)
         if len(offers) < count:
             left = np.setdiff1d(candidates, list(offers))
             offers |= dict.fromkeys(left[np.argsort(-self.pool.lots[left])[: count - len(offers)]].tolist(), ANY)
         return offers
 
-    def more_like(self, image: int, count: int, passed: Sequence[int] = ()) -> Offers:
-        """If the image has a label that few others have, the search learns from all the labels."""
+    def more_like(self, image: int, count: int, passed: Sequence[int] = (), column: int = 0) -> Offers:
+        """If the image has a label in that column that few others have, the search learns from all the labels."""
         features = self.embedder.features()
         if not (features and features.is_read[image]):
             raise UserError("This image has not been embedded yet. Try again in a moment.")
-        labels, own = self._labels(features, TRAIN), self.store.entry(self.pool.files[image]).label
-        examples = [row for row, label in labels.items() if label == own and row != image]
-        others = [row for row, label in labels.items() if own and label != own]
+        labels, label = self.answers(features, column, TRAIN), self.store.entry(self.pool.files[image]).label
+        own = label[column] if label else None
+        examples = [row for row, answer in labels.items() if answer == own and row != image]
+        others = [row for row, answer in labels.items() if own is not None and answer != own]
         if len(examples) > _MOST_OF_A_RARE_CLASS:
             examples, others = [], []
-        candidates = np.setdiff1d(self.open_images(), passed)
-        candidates = candidates[features.is_read[candidates] & ~self.store.is_in_sample()[candidates]]
+        candidates = np.setdiff1d(self.open_images(column), [*passed, image])
+        candidates = candidates[features.is_read[candidates] & ~self._is_in_sample()[candidates]]
         found = most_alike(features.vectors, candidates, np.array([*examples, image]), np.array(others, int), count)
         return dict.fromkeys(found.tolist(), ALIKE)
 
@@ -159,19 +194,19 @@ class Session:
         for number, column in enumerate(self.columns) if features else ():
             assert features is not None
             train, val = (self.answers(features, number, part) for part in (TRAIN, VAL))
-            trained = set(self.store.units[list(train)].tolist())
-            val = {row: answer for row, answer in val.items() if self.store.units[row] not in trained}
+            trained = set(self.store.parts.units[list(train)].tolist())
+            val = {row: answer for row, answer in val.items() if self.store.parts.units[row] not in trained}
             examples = Examples.of(column, features.vectors, train | val)
             own = quality.unmeasured(len(train), len(val))
             if examples:
                 rows = self._in_order_of_labelling(list(train)), np.array(list(val), np.int64)
-                own = quality.measure(examples.data, *rows, self.store.units, self._standardiser(features))
+                own = quality.measure(examples.data, *rows, self.store.parts.units, self._standardiser(features))
             found.append(own | {"title": column.title})
         return found
 
     def _in_order_of_labelling(self, rows: list[int]) -> np.ndarray:
         """Rows that the page did not give may be sorted by class, so they come first, in a random order."""
-        is_given = [bool(self.store.entry(self.pool.files[row]).note.given) for row in rows]
+        is_given = [self.store.history.is_from_page(self.pool.files[row]) for row in rows]
         ranks = np.where(is_given, 1 + np.arange(len(rows)), self.pool.lots[rows])
         return np.array(rows, np.int64)[np.argsort(ranks)]
 
@@ -197,22 +232,28 @@ class Session:
             self._scaling = len(rows), Standardiser(features.vectors, sample)
         return self._scaling[1]
 
+    @property
+    def has_saved_validation(self) -> bool:
+        return self.store.is_split and any(row.part == VAL for row in self.store.rows.values())
+
     def next_commands(self) -> dict[str, str]:
         """How to `probe` and to `train` on the labels file as it is now."""
         file, config, (first, *_) = self.store.file, self._given, self.columns
         flags = ["--train-data", str(file.path)]
-        has_val = any(row.part == VAL for row in self.store.rows.values())
-        flags += ["--split-column", file.split_title] if has_val else ["--val-fraction", "0.2"]
+        has_val = self.has_saved_validation
+        flags += ["--split-column", file.split_title] if self.store.is_split else []
+        flags += [] if has_val else ["--val-fraction", "0.2"]
         flags += ["--group-column", GROUP] if self.pool.groups and GROUP in file.header else []
-        flags += ["--multi-label", "--label-separator", LABEL_SEPARATOR] if first.takes_several else []
-        for column, title in zip(self.columns, file.label_titles, strict=True):
-            if column.is_named:
-                flags += [
-                    "--target",
-                    f"{title}:{column.kind.kind}" + (f"={','.join(column.order)}" * bool(column.order)),
-                ]
-            elif title != column.title:
-                flags += ["--label-column", title]
+        flags += kind_flags(
+            [replace(own, title=title) for own, title in zip(self.columns, file.label_titles, strict=True)]
+        )
+        flags += ["--label-separator", LABEL_SEPARATOR] if first.takes_several else []
+        # Another program's column may have a usual name too, such as `class` or `path`.
+        has_others = bool({*file.header} - {file.image_title, *file.label_titles, file.split_title, GROUP})
+        flags += ["--image-column", file.image_title] if has_others or file.image_title != FILE else []
+        if not first.is_named and (has_others or file.label_titles != [first.title]):
+            flags += ["--label-column", file.label_titles[0]]
+        flags += ["--image-root", config.image_root] if config.image_root and file.needs_search else []
 
         def given(names: Sequence[str]) -> list[str]:
             return [word for name in names if (value := getattr(config, name)) for word in (flag(name), str(value))]

@@ -34,15 +34,16 @@ def unsorted(_unsorted):
 
 @pytest.fixture
 def page(backbone, unsorted):
-    """Opens the routes in this process, and waits for the features."""
-    with ExitStack() as stack:
+    """Opens the routes in this process, and waits for the features. An earlier page then stops watching its file."""
+    with ExitStack() as stack, ExitStack() as threads:
 
         def opened(labels="labels.csv", ignore_labels=False, **settings):
+            threads.close()
             config = Config(**{"data_dir": unsorted, "resume": backbone, "num_data_workers": 0} | settings)
             session = Session(config, Path(labels), ignore_labels)
             session.adopt_labels()
             bench, access = Workbench(session), Access()
-            stack.enter_context(bench.embedding())
+            threads.enter_context(bench.embedding())
             client = stack.enter_context(TestClient(make_app(bench, access, lambda: None), "http://127.0.0.1:8000"))
             wait_until(lambda: bench.status()["canReview"] or bench.status()["modelProblem"])
             assert not bench.status()["modelProblem"]

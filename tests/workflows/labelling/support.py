@@ -9,8 +9,10 @@ def colour(file):
 
 
 def rows(path="labels.csv"):
-    with Path(path).open(newline="") as file:
-        return list(csv.DictReader(file))
+    with Path(path).open(newline="", encoding="utf-8-sig") as file:
+        delimiter = ";" if ";" in file.readline() else ","
+        file.seek(0)
+        return list(csv.DictReader(file, delimiter=delimiter))
 
 
 def labels(path="labels.csv"):

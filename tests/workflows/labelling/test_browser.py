@@ -20,10 +20,14 @@ needs_chromium = pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="chromium 
 class Tab:
     def __init__(self, driver, url):
         self.driver = driver
-        driver.set_window_size(1366, 800)
+        self.resize(1280, 720)
         driver.get_log("browser")
         driver.get(url)
         self.wait("document.querySelector('.card') || sheet.innerText.includes('Nothing is left')")
+
+    def resize(self, width, height):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
 
     def value(self, expression):
         return self.driver.execute_script(f"return {expression}")
@@ -104,6 +108,8 @@ def test_labelling_from_the_keyboard_to_the_next_command(tab):
     third = tab.files()
     ActionChains(tab.driver).key_down(Keys.SHIFT).send_keys(Keys.RIGHT, Keys.RIGHT).key_up(Keys.SHIFT).perform()
     tab.press("/", "gr", Keys.ENTER)
+    assert third[0] not in labels(), "it may be a new class, or the start of green"
+    tab.press(Keys.DOWN, Keys.ENTER)
     assert [labels().get(file) for file in third[:4]] == ["green"] * 3 + [None]
     tab.press("u")
     tab.shows("46 labels saved")
@@ -112,6 +118,7 @@ def test_labelling_from_the_keyboard_to_the_next_command(tab):
     tab.press(Keys.ESCAPE, "m")
     tab.shows("More like this image")
     assert {colour(file) for file in tab.files()[:5]} == {colour(third[0])}
+    assert tab.value("example.querySelector('img').alt") == third[0]
 
     tab.click("Classes")
     tab.click("Rename")
@@ -186,6 +193,91 @@ def test_every_kind_of_target_is_entered(tab):
     files = second.files()
     second.press("1", "2", Keys.RIGHT, "1", "2", "1", Keys.RIGHT, "x")
     assert labels("tags.csv") == dict(zip(files, ("dark|warm", "dark", ""), strict=False))
+
+
+@needs_chromium
+def test_only_what_the_person_meant_is_saved(tab):
+    tab, _ = tab(target="label;size:number")
+    files = tab.files()
+    tab.press("unripe", Keys.ENTER, "ripe", Keys.ENTER, "daisies and sundews", Keys.ENTER, "1", Keys.ESCAPE)
+    assert labels() == dict(zip(files, ("unripe", "ripe", "daisies and sundews", "unripe"), strict=False))
+
+    tab.press("t", *[Keys.LEFT] * 4, "1", Keys.ENTER, "2", Keys.ENTER, "3 cm", Keys.ENTER)
+    tab.wait("search.value === '3 cm' && grid.children[2].ariaSelected === 'true'")
+    tab.press(Keys.ESCAPE, Keys.RIGHT, "4", Keys.ENTER)
+    assert [row["size"] for row in rows()] == ["1", "2", "", "4"] and "3 cm" in tab.value("notices.innerText")
+
+    tab.press("t", Keys.PAGE_DOWN)
+    tab.resize(390, 700)
+    tab.wait("grid.querySelector('.suggested')")
+    assert tab.value("[...grid.querySelectorAll('.name')].every(name => name.scrollWidth <= name.clientWidth)")
+    tab.press(Keys.PAGE_DOWN)
+    in_view = (
+        "[...grid.children].filter(card => card.getBoundingClientRect().bottom <= grid.getBoundingClientRect().bottom)"
+    )
+    seen = tab.value(f"{in_view}.map(card => card.querySelector('img').alt)")
+    tab.press(Keys.ENTER)
+    assert 0 < len(seen) < 20 and [(row["file"], row["size"]) for row in rows()[4:]] == [(file, "") for file in seen]
+
+    for view in ("Review", "Classes", "Progress", "History", "Finish", "Label"):
+        tab.driver.find_element("css selector", f"[data-view={view.lower()}]").send_keys(Keys.ENTER)
+        tab.wait(f"document.querySelector('[aria-current]').textContent === '{view}'")
+        assert tab.value("document.documentElement.scrollWidth") == 390
+    tab.wait("grid.querySelector('img')")
+    tab.press(" ")
+    assert not tab.value("zoom.hidden")
+    assert [each["message"] for each in tab.driver.get_log("browser") if "409" not in each["message"]] == []
+
+
+@needs_chromium
+def test_a_tab_acts_only_on_what_it_shows(tab):
+    shutil.copy("photos/001-green.png", "photos/copy-green.png")
+    given = {str(path): colour(path) for path in sorted(Path("photos").iterdir())[:90]}
+    given |= dict.fromkeys(("photos/000-blue.png", "photos/003-blue.png", "photos/copy-green.png"), "red")
+    Path("labels.csv").write_text("file,label\n" + "".join(f"{file},{name}\n" for file, name in given.items()))
+    tab, _ = tab()
+    other = page_at(tab.driver.current_url)
+    other("rename-class", column="label", name="blue", to="azure")
+    tab.shows("azure?")
+    tab.press(Keys.ENTER)
+    assert set(labels().values()) == {"azure", "green", "red"} and len(labels()) == 111
+
+    tab.click("Review")
+    tab.shows("Wrong labels (")
+    first, *others = other("review", refit=False)["cards"]["labels"]
+    other.give([first], "corrected")
+    tab.wait("grid.children[0].innerText.includes('corrected')")
+    tab.press("y")
+    assert labels()[first["file"]] == "corrected"
+    ActionChains(tab.driver).double_click(tab.driver.find_element("css selector", ".finding button")).perform()
+    wait_until(lambda: labels()[others[0]["file"]] != others[0]["answers"]["label"][0])
+    tab.press("u")
+    tab.shows("Undid")
+    assert [labels()[others[0]["file"]]] == others[0]["answers"]["label"]
+
+    pair = ["photos/001-green.png", "photos/copy-green.png"]
+    for card, name in zip(other("status", images=[1, 180])["cards"], ("green", "red"), strict=True):
+        other.edit([card], answers={"label": [name]}, alone=True)
+    tab.click("Duplicates")
+    tab.wait("grid.children[0].querySelector('p.conflict')")
+    assert sorted(tab.files()[:2]) == pair
+    tab.press("d")
+    assert len(labels().keys() & pair) == 1
+    tab.press("u")
+    tab.shows("Undid")
+    other.edit([other("review", refit=False)["cards"]["duplicates"][0]["twin"]], aside="discarded", alone=True)
+    tab.wait("!grid.children[0].querySelector('button')")
+    tab.press("y")
+    assert len(labels().keys() & pair) == 1
+
+    tab.click("History")
+    tab.click("Put back")
+    assert len(labels().keys() & pair) == 2
+    Path("labels.csv").write_text("file,label\n")
+    tab.shows("111 labels")
+    tab.wait("notices.querySelector('.warning')")
+    tab.click("Put them back")
+    assert len(labels()) == 111
 
 
 def test_labels_survive_a_kill_and_a_second_server_is_refused(server, cli, backbone):

@@ -80,9 +80,10 @@ def test_an_edit_of_the_file_is_kept_with_its_columns(page):
     page = page()
     page.give([page.card(BLUE), page.card(GREEN)])
     stale = page.card(BLUE)
+    write_image(Path("elsewhere.png"))
     put("labels.csv", f"file;label;taken\n{BLUE};azure;2024-01-02\n{GREEN};green;-1.50\nelsewhere.png;red;\n{RED};;x\n")
     assert page.give([stale], "navy")["refused"] == 1
-    assert labels() == {BLUE: "azure", GREEN: "green", "elsewhere.png": "red"}
+    assert labels() == {BLUE: "azure", GREEN: "green", "elsewhere.png": "red", RED: ""}
     page.edit([page.card(GREEN)], aside="discarded")
     page.give([page.card(GREEN), page.card(RED)])
     assert {row["file"]: row["taken"] for row in rows()} == {
@@ -186,7 +187,9 @@ def test_more_like_this_finds_a_rare_class_from_one_example(page):
         write_image(Path(f"photos/rare{number}-yellow.png"), (230, 220, 30), number)
     page = page()
     page.give([example := page.card("photos/rare0-yellow.png")])
-    assert [colour(card["file"]) for card in page("round", like=example["image"])["cards"][:3]] == ["yellow"] * 3
+    found = page("round", like=example["image"])
+    assert [colour(card["file"]) for card in found["cards"][:3]] == ["yellow"] * 3
+    assert found["example"]["file"] == example["file"] and found["cards"][0]["suggested"] == {"label": ["yellow"]}
 
 
 def test_grades_and_numbers(page, cli):
@@ -207,6 +210,7 @@ def test_grades_and_numbers(page, cli):
     page.edit_each(page("round", only_sample=True)["cards"], answers)
     assert {row["size"] for row in rows()} == {"", "-1.5", "2", "40.25"}
     assert all(found["figure"] for found in page("quality")["columns"]) and page("review")
+    assert [found["score"] for found in page("quality")["columns"]] == [None, "quadratic kappa", "R²"]
     found = probed(cli, page("status")["commands"]["probe"])["targets"]
     assert found["level"]["kappa"] > 0.9 and found["size"]["r2"] > 0.9
 
@@ -243,3 +247,84 @@ def test_only_the_token_from_this_origin_gets_in(page):
     assert client.post("/api/status", json={}).status_code == 403, "the cookie only shows images"
     assert [client.get(f"/images/{name}").status_code for name in ("-1", "180", "000-blue.png")] == [404, 404, 422]
     assert "no such image" in page("edit", 409, edits=[{"image": 180, "version": 0}])
+
+
+def keys(status):
+    return dict(status["columns"][0]["keys"])
+
+
+def test_a_class_keeps_its_key(page):
+    first = page()
+    first("add-classes", column="label", names=["0", "1", "2"])
+    first("add-classes", column="label", names=["other", "last"])
+    first.give([first.card(BLUE)], "1")
+    merged = first("rename-class", column="label", name="1", to="0")
+    first("rename-class", column="label", name="other", to="rest")
+    assert keys(page()("status")) == {"0": "0", "2": "2", "rest": "3", "last": "4"}
+    assert keys(first("undo", action=merged["action"])["status"]) == {
+        "0": "0",
+        "1": "1",
+        "2": "2",
+        "rest": "3",
+        "last": "4",
+    }
+
+
+def test_a_name_means_the_class_that_had_it_when_the_person_saw_it(page):
+    page = page()
+    page.give(map(page.card, (BLUE, GREEN)))
+    corrected = page.give([page.card(BLUE)], "green")
+    renamed = page("rename-class", column="label", name="blue", to="azure")
+    edit = {key: page.card(RED)[key] for key in ("image", "version")} | {"answers": {"label": ["blue"]}}
+    page("edit", edits=[edit], renamings=0)
+    page("undo", action=corrected["action"])
+    assert labels() == {BLUE: "azure", GREEN: "green", RED: "azure"}
+    page("rename-class", 409, column="label", name="green", to="blue", renamings=0)
+    page("undo", action=renamed["action"])
+    put("labels.csv", Path("labels.csv").read_text().replace(",green", ",lime"))  # Find and Replace
+    assert keys(page("status")) == {"blue": "1", "lime": "2"} and labels()[RED] == "blue"
+
+
+def test_an_action_that_changes_nothing_has_nothing_to_undo(page):
+    page = page()
+    card = page.card(BLUE)
+    first, second = page.give([card]), page.give([card])
+    assert (second["action"], second["changed"], second["refused"]) == (None, 0, 0)
+    assert [page("undo", action=first["action"])["changed"] for _ in range(2)] == [1, 0]
+
+
+def discard(page, card):
+    return page.edit([card], aside="discarded", twin=card["twin"]["image"], twin_version=card["twin"]["version"])
+
+
+def test_a_pair_keeps_its_better_image_and_its_label_and_two_tabs_cannot_discard_both(page):
+    large = Image.open(BLUE).resize((160, 192), Image.Resampling.BICUBIC)
+    large.save("photos/zz-large.png")
+    large.resize((120, 144)).save(BLUE)
+    page = page()
+    page.give([page.card(BLUE)])
+    (card,) = (own for own in page("review")["cards"]["duplicates"] if own["file"] == BLUE)
+    assert (card["size"]["width"], card["twin"]["size"]["width"]) == (120, 160)
+    assert discard(page, card)["changed"] == 2 and discard(page, card["twin"] | {"twin": card})["refused"] == 1
+    assert labels() == {"photos/zz-large.png": "blue"} and page("status")["discarded"] == 1
+
+
+def test_discarding_a_labelled_copy_leaves_the_others(page):
+    for name in (BLUE, GREEN):
+        shutil.copy(name, name.replace("/", "/copy"))
+    page = page()
+    page.give([page.card(BLUE)])
+    page.edit(map(page.card, (BLUE, GREEN)), aside="discarded")
+    assert labels() == {"photos/copy000-blue.png": "blue"} and page("status")["discarded"] == 3
+
+
+def test_an_image_that_lacks_a_target_is_offered_again_until_that_is_skipped(page):
+    page = page(target="hue;size:number")
+    cards = page("round", column=0)["cards"]
+    page.edit_each(cards, lambda card: {"answers": {"hue": [colour(card["file"])]}})
+    page.edit([page.card(cards[0]["file"])], aside="skipped")
+    files = {card["file"] for card in cards[1:]}
+    assert len(rows()) == 24 and page("status")["left"] == 179
+    assert not files & {card["file"] for card in page("round", column=0)["cards"]}
+    offered = {card["file"] for card in page("round", column=1)["cards"] if card["reason"] != "random"}
+    assert len(offered) == 20 and offered <= files

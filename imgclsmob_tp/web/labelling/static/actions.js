@@ -1,14 +1,14 @@
 // What keys and buttons do to the selected images.
 
-import { ask, counted, h, toast } from "./dom.js";
-import { advance, isOpen, selected } from "./grid.js";
+import { ask, byId, counted, h, toast } from "./dom.js";
+import { advance, hasBeenSeen, lacks, moveTo, selected, suggestionOf } from "./grid.js";
 import { changed, column, inTurn, save, state } from "./server.js";
 
 /** Save a change, and keep what `undo` needs to bring back the screen on which it was made. */
 export async function act(what, route, body, cards = []) {
   const { view, cards: screen } = state;
   const outcome = await save(route, body, cards);
-  if (outcome) state.history.push({ what, action: outcome.action, view, screen, cards });
+  if (outcome && outcome.action !== null) state.history.push({ what, action: outcome.action, view, screen, cards });
   if (outcome?.refused) toast(`${counted(outcome.refused, "image")} had been changed elsewhere, and stayed so. Look again.`);
   changed();
   return outcome;
@@ -26,15 +26,19 @@ export function edit(what, cards, change) {
   return act(what, "edit", body, cards);
 }
 
-const lacks = (title) => (card) => !card.aside && !card.saving && !Object.hasOwn(card.answers, title);
+const goOn = (title) => advance(state.view.isNext ?? ((card) => !card.saving && lacks(card, title)));
 
-const goOn = (title) => advance(state.view.isNext ?? lacks(title));
-
+/** The cursor moves on at once, for quick typing. It comes back to a refused answer, unless the person has gone on. */
 async function answer(change, staysHere) {
   const [{ title }, cards, { view }] = [column(), selected(), state];
   const saved = edit("the label", cards, (card) => ({ answers: { [title]: change(card) }, confirm: view.confirms }));
   if (!staysHere) goOn(title);
-  if (await saved) view.answered?.(cards);
+  const [next] = selected();
+  const outcome = await saved;
+  if (outcome && !outcome.refused) view.answered?.(cards);
+  const comesBack = !outcome && selected()[0] === next && state.cards.includes(cards[0]) && !byId("search").value;
+  if (comesBack) moveTo(state.cards.indexOf(cards[0]));
+  return { comesBack };
 }
 
 /** Where an image takes several classes, this adds the class or takes it away. A suggestion is never part of that. */
@@ -48,24 +52,29 @@ export function give(name) {
 
 export const giveNone = () => column().takesSeveral && answer(() => []);
 
+/** Only where one card stands for all the copies of an image does it set them all aside. */
 export async function setAside(aside) {
   const [cards, { view }] = [selected(), state];
-  const saved = edit(aside === "skipped" ? "the skip" : "the discard", cards, () => ({ aside }));
+  if (cards[0]?.twin) return aside === "discarded" && view.decide("accept");
+  const saved = edit(aside === "skipped" ? "the skip" : "the discard", cards, (card) => ({ aside, alone: !card.reason }));
   goOn(column().title);
-  if (!(await saved)) return;
+  const outcome = await saved;
+  if (!outcome || outcome.refused) return;
   view.answered?.(cards);
   if (cards.length > 1) toast(`${counted(cards.length, "image")} ${aside}. U undoes that.`);
 }
 
 export const restore = () => edit("the restoring", selected(), (card) => card.aside && {});
 
-/** The suggestions for the targets that the card has no answer for. */
-export function unconfirmed(card) {
-  const open = Object.entries(card.suggested ?? {}).filter(([title]) => !Object.hasOwn(card.answers, title));
-  return isOpen(card) && open.length ? { answers: Object.fromEntries(open) } : null;
-}
+/** Whether the card has a suggestion for the target that is being labelled, and no answer yet. */
+export const isUnconfirmed = (card) => lacks(card) && Boolean(suggestionOf(card));
 
-export const confirm = (cards) => edit("the confirmation", cards.filter(unconfirmed), unconfirmed);
+/** It saves the suggestions as they are drawn now, and only those that have been on the screen. */
+export function confirm(cards) {
+  const { title } = column();
+  const seen = new Map(cards.filter((card) => isUnconfirmed(card) && hasBeenSeen(card)).map((card) => [card, suggestionOf(card)]));
+  return edit("the confirmation", [...seen.keys()], (card) => lacks(card, title) && { answers: { [title]: seen.get(card) } });
+}
 
 export function confirmSelected() {
   confirm(selected());
@@ -86,9 +95,9 @@ export async function undo(show) {
   if (last.cards.length) show(last.view, last.screen, last.cards[0]);
   const outcome = await save("undo", () => ({ action: last.action }));
   if (!outcome) return state.history.push(last);
-  last.cards.forEach((card) => delete card.decided);
-  if (!last.cards.length && !state.cards.length) show(state.view);
+  if (outcome.action !== null) last.cards.forEach((card) => delete card.decided);
+  if (state.view.tab === "history" || (!last.cards.length && !state.cards.length)) show(state.view);
   const kept = outcome.refused ? ` ${counted(outcome.refused, "image")} had been changed elsewhere since, and stayed so.` : "";
-  toast(`Undid ${last.what}.${kept}`);
+  toast(`${outcome.action === null ? "Nothing was undone" : `Undid ${last.what}`}.${kept}`);
   changed();
 }

@@ -4,68 +4,54 @@ import { act, addClasses, restore } from "./actions.js";
 import { ask, button, counted, h, name, nothingHere, number, shown } from "./dom.js";
 import { dot } from "./grid.js";
 import { showMoreLike } from "./rounds.js";
-import { call, imageUrl, state } from "./server.js";
-import { refresh, show } from "./views.js";
+import { call, imageUrl, renamingsSeen, state } from "./server.js";
+import { isLoading, paged, refresh, show } from "./views.js";
 
 const MOST_LISTED = 300;
 
 function browse(heading, request) {
-  let found = { page: 0, pages: 0, total: 0 };
   state.column = request.column ?? state.column;
-  const view = {
-    tab: "classes",
-    heading,
-    confirms: true,
-    isNext: () => true,
-    back: () => show(classList),
-    about: () => `${counted(found.total, "image")}. ${request.aside ? "They are not in the labels file." : "Select any, and press a key to correct its label."}`,
-    async load() {
-      found = await call("browse", { ...request, page: found.page });
-      return { cards: found.cards, sheet: nothingHere("No images", "None of the data's images is here yet.") };
-    },
-    turn(step) {
-      found.page += step;
-      show(view);
-    },
-    tools: () => [
-      button("All classes", view.back, { key: "Esc" }),
-      request.aside && found.total > 0 && button("Offer again", restore),
-      ...(found.pages < 2 ? [] : [
-        button("Previous", () => view.turn(-1), { key: "PgUp", disabled: !found.page }),
-        h("span.soft", `${number(found.page + 1)} of ${number(found.pages)}`),
-        button("Next", () => view.turn(1), { key: "PgDn", disabled: found.page + 1 === found.pages }),
-      ]),
-    ],
-  };
-  show(view);
+  const back = () => show(classList);
+  const nothing = nothingHere("No images", "None of the data's images is here yet.");
+  const view = paged("browse", request, nothing, (total) => [
+    button("All classes", back, { key: "Esc" }),
+    request.aside && total > 0 && button("Offer again", restore),
+  ]);
+  const advice = request.aside ? "They are not offered for labelling." : "Select any, and press a key to correct its label.";
+  show(Object.assign(view, { tab: "classes", heading, back, about: () => `${counted(view.total(), "image")}. ${advice}` }));
 }
 
-const renameTo = (column, from, to, what) =>
-  to && to !== from && act(what, "rename-class", () => ({ column: column.title, name: from, to })).then(refresh);
+/** `renamings` were seen when the dialog opened. */
+const renameTo = (column, from, to, what, renamings) =>
+  to && to !== from && act(what, "rename-class", () => ({ column: column.title, name: from, to, renamings })).then(refresh);
 
 async function rename(column, from) {
-  const field = h("input", { value: from, required: "" });
+  const [field, seen] = [h("input", { value: from, required: "" }), renamingsSeen()];
   const to = await ask(`Rename “${from}”`, "If another class has the new name, the two are merged.", field, "Rename");
-  renameTo(column, from, to?.trim(), "the renaming");
+  renameTo(column, from, to?.trim(), "the renaming", seen);
 }
 
 async function merge(column, from) {
-  const others = column.classes.filter(([own]) => own !== from);
+  const [others, seen] = [column.classes.filter(([own]) => own !== from), renamingsSeen()];
   const field = h("select", others.map(([own]) => h("option", { value: own }, shown(own))));
-  renameTo(column, from, await ask(`Merge “${from}” into`, "Its images get the class that you choose here.", field, "Merge"), "the merge");
+  renameTo(column, from, await ask(`Merge “${from}” into`, "Its images get the class that you choose here.", field, "Merge"), "the merge", seen);
 }
 
 function row(mark, title, count, images, ...controls) {
   const strip = h("div.strip", images.map((image) => h("img", { src: imageUrl(image), alt: "", loading: "lazy" })));
-  return h("div.class-row", mark || h("span.dot"), h("div", name(title, "b"), h("span.soft", count)), strip, controls);
+  return h("div.class-row", mark || h("span.dot"), h("div", name(title, "b"), h("span.soft", count)), strip, h("div.controls", controls));
 }
 
 function classRow(column, place, [own, count], images = []) {
   const remove = () => act("the removal", "remove-class", () => ({ column: column.title, name: own })).then(refresh);
+  const findMore = () => {
+    state.column = place;
+    showMoreLike(images[0], own);
+  };
   return row(
     dot(column, own), own, counted(count, "image"), images,
     button("View", () => browse(own, { column: place, name: own }), { disabled: !count }),
-    button("Find more", () => showMoreLike(images[0], `“${own}”`), { disabled: !images.length }),
+    button("Find more", findMore, { disabled: !images.length }),
     column.isEditable && button("Rename", () => rename(column, own)),
     column.isEditable && (count ? button("Merge", () => merge(column, own), { disabled: column.classes.length < 2 }) : button("Remove", remove)),
   );
@@ -99,7 +85,12 @@ export const classList = {
       ...editable.map(({ title }) => button(text(title), () => addClasses(title).then(refresh), { primary: true })),
     ];
   },
+  changed() {
+    const key = JSON.stringify(state.status.columns);
+    if (key !== classList.drawn && !isLoading()) refresh(); // another tab has changed the classes
+  },
   async load() {
+    classList.drawn = JSON.stringify(state.status.columns);
     const { samples } = await call("class-samples");
     const aside = (title, kind) =>
       row(null, title, counted(state.status[kind], "image"), [], button("View", () => browse(title, { aside: kind }), { disabled: !state.status[kind] }));

@@ -1,7 +1,7 @@
 // The cards on the screen, the selection among them, and the large view.
 
 import { button, byId, counted, fill, h, name } from "./dom.js";
-import { changed, imageUrl, state } from "./server.js";
+import { changed, column, imageUrl, inNamesOfNow, state } from "./server.js";
 
 const grid = byId("grid");
 export const selection = { cursor: 0, anchor: 0, places: new Set([0]), isZoomed: false };
@@ -10,8 +10,33 @@ let drawBody = captions;
 
 export const selected = () => state.cards.filter((_, place) => selection.places.has(place));
 
-/** Whether the card still wants an answer for some target. */
-export const isOpen = (card) => !card.aside && state.status.columns.some(({ title }) => !Object.hasOwn(card.answers, title));
+/** Whether the card still wants an answer for that target. */
+export const lacks = (card, title = column().title) => !card.aside && !Object.hasOwn(card.answers, title);
+
+const answerFor = (answers, title) => (Object.hasOwn(answers, title) ? answers[title] : null);
+
+export const suggestionOf = (card) => answerFor(inNamesOfNow(card.suggested, card.renamings), column().title);
+
+// For each card, the targets whose suggestions have been in view.
+const seenTargets = new WeakMap();
+
+function noteWhatIsInView() {
+  const view = grid.getBoundingClientRect();
+  state.cards.forEach((card, place) => {
+    const { top, bottom, height } = elements[place].getBoundingClientRect();
+    const isInView = selection.isZoomed ? place === selection.cursor : top + height / 2 >= view.top && bottom <= view.bottom + 1;
+    if (isInView) seenTargets.set(card, (seenTargets.get(card) ?? new Set()).add(column().title));
+  });
+}
+
+grid.addEventListener("scroll", () => changed());
+
+export function hasBeenSeen(card) {
+  noteWhatIsInView();
+  return Boolean(seenTargets.get(card)?.has(column().title));
+}
+
+export const bringIntoView = (place) => elements[place].scrollIntoView({ block: "start" });
 
 export function setCards(cards, body = captions, layout = "") {
   state.cards = cards;
@@ -23,7 +48,7 @@ export function setCards(cards, body = captions, layout = "") {
     const listeners = {
       role: "option",
       click: (event) => moveTo(place, { extend: event.shiftKey, toggle: event.ctrlKey || event.metaKey }),
-      dblclick: (event) => event.target.closest("button") || zoom(true),
+      dblclick: (event) => event.target.closest(".pictures") && zoom(true),
     };
     return h("div.card", listeners, pictures(card), h("div.tags"), h("div"));
   });
@@ -73,10 +98,13 @@ export function zoom(isZoomed = !selection.isZoomed) {
   moveTo(selection.cursor);
 }
 
+/** A class's colour goes with its key, so that it stays when other classes come and go. */
 export function dot(column, className) {
-  const place = column.classes.findIndex(([own]) => own === className);
-  const element = place >= 0 && h("span.dot");
-  if (element) element.style.setProperty("--hue", 255 + place * 137.5); // the golden angle keeps neighbours apart
+  if (!column.classes.some(([own]) => own === className)) return false;
+  const key = new Map(column.keys).get(className);
+  const place = key ? (Number(key) + 9) % 10 : [...className].reduce((sum, letter) => sum + letter.codePointAt(0), 10);
+  const element = h("span.dot");
+  element.style.setProperty("--hue", 255 + place * 137.5); // the golden angle keeps neighbours apart
   return element;
 }
 
@@ -85,20 +113,22 @@ export const inWords = (answer) => answer.join(", ") || "none";
 function pictures(card, size) {
   const unreadable = (event) => event.target.replaceWith(h("p", "Cannot be shown"));
   const picture = ({ image, file }) => h("img", { src: imageUrl(image, size), alt: file, title: file, error: unreadable });
-  return h("div.pictures", card.twin && picture(card.twin), picture(card));
+  return h("div.pictures", [card.twin, card].map((own) => own && h("div", picture(own))));
 }
 
-function captions(card) {
-  if (card.aside) return h("div.caption.aside", card.aside === "skipped" ? "Skipped" : "Discarded");
+/** Only the target that is being labelled shows its suggestion, since that is the one which Enter confirms. */
+export function captions(card) {
   const { columns } = state.status;
-  return columns.map((column) => {
-    const own = (answers) => answers && Object.hasOwn(answers, column.title) && answers[column.title];
-    const [given, suggested] = [own(card.answers), own(card.suggested)];
-    const answer = given || suggested;
-    if (!answer) return h("div.caption.open", name(columns.length > 1 ? `No ${column.title} yet` : "No label yet"));
-    const note = columns.length > 1 ? column.title + (given ? " ✓" : "") : given ? "✓ Saved" : "Suggested";
-    const text = inWords(answer) + (given ? "" : "?");
-    return h(`div.caption.${given ? "given" : "suggested"}`, dot(column, answer[0]), name(text), h("small", note));
+  const aside = card.aside && h("div.caption.aside", card.aside === "skipped" ? "Skipped" : "Discarded");
+  if (aside && !Object.keys(card.answers).length) return aside;
+  return columns.map((own) => {
+    const [given, isActive] = [answerFor(card.answers, own.title), own === column()];
+    const answer = given ?? (isActive && !aside && suggestionOf(card));
+    if (isActive && state.failure?.cards.includes(card)) return h("div.caption.refused", name("Not saved"));
+    if (!answer && aside) return h("div.caption.aside", name(`Skipped ${own.title}`));
+    if (!answer) return h("div.caption.open", name(columns.length > 1 ? `No ${own.title} yet` : "No label yet"));
+    const text = name(`${columns.length > 1 ? `${own.title}: ` : ""}${inWords(answer)}${given ? "" : "?"}`);
+    return h(`div.caption.${given ? "given" : "suggested"}`, dot(own, answer[0]), text, given && h("small", { title: "Saved" }, "✓"));
   });
 }
 
@@ -116,7 +146,8 @@ function update(element, key, build) {
 }
 
 export function drawGrid() {
-  const names = state.status.columns.map(({ classes }) => classes.map(([own]) => own)).join();
+  const { columns, renamings } = state.status;
+  const names = [columns.map(({ keys }) => keys), renamings, state.column, state.failure?.cards.map((card) => card.image)];
   state.cards.forEach((card, place) => {
     const element = elements[place];
     element.setAttribute("aria-selected", selection.places.has(place));
@@ -128,6 +159,7 @@ export function drawGrid() {
       fill(element.children[2], drawBody(card));
     });
   });
+  noteWhatIsInView();
   const [large, card] = [byId("zoom"), state.cards[selection.cursor]];
   large.hidden = !selection.isZoomed;
   if (large.hidden) return;

@@ -4,8 +4,9 @@ import { addClasses, confirmSelected, give, giveNone, setAside, undo } from "./a
 import { classList } from "./classes.js";
 import { byId } from "./dom.js";
 import { drawGrid, move, moveTo, selectAll, selection, zoom } from "./grid.js";
+import { history } from "./history.js";
 import { drawNotices } from "./notices.js";
-import { classOfKey, drawPalette, focusSearch, turnTo } from "./palette.js";
+import { classOfKey, drawPalette, focusSearch, keepNaming, leaveSearch, passesKey, turnTo } from "./palette.js";
 import { finish, progress } from "./progress.js";
 import { review } from "./review.js";
 import { mainRound, showMoreLike } from "./rounds.js";
@@ -13,7 +14,7 @@ import { column, onChange, poll, state } from "./server.js";
 import { drawView, isLoading, show } from "./views.js";
 
 const POLL_MILLISECONDS = 1000;
-const VIEWS = { label: () => mainRound, review, classes: () => classList, progress: () => progress, finish: () => finish };
+const VIEWS = { label: () => mainRound, review, classes: () => classList, progress: () => progress, history, finish: () => finish };
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 const ANYWHERE = {
@@ -38,9 +39,12 @@ const ON_CARDS = {
   accept: () => state.view.decide?.("accept"),
   reject: () => state.view.decide?.("reject"),
   search: focusSearch,
-  addClasses: () => column().isEditable && addClasses(),
+  addClasses() {
+    leaveSearch();
+    if (column().isEditable) addClasses();
+  },
   nextTarget: () => turnTo(state.column + 1),
-  previousPage: () => state.view.tab === "classes" && state.view.turn(-1),
+  previousPage: () => state.view.total && state.view.turn(-1),
   nextPage: () => state.view.turn?.(1),
 };
 const KEYS = {
@@ -62,18 +66,27 @@ function effectOf(event) {
 }
 
 function onKey(event) {
-  const isOwn = event.target.closest("input, dialog") || (event.target.closest("button") && [" ", "Enter"].includes(event.key));
+  const isTyped = event.target.closest("input") && !passesKey(event.key);
+  const isOwn = isTyped || event.target.closest("dialog") || (event.target.closest("button") && [" ", "Enter"].includes(event.key));
   if (isOwn || event.altKey || state.isStopped) return;
-  if (hasCards() && !column().hasClasses && /^[\d.-]$/.test(event.key)) return focusSearch();
+  if (hasCards() && !column().hasClasses && /^[\d.,-]$/.test(event.key)) return focusSearch();
   const effect = effectOf(event);
-  if (effect) event.preventDefault();
-  effect?.();
+  // A letter that is no command begins a name, whose later letters must not run as commands.
+  if (!effect && hasCards() && /^\p{L}$/u.test(event.key) && !event.ctrlKey && !event.metaKey) return focusSearch();
+  if (!effect) return;
+  event.preventDefault();
+  if (hasCards() && event.target.closest("button")) byId("grid").focus({ preventScroll: true });
+  effect();
 }
 
 function onClick(event) {
   const control = event.target.closest("button");
   if (event.detail && !event.target.closest("dialog")) control?.blur(); // so that Enter and Space keep their meaning
-  if (control?.dataset.view && !state.isStopped) show(VIEWS[control.dataset.view]());
+  if (control?.dataset.view && !state.isStopped) {
+    leaveSearch();
+    show(VIEWS[control.dataset.view]());
+  }
+  keepNaming(event);
   if (control?.dataset.command) commandOf(control.dataset.command)?.();
 }
 

@@ -9,7 +9,7 @@ export const state = {
   cards: [],
   column: 0, // the target that the keys are for
   pending: 0, // changes on their way to the disk
-  failure: "", // why the last change was not saved
+  failure: null, // why a change was not saved, and the cards that still wait for it
   outage: "", // why the server does not answer
   isStopped: false,
   history: [], // for undo
@@ -23,7 +23,9 @@ export const imageUrl = (image, size = "small") => `/images/${image}?size=${size
 
 export const column = () => state.status.columns[state.column];
 
-const allCards = () => state.cards.flatMap((card) => (card.twin ? [card, card.twin] : [card]));
+const withTwins = (cards) => cards.flatMap((card) => (card.twin ? [card, card.twin] : [card]));
+
+const allCards = () => withTwins(state.cards);
 
 export async function call(route, body = {}) {
   let response;
@@ -43,15 +45,27 @@ export async function call(route, body = {}) {
   return response.json();
 }
 
-function take(status) {
+/** How many renamings of classes the person has seen. */
+export const renamingsSeen = () => state.status.renamings.length;
+
+/** Answers that the server gave after `seen` renamings, in the names that the classes have now. */
+export function inNamesOfNow(answers, seen) {
+  const later = state.status.renamings.slice(seen);
+  const renamed = (title) => (name) => later.reduce((now, [own, old, next]) => (own === title && old === now ? next : now), name);
+  const entries = Object.entries(answers ?? {}).map(([title, names]) => [title, [...new Set(names.map(renamed(title)))].sort()]);
+  return Object.fromEntries(entries.filter(([, names]) => !names.includes(null)));
+}
+
+/** A card whose change is still on its way keeps the version that the person saw, unless this tab has `changed` it. */
+function take(status, changedImages = []) {
   if (status.revision < state.status?.revision) return; // a slow poll must not take back a later change
   state.status = status;
   const fresh = new Map(status.cards.map((card) => [card.image, card]));
-  for (const card of allCards()) Object.assign(card, fresh.get(card.image));
+  for (const card of allCards()) if (!card.saving || changedImages.includes(card.image)) Object.assign(card, fresh.get(card.image));
 }
 
 export async function poll() {
-  await call("status").then(take, () => {});
+  await call("status").then((status) => take(status), () => {});
   if (state.status) changed();
 }
 
@@ -66,25 +80,32 @@ export function inTurn(task) {
 
 /** Save a change. `body` is a function, since earlier changes decide what it holds. Gives null if that fails. */
 export function save(route, body, cards = []) {
+  const [renamings, held] = [renamingsSeen(), withTwins(cards)];
+  const images = [...new Set([...allCards(), ...held].map((card) => card.image))];
   state.pending++;
-  cards.forEach((card) => (card.saving = (card.saving ?? 0) + 1));
+  held.forEach((card) => (card.saving = (card.saving ?? 0) + 1));
   changed();
   return inTurn(async () => {
+    let outcome = null;
     try {
       const sent = body();
-      const outcome = sent && (await call(route, sent));
-      if (outcome) {
-        take(outcome.status);
-        state.failure = "";
-      }
-      return outcome;
+      outcome = sent && (await call(route, { renamings, images, ...sent }));
     } catch (error) {
-      state.failure = error.message;
-      return null;
-    } finally {
-      state.pending--;
-      cards.forEach((card) => card.saving--);
-      changed();
+      state.failure = { text: error.message, cards: [...new Set([...(state.failure?.cards ?? []), ...cards])] };
     }
+    state.pending--;
+    held.forEach((card) => card.saving--);
+    if (outcome) {
+      take(outcome.status, outcome.changedImages);
+      forgetFailure(cards);
+    }
+    changed();
+    return outcome;
   });
+}
+
+/** A failure stays on the page until its cards have been saved, or are no longer shown. */
+function forgetFailure(saved) {
+  const cards = state.failure?.cards.filter((card) => !saved.includes(card) && state.cards.includes(card));
+  state.failure = cards?.length ? { ...state.failure, cards } : null;
 }
