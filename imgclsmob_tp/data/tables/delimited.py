@@ -52,7 +52,8 @@ def read_delimited(name: str, kind: str, lines: Iterator[str], columns: Columns,
         kind += f" below {counted(titles, 'line')} of title"
     rest = chain(head[start:], lines)
     if header:
-        table = _delimited_table(name, kind, head[start:], rest, start, header, evidence)
+        is_free_text = not (columns.has_labels or columns.extras())
+        table = _delimited_table(name, kind, head[start:], rest, start, header, evidence, is_free_text)
         return replace(table, delimiter=delimiter, title_lines=head[: min(header.number, start)])
     assert first is not None
     if delimiter == _LIST:
@@ -217,8 +218,16 @@ def _images_come_second(head: Sequence[Sequence[object]], evidence: Evidence) ->
 
 
 def _delimited_table(
-    name: str, kind: str, head: list[str], lines: Iterable[str], start: int, header: _Line, evidence: Evidence
+    name: str,
+    kind: str,
+    head: list[str],
+    lines: Iterable[str],
+    start: int,
+    header: _Line,
+    evidence: Evidence,
+    is_free_text: bool = False,
 ) -> Table:
+    """With `is_free_text`, the cells beside the image's may span lines, as a spreadsheet's comments do."""
     titles, delimiter, width = header.cells, header.delimiter, len(header.cells)
 
     def rows(indices: Sequence[int]) -> Iterator[Row]:
@@ -242,7 +251,8 @@ def _delimited_table(
                     if line_ends or len(cells) != width:
                         if len(cells) == 1 and cells[0].startswith("#") and not evidence.exists_as_written(cells[0]):
                             continue
-                        _check_odd_row(f"{name}, row {number},", cells, indices, header, evidence)
+                        single_lines = indices[:1] if is_free_text else indices
+                        _check_odd_row(f"{name}, row {number},", cells, single_lines, header, evidence)
                         cells += [""] * width
                     if cells[image_index].strip() in doubtful:
                         picked = [cell.strip().strip("\ufeff\x1a") for cell in pick(cells)]

@@ -51,7 +51,7 @@ class CsvFile:
     @classmethod
     def read(cls, path: Path, options: Options, image_title: str | None) -> CsvFile:
         """`image_title` is the one that the file had when it was last read."""
-        with open_table(path, Columns(), finder_for(path, options)) as table:
+        with open_table(path, Columns(has_labels=False), finder_for(path, options)) as table:
             spelt = list(table.header if table.has_header else ())
             header = [
                 title if title and spelt.index(title) == at else f"{title} {at + 1}" for at, title in enumerate(spelt)

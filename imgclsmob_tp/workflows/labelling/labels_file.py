@@ -233,11 +233,13 @@ def read_answers(column: LabelColumn, cells: Sequence[str]) -> list[Answer | Non
 
 def _has_decimal_commas(table: CsvFile, title: str, answers: Sequence[Answer | None]) -> bool:
     """Where no number shows it, the delimiter does: spreadsheets write semicolons where the comma is a decimal mark."""
-    for line, answer in zip(table.lines, answers, strict=True):
-        if answer and _NUMBER.fullmatch(answer[0]) and "." in answer[0]:
-            return "." not in line[title]
     cells = [line.get(title, "") for line in table.lines]
-    return table.dialect.delimiter == ";" and not any("." in cell or _LIKE_THOUSANDS.match(cell) for cell in cells)
+    if any("." in cell and _NUMBER.fullmatch(cell.replace(",", "").lower().removeprefix("+")) for cell in cells):
+        return False
+    with_comma = [(cell, answer) for cell, answer in zip(cells, answers, strict=True) if answer and "," in cell]
+    if with_comma:
+        return any(cell.replace(",", "") != "".join(answer) for cell, answer in with_comma)
+    return table.dialect.delimiter == ";"
 
 
 def _value_cell(answer: Answer, has_decimal_commas: bool) -> str:

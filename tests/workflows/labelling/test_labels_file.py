@@ -37,7 +37,7 @@ def two_targets(path):
 )
 def test_the_kinds_are_remembered_and_no_start_rewrites_the_file(flags, header, cells, contrary, page):
     text = put("labels.csv", table(header, cells)).read_text()
-    with pytest.raises(UserError, match="--target|--multi-label"):
+    with pytest.raises(UserError, match=r"--target|--multi-label"):
         page()
     columns = page(**flags)("status")["columns"]
     assert page()("status").items() >= {"columns": columns, "labelled": 30, "lost": 0}.items()
@@ -163,7 +163,7 @@ def test_ignored_labels_stay_ignored(page):
 
 def test_a_file_whose_photos_are_all_elsewhere_is_refused(page):
     put("labels.csv", "file,label\nother/a.png,a\nother/b.png,b\n")
-    with pytest.raises(UserError, match="other/a.png"):
+    with pytest.raises(UserError, match=r"other/a\.png"):
         page()
 
 
@@ -173,6 +173,7 @@ def test_a_file_whose_photos_are_all_elsewhere_is_refused(page):
         ("utf-8-sig", "\r\n", f"file;size;;\n{BLUE};1,50;é;x\n{GREEN};2;;\n", f"{RED};3,1250;;"),
         ("cp1252", "\r\n", f"sep=;\nfile;size;café\n{BLUE};1;crème brûlée\n", f"{RED};3,1250;"),
         ("utf-16", "\n", f"My leaves\n\nsize\tfile\n1.0\t{BLUE}\n", f"3.125\t{RED}"),
+        ("utf-8", "\n", f'file,size,note\n{BLUE},5e-01,"two\nlines"\n', f"{RED},3.125,"),
         ("utf-8", "\n", f",file,size,Split\n0,./{BLUE},1.5,Training\n", f",{RED},3.125,train"),
     ],
 )
