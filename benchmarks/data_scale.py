@@ -16,6 +16,8 @@ from pathlib import Path
 import psutil
 from tabulate import tabulate
 
+from imgclsmob_tp.data.resolve import Dataset
+
 WORKERS, BATCH_SIZE, CLASSES = 2, 64, 1000
 EPOCHS, STEPS_PER_EPOCH = 6, 20
 
@@ -56,10 +58,11 @@ def measure_loader(manifest: str) -> dict[str, float]:
     from imgclsmob_tp.data.loading.reading import TrainingReader
     from imgclsmob_tp.data.loading.streams import Sampling
     from imgclsmob_tp.data.order import Lanes
-    from imgclsmob_tp.data.splits.opened_data import open_parts
-    from imgclsmob_tp.runs.models.input_settings import augmentation_of
 
-    source = open_parts(Config(train_data=manifest).data, lazy=True)["train"]
+    pass
+    from imgclsmob_tp.training.learning import augmentation_of
+
+    source = Dataset(Config(train_data=manifest).data, lazy=True).parts["train"]
     source.fingerprint()
     steps = len(source) // BATCH_SIZE
     requests = (

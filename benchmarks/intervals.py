@@ -15,8 +15,8 @@ from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.resampling import Resamples
 from imgclsmob_tp.targets.grade_target import GradeTarget
 from imgclsmob_tp.targets.number_target import NumberTarget
-from imgclsmob_tp.targets.scorecard import scorecard_for
-from imgclsmob_tp.targets.targets import NamedTargets, Targets
+from imgclsmob_tp.targets.scorecard import Scorecard
+from imgclsmob_tp.targets.targets import Targets
 
 IMAGES, GROUPS, BATCH_SIZE = 50_000, 5_000, 500
 
@@ -28,13 +28,13 @@ def numbered(count: int) -> tuple[str, ...]:
 CASES = {
     **{f"{count:,} classes": Targets.of_classes(numbered(count), False) for count in (2, 100, 400, 1000)},
     "80 independent labels": Targets.of_classes(numbered(80), True),
-    "a grade and a number": NamedTargets((GradeTarget(numbered(5), "grade"), NumberTarget((), "number"))),
+    "a grade and a number": Targets((GradeTarget(numbered(5), "grade"), NumberTarget((), "number"))),
 }
 
 
 def seconds(targets: Targets) -> list[float]:
     """For the figures, and then for the intervals without and with groups."""
-    random, card, start = np.random.default_rng(0), scorecard_for(targets, IMAGES), time.process_time()
+    random, card, start = np.random.default_rng(0), Scorecard(targets, IMAGES), time.process_time()
     for indices in np.arange(IMAGES).reshape(-1, BATCH_SIZE):
         logits = random.normal(0, 2, (BATCH_SIZE, targets.columns[-1].stop)).astype(np.float32)
         card.add(Outputs(indices, logits, targets.predicted_labels(logits + random.normal(0, 1, logits.shape))))

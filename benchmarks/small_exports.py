@@ -18,10 +18,11 @@ import numpy as np
 from PIL import Image
 
 from imgclsmob_tp import Config
-from imgclsmob_tp.data.splits.opened_data import open_parts
-from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
+from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.exports.formats import format_named
-from imgclsmob_tp.exports.formats.format import QUANTISATIONS, Arrays, Format
+from imgclsmob_tp.exports.formats.format import QUANTISATIONS, Format
+from imgclsmob_tp.models.resolve import Purpose, resolve_model
+from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import RunError
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.workflows.export.samples import images_to_calibrate
@@ -54,11 +55,12 @@ def rows(config: Config, options: list[str], folder: Path) -> Iterator[str]:
     def error(logits: np.ndarray) -> str:
         return f"{np.mean(logits[: len(labels)].argmax(1) != labels):.1%}"
 
-    weights, info = trained_model(config)
+    trained = resolve_model(config, Purpose.CONVERT)
+    weights, info = trained.weights, trained.info
     files = sorted(Path(config.data_dir, "val").glob("*/*"))
     labels = [info.classes.index(file.parent.name) for file in files]
     images = np.stack([info.preprocessing(Image.open(file)) for file in files])
-    calibration_images = images_to_calibrate(open_parts(config.data, lazy=False), info, 0)
+    calibration_images = images_to_calibrate(resolve_data(config).parts, info, 0)
     model = Conversion(info, trace(info), weights.read(), None, calibration_images)
     reference, whole, small = Remembering(info, model.weights, images), folder / "whole", folder / "small"
     for format in map(format_named, ("onnx", "tflite")):

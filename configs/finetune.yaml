@@ -1,6 +1,5 @@
 # Fine-tuning a pretrained model on a data set of your own. Add --model and --data-dir.
 # Chosen with timm's ResNet-18 on flowers and leaves. For transformers and ConvNeXt, see finetune_transformer.yaml.
-# A stopped run continues only under the same values. Before changing them, keep a copy as _finetune_VERSION.yaml.
 use_pretrained: true
 resize_mode: auto
 resize_inv_factor: 0.85

@@ -19,21 +19,20 @@ if TYPE_CHECKING:
         label,
         list_runs,
         pack,
-        predict,
         probe,
         run_doctor,
         sweep,
     )
     from imgclsmob_tp.engine.api import train
-    from imgclsmob_tp.engine.tasks.classifier import ImageClassifier, MultiLabelClassifier
+    from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
     from imgclsmob_tp.evaluation.api import evaluate
+    from imgclsmob_tp.evaluation.prediction.given_images import predict
     from imgclsmob_tp.workflows.model_search import find_models
 
 __all__ = [
     "Config",
     "ImageClassifier",
     "Interrupted",
-    "MultiLabelClassifier",
     "RunError",
     "UserError",
     "audit",
@@ -56,7 +55,7 @@ __all__ = [
 _HOMES = {
     "train": "engine.api",
     "ImageClassifier": "engine.tasks.classifier",
-    "MultiLabelClassifier": "engine.tasks.classifier",
+    "predict": "evaluation.prediction.given_images",
     "evaluate": "evaluation.api",
     "find_models": "workflows.model_search",
 }
@@ -66,7 +65,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'imgclsmob_tp' has no attribute {name!r}")
     check_system()
-    if name.endswith("Classifier"):
+    if name == "ImageClassifier":
         load_tensorflow()
     return getattr(importlib.import_module(f"imgclsmob_tp.{_HOMES.get(name, 'api')}"), name)
 

@@ -9,7 +9,6 @@ from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.pack_settings import PackSettings
 from imgclsmob_tp.config.recipes import find_config
 from imgclsmob_tp.doctor.api import examine
-from imgclsmob_tp.evaluation.prediction.given_images import Input, predict_inputs
 from imgclsmob_tp.evaluation.reports.runs_page import RunList
 from imgclsmob_tp.runtime.outputs import guarded, optional_path
 from imgclsmob_tp.web.labelling import api as labelling_page
@@ -27,20 +26,11 @@ from imgclsmob_tp.workflows.sweeps.space import Space
 File = str | os.PathLike[str]
 
 
-def predict(config: Config, inputs: Input | Iterable[Input], *, embeddings: bool = False) -> list[dict[str, Any]]:
-    """A dict for each image, in order, with its `file` and `top` classes, or else an `error`.
-
-    An input is the path of an image, a folder or a manifest; a Pillow image; or an RGB or grey array, or a batch.
-    """
-    return predict_inputs(config, inputs, embeddings)
-
-
 def export(
     config: Config,
     format: str,
     output: File,
     *,
-    int8: bool = False,
     quantize: str | None = None,
     min_agreement: float | None = None,
     card: File | None = None,
@@ -48,7 +38,7 @@ def export(
     """Write the model in one of the formats of `export --format`, and give the findings of its check."""
     path = Path(output).expanduser()
     return exporting.export(
-        config, format, path, int8=int8, quantize=quantize, min_agreement=min_agreement, card=optional_path(card)
+        config, format, path, quantize=quantize, min_agreement=min_agreement, card=optional_path(card)
     )
 
 

@@ -22,15 +22,16 @@ def unit_vectors(vectors: np.ndarray) -> np.ndarray:
 class Gate:
     """An image's score is 1 less its mean cosine with the nearest training features (Sun et al., arXiv:2204.06507)."""
 
-    packed: bytes  # the references, as rows of int8
-    width: int
-    neighbours: int
-    threshold: float = math.inf  # an image above it is unknown
+    threshold: float  # an image above it is unknown
+    # The references, as rows of int8. An export and an ensemble have none, since they give the score as an output.
+    packed: bytes = b""
+    width: int = 0
+    neighbours: int = 0
 
     @classmethod
     def of(cls, references: np.ndarray, neighbours: int) -> Gate:
         levels = _LEVELS * references / np.maximum(np.abs(references).max(axis=1, keepdims=True), 1e-12)
-        return cls(np.round(levels).astype(np.int8).tobytes(), references.shape[1], neighbours)
+        return cls(math.inf, np.round(levels).astype(np.int8).tobytes(), references.shape[1], neighbours)
 
     @cached_property
     def references(self) -> np.ndarray:
@@ -88,7 +89,7 @@ class Calibration:
         if described["unknown_threshold"] is not None:
             packed = base64.b64decode(described["references"], validate=True)
             gate = Gate(
-                packed, int(described["width"]), int(described["neighbours"]), float(described["unknown_threshold"])
+                float(described["unknown_threshold"]), packed, int(described["width"]), int(described["neighbours"])
             )
             if not 1 <= gate.neighbours <= len(gate.references):
                 raise ValueError("the gate has too few references")

@@ -16,7 +16,7 @@ from model_zoo.tiff_bands import pick_bands
 
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 _MAX_ASPECT = 32
-_SINCE_VERSION_2 = ("pad", "pixel_range", "background")
+_OPTIONAL_STEPS = ("pad", "pixel_range", "background", "bands")
 
 
 @dataclass(frozen=True)
@@ -81,18 +81,8 @@ class Preprocessing:
             text += ", bands {},{},{}".format(*self.bands)
         return f"{text}, background #{bytes(self.background).hex()}" if self.background else text
 
-    @property
-    def format_version(self) -> int:
-        """The first version of the model file and the export that can describe these steps."""
-        if self.bands:
-            return 3
-        return 2 if any(getattr(self, name) for name in _SINCE_VERSION_2) else 1
-
     def to_json(self) -> dict[str, Any]:
-        """Steps that version 1 lacks are left out where they are unused, so that its readers still read the rest."""
-        return {
-            name: value for name, value in asdict(self).items() if value or name not in (*_SINCE_VERSION_2, "bands")
-        }
+        return {name: value for name, value in asdict(self).items() if value or name not in _OPTIONAL_STEPS}
 
     @classmethod
     def from_json(cls, described: Mapping[str, Any]) -> Preprocessing:

@@ -2,16 +2,19 @@ import gc
 import itertools
 import os
 import re
+import shutil
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
+import yaml
 from hypothesis import settings as hypothesis_settings
 
 from imgclsmob_tp import Config, train
 from imgclsmob_tp.cli import main
 from imgclsmob_tp.runtime.gpu_faults import why_no_gpu
 from imgclsmob_tp.runtime.tf_import import load_tensorflow, visible_gpus
-from tests.support import TINY_NETS, as_flags, write_classes, write_image
+from tests.support import ROOT, TINY_NETS, as_flags, write_classes, write_image
 from tests.trackers import empty_mlflow_file, local_trackers, mlflow_store  # noqa: F401
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -120,3 +123,21 @@ def cli(capsys):
         return printed.out + printed.err
 
     return call
+
+
+@pytest.fixture
+def change_recipe(tmp_path):
+    """Gives a context in which a recipe has other values, as it may in another release. None drops a value."""
+
+    @contextmanager
+    def changed(name, **values):
+        folder = shutil.copytree(ROOT / "configs", tmp_path / "recipes", dirs_exist_ok=True)
+        recipe = yaml.safe_load((folder / f"{name}.yaml").read_text()) | values
+        (folder / f"{name}.yaml").write_text(
+            yaml.safe_dump({key: own for key, own in recipe.items() if own is not None})
+        )
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("imgclsmob_tp.config.recipes._FOLDER", folder)
+            yield
+
+    return changed

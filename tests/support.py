@@ -117,3 +117,12 @@ def write_strips(root):
                 pixels[:, :12] = pixels[:, -12:] = COLOURS[name]
                 Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / part / name / f"{index}.png")
     return root
+
+
+def overridden(flags, changes):
+    """`flags` and then `changes`, without the flags that `changes` has too: one with two values would be refused."""
+    replaced, kept, is_replaced = {word for word in map(str, changes) if re.match("-+[a-z]", word)}, [], False
+    for word in map(str, flags):
+        is_replaced = word in replaced if re.match("-+[a-z]", word) else is_replaced
+        kept += [] if is_replaced else [word]
+    return [*kept, *changes]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.evaluation.conftest import competition, rows_of  # noqa: F401
-from tests.support import COLOURS, ROOT, TINY_NETS, commands_in, metrics, write_classes, write_image
+from tests.support import COLOURS, ROOT, TINY_NETS, commands_in, metrics, overridden, write_classes, write_image
 from tests.web.serving import in_thread
 from tests.workflows.conftest import backbone  # noqa: F401
 
@@ -29,7 +29,7 @@ def test_from_unsorted_photos_to_a_served_model(backbone, cli):  # noqa: F811
     for name, *flags in guide("photos"):
         if name == "label":  # a script labels in place of a person
             Path("labels.csv").write_text("file,label,split\n")
-            cli(name, [*flags, *smaller, "--next", 90, "--json", "next.json", "-j", 0])
+            cli(name, [*overridden(flags, smaller), "--next", 90, "--json", "next.json", "-j", 0])
             with Path("labels.csv").open("a", newline="") as file:
                 for each in json.loads(Path("next.json").read_text()):
                     csv.writer(file).writerow([each["file"], Path(each["file"]).name.split("-")[0], each["split"]])
@@ -38,7 +38,7 @@ def test_from_unsorted_photos_to_a_served_model(backbone, cli):  # noqa: F811
             with in_thread({"resume": "mine.onnx"}) as (_, client):
                 (answer,) = client.post("/predict", files={"file": Path("later/red-2.jpg").read_bytes()}).json()
         else:
-            cli(name, [*flags, *(smaller if name == "probe" else []), "-j", 0])
+            cli(name, [*overridden(flags, smaller if name == "probe" else []), "-j", 0])
     assert answer["top"][0]["label"] == "red"
     assert len(list(Path("sorted").rglob("*.jpg"))) == 6
     assert all(path.parent.name in (path.name.split("-")[0], "_unknown") for path in Path("sorted").rglob("*.jpg"))
@@ -50,7 +50,7 @@ def test_a_study_with_patients_and_grades(backbone, cli):  # noqa: F811
     for name, *flags in guide("study"):
         smaller = ["--resume", backbone, "--model", "plain", "--input-size", 32] if name == "probe" else []
         # The test part has only 20 patients here, who are too few to show the margin.
-        printed = cli(name, [*flags, *smaller, "-j", 0], status=int("--margin" in flags))
+        printed = cli(name, [*overridden(flags, smaller), "-j", 0], status=int("--margin" in flags))
     assert "Not shown to be no worse: this model's diagnosis ROC AUC" in printed
     assert len(rows := rows_of("rows.csv")) == 60
     assert {"site", "diagnosis_probability_disease", "severity_predicted"} <= rows[0].keys()
@@ -60,7 +60,7 @@ def test_a_competition_with_folds(competition, cli):  # noqa: F811
     shutil.copytree(competition, "comp")
     for name, *flags in guide("competition"):
         smaller = [*TINY, "--num-epochs", 1, "--batch-size", 4] if name == "sweep" else []
-        printed = cli(name, [*flags, *smaller, "-j", 0])
+        printed = cli(name, [*overridden(flags, smaller), "-j", 0])
         # The sample's labels are made up, so no message may offer them as the test part's.
         assert "--test-data comp" not in printed and ("has no labels, so it is left to" in printed) == (name == "sweep")
     assert len(rows_of("oof.csv")) == 36

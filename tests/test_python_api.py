@@ -9,7 +9,7 @@ from PIL import Image
 
 import imgclsmob_tp
 from imgclsmob_tp import Config, UserError, predict
-from imgclsmob_tp.cli.flags import settings_from
+from imgclsmob_tp.cli.flags import config_from
 from tests.support import write_image
 
 
@@ -62,7 +62,7 @@ def test_an_array_is_never_guessed_at(given, message, model):
     "changes", [{}, {"model": "vit_small_patch16_224"}, {"num_epochs": 2, "lr": 0.5, "resume": "a.safetensors"}]
 )
 def test_a_recipe_is_read_as_the_command_reads_it(changes):
-    by_flags = Config(**settings_from({"config": Path("finetune")} | changes, "train"))
+    by_flags = config_from({"config": Path("finetune")} | changes, "train")
     assert Config.from_file("finetune", **changes).given() == by_flags.given()
     assert by_flags.given().items() > changes.items()
 

@@ -47,12 +47,6 @@ def test_a_stopped_run_goes_on_as_it_would_have():
     assert distance(weights("run"), load_file(RELEASED / "f7dbc1d" / "run-1-finished.safetensors")) < 1e-5
 
 
-def test_a_rate_that_the_release_worked_out_follows_another_optimizer(cli):
-    printed = cli("train", {"resume": RECIPE_FOLDER, "allow_changes": True, "optimizer_name": "sgd"})
-    assert "--lr: 0.000125 -> 0.0015625" in printed
-    assert "--lr" not in cli("train", {"resume": "run", "allow_changes": True, "optimizer_name": "sgd"})
-
-
 @pytest.mark.parametrize(
     "settings", [RECIPE, RECIPE | {"save_dir": RECIPE_FOLDER}, {"resume": RECIPE_FOLDER}], ids=["bare", "dir", "resume"]
 )
@@ -140,6 +134,13 @@ FINETUNE |= {"train_data": "/proc/self/cwd/photos.csv", "val_fraction": 0.25, "b
 FINETUNE |= {"seed": 1, "device": "cpu", "num_data_workers": 0}
 
 
+HELD_OUT = {
+    "f7dbc1d": (5, 6, 9, 14),
+    "9365654": (5, 6, 9, 14),
+    "d91ec68": (1, 8, 10, 15),
+}  # as each release scored them
+
+
 @pytest.fixture
 def stopped(release, tmp_path, monkeypatch):
     """The folder of the run that the release left stopped at step 7 of 12."""
@@ -166,3 +167,30 @@ def test_a_stopped_sweep_finishes_its_trial_and_repeats_none(release, stopped, c
     assert list(Path("runs").glob("sweep-*")) == [folder]
     assert metrics(folder / "wd-0.01", timed=True) == finished
     assert distance(weights(folder / "wd-0.1"), load_file(f"{release}/sweep-finished.safetensors")) < 5e-6
+
+
+@pytest.mark.parametrize("release", ["f7dbc1d", "9365654", "d91ec68"])
+def test_a_run_keeps_its_split_and_its_label_column_before_and_after_it_continues(release, stopped, cli):
+    def scored():
+        flags = {"resume": stopped, "train_data": "photos.csv", "predictions": "rows.csv", "num_data_workers": 0}
+        cli("eval", flags)
+        return {row["file"]: row["label"] for row in csv.DictReader(Path("rows.csv").read_text().splitlines())}
+
+    held_out = scored()
+    assert held_out == {f"images/{number}.png": ["sick", "well"][number % 2] for number in HELD_OUT[release]}
+    cli("train", FINETUNE)
+    assert scored() == held_out
+
+
+@pytest.mark.parametrize("release", ["9365654", "d91ec68"])
+def test_a_stopped_run_is_not_taken_for_another_command(release, stopped, cli):
+    cli("train", FINETUNE | {"lr": 0.01, "num_epochs": 1})
+    assert len(list(Path("runs").glob("tiny-*"))) == 2
+    assert len(metrics(stopped)) == 2
+
+
+@pytest.mark.parametrize("release", ["d91ec68"])
+def test_a_stopped_run_beats_a_recipe_that_has_changed(release, stopped, change_recipe, cli):
+    with change_recipe("finetune", lr=0.5, mixup=0.3, dropout=None):
+        cli("train", FINETUNE | {"save_dir": stopped})
+    assert distance(weights(stopped), load_file(f"{release}/finished.safetensors")) < 5e-6

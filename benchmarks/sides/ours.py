@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import imgclsmob_tp
+from imgclsmob_tp.data.resolve import resolve_data
 from sides import tick
 
 _FIXED = {"device": "cpu", "save_dir": "run", "seed": 1}
@@ -61,7 +62,7 @@ def embed(data: str, precision: str = "fp32") -> None:
     """The first pass of `probe`, with an empty cache."""
     os.environ["IMGCLSMOB_TP_CACHE"] = "cache"
     imgclsmob_tp.load_tensorflow()
-    from imgclsmob_tp.evaluation.scoring.inference import Towers
+    from imgclsmob_tp.models.towers import Towers
 
     run = Towers.__call__
 
@@ -77,7 +78,8 @@ def embed(data: str, precision: str = "fp32") -> None:
 
 
 def evaluate(**settings: Any) -> None:
-    from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally
+    from imgclsmob_tp.data.loading.batches import Batch
+    from imgclsmob_tp.evaluation.scoring import Tally
 
     count = Tally.add
 
@@ -94,10 +96,11 @@ def load(data: str, color_jitter: float) -> None:
     from imgclsmob_tp.data.loading.reading import TrainingReader
     from imgclsmob_tp.data.loading.streams import Sampling
     from imgclsmob_tp.data.order import Lanes
-    from imgclsmob_tp.data.splits.opened_data import open_parts
-    from imgclsmob_tp.runs.models.input_settings import augmentation_of
 
-    source = open_parts(imgclsmob_tp.Config(train_data=data).data, lazy=False)["train"]
+    pass
+    from imgclsmob_tp.training.learning import augmentation_of
+
+    source = resolve_data(imgclsmob_tp.Config(train_data=data)).train
     with Loader(
         TrainingReader(source, augmentation_of(imgclsmob_tp.Config(color_jitter=color_jitter)), 0),
         (224, 224),

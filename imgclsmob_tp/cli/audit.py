@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from, write_json
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, config_from, write_json
 
 
 def add_flags(parser: Parser) -> None:
@@ -18,5 +17,5 @@ def add_flags(parser: Parser) -> None:
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.workflows.audit.api import audit
 
-    config = Config(**settings_from(flags, "audit"))
+    config = config_from(flags, "audit")
     write_json(flags, audit(config, flags.get("report"), flags.get("csv")))

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from, write_json
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, config_from, write_json
 
 
 def add_flags(parser: Parser) -> None:
@@ -15,5 +14,5 @@ def add_flags(parser: Parser) -> None:
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.workflows.calibrate.api import calibrate
 
-    config = Config(**settings_from(flags, "calibrate"))
+    config = config_from(flags, "calibrate")
     write_json(flags, calibrate(config, flags["output"]))

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from, write_json
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, config_from, write_json
 from imgclsmob_tp.runtime.errors import UserError
 
 
@@ -16,7 +15,7 @@ def add_flags(parser: Parser) -> None:
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.workflows.data_sets.api import check
 
-    report = check(Config(**settings_from(flags, "check")), flags.get("sheet"))
+    report = check(config_from(flags, "check"), flags.get("sheet"))
     write_json(flags, report)
     if report["failures"]:
         raise UserError(f"Training would fail: {'; '.join(report['failures'])}.")

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from, write_json
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, config_from, write_json
 from imgclsmob_tp.runtime.errors import RunError
 
 
@@ -24,7 +23,7 @@ def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.evaluation.api import evaluate
 
     options = {name: flags.get(name) for name in ("predictions", "compare", "report", "margin")}
-    result = evaluate(Config(**settings_from(flags, "eval")), **options)
+    result = evaluate(config_from(flags, "eval"), **options)
     write_json(flags, result)
     if result.get("compare", {}).get("no_worse") is False:
         raise RunError(

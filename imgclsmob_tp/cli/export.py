@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from, write_json
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, config_from, write_json
 from imgclsmob_tp.exports.formats import FORMATS
 from imgclsmob_tp.exports.formats.format import BROKEN_AGREEMENT, QUANTISATIONS
 from imgclsmob_tp.runtime.tf_import import hide_gpus
@@ -18,7 +17,6 @@ def add_flags(parser: Parser) -> None:
         choices=QUANTISATIONS,
         help="make the file smaller: int8 is calibrated on the data, dynamic needs none, and float16 changes least",
     )
-    parser.add_argument("--int8", action="store_true", help="short for --quantize int8")
     parser.add_argument(
         "--min-agreement",
         type=float,
@@ -34,6 +32,6 @@ def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.workflows.export.api import export
 
     hide_gpus()
-    config = Config(**settings_from(flags, "export"))
-    options = {name: flags[name] for name in ("int8", "quantize", "min_agreement", "card") if name in flags}
+    config = config_from(flags, "export")
+    options = {name: flags[name] for name in ("quantize", "min_agreement", "card") if name in flags}
     write_json(flags, export(config, flags["format"], flags["output"], **options))

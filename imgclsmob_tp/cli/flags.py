@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from imgclsmob_tp.config import DEFAULTS, SETTINGS
+from imgclsmob_tp.config import DEFAULTS, SETTINGS, Config
 from imgclsmob_tp.config.hints import hint_for_flag
-from imgclsmob_tp.config.merging import merged_with_each_version
+from imgclsmob_tp.config.merging import over_file
 from imgclsmob_tp.config.recipes import find_config, recipe_names
 from imgclsmob_tp.config.setting import Setting, flag
 from imgclsmob_tp.runtime.errors import UserError
@@ -95,15 +95,10 @@ def add_flag(group: Any, name: str, setting: Setting, value: object) -> None:
     group.add_argument(*names, help=(setting.help + default).replace("%", "%%"), **options)
 
 
-def settings_from(flags: dict[str, Any], command: str) -> dict[str, Any]:
+def config_from(flags: dict[str, Any], command: str) -> Config:
     """The settings of --config that `command` uses, under those given as flags."""
-    return versions_of_settings(flags, command)[0]
-
-
-def versions_of_settings(flags: dict[str, Any], command: str) -> list[dict[str, Any]]:
-    """The same for each file that a recipe has, the fitting one first."""
     given = {name: value for name, value in flags.items() if name in SETTINGS}
-    return merged_with_each_version(find_config(flags["config"]), given, command) if "config" in flags else [given]
+    return over_file(Config, find_config(flags["config"]) if "config" in flags else None, given, command)
 
 
 def add_json(parser: Parser) -> None:

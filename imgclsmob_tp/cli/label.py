@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from, write_json
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, config_from, write_json
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
 
@@ -21,7 +20,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    config, ignore_labels = Config(**settings_from(flags, "label")), flags.get("ignore_labels", False)
+    config, ignore_labels = config_from(flags, "label"), flags.get("ignore_labels", False)
     if "next" not in flags:
         from imgclsmob_tp.web.labelling.api import label
 

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_flag, add_json, add_output, add_settings, settings_from, write_json
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.cli.flags import Parser, add_flag, add_json, add_output, add_settings, config_from, write_json
 from imgclsmob_tp.config.pack_settings import GROUP, PACK_SETTINGS, PackSettings
 
 
@@ -21,4 +20,4 @@ def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.workflows.data_sets.api import pack
 
     own = PackSettings.checked({name: flags.pop(name, None) for name in PACK_SETTINGS})
-    write_json(flags, pack(Config(**settings_from(flags, "pack")), flags["output"], own, flags.get("part", "0/1")))
+    write_json(flags, pack(config_from(flags, "pack"), flags["output"], own, flags.get("part", "0/1")))

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, settings_from
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, config_from
 
 
 def add_flags(parser: Parser) -> None:
@@ -28,4 +27,4 @@ def run(flags: dict[str, Any]) -> None:
     outputs = {
         kind: path for kind, path in flags.items() if kind in ("json", "csv", "embeddings", "heatmaps", "sort_into")
     }
-    predict(Config(**settings_from(flags, "predict")), flags["inputs"], outputs, flags.get("submission"))
+    predict(config_from(flags, "predict"), flags["inputs"], outputs, flags.get("submission"))

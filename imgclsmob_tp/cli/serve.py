@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_settings, settings_from
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.cli.flags import Parser, add_settings, config_from
 from imgclsmob_tp.web.listener import LOOPBACK
 from imgclsmob_tp.web.serving import TOKEN_VARIABLE
 
@@ -23,4 +22,4 @@ def add_flags(parser: Parser) -> None:
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.web.serving.api import serve
 
-    serve(Config(**settings_from(flags, "predict")), flags["host"], flags["port"])
+    serve(config_from(flags, "predict"), flags["host"], flags["port"])

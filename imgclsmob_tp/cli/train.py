@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_settings, versions_of_settings
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.cli.flags import Parser, add_settings, config_from
 
 
 def add_flags(parser: Parser) -> None:
@@ -12,6 +11,5 @@ def add_flags(parser: Parser) -> None:
 
 def run(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.engine.api import train
-    from imgclsmob_tp.runs.recipe_choice import begun_or_first
 
-    train(begun_or_first([Config(**settings) for settings in versions_of_settings(flags, "train")]))
+    train(config_from(flags, "train"))

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
 
-from imgclsmob_tp.config.data_settings import DataSettings
 from imgclsmob_tp.config.setting import flag
+from imgclsmob_tp.config.slices import DataSettings
 from imgclsmob_tp.runtime.errors import UserError
 
 Choice = Mapping[

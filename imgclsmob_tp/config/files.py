@@ -15,7 +15,7 @@ from imgclsmob_tp.config.setting import SPEC_SEPARATOR, flag
 from imgclsmob_tp.runtime.errors import UserError, check_version
 from imgclsmob_tp.runtime.text import check_regular_file, read_text
 
-RUN_FORMAT_VERSION = 3
+RUN_FORMAT_VERSION = 4
 VERSION_KEY = "format_version"
 
 _MAX_BYTES = 2**18

@@ -1,11 +1,11 @@
 """Laying the settings that were given over those of a file, a recipe or a run."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from imgclsmob_tp.config.files import is_run_config, read_settings, refuse_recorded_commands
 from imgclsmob_tp.config.inat import is_inat_config, read_inat_config
-from imgclsmob_tp.config.recipes import files_of_recipe, is_recipe, scaled_to_epochs
+from imgclsmob_tp.config.recipes import file_for_network, is_recipe, scaled_to_epochs
 from imgclsmob_tp.config.schema import SETTINGS, Settings
 
 # Each group names one thing in different ways: the first weights, the validation images, the class list, the labels.
@@ -15,6 +15,8 @@ _ALTERNATIVES = (
     ("classes", "num_classes"),
     ("target", "label_column"),
 )
+S = TypeVar("S", bound=Settings)
+
 _CROPS = ("min_crop_area", "resize_inv_factor")
 
 
@@ -33,7 +35,7 @@ def without_outdated_crops(stored: dict[str, Any], given: dict[str, Any]) -> dic
     if stored.get("resize_mode") == "whole" and given.get("input_size"):
         stored = {name: value for name, value in stored.items() if name != "input_width"}  # it follows the size
     before, after = (
-        Settings(resize_mode=each.get("resize_mode"), pad_crop=each.get("pad_crop", 0))
+        Settings(resize_mode=each.get("resize_mode"), pad_crop=each.get("pad_crop", 0)).inputs
         for each in (stored, stored | given)
     )
     if before.shows_whole_images == after.shows_whole_images:
@@ -41,18 +43,23 @@ def without_outdated_crops(stored: dict[str, Any], given: dict[str, Any]) -> dic
     return {name: value for name, value in stored.items() if name not in _CROPS}
 
 
+def over_file(kind: type[S], path: Path | None, given: dict[str, Any], command: str) -> S:
+    """The given settings over those of --config that `command` uses. A recipe's values are known as the recipe's."""
+    if path is None:
+        return kind(**given)
+    if not is_recipe(path):
+        return kind(**merged_with_file(path, given, command))
+    file = file_for_network(path, given) if command == "train" else path
+    return kind.of(merged_with_file(file, given, command), given, path.stem)
+
+
+def over_record(settings: S, recorded: dict[str, Any]) -> S:
+    """`settings` with recorded values in place of a recipe's and the defaults. What was asked for stays."""
+    asked = settings.asked()
+    return settings.of(merged(settings.given() | recorded, asked), asked, settings.recipe)
+
+
 def merged_with_file(path: Path, given: dict[str, Any], command: str) -> dict[str, Any]:
-    """The settings in a config file or recipe that `command` uses, under the given ones."""
-    return merged_with_each_version(path, given, command)[0]
-
-
-def merged_with_each_version(path: Path, given: dict[str, Any], command: str) -> list[dict[str, Any]]:
-    """The same, and then under any other file of a recipe that the run may have begun with."""
-    files = files_of_recipe(path, given) if command == "train" and is_recipe(path) else [path]
-    return [_merged_with(file, given, command) for file in files]
-
-
-def _merged_with(path: Path, given: dict[str, Any], command: str) -> dict[str, Any]:
     stored = read_inat_config(path, command, given) if is_inat_config(path) else read_settings(path)
     if is_recipe(path):
         stored = scaled_to_epochs(stored, given)

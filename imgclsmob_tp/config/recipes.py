@@ -1,6 +1,6 @@
 """The config files that come with the package."""
 
-import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ _FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 def recipe_names() -> list[str]:
-    return sorted(path.stem for path in _FOLDER.glob("[!_]*.yaml"))
+    return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
 def find_config(given: Path) -> Path:
@@ -34,28 +34,16 @@ def find_config(given: Path) -> Path:
 
 
 def is_recipe(path: Path) -> bool:
-    return path.resolve().parent == _FOLDER.resolve()
+    return path.name.removesuffix(".yaml") in recipe_names() and path.parent.resolve() == _FOLDER.resolve()
 
 
-def files_of_recipe(path: Path, given: dict[str, Any]) -> list[Path]:
-    """The file that a recipe means for the given model, then any other under which its run may have begun.
-
-    `finetune` has a second file for networks without BatchNorm, and version 0.1.0 used the first for all.
-    """
-    if not (named := re.fullmatch(r"finetune|_finetune(_[0-9.]+)", path.stem)) or given.get("freeze") == "backbone":
-        return with_earlier_versions(path)
-    sibling = f"_finetune_transformer{named[1]}.yaml" if named[1] else "finetune_transformer.yaml"
-    usual, other = with_earlier_versions(path), with_earlier_versions(path.with_name(sibling))
-    try:
-        family = registry.find(_network(given)).family
-    except UserError:  # a network of the user's own, or weights that are gone since their run began
-        return usual + other
-    return other + usual[1:] if family in _LIKE_TRANSFORMERS else usual
-
-
-def with_earlier_versions(recipe: Path) -> list[Path]:
-    """A recipe's file, and then the files that released versions had in its place."""
-    return [recipe, *sorted(recipe.parent.glob(f"_{recipe.stem}_[0-9]*.yaml"), reverse=True)]
+def file_for_network(recipe: Path, given: dict[str, Any]) -> Path:
+    """The file that a recipe means for the given model. `finetune` has a second for networks without BatchNorm."""
+    if recipe.stem == "finetune" and given.get("freeze") != "backbone":
+        with suppress(UserError):  # a network of the user's own, or weights that are gone since their run began
+            if registry.find(_network(given)).family in _LIKE_TRANSFORMERS:
+                return recipe.with_stem("finetune_transformer")
+    return recipe
 
 
 def _network(given: dict[str, Any]) -> str:

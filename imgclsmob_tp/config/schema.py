@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import InitVar, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -21,9 +21,11 @@ from imgclsmob_tp.config.setting import (
     Rule,
     Setting,
     counts,
+    data_specs,
     flag,
     setting,
 )
+from imgclsmob_tp.config.slices import DataSettings, Hardware, InputSettings, ModelSettings
 from imgclsmob_tp.runtime.errors import UserError
 
 _BOTH = ("train", "eval")
@@ -59,7 +61,7 @@ _LOG_NAME = Rule(
 # fmt: off
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The fields of `Config`."""
+    """The fields of `Config`, and of a run's settings once they are all worked out."""
 
     model: str | None = setting(
         None, str, "model", "the network, such as resnet50; NAME.TAG picks other published weights, and "
@@ -334,7 +336,8 @@ class Settings:
         shapes_result=True)
     best_metric: str | None = setting(
         None, str, "validation", "the validation figure that picks best.safetensors, such as loss, balanced_accuracy, "
-        "macro_f1 or auc (default: error_top1)", "NAME", shapes_result=True)
+        "macro_f1 or auc; an inferencer's figure says which way is better, as in NAME:max (default: error_top1)",
+        "NAME", shapes_result=True)
     patience: int | None = setting(
         None, int, "validation", "stop when that figure has not improved for this many epochs", "EPOCHS",
         rule=POSITIVE, shapes_result=True)
@@ -429,6 +432,8 @@ class Settings:
 
     # The names that were given. As an InitVar it is no field, and yet `dataclasses.replace` hands it on.
     _given: InitVar[frozenset[str]] = frozenset()
+    # The name of the recipe that was given, and the values that came from it or from a run's record.
+    _recipe: InitVar[tuple[str, Mapping[str, Any]]] = ("", {})
 
     def __new__(cls, **values: Any) -> Self:
         config = super().__new__(cls)
@@ -437,7 +442,7 @@ class Settings:
         object.__setattr__(config, "_given", named)
         return config
 
-    def __post_init__(self, _given: frozenset[str]) -> None:
+    def __post_init__(self, _given: frozenset[str], _recipe: tuple[str, Mapping[str, Any]]) -> None:
         named, given = _given | vars(self)["_given"], set()
         for name, default in DEFAULTS.items():
             value = getattr(self, name)
@@ -446,6 +451,32 @@ class Settings:
             if value is not None and (name in named or checked != default):
                 given.add(name)
         object.__setattr__(self, "_given", frozenset(given))
+        object.__setattr__(self, "_recipe", _recipe)
+
+    @property
+    def data(self) -> DataSettings:
+        specs = {name: data_specs(getattr(self, name)) for name in ("train_data", "val_data", "test_data")}
+        return self._slice(DataSettings, **specs, given=frozenset(self.given()))
+
+    @property
+    def weights(self) -> ModelSettings:
+        return self._slice(ModelSettings, given=frozenset(self.given()))
+
+    @property
+    def inputs(self) -> InputSettings:
+        return self._slice(InputSettings)
+
+    @property
+    def hardware(self) -> Hardware:
+        return self._slice(Hardware)
+
+    def _slice(self, kind: Any, **others: Any) -> Any:
+        return kind(**{each.name: getattr(self, each.name) for each in fields(kind) if each.name in SETTINGS} | others)
+
+    @property
+    def recipe(self) -> str:
+        """Its name, or nothing."""
+        return vars(self)["_recipe"][0]
 
 
     @property
@@ -458,17 +489,25 @@ class Settings:
         return tuple(sorted({1, *counts(self.top_k)}))
 
     @property
-    def shows_whole_images(self) -> bool:
-        """Whether images are cropped only as far as a setting asks for that."""
-        return self.resize_mode in ("stretch", "pad", "whole") or self.pad_crop > 0
-
-    @property
     def least_crop_area(self) -> float:
-        return 1.0 if self.shows_whole_images and "min_crop_area" not in self.given() else self.min_crop_area
+        return 1.0 if self.inputs.shows_whole_images and "min_crop_area" not in self.given() else self.min_crop_area
+
+
 
     def given(self) -> dict[str, Any]:
-        """The settings that were asked for, even if at their defaults."""
+        """The settings that flags, a file or a recipe give, even if at their defaults."""
         return {name: getattr(self, name) for name in SETTINGS if name in vars(self)["_given"]}
+
+    def asked(self) -> dict[str, Any]:
+        """The given settings without a recipe's. A later release may change a recipe, and these stay."""
+        unasked = vars(self)["_recipe"][1]
+        return {name: value for name, value in self.given().items() if name not in unasked or unasked[name] != value}
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], asked: Collection[str], recipe: str) -> Self:
+        """The values that are not `asked` come from the recipe of that name, or from the record of a run."""
+        unasked = cls(**{name: value for name, value in values.items() if name not in asked}).given()
+        return cls(**values, _recipe=(recipe, unasked))
 
     def changed(self) -> dict[str, Any]:
         """The settings that differ from their defaults."""
@@ -476,8 +515,6 @@ class Settings:
 
     def check_combination(self) -> None:
         """Refuse settings that are sound one by one but not together."""
-        if self.use_pretrained and self.resume:
-            raise UserError("--use-pretrained and --resume both name the first weights. Give one of them.")
         if self.val_data and self.val_fraction:
             raise UserError("--val-data and --val-fraction both name the validation images. Give one of them.")
         if self.unlabelled and not self.teacher:

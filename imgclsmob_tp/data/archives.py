@@ -24,11 +24,11 @@ from imgclsmob_tp.data.limits import (
     MIN_MEMBERS,
     MIN_PACKED_MEMBER_BYTES,
 )
-from imgclsmob_tp.data.source import digest
-from imgclsmob_tp.runtime.cache import DISK_FULL, cache_dir, file_version, make_whole, source_of, trim
+from imgclsmob_tp.runtime.cache import DISK_FULL, file_version, make_whole, source_of, trim
+from imgclsmob_tp.runtime.cache_folder import cache_dir
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.runtime.text import check_regular_file
+from imgclsmob_tp.runtime.text import check_regular_file, digest
 
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
 _UTF8_NAME = 0x800  # a zip member's flag

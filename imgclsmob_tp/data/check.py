@@ -9,11 +9,12 @@ import numpy as np
 
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.flatness import warn_of_flat_images
-from imgclsmob_tp.data.labels.matching import Numbers, class_mapping
+from imgclsmob_tp.data.labels.matching import class_mapping
 from imgclsmob_tp.data.part_names import TEST, TRAIN, UNLABELLED, VAL
+from imgclsmob_tp.data.resolve import warn_of_sorted_shards
 from imgclsmob_tp.data.source import Source, UnreadableImage
-from imgclsmob_tp.data.splits.opened_data import warn_of_sorted_shards
 from imgclsmob_tp.data.views import fixed_sample
+from imgclsmob_tp.formats.record import Numbers
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
 from imgclsmob_tp.runtime.workers.pool import parallel_map

@@ -9,8 +9,9 @@ from typing import Self
 
 import numpy as np
 
-from imgclsmob_tp.data.source import NEAR_COPIES, Column, Details, Source, Strings, digest
+from imgclsmob_tp.data.source import NEAR_COPIES, Column, Details, Source, Strings
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.text import digest
 from imgclsmob_tp.targets.label_sets import LabelSets
 
 
@@ -33,7 +34,8 @@ class Chain(Source):
         header = tuple(
             title for title in parts[0].details.header if all(title in part.details.header for part in parts)
         )
-        whole.details = replace(whole.details, header=header, settings=packed[0] if packed else {})
+        titles = {name: title for part in parts[::-1] for name, title in part.details.titles.items() if title}
+        whole.details = replace(whole.details, header=header, titles=titles, settings=packed[0] if packed else {})
         return whole
 
     def __len__(self) -> int:

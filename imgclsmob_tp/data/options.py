@@ -31,6 +31,8 @@ class Columns:
     others: tuple[str, ...] = ()  # further columns to collect, each as `column:NAME`, if the source has them
     is_raw: bool = False
     uncertain: str | None = None
+    recorded_image: str | None = None  # a model's columns. They count where no flag is given, and a source has them
+    recorded_label: str | None = None
 
     @property
     def raw_labels(self) -> bool:
@@ -70,6 +72,8 @@ class Options:
             group=settings.group_column,
             others=tuple(repeated(settings.by)),
             uncertain=settings.uncertain,
+            recorded_image=settings.recorded.get("image_column"),
+            recorded_label=None if settings.target else settings.recorded.get("label_column"),
         )
         workers = machine.worker_count(settings.num_data_workers)
         return cls(columns, settings.image_root, workers, round(settings.cache_gb * 1e9), lazy, settings=settings)

@@ -20,10 +20,10 @@ from imgclsmob_tp.data.labels.texts import escaped
 from imgclsmob_tp.data.layouts.walking import visible_entries
 from imgclsmob_tp.data.order import even_parts, shuffled
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
-from imgclsmob_tp.data.shards.description import INFO, RECORDED_SETTINGS
+from imgclsmob_tp.data.shards.description import INFO, PACK_FORMAT_VERSION
 from imgclsmob_tp.data.shards.tfrecord import TFRecordWriter
 from imgclsmob_tp.data.shards.webdataset import TarWriter
-from imgclsmob_tp.data.source import GROUP, Source, UnreadableImage, digest
+from imgclsmob_tp.data.source import GROUP, Source, UnreadableImage
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
@@ -32,6 +32,7 @@ from imgclsmob_tp.runtime.outputs import (
     remove,
     write_text,
 )
+from imgclsmob_tp.runtime.text import digest
 from imgclsmob_tp.runtime.workers.pool import parallel_map
 from model_zoo.pixels import RgbConversion
 
@@ -80,7 +81,7 @@ class _Packer:
 
     def _extras(self, source: Source, index: int) -> dict[str, str]:
         """A sample keeps its named targets' cells, and its group, so that the shards can be split by it."""
-        cells = source.targets.cells(np.asarray(source.target(index)))
+        cells = {target.name: source.label_names_for(index, at) for at, target in enumerate(source.targets.named)}
         extras = {name: escaped(texts[0]) if texts else _NO_LABEL for name, texts in cells.items()}
         if self.group_column and (column := source.details.columns.get(GROUP)):
             extras.setdefault(self.group_column, column.texts[column.codes[index]])
@@ -154,9 +155,9 @@ def pack(
                 "filenames": list(lengths),
                 "shard_lengths": list(lengths.values()),
             }
-        info = {"format_version": 1, "splits": splits, "classes": classes, "packed": asdict(settings)}
+        info = {"format_version": PACK_FORMAT_VERSION, "splits": splits, "classes": classes, "packed": asdict(settings)}
         if used := {name: value for name, value in recorded.items() if value}:
-            info |= {"format_version": max(RECORDED_SETTINGS[name] for name in used), "settings": used}
+            info["settings"] = used
         write_text(output / INFO, json.dumps(info, indent=1) + "\n")
     return {
         "shards": len(tasks),

@@ -34,7 +34,7 @@ def save_sheet(
     sheet = Image.new("RGB", (_COLUMNS * width + _GAP, -(-len(chosen) // _COLUMNS) * height + _GAP), "white")
     for number, index in enumerate(chosen):
         pixels = np.empty((down, across, 3), np.uint8)
-        caption = ", ".join(source.targets.label_names(np.asarray(reader.read(index, 0, pixels, []))))
+        caption = ", ".join(source.targets.label_texts(np.asarray(reader.read(index, 0, pixels, []))))
         tile = Image.new("RGB", (across, down + _CAPTION), "white")
         tile.paste(Image.fromarray(pixels))
         ImageDraw.Draw(tile).text((2, down + 2), caption, "black", ImageFont.load_default(14))

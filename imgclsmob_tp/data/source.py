@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
@@ -13,8 +12,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from imgclsmob_tp.runtime.text import utf8
 from imgclsmob_tp.targets.label_sets import LabelSets
-from imgclsmob_tp.targets.targets import NamedTargets, Targets
+from imgclsmob_tp.targets.targets import Targets
 
 T = TypeVar("T")
 
@@ -61,9 +61,10 @@ class Details:
     # If so, the source's classes are only its distinct label cells, which `label_cells` has yet to read.
     has_raw_labels: bool = False
     # Under --target: the targets, and a row of labels for each sample. The source's classes are then only its strata.
-    targets: NamedTargets | None = None
+    targets: Targets | None = None
     values: np.ndarray | None = None
     declared: tuple[str, ...] = ()  # the classes that the numbers in such cells stand for
+    titles: Mapping[str, str] = field(default_factory=dict)  # of a table's columns, for the record of a model
 
 
 class Source(ABC):
@@ -128,15 +129,12 @@ class Source(ABC):
         if self.label_sets is None:
             return (self.label_name(index),)
         if self.details.values is not None:
-            return self.targets.label_names(self.details.values[index])
+            return self.targets.label_texts(self.details.values[index])
         return tuple(self.classes[label] for label in self.label_sets[index].tolist())
 
     def label_names_for(self, index: int, target: int) -> tuple[str, ...]:
         """A sample's label for one of `targets`."""
-        targets = self.targets
-        return targets.members[target].label_names(
-            targets.split_labels(np.asarray(self.target(index))[None])[target][0]
-        )
+        return self.targets.label_names(np.asarray(self.target(index)))[target]
 
     def as_label_sets(self) -> LabelSets:
         """The labels of an indexed source, be they one or several a sample."""
@@ -229,23 +227,3 @@ def in_blocks(items: Iterable[T]) -> Iterator[list[T]]:
     remaining = iter(items)
     while block := list(islice(remaining, 256)):
         yield block
-
-
-def utf8(text: str) -> bytes:
-    """The same bytes in every locale; a file name that is not UTF-8 keeps its own."""
-    try:
-        return text.encode(errors="surrogateescape")
-    except UnicodeEncodeError:  # JSON can spell half of a surrogate pair
-        return text.encode(errors="backslashreplace")
-
-
-def digest(*parts: np.ndarray | str | Sequence[str]) -> str:
-    """A short hash of arrays and texts."""
-    hashed = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            hashed.update(np.ascontiguousarray(part).data)
-        else:
-            hashed.update(utf8(part if isinstance(part, str) else "\n".join(part)))
-        hashed.update(b"\0")
-    return hashed.hexdigest()[:16]

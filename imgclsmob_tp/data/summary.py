@@ -3,7 +3,7 @@
 import numpy as np
 
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.runtime.logs import printable
+from imgclsmob_tp.runtime.logs import counted, printable
 
 _CLASSES_SHOWN = 5
 
@@ -20,7 +20,12 @@ def describe(source: Source) -> str:
         shown = [f"{source.classes[index]} ({counts[index]:,})" for index in used[:_CLASSES_SHOWN]]
     more = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
     if counts is not None:
-        more += source.targets.labels_in_brief(source.as_label_sets())
+        facts = source.targets.label_facts(source.as_label_sets())
+        for name, count in facts.get("missing_labels", {}).items():
+            more += f"; {counted(count, 'image')} with no {name}" * bool(count)
+        if "labels_per_image" in facts:
+            without = counted(facts["without_labels"], "image")
+            more += f"; {facts['labels_per_image']:.1f} labels an image, and {without} with none"
     if source.groups is not None:
         more += f"; {len(np.unique(source.groups)):,} groups"
     return printable(f"{source.layout}; classes {', '.join(shown) or 'not yet read'}{more}")

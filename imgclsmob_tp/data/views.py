@@ -7,7 +7,8 @@ from itertools import compress
 import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
-from imgclsmob_tp.data.source import Source, digest
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.runtime.text import digest
 
 
 class View(Source):

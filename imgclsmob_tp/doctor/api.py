@@ -9,11 +9,12 @@ from typing import Any
 from tabulate import tabulate
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.doctor.advice import best_flags, remarks
 from imgclsmob_tp.doctor.checks import TOLERANCES, Check, run_checks
 from imgclsmob_tp.doctor.facts import Facts, gather_facts
 from imgclsmob_tp.doctor.speed import fastest, own_images, time_loader, time_model, time_trainers, timed_model
-from imgclsmob_tp.doctor.trials import Settings, Trials
+from imgclsmob_tp.doctor.trials import Trials, TrialSettings
 from imgclsmob_tp.runtime import gpu_faults
 from imgclsmob_tp.runtime.logs import counted, log
 from model_zoo import registry
@@ -25,7 +26,7 @@ def examine(config: Config) -> dict[str, Any]:
     """The report. Its `faults` are empty if the machine is sound."""
     if config.model:
         registry.find(config.model)  # a wrong name is refused before the wait
-    source, facts = own_images(config), gather_facts()
+    source, facts = own_images(resolve_data(config, lazy=True)), gather_facts()
     trials = Trials(compiles_ptx=any(card.needs_ptx for card in facts.cards))
     _log_facts(facts)
     if warning := gpu_faults.slow_start(len(facts.cards)):
@@ -35,12 +36,13 @@ def examine(config: Config) -> dict[str, Any]:
     checks = run_checks(facts, trials)
     _log_checks(checks)
 
-    model, batch_size = timed_model(config, facts)
+    timed = timed_model(config.model, config.batch_size, config.input_size, facts)
+    model, batch_size = timed["model"], timed["batch_size"]
     where = "one card and on all" if len(facts.cards) > 1 else "one tower"
     log.info("\nTiming %s at a batch of %d on %s, and then the loader.", model, batch_size, where)
-    speeds = time_model(config, facts, checks, trials)
+    speeds = time_model(timed, facts, checks, trials)
     speeds += time_trainers(facts, checks, fastest(speeds), trials)
-    loader = time_loader(config, source, config.input_size or registry.find(model).input_size)
+    loader = time_loader(source, config.input_size or registry.find(model).input_size, config.num_data_workers)
     rows = [(_timed_way(each.settings), each.error or f"{each.images_per_s:,.1f} images/s") for each in speeds]
     rows = rows or [("model", "not timed, since its numbers are not right")]
     workers = counted(loader.workers, "worker")
@@ -105,13 +107,13 @@ def _log_checks(checks: Sequence[Check]) -> None:
         log.info("%s, %s: %s", each.where, _way(each.settings), error)
 
 
-def _way(settings: Settings) -> str:
+def _way(settings: TrialSettings) -> str:
     if "trainer" in settings:
         return f"{settings['trainer']} trainer" + (", NCCL" if "all_reduce" in settings else "")
     return settings["precision"] + (" under XLA" if settings["xla"] else "")
 
 
-def _timed_way(settings: Settings) -> str:
+def _timed_way(settings: TrialSettings) -> str:
     return f"{settings['num_gpus']} GPUs, {_way(settings)}" if "trainer" in settings else _way(settings)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from imgclsmob_tp.doctor.facts import Facts
-from imgclsmob_tp.doctor.trials import Outcome, Series, Settings, Trials
+from imgclsmob_tp.doctor.trials import Outcome, Series, Trials, TrialSettings
 from imgclsmob_tp.runtime import cuda
 
 TOLERANCES = {"fp32": 0.002, "fp16": 0.03, "bf16": 0.15}  # of the relative difference
@@ -22,7 +22,7 @@ _PROCESS_BYTES = 4 * 2**30  # of the host's memory, with CUDA's libraries
 @dataclass(frozen=True)
 class Check:
     where: str
-    settings: Settings
+    settings: TrialSettings
     status: str  # "ok"; "wrong"; or "failed", if it gave no number
     difference: float | None
     error: str | None
@@ -62,7 +62,7 @@ def run_checks(facts: Facts, trials: Trials) -> list[Check]:
     ]
 
 
-def judge(where: str, settings: Settings, found: Outcome, expected: Outcome) -> Check:
+def judge(where: str, settings: TrialSettings, found: Outcome, expected: Outcome) -> Check:
     if "error" in found:
         return Check(where, settings, "wrong" if found.get("is_wrong") else "failed", None, found["error"])
     # A loss that is not finite comes as None, and so becomes NaN.
@@ -78,12 +78,12 @@ def judge(where: str, settings: Settings, found: Outcome, expected: Outcome) -> 
     )
 
 
-def _precisions(device: str, has_bf16: bool) -> list[Settings]:
+def _precisions(device: str, has_bf16: bool) -> list[TrialSettings]:
     names = [name for name in TOLERANCES if has_bf16 or name != "bf16"]
     return [{"device": device, "precision": name, "xla": xla} for xla in (False, True) for name in names]
 
 
-def _trainers(towers: int, on_gpu: bool) -> list[Settings]:
+def _trainers(towers: int, on_gpu: bool) -> list[TrialSettings]:
     """NCCL is last, since it may hang."""
     common = _REFERENCE | {"device": "gpu" if on_gpu else "cpu", "num_gpus": towers}
     trials = [common | {"trainer": "ps"}, common | {"trainer": "replicated"}]

@@ -7,24 +7,25 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.data.loading.loader import Loader
 from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.loading.streams import Sampling
 from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.data.part_names import TRAIN
+from imgclsmob_tp.data.resolve import Dataset, resolve_data
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.opened_data import open_parts
 from imgclsmob_tp.doctor.checks import Check
 from imgclsmob_tp.doctor.facts import Facts
-from imgclsmob_tp.doctor.trials import Series, Settings, Trials
-from imgclsmob_tp.runs.models.input_settings import augmentation_of
+from imgclsmob_tp.doctor.trials import Series, Trials, TrialSettings
 from imgclsmob_tp.runtime import cuda, machine
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.training.learning import augmentation_of
 
 _DEFAULTS = {"gpu": ("resnet50", 64), "cpu": ("resnet18", 8)}  # a model and a batch that are timed in seconds
 _HALF = {7: "fp16", 8: "bf16"}  # by compute capability, as --precision auto chooses
@@ -34,7 +35,7 @@ _LOADER_BATCH, _LOADER_SECONDS = 64, 3
 
 @dataclass(frozen=True)
 class ModelSpeed:
-    settings: Settings
+    settings: TrialSettings
     images_per_s: float | None = None
     error: str | None = None
 
@@ -55,17 +56,21 @@ class LoaderSpeed:
     images_per_s: float
 
 
-def timed_model(config: Config, facts: Facts) -> tuple[str, int]:
-    """Its name and batch size."""
-    model, batch_size = _DEFAULTS["gpu" if facts.cards else "cpu"]
-    return config.model or model, config.batch_size or batch_size
+def timed_model(name: str | None, batch_size: int | None, input_size: int | None, facts: Facts) -> dict[str, Any]:
+    """The settings that all the timings share."""
+    device = "gpu" if facts.cards else "cpu"
+    usual_name, usual_size = _DEFAULTS[device]
+    return {
+        "model": name or usual_name,
+        "batch_size": batch_size or usual_size,
+        "input_size": input_size,
+        "device": device,
+    }
 
 
-def time_model(config: Config, facts: Facts, checks: Sequence[Check], trials: Trials) -> list[ModelSpeed]:
+def time_model(timed: dict[str, Any], facts: Facts, checks: Sequence[Check], trials: Trials) -> list[ModelSpeed]:
     """In float32, and on a card also in the quickest way that every card got right."""
-    model, batch_size = timed_model(config, facts)
-    common = {"model": model, "batch_size": batch_size, "input_size": config.input_size, "fake_data": True}
-    common["device"] = "gpu" if facts.cards else "cpu"
+    common = timed | {"fake_data": True}
     faulty = [
         (each.settings["precision"], each.settings["xla"])
         for each in checks
@@ -98,24 +103,24 @@ def _timed(series: Series, trials: Trials) -> list[ModelSpeed]:
     ]
 
 
-def own_images(config: Config) -> Source | None:
+def own_images(data: Dataset) -> Source | None:
     """The training images, if the settings name any."""
-    if not config.given().keys() & {"data_dir", "train_data"}:
+    if not data.settings.given & {"data_dir", "train_data"}:
         return None
-    if (source := open_parts(config.data, lazy=True).get(TRAIN)) is None:
-        raise UserError(f"{config.data_dir} has no training images. Name them with --train-data.")
+    if (source := data.parts.get(TRAIN)) is None:
+        raise UserError(f"{data.settings.data_dir} has no training images. Name them with --train-data.")
     return source
 
 
-def time_loader(config: Config, source: Source | None, side: int) -> LoaderSpeed:
+def time_loader(source: Source | None, side: int, asked_workers: int | None) -> LoaderSpeed:
     """With the default augmentation. Without a source, on drawn images that decode like photos."""
     if source is None:
         with tempfile.TemporaryDirectory() as folder:
             _draw_photos(Path(folder))
-            drawn = open_parts(Config(train_data=folder).data, lazy=False)[TRAIN]
-            return replace(time_loader(config, drawn, side), data="drawn {}x{} JPEGs".format(*_PHOTO_SIZE))
-    workers, batch_size = machine.worker_count(config.num_data_workers), min(_LOADER_BATCH, len(source))
-    with Loader(TrainingReader(source, augmentation_of(config), 0), (side, side), batch_size, workers) as loader:
+            drawn = resolve_data(Settings(train_data=folder)).train
+            return replace(time_loader(drawn, side, asked_workers), data="drawn {}x{} JPEGs".format(*_PHOTO_SIZE))
+    workers, batch_size = machine.worker_count(asked_workers), min(_LOADER_BATCH, len(source))
+    with Loader(TrainingReader(source, augmentation_of(Settings()), 0), (side, side), batch_size, workers) as loader:
         batches = loader.load(Sampling(source, Lanes(), batch_size, 0).requests(0))
         for _ in range(2 * workers + 1):  # until every worker has started, and what they had made ahead is used up
             next(batches)

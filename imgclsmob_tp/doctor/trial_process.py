@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.doctor.trials import Outcome, Settings
+from imgclsmob_tp.doctor.trials import Outcome, TrialSettings
 from imgclsmob_tp.engine.api import train
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.runtime.errors import RunError, UserError
@@ -39,7 +39,7 @@ def _network(net: Scope, x: Tensor) -> Tensor:
     return layers.dropout(net / "dropout", layers.global_avg_pool(x), 0.2)
 
 
-def numbers(settings: Settings, folder: str) -> Outcome:
+def numbers(settings: TrialSettings, folder: str) -> Outcome:
     """The losses of a few steps, and how far they move the weights and the statistics."""
     tf.config.experimental.enable_tensor_float_32_execution(False)  # so that float32 can be held to a close bound
     random, lanes = np.random.default_rng(_SEED), settings.get("num_gpus", 1) * settings.get("accum_steps", 1)
@@ -76,13 +76,13 @@ class _Timer(tp.Callback):
             raise tp.StopTraining
 
 
-def speed(settings: Settings) -> Outcome:
+def speed(settings: TrialSettings) -> Outcome:
     tf.config.experimental.enable_tensor_float_32_execution(True)
     train(Config(**settings), callbacks=[timer := _Timer()])
     return {"images_per_s": settings.get("num_gpus", 1) * settings["batch_size"] / statistics.median(timer.seconds)}
 
 
-def main(trials: list[Settings]) -> None:
+def main(trials: list[TrialSettings]) -> None:
     keep_gpus_for_towers()
     for number, settings in enumerate(trials):
         try:

@@ -18,7 +18,7 @@ from typing import Any
 
 from imgclsmob_tp.runtime import cuda, gpu_faults
 
-Settings = dict[str, Any]  # of Config. With `fake_data` a trial is timed, and otherwise it gives its numbers
+TrialSettings = dict[str, Any]  # of Config. With `fake_data` a trial is timed, and otherwise it gives its numbers
 Outcome = dict[str, Any]  # those figures, or `error`
 
 MOST_SECONDS = 300  # for one trial
@@ -30,7 +30,7 @@ class Series:
     """Trials that share a process."""
 
     cards: Sequence[str]  # for CUDA_VISIBLE_DEVICES
-    trials: Sequence[Settings]
+    trials: Sequence[TrialSettings]
 
 
 class Trials:

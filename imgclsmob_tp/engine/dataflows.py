@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from imgclsmob_tp.data.loading.batches import Batch
 from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
-from imgclsmob_tp.engine.inputs import STEP_AND_LANE, Arrays, Pass
-from imgclsmob_tp.evaluation.scoring.loop import Batch
-from imgclsmob_tp.runtime.arrays import aligned_copy
+from imgclsmob_tp.engine.inputs import STEP_AND_LANE, Pass
+from imgclsmob_tp.runtime.arrays import Arrays, aligned_copy
 from imgclsmob_tp.runtime.errors import UserError
 
 ToArrays = Callable[[Any], Arrays]  # checks a datapoint
@@ -100,15 +100,16 @@ def named_arrays(datapoint: Any, specs: Sequence[tf.TensorSpec]) -> Arrays:
     return dict(zip(names, map(aligned_copy, datapoint), strict=True))
 
 
-def check_fit(arrays: Arrays, specs: Sequence[tf.TensorSpec]) -> None:
+def check_fit(arrays: Arrays, specs: Sequence[tf.TensorSpec], giver: str) -> None:
     """Refuse what does not fit, and what TensorFlow would silently round or wrap to make it fit."""
     for spec in specs:
         array = arrays[spec.name]
         is_whole = spec.dtype.is_integer or spec.dtype.is_bool
-        is_changed = is_whole and not np.array_equal(array, array.astype(spec.dtype.as_numpy_dtype))
+        with np.errstate(invalid="ignore"):
+            is_changed = is_whole and not np.array_equal(array, array.astype(spec.dtype.as_numpy_dtype))
         if is_changed or not spec.shape.is_compatible_with(array.shape):
             raise UserError(
-                f"The DataFlow gave {array.dtype} of shape {array.shape} for the input {spec.name}, which is "
+                f"{giver} gave {array.dtype} of shape {array.shape} for the input {spec.name}, which is "
                 f"{spec.dtype.name} of shape {spec.shape}. Change one of them; BatchData makes batches of samples."
             )
 

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import RunError
 from model_zoo.scope import Tensor
 
@@ -19,7 +20,6 @@ _QUEUE_ITEMS = 4  # tensorpack's 50 would be gigabytes
 STEP_AND_LANE = "step_and_lane"
 
 Datapoint = Sequence[np.ndarray]
-Arrays = dict[str, np.ndarray]  # a batch, by the names of a model's inputs
 Pass = list[Arrays]  # a batch for each tower, with its STEP_AND_LANE
 
 

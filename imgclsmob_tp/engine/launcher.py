@@ -30,11 +30,11 @@ from imgclsmob_tp.engine.own_pieces import OwnPieces
 from imgclsmob_tp.engine.summary import log_summary
 from imgclsmob_tp.engine.trainer import LaneTrainer
 from imgclsmob_tp.engine.variables import RunVariables, SessionCreator
-from imgclsmob_tp.runs.cluster import Cluster
-from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime.devices import Devices, explaining_gpu_faults, explaining_out_of_memory
 from imgclsmob_tp.runtime.errors import Interrupted, UserError
+from imgclsmob_tp.runtime.hosts import Cluster
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.training.startup import Run
 
 _INEXACT_RESUME = (
     "Your own DataFlow gives up exact resume: a resumed run skips as many batches as were done, but the DataFlow's "
@@ -43,9 +43,9 @@ _INEXACT_RESUME = (
 
 
 def _choose_job(run: Run, pieces: OwnPieces, devices: Devices) -> Job:
-    if run.plan.classifier is None:
+    if not run.plan.is_classifier:
         return OwnModelJob(run, pieces)
-    return (DistillationJob if run.plan.classifier.teacher else ClassifierJob)(run, pieces, devices)
+    return (DistillationJob if run.plan.teacher else ClassifierJob)(run, pieces, devices)
 
 
 class Launcher:

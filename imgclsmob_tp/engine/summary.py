@@ -12,15 +12,16 @@ from imgclsmob_tp.data.images.flatness import warn_of_flat_images
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import fixed_sample
-from imgclsmob_tp.runs.models.whole_images import log_hidden_share
-from imgclsmob_tp.runs.planning.plan import ClassifierPlan, Plan
-from imgclsmob_tp.runs.planning.schedule import Schedule
-from imgclsmob_tp.runs.run import Run
+from imgclsmob_tp.models.inputs import log_hidden_share
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import counted, log, versions
-from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.training.plan import Plan
+from imgclsmob_tp.training.schedule import Schedule
+from imgclsmob_tp.training.startup import Run
 from model_zoo import registry
+from model_zoo.weights.model_file import ModelInfo
+from model_zoo.weights.source import WeightSource
 from model_zoo.weights.start import shared_classes
 
 _RECIPE_GROUPS = ("fine-tuning", "augmentation", "regularisation")
@@ -46,7 +47,7 @@ def log_summary(run: Run, devices: Devices, dtype: tf.DType, workers: int, of_jo
     hardware = [f"{devices} on each of {lanes.hosts} hosts" if lanes.hosts > 1 else str(devices)]
     if lanes.accum_steps > 1:
         hardware.append(f"{lanes.accum_steps} passes a step")
-    if plan.classifier:
+    if plan.is_classifier:
         hardware += [f"{dtype.name} under XLA" if settings.xla else dtype.name]
     hardware += [f"{settings.trainer} trainer", counted(workers, "data worker")]
     rows = {
@@ -59,59 +60,53 @@ def log_summary(run: Run, devices: Devices, dtype: tf.DType, workers: int, of_jo
         rows["batch"] += f", {counted(plan.steps_per_epoch, 'step')} an epoch"
         rows["run"] = f"{run.folder.path}, seed {settings.seed}, attempt {settings.attempt}"
     log.info("%s", tabulate([(name, rows[name]) for name in _ORDER if rows.get(name)], tablefmt="plain"))
-    if plan.classifier and plan.classifier.start.read:
-        _log_new_head(plan.classifier)
-    if plan.classifier and plan.classifier.train and plan.classifier.train.is_indexed:
-        warn_of_flat_images(
-            fixed_sample(plan.classifier.train, _FLATNESS_SAMPLE), plan.classifier.info.preprocessing.to_rgb
-        )
-        log_hidden_share(plan.classifier.train, plan.classifier.info.preprocessing)
-    if plan.classifier and not settings.fake_data and _wants_small_network(plan.classifier):
+    info, train = plan.model.info, plan.learnt.train
+    if plan.is_classifier and plan.model.weights.read:
+        _log_new_head(plan.model.weights, info)
+    if train and train.is_indexed:
+        warn_of_flat_images(fixed_sample(train, _FLATNESS_SAMPLE), info.preprocessing.to_rgb)
+        log_hidden_share(train, info.preprocessing)
+    if plan.is_classifier and not settings.fake_data and _wants_small_network(info, plan.learnt.val):
         log.info(
             "These images are under %d px, and %s shrinks them as it would ImageNet's. Networks made for that size, "
             "such as resnet20_cifar10, wrn16_10_cifar10 and airbench94, mostly do better: try --config cifar.",
             _SMALL_SIDE,
-            plan.classifier.info.name,
+            info.name,
         )
     if run.position.step:
         log.info("Continuing at step %d, in epoch %d.", run.position.step, run.position.closed_epochs + 1)
 
 
-def describe_classifier(plan: Plan, task: ClassifierPlan, params: int) -> dict[str, str]:
-    settings, info = plan.settings, task.info
+def describe_classifier(plan: Plan, schedule: Schedule, params: int) -> dict[str, str]:
+    settings, info, train, val = plan.settings, plan.model.info, plan.learnt.train, plan.learnt.val
     recipe = {name: value for name, value in settings.changed().items() if SETTINGS[name].group in _RECIPE_GROUPS}
     rows = {
-        "model": f"{info.name} from {task.start.label}, {params:,} parameters, {Targets.of(info).in_brief}",
-        "training": _images(task.train) + _as_read(task.train),
-        "validation": f"{_images(task.val)}; {info.preprocessing.summary()}{_as_read(task.val)}",
-        "optimizer": f"{settings.optimizer_name}, {_rates(plan, task.schedule)}, weight decay {settings.wd:g}",
+        "model": f"{info.name} from {plan.model.label}, {params:,} parameters, {plan.model.targets.in_brief}",
+        "training": describe_images(train),
+        "validation": describe_images(val, f"; {info.preprocessing.summary()}"),
+        "optimizer": f"{settings.optimizer_name}, {_rates(plan, schedule)}, weight decay {settings.wd:g}",
         "recipe": " ".join(f"{flag(name)} {value}" for name, value in recipe.items()),
     }
     return rows | {"training": "noise", "validation": ""} if settings.fake_data else rows
 
 
-def _as_read(source: Source | None) -> str:
-    return f"\n{describe(source)}" if source else ""
+def describe_images(source: Source | None, note: str = "") -> str:
+    return f"{len(source):,} images of {source.name}{note}\n{describe(source)}" if source else f"a DataFlow{note}"
 
 
-def _images(source: Source | None) -> str:
-    return f"{len(source):,} images of {source.name}" if source else "a DataFlow"
-
-
-def _wants_small_network(task: ClassifierPlan) -> bool:
-    if registry.find(task.info.name).input_size < _IMAGENET_SIDE:
+def _wants_small_network(info: ModelInfo, val: Source | None) -> bool:
+    if registry.find(info.name).input_size < _IMAGENET_SIDE:
         return False
-    sides = [max(task.info.preprocessing.size)]
-    if task.val and task.val.is_indexed:  # remote shards that are still unread stay so
-        sample = fixed_sample(task.val, 4)
+    sides = [max(info.preprocessing.size)]
+    if val and val.is_indexed:  # remote shards that are still unread stay so
+        sample = fixed_sample(val, 4)
         with suppress(UnreadableImage):
             images = [EncodedImage(sample.read(index)) for index in range(len(sample))]
             sides.append(max(max(image.width, image.height) for image in images))
     return min(sides) < _SMALL_SIDE
 
 
-def _log_new_head(task: ClassifierPlan) -> None:
-    start, info = task.start, task.info
+def _log_new_head(start: WeightSource, info: ModelInfo) -> None:
     if not start.info.classes:
         log.info("The head is new: %s has none.", start.label)
     elif info.classes != start.info.classes and (shared := shared_classes(start.info, info)):
@@ -126,12 +121,12 @@ def _log_new_head(task: ClassifierPlan) -> None:
 
 
 def _rates(plan: Plan, schedule: Schedule) -> str:
-    config = plan.settings
-    warmup = f" after {config.warmup_epochs:g} epochs of warm-up" if config.warmup_epochs else ""
+    settings = plan.settings
+    warmup = f" after {settings.warmup_epochs:g} epochs of warm-up" if settings.warmup_epochs else ""
     if schedule.shape in ("linear", "cosine"):
-        fall = f"falling to 0 by the end of epoch {config.num_epochs} ({schedule.shape})"
+        fall = f"falling to 0 by the end of epoch {settings.num_epochs} ({schedule.shape})"
     elif drops := [str(step // plan.steps_per_epoch) for step in schedule.drops]:
         fall = f"x {schedule.factor:g} after epochs {first_few(drops, 4)}"
     else:
         fall = "constant"
-    return f"lr {config.lr:g}{warmup}, {fall}"
+    return f"lr {settings.lr:g}{warmup}, {fall}"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.engine.compat.initializers import seeding_getter
 from imgclsmob_tp.engine.compat.tensorpack_import import DataParallelBuilder, HookedSession, MaintainStepCounter
@@ -21,7 +21,7 @@ from imgclsmob_tp.engine.optim import packing
 from imgclsmob_tp.engine.optim.gradients import accumulate, all_reduce, sum_on
 from imgclsmob_tp.engine.optim.groups import RATE, NewOptimizer, shared_name
 from imgclsmob_tp.engine.optim.update import Update, UpdateRule, with_new_variables
-from imgclsmob_tp.runs.storage.position import StepResult
+from imgclsmob_tp.formats.position import StepResult
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.machine import give_back_freed_memory
@@ -42,7 +42,9 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
 
     AGGREGATION_METHOD = tf.AggregationMethod.EXPERIMENTAL_TREE  # sums in pairs, so in a fixed order
 
-    def __init__(self, model: tp.ModelDesc, devices: Devices, lanes: Lanes, settings: Config, rule: UpdateRule) -> None:
+    def __init__(
+        self, model: tp.ModelDesc, devices: Devices, lanes: Lanes, settings: Settings, rule: UpdateRule
+    ) -> None:
         super().__init__(devices.count)
         del self.devices  # with it the launcher adds a StagingInput, which hangs under accumulation
         self._model, self._devices, self._lanes, self._seed = model, devices, lanes, settings.seed

@@ -17,10 +17,10 @@ from imgclsmob_tp.engine.optim.groups import RATE
 from imgclsmob_tp.engine.optim.precision import LOSS_SCALE
 from imgclsmob_tp.engine.tasks.tower_store import SPECS
 from imgclsmob_tp.engine.trainer import LaneTrainer
-from imgclsmob_tp.runs.cluster import Cluster
-from imgclsmob_tp.runs.run import Run
-from imgclsmob_tp.runs.storage.checkpoint import AVERAGE, Checkpoint
+from imgclsmob_tp.formats.checkpoint import AVERAGE, Checkpoint
+from imgclsmob_tp.runtime.hosts import Cluster
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.training.startup import Run
 from model_zoo.trace import check_arrays
 from model_zoo.weights.model_file import Weights, to_bytes
 
@@ -44,13 +44,10 @@ class RunVariables(tp.SessionInit):
         self._trainer, self._cluster, self._step = trainer, cluster, run.position.step
         self._checkpoint, self._first_weights = run.checkpoint, first_weights
         self._seed, self._allows_changes = run.plan.settings.seed, run.plan.settings.allow_changes
-        task = run.plan.classifier
-        self._label = (
-            task.start.label if task else "The checkpoint" if run.checkpoint else str(run.plan.settings.resume)
-        )
+        self._label = run.plan.model.label
         # A schedule sets our own rate from the step. That of a user's ModelDesc is state like any other.
-        self._unsaved = ("global_step", RATE) if task else ("global_step",)
-        self._is_from_a_file = bool(task.start.read if task else first_weights)
+        self._unsaved = ("global_step", RATE) if run.plan.is_classifier else ("global_step",)
+        self._is_from_a_file = bool(run.plan.model.weights.read)
 
     def _setup_graph(self) -> None:
         self._specs = tf1.get_collection(SPECS)

@@ -4,14 +4,15 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.config import Config, DataSettings
 from imgclsmob_tp.config.setting import repeated
+from imgclsmob_tp.config.slices import Hardware
 from imgclsmob_tp.data.labels.class_names import all_integers
-from imgclsmob_tp.data.labels.matching import for_model
+from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.tables.columns import looks_like_groups
@@ -25,16 +26,12 @@ from imgclsmob_tp.evaluation.reports.comparison_words import log_findings
 from imgclsmob_tp.evaluation.reports.evaluation_page import write_report
 from imgclsmob_tp.evaluation.reports.prediction_table import write_predictions
 from imgclsmob_tp.evaluation.reports.printing import log_result
-from imgclsmob_tp.evaluation.scored_images import ScoredImages, open_scored_images
-from imgclsmob_tp.evaluation.scoring.hardware import Hardware
-from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel, score_model
-from imgclsmob_tp.evaluation.scoring.trained_model import calibration_images, other_model, trained_model
+from imgclsmob_tp.evaluation.scored_images import is_over_folds, open_scored_images
+from imgclsmob_tp.evaluation.scoring import ScoredModel, score_model
 from imgclsmob_tp.exports.export import Export
-from imgclsmob_tp.runs.models.ensemble import members_of
-from imgclsmob_tp.runs.models.label_settings import check_labelling, with_labelling_of
-from imgclsmob_tp.runs.models.model_code import run_model_code
-from imgclsmob_tp.runs.models.positive_class import warn_of_positive_class
-from imgclsmob_tp.runs.models.weights import require_head
+from imgclsmob_tp.models.inputs import with_inputs
+from imgclsmob_tp.models.model import Model, warn_of_positive_class
+from imgclsmob_tp.models.resolve import compared_model, resolve_model
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log, log_file, printable, versions
 from imgclsmob_tp.runtime.outputs import (
@@ -44,10 +41,17 @@ from imgclsmob_tp.runtime.outputs import (
 )
 from imgclsmob_tp.targets.targets import Targets
 from model_zoo.weights.model_file import ModelInfo
-from model_zoo.weights.source import WeightSource
 
 File = str | os.PathLike[str] | None
-Model = tuple[WeightSource, ModelInfo]
+
+
+class _Options(NamedTuple):
+    """How each model is scored."""
+
+    hardware: Hardware
+    top_ks: tuple[int, ...]
+    by: list[str]
+    pool_groups: bool
 
 
 @guarded()
@@ -62,39 +66,46 @@ def evaluate(
     declare_output("--predictions", table)
     declare_output("--report", page)
     with log_file() as start_log:
-        models, margins = _open_models(config, compare, margin)
-        opened = _open_images(config, models)
-        (weights, info), *others = zip(opened.models, (each for _, each in models), strict=True)
-        images, strangers = _without_lacking_classes(fixed_sample(opened.source, config.val_samples), models)
-        source, columns, hardware = for_model(images, info, weights.label), repeated(config.by), Hardware.of(config)
+        models = [resolve_model(config), *([compared_model(os.fspath(compare), config.tta)] if compare else [])]
+        _check_models(models, config.calc_flops)
+        margins = _read_margins(models, margin, config.top_ks)
+        options = _Options(config.hardware, config.top_ks, repeated(config.by), config.pool_groups)
+        data = resolve_data(config, models[0], for_scoring=True, lazy=_may_shards_wait(models, options))
+        opened = open_scored_images(
+            data, config.split, [with_inputs(each, config.inputs, data.first_part) for each in models]
+        )
+        model, *others = opened.models
+        model.check_labelling(opened.source)
+        images, strangers = _without_lacking_classes(fixed_sample(opened.source, config.val_samples), opened.models)
+        source, columns = model.relabelled(images), options.by
         if config.save_dir or config.logging_file_name:
             start_log(Path(config.save_dir or ".").expanduser() / (config.logging_file_name or "eval.log"))
         log.info("%s", versions(config.log_packages, config.log_pip_packages))
-        result: dict[str, Any] = {"model": info.name, "samples": 0, "skipped": 0}
+        result: dict[str, Any] = {"model": model.info.name, "samples": 0, "skipped": 0}
         scored = None
         if len(source):
             log.info("%s: %s", printable(source.name), describe(source))
-            _check_source(config, source, info)
-            scored = _score(config, weights, info, source, keeps_answers=bool(others or columns))
+            _check_source(source, model.targets, options, data.settings)
+            scored = _score(model, source, options, keeps_answers=bool(others or columns))
             result = scored.result(config.calc_flops)
-        elif others or columns or config.pool_groups or page:
+        elif others or columns or options.pool_groups or page:
             raise UserError(
                 f"{source.name} has no image of the model's own classes, so only its gate can be scored. "
                 "Leave out --compare, --by, --pool-groups and --report."
             )
-        result |= _about_model(weights, info, source) | {"split": config.split, "trained_on": opened.trained_on}
+        result |= _about_model(model, source) | {"split": config.split, "trained_on": opened.trained_on}
         if "members" in result:
             result["out_of_fold"] = opened.is_out_of_fold
         if strangers and len(strangers.source):
-            result["unknown_classes"] = strangers.score(weights, info, hardware)
-        if sign := _numbers_at_chance(images, info, result):
+            result["unknown_classes"] = strangers.score(options.hardware)
+        if sign := _numbers_at_chance(images, model.info, result):
             log.warning("%s", sign)
         if scored and columns:
             result["by"] = Breakdown(scored.source, columns).figures(scored)
         if scored and others:
-            result["compare"] = _compare(config, scored, images, *others[0])
+            result["compare"] = _compare(scored, images, others[0], options)
             result["compare"] |= judge(result["compare"], margins) if margins else {}
-        log_result(result, config.top_ks, Targets.of(info))
+        log_result(result, config.top_ks, model.targets)
         if scored:
             log_findings(result, scored.card, columns)
         if table:
@@ -105,62 +116,60 @@ def evaluate(
     return result
 
 
-def _open_models(config: Config, compare: File, margin: Given) -> tuple[list[Model], Margins]:
-    run_model_code(config)
-    weights, info = trained_model(config, takes_exports=True)
-    require_head(weights, "`predict --embeddings FILE.npz` writes its features.")
-    for member in members_of(weights):
-        if config.calc_flops and isinstance(member, Export) and not member.cost:
-            raise UserError(f"{member.label} does not record its MACs. Leave out --calc-flops, or export it anew.")
-    if not compare:
-        if margin is not None:
-            raise UserError("--margin is how much worse than another model this one may be. Name that with --compare.")
-        return [(weights, info)], {}
-    other = other_model(config, os.fspath(compare))
-    require_head(other[0])
-    pairs = comparison.shared_targets(Targets.of(info), Targets.of(other[1]), other[0].label)
-    return [(weights, info), other], read_margins(margin, [target for target, _ in pairs], config.top_ks)
+def _check_models(models: Sequence[Model], calc_flops: bool) -> None:
+    first, *others = models
+    first.require_head("`predict --embeddings FILE.npz` writes its features.")
+    for other in others:
+        other.require_head()
+    for weights in (part.weights for part in first.parts):
+        if calc_flops and isinstance(weights, Export) and not weights.cost:
+            raise UserError(f"{weights.label} does not record its MACs. Leave out --calc-flops, or export it anew.")
 
 
-def _open_images(config: Config, models: Sequence[Model]) -> ScoredImages:
-    weights, info = models[0]
-    # Remote shards may wait unless all labels are needed at once.
-    lazy = all(each.classes == info.classes for _, each in models) and not (
-        config.by or config.pool_groups or info.gate
-    )
-    opened = open_scored_images(with_labelling_of(info, config).data, config.split, [each for each, _ in models], lazy)
-    check_labelling(info, weights.label, opened.source)
-    return opened
+def _read_margins(models: Sequence[Model], margin: Given, top_ks: Sequence[int]) -> Margins:
+    if len(models) > 1:
+        pairs = comparison.shared_targets(models[0].targets, models[1].targets, models[1].label)
+        return read_margins(margin, [target for target, _ in pairs], top_ks)
+    if margin is not None:
+        raise UserError("--margin is how much worse than another model this one may be. Name that with --compare.")
+    return {}
+
+
+def _may_shards_wait(models: Sequence[Model], options: _Options) -> bool:
+    """Remote shards are fetched as they are scored, unless all labels or all hashes are needed at once."""
+    info = models[0].info
+    are_alike = all(each.info.classes == info.classes and not is_over_folds(each) for each in models)
+    return are_alike and not (options.by or options.pool_groups or info.gate)
 
 
 def _without_lacking_classes(images: Source, models: Sequence[Model]) -> tuple[Source, Strangers | None]:
     """A class that the model lacks stays, to be refused, unless it has a gate or the other model has that class."""
-    (_, info), *others = models
-    if not len(lacking := lacking_classes(images, info)):
+    (model, *others), info = models, models[0].info
+    if not len(lacking := lacking_classes(images, model)):
         return images, None
-    if not info.gate and (not others or np.isin(lacking, lacking_classes(images, others[0][1])).any()):
+    if not info.gate and (not others or np.isin(lacking, lacking_classes(images, others[0])).any()):
         return images, None
-    strangers = Strangers(images, info) if info.gate else None
+    strangers = Strangers(images, model) if info.gate else None
     if not strangers:
         names = first_few(images.classes[index] for index in lacking)
         log.info("Only the other model has the classes %s, so they are left out.", printable(names))
-    known = under_model(strangers.others if strangers else images, info)[0]
+    known = under_model(strangers.others if strangers else images, model)[0]
     if not len(known) and not strangers:
         raise comparison.no_shared_class(images.name)
     return known, strangers
 
 
-def _check_source(config: Config, source: Source, info: ModelInfo) -> None:
+def _check_source(source: Source, targets: Targets, options: _Options, settings: DataSettings) -> None:
     """What can be refused before the model runs, and warnings of figures that may mislead."""
-    if config.pool_groups:
-        check_pooling(source, Targets.of(info))
-    if config.by:
-        breakdown = Breakdown(source, repeated(config.by))
-        if config.pool_groups:
+    if options.pool_groups:
+        check_pooling(source, targets)
+    if options.by:
+        breakdown = Breakdown(source, options.by)
+        if options.pool_groups:
             breakdown.check_groups_whole(source)
-    warn_of_positive_class(info, source, config)
-    if source.groups is None and config.group_column:
-        log.warning("%s has no column %r, so its images count as independent.", source.name, config.group_column)
+    warn_of_positive_class(targets, source, settings.classes)
+    if source.groups is None and settings.group_column:
+        log.warning("%s has no column %r, so its images count as independent.", source.name, settings.group_column)
     elif source.groups is None and (column := next(filter(looks_like_groups, source.details.header), None)):
         log.warning(
             "The images of one %r count as independent, which makes the intervals too narrow. Give --group-column.",
@@ -168,30 +177,28 @@ def _check_source(config: Config, source: Source, info: ModelInfo) -> None:
         )
 
 
-def _score(config: Config, weights: WeightSource, info: ModelInfo, source: Source, keeps_answers: bool) -> ScoredModel:
-    scored = score_model(weights, info, source, Hardware.of(config), config.top_ks, keeps_answers or config.pool_groups)
-    return pooled(scored) if config.pool_groups else scored
+def _score(model: Model, source: Source, options: _Options, keeps_answers: bool) -> ScoredModel:
+    scored = score_model(model, source, options.hardware, options.top_ks, keeps_answers or options.pool_groups)
+    return pooled(scored) if options.pool_groups else scored
 
 
-def _about_model(weights: WeightSource, info: ModelInfo, source: Source) -> dict[str, Any]:
-    members = [member.label for member in members_of(weights)]
+def _about_model(model: Model, source: Source) -> dict[str, Any]:
+    members, info = [part.label for part in model.parts], model.info
     about: dict[str, Any] = {"members": members} if len(members) > 1 else {}
     if info.calibration:
-        about["calibration"] = info.calibration.summary() | {"images": calibration_images(weights, source)}
+        about["calibration"] = info.calibration.summary() | {"images": model.count_calibration_images(source)}
     return about
 
 
-def _compare(
-    config: Config, first: ScoredModel, images: Source, weights: WeightSource, info: ModelInfo
-) -> dict[str, Any]:
+def _compare(first: ScoredModel, images: Source, model: Model, options: _Options) -> dict[str, Any]:
     """`images` are the first model's source under their own labels."""
-    source, indices = under_model(images, info)
+    source, indices = under_model(images, model)
     if not len(indices):
         raise comparison.no_shared_class(images.name)
-    other = _score(config, weights, info, source, keeps_answers=True)
-    ids = [each.source.groups for each in (first, other)] if config.pool_groups else [np.arange(len(images)), indices]
+    other = _score(model, source, options, keeps_answers=True)
+    ids = [each.source.groups for each in (first, other)] if options.pool_groups else [np.arange(len(images)), indices]
     assert ids[0] is not None and ids[1] is not None
-    return comparison.compare(comparison.Side(first, ids[0]), comparison.Side(other, ids[1]), config.top_ks)
+    return comparison.compare(comparison.Side(first, ids[0]), comparison.Side(other, ids[1]), options.top_ks)
 
 
 def _numbers_at_chance(images: Source, info: ModelInfo, result: Mapping[str, Any]) -> str | None:

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel, resamples_of
+from imgclsmob_tp.evaluation.scoring import ScoredModel, resamples_of
 from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.intervals import Difference
 from imgclsmob_tp.metrics.resampling import Resamples
 from imgclsmob_tp.metrics.statistics import SIGNIFICANCE
 from imgclsmob_tp.metrics.suite import Suite, interval_key, result_key, with_intervals
-from imgclsmob_tp.runs.storage.position import lower_is_better
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.targets.figure_styles import lower_is_better
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.targets.targets import Targets
 
@@ -34,7 +34,7 @@ def shared_targets(first: Targets, other: Targets, name: str) -> list[tuple[Targ
     pairs = [(target, theirs) for target in first if (theirs := other.counterpart(target))]
     if not pairs:
         raise UserError(
-            f"{name} was trained {other.flag_words}, and the first model {first.flag_words}. "
+            f"{name} was trained {other.flags_in_words}, and the first model {first.flags_in_words}. "
             "Give --compare a model of the same task."
         )
     for target, theirs in pairs:
@@ -44,7 +44,7 @@ def shared_targets(first: Targets, other: Targets, name: str) -> list[tuple[Targ
 
 def compare(first: Side, other: Side, top_ks: Sequence[int]) -> dict[str, Any]:
     """Each target that both models have is compared on the images of the classes that both have."""
-    ours, theirs, label = first.scored.card.targets, other.scored.card.targets, other.scored.weights.label
+    ours, theirs, label = first.scored.card.targets, other.scored.card.targets, other.scored.model.label
     by_name = {
         pair[0].name: found
         for pair in shared_targets(ours, theirs, label)
@@ -52,7 +52,7 @@ def compare(first: Side, other: Side, top_ks: Sequence[int]) -> dict[str, Any]:
     }
     if not by_name:
         raise no_shared_class(first.scored.source.name)
-    return {"model": other.scored.info.name, "weights": label} | (
+    return {"model": other.scored.model.info.name, "weights": label} | (
         {"targets": by_name} if ours.is_named else by_name[""]
     )
 

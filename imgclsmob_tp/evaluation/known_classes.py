@@ -5,39 +5,37 @@ from typing import Any
 
 import numpy as np
 
+from imgclsmob_tp.config.slices import Hardware
 from imgclsmob_tp.data.labels.matching import class_mapping, within_classes
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import Subset, View
-from imgclsmob_tp.evaluation.scoring.hardware import Hardware
-from imgclsmob_tp.evaluation.scoring.loop import in_groups
-from imgclsmob_tp.evaluation.scoring.scored_model import resamples_of, runner_for
+from imgclsmob_tp.evaluation.scoring import resamples_of
 from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.intervals import Share
 from imgclsmob_tp.metrics.unknowns import Unknowns
+from imgclsmob_tp.models.model import Model
+from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE, Predictor
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.runtime.logs import log, printable
-from imgclsmob_tp.targets.targets import NamedTargets, Targets
-from model_zoo.weights.model_file import ModelInfo
-from model_zoo.weights.source import WeightSource
 
 
-def lacking_classes(images: Source, info: ModelInfo) -> np.ndarray:
+def lacking_classes(images: Source, model: Model) -> np.ndarray:
     """The indices of the source's classes that have images, and that the model does not have."""
     if (counts := images.class_counts()) is None:
         return np.zeros(0, np.int64)
-    if isinstance(targets := Targets.of(info), NamedTargets):
+    if (targets := model.targets).is_named:
         named = {f"{each.name}={name}" for each in images.targets if targets.counterpart(each) for name in each.classes}
         is_lacking = np.isin(images.classes, list(named.difference(targets.strata_names)))
     else:
-        is_lacking = class_mapping(images.classes, info.classes, info.training.get("numbers")) < 0
+        is_lacking = class_mapping(images.classes, model.info.classes, model.record.numbers) < 0
     return np.flatnonzero(is_lacking & (counts > 0))
 
 
-def under_model(images: Source, info: ModelInfo) -> tuple[Source, np.ndarray]:
+def under_model(images: Source, model: Model) -> tuple[Source, np.ndarray]:
     """The images that a model can be scored on, and their indices. Labels that the model lacks are dropped."""
-    targets, own = Targets.of(info), images.details.targets
-    if own is None or not isinstance(targets, NamedTargets):
-        return within_classes(images, info.classes, info.training.get("numbers"))
+    targets, own = model.targets, images.details.targets
+    if own is None or not targets.is_named:
+        return within_classes(images, model.info.classes, model.record.numbers)
     source, indices = View(images), np.arange(len(images))
     source.details = replace(
         images.details, targets=targets, values=targets.known_labels(own, images.labels_of(indices))
@@ -48,29 +46,28 @@ def under_model(images: Source, info: ModelInfo) -> tuple[Source, np.ndarray]:
 class Strangers:
     """The images of a source that are of a class that the model lacks, and what its gate makes of them."""
 
-    def __init__(self, images: Source, info: ModelInfo) -> None:
-        self._lacking, sets = lacking_classes(images, info), images.as_label_sets()
+    def __init__(self, images: Source, model: Model) -> None:
+        self._lacking, sets = lacking_classes(images, model), images.as_label_sets()
         lacked = np.bincount(sets.samples(), np.isin(sets.labels, self._lacking), len(images))
         # An image with several independent labels is only strange if the model has none of them.
         is_strange = (lacked > 0) & ((lacked == sets.sizes()) | (not images.targets.first.are_classes_independent))
         self.source = Subset(images, np.flatnonzero(is_strange), f"{images.name}, of classes that the model lacks")
         self.others = Subset(images, np.flatnonzero(~is_strange), images.name)
-        assert info.gate is not None
-        self.unknowns, names = Unknowns(info.gate), [images.classes[index] for index in self._lacking]
+        self._model, gate = model, model.info.gate
+        assert gate is not None
+        self.unknowns, names = Unknowns(gate.threshold), [images.classes[index] for index in self._lacking]
         log.warning(
             "The model lacks the classes %s, so their %s images only test its gate.%s",
             printable(first_few(names)),
             f"{len(self.source):,}",
-            printable(did_you_mean(names[0], info.classes)),
+            printable(did_you_mean(names[0], model.info.classes)),
         )
 
-    def score(self, weights: WeightSource, info: ModelInfo, hardware: Hardware) -> dict[str, Any]:
+    def score(self, hardware: Hardware) -> dict[str, Any]:
         """For `eval --json`."""
-        runner = runner_for(weights, info, self.source, hardware)
-        with runner.running("scoring", "scored") as (towers, batches):
-            for group in in_groups(batches, runner.towers):
-                for batch, own in zip(group, towers(group), strict=True):
-                    self.unknowns.add(Outputs(batch.indices, own.logits, batch.indices, own.embeddings))
+        with Predictor(self._model, hardware).run(self.source, "scoring") as results:
+            for batch, outputs in results:
+                self.unknowns.add(Outputs(batch.indices, outputs[LOGITS], batch.indices, outputs[UNKNOWN_SCORE]))
         if not len(self.unknowns):
             raise UserError(f"None of the images of {self.source.name} can be read. Mend the files, or remove them.")
         rows, is_caught = self.unknowns["index"], self.unknowns.is_unknown

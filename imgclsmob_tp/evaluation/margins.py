@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from imgclsmob_tp.formats.position import figure_key
 from imgclsmob_tp.metrics.suite import interval_key, result_key
-from imgclsmob_tp.runs.storage.position import figure_key
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 from imgclsmob_tp.targets.target import Target
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from imgclsmob_tp.data.source import GROUP, Source
 from imgclsmob_tp.data.views import Subset
-from imgclsmob_tp.evaluation.scoring.kept_answers import KeptAnswers
-from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
+from imgclsmob_tp.evaluation.scoring import KeptAnswers, ScoredModel
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.targets import numpy_ops
@@ -48,8 +47,8 @@ def pooled(scored: ScoredModel) -> ScoredModel:
         for number, own in enumerate(members):
             chunks = (images.logits[chunk].astype(np.float64) for chunk in images.chunks(own))
             total = sum(targets.averageable(numpy_ops, chunk).sum(axis=0, keepdims=True) for chunk in chunks)
-            answers.add(np.array([number]), targets.logits_of_mean(numpy_ops, total / len(own)))
-            answers.gate_scores[number] = images.gate_scores[own].mean()
+            logits = targets.logits_of_mean(numpy_ops, total / len(own))
+            answers.add(np.array([number]), logits, images.gate_scores[own].mean())
     log.info("The figures are those of %s groups, each with the mean answer of its images.", f"{len(members):,}")
     groups = replace(scored, source=_Groups(scored.source, members, targets), answers=answers, is_pooled=True)
     return replace(groups, card=groups.card_of(np.arange(len(members)), targets))

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from imgclsmob_tp.exports.description import FORMAT, Cost, described_model
-from imgclsmob_tp.exports.formats.format import Arrays, Format, Run
+from imgclsmob_tp.exports.formats.format import Format, RunExport
+from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import UserError, check_version
 from model_zoo.weights.model_file import FORMAT_VERSION
 from model_zoo.weights.source import WeightSource
@@ -24,9 +25,9 @@ class Export(WeightSource):
     """Its `label` is its path. It has no weights to `read`."""
 
     format: Format
-    cost: Cost | None  # the first release did not record it
+    cost: Cost | None  # None if its description does not say
 
-    def load(self) -> Run:
+    def load(self) -> RunExport:
         with _naming_faults(self.label, self.format):
             run = self.format.load(Path(self.label))
 

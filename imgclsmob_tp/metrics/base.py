@@ -21,7 +21,7 @@ class Outputs(NamedTuple):
     indices: np.ndarray  # which sample each row is
     logits: np.ndarray
     labels: np.ndarray  # a class for each row; with several labels, 0 or 1 for each logit
-    embeddings: np.ndarray | None = None  # the pooled features, where the model gives them
+    unknown_scores: np.ndarray | None = None  # of a model with a gate
 
 
 class Metric(ABC):

@@ -20,3 +20,6 @@ def aligned_copy(values: ArrayLike) -> np.ndarray:
     copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return copy
+
+
+Arrays = dict[str, np.ndarray]  # a model's inputs or outputs, by name

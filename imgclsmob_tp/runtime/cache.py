@@ -21,6 +21,7 @@ from typing import Any
 import google_crc32c
 from filelock import FileLock
 
+from imgclsmob_tp.runtime.cache_folder import cache_dir
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
 
@@ -30,12 +31,6 @@ IMAGES = ".images"  # the suffix of a copy of a shard's images, which `trim` may
 _RECEIPT = ".receipt"
 _JUST_READ_SECONDS = 1
 _held_receipts: dict[Path, int] = {}  # their descriptors
-
-
-def cache_dir() -> Path:
-    if chosen := os.environ.get("IMGCLSMOB_TP_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "imgclsmob-tp"
 
 
 def cannot_write(reason: object, is_full: bool) -> Exception:
@@ -84,6 +79,18 @@ def sealed(key: bytes, data: bytes) -> bytes:
 def unsealed(key: bytes, stored: object) -> bytes | None:
     """None if it is damaged, or was stored under another key."""
     return stored[:-4] if isinstance(stored, bytes) and stored == sealed(key, stored[:-4]) else None
+
+
+def remembered(folder: str, key: bytes, work_out: Callable[[], Any]) -> Any:
+    """A small JSON value that takes long to work out."""
+    entry = cache_dir() / folder / hashlib.sha256(key).hexdigest()[:32]
+    with suppress(OSError):
+        if stored := unsealed(key, entry.read_bytes()):
+            return json.loads(stored)
+    text = json.dumps(work_out())
+    with writing(entry.parent):
+        entry.write_bytes(sealed(key, text.encode()))
+    return json.loads(text)
 
 
 def make_whole(folder: Path, fill: Callable[[Path], None], source: str = "", version: str = "") -> None:

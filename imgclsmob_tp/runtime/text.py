@@ -1,15 +1,17 @@
 """Text files as editors and spreadsheets save them."""
 
+import hashlib
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
 
 import chardet
+import numpy as np
 
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
@@ -69,3 +71,23 @@ def parse_json(text: str | bytes, name: object, line: int | None = None) -> Any:
         raise UserError(f"{name} is not valid JSON: {error}.") from None
     except RecursionError:
         raise UserError(f"{name} nests its values deeper than the limit of about 1,000 levels. Flatten it.") from None
+
+
+def utf8(text: str) -> bytes:
+    """The same bytes in every locale; a file name that is not UTF-8 keeps its own."""
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # JSON can spell half of a surrogate pair
+        return text.encode(errors="backslashreplace")
+
+
+def digest(*parts: np.ndarray | str | Sequence[str]) -> str:
+    """A short hash of arrays and texts."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            hashed.update(np.ascontiguousarray(part).data)
+        else:
+            hashed.update(utf8(part if isinstance(part, str) else "\n".join(part)))
+        hashed.update(b"\0")
+    return hashed.hexdigest()[:16]

@@ -27,7 +27,6 @@ class ClassTarget(NamedTarget):
 
     kind = "class"
     training_losses = ("ce", "bce", "focal")
-    flag_words = "without --multi-label"
     are_cells_names = True
 
     @classmethod

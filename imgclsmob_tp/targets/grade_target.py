@@ -19,7 +19,7 @@ from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.cell_numbers import number_text, read_numbers
 from imgclsmob_tp.targets.class_target import ClassSuite
 from imgclsmob_tp.targets.named_target import BadCell, NamedTarget
-from imgclsmob_tp.targets.target import Array, Ops
+from imgclsmob_tp.targets.target import Array, FigureStyle, Ops
 
 _MOST_GRADES = 101
 _LEAST_PROBABILITY = 1e-12  # two equal logits leave none for the grade between them
@@ -35,7 +35,11 @@ class GradeTarget(NamedTarget):
     kind = "grade"
     takes_order = True
     figure_styles = MappingProxyType(
-        {"kappa": ("quadratic kappa", "z.4f"), "mae": ("MAE", ".4g"), "within_one": ("within one grade", ".2%")}
+        {
+            "kappa": FigureStyle("quadratic kappa", "z.4f"),
+            "mae": FigureStyle("MAE", ".4g", decreasing=True),
+            "within_one": FigureStyle("within one grade", ".2%"),
+        }
     )
 
     @classmethod

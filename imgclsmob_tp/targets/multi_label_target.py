@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +14,8 @@ from imgclsmob_tp.metrics.label_set_predictions import LabelSetPredictions
 from imgclsmob_tp.metrics.ranking import rounded
 from imgclsmob_tp.metrics.resampling import Resamples
 from imgclsmob_tp.metrics.suite import Mistake, Suite, Table
-from imgclsmob_tp.runtime.logs import counted
 from imgclsmob_tp.targets import numpy_ops
-from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR, LabelSets
+from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
 from imgclsmob_tp.targets.target import Array, Ops, Target
 
 
@@ -26,9 +24,6 @@ class MultiLabelTarget(Target):
     """A label has 0, 1 or `UNKNOWN` for each class."""
 
     kind = "multi_label"
-    flag_words = "with --multi-label"
-    data_settings = MappingProxyType({"multi_label": True})
-    manifest_flags = ("--multi-label", "--label-separator", LABEL_SEPARATOR)
     least_classes = 1
     are_classes_independent = True
 
@@ -50,14 +45,6 @@ class MultiLabelTarget(Target):
 
     def label_names(self, label: np.ndarray) -> tuple[str, ...]:
         return tuple(self.classes[index] for index in np.flatnonzero(label == 1))
-
-    def label_facts(self, sets: LabelSets) -> dict[str, Any]:
-        return {"labels_per_image": float(sets.sizes().mean()), "without_labels": int((sets.sizes() == 0).sum())}
-
-    def labels_in_brief(self, sets: LabelSets) -> str:
-        facts = self.label_facts(sets)
-        without = counted(facts["without_labels"], "image")
-        return f"; {facts['labels_per_image']:.1f} labels an image, and {without} with none"
 
     def expected(self, xp: Ops, logits: Array) -> Array:
         return xp.sigmoid(logits)

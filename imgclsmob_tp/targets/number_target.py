@@ -15,7 +15,7 @@ from imgclsmob_tp.metrics.resampling import Resamples, ratio
 from imgclsmob_tp.metrics.suite import Mistake, Suite, Table
 from imgclsmob_tp.targets.cell_numbers import number_text, read_numbers
 from imgclsmob_tp.targets.named_target import NamedTarget
-from imgclsmob_tp.targets.target import Array, Ops
+from imgclsmob_tp.targets.target import Array, FigureStyle, Ops
 
 COVERAGE = 0.9
 _FIFTHS = ("lowest", "second", "middle", "fourth", "highest")
@@ -42,10 +42,10 @@ class NumberTarget(NamedTarget):
     has_temperature = False
     figure_styles = MappingProxyType(
         {
-            "mae": ("MAE", ".4g"),
-            "rmse": ("RMSE", ".4g"),
-            "r2": ("R²", "z.4f"),
-            "coverage": ("within the interval", ".2%"),
+            "mae": FigureStyle("MAE", ".4g", decreasing=True),
+            "rmse": FigureStyle("RMSE", ".4g", decreasing=True),
+            "r2": FigureStyle("R²", "z.4f"),
+            "coverage": FigureStyle("within the interval", ".2%"),
         }
     )
 

@@ -10,14 +10,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from imgclsmob_tp.metrics.ranking import rounded, top_classes
 from imgclsmob_tp.metrics.suite import Suite
 from imgclsmob_tp.targets import numpy_ops
-from imgclsmob_tp.targets.label_sets import LabelSets
 from model_zoo.calibration import Calibration
 from model_zoo.weights.classes import readable_name
 
@@ -25,6 +24,12 @@ TINY = 1e-37  # about the least float32. Added to a probability, it keeps the lo
 
 Ops = Any  # `numpy_ops` or `tf_ops`
 Array = Any  # a NumPy array or a tensor, with a row for each image
+
+
+class FigureStyle(NamedTuple):
+    title: str
+    format: str
+    decreasing: bool = False  # whether lower is better
 
 
 class MixedLabels(ValueError):
@@ -40,11 +45,8 @@ class Target(ABC):
     positive: str = ""  # from --positive-class. Without it, the second of two classes is the positive one
 
     kind: ClassVar[str]
-    flag_words: ClassVar[str]  # how a training without --target asks for this kind, for messages
-    figure_styles: ClassVar[Mapping[str, tuple[str, str]]] = {}  # the title and format of each figure of its own
+    figure_styles: ClassVar[Mapping[str, FigureStyle]] = {}  # of the figures that only this kind has
     has_temperature: ClassVar[bool] = True
-    data_settings: ClassVar[Mapping[str, Any]] = {}  # the settings under which labels are read as this kind
-    manifest_flags: ClassVar[tuple[str, ...]] = ()  # the flags that read a manifest that we wrote
     idle_settings: ClassVar[tuple[str, ...]] = ()  # those that this kind leaves without effect
     training_losses: ClassVar[tuple[str, ...]] = ("ce", "focal")  # of --loss; the others mean "ce" to this kind
     least_classes: ClassVar[int] = 2
@@ -92,13 +94,6 @@ class Target(ABC):
 
     @abstractmethod
     def label_names(self, label: np.ndarray) -> tuple[str, ...]: ...
-
-    def label_facts(self, sets: LabelSets) -> dict[str, Any]:
-        """What `check` reports of a part's labels, beside their counts."""
-        return {}
-
-    def labels_in_brief(self, sets: LabelSets) -> str:
-        return ""
 
     # Loss
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from imgclsmob_tp.config.setting import REPEAT_SEPARATOR
 from imgclsmob_tp.runtime.errors import NewerFormatError, UserError, did_you_mean, first_few
-from imgclsmob_tp.runtime.logs import counted, printable
+from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.kinds import KINDS
-from imgclsmob_tp.targets.label_sets import LabelSets
+from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR, LabelSets
 from imgclsmob_tp.targets.multi_label_target import MultiLabelTarget
 from imgclsmob_tp.targets.named_target import NamedTarget
 from imgclsmob_tp.targets.target import Array, Ops, Target
@@ -30,12 +30,14 @@ ACCEPTED = "accepted"
 
 @dataclass(frozen=True)
 class Targets:
-    """The one target of a model that was trained without --target. `NamedTargets` has any number."""
+    """Those of --target, or else one without a name, for a single class column or for several labels.
+
+    Under --target, an image's label is a row of float64 with a number for each target, which is NaN where its cell is
+    empty. Otherwise it has the form that the one target gives it.
+    """
 
     members: tuple[Target, ...]
     acceptance: Acceptance | None = None  # from `calibrate --max-error`
-
-    is_named = False
 
     @classmethod
     def of_classes(cls, classes: tuple[str, ...], multi_label: bool, thresholds: tuple[float, ...] = ()) -> Targets:
@@ -45,20 +47,33 @@ class Targets:
     @classmethod
     def of(cls, info: ModelInfo) -> Targets:
         calibration = info.calibration or Calibration()
-        if info.targets:
-            return replace(NamedTargets.from_json(info), acceptance=calibration.acceptance)
-        target = Targets.of_classes(info.classes, info.multi_label, calibration.thresholds).first
-        return Targets((replace(target, positive=info.positive_class),), calibration.acceptance)
+        if not info.targets:
+            target = Targets.of_classes(info.classes, info.multi_label, calibration.thresholds).first
+            return cls((replace(target, positive=info.positive_class),), calibration.acceptance)
+        if unknown := [each.get("kind") for each in info.targets if str(each.get("kind")) not in KINDS]:
+            raise NewerFormatError(f"This {info.name} has a target of the kind {unknown[0]!r}. Upgrade imgclsmob-tp.")
+        with suppress(KeyError, TypeError, ValueError):
+            targets = cls(tuple(KINDS[each["kind"]].from_json(each) for each in info.targets), calibration.acceptance)
+            if targets.is_named and targets.recorded_in(info).classes == info.classes:
+                return targets
+        raise UserError(f"The description of this {info.name}'s targets is damaged. Copy it again, or use another.")
 
     def recorded_in(self, info: ModelInfo) -> ModelInfo:
         """`info` with these targets, and without a calibration."""
-        target = self.first
-        info = replace(info, classes=target.classes, multi_label=isinstance(target, MultiLabelTarget))
-        return replace(info, calibration=None, targets=(), positive_class=target.positive)
+        return replace(
+            info,
+            classes=tuple(name for target in self.named for name in target.logit_names) or self.first.classes,
+            targets=tuple(target.to_json() for target in self.named),
+            multi_label=isinstance(self.first, MultiLabelTarget),
+            positive_class="" if self.is_named else self.first.positive,
+            calibration=None,
+        )
 
     def calibration(self, temperatures: Sequence[float], gate: Gate | None) -> Calibration:
-        """From a temperature for each target."""
-        return Calibration(temperatures[0], self.first.thresholds, gate, self.acceptance)
+        """From a temperature for each target. A named target keeps its own thresholds."""
+        if not self.is_named:
+            return Calibration(temperatures[0], self.first.thresholds, gate, self.acceptance)
+        return Calibration(np.repeat(temperatures, [each.width for each in self]).tolist(), (), gate, self.acceptance)
 
     def with_positive(self, names: Sequence[str]) -> Self:
         """Under --positive-class. Each name is a class, or TARGET=CLASS."""
@@ -87,49 +102,129 @@ class Targets:
         )
         return replace(self, members=tuple(members))
 
-    @property
-    def prefixes(self) -> list[str]:
-        """What the names of each target's outputs and columns start with."""
-        return [""]
-
-    def starting_bias(self, counts: np.ndarray, samples: int) -> np.ndarray:
-        """For a new head, from the training source's class counts."""
-        return self.first.starting_bias(counts, samples)
-
-    def predicted_labels(self, logits: np.ndarray) -> np.ndarray:
-        return self.first.predicted_labels(logits)
+    def fitted_to(self, labels: np.ndarray, start: Targets, owner: str) -> Targets:
+        """With what they take from the training labels, and from the starting model's targets."""
+        members = []
+        for target, own in zip(self.named, labels.T, strict=True):
+            if len(np.unique(own[~np.isnan(own)])) < 2:
+                raise UserError(
+                    f"{owner} has fewer than two different labels under {target.name!r}. Training needs two."
+                )
+            members.append(target.fitted_to(own, start.counterpart(target)))
+        return Targets(tuple(members))
 
     def __iter__(self) -> Iterator[Target]:
         return iter(self.members)
-
-    def counterpart(self, other: Target) -> Target | None:
-        """Its own target of the same name and kind."""
-        return next((each for each in self if (each.name, each.kind) == (other.name, other.kind)), None)
 
     @property
     def first(self) -> Target:
         return self.members[0]
 
-    @property
-    def flag_words(self) -> str:
-        """How a training asks for these targets. Two lists with the same words take labels of the same form."""
-        return self.first.flag_words
+    @cached_property
+    def named(self) -> tuple[NamedTarget, ...]:
+        """Its members under --target, and otherwise none."""
+        return tuple(target for target in self if isinstance(target, NamedTarget) and target.name)
 
     @property
-    def in_brief(self) -> str:
-        return f"{len(self.first.classes):,} classes"
+    def is_named(self) -> bool:
+        return bool(self.named)
+
+    def counterpart(self, other: Target) -> Target | None:
+        """Its own target of the same name and kind."""
+        return next((each for each in self if (each.name, each.kind) == (other.name, other.kind)), None)
+
+    # How they are asked for
+
+    @property
+    def label_form(self) -> list[tuple[str, str]]:
+        """Two lists of targets with the same value take the same labels."""
+        return [(target.name, target.kind) for target in self]
 
     @property
     def data_settings(self) -> dict[str, Any]:
-        return dict(self.first.data_settings)
+        """The settings under which other data is read for them."""
+        if self.is_named:
+            return {"target": REPEAT_SEPARATOR.join(target.spec for target in self.named)}
+        return {"multi_label": True} if isinstance(self.first, MultiLabelTarget) else {}
 
     @property
     def manifest_flags(self) -> Sequence[str]:
-        return self.first.manifest_flags
+        """The flags that read a manifest that we wrote."""
+        several = ["--multi-label", "--label-separator", LABEL_SEPARATOR] * ("multi_label" in self.data_settings)
+        return [*several, *(word for target in self.named for word in ("--target", target.spec))]
+
+    @property
+    def flags_in_words(self) -> str:
+        flags = " ".join(f"--target {target.name}:{target.kind}" for target in self.named)
+        return f"with {flags or '--multi-label'}" if self.data_settings else "without --multi-label"
+
+    @property
+    def in_brief(self) -> str:
+        names = ", ".join(printable(target.name) for target in self.named)
+        return f"for {names}" if names else f"{len(self.first.classes):,} classes"
+
+    # Labels
 
     @property
     def no_label(self) -> np.ndarray:
-        return self.first.no_label
+        return np.full(len(self.members), np.nan) if self.is_named else self.first.no_label
+
+    def split_labels(self, labels: Array) -> list[Array]:
+        """Each target's own."""
+        return [labels[:, index] for index in range(len(self.named))] or [labels]
+
+    def join_labels(self, labels: Sequence[np.ndarray]) -> np.ndarray:
+        """The inverse of `split_labels`, for a batch or for one image."""
+        return np.stack(labels, -1).astype(np.float64) if self.is_named else labels[0]
+
+    def predicted_labels(self, logits: np.ndarray) -> np.ndarray:
+        return self.join_labels([target.predicted_labels(own) for target, own in self.split(logits)])
+
+    def label_of_group(self, labels: np.ndarray) -> np.ndarray:
+        parts = zip(self, self.split_labels(labels), strict=True)
+        return self.join_labels([target.label_of_group(own) for target, own in parts])
+
+    def label_names(self, label: np.ndarray) -> list[tuple[str, ...]]:
+        """One image's label for each target."""
+        return [target.label_names(own[0]) for target, own in zip(self, self.split_labels(label[None]), strict=True)]
+
+    def label_texts(self, label: np.ndarray) -> tuple[str, ...]:
+        """One image's labels in a single list, in which a named target's are NAME=LABEL."""
+        pairs = zip(self, self.label_names(label), strict=True)
+        return tuple(f"{target.name}={name}" if target.name else name for target, names in pairs for name in names)
+
+    @cached_property
+    def strata_names(self) -> tuple[str, ...]:
+        """What a split gives each part its share of, and what `check` counts: without --target, the classes."""
+        return (
+            tuple(name for target in self.named for name in target.strata_names)
+            if self.is_named
+            else self.first.classes
+        )
+
+    def _by_target(self, counts: np.ndarray) -> list[np.ndarray]:
+        """From a count for each of `strata_names`."""
+        return np.split(counts, np.cumsum([len(target.strata_names) for target in self.named[:-1]], dtype=int))
+
+    def label_facts(self, sets: LabelSets) -> dict[str, Any]:
+        """What `check` reports of a part's labels, beside their counts."""
+        if self.is_named:
+            counts = zip(self, self._by_target(np.bincount(sets.labels, minlength=len(self.strata_names))), strict=True)
+            return {"missing_labels": {target.name: len(sets) - int(own.sum()) for target, own in counts}}
+        if isinstance(self.first, MultiLabelTarget):
+            return {"labels_per_image": float(sets.sizes().mean()), "without_labels": int((sets.sizes() == 0).sum())}
+        return {}
+
+    def known_labels(self, other: Targets, labels: np.ndarray) -> np.ndarray:
+        """Labels that were read for other targets. A label is missing where these lack its target or its class."""
+        columns = np.full((len(labels), len(self.members)), np.nan)
+        for theirs, own in zip(other.named, labels.T, strict=True):
+            if isinstance(target := self.counterpart(theirs), NamedTarget):
+                is_lacking = np.isin(own, np.flatnonzero(~np.isin(theirs.classes, target.classes)))
+                columns[:, self.members.index(target)] = target.labels_from(theirs, np.where(is_lacking, np.nan, own))
+        return columns
+
+    # Logits
 
     @cached_property
     def columns(self) -> list[slice]:
@@ -138,36 +233,37 @@ class Targets:
 
     def split(self, logits: Array) -> list[tuple[Target, Array]]:
         """Each target with its own logits."""
-        return [(self.first, logits)]
-
-    def split_labels(self, labels: Array) -> list[Array]:
-        return [labels]
-
-    def label_names(self, label: np.ndarray) -> tuple[str, ...]:
-        return self.first.label_names(label)
-
-    def label_facts(self, sets: LabelSets) -> dict[str, Any]:
-        """What `check` reports of a part's labels, beside their counts."""
-        return self.first.label_facts(sets)
-
-    def labels_in_brief(self, sets: LabelSets) -> str:
-        """The same for the log's line on a part, starting with a semicolon."""
-        return self.first.labels_in_brief(sets)
-
-    def cells(self, label: np.ndarray) -> dict[str, tuple[str, ...]]:
-        """An image's label by the names of its columns, for shards that cannot give it as indices of classes."""
-        return {}
+        if len(self.members) == 1:  # a slice would be one more op in every graph and export
+            return [(self.first, logits)]
+        return [(target, logits[:, columns]) for target, columns in zip(self, self.columns, strict=True)]
 
     def with_labels(self, logits: Array, labels: Array) -> list[tuple[Target, Array, Array]]:
         return [(*pair, own) for pair, own in zip(self.split(logits), self.split_labels(labels), strict=True)]
 
+    def starting_bias(self, counts: np.ndarray, samples: int) -> np.ndarray:
+        """For a new head, from the training source's class counts."""
+        own = self._by_target(counts)
+        return np.concatenate([target.starting_bias(each, samples) for target, each in zip(self, own, strict=True)])
+
     def combined(self, losses: Sequence[Array]) -> Array:
-        """The model's loss, from one for each target."""
-        return losses[0]
+        """The model's loss, from each target's mean over all the images of a lane, with 0 for a missing label.
+
+        The share that makes up for those is the whole training set's, so it does not matter which lane has them.
+        """
+        if not self.is_named:
+            return losses[0]
+        return sum(loss / target.labelled_share for loss, target in zip(losses, self, strict=True)) / len(losses)
 
     def training_loss(self, xp: Ops, logits: Array, labels: Array, loss: str, smoothing: float) -> Array:
         parts = self.with_labels(logits, labels)
         return self.combined([target.training_loss(xp, own, given, loss, smoothing) for target, own, given in parts])
+
+    @property
+    def prefixes(self) -> list[str]:
+        """What the names of each target's outputs and columns start with. Runtimes take only plain words as names."""
+        words = [re.sub(r"[^a-z0-9]+", "_", target.name.lower()).strip("_") for target in self.named]
+        are_plain = len(set(words)) == len(words) and all(word[:1].isalpha() for word in words)
+        return [f"{word}_" if are_plain else f"target{number}_" for number, word in enumerate(words, start=1)] or [""]
 
     def outputs(self, xp: Ops, logits: Array) -> dict[str, Array]:
         """What an export gives beside the logits."""
@@ -199,9 +295,6 @@ class Targets:
         is_known = [target.encode(numpy_ops, given)[1].all(axis=1) for target, _, given in parts]
         return np.where(np.all(is_known, axis=0), np.any(is_wrong, axis=0), np.nan)
 
-    def label_of_group(self, labels: np.ndarray) -> np.ndarray:
-        return self.first.label_of_group(labels)
-
     def agrees(self, logits: np.ndarray, other: np.ndarray) -> np.ndarray:
         """For each image, whether two sets of logits give the same answer for every target."""
         pairs = zip(self.split(logits), self.split(other), strict=True)
@@ -209,13 +302,18 @@ class Targets:
 
     def answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
         """What `predict` says of one image."""
-        answer = self._answer(logits, count)
+        answer = self.by_name([target.answer(own[0], count) for target, own in self.split(logits[None])])
         if self.acceptance:
             answer[ACCEPTED] = bool(self.is_accepted(numpy_ops, logits[None].astype(np.float64))[0])
         return answer
 
-    def _answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
-        return self.first.answer(logits, count)
+    def by_name(self, each: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        """One dict for each target, in the shape of every command's JSON: under `targets`, or else at the top."""
+        return (
+            {"targets": {target.name: own for target, own in zip(self, each, strict=True)}}
+            if self.is_named
+            else each[0]
+        )
 
     def averageable(self, xp: Ops, logits: Array) -> Array:
         """The answers in the form in which an ensemble or a group averages them: probabilities, or a number."""
@@ -232,129 +330,3 @@ class Targets:
         weights = np.zeros(self.columns[-1].stop, np.float32)
         weights[self.columns[target]] = self.members[target].contrast(classes)
         return weights
-
-
-@dataclass(frozen=True)
-class NamedTargets(Targets):
-    """An image's label is a row of float64 with a number for each target, which is NaN where its cell is empty."""
-
-    members: tuple[NamedTarget, ...]
-
-    is_named = True
-
-    @classmethod
-    def from_json(cls, info: ModelInfo) -> NamedTargets:
-        if unknown := [each.get("kind") for each in info.targets if str(each.get("kind")) not in KINDS]:
-            raise NewerFormatError(f"This {info.name} has a target of the kind {unknown[0]!r}. Upgrade imgclsmob-tp.")
-        with suppress(KeyError, TypeError, ValueError):
-            targets = cls(tuple(KINDS[each["kind"]].from_json(each) for each in info.targets))
-            if targets.recorded_in(info).classes == info.classes:
-                return targets
-        raise UserError(f"The description of this {info.name}'s targets is damaged. Copy it again, or use another.")
-
-    def recorded_in(self, info: ModelInfo) -> ModelInfo:
-        names = tuple(name for target in self.members for name in target.logit_names)
-        described = tuple(target.to_json() for target in self.members)
-        return replace(info, classes=names, multi_label=False, calibration=None, targets=described, positive_class="")
-
-    def calibration(self, temperatures: Sequence[float], gate: Gate | None) -> Calibration:
-        return Calibration(np.repeat(temperatures, [each.width for each in self]).tolist(), (), gate, self.acceptance)
-
-    def fitted_to(self, labels: np.ndarray, start: Targets, owner: str) -> NamedTargets:
-        """With what they take from the training labels, and from the starting model's targets."""
-        members = []
-        for target, own in zip(self.members, labels.T, strict=True):
-            if len(np.unique(own[~np.isnan(own)])) < 2:
-                raise UserError(
-                    f"{owner} has fewer than two different labels under {target.name!r}. Training needs two."
-                )
-            members.append(target.fitted_to(own, start.counterpart(target)))
-        return NamedTargets(tuple(members))
-
-    @property
-    def flag_words(self) -> str:
-        return "with " + " ".join(f"--target {target.name}:{target.kind}" for target in self)
-
-    @property
-    def in_brief(self) -> str:
-        return "for " + ", ".join(printable(target.name) for target in self)
-
-    @property
-    def data_settings(self) -> dict[str, Any]:
-        return {"target": REPEAT_SEPARATOR.join(target.spec for target in self.members)}
-
-    @property
-    def manifest_flags(self) -> Sequence[str]:
-        return [word for target in self.members for word in ("--target", target.spec)]
-
-    @property
-    def prefixes(self) -> list[str]:
-        """Runtimes take only plain words as names."""
-        words = [re.sub(r"[^a-z0-9]+", "_", target.name.lower()).strip("_") for target in self]
-        are_plain = len(set(words)) == len(words) and all(word[:1].isalpha() for word in words)
-        return [f"{word}_" if are_plain else f"target{number}_" for number, word in enumerate(words, start=1)]
-
-    @property
-    def no_label(self) -> np.ndarray:
-        return np.full(len(self.members), np.nan)
-
-    def split(self, logits: Array) -> list[tuple[Target, Array]]:
-        return [(target, logits[:, columns]) for target, columns in zip(self, self.columns, strict=True)]
-
-    def split_labels(self, labels: Array) -> list[Array]:
-        return [labels[:, index] for index in range(len(self.members))]
-
-    def label_names(self, label: np.ndarray) -> tuple[str, ...]:
-        return tuple(
-            f"{target.name}={name}" for target, own in zip(self, label, strict=True) for name in target.label_names(own)
-        )
-
-    def label_facts(self, sets: LabelSets) -> dict[str, Any]:
-        counts = self._by_target(np.bincount(sets.labels, minlength=len(self.strata_names)))
-        return {
-            "missing_labels": {each.name: len(sets) - int(own.sum()) for each, own in zip(self, counts, strict=True)}
-        }
-
-    def labels_in_brief(self, sets: LabelSets) -> str:
-        missing = self.label_facts(sets)["missing_labels"]
-        return "".join(f"; {counted(count, 'image')} with no {name}" for name, count in missing.items() if count)
-
-    def cells(self, label: np.ndarray) -> dict[str, tuple[str, ...]]:
-        return {target.name: target.label_names(own) for target, own in zip(self, label, strict=True)}
-
-    @property
-    def strata_names(self) -> tuple[str, ...]:
-        return tuple(name for target in self.members for name in target.strata_names)
-
-    def _by_target(self, counts: np.ndarray) -> list[np.ndarray]:
-        """From a count for each of `strata_names`."""
-        return np.split(counts, np.cumsum([len(target.strata_names) for target in self.members])[:-1])
-
-    def combined(self, losses: Sequence[Array]) -> Array:
-        """Each is a mean over all the images of a lane, with 0 for a missing label.
-
-        The share that makes up for those is the whole training set's, so it does not matter which lane has them.
-        """
-        return sum(loss / target.labelled_share for loss, target in zip(losses, self, strict=True)) / len(losses)
-
-    def starting_bias(self, counts: np.ndarray, samples: int) -> np.ndarray:
-        own = self._by_target(counts)
-        return np.concatenate([target.starting_bias(each, samples) for target, each in zip(self, own, strict=True)])
-
-    def predicted_labels(self, logits: np.ndarray) -> np.ndarray:
-        return np.stack([target.predicted_labels(own) for target, own in self.split(logits)], 1).astype(np.float64)
-
-    def label_of_group(self, labels: np.ndarray) -> np.ndarray:
-        return np.array([target.label_of_group(own) for target, own in zip(self, labels.T, strict=True)])
-
-    def known_labels(self, other: NamedTargets, labels: np.ndarray) -> np.ndarray:
-        """Labels that were read for other targets. A label is missing where these lack its target or its class."""
-        columns = np.full((len(labels), len(self.members)), np.nan)
-        for theirs, own in zip(other.members, labels.T, strict=True):
-            if isinstance(target := self.counterpart(theirs), NamedTarget):
-                is_lacking = np.isin(own, np.flatnonzero(~np.isin(theirs.classes, target.classes)))
-                columns[:, self.members.index(target)] = target.labels_from(theirs, np.where(is_lacking, np.nan, own))
-        return columns
-
-    def _answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
-        return {"targets": {target.name: target.answer(own[0], count) for target, own in self.split(logits[None])}}

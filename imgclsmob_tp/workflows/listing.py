@@ -5,7 +5,7 @@ from pathlib import Path
 
 from imgclsmob_tp.evaluation.reports.run_table import RunTable
 from imgclsmob_tp.evaluation.reports.runs_page import RunList, write_runs_report
-from imgclsmob_tp.runs.storage.run_summary import read_runs
+from imgclsmob_tp.evaluation.run_summary import read_runs
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import declare_output, guarded, protect

@@ -19,7 +19,7 @@ from model_zoo.options import HEAD_OPTIONS, are_known
 from model_zoo.preprocessing import Preprocessing
 
 FORMAT = "imgclsmob-tp-model"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 VARIABLES_FORMAT = "imgclsmob-tp-variables"  # of a graph that only its author's code can build
 _MOST_INPUT_PIXELS = 150_000_000
 
@@ -34,7 +34,7 @@ class ModelInfo:
     classes: tuple[str, ...]
     preprocessing: Preprocessing
     options: dict[str, Any] = field(default_factory=dict)
-    training: dict[str, Any] = field(default_factory=dict)  # where the weights came from
+    training: dict[str, Any] = field(default_factory=dict)  # the trainer's record, which the zoo only carries along
     multi_label: bool = False  # the logits are independent, and an image has any number of the classes
     calibration: Calibration | None = None
     # The targets of a model that was trained with --target, as JSON. Its `classes` then only name its logits.
@@ -44,13 +44,6 @@ class ModelInfo:
     @property
     def gate(self) -> Gate | None:
         return self.calibration.gate if self.calibration else None
-
-    @property
-    def format_version(self) -> int:
-        """A model that needs nothing newer is written as version 1, which every release reads."""
-        if self.targets or "head_stages" in self.options:
-            return 3
-        return max(2 if self.multi_label or self.calibration else 1, self.preprocessing.format_version)
 
     def has_head_of(self, other: ModelInfo) -> bool:
         """Whether the weights of one's head suit the other's."""
@@ -75,11 +68,17 @@ class ModelInfo:
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str]) -> ModelInfo:
+        """Raises ValueError, KeyError or TypeError if it is damaged."""
         classes, calibration = tuple(map(str, json.loads(metadata["classes"]))), metadata.get("calibration")
+        preprocessing = Preprocessing.from_json(json.loads(metadata["preprocessing"]))
+        if math.prod(preprocessing.least_size) > _MOST_INPUT_PIXELS:
+            raise ValueError(f"it resizes images to more than the limit of {_MOST_INPUT_PIXELS:,} pixels")
+        if len(set(classes)) < len(classes):
+            raise ValueError("two classes have one name")
         return cls(
             name=metadata["model"],
             classes=classes,
-            preprocessing=Preprocessing.from_json(json.loads(metadata["preprocessing"])),
+            preprocessing=preprocessing,
             options=dict(json.loads(metadata["options"])),
             training=dict(json.loads(metadata["training"])),
             multi_label=metadata.get("multi_label") == "true",
@@ -90,12 +89,14 @@ class ModelInfo:
 
 
 def model_file_bytes(info: ModelInfo, weights: Weights) -> bytes:
-    return to_bytes(weights, {"format": FORMAT, "format_version": str(info.format_version), **info.to_metadata()})
+    return to_bytes(weights, {"format": FORMAT, "format_version": str(FORMAT_VERSION), **info.to_metadata()})
 
 
-def variables_file_bytes(name: str, training: dict[str, Any], weights: Weights) -> bytes:
-    metadata = {"format": VARIABLES_FORMAT, "format_version": "1", "model": name, "training": json.dumps(training)}
-    return to_bytes(weights, metadata)
+def variables_file_bytes(info: ModelInfo, weights: Weights) -> bytes:
+    described = {
+        name: text for name, text in info.to_metadata().items() if info.classes or name in ("model", "training")
+    }
+    return to_bytes(weights, {"format": VARIABLES_FORMAT, "format_version": str(FORMAT_VERSION), **described})
 
 
 def to_bytes(arrays: Weights, metadata: dict[str, str]) -> bytes:
@@ -126,10 +127,6 @@ def read_info(path: Path) -> ModelInfo:
         raise NewerFormatError.of(path, metadata.get("format_version"), FORMAT_VERSION)
     try:
         info = ModelInfo.from_metadata(metadata)
-        if math.prod(info.preprocessing.least_size) > _MOST_INPUT_PIXELS:
-            raise ValueError(f"it resizes images to more than the limit of {_MOST_INPUT_PIXELS:,} pixels")
-        if len(set(info.classes)) < len(info.classes):
-            raise ValueError("two classes have one name")
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError, OverflowError) as error:
         raise UserError(f"The description in {path} is damaged ({error!r}). Copy it again, or use another.") from None
     if not are_known(info.options):

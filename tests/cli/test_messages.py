@@ -150,7 +150,7 @@ def test_a_config_as_people_save_it(encoding):
         ("lr: !!python/object/apply:os.getpid []", "single value"),
         ("lr = 1", "one setting a line"),
         ("lr: 'open", "not valid YAML"),
-        ("format_version: 4", "Upgrade"),
+        ("format_version: 5", "Upgrade"),
     ],
 )
 def test_a_bad_config_names_the_line(text, message):

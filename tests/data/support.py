@@ -12,7 +12,9 @@ import tensorflow as tf
 import webdataset
 
 from imgclsmob_tp import Config
-from imgclsmob_tp.data.splits.opened_data import open_validation_data
+from imgclsmob_tp.data.held_out import open_unseen
+from imgclsmob_tp.data.resolve import Dataset
+from imgclsmob_tp.formats.record import History
 
 
 def opened(spec, **settings):
@@ -103,3 +105,17 @@ def full_disk(room):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def open_parts(settings, lazy):
+    return Dataset(settings, lazy).parts
+
+
+def open_training_data(settings, lazy=True):
+    data = Dataset(settings, lazy)
+    data.check_for_training()
+    return data
+
+
+def open_validation_data(settings, lazy=True):
+    return open_unseen(Dataset(settings, lazy), "val", {"a new model": History()}).source

@@ -133,7 +133,7 @@ def test_a_packed_pixel_range_and_background_are_recorded_and_used(encoding, tin
     assert "nearly flat" not in cli("check", flags | {"pixel_range": "auto"})
     cli("pack", flags | {"output": "out", "encoding": encoding, "pixel_range": "auto", "background": "white"})
     info = json.loads(Path("out/_info.json").read_text())
-    assert (info["format_version"], info["settings"]) == (2, {"pixel_range": "0,4095", "background": "255,255,255"})
+    assert (info["format_version"], info["settings"]) == (3, {"pixel_range": "0,4095", "background": "255,255,255"})
     assert "nearly flat" not in cli("check", flags | {"train_data": "out"})
     settings = tiny(data_dir="out", val_fraction=0.25, num_epochs=1)
     assert "nearly flat" not in cli("train", settings)

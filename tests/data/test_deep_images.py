@@ -14,7 +14,7 @@ from imgclsmob_tp import Config
 from imgclsmob_tp.data.images import decode
 from imgclsmob_tp.data.images.flatness import warn_of_flat_images
 from imgclsmob_tp.data.source import UnreadableImage
-from imgclsmob_tp.data.splits.opened_data import open_parts
+from tests.data.support import open_parts
 
 GREY = np.linspace(0, 255, 48 * 64).round().reshape(48, 64)
 COLOUR = np.stack([GREY, GREY[::-1], GREY[:, ::-1]], -1)

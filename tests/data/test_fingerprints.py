@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 
 from imgclsmob_tp import Config
-from imgclsmob_tp.data.source import digest
-from imgclsmob_tp.data.splits.history import HeldOut
-from imgclsmob_tp.data.splits.opened_data import open_training_data
-from imgclsmob_tp.data.splits.split_rule import SplitRule, split
-from tests.data.support import write_tfrecord
+from imgclsmob_tp.data.splits.split_rule import hold_out, split
+from imgclsmob_tp.formats.record import History
+from imgclsmob_tp.runtime.text import digest
+from tests.data.support import open_training_data, write_tfrecord
 from tests.data.writers import put, tar
 
 FILES = [(f"{name}/{number}.jpg", name) for number, name in enumerate(["dog", "cat", "émeu"] * 4)]
@@ -82,8 +81,9 @@ RELEASED = {
 
 def identity(write):
     data = open_training_data(Config(data_dir=write(), val_fraction=0.3, num_data_workers=0).data)
-    train, val = split(data.pool, SplitRule.of(data.settings), version=1)  # the rule that a release's run keeps
-    return digest(train.fingerprint(), val.fingerprint(), data.classes, HeldOut.of(data.pool, 0.3).names)
+    train, val = split(data.pool, data.rule, hold_out(data.pool, data.rule, History(separates_copies=False)))
+    names = digest(sorted(map(data.pool.key, range(len(data.pool)))))
+    return digest(train.fingerprint(), val.fingerprint(), data.classes, names)
 
 
 @pytest.mark.parametrize("write", RELEASED)

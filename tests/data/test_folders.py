@@ -4,12 +4,12 @@ import unicodedata
 import pytest
 
 from imgclsmob_tp import Config, UserError
+from imgclsmob_tp.data.held_out import open_unseen, split_excluding_trained
 from imgclsmob_tp.data.labels.matching import relabel, training_classes
 from imgclsmob_tp.data.layouts.folders import open_class_folders
-from imgclsmob_tp.data.splits.held_out import starting_from
-from imgclsmob_tp.data.splits.history import History
-from imgclsmob_tp.data.splits.opened_data import open_training_data, open_validation_data
-from imgclsmob_tp.data.splits.unseen import open_unseen
+from imgclsmob_tp.data.resolve import resolve_data
+from imgclsmob_tp.formats.record import History
+from tests.data.support import open_training_data, open_validation_data
 from tests.support import write_classes, write_image
 
 
@@ -79,19 +79,19 @@ def test_the_split_is_stratified_and_a_function_of_the_names(tmp_path):
     assert keys(open_training_data(Config(data_dir=tmp_path / "there", val_fraction=0.2, seed=2).data).val) == keys(
         data.val
     )
-    history = {"model": starting_from(data, History(), "")[1]}
-    assert keys(open_unseen(Config(data_dir=tmp_path / "there").data, "val", data.classes, history).source) == keys(
-        data.val
-    )
+    history = {"model": split_excluding_trained(data, History(), "")[1]}
+    assert keys(open_unseen(resolve_data(Config(data_dir=tmp_path / "there")), "val", history).source) == keys(data.val)
     with pytest.raises(UserError, match="would score training images"):
-        open_unseen(Config(data_dir=tmp_path / "here", val_fraction=0.3).data, "val", data.classes, history)
+        open_unseen(resolve_data(Config(data_dir=tmp_path / "here", val_fraction=0.3)), "val", history)
 
 
 def test_a_split_of_other_files_is_warned_of(tmp_path, capsys):
     write_classes(tmp_path, {"a": 5, "b": 5})
     data = open_training_data(Config(data_dir=tmp_path, val_fraction=0.2).data)
     write_image(tmp_path / "a" / "new.jpg")
-    open_unseen(Config(data_dir=tmp_path).data, "val", data.classes, {"model": starting_from(data, History(), "")[1]})
+    open_unseen(
+        resolve_data(Config(data_dir=tmp_path)), "val", {"model": split_excluding_trained(data, History(), "")[1]}
+    )
     assert "does not hold the very files" in capsys.readouterr().err
 
 

@@ -16,7 +16,7 @@ import model_zoo
 from imgclsmob_tp import Config
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.geometry import random_box
-from imgclsmob_tp.runs.models.input_settings import augmentation_of
+from imgclsmob_tp.training.learning import augmentation_of
 from model_zoo import layers
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import read_info

@@ -9,8 +9,8 @@ import scipy.io
 
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.labels.matching import relabel
-from imgclsmob_tp.data.splits.opened_data import open_validation_data
 from model_zoo.weights.table import imagenet_classes
+from tests.data.support import open_validation_data
 from tests.support import ROOT, SHARED, needs_shared_data
 
 pytestmark = needs_shared_data

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.labels.class_names import read_class_file
 from imgclsmob_tp.data.labels.matching import class_mapping, relabel, training_classes
-from imgclsmob_tp.data.splits.opened_data import open_training_data, open_validation_data
 from model_zoo.weights.table import imagenet_classes
-from tests.data.support import opened
+from tests.data.support import open_training_data, open_validation_data, opened
 from tests.data.writers import Picture, put, table
 
 

@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.splits import hashes
-from imgclsmob_tp.data.splits.opened_data import open_parts, open_training_data
 from imgclsmob_tp.data.summary import describe
-from tests.data.support import contents, opened
+from tests.data.support import contents, open_parts, open_training_data, opened
 from tests.data.writers import WRITERS, Picture, put, table
 
 NAMES = ["cat", "sea lion", "café", "猫", "a,b", "7", "St. Bernard", "y", "text", "valid", "x-ray"]

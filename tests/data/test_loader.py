@@ -16,7 +16,7 @@ from imgclsmob_tp.data.layouts.folders import open_class_folders
 from imgclsmob_tp.data.loading.loader import Loader, Request
 from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.order import validation_batches
-from imgclsmob_tp.runs.models.input_settings import augmentation_of
+from imgclsmob_tp.training.learning import augmentation_of
 
 
 class FailingReader:

@@ -8,8 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.splits.opened_data import open_training_data
-from tests.data.support import opened
+from tests.data.support import open_training_data, opened
 from tests.support import write_image
 
 FILES = ["a/1.jpg", "a/é, two.jpg", "3.jpg"]

@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.labels.matching import relabel
-from imgclsmob_tp.data.splits.opened_data import open_parts
 from imgclsmob_tp.data.views import fixed_sample
-from tests.data.support import write_tfrecord
+from tests.data.support import open_parts, write_tfrecord
 from tests.data.writers import Picture, put, table, tar
 from tests.support import ROOT
 
@@ -241,11 +240,11 @@ def test_records_with_lists():
 
 
 @pytest.mark.parametrize("shard_format", ["webdataset", "tfrecord"])
-def test_pack_keeps_the_sets_and_says_so_in_a_new_version(shard_format, cli):
+def test_pack_keeps_the_sets_and_says_so(shard_format, cli):
     sets = [["b", "sea lion"], [], ["a"], ["a", "b"]]
     flags = {"train_data": cells(Path(), sets, "|".join), "num_data_workers": 0, "format": shard_format}
     cli("pack", flags | {"multi_label": True, "output": "out"})
-    assert json.loads(Path("out/_info.json").read_text())["format_version"] == 2
+    assert json.loads(Path("out/_info.json").read_text())["settings"] == {"multi_label": True}
     for spec in ("out", "out/train-*"):
         source = opened(spec, multi_label=False)
         assert (read(source), source.classes) == (sets, ("a", "b", "sea lion"))
@@ -253,7 +252,7 @@ def test_pack_keeps_the_sets_and_says_so_in_a_new_version(shard_format, cli):
         samples = webdataset.WebDataset("out/train-00000-of-00001.tar", shardshuffle=False).decode()
         assert sorted(sample["json"]["labels"] for sample in samples) == [[], [0], [0, 1], [1, 2]]
     cli("pack", flags | {"train_data": listed("a", "b"), "output": "plain"})
-    assert json.loads(Path("plain/_info.json").read_text())["format_version"] == 1
+    assert "settings" not in json.loads(Path("plain/_info.json").read_text())
 
 
 def test_check_reports_them(cli):

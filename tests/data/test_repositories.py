@@ -12,8 +12,7 @@ import pytest
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.layouts.data_set import DataSet
 from imgclsmob_tp.data.options import Columns, Options
-from imgclsmob_tp.data.splits.opened_data import open_parts
-from tests.data.support import contents, opened, write_tfrecord
+from tests.data.support import contents, open_parts, opened, write_tfrecord
 from tests.data.writers import Picture, arrow_table, put, tar
 
 

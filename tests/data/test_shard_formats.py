@@ -19,8 +19,7 @@ import webdataset
 
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.layouts.specs import absolute_spec
-from imgclsmob_tp.data.splits.opened_data import open_parts
-from tests.data.support import contents, opened, write_tfrecord
+from tests.data.support import contents, open_parts, opened, write_tfrecord
 from tests.data.writers import Picture, arrow_table, hub_parquet, put, tar
 from tests.support import SHARED, needs_shared_data
 

@@ -14,8 +14,7 @@ import model_zoo
 from imgclsmob_tp import Config, RunError, UserError, evaluate, train
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.shards import shard, transfer
-from imgclsmob_tp.data.splits.opened_data import open_training_data
-from tests.data.support import contents, folder_samples, opened, serving, write_tars, write_tfrecord
+from tests.data.support import contents, folder_samples, open_training_data, opened, serving, write_tars, write_tfrecord
 from tests.engine.support import stop_at
 from tests.support import SHARED, distance, needs_shared_data, weights, write_classes
 

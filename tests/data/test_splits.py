@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedGroupKFold
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.splits.folds import Folds
-from imgclsmob_tp.data.splits.opened_data import open_data, open_parts, open_training_data
-from tests.data.support import serving
+from imgclsmob_tp.data.resolve import Dataset
+from imgclsmob_tp.data.splits.split_rule import Folds
+from tests.data.support import open_parts, open_training_data, serving
 from tests.data.writers import WRITERS, Picture, put, table
 
 
@@ -27,7 +27,7 @@ def manifest(header, rows, name="m.csv"):
 
 def parts(**flags):
     """The row numbers in each part."""
-    data = open_data(Config(**{"train_data": "m.csv", "num_data_workers": 0} | flags).data, lazy=False)
+    data = Dataset(Config(**{"train_data": "m.csv", "num_data_workers": 0} | flags).data, lazy=False)
     test = data.open_test(data.classes, data.numbers)
     sources = data.parts | ({"test": test} if test else {})
     return {part: [int(Path(own.key(at)).stem) for at in range(len(own))] for part, own in sources.items()}
@@ -141,7 +141,7 @@ def test_mistakes(flags, message, cli):
     manifest("label patient site split", [("a", "p1", 1, "train"), ("b", "p2", 1, "train"), ("a", "p1", "", "val")])
     config = Config(**{"train_data": "m.csv"} | flags)
     with pytest.raises(UserError, match=message):
-        config.check_combination(), open_training_data(config.data)
+        config.check_combination(), open_training_data(config.data).parts
 
 
 def test_columns_that_a_split_ignores_are_named(capsys):

@@ -12,8 +12,7 @@ from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.order import even_parts
 from imgclsmob_tp.data.shards.slicing import select
-from imgclsmob_tp.data.splits.opened_data import open_training_data
-from tests.data.support import example, opened, serving
+from tests.data.support import example, open_training_data, opened, serving
 from tests.data.writers import put
 from tests.support import COLOURS, SHARED, needs_shared_data, write_image
 

@@ -12,9 +12,8 @@ from imgclsmob_tp import Config
 from imgclsmob_tp.data.labels.class_names import in_class_order, normalised
 from imgclsmob_tp.data.layouts.manifest import open_manifest
 from imgclsmob_tp.data.options import Columns, Options
-from imgclsmob_tp.data.splits.opened_data import open_parts
 from imgclsmob_tp.data.tables.writing import image_of, names_of, write_manifest
-from tests.data.support import opened
+from tests.data.support import open_parts, opened
 from tests.data.writers import put
 
 ODD = ["01", "1", "007", "0", "2", "47126", "nan", "NA", "1.0", "1.5", "1,000", "-1", "+1", "=x", "'x", "'=x", "'01"]

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from imgclsmob_tp.engine.trainer import LaneTrainer
-from imgclsmob_tp.evaluation.scoring.loop import Tally
+from imgclsmob_tp.evaluation.scoring import Tally
 
 runpy.run_path(str(Path(__file__).parents[1] / "tiny_nets.py"))
 

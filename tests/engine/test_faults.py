@@ -6,9 +6,9 @@ import tensorflow as tf
 
 import model_zoo
 from imgclsmob_tp import Config, ImageClassifier, RunError, UserError, train
+from imgclsmob_tp.data.loading import batches
 from imgclsmob_tp.data.loading.reading import TrainingReader, ValidationReader
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
-from imgclsmob_tp.evaluation.scoring import loop as scoring
 from tests.engine.support import IMAGES, LABELS, EachStep, batches_of
 from tests.model_zoo.test_network import rewrite
 from tests.support import distance, metrics, weights
@@ -43,8 +43,8 @@ def test_a_failing_validation_input_gives_no_score(towers, tiny, cli, monkeypatc
 
 @pytest.mark.parametrize("towers", [1, 2])
 def test_a_validation_that_drops_images_gives_no_score(towers, tiny, monkeypatch):
-    whole = scoring.validation_batches
-    monkeypatch.setattr(scoring, "validation_batches", lambda *sizes: [batch[1:] for batch in whole(*sizes)])
+    whole = batches.validation_batches
+    monkeypatch.setattr(batches, "validation_batches", lambda *sizes: [batch[1:] for batch in whole(*sizes)])
     with pytest.raises(RunError, match="saw 21 of the 23"):
         train(Config(**tiny(num_gpus=towers)))
 

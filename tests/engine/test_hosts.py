@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.runs.storage.run_folder import RunFolder
+from imgclsmob_tp.formats.run_folder import RunFolder
 from tests.engine.overflow import overflowing
 from tests.engine.support import RECIPE, assert_same_run, start_sabotaged, stop_at, wait_for_line
 from tests.support import distance, finish, metrics, start, weights, write_classes, write_image

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.runs.storage.run_folder import RunFolder
+from imgclsmob_tp.formats.run_folder import RunFolder
 from tests.engine.support import assert_same_run, start_sabotaged, stop_at, wait_for_line
 from tests.support import finish, metrics, run, wait_until
 

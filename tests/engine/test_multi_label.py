@@ -14,7 +14,7 @@ import tensorflow as tf
 from PIL import Image
 from tensorpack import DataFromList
 
-from imgclsmob_tp import Config, ImageClassifier, MultiLabelClassifier, UserError, evaluate, train
+from imgclsmob_tp import Config, ImageClassifier, UserError, evaluate, train
 from imgclsmob_tp.runtime import tf_ops
 from imgclsmob_tp.targets.multi_label_target import MultiLabelTarget
 from tests.engine.support import assert_same_run, start_sabotaged
@@ -60,7 +60,7 @@ def test_predict_and_an_export_give_independent_probabilities(learnt, cli):
     logits, probabilities = session.run(["logits", "probabilities"], {"images": np.array([Image.open("yellow.png")])})
     np.testing.assert_allclose(probabilities, scipy.special.expit(logits), atol=1e-6)
     assert probabilities.max() == pytest.approx(row["top"][0]["probability"], abs=1e-4)
-    assert session.get_modelmeta().custom_metadata_map["format_version"] == "2"
+    assert session.get_modelmeta().custom_metadata_map["format_version"] == "4"
 
 
 def test_any_split_of_the_lanes_and_packed_data_agree(tiny, tagged, cli):
@@ -102,9 +102,7 @@ def test_a_warm_start_keeps_the_task_unless_told_otherwise(learnt, tiny, lights,
 
 def test_your_own_pieces(tiny, tagged):
     flow = DataFromList([[np.zeros((8, 16, 16, 3), np.uint8), np.eye(8, 3, dtype=int)]] * 2, shuffle=False)
-    assert train(Config(**tiny(**tagged, num_epochs=1)), MultiLabelClassifier(), flow).metrics[0]["step"] == 2
-    with pytest.raises(UserError, match="MultiLabelClassifier"):
-        train(Config(**tiny(**tagged)), ImageClassifier())
+    assert train(Config(**tiny(**tagged, num_epochs=1)), ImageClassifier(), flow).metrics[0]["step"] == 2
     with pytest.raises(UserError, match="0 or 1"):
         train(Config(**tiny(**tagged)), dataflow=DataFromList([[np.zeros((8, 16, 16, 3), np.uint8), np.arange(8)]]))
 

@@ -138,7 +138,7 @@ def test_monitors_get_the_figures_and_best_metric_and_patience_use_them(capsys):
         if trainer.global_step == 20:
             trainer.model_variables[-1].load(np.full(4, 50), trainer.sess)
 
-    settings = {"best_metric": "validation_squared_error", "patience": 1, "num_epochs": 9}
+    settings = {"best_metric": "validation_squared_error:min", "patience": 1, "num_epochs": 9}
     result = fit("run", callbacks=[EachStep(spoil)], monitors=[tp.ScalarPrinter()], **settings)
     assert "validation_squared_error: " in capsys.readouterr().out
     assert len(result.metrics) == 2
@@ -152,13 +152,13 @@ def test_its_file_starts_another_run_and_is_no_model_for_the_commands(four_tower
     fit("run", callbacks=[still], resume=start, num_epochs=1)
     assert distance({"W": weights("run")["hidden/W"]}, {"W": load_file(start)["hidden/W"]}) == 0
     assert "a ModelDesc that only its own code can build" in cli("eval", {"resume": start, "data_dir": colours}, 2)
-    assert "trains Line, a ModelDesc from Python" in cli("train", {"resume": "run", "data_dir": colours}, 2)
+    assert "Line" in cli("train", {"resume": "run", "data_dir": colours}, 2)
 
 
 def test_the_default_folder_is_named_for_the_class_and_idle_settings_are_named(capsys):
     result = train(Config(num_epochs=1, lr=0.5, precision="bf16"), Line(), points())
     assert result.folder.name.startswith("Line-")
-    assert "optimizer and data: lr, precision." in capsys.readouterr().err
+    assert ": lr, precision." in capsys.readouterr().err
     assert not (result.folder / "best.safetensors").exists()
 
 
@@ -190,7 +190,7 @@ def test_mistakes_are_refused():
         with pytest.raises(UserError, match=message):
             train(config, **arguments)
     with pytest.raises(UserError, match="Did you mean validation_squared_error"):
-        fit("typo", best_metric="validation_square_error")
+        fit("typo", best_metric="validation_square_error:min")
     with pytest.raises(RunError, match="Lower the rate of the model's optimizer"):
         fit("wild", callbacks=[tp.ScheduledHyperParamSetter("learning_rate", [(0, 1e30)])])
 

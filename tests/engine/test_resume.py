@@ -10,7 +10,7 @@ import yaml
 
 from imgclsmob_tp import Config, RunError, train
 from imgclsmob_tp.engine.optim import gradients
-from imgclsmob_tp.runs.storage.run_folder import RunFolder
+from imgclsmob_tp.formats.run_folder import RunFolder
 from tests.engine.support import RECIPE, EachStep, assert_same_run, stop_at
 from tests.support import TINY_NETS, distance, metrics, weights, write_image
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ import pytest
 from safetensors import safe_open
 
 from imgclsmob_tp import Config, evaluate, train
-from imgclsmob_tp.data.splits import hashes, history
+from imgclsmob_tp.data import held_out
+from imgclsmob_tp.data.splits import hashes
+from imgclsmob_tp.runtime.text import digest
 from model_zoo.weights.model_file import model_file_bytes, read_info, read_weights
 from tests.data.writers import put, table
 from tests.support import COLOURS, metrics, weights, write_classes, write_image
@@ -30,11 +33,11 @@ def contents(folder):
     return {path.read_bytes() for path in Path(folder).rglob("*.jpg")}
 
 
-def without_history(model, path):
-    """The file as a release without histories wrote it."""
-    info = read_info(model)
-    del info.training["history"]
-    return put(path, model_file_bytes(info, read_weights(model)))
+def without_history(model, path, photos):
+    """The file as version 0.1.0 wrote it, after it had held out a quarter of those photos."""
+    names = sorted(str(file.relative_to(photos)) for file in photos.rglob("*.jpg"))
+    training = {"epoch": 1, "held_out": {"fraction": 0.25, "names": digest(names)}}
+    return put(path, model_file_bytes(replace(read_info(model), training=training), read_weights(model)))
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +75,7 @@ def test_eval_after_edits_scores_nothing_that_was_trained_on(first, edited, cli)
     assert scored(model, val_data=edited, images=edited, compare=first[1].with_stem("last"))[0] == images
     whole, result = scored(model, val_data=edited, images=edited)
     assert (whole, result["trained_on"]) == (contents(edited), 27)
-    flags = {"resume": without_history(model, "old.safetensors"), "data_dir": edited, "num_data_workers": 0}
+    flags = {"resume": without_history(model, "old.safetensors", first[0]), "data_dir": edited, "num_data_workers": 0}
     assert "may have seen" in cli("eval", flags)
     assert "may have seen" not in cli("eval", flags | {"data_dir": first[0]})
 
@@ -125,7 +128,7 @@ def test_compare_scores_what_neither_has_trained_on_and_only_shared_classes(firs
 def test_a_history_is_bounded_and_says_when_it_is_incomplete(first, edited, tiny, cli, monkeypatch):
     with safe_open(first[1], "numpy") as file:
         assert len(json.loads(file.metadata()["training"])["history"]["own"]) == 27 * 8
-    for module in (history, hashes):
+    for module in (held_out, hashes):
         monkeypatch.setattr(module, "MAX_REMEMBERED_IMAGES", 30)
     large = tiny(**QUICK, data_dir=edited, val_fraction=0.25, resume=first[1])
     cli("train", large)

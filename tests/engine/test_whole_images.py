@@ -14,9 +14,8 @@ from imgclsmob_tp.data.images.proportions import Proportions, size_with_aspect
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import read_info
 from tests.engine.support import assert_same_run, stop_at
-from tests.support import ROOT, TINY_NETS, metrics, write_strips
+from tests.support import TINY_NETS, metrics, write_strips
 
-RELEASED_RECIPE = ROOT / "configs" / "_finetune_0.2.yaml"
 SHORT = {"model_code": TINY_NETS, "num_epochs": 2, "batch_size": 8, "seed": 0, "num_data_workers": 0}
 
 
@@ -107,11 +106,18 @@ def test_a_stopped_run_keeps_its_input_and_a_new_run_measures_its_own_images(tun
     assert (steps_of(further).size, steps_of(further).stretch) == ((22, 18), True)
 
 
+@pytest.fixture
+def recipe_without_auto(change_recipe):
+    """Within it, `finetune` crops, as it once did."""
+    return change_recipe("finetune", resize_mode=None)
+
+
 @pytest.mark.parametrize("folder", [None, "run"])
 @pytest.mark.parametrize("is_from_python", [False, True])
-def test_a_run_that_a_release_left_stopped_keeps_its_crop(folder, is_from_python, tuning, cli):
+def test_a_run_that_a_release_left_stopped_keeps_its_crop(folder, is_from_python, tuning, recipe_without_auto, cli):
     settings = tuning | {"save_dir": folder}
-    run = train(Config.from_file(RELEASED_RECIPE, **settings), callbacks=[stop_at(4)]).folder
+    with recipe_without_auto:
+        run = train(Config.from_file("finetune", **settings), callbacks=[stop_at(4)]).folder
     if is_from_python:
         train(Config.from_file("finetune", **settings))
     else:
@@ -120,19 +126,23 @@ def test_a_run_that_a_release_left_stopped_keeps_its_crop(folder, is_from_python
     assert not steps_of(run).stretch
 
 
-@pytest.mark.parametrize("recipe", ["finetune", RELEASED_RECIPE])
-def test_a_run_from_a_stretched_model_continues_under_either_version(recipe, tuning):
+@pytest.mark.parametrize("recipe", [{}, {"resize_mode": None}])
+def test_a_run_from_a_stretched_model_continues_under_either_version(recipe, tuning, change_recipe):
     first = train(Config(**tuning, resize_mode="stretch", save_dir="first")).folder
     settings = tuning | {"resume": first / "last.safetensors", "save_dir": "run"}
-    train(Config.from_file(recipe, **settings), callbacks=[stop_at(4)])
+    with change_recipe("finetune", **recipe):
+        train(Config.from_file("finetune", **settings), callbacks=[stop_at(4)])
     assert len(train(Config.from_file("finetune", **settings)).metrics) == 2
 
 
-def test_a_sweep_that_a_release_began_keeps_its_recipe(tuning):
-    sweep(Config(**tuning), {"wd": [0.1]}, recipe=RELEASED_RECIPE)
+def test_a_sweep_that_a_release_began_keeps_its_recipe(tuning, recipe_without_auto):
+    with recipe_without_auto:
+        sweep(Config(**tuning), {"wd": [0.1]}, recipe="finetune")
     (folder,) = Path("runs").iterdir()
     sweep(Config(**tuning), {"wd": [0.1]}, recipe="finetune")
     assert list(Path("runs").iterdir()) == [folder]
+    sweep(Config(**tuning, save_dir=folder), {"wd": [0.1, 0.2]}, recipe="finetune")
+    assert not steps_of(folder / "wd-0.2").stretch
 
 
 def test_the_sheet_shows_the_input_that_finetune_would_choose(strips, cli):

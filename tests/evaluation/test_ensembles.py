@@ -15,13 +15,13 @@ from PIL import Image, ImageOps
 
 import model_zoo
 from imgclsmob_tp import Config, predict
-from imgclsmob_tp.data.splits.history import History
+from imgclsmob_tp.models.resolve import resolve_model
 from imgclsmob_tp.runtime import tf_ops
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.grade_target import GradeTarget
 from imgclsmob_tp.targets.number_target import NumberTarget
-from imgclsmob_tp.targets.targets import NamedTargets, Targets
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.calibration import Calibration
 from model_zoo.weights.model_file import model_file_bytes, read_info, read_weights
 from tests.evaluation.conftest import rows_of
@@ -63,7 +63,7 @@ def three_targets(classes, mean, deviation):
     [
         (Targets.of_classes(CLASSES, False), Targets.of_classes(CLASSES[::-1], False)),
         (Targets.of_classes(CLASSES, True), Targets.of_classes(CLASSES[::-1], True)),
-        (NamedTargets(three_targets(CLASSES, 5, 2)), NamedTargets(three_targets(CLASSES[::-1], 9, 3)[::-1])),
+        (Targets(three_targets(CLASSES, 5, 2)), Targets(three_targets(CLASSES[::-1], 9, 3)[::-1])),
     ],
     ids=["class", "several labels", "named"],
 )
@@ -76,7 +76,7 @@ def test_an_ensemble_is_the_mean_of_members_of_any_network_size_and_order(first,
 
 
 def test_a_graph_averages_as_numpy_does():
-    targets, logits = NamedTargets(three_targets(CLASSES, 5, 2)), np.random.default_rng(0).normal(0, 9, (2, 20, 7))
+    targets, logits = Targets(three_targets(CLASSES, 5, 2)), np.random.default_rng(0).normal(0, 9, (2, 20, 7))
     found = [
         targets.logits_of_mean(xp, sum(targets.averageable(xp, each) for each in both) / 2)
         for xp, both in ((numpy_ops, logits), (tf_ops, tf.constant(logits, tf.float32)))
@@ -159,7 +159,7 @@ def test_commands_that_need_one_file_say_how_to_distil_and_that_works(folds, com
     )
     student = tiny(**data, teacher=folds, num_epochs=1)
     assert "tiny, tiny, tiny from" in cli("train", student)
-    assert len(History.read(read_info(student["save_dir"] / "best.safetensors").training, "").inherited) == 36
+    assert len(resolve_model(Config(resume=student["save_dir"])).record.history.inherited) == 36
 
 
 def test_a_sweep_without_a_winner_says_how_to_get_one(folds, competition, cli):

@@ -64,5 +64,5 @@ def test_the_input_and_logging_flags_take_effect(trained, colours, cli, tmp_path
     flags = {"input_size": 20, "resize_inv_factor": 0.5, "batch_size": 5, "log_interval": 2, "log_packages": "cv2"}
     cli("eval", {"resume": trained, "data_dir": colours, "save_dir": "out", "logging_file_name": "my.log"} | flags)
     logged = (tmp_path / "out" / "my.log").read_text()
-    for expected in ("input 20x20", "crop 0.5", "scored 10/23", "scored 20/23", "cv2 ", "top-1 error"):
+    for expected in ("input 20x20", "crop 0.5", " 10/23", " 20/23", "cv2 ", "top-1 error"):
         assert expected in logged

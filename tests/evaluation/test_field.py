@@ -21,7 +21,7 @@ from imgclsmob_tp.evaluation.prediction.sorting import SortedFolder, folder_name
 from imgclsmob_tp.evaluation.prediction.summary import AnswerCounts, fisher_test, moved_outcomes
 from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.number_target import NumberTarget
-from imgclsmob_tp.targets.targets import NamedTargets, Targets
+from imgclsmob_tp.targets.targets import Targets
 from tests.data.writers import put
 from tests.support import write_classes, write_image
 
@@ -147,9 +147,9 @@ def test_the_folders_of_each_kind_of_answer():
     assert sorted_places(one, top | {"accepted": False, "unknown": True}) == ["_unknown"]
     number, kind = NumberTarget((), "age"), ClassTarget(("a", "b"), "kind")
     answer = {"targets": {"age": {"value": 1}, "kind": top, "../site": top}}
-    assert sorted_places(NamedTargets((number, kind, replace(kind, name="../site"))), answer) == ["_._site/b", "kind/b"]
+    assert sorted_places(Targets((number, kind, replace(kind, name="../site"))), answer) == ["_._site/b", "kind/b"]
     with pytest.raises(UserError, match="only numbers"):
-        sorted_places(NamedTargets((number,)), answer)
+        sorted_places(Targets((number,)), answer)
 
 
 ODD_NAMES = ["..", ".", "", "/etc", "a/b", "a_b", "A_B", "_unknown", "_Unknown", "é", "e\u0301", "x" * 999, "x" * 998]

@@ -13,7 +13,8 @@ from PIL import Image
 import model_zoo
 from imgclsmob_tp import Config, train
 from imgclsmob_tp.data.layouts.demo import demo_folder
-from imgclsmob_tp.evaluation.scoring.heatmaps import HeatMaps
+from imgclsmob_tp.models.heatmaps import HeatMaps
+from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.devices import Devices
 from model_zoo import layers
 from model_zoo.preprocessing import Preprocessing
@@ -73,7 +74,7 @@ def test_a_map_peaks_where_its_cell_is_centred_under_any_padding(kernel, margin)
     info = ModelInfo("summing", ("light", "dark"), Preprocessing((64, 48), mean=(0, 0, 0)))
     image = np.zeros((1, 64, 48, 3), np.uint8)
     image[0, 36:48, 12:24] = 255
-    with HeatMaps(WeightSource(info, "a file", lambda: head), info, CPU) as heatmaps:
+    with HeatMaps(Model(WeightSource(info, "a file", lambda: head), info), CPU) as heatmaps:
         (heat,) = heatmaps(image, [[0]])
     assert [np.average(each, weights=heat) for each in np.indices(heat.shape)] == pytest.approx([41.5, 17.5], abs=0.5)
 
@@ -102,7 +103,7 @@ def test_each_of_several_labels_has_its_own_place(reference, lights):
     info = replace(source.info, preprocessing=Preprocessing((16, 48)))
     red, green = (info.classes.index(name) for name in ("red", "green"))
     image = np.repeat(np.array([[(210, 40, 40), (40, 40, 40), (40, 210, 40)]], np.uint8), 16, 1).repeat(16, 0)
-    with HeatMaps(source, info, CPU) as heatmaps:
+    with HeatMaps(Model(source, info), CPU) as heatmaps:
         thirds = heatmaps(np.stack([image] * 2), [[red], [green]]).reshape(2, 16, 3, 16).mean((1, 3))
     assert thirds.argmax(1).tolist() == [0, 2]
 
@@ -112,7 +113,7 @@ def test_each_family_gives_a_map_for_a_single_image(name):
     source = WeightSource.untrained(name)
     info = replace(source.info, classes=("a", "b"), preprocessing=Preprocessing((64, 96)))
     image = np.random.default_rng(0).integers(0, 256, (1, 64, 96, 3), np.uint8)
-    with HeatMaps(source, info, CPU) as heatmaps:
+    with HeatMaps(Model(source, info), CPU) as heatmaps:
         heat = np.concatenate([heatmaps(image, [[each]]) for each in (0, 1)])
     assert (heat.shape, heat.max()) == ((2, 64, 96), 1)
     assert heat.std() > 0
@@ -125,7 +126,7 @@ def test_each_family_gives_a_map_for_a_single_image(name):
 def test_each_kind_of_pooling_gives_a_map(name):
     info = ModelInfo(name, ("a", "b"), Preprocessing((48, 64)), {"width": 16, "depth": 1, "heads": 2, "mlp_width": 16})
     images = np.random.default_rng(0).integers(0, 256, (2, 48, 64, 3), np.uint8)
-    with HeatMaps(WeightSource(info, "random weights"), info, CPU) as heatmaps:
+    with HeatMaps(Model(WeightSource(info, "random weights"), info), CPU) as heatmaps:
         assert heatmaps(images, [[0], [1]]).std() > 0
 
 

@@ -1,6 +1,7 @@
 """`eval` as a study uses it: groups, parts, the positive class, comparisons, and classes that the model lacks."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ from sklearn import metrics
 from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.grade_target import GradeTarget
 from imgclsmob_tp.targets.number_target import NumberTarget
-from imgclsmob_tp.targets.targets import NamedTargets
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.calibration import Calibration, Gate
 from model_zoo.weights.model_file import read_info
 from tests.evaluation.conftest import rows_of
@@ -36,7 +37,7 @@ def study(tmp_path_factory):
     columns = {"label": np.where(is_ill, "cancer", "normal"), "patient": patient, "site": site, "stage": stage}
     columns |= {"size": size, "tags": np.where(is_ill, "a b", np.where(stage == 0, "c", "b"))}
     logits = write_table(root / "scans.csv", noise + np.outer(3 * is_ill - 2, [1, 0, 0]), **columns)
-    two, named = classes("cancer", "normal"), NamedTargets((GRADE, SIZE))
+    two, named = classes("cancer", "normal"), Targets((GRADE, SIZE))
     return SimpleNamespace(
         **columns,
         logits=logits,
@@ -46,7 +47,7 @@ def study(tmp_path_factory):
         new=write_reader(root / "new.safetensors", two, [[1, 0], [0, 0], [0, 0]]),
         old=write_reader(root / "old.safetensors", classes("normal", "cancer"), [[0, 0.2], [0, 1], [0, 0]]),
         named=write_reader(root / "named.safetensors", named),
-        size_only=write_reader(root / "size.safetensors", NamedTargets((SIZE,)), [[0], [0], [0.1]]),
+        size_only=write_reader(root / "size.safetensors", Targets((SIZE,)), [[0], [0], [0.1]]),
         tagger=write_reader(root / "tags.safetensors", classes("a", "b", "c", multi_label=True)),
     )
 
@@ -186,7 +187,7 @@ def test_named_targets_are_compared_where_both_models_have_them(study, result_of
     [
         classes("red", "green"),
         classes("red", "green", multi_label=True),
-        NamedTargets((ClassTarget(("red", "green"), "label"),)),
+        Targets((ClassTarget(("red", "green"), "label"),)),
     ],
     ids=["class", "several labels", "named"],
 )
@@ -195,7 +196,7 @@ def test_a_gate_is_scored_on_the_classes_that_the_model_lacks(targets, result_of
     write_table(
         "all.csv", np.array([[8, -8, -8], [-8, 8, -8], [-8, -8, 8], [-8, -8, 7], [8, -8, -7], [8, -8, 8]]), label=names
     )
-    gate = Gate(Gate.of(np.eye(8)[:2], 1).packed, 8, 1, 0.1)
+    gate = replace(Gate.of(np.eye(8)[:2], 1), threshold=0.1)
     model = write_reader("gated.safetensors", targets, calibration=Calibration(gate=gate))
     result, printed = result_of("eval", "--resume", model, "--val-data", "all.csv", "--predictions", "rows.csv")
     strangers = result["unknown_classes"]

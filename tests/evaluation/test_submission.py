@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 from imgclsmob_tp import Config, predict
 from imgclsmob_tp.targets.grade_target import GradeTarget
 from imgclsmob_tp.targets.number_target import NumberTarget
-from imgclsmob_tp.targets.targets import NamedTargets
+from imgclsmob_tp.targets.targets import Targets
 from tests.evaluation.conftest import rows_of
 from tests.evaluation.stand_ins import classes, write_reader, write_table
 
@@ -59,7 +59,7 @@ def test_a_sweep_over_folds_gives_a_valid_submission(folds, competition, cli, ti
         ),
         (classes("a", "b", "c", multi_label=True), "id,tags\n-0,a b\n-2,a b", "id,tags\n-0,a c\n-2,\n"),
         (classes("a", "b", "c", multi_label=True), "id,tags\n-0,a|b", "id,tags\n-0,a|c\n"),
-        (NamedTargets((GradeTarget(("0", "1", "2"), "level"),)), "id,y\n-0,0\n-2,0", "id,y\n-0,1\n-2,0\n"),
+        (Targets((GradeTarget(("0", "1", "2"), "level"),)), "id,y\n-0,0\n-2,0", "id,y\n-0,1\n-2,0\n"),
     ],
 )
 def test_labels_keep_the_samples_ids_order_and_columns(targets, sample, expected, submit):
@@ -78,7 +78,7 @@ def test_probabilities_and_numbers(submit, logits):
     assert numbers(classes("a", "b", "c", multi_label=True), "id,c,a\n-0,0,0") == close(expit(logits[0, [2, 0]]))
     assert numbers(classes("0", "1"), "id,y\n-0,0.5") == close(softmax(logits[0, :2])[1])
     assert numbers(classes("0", "1"), "id,y\n-0,0", "--positive-class", "0") == close(softmax(logits[0, :2])[0])
-    named = NamedTargets((GradeTarget(("0", "1", "2"), "level"), NumberTarget((), "size", mean=10, deviation=2)))
+    named = Targets((GradeTarget(("0", "1", "2"), "level"), NumberTarget((), "size", mean=10, deviation=2)))
     assert numbers(named, "id,size,level\n-0,0,0") == close([10 + 2 * logits[0, 2], 1])
     assert len(list(Path().glob("submission*"))) > 1  # the earlier ones are kept
 

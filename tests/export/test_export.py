@@ -90,9 +90,9 @@ def test_a_saved_model_classifies_files_and_batches(export, colours):
     assert "holds more than an earlier export" in export("savedmodel", status=2)
 
 
-@pytest.mark.parametrize("int8", [None, True])
+@pytest.mark.parametrize("int8", [None, "int8"])
 def test_tflite_carries_its_classes(int8, export, colours):
-    printed = export("tflite", int8=int8, data_dir=colours, num_data_workers=0)
+    printed = export("tflite", quantize=int8, data_dir=colours, num_data_workers=0)
     assert ("agreement with the model is 100.0%" if int8 else "logits are within") in printed
     assert zipfile.ZipFile("out/model").read("labels.txt").decode().split() == CLASSES
     flat = np.array([np.full((16, 16, 3), colour, np.uint8) for colour in ((0, 0, 220), (0, 200, 0), (220, 0, 0))])
@@ -120,7 +120,7 @@ def test_int8_keeps_its_range_through_padded_pooling(export, colours):
     with standing_in({pad_for_maximum: repeat_edges}):
         repeated = net(image)
     np.testing.assert_array_equal(repeated, net(image))
-    export("tflite", resume="pooled.safetensors", int8=True, data_dir=colours, num_data_workers=0)
+    export("tflite", resume="pooled.safetensors", quantize="int8", data_dir=colours, num_data_workers=0)
     steps = [tensor["quantization"][0] for tensor in Interpreter("out/model").get_tensor_details()]
     assert 1 <= max(steps) < 2  # about a pixel's level
 
@@ -157,8 +157,8 @@ def test_an_export_that_is_off_replaces_nothing(export, monkeypatch):
 
 
 def test_mistakes_are_refused(export, trained, cli):
-    assert "These formats have it: tflite, onnx" in export("savedmodel", 2, int8=True)
-    assert "Give --data-dir" in export("tflite", 2, int8=True)
+    assert "These formats have it: tflite, onnx" in export("savedmodel", 2, quantize="int8")
+    assert "Give --data-dir" in export("tflite", 2, quantize="int8")
     assert "would replace" in export("tflite", 2, output=trained / "best.safetensors")
     model_zoo.register("odd", input_size=8)(lambda net, x: tf.math.bessel_i0e(layers.conv(net, x, 4, 1) ** 2 + 1))
     model_zoo.get_model("odd", num_classes=2).save("odd.safetensors")
@@ -196,7 +196,9 @@ def test_each_family_exports(name, kind, export):
         data = write_classes(Path("photos"), dict.fromkeys("01234", 1))
         # Joined maps share one int8 range, and under these weights a DenseNet's maps grow 250-fold within a stage.
         is_refused = name == "densenet121"
-        printed = export("tflite", int(is_refused), resume="net.safetensors", input_size=96, int8=True, train_data=data)
+        printed = export(
+            "tflite", int(is_refused), resume="net.safetensors", input_size=96, quantize="int8", train_data=data
+        )
         assert ("Use --quantize dynamic" if is_refused else "agreement") in printed
     else:
         export(kind, resume="net.safetensors", input_size=96)
@@ -218,7 +220,7 @@ def test_resnet18_scores_alike_in_every_runtime(cli):
     for name, kind, more in (
         ("onnx", "onnx", {}),
         ("tflite", "tflite", {}),
-        ("int8", "tflite", {"int8": True, "data_dir": data}),
+        ("int8", "tflite", {"quantize": "int8", "data_dir": data}),
     ):
         print(cli("export", model | {"format": kind, "output": name} | more))
         logits[name] = run_export(kind, name, images)["logits"]

@@ -7,16 +7,12 @@ import numpy as np
 
 def bear(patch=setattr):
     from imgclsmob_tp.engine.callbacks import saver, supervisor
-    from imgclsmob_tp.evaluation.scoring.inference import Towers
-    from imgclsmob_tp.evaluation.scoring.runner import TowerOutputs
+    from imgclsmob_tp.models.towers import Towers
 
     run, random = Towers.__call__, np.random.default_rng(0)
 
     def with_noise(towers, batches):
-        return [
-            TowerOutputs(*(random.random(array.shape, np.float32) for array in outputs))
-            for outputs in run(towers, batches)
-        ]
+        return [tuple(random.random(array.shape, np.float32) for array in outputs) for outputs in run(towers, batches)]
 
     patch(Towers, "__call__", with_noise)
     patch(supervisor, "check_step", lambda *_: None)

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from imgclsmob_tp import Config, train
 from imgclsmob_tp.engine.optim import packing
-from imgclsmob_tp.runs.storage.run_folder import RunFolder
+from imgclsmob_tp.formats.run_folder import RunFolder
 from tests.engine.support import RECIPE, EachStep, assert_same_run
 from tests.support import distance
 

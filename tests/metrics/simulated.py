@@ -6,15 +6,15 @@ from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.resampling import Resamples
 from imgclsmob_tp.targets.grade_target import GradeTarget
 from imgclsmob_tp.targets.number_target import NumberTarget
-from imgclsmob_tp.targets.scorecard import scorecard_for
-from imgclsmob_tp.targets.targets import NamedTargets, Targets
+from imgclsmob_tp.targets.scorecard import Scorecard
+from imgclsmob_tp.targets.targets import Targets
 
 TARGETS = {
     "two classes": Targets.of_classes(("a", "b"), False),
     "classes": Targets.of_classes(tuple("abcd"), False),
     "several labels": Targets.of_classes(tuple("abc"), True),
-    "grade": NamedTargets((GradeTarget(tuple("01234"), "t"),)),
-    "number": NamedTargets((NumberTarget((), "t"),)),
+    "grade": Targets((GradeTarget(tuple("01234"), "t"),)),
+    "number": Targets((NumberTarget((), "t"),)),
 }
 CORRELATION = 0.8
 
@@ -49,7 +49,7 @@ class Study:
         return logits, self._labels
 
     def card_of(self, logits, labels):
-        card = scorecard_for(self.targets, 0)
+        card = Scorecard(self.targets, 0)
         card.add(Outputs(np.arange(len(logits)), logits, labels))
         return card
 

@@ -9,7 +9,7 @@ from imgclsmob_tp.evaluation.comparison import compare_suites
 from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.intervals import Share
 from imgclsmob_tp.metrics.resampling import Resamples
-from imgclsmob_tp.targets.scorecard import scorecard_for
+from imgclsmob_tp.targets.scorecard import Scorecard
 from tests.metrics.simulated import TARGETS, Study, true_figures
 
 DRAWS = 1000
@@ -112,7 +112,7 @@ def test_the_interval_of_a_large_auc_is_as_wide_as_a_bootstraps():
     random = np.random.default_rng(0)
     labels = (random.random(3000) < 0.3).astype(int)
     scores = random.normal(1.5 * labels)
-    card = scorecard_for(TARGETS["two classes"], 3000)
+    card = Scorecard(TARGETS["two classes"], 3000)
     card.add(Outputs(np.arange(3000), np.stack([0 * scores, scores], 1), labels))
     draws = [metrics.roc_auc_score(labels[rows], scores[rows]) for rows in random.integers(0, 3000, (300, 3000))]
     found = card.result(Resamples.of(np.arange(3000)))["auc_interval"]

@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from imgclsmob_tp import RunError
-from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally
+from imgclsmob_tp.data.loading.batches import Batch
+from imgclsmob_tp.evaluation.scoring import Tally
 from imgclsmob_tp.metrics import statistics
 from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.intervals import Share

@@ -1,18 +1,15 @@
 """`--config finetune` follows the kind of network, and a begun run keeps its version."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.config.merging import merged_with_file
-from imgclsmob_tp.config.recipes import find_config
 from model_zoo.weights.model_file import model_file_bytes
 from tests.engine.support import assert_same_run, stop_at
 from tests.model_zoo.support import INFO
-
-RECIPE = find_config(Path("finetune"))
 
 
 @pytest.fixture(autouse=True)
@@ -38,32 +35,33 @@ def _model_file(weights):
     ],
 )
 def test_the_recipe_follows_the_network(given, has_layer_decay):
-    assert ("layer_decay" in merged_with_file(RECIPE, given, "train")) == has_layer_decay
+    assert ("layer_decay" in Config.from_file("finetune", **given).given()) == has_layer_decay
 
 
 @pytest.mark.parametrize("again", ["same", "same with --save-dir", "--resume RUN"])
-def test_a_transformer_that_began_under_the_one_recipe_for_all_keeps_it(again, short, cli):
+def test_a_transformer_that_began_under_other_values_of_its_recipe_keeps_them(again, short, change_recipe, cli):
     given = (
         short | {"resume": "vit.safetensors", "warmup_epochs": 0.5} | ({"save_dir": "run"} if "dir" in again else {})
     )
-    begun = merged_with_file(Path(shutil.copy(RECIPE.with_name("_finetune_0.2.yaml"), "released.yaml")), given, "train")
-    run = train(Config(**begun), callbacks=[stop_at(4)]).folder
+    with change_recipe("finetune_transformer", lr=0.0025, layer_decay=None, dropout=0.2):
+        begun = Config.from_file("finetune", **given)
+        run = train(begun, callbacks=[stop_at(4)]).folder
     printed = cli("train", given | {"config": "finetune"} | ({"resume": run} if "RUN" in again else {}))
     assert "Continuing at step" in printed
     assert "lr 0.0025" in printed
     if again == "same":
-        assert_same_run(run, train(Config(**begun | {"save_dir": "unbroken"})).folder)
+        assert_same_run(run, train(replace(begun, save_dir="unbroken")).folder)
         assert "--layer-decay" in cli("train", given | {"config": "finetune", "attempt": 2})
 
 
 def test_a_run_under_the_transformers_recipe_keeps_it_when_its_first_weights_are_gone(folder, short, cli):
     given = short | {"model": "./saved"}
-    train(Config(**merged_with_file(RECIPE, given, "train")), callbacks=[stop_at(4)])
+    train(Config.from_file("finetune", **given), callbacks=[stop_at(4)])
     shutil.rmtree(folder)
     assert "Continuing at step" in cli("train", given | {"config": "finetune"})
 
 
 @pytest.mark.parametrize(("rate", "backbones"), [(1e-3, 3e-5), (3e-3, 3e-5), (1e-4, 3e-5), (1e-5, 1e-5)])
 def test_another_rate_is_the_heads_unless_it_is_below_the_backbones(rate, backbones):
-    settings = merged_with_file(RECIPE, {"model": "vit_tiny_patch16_224", "lr": rate}, "train")
+    settings = Config.from_file("finetune", model="vit_tiny_patch16_224", lr=rate).given()
     assert settings["lr"] * settings["backbone_lr_scale"] == pytest.approx(backbones)

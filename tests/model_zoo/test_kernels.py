@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 import model_zoo
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.evaluation.scoring.inference import Towers
-from imgclsmob_tp.evaluation.scoring.loop import Batch
+from imgclsmob_tp.models.towers import Towers
 from imgclsmob_tp.runtime.devices import Devices
 from model_zoo import forward, layers
 from model_zoo.folding import FoldedModel
@@ -179,10 +178,10 @@ def test_scoring_gives_the_plain_logits_for_any_batch():
     traced, images = trace(info), np.random.default_rng(0).integers(0, 256, (5, 96, 80, 3), np.uint8)
     drawn = {name: array + 0.5 * name.endswith("gamma") for name, array in traced.initial_weights(0).items()}
     model = FoldedModel.of(info, traced, drawn)
-    towers = Towers(model, Devices("CPU", 1))
+    towers = Towers(model, Devices("CPU", 1), "float32", has_fast_kernels=True)
     assert "BatchMatMulV2" in {op.type for op in towers._session.graph.get_operations()}
     for count in (5, 1):
-        (outputs,) = towers([Batch({"images": images[:count]}, np.arange(count))])
+        (outputs,) = towers([images[:count]])
         assert_close(outputs, model(images[:count]))
     towers.close()
 

@@ -83,7 +83,7 @@ def rewrite(path, change):
         (lambda arrays, _: arrays.update(extra=np.zeros(1)), "unexpected: extra"),
         (lambda arrays, _: arrays.update({"output/kernel": arrays["output/kernel"].T.copy()}), r"is \(5, 8\), not"),
         (lambda arrays, _: arrays["output/bias"].fill(np.nan), "not finite: output/bias"),
-        (lambda _, metadata: metadata.update(format_version="4"), "Upgrade"),
+        (lambda _, metadata: metadata.update(format_version="5"), "Upgrade"),
         (lambda _, metadata: metadata.pop("format"), "not a model file"),
         (lambda _, metadata: metadata.update(classes="["), "damaged"),
         (lambda _, metadata: metadata.update(preprocessing=json.dumps({"crop_ratio": 7})), "damaged"),
@@ -126,8 +126,9 @@ def test_a_failed_download_says_which_file_to_put_where(tmp_path, monkeypatch):
 def test_single_images_and_tiny_maps_never_take_onednns_reference_kernel(tiny):
     script = f"""
 import imgclsmob_tp, model_zoo, numpy as np
-from imgclsmob_tp.evaluation.scoring import inference
-inference._MOST_CONSTANT_BYTES = 0
+imgclsmob_tp.load_tensorflow()
+from imgclsmob_tp.models import towers
+towers._MOST_CONSTANT_BYTES = 0
 settings = {json.loads(json.dumps(tiny(model="residual", batch_size=1, num_epochs=1, val_samples=17), default=str))}
 folder = imgclsmob_tp.train(imgclsmob_tp.Config(**settings)).folder
 imgclsmob_tp.evaluate(imgclsmob_tp.Config(**settings, resume=folder))

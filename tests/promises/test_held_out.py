@@ -12,9 +12,9 @@ from PIL import Image
 import model_zoo
 from imgclsmob_tp import Config
 from imgclsmob_tp.cli import COMMANDS
-from imgclsmob_tp.data.splits.folds import Folds
-from imgclsmob_tp.data.splits.opened_data import open_parts
+from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.data.splits.units import joined
+from tests.data.support import open_parts
 from tests.data.writers import put, table
 from tests.support import COLOURS, ROOT, metrics, write_classes, write_image
 

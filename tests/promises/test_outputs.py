@@ -13,7 +13,7 @@ import pytest
 from imgclsmob_tp.cli.commands import COMMANDS, parser_for
 from imgclsmob_tp.cli.flags import output_path
 from tests.data.writers import put
-from tests.support import ROOT, write_image
+from tests.support import ROOT, overridden, write_image
 
 DATA, MODEL = "--data-dir set --classes classes.txt -j 0", "--resume run"
 TRAINING = "--model tiny --batch-size 4 --num-epochs 1 --device cpu --config settings.yaml"
@@ -69,10 +69,10 @@ def output_flags(command):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_no_output_of_any_command_replaces_an_input(command, files, cli):
     assert command in CALLS, "Say how the new command is run, and what it reads."
-    (flags, inputs), before = CALLS[command], everything()
+    inputs, before = CALLS[command][1], everything()
     for flag in output_flags(command):
         for path in inputs:
-            assert path in cli(command, [*flags.split(), flag, path], status=2)
+            assert path in cli(command, overridden(CALLS[command][0].split(), [flag, path]), status=2)
             assert everything().items() >= before.items()
 
 
@@ -99,7 +99,7 @@ def test_a_sweep_replaces_no_file_of_the_users(files, cli):
 def test_every_output_keeps_a_copy_of_the_users_file_and_none_of_its_own(command, files, cli):
     flags = [flag for flag in output_flags(command) if (command, flag) not in NOT_REPLACED]
     assert {*flags} <= NAMES.keys(), "Give the new output flag a file's name."
-    call = [*CALLS[command][0].split(), *(word for flag in flags for word in (flag, f"out/{NAMES[flag]}"))]
+    call = overridden(CALLS[command][0].split(), [word for flag in flags for word in (flag, f"out/{NAMES[flag]}")])
     cli(command, call)
     written = [path for path in Path("out").rglob("*") if path.is_file() and path.parent.name != ".pack"]
     written = [path for path in written if path.suffix != ".tar"]  # a shard that is done is never written again
@@ -144,7 +144,7 @@ def test_a_training_keeps_the_users_model_and_edited_settings(files, cli):
     flags = [*CALLS["train"][0].split(), "--save-dir", "mine", "--final-dir", put("m.safetensors", "mine")]
     cli("train", flags)
     edited = put("mine/config.yaml", Path("mine/config.yaml").read_text() + "# a remark\n").read_text()
-    cli("train", [*flags, "--num-epochs", 2, "--allow-changes"])
+    cli("train", overridden(flags, ["--num-epochs", 2, "--allow-changes"]))
     copies = {str(path): path.read_text() for path in Path().rglob("*.earlier*")}
     assert copies == {"m.earlier1.safetensors": "mine", "mine/config.earlier1.yaml": edited}
 

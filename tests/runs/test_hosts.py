@@ -1,7 +1,7 @@
 import pytest
 
-from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.runs.hosts import Hosts, expand_node_list, find_hosts
+from imgclsmob_tp import UserError
+from imgclsmob_tp.runtime.hosts import Hosts, expand_node_list, find_hosts
 
 SLURM = {"SLURM_STEP_NUM_TASKS": "3", "SLURM_STEP_NODELIST": "gpu[09-10],big", "SLURM_JOB_ID": "1234567"}
 
@@ -15,18 +15,18 @@ def test_slurm_node_lists(nodes, names):
 
 
 def test_slurm_steps_give_the_hosts():
-    found = find_hosts(Config(), SLURM | {"SLURM_NODEID": "2"})
+    found = find_hosts(None, None, SLURM | {"SLURM_NODEID": "2"})
     assert found == Hosts(("gpu09:24567", "gpu10:24567", "big:24567"), 2)
-    assert find_hosts(Config(), {"SLURM_NTASKS": "8", "SLURM_JOB_ID": "1"}) is None
-    assert find_hosts(Config(hosts="a:1, b:1"), SLURM | {"SLURM_PROCID": "1"}) == Hosts(("a:1", "b:1"), 1)
+    assert find_hosts(None, None, {"SLURM_NTASKS": "8", "SLURM_JOB_ID": "1"}) is None
+    assert find_hosts("a:1, b:1", None, SLURM | {"SLURM_PROCID": "1"}) == Hosts(("a:1", "b:1"), 1)
 
 
 @pytest.mark.parametrize(
     "text", ["", " {} ", '{"environment": "cloud"}', '{"cluster": {}, "task": {"type": "worker", "index": 0}}']
 )
 def test_a_tf_config_without_a_cluster_is_one_machine(text):
-    assert find_hosts(Config(), {"TF_CONFIG": text}) is None
-    assert find_hosts(Config(), SLURM | {"SLURM_NODEID": "2", "TF_CONFIG": text}).rank == 2
+    assert find_hosts(None, None, {"TF_CONFIG": text}) is None
+    assert find_hosts(None, None, SLURM | {"SLURM_NODEID": "2", "TF_CONFIG": text}).rank == 2
 
 
 @pytest.mark.parametrize(
@@ -45,4 +45,4 @@ def test_a_tf_config_without_a_cluster_is_one_machine(text):
 )
 def test_bad_hosts_are_explained(settings, environment, message):
     with pytest.raises(UserError, match=message):
-        find_hosts(Config(**settings), environment)
+        find_hosts(settings.get("hosts"), settings.get("rank"), environment)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from imgclsmob_tp import Config
-from imgclsmob_tp.runs.planning.schedule import (
+from imgclsmob_tp.training.schedule import (
     Schedule,
     default_batch_size,
     default_rate,

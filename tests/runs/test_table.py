@@ -13,7 +13,7 @@ import pytest
 from imgclsmob_tp import Config, RunError, train
 from imgclsmob_tp.config.files import read_recorded_settings, read_settings
 from imgclsmob_tp.evaluation.reports.plots import epoch_curves
-from imgclsmob_tp.runs.storage.run_folder import RunFolder
+from imgclsmob_tp.formats.run_folder import RunFolder
 from tests.engine.support import stop_at
 from tests.support import ROOT, metrics
 

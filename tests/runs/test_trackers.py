@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from imgclsmob_tp import Config, RunError, train
-from imgclsmob_tp.runs.trackers import tracking
+from imgclsmob_tp.training.trackers import tracking
 from tests.engine.support import EachStep, assert_same_run, stop_at
 from tests.support import finish, metrics, start, wait_until, write_classes
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from imgclsmob_tp import Config
-from imgclsmob_tp.data.splits.opened_data import open_parts
 from imgclsmob_tp.runtime.errors import UserError
+from tests.data.support import open_parts
 from tests.support import write_classes, write_image
 from tests.targets.support import TARGETS, write_dots
 

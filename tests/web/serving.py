@@ -8,10 +8,10 @@ import pytest
 
 from imgclsmob_tp import Config
 from imgclsmob_tp.web.listener import Listener
+from imgclsmob_tp.web.serving.api import served_model
 from imgclsmob_tp.web.serving.app import make_app
 from imgclsmob_tp.web.serving.classifier import Classifier
 from imgclsmob_tp.web.serving.limits import Limits
-from imgclsmob_tp.web.serving.served_model import ServedModel
 from tests.support import start
 
 
@@ -46,7 +46,7 @@ def listening(app):
 def in_thread(settings, token="", **limits):
     """The classifier, and a client."""
     with (
-        ServedModel.open(Config(**settings)) as model,
+        served_model(Config(**settings)) as model,
         Classifier(model, Limits(**limits), 2) as classifier,
         listening(make_app(classifier, token, True)) as client,
     ):

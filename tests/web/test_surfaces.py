@@ -1,6 +1,6 @@
 """Wherever a model answers, it gives every key of `predict --json`."""
-# ruff: noqa: F401, F811 (it imports fixtures)
 
+# ruff: noqa: F401, F811 (it imports fixtures)
 import csv
 import json
 from pathlib import Path
@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imgclsmob_tp import Config, calibrate, predict
+from imgclsmob_tp import Config, calibrate, export, predict
 from imgclsmob_tp.exports.web.runtime_files import fetch_runtime
 from imgclsmob_tp.targets.grade_target import GradeTarget
 from imgclsmob_tp.targets.number_target import NumberTarget
-from imgclsmob_tp.targets.targets import NamedTargets
+from imgclsmob_tp.targets.targets import Targets
 from tests.evaluation.stand_ins import classes, write_reader, write_table
 from tests.evaluation.test_report import browser, pytestmark
 from tests.export.support import exported
@@ -24,7 +24,7 @@ KINDS = {
     "class": (classes("a", "b", "c"), {}, {"top"}),
     "labels": (classes("a", "b", "c", multi_label=True), {"label_column": "tags"}, {"top", "labels"}),
     "targets": (
-        NamedTargets((GradeTarget(("0", "1", "2"), "stage"), NumberTarget((), "size"))),
+        Targets((GradeTarget(("0", "1", "2"), "stage"), NumberTarget((), "size"))),
         {},
         {"top", "targets", "value", "interval", "coverage"},
     ),
@@ -69,7 +69,8 @@ def test_every_surface_gives_every_key_of_predict(kind, browser, visit, cli):
     assert [key for key in flat_keys if key not in header] == []
     fetch_runtime()
     for format in ("tflite", "web"):
-        found = predict(Config(resume=exported(model, format, format), num_data_workers=0), files)
+        export(Config(resume=model), format, format)
+        found = predict(Config(resume=format, num_data_workers=0), files)
         assert facts(found) == alike(written)
 
     visit("web/")

@@ -13,7 +13,6 @@ from sklearn.linear_model import LogisticRegression
 import model_zoo
 from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.numpy_ops import softmax
-from imgclsmob_tp.workflows.features import stages
 from imgclsmob_tp.workflows.features.principal_components import PrincipalComponents
 from imgclsmob_tp.workflows.features.regression import LabelledFeatures, Regression
 from model_zoo.trace import trace
@@ -53,7 +52,7 @@ def test_a_probe_of_joined_stages_is_an_ordinary_model(network, textures, comman
     result = command("probe", **data, resume=network, save_dir="run", head_stages=2)
     assert result["top1_error"] <= 0.1
     with safe_open("run/best.safetensors", "numpy") as file:
-        assert (file.metadata()["format_version"], json.loads(file.metadata()["options"])["head_stages"]) == ("3", 2)
+        assert (file.metadata()["format_version"], json.loads(file.metadata()["options"])["head_stages"]) == ("4", 2)
     assert command("eval", **data, resume="run")["loss"] == pytest.approx(result["loss"], abs=1e-3)
     assert command("export", resume="run", format="tflite", output="model.tflite")["difference"] < 1e-2
     assert "Embedding" not in command("calibrate", **data, resume="run", output="calibrated.safetensors")["printed"]
@@ -79,7 +78,7 @@ def test_each_target_gets_the_features_that_it_needs_from_one_pass(network, text
 
 
 def test_too_many_images_get_the_pooled_features(network, textures, command, monkeypatch):
-    monkeypatch.setattr(stages, "_MOST_VALUES", 1000)
+    monkeypatch.setattr("imgclsmob_tp.workflows.features.backbone._MOST_VALUES", 1000)
     result = command("probe", data_dir=textures / "images", resume=network)
     assert result["head_stages"] == 0
     assert "--head-stages 2 joins them" in result["printed"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from imgclsmob_tp.data.splits.folds import Folds
+from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.multi_label_target import MultiLabelTarget
 from imgclsmob_tp.targets.numpy_ops import sigmoid, softmax

@@ -9,7 +9,7 @@ from PIL import Image
 
 from model_zoo.preprocessing import Preprocessing
 from tests.export.support import run_export
-from tests.support import COLOURS, ROOT, commands_in, write_classes, write_image
+from tests.support import COLOURS, ROOT, commands_in, overridden, write_classes, write_image
 
 COMMANDS = commands_in(ROOT / "docs/probe.md")
 
@@ -21,7 +21,7 @@ def test_its_commands_give_a_file_that_knows_the_classes(is_tiny, photos, backbo
     smaller = {"audit": ["--resume", backbone], "probe": ["--resume", backbone], "train": student}
     for name, *flags in COMMANDS:
         seed = ["--seed", 1] if name == "train" else []
-        cli(name, [*flags, *seed, *([*smaller.get(name, []), "-j", 0] if is_tiny else [])])
+        cli(name, overridden(flags, [*seed, *([*smaller.get(name, []), "-j", 0] if is_tiny else [])]))
     about = json.loads(zipfile.ZipFile("student.tflite").read("model.json"))
     steps, colours = Preprocessing.from_json(about["preprocessing"]), [*COLOURS.values(), (230, 230, 0)]
     files = [write_image(tmp_path / f"new{number}.jpg", colour, seed=1) for number, colour in enumerate(colours)]

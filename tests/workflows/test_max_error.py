@@ -11,7 +11,7 @@ from imgclsmob_tp.exports.export import read_export
 from imgclsmob_tp.exports.formats import format_of
 from imgclsmob_tp.targets.grade_target import GradeTarget
 from imgclsmob_tp.targets.number_target import NumberTarget
-from imgclsmob_tp.targets.targets import NamedTargets
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.weights.model_file import read_info
 from tests.evaluation.conftest import rows_of
 from tests.evaluation.stand_ins import classes, write_reader, write_table
@@ -19,7 +19,7 @@ from tests.evaluation.stand_ins import classes, write_reader, write_table
 TARGETS = {
     "class": (classes("a", "b", "c"), {}),
     "several labels": (classes("a", "b", "c", multi_label=True), {"label_column": "tags"}),
-    "grade and number": (NamedTargets((GradeTarget(("0", "1", "2"), "stage"), NumberTarget((), "size"))), {}),
+    "grade and number": (Targets((GradeTarget(("0", "1", "2"), "stage"), NumberTarget((), "size"))), {}),
 }
 
 
@@ -61,7 +61,7 @@ def test_it_refuses_with_the_number_of_images_that_it_needs(table, command):
     assert "10 groups" in command("calibrate", 2, **flags, max_error=0.1, group_column="patient")["printed"]
     flags["resume"] = write_reader("wrong.safetensors", classes("b", "c", "a"))
     assert "surest answers" in command("calibrate", 2, **flags, max_error=0.1)["printed"]
-    flags["resume"] = write_reader("size.safetensors", NamedTargets((NumberTarget((), "size"),)))
+    flags["resume"] = write_reader("size.safetensors", Targets((NumberTarget((), "size"),)))
     assert "a number is never" in command("calibrate", 2, **flags, max_error=0.1)["printed"]
     assert not Path("o.safetensors").exists()
 

@@ -90,13 +90,13 @@ def test_a_probe_of_cached_features_does_not_load_tensorflow(command, photos, ow
 def test_the_cache_survives_a_kill(command, backbone, own_cache, tmp_path):
     data = write_classes(tmp_path / "many", {"blue": 80, "red": 80}, seed=7)
     code = Path("kill.py")
-    # The first write records the backbone's stages, so the kill comes in the second group of 64 images.
+    # The kill comes in the second group of 64 images.
     code.write_text(
         f"{TINY_NETS.read_text()}\nimport os\nfrom imgclsmob_tp.workflows.features.feature_cache import FeatureCache\n"
         "trim, calls = FeatureCache._trim, []\n"
         "def cut_short(*arguments):\n"
         "    calls.append(trim(*arguments))\n"
-        "    if len(calls) == 3 and 'KILL' in os.environ: os.kill(os.getpid(), 9)\n"
+        "    if len(calls) == 2 and 'KILL' in os.environ: os.kill(os.getpid(), 9)\n"
         "if 'KILL' in os.environ: FeatureCache._trim = cut_short\n"
     )
     settings = {"data_dir": data, "model_code": code, "num_data_workers": 0}

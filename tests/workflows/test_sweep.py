@@ -13,7 +13,7 @@ from imgclsmob_tp.engine.trainer import LaneTrainer
 from imgclsmob_tp.workflows.sweeps.space import folder_name
 from imgclsmob_tp.workflows.sweeps.sweep_folder import SweepFolder
 from tests.engine.support import assert_same_run
-from tests.support import ROOT, as_flags, finish, user_environment, write_classes
+from tests.support import ROOT, as_flags, finish, overridden, user_environment, write_classes
 
 GRID = ("lr=0.1,0.05", "seed=1,2")
 
@@ -97,7 +97,7 @@ def test_a_divergence_is_recorded_and_the_winner_can_be_trained(flags, cli, step
     steps.clear()
     assert "has diverged before" in cli("sweep", sweep)
     assert (len(steps), result()) == (0, found)
-    assert "--num-epochs: 2 -> 3" in cli("sweep", [*sweep, "--num-epochs", "3"], status=2)
+    assert "--num-epochs: 2 -> 3" in cli("sweep", overridden(sweep, ["--num-epochs", "3"]), status=2)
     assert_same_run(train(Config.from_file("sweep/winner.yaml", save_dir="again")).folder, "sweep/lr-0.1")
 
 

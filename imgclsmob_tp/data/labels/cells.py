@@ -20,10 +20,11 @@ from imgclsmob_tp.data.labels.texts import (
     to_classes,
     whole_number,
 )
-from imgclsmob_tp.data.source import Source, digest, first_of_each_origin
+from imgclsmob_tp.data.source import Source, first_of_each_origin
 from imgclsmob_tp.data.views import Subset, View
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.text import digest
 from imgclsmob_tp.targets.label_sets import LabelSets
 
 _SEPARATORS = "|;, "  # a name is likelier to hold a later one

@@ -1,23 +1,17 @@
 """Matching a source's labels to a model's class list."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
 from imgclsmob_tp.data.concatenation import Concatenation
 from imgclsmob_tp.data.labels.class_names import all_integers, in_class_order, is_integer
 from imgclsmob_tp.data.labels.doubts import warn_of_doubtful_names
-from imgclsmob_tp.data.labels.target_columns import under_targets
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import Subset, View
+from imgclsmob_tp.formats.record import Numbers
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
-from imgclsmob_tp.targets.targets import NamedTargets, Targets
-from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.table import imagenet_classes
-
-# What an integer label means: the class of that name, or the class at that place in the list.
-Numbers = Literal["names", "places"]
 
 
 class Relabelled(View):
@@ -78,13 +72,6 @@ def joined_by_class(sources: Sequence[Source]) -> Source:
         classes = tuple(in_class_order(owners))
         warn_of_doubtful_names(classes, owners.__getitem__)
     return Concatenation.joining([relabel(source, classes, "the data", "names") for source in sources])
-
-
-def for_model(source: Source, info: ModelInfo, owner: str) -> Source:
-    """`source` with its labels as that model's."""
-    if isinstance(targets := Targets.of(info), NamedTargets):
-        return under_targets(source, targets)
-    return relabel(source, info.classes, owner, info.training.get("numbers"))
 
 
 def class_mapping(names: tuple[str, ...], classes: tuple[str, ...], numbers: Numbers | None = None) -> np.ndarray:

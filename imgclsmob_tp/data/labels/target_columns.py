@@ -9,23 +9,24 @@ from imgclsmob_tp.data.concatenation import Chain, joined_column
 from imgclsmob_tp.data.labels.class_names import normalised
 from imgclsmob_tp.data.labels.texts import declared_indices, is_missing, to_classes, unescaped
 from imgclsmob_tp.data.options import COLUMN, Columns
-from imgclsmob_tp.data.source import Column, Source, Strings, digest
+from imgclsmob_tp.data.source import Column, Source, Strings
 from imgclsmob_tp.data.views import View
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
+from imgclsmob_tp.runtime.text import digest
 from imgclsmob_tp.targets.kinds import KINDS, Spec
 from imgclsmob_tp.targets.label_sets import LabelSets
 from imgclsmob_tp.targets.named_target import BadCell, NamedTarget
-from imgclsmob_tp.targets.targets import NamedTargets
+from imgclsmob_tp.targets.targets import Targets
 
 OWN_LABELS = "label"  # the column of class folders, and of shards whose records have just a label
 _NO_VALUE = ("NA", "None", "-", "?")  # among numbers; among names, each may be a class
 
 
 class _WithTargets(View):
-    def __init__(self, source: Source, targets: NamedTargets, values: np.ndarray) -> None:
+    def __init__(self, source: Source, targets: Targets, values: np.ndarray) -> None:
         super().__init__(source)
         samples, strata, self.classes = [], [], ()
-        for target, own in zip(targets.members, values.T, strict=True):
+        for target, own in zip(targets.named, values.T, strict=True):
             samples.append(np.flatnonzero(~np.isnan(own)))
             strata.append(len(self.classes) + target.strata(own[samples[-1]]))
             self.classes += target.strata_names
@@ -46,19 +47,19 @@ def columns_for(specs: Sequence[Spec], columns: Columns) -> Columns:
 
 def with_target_columns(source: Source, specs: Sequence[Spec]) -> Source:
     members, columns = zip(*(_read_column(source, spec, is_alone=len(specs) == 1) for spec in specs), strict=True)
-    labelled = _WithTargets(source, NamedTargets(members), np.stack(columns, 1))
+    labelled = _WithTargets(source, Targets(members), np.stack(columns, 1))
     labelled.layout += f", targets {', '.join(f'{spec.column} ({spec.kind.kind})' for spec in specs)}"
     return labelled
 
 
-def under_targets(source: Source, targets: NamedTargets) -> Source:
+def under_targets(source: Source, targets: Targets) -> Source:
     """A source that was read under the same --target, with its labels as a model's or the training data's."""
     own, values = source.details.targets, source.labels_of(np.arange(len(source)))
     assert own is not None
     try:
         columns = [
             target.labels_from(other, each)
-            for target, other, each in zip(targets.members, own.members, values.T, strict=True)
+            for target, other, each in zip(targets.named, own.named, values.T, strict=True)
         ]
     except BadCell as error:
         raise UserError(f"{source.locate(error.index)} {error}") from None

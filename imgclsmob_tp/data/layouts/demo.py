@@ -5,7 +5,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from imgclsmob_tp.runtime.cache import cache_dir, make_whole
+from imgclsmob_tp.runtime.cache import make_whole
+from imgclsmob_tp.runtime.cache_folder import cache_dir
 
 DEMO = "demo"
 

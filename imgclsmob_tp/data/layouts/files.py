@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
-from imgclsmob_tp.data.source import Source, Strings, UnreadableImage, digest
+from imgclsmob_tp.data.source import Source, Strings, UnreadableImage
+from imgclsmob_tp.runtime.text import digest
 
 _SIZES_IN_FINGERPRINT = 10_000  # asking a network disk for a million sizes would take minutes
 # Other errors, such as a network disk's, are not one image's fault and end the run.

@@ -49,8 +49,9 @@ def find(place: Place) -> Iterator[Reading]:
 def _open_flat_folder(place: Place, table: Path) -> FileSource | None:
     assert place.folder is not None
     columns = place.options.columns
+    chosen = Columns(columns.image, columns.label, recorded_label=columns.recorded_label)
     try:
-        by_stem, details = _read_labels(table, place.folder, Columns(columns.image, columns.label))
+        by_stem, details = _read_labels(table, place.folder, chosen)
     except NoSuchColumn:
         if not (columns.image or columns.label):
             raise

@@ -18,7 +18,7 @@ from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import part_named, words
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.tables.columns import NoSuchColumn
-from imgclsmob_tp.data.tables.listing import TableDetails
+from imgclsmob_tp.data.tables.listing import RECORDED, TableDetails
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 
@@ -53,7 +53,7 @@ def readings_of(place: Place) -> list[Reading]:
 def flags_used(source: Source, options: Options) -> frozenset[str]:
     """Which of the given flags for tables had a say. Shards refuse a field that they lack."""
     if isinstance(source.details, TableDetails):
-        return options.table_flags & source.details.flags_used
+        return (options.table_flags | {RECORDED}) & source.details.flags_used
     by_shards = {"image_column", "label_column", *["uncertain"] * (options.columns.uncertain == "ignore")}
     return options.table_flags & by_shards if source.shard_sizes() is not None else frozenset()
 
@@ -76,7 +76,7 @@ def resolve(place: Place) -> Source:
     best = max(fitting, key=lambda each: each.reading.claim)
     for reading, failure in errors.items():
         if _may_be_meant(reading, failure, best.reading):
-            alternatives = [best.reading] if best.flags == place.options.table_flags else []
+            alternatives = [best.reading] if best.flags >= place.options.table_flags else []
             refusal = _refusal(str(failure), alternatives, [reading.path])
             refusal.choices = choices_of(failure)
             raise refusal

@@ -32,7 +32,7 @@ class Request(NamedTuple):
     size: tuple[int, int] | None = None  # of the images, if below the loader's
 
 
-class Batch(NamedTuple):
+class LoadedBatch(NamedTuple):
     images: np.ndarray
     labels: np.ndarray
     unreadable: list[Unreadable]
@@ -67,7 +67,7 @@ class Loader:
         if self._worker_count:
             self._pool.close()
 
-    def load(self, requests: Iterable[Request]) -> Iterator[Batch]:
+    def load(self, requests: Iterable[Request]) -> Iterator[LoadedBatch]:
         if not self._worker_count:
             yield from map(self._read_here, requests)
             return
@@ -88,12 +88,12 @@ class Loader:
     def _batch_shape(self, request: Request) -> tuple[int, ...]:
         return len(request.indices), *(request.size or self._size), 3
 
-    def _read_here(self, request: Request) -> Batch:
+    def _read_here(self, request: Request) -> LoadedBatch:
         images = aligned_empty(self._batch_shape(request), np.uint8)
         labels, unreadable = fill(self._reader, request.indices, request.epoch, images)
-        return Batch(images, np.array(labels), unreadable, request.tag)
+        return LoadedBatch(images, np.array(labels), unreadable, request.tag)
 
-    def _collect(self, slot: int, request: Request, helpers: list[Worker]) -> Batch:
+    def _collect(self, slot: int, request: Request, helpers: list[Worker]) -> LoadedBatch:
         labels, unreadable = [], []
         for helper in helpers:
             while not helper.answers:
@@ -101,7 +101,7 @@ class Loader:
             own_labels, own_unreadable = helper.answers.popleft()
             labels += own_labels
             unreadable += own_unreadable
-        return Batch(self._lend(slot, self._batch_shape(request)), np.array(labels), unreadable, request.tag)
+        return LoadedBatch(self._lend(slot, self._batch_shape(request)), np.array(labels), unreadable, request.tag)
 
     def _lend(self, slot: int, shape: tuple[int, ...]) -> np.ndarray:
         pixels = np.frombuffer(self._memory, np.uint8, math.prod(shape), slot * self._slot_bytes)

@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from imgclsmob_tp.data.loading.loader import Batch, Request
+from imgclsmob_tp.data.loading.loader import LoadedBatch, Request
 from imgclsmob_tp.data.order import COPY, Lanes, balanced_draws, epoch_batches, window_size, with_repeats
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.runtime.errors import UserError
@@ -50,7 +50,7 @@ class Sampling:
                     yield Request(draws, epoch, np.array([(step, lane) for lane in own], np.int64))
 
 
-def log_unreadable(batches: Iterable[Batch], source: Source, max_fraction: float) -> Iterator[Batch]:
+def log_unreadable(batches: Iterable[LoadedBatch], source: Source, max_fraction: float) -> Iterator[LoadedBatch]:
     """Log each unreadable image once. Above `max_fraction` of them, stop."""
     seen: set[int] = set()
     for batch in batches:

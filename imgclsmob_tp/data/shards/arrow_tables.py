@@ -10,8 +10,8 @@ from imgclsmob_tp.data.labels.class_names import check_class_count, normalised, 
 from imgclsmob_tp.data.labels.texts import label_text
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.shards.record import BadShard, Record
-from imgclsmob_tp.data.tables.columns import candidates, column_by_name, the_one
+from imgclsmob_tp.data.shards.record import BadShard, ShardRecord
+from imgclsmob_tp.data.tables.columns import candidates, column_by_name, the_one, with_recorded
 from imgclsmob_tp.data.tables.parquet import check_parquet_size
 from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.text import parse_json
@@ -42,12 +42,12 @@ def parquet_batches(path: Path, file: Any, names: list[str]) -> Iterator[Any]:
     return file.iter_batches(max(1, min(_ROWS_AT_ONCE, MAX_MEMBER_BYTES // 4 // max([1, *sizes]))), columns=names)
 
 
-def read_image_parquet(path: Path, columns: Columns) -> Iterator[Record]:
+def read_image_parquet(path: Path, columns: Columns) -> Iterator[ShardRecord]:
     file = require("pyarrow.parquet", "parquet", f"Reading {path}").ParquetFile(path)
     return _records(file.schema_arrow, partial(parquet_batches, path, file), columns)
 
 
-def read_arrow(path: Path, columns: Columns) -> Iterator[Record]:
+def read_arrow(path: Path, columns: Columns) -> Iterator[ShardRecord]:
     arrow = require("pyarrow", "parquet", f"Reading {path}")
     file = arrow.memory_map(str(path))
     if file.read_at(6, 0) == b"ARROW1":
@@ -61,7 +61,7 @@ def read_arrow(path: Path, columns: Columns) -> Iterator[Record]:
     return _records(reader.schema, lambda _: slices, columns)
 
 
-def _records(schema: Any, batches: Callable[[list[str]], Iterable[Any]], columns: Columns) -> Iterator[Record]:
+def _records(schema: Any, batches: Callable[[list[str]], Iterable[Any]], columns: Columns) -> Iterator[ShardRecord]:
     described = parse_json((schema.metadata or {}).get(b"huggingface", b"{}"), "The description of features")
     features = described.get("info", {}).get("features") or {}
     image, label = _roles(schema, features, columns)
@@ -79,7 +79,7 @@ def _records(schema: Any, batches: Callable[[list[str]], Iterable[Any]], columns
             if isinstance(value, dict) or (isinstance(value, list) and len(value) > 1 and not columns.multi_label):
                 raise BadShard(f"has several labels in row {number}. Set --label-column, or give --multi-label.")
             text = label_text(value, columns.multi_label)
-            yield Record(key or "", text, len(data or b""), None, data or b"", origin, classes, tuple(own))
+            yield ShardRecord(key or "", text, len(data or b""), None, data or b"", origin, classes, tuple(own))
 
 
 def _texts(batch: Any, column: str, names: tuple[str, ...]) -> list[str | None]:
@@ -91,7 +91,7 @@ def _texts(batch: Any, column: str, names: tuple[str, ...]) -> list[str | None]:
 
 def _roles(schema: Any, features: dict[str, Any], columns: Columns) -> tuple[str, str]:
     """The image and label columns: as chosen, else by their types, and then by their names."""
-    header, images = schema.names, _image_columns(schema)
+    header, images, columns = schema.names, _image_columns(schema), with_recorded(columns, schema.names)
     if columns.image or len(images) > 1:
         images = [images[column_by_name(images, "image", columns.image, "")]]
     image = images[the_one(range(len(images)), header, "image", None, "")]

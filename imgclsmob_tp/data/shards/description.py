@@ -22,9 +22,8 @@ from imgclsmob_tp.runtime.errors import UserError, check_version
 from imgclsmob_tp.runtime.text import check_regular_file, parse_json
 
 INFO, TFDS_INFO = "_info.json", "dataset_info.json"
-# For each setting that `pack` records, the first format version whose readers do not ignore it.
-RECORDED_SETTINGS = {"multi_label": 2, "pixel_range": 2, "background": 2, "bands": 3, "target": 3}
-PACK_FORMAT_VERSION = max(RECORDED_SETTINGS.values())
+RECORDED_SETTINGS = ("multi_label", "pixel_range", "background", "bands", "target")  # those that `pack` records
+PACK_FORMAT_VERSION = 3
 
 _TFDS_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 

@@ -8,9 +8,9 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message, message_fa
 
 from imgclsmob_tp.data.labels.texts import label_text
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.shards.record import BadShard, Record
-from imgclsmob_tp.data.source import utf8
+from imgclsmob_tp.data.shards.record import BadShard, ShardRecord
 from imgclsmob_tp.runtime.errors import first_few
+from imgclsmob_tp.runtime.text import utf8
 
 _IMAGES = ("image/encoded", "image", "image_raw", "img")
 _SYNSET, _ONE_BASED = "image/class/synset", "image/class/label"
@@ -18,7 +18,7 @@ _LABELS = (_SYNSET, _ONE_BASED, "label", "class", "target", "labels")
 _KEYS = ("image/filename", "file_name", "filename", "id")
 
 
-def parse_example(data: bytes, number: int, columns: Columns) -> Record:
+def parse_example(data: bytes, number: int, columns: Columns) -> ShardRecord:
     """A shard's record `number`. Its key is empty if it has none."""
     try:
         entries = _example_class().FromString(data).features.entry
@@ -39,9 +39,10 @@ def parse_example(data: bytes, number: int, columns: Columns) -> Record:
             )
         return name, values[name]
 
-    image_name, (image,) = find("image", (columns.image, *_IMAGES))
-    name, labels = find("label", (columns.label, *_LABELS), columns.multi_label)
-    if name == _ONE_BASED and name != columns.label:
+    image_name, (image,) = find("image", (columns.image or columns.recorded_image, *_IMAGES))
+    chosen = columns.label or columns.recorded_label
+    name, labels = find("label", (chosen, *_LABELS), columns.multi_label)
+    if name == _ONE_BASED and name != chosen:
         if wrong := [label for label in labels if not isinstance(label, int) or label < 1]:
             raise BadShard(
                 f"has the label {wrong[0]!r} in record {number}, but {name} counts from 1 in ImageNet's records. "
@@ -53,7 +54,7 @@ def parse_example(data: bytes, number: int, columns: Columns) -> Record:
     label = label_text(_text(labels[0]) if is_one_cell else [*map(_text, labels)], columns.multi_label)
     layout = f"TensorFlow records, images in {image_name!r} and labels in {name!r}"
     extras = (", ".join(map(_text, values[name])) if name in values else None for name in columns.extras().values())
-    return Record(key, label, len(image), None, image, layout, extras=tuple(extras))
+    return ShardRecord(key, label, len(image), None, image, layout, extras=tuple(extras))
 
 
 def make_example(key: str, label: int | list[int], image: bytes, extras: Mapping[str, str]) -> bytes:

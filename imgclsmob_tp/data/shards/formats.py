@@ -15,11 +15,11 @@ from imgclsmob_tp.data.archives import DAMAGE
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.part_names import PLAIN_NAMES
 from imgclsmob_tp.data.shards.arrow_tables import holds_images, read_arrow, read_image_parquet
-from imgclsmob_tp.data.shards.record import Record
+from imgclsmob_tp.data.shards.record import ShardRecord
 from imgclsmob_tp.data.shards.tfrecord import is_tfrecord, read_array_record, read_parquet, read_tfrecord
 from imgclsmob_tp.data.shards.webdataset import read_tar
 
-ShardReader = Callable[[Path, Columns], Iterator[Record]]
+ShardReader = Callable[[Path, Columns], Iterator[ShardRecord]]
 
 _SHARD_NAME = re.compile(
     r"(?!(.*/)?cache-[0-9a-f]+.*\.arrow$)"  # what `datasets` leaves beside its own files

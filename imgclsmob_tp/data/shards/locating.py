@@ -109,7 +109,8 @@ def _shard(location: Location, length: int | None, description: Description, opt
     columns, own = options.columns, description.columns
     if own.label and columns.label not in (None, own.label) and description.classes:
         raise UserError(f"{location} is described with the label {own.label!r}. Leave out --label-column.")
-    columns = replace(columns, image=columns.image or own.image, label=columns.label or own.label)
+    label = own.label if description.classes or not columns.recorded_label else None
+    columns = replace(columns, image=columns.image or own.image, label=columns.label or label)
     if description.settings.get("multi_label"):
         columns = replace(columns, multi_label=True)
     if target := description.settings.get("target"):  # any target's cell will do as a record's label

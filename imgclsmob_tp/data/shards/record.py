@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Record(NamedTuple):
+class ShardRecord(NamedTuple):
     key: str
     label: str
     size: int

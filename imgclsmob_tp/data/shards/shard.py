@@ -21,13 +21,14 @@ from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.formats import shard_reader
 from imgclsmob_tp.data.shards.locations import LocalFile, Location
-from imgclsmob_tp.data.shards.record import BadShard, Record
+from imgclsmob_tp.data.shards.record import BadShard, ShardRecord
 from imgclsmob_tp.data.shards.transfer import is_disk_full
-from imgclsmob_tp.data.source import Strings, digest
+from imgclsmob_tp.data.source import Strings
 from imgclsmob_tp.data.tables.columns import NoSuchColumn
 from imgclsmob_tp.runtime import cache
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.outputs import atomic_write, write_bytes
+from imgclsmob_tp.runtime.text import digest
 
 _INDEX_FORMAT = "4"
 
@@ -152,7 +153,7 @@ class Shard:
         texts: dict[str, int] = {}
         is_local = isinstance(self.location, LocalFile)
         images: BinaryIO | None = None
-        record = Record("", "", 0, None, None)
+        record = ShardRecord("", "", 0, None, None)
         with self._local_copy() as path, path.open("rb") as shard, ExitStack() as stack:
             for number, record in enumerate(self._records(path)):
                 keys.append(record.key or f"{self.location.name}#{number}")
@@ -179,7 +180,7 @@ class Shard:
             cache.trim(self._entry.parent, self.cache_bytes)
         return index
 
-    def _records(self, path: Path) -> Iterator[Record]:
+    def _records(self, path: Path) -> Iterator[ShardRecord]:
         try:
             read = shard_reader(path)
             if read is None or (not path.stat().st_size and self.length != 0):

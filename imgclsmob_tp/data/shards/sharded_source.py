@@ -19,9 +19,10 @@ from imgclsmob_tp.data.options import Columns, Options
 from imgclsmob_tp.data.shards.locations import LocalFile, RemoteFile
 from imgclsmob_tp.data.shards.repository import PARTIAL
 from imgclsmob_tp.data.shards.shard import Shard, ShardIndex
-from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Source, digest
+from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Source
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, progress_bar
+from imgclsmob_tp.runtime.text import digest
 from imgclsmob_tp.runtime.workers.pool import parallel_map
 
 _OPEN_INDEXES = 256

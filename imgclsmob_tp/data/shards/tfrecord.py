@@ -15,7 +15,7 @@ from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.arrow_tables import parquet_batches
 from imgclsmob_tp.data.shards.example import make_example, parse_example
-from imgclsmob_tp.data.shards.record import BadShard, Record
+from imgclsmob_tp.data.shards.record import BadShard, ShardRecord
 from imgclsmob_tp.runtime.extras import require
 
 HEADER_BYTES = 12
@@ -26,7 +26,7 @@ def is_tfrecord(start: bytes) -> bool:
     return len(start) >= HEADER_BYTES and _checksum(start[:8]) == start[8:HEADER_BYTES]
 
 
-def read_tfrecord(path: Path, columns: Columns, compressed: bool) -> Iterator[Record]:
+def read_tfrecord(path: Path, columns: Columns, compressed: bool) -> Iterator[ShardRecord]:
     number = total = 0
     try:
         with _decompressing(path) if compressed else path.open("rb") as file:
@@ -80,7 +80,7 @@ class _ZlibStream(io.RawIOBase):
         super().close()
 
 
-def read_array_record(path: Path, columns: Columns) -> Iterator[Record]:
+def read_array_record(path: Path, columns: Columns) -> Iterator[ShardRecord]:
     module = require("array_record.python.array_record_module", "tfds", "Reading array_record files")
     reader = module.ArrayRecordReader(str(path))
     if not reader.ok():
@@ -92,7 +92,7 @@ def read_array_record(path: Path, columns: Columns) -> Iterator[Record]:
     reader.close()
 
 
-def read_parquet(path: Path, columns: Columns) -> Iterator[Record]:
+def read_parquet(path: Path, columns: Columns) -> Iterator[ShardRecord]:
     table = require("pyarrow.parquet", "tfds", "Reading Parquet shards").ParquetFile(path)
     if "data" not in table.schema_arrow.names:
         raise BadShard("holds no images. As a table of paths, give one Parquet file, on a local disk.")

@@ -18,9 +18,9 @@ from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.labels.texts import label_text
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.shards.record import BadShard, Record
-from imgclsmob_tp.data.tables.columns import NoSuchColumn, column_by_name
-from imgclsmob_tp.runtime.cache import cache_dir
+from imgclsmob_tp.data.shards.record import BadShard, ShardRecord
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, column_by_name, with_recorded
+from imgclsmob_tp.runtime.cache_folder import cache_dir
 from imgclsmob_tp.runtime.text import parse_json
 
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
@@ -59,7 +59,7 @@ def is_webdataset(path: Path, columns: Columns) -> bool:
     return True
 
 
-def read_tar(path: Path, columns: Columns, compressed: bool) -> Iterator[Record]:
+def read_tar(path: Path, columns: Columns, compressed: bool) -> Iterator[ShardRecord]:
     """A sample's members may lie anywhere, so what cannot be read in place waits in a spool file until the end."""
     with path.open("rb") as shard, tempfile.TemporaryFile(dir=cache_dir() / "shards") as spool:
         try:
@@ -83,7 +83,7 @@ def read_tar(path: Path, columns: Columns, compressed: bool) -> Iterator[Record]
             layout = f"WebDataset shards, images in .{image.extension} and labels in {field}"
             extras = (label_text(described[name]) if name in described else None for name in columns.extras().values())
             own_key = str(described.get(_SOURCE_KEY, key))
-            yield Record(own_key, label, image.size, offset, data, layout, extras=tuple(extras))
+            yield ShardRecord(own_key, label, image.size, offset, data, layout, extras=tuple(extras))
 
 
 def _last(extension: str) -> str:
@@ -91,11 +91,11 @@ def _last(extension: str) -> str:
 
 
 def _is_image(extension: str, columns: Columns) -> bool:
-    return is_image_name(f".{extension}") or extension in ("img", "image", columns.image)
+    return is_image_name(f".{extension}") or extension in ("img", "image", columns.image or columns.recorded_image)
 
 
 def _is_label(extension: str, columns: Columns) -> bool:
-    endings = (*_LABEL_MEMBERS, *_OTHER_LABEL_MEMBERS, "json", columns.label)
+    endings = (*_LABEL_MEMBERS, *_OTHER_LABEL_MEMBERS, "json", columns.label or columns.recorded_label)
     return any(extension == ending or extension.endswith(f".{ending}") for ending in endings if ending)
 
 
@@ -162,7 +162,10 @@ def _with_dotted_keys(members: list[_Member], columns: Columns) -> list[_Member]
         # 1.seg.png and 1.seg.json beside 1.cls are more about the sample 1.
         if not _is_image(member.extension, columns) and not (member.key in labelled and longer(member)[1] == "json")
     } & with_image
-    if any("." in (name or "") for name in (columns.image, columns.label)):
+    if any(
+        "." in (name or "")
+        for name in (columns.image or columns.recorded_image, columns.label or columns.recorded_label)
+    ):
         return members
     return [
         member._replace(key=key, extension=extension) if key in whole else member
@@ -189,7 +192,9 @@ def _samples(members: list[_Member], columns: Columns) -> list[tuple[str, dict[s
 
 
 def _the_image(key: str, images: dict[str, _Member], columns: Columns) -> _Member:
-    image = images.get(columns.image or "") or (next(iter(images.values())) if len(images) == 1 else None)
+    image = images.get(columns.image or columns.recorded_image or "") or (
+        next(iter(images.values())) if len(images) == 1 else None
+    )
     if image is None:
         remedy = f"Choose among {', '.join(images)} with --image-column." if images else "Remove the sample."
         raise BadShard(f"has {'several images' if images else 'no image'} for the sample {key}. {remedy}")
@@ -205,6 +210,7 @@ def _described(key: str, text: bytes) -> dict[str, object]:
 
 
 def _json_field(described: dict[str, object], columns: Columns) -> str:
+    columns = with_recorded(columns, list(described))
     if "cls" in described and not columns.label:
         return "cls"
     return list(described)[column_by_name(list(described), "label", columns.label, "", columns.multi_label)]
@@ -219,7 +225,7 @@ def _has_label(described: dict[str, object], columns: Columns) -> bool:
 
 def _label(key: str, fields: dict[str, bytes], described: dict[str, object], columns: Columns) -> tuple[str, str]:
     """The label, and where it was."""
-    chosen = columns.label
+    chosen = columns.label or columns.recorded_label
     # --label-column may be meant for a manifest of the same run, so it counts only where a sample has it.
     member = next((name for name in (chosen, *_LABEL_MEMBERS) if name in fields), None)
     if member is None and not _has_label(described, columns):

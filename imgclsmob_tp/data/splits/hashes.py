@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakKeyDictionary
@@ -13,9 +12,9 @@ from imgclsmob_tp.data.concatenation import Chain
 from imgclsmob_tp.data.limits import MAX_REMEMBERED_IMAGES
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.data.views import View
+from imgclsmob_tp.formats.record import HASH_BYTES
 from imgclsmob_tp.runtime.logs import log, progress_bar
 
-_HASH_BYTES = 6  # a new image passes for one of 250,000 once in a billion times
 _THREADS, _CHUNK = 8, 64
 _IMAGES_WORTH_A_WORD = 10_000
 _hashed: WeakKeyDictionary[Source, np.ndarray] = WeakKeyDictionary()
@@ -44,7 +43,7 @@ def _is_hashed(source: Source) -> bool:
 def _read_hashes(source: Source) -> np.ndarray:
     def hash_of(index: int) -> int:
         try:
-            return int.from_bytes(hashlib.sha256(source.read(index)).digest()[:_HASH_BYTES])
+            return int.from_bytes(hashlib.sha256(source.read(index)).digest()[:HASH_BYTES])
         except UnreadableImage:
             return 0
 
@@ -59,19 +58,6 @@ def _read_hashes(source: Source) -> np.ndarray:
     return hashes
 
 
-def no_hashes() -> np.ndarray:
-    return np.zeros(0, np.uint64)
-
-
 def is_among(source: Source, hashes: np.ndarray) -> np.ndarray:
     """For each sample, whether its image is one of those. It reads every image, unless there are no hashes."""
     return np.isin(content_hashes(source), hashes) if len(hashes) else np.zeros(len(source), bool)
-
-
-def encoded_hashes(hashes: np.ndarray) -> str:
-    return base64.b64encode(hashes.astype("<u8").view(np.uint8).reshape(-1, 8)[:, :_HASH_BYTES].tobytes()).decode()
-
-
-def decoded_hashes(text: str) -> np.ndarray:
-    rows = np.frombuffer(base64.b64decode(text, validate=True), np.uint8).reshape(-1, _HASH_BYTES)
-    return np.pad(rows, ((0, 0), (0, 8 - _HASH_BYTES))).view("<u8").ravel().astype(np.uint64)

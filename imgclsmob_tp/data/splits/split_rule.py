@@ -3,43 +3,22 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp.config import DataSettings
-from imgclsmob_tp.data.source import GROUP, Source, first_of_each_origin, utf8
+from imgclsmob_tp.data.source import GROUP, Source
 from imgclsmob_tp.data.splits.stratifier import HELD_OUT, Stratifier
-from imgclsmob_tp.data.splits.units import copies_in, first_of_each, joined
+from imgclsmob_tp.data.splits.units import Pairs, copies_in, first_of_each, joined
 from imgclsmob_tp.data.views import Subset
+from imgclsmob_tp.formats.record import History, SplitRule
+from imgclsmob_tp.formats.upgrade import split_units
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.text import utf8
 
-# Version 1 ranked images by their whole paths, and knew no copies. A run that began under it keeps it.
-RULE_VERSION = 2
-
-
-class NothingHeldOut(UserError):
-    """Each image that could be held out has been trained on."""
-
-
-@dataclass(frozen=True)
-class SplitRule:
-    """--val-fraction, or --folds and --fold."""
-
-    fraction: float | None = None
-    folds: int | None = None
-    fold: int | None = None
-
-    @classmethod
-    def of(cls, settings: DataSettings) -> SplitRule | None:
-        if settings.folds:
-            return cls(None, settings.folds, settings.fold)
-        return cls(settings.val_fraction) if settings.val_fraction else None
-
-    def __str__(self) -> str:
-        return f"--folds {self.folds} --fold {self.fold}" if self.folds else f"--val-fraction {self.fraction:g}"
+_FOLDS = 5
 
 
 class Units(NamedTuple):
@@ -51,7 +30,7 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, source: Source, copies: np.ndarray) -> Units:
-        ranks = _name_hashes(source, is_relative=True)
+        ranks = _name_hashes(source)
         words = "different images" if source.groups is None else "groups that share no image"
         if source.groups is None and (copies == np.arange(len(source))).all():
             return cls(copies, ranks, words)
@@ -62,35 +41,43 @@ class Units(NamedTuple):
         np.add.at(sums, numbers[distinct], ranks[distinct])
         return cls(numbers, sums[numbers], words)
 
-    @classmethod
-    def of_version_1(cls, source: Source) -> Units:
-        firsts = first_of_each_origin(source)
-        numbers = np.unique(firsts if source.groups is None else source.groups[firsts], return_inverse=True)[1]
-        return cls(numbers, _name_hashes(source, is_relative=False), "images" if source.groups is None else "groups")
 
-
-def split(
-    source: Source, rule: SplitRule, trained: np.ndarray | None = None, version: int = RULE_VERSION
-) -> tuple[Source, Source]:
-    """Training and validation parts. The samples marked as `trained`, and their units, are never held out."""
-    units = Units.of_version_1(source) if version == 1 else Units.of(source, copies_in(source))
+def hold_out(source: Source, rule: SplitRule, history: History, trained: np.ndarray | None = None) -> np.ndarray:
+    """Which samples the run with that history holds out. Those marked as `trained`, and their units, never are."""
+    if earlier := split_units(history, source):
+        units = Units(np.unique(earlier[0], return_inverse=True)[1], _hashes(earlier[1]), "images or groups")
+    else:
+        units = Units.of(source, copies_in(source))
     trained = np.zeros(len(source), bool) if trained is None else trained
     trained = np.isin(units.of_samples, units.of_samples[trained])
     if rule.folds:
         held_out = (folds_of(source, units, rule.folds) == rule.fold) & ~trained
-        names = f"all but fold {rule.fold} of {rule.folds}", f"fold {rule.fold} of {rule.folds} held out"
     else:
         assert rule.fraction is not None
-        is_plain = source.groups is None and source.labels is not None
-        held_out = (_share_of_each_class if is_plain else _share_of_units)(source, units, rule.fraction, trained)
-        names = f"{100 - 100 * rule.fraction:g}%", f"{100 * rule.fraction:g}% held out"
+        held_out = (_share_of_each_class if is_split_by_class(source) else _share_of_units)(
+            source, units, rule.fraction, trained
+        )
     if not held_out.any() and trained.any():
-        raise NothingHeldOut(
+        raise UserError(
             f"{rule} finds nothing to hold out of {source.name}: the model or its teacher has trained on those images, "
             "or on others of their groups. Name new images with --val-data in its place, or use that model's own split."
         )
     if not held_out.any():
         raise UserError(f"--val-fraction cannot split {source.name}: no class has two {units.words}. Use --val-data.")
+    return held_out
+
+
+def is_split_by_class(source: Source) -> bool:
+    return source.groups is None and source.labels is not None
+
+
+def split(source: Source, rule: SplitRule, held_out: np.ndarray | None = None) -> tuple[Source, Source]:
+    """The training and validation parts. Without `held_out`, they are those of a model that has seen no image."""
+    held_out = hold_out(source, rule, History()) if held_out is None else held_out
+    if rule.fraction:
+        names = f"{100 - 100 * rule.fraction:g}%", f"{100 * rule.fraction:g}% held out"
+    else:
+        names = f"all but fold {rule.fold} of {rule.folds}", f"fold {rule.fold} of {rule.folds} held out"
     return (
         Subset(source, np.flatnonzero(~held_out), f"{source.name} ({names[0]})"),
         Subset(source, np.flatnonzero(held_out), f"{source.name} ({names[1]})"),
@@ -157,11 +144,11 @@ def _keep_together(held_out: np.ndarray, units: np.ndarray, labels: np.ndarray) 
             trained[classes] -= counts
 
 
-def _name_hashes(source: Source, is_relative: bool) -> np.ndarray:
-    """Of each sample's group, or else of its name. `is_relative` drops the folders that all the names start with."""
+def _name_hashes(source: Source) -> np.ndarray:
+    """Of each sample's group, or else of its name without the folders that all the names start with."""
     if column := source.details.columns.get(GROUP):
         return _hashes(column.texts)[column.codes]
-    shared = source.key(0) if is_relative else ""
+    shared = source.key(0)
     for key in map(source.key, range(len(source))):
         while shared and not (shared.endswith("/") and key.startswith(shared)):
             shared = shared[:-1]
@@ -174,3 +161,26 @@ def _hashes(texts: Iterable[str]) -> np.ndarray:
     return np.fromiter(
         (int.from_bytes(hashlib.blake2b(utf8(text), digest_size=8).digest()) for text in texts), np.uint64
     )
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Cross-validation within one command, as for a probe's penalty and an audit's verdicts."""
+
+    numbers: np.ndarray  # each sample's fold
+    copies: np.ndarray  # the same for all copies of an image
+
+    @classmethod
+    def of(cls, source: Source, near: Pairs = ()) -> Folds:
+        """With few groups or different images there are fewer folds, down to one."""
+        copies = copies_in(source, near)
+        # A few copies could join all the groups into one. So groups stay apart here, and `pairs` sees to the copies.
+        units = Units.of(source, copies if source.groups is None else np.arange(len(source)))
+        return cls(folds_of(source, units, min(_FOLDS, int(units.of_samples.max()) + 1)), copies)
+
+    def pairs(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each fold of `rows`: those that may be learnt from, and those that are held out."""
+        for fold in np.unique(self.numbers[rows]):
+            held_out = rows[self.numbers[rows] == fold]
+            if len(learnt := rows[~np.isin(self.copies[rows], self.copies[held_out])]):
+                yield learnt, held_out

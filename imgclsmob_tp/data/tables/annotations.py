@@ -5,7 +5,7 @@ from typing import Any
 
 from imgclsmob_tp.data.labels.class_names import told_apart
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.tables.columns import NoSuchColumn, the_one
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, the_one, with_recorded
 from imgclsmob_tp.runtime.errors import UserError, first_few
 
 
@@ -16,6 +16,7 @@ def is_coco(value: Any) -> bool:
 def coco_records(value: dict[str, Any], name: str, columns: Columns) -> list[Any]:
     """Each image with the names of its categories. --label-column picks another field of them, such as `family`."""
     categories = value.get("categories") or []
+    columns = with_recorded(columns, [*next(iter(categories), ()), *next(iter(value["images"]), ()), "category_id"])
     id_field = "category_id" if categories and "id" not in categories[0] else "id"
     ids = [category[id_field] for category in categories]
     if columns.label and columns.label not in ("name", "category_id"):
@@ -54,8 +55,8 @@ def is_label_studio(value: Any) -> bool:
 def label_studio_records(tasks: list[dict[str, Any]], name: str, columns: Columns) -> tuple[list[dict[str, Any]], str]:
     """Each task's data with its choices, and the field that those are under. Predictions are no labels."""
     controls = list(dict.fromkeys(control for task in tasks for control, _ in _choices(task)))
-    if columns.label in controls:
-        controls = [columns.label]
+    if (chosen := with_recorded(columns, controls).label) in controls:
+        controls = [chosen]
     if len(controls) > 1:
         problem = f"{name} has several sets of choices: {first_few(controls)}. Name one with --label-column."
         raise NoSuchColumn(problem, [{"label_column": control} for control in controls])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from imgclsmob_tp.config.advice import Undecided
 from imgclsmob_tp.data.options import Columns, is_position
@@ -45,6 +46,22 @@ def candidates(header: Sequence[str], role: str, chosen: str | None) -> list[lis
     lines = [plain(chosen)] if chosen else _USUAL_NAMES[role]
     groups = [[index for index, name in enumerate(spellings) if name in line.split()] for line in lines]
     return [group for group in groups if group]
+
+
+def with_recorded(columns: Columns, header: Sequence[str]) -> Columns:
+    """`columns` with those of a model's that the header has, as if their flags had been given."""
+
+    def found(title: str | None, may_list: bool = False) -> str | None:
+        spellings = [[title], title.split(",") if may_list else [title]] if title else []
+        return title if any(all(candidates(header, "", each) for each in own) for own in spellings) else None
+
+    image, label = found(columns.recorded_image), found(columns.recorded_label, columns.multi_label)
+    return replace(columns, image=columns.image or image, label=columns.label or label)
+
+
+def is_likeliest_label(title: str) -> bool:
+    """Whether no other column can be taken for the label without a flag, while a table has this one."""
+    return plain(title) in _USUAL_NAMES["label"][0].split()
 
 
 def the_one(found: Sequence[int], header: Sequence[str], role: str, chosen: str | None, table: str) -> int:

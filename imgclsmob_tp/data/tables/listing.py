@@ -18,13 +18,22 @@ from imgclsmob_tp.data.labels.texts import as_mark, unescaped
 from imgclsmob_tp.data.options import COLUMN, DUPLICATE_OF, Columns
 from imgclsmob_tp.data.part_names import is_storage_name
 from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Strings, in_blocks
-from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, flag_value, is_numbering
+from imgclsmob_tp.data.tables.columns import (
+    NoSuchColumn,
+    candidates,
+    flag_value,
+    is_likeliest_label,
+    is_numbering,
+    with_recorded,
+)
 from imgclsmob_tp.data.tables.label_cells import LabelCells
 from imgclsmob_tp.data.tables.readers import open_table
 from imgclsmob_tp.data.tables.roles import Roles, find_roles, mark_columns
 from imgclsmob_tp.data.tables.table import Cell, Evidence, Row, Table, as_text
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
+
+RECORDED = "recorded"  # among the flags that a table uses: it has a column that a model was trained on
 
 _AFTER_THE_IMAGE = itemgetter(slice(1, None))
 
@@ -46,8 +55,9 @@ class Listing:
     label_column: str  # what --target calls it
 
 
-def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
-    with open_table(path, columns, evidence) as table:
+def read_listing(path: Path, asked: Columns, evidence: Evidence) -> Listing:
+    with open_table(path, asked, evidence) as table:
+        columns = with_recorded(asked, table.header) if table.has_header else asked
         roles = find_roles(table, str(path), columns, evidence)
         rows = table.rows([roles.image, *roles.labels, *roles.extras.values()])
         layout = table.kind + _columns_in_words(table, roles, columns.multi_label)
@@ -76,7 +86,8 @@ def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
         {role: _cleaned(builder.column(), role) for role, builder in extras.items()},
         has_raw_labels=columns.raw_labels and columns.has_labels,
         declared=tuple(map(normalised, titles)) if roles.are_flags and columns.multi_label else (),
-        flags_used=frozenset(_flags_used(table, columns, cells.are_marks)),
+        titles=_titles_to_record(table, roles, columns),
+        flags_used=frozenset([*_flags_used(table, columns, cells.are_marks), *[RECORDED] * (columns != asked)]),
         unusual_label=None if columns.label or table.label or candidates(titles, "labels", None) else ",".join(titles),
     )
     if len(set(details.declared)) < len(details.declared):
@@ -84,6 +95,20 @@ def read_listing(path: Path, columns: Columns, evidence: Evidence) -> Listing:
     warn_of_doubtful_names(details.declared, lambda _: f"The header of {path}")
     label_column = "label" if table.is_pair or not titles else flag_value(table.header, roles.labels[0])
     return Listing(layout, images, numbers, texts, codes, details, label_column)
+
+
+def _titles_to_record(table: Table, roles: Roles, columns: Columns) -> dict[str, str]:
+    """The columns that another table's usual names could hide. A position means nothing in another table."""
+    if table.label:  # the format has fields, and no columns
+        return {}
+    if table.is_pair or not table.has_header:
+        return {"image_column": "", "label_column": ""}
+    labels = ",".join(table.header[index] for index in roles.labels)
+    is_hidden = columns.label or not (roles.are_flags or is_likeliest_label(labels))
+    return {
+        "image_column": table.header[roles.image] if columns.image else "",
+        "label_column": labels if is_hidden else "",
+    }
 
 
 def _flags_used(table: Table, columns: Columns, has_marks: bool) -> Iterator[str]:

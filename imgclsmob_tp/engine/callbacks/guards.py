@@ -6,10 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from imgclsmob_tp.engine.optim.precision import LEAST_SCALE
-from imgclsmob_tp.runs.run import Run
-from imgclsmob_tp.runs.storage.position import Row, StepResult
+from imgclsmob_tp.formats.position import Row, StepResult
 from imgclsmob_tp.runtime.errors import Diverged, UserError, did_you_mean
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.training.startup import Run
 
 
 def check_step(run: Run, step: StepResult) -> None:
@@ -48,7 +48,7 @@ def check_validation(run: Run, figures: Row) -> None:
 
 def _divergence(run: Run, symptom: str, step: int) -> Diverged:
     remedy = "Lower the rate of the model's optimizer"
-    if run.plan.classifier:
+    if run.plan.is_classifier:
         remedy = f"Use a rate below --lr {run.plan.settings.lr:g}"
         if run.position.saves:
             remedy += f", as in --resume {run.folder.path} --allow-changes --lr X"

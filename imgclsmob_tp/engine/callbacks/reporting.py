@@ -10,11 +10,11 @@ from tqdm import tqdm
 
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.evaluation.reports.printing import title_and_format
-from imgclsmob_tp.runs.run import Run
-from imgclsmob_tp.runs.storage.position import Row, StepResult
+from imgclsmob_tp.formats.position import Row, StepResult
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.logs import PROGRESS, counted, log, printable, progress_bar
 from imgclsmob_tp.runtime.notebook import in_notebook
+from imgclsmob_tp.training.startup import Run
 
 _MUCH_WAITING = 0.15
 _LEAST_WIDTH = 9  # of a column
@@ -90,8 +90,7 @@ class Progress:
         if row.get("skipped_steps"):
             line.append(f"({counted(row['skipped_steps'], 'step')} overflowed)")
         log.info("%s", "  ".join(line))
-        has_loader = self._plan.classifier and self._plan.classifier.train
-        if (row["data_wait"] or 0) > _MUCH_WAITING and has_loader and not self._has_advised:
+        if (row["data_wait"] or 0) > _MUCH_WAITING and self._plan.learnt.train and not self._has_advised:
             self._has_advised = True
             log.info("The towers waited for data %.0f%% of the time. %s", 100 * row["data_wait"], self._advice())
 
@@ -101,16 +100,12 @@ class Progress:
 
     def _cells(self, row: Row) -> dict[str, str]:
         own = [name for name in row if name not in (*_NOT_FIGURES, "val_samples", "val_skipped")]
-        ours = (
-            ("val_", *(f"{each['name']}/" for each in self._plan.classifier.info.targets))
-            if self._plan.classifier
-            else ()
-        )
+        ours = ("val_", *(f"{each.name}/" for each in self._plan.model.targets)) if self._plan.is_classifier else ()
         self._figures |= dict.fromkeys(name for name in own if not name.startswith(ours))
         cells = {"epoch": self._out_of_all(row["epoch"]), "train loss": _shown(row["train_loss"], ".4f")}
         cells["lr"] = _shown(row["lr"], ".3g")
         for name in self._figures:
-            title, style = title_and_format(name, self._plan.classifier.info if self._plan.classifier else None)
+            title, style = title_and_format(name, self._plan.model.info)
             cells["val loss" if title == "loss" else printable(title)] = _shown(row.get(name), style)
         cells |= {"images/s": _shown(row["images_per_s"], ".1f"), "data wait": _shown(row["data_wait"], ".0%")}
         return cells | {"time left": self._time_left()}

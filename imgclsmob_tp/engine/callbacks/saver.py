@@ -4,9 +4,9 @@ import time
 
 from imgclsmob_tp.engine.callbacks.guards import check_weights
 from imgclsmob_tp.engine.variables import RunVariables
-from imgclsmob_tp.runs.run import Run
-from imgclsmob_tp.runs.storage.checkpoint import Checkpoint
-from imgclsmob_tp.runs.storage.run_folder import ModelCopies
+from imgclsmob_tp.formats.checkpoint import Checkpoint
+from imgclsmob_tp.formats.run_folder import ModelCopies
+from imgclsmob_tp.training.startup import Run
 
 
 class Saver:
@@ -27,8 +27,7 @@ class Saver:
         check_weights(run, (*weights.values(), *optimizer.values()))
         run.position.saves += 1
         if run.writes:
-            info = plan.classifier.info if plan.classifier else None
-            checkpoint = Checkpoint(info, plan.record, run.position, weights, optimizer)
+            checkpoint = Checkpoint(plan.model.info, plan.model.record, plan.run, run.position, weights, optimizer)
             run.folder.save(checkpoint)
             run.folder.publish(checkpoint, ModelCopies.of(plan.settings))
         self._saved_at = time.monotonic()

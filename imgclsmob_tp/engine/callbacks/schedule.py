@@ -2,7 +2,7 @@
 
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.optim.groups import RATE
-from imgclsmob_tp.runs.planning.schedule import Schedule
+from imgclsmob_tp.training.schedule import Schedule
 
 
 class RateSetter(tp.HyperParamSetter):

@@ -11,9 +11,9 @@ from imgclsmob_tp.engine.callbacks.stopping import StopRequest
 from imgclsmob_tp.engine.callbacks.validation import Validation
 from imgclsmob_tp.engine.callbacks.voting import take_vote
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
-from imgclsmob_tp.runs.cluster import Cluster
-from imgclsmob_tp.runs.run import Run
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.hosts import Cluster
+from imgclsmob_tp.training.startup import Run
 
 
 @dataclass(eq=False)
@@ -27,7 +27,7 @@ class Supervisor(tp.Callback):
 
     def _before_train(self) -> None:
         self.progress.start(self.trainer.monitors)
-        if self.run.checkpoint and self.run.checkpoint.record != self.run.plan.record:
+        if self.run.checkpoint and self.run.checkpoint.run != self.run.plan.run:
             self.saver.save()  # so that the next start needs no --allow-changes
 
     def _before_epoch(self) -> None:

@@ -8,18 +8,19 @@ from contextlib import suppress
 import numpy as np
 import tensorflow as tf
 
+from imgclsmob_tp.data.loading.batches import Batch
 from imgclsmob_tp.engine.callbacks.stopping import StopRequest
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.inputs import CheckedQueueInput, Datapoint, EndlessFlow
 from imgclsmob_tp.engine.job import Job, ValidationData
 from imgclsmob_tp.engine.tasks.classifier import SCORES
 from imgclsmob_tp.engine.variables import RunVariables
-from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally
+from imgclsmob_tp.evaluation.scoring import Tally
+from imgclsmob_tp.formats.position import Row, row_key
 from imgclsmob_tp.metrics.base import Figures, finite_or_none
-from imgclsmob_tp.runs.cluster import Cluster
-from imgclsmob_tp.runs.storage.position import Row, row_key
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import Interrupted
+from imgclsmob_tp.runtime.hosts import Cluster
 from imgclsmob_tp.targets.scorecard import Scorecard
 
 _BATCH_NUMBER = "validation_batch_number"

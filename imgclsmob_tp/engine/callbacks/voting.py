@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from imgclsmob_tp.engine.callbacks.stopping import SIGNALS, StopRequest
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
-from imgclsmob_tp.runs.cluster import Cluster
 from imgclsmob_tp.runtime.errors import Interrupted
+from imgclsmob_tp.runtime.hosts import Cluster
 
 
 class Vote(NamedTuple):

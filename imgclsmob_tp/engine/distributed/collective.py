@@ -14,11 +14,10 @@ import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.engine.distributed.watchdog import Watchdog, WatchedSession
-from imgclsmob_tp.runs.cluster import Cluster
-from imgclsmob_tp.runs.hosts import Hosts
 from imgclsmob_tp.runtime import gpu_faults
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import RunError, UserError
+from imgclsmob_tp.runtime.hosts import Cluster, Hosts
 from imgclsmob_tp.runtime.logs import log
 
 _GROUP_KEY = 2  # gradients have their own

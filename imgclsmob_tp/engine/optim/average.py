@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
-from imgclsmob_tp.runs.storage.checkpoint import AVERAGE
+from imgclsmob_tp.formats.checkpoint import AVERAGE
 
 AVERAGED_STEPS = "averaged_steps"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.schema import Settings
 from model_zoo.scope import Tensor
 
 
@@ -21,9 +21,9 @@ class OptimizerSettings:
     normalises_kernels: bool = False  # Muon alone can
 
     @classmethod
-    def of(cls, config: Config) -> OptimizerSettings:
-        name, momentum = config.optimizer_name, config.momentum
-        return cls(name, momentum, config.rho, config.epsilon, config.wd, config.normalize_kernels)
+    def of(cls, settings: Settings) -> OptimizerSettings:
+        name, momentum = settings.optimizer_name, settings.momentum
+        return cls(name, momentum, settings.rho, settings.epsilon, settings.wd, settings.normalize_kernels)
 
 
 def make_optimizer(settings: OptimizerSettings, rate: Tensor) -> tf1.train.Optimizer:

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.engine.lane import Lane, current_lane
 from imgclsmob_tp.engine.optim.groups import LearningRate
@@ -18,10 +18,8 @@ from imgclsmob_tp.engine.tasks.compiled import compiled_loss
 from imgclsmob_tp.engine.tasks.mixing import mix
 from imgclsmob_tp.engine.tasks.recomputing import BlockRecorder
 from imgclsmob_tp.engine.tasks.tower_store import TowerStore
-from imgclsmob_tp.evaluation.scoring.inference import padded_batch
+from imgclsmob_tp.models.towers import padded_batch
 from imgclsmob_tp.runtime import tf_ops
-from imgclsmob_tp.targets.class_target import ClassTarget
-from imgclsmob_tp.targets.multi_label_target import MultiLabelTarget
 from imgclsmob_tp.targets.targets import Targets
 from model_zoo import forward
 from model_zoo.kernels.choice import fast_kernels
@@ -45,9 +43,7 @@ class NetworkSetup:
 class ImageClassifier(tp.ModelDesc):
     """Subclass it to change `logits`, `loss` or `optimizer`, which can use `config`, `classes` and `learning_rate`."""
 
-    flag_words = ClassTarget.flag_words  # the labels that a subclass is written for
-
-    def bind(self, config: Config, network: NetworkSetup, rate: LearningRate) -> None:
+    def bind(self, config: Settings, network: NetworkSetup, rate: LearningRate) -> None:
         """Called before each run's graph is built. `config` has the resolved settings."""
         self.config, self.classes = config, list(network.info.classes)
         self._network, self._targets, self._rate = network, Targets.of(network.info), rate
@@ -127,9 +123,3 @@ class ImageClassifier(tp.ModelDesc):
     def _partners(self, labels: Any) -> Any:
         """The labels of the images that are mixed in. A slice, since tf.reverse has no GPU kernel for int64."""
         return labels[::-1]
-
-
-class MultiLabelClassifier(ImageClassifier):
-    """An ImageClassifier whose `labels` have a 0 or a 1 for each class."""
-
-    flag_words = MultiLabelTarget.flag_words

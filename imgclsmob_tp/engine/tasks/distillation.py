@@ -11,7 +11,7 @@ import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
-from imgclsmob_tp.runs.models.ensemble import LogitMap
+from imgclsmob_tp.models.ensemble import LogitMap
 from imgclsmob_tp.runtime import tf_ops
 from imgclsmob_tp.targets.targets import Targets
 from model_zoo.folding import FoldedModel

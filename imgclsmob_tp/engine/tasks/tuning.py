@@ -1,14 +1,15 @@
 """A run's settings, held against the network that they are to change."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
-from imgclsmob_tp.runs.planning.plan import ClassifierPlan
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from model_zoo.depths import first_units, unit_count
 from model_zoo.scope import Tuning
 from model_zoo.trace import Trace, trace
+from model_zoo.weights.model_file import ModelInfo
 
 
 def make_tuning(
@@ -46,9 +47,9 @@ def _frozen_blocks(blocks: int, name: str, traced: Trace, is_trained: bool) -> f
     return first_units(traced.variables, blocks)
 
 
-def check_training_sizes(plan: ClassifierPlan) -> None:
-    if (smallest := min(plan.sizes)) != plan.info.preprocessing.size:
+def check_training_sizes(info: ModelInfo, sizes: Sequence[tuple[int, int]]) -> None:
+    if (smallest := min(sizes)) != info.preprocessing.size:
         try:
-            trace(replace(plan.info, preprocessing=replace(plan.info.preprocessing, size=smallest)))
+            trace(replace(info, preprocessing=replace(info.preprocessing, size=smallest)))
         except UserError:
-            raise UserError(f"{smallest[0]} pixels are too few for {plan.info.name}. Raise --train-sizes.") from None
+            raise UserError(f"{smallest[0]} pixels are too few for {info.name}. Raise --train-sizes.") from None

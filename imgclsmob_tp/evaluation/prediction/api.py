@@ -4,7 +4,6 @@ import json
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,23 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
-from imgclsmob_tp.data.options import Options
+from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.prediction.heatmap_folder import HeatMapFolder
 from imgclsmob_tp.evaluation.prediction.sorting import SortedFolder
 from imgclsmob_tp.evaluation.prediction.submission import DEFAULT_SUBMISSION, Submission
 from imgclsmob_tp.evaluation.prediction.summary import AnswerCounts, log_summary
-from imgclsmob_tp.evaluation.scoring.hardware import Hardware
-from imgclsmob_tp.evaluation.scoring.loop import in_groups
-from imgclsmob_tp.evaluation.scoring.scored_model import runner_for
-from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
 from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.metrics.ranking import rounded
-from imgclsmob_tp.runs.models.ensemble import members_of
-from imgclsmob_tp.runs.models.model_code import run_model_code
-from imgclsmob_tp.runs.models.names import with_backbone_for_embeddings
-from imgclsmob_tp.runs.models.weights import require_head
+from imgclsmob_tp.models.inputs import with_inputs
+from imgclsmob_tp.models.model import Model
+from imgclsmob_tp.models.predictor import FEATURES, LOGITS, UNKNOWN_SCORE, Predictor
+from imgclsmob_tp.models.resolve import Purpose, resolve_model
+from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import (
@@ -39,10 +34,7 @@ from imgclsmob_tp.runtime.outputs import (
     text_output,
 )
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
-from imgclsmob_tp.targets.targets import ACCEPTED, Targets
-from model_zoo.calibration import Gate
-from model_zoo.weights.model_file import ModelInfo
-from model_zoo.weights.source import WeightSource
+from imgclsmob_tp.targets.targets import ACCEPTED
 from model_zoo.weights.table import readable_name
 
 _MOST_PRINTED = 20  # images, when the results also go to a file
@@ -51,7 +43,7 @@ _MOST_PRINTED = 20  # images, when the results also go to a file
 class Prediction(NamedTuple):
     file: str
     answer: dict[str, Any]  # `top`, and what else this kind of model says
-    embedding: np.ndarray
+    embedding: np.ndarray | None
 
 
 Write = Callable[[Prediction], None]
@@ -64,96 +56,103 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
     With a competition's `sample`, the CSV file is a submission in the sample's form.
     """
     outputs = {"csv": DEFAULT_SUBMISSION, **outputs} if sample else outputs
-    config = with_backbone_for_embeddings(config) if set(outputs) == {"embeddings"} else config
-    run_model_code(config)
-    images = cache(lambda: open_unlabelled(inputs, Options.of(config.data, lazy=False)))
-    weights, info = trained_model(config, images, takes_exports=True)
-    refuse_features_of_export(weights, outputs)
+    model = resolve_model(config, Purpose.EMBED if set(outputs) == {"embeddings"} else Purpose.RUN)
+    refuse_features_of_export(model, outputs)
     if set(outputs) != {"embeddings"}:
-        require_head(weights, "With --embeddings FILE.npz as the only output, this writes its features.")
+        model.require_head("With --embeddings FILE.npz as the only output, this writes its features.")
     if "embeddings" in outputs and outputs["embeddings"].suffix not in (".npz", ".npy"):
         raise UserError(f"--embeddings {outputs['embeddings']} must end in .npz, or .npy for the bare array.")
-    submission = Submission(sample, images(), info, asks_positive=bool(config.positive_class)) if sample else None
-    source = submission.images if submission else images()
+    images = resolve_data(config, model).open_unlabelled(inputs)
+    model = with_inputs(model, config.inputs, lambda: images)
+    submission = Submission(sample, images, model, asks_positive=bool(config.positive_class)) if sample else None
+    source = submission.images if submission else images
     files = {kind: path for kind, path in outputs.items() if kind in _WRITERS}
     named = {f"--{kind}": path for kind, path in files.items()}
     for flag, path in named.items():
         declare_output(flag, path)
     folder = HeatMapFolder(outputs["heatmaps"], source, named) if "heatmaps" in outputs else None
-    sorter = SortedFolder(outputs["sort_into"], source, Targets.of(info)) if "sort_into" in outputs else None
+    sorter = SortedFolder(outputs["sort_into"], source, model.targets) if "sort_into" in outputs else None
     counts = AnswerCounts()
-    inference = runner_for(weights, info, source, Hardware.of(config))
+    predictor = Predictor(model, config.hardware)
     count, done = config.top_ks[-1], 0
     with ExitStack() as stack:
         submit = stack.enter_context(submission.writing(files.pop("csv"))) if submission else None
         writers = [stack.enter_context(_WRITERS[kind](path)) for kind, path in files.items()]
-        if info.classes and (not outputs or len(source) <= _MOST_PRINTED):
+        if model.info.classes and (not outputs or len(source) <= _MOST_PRINTED):
             writers.append(_print)
         writers.append(lambda each: counts.add(each.answer))
         if sorter:
             writers.append(lambda each: sorter.add(Path(each.file), each.answer))
         heatmaps = None
         if folder:
-            from imgclsmob_tp.evaluation.scoring.heatmaps import HeatMaps, overlay
+            from imgclsmob_tp.models.heatmaps import HeatMaps, overlay
             from imgclsmob_tp.runtime.devices import Devices
 
             devices = Devices.choose(config.device, config.num_gpus)
-            heatmaps = stack.enter_context(HeatMaps(members_of(weights)[0], info, devices))
-        towers, batches = stack.enter_context(inference.running("predicting", "predicted"))
-        for group in in_groups(batches, inference.towers):
-            for batch, results in zip(group, towers(group), strict=True):
-                predictions = batch_predictions(source, batch.indices, results, count, info)
-                if folder and heatmaps and predictions:
-                    seen = batch.arrays["images"][list(predictions)]
-                    target, logits = Targets.of(info).split(results.logits[list(predictions)])[0]
-                    heat = heatmaps(seen, [target.answered_classes(row) for row in logits])
-                    for row, picture in zip(predictions, map(overlay, seen, heat), strict=True):
-                        predictions[row].answer["heatmap"] = str(folder.write(int(batch.indices[row]), picture))
-                if submit:
-                    submit(batch.indices[list(predictions)], results.logits[list(predictions)])
-                done += len(predictions)
-                for prediction, write in product(predictions.values(), writers):
-                    write(prediction)
+            heatmaps = stack.enter_context(HeatMaps(model.parts[0], devices))
+        for batch, results in stack.enter_context(predictor.run(source, "predicting")):
+            predictions = batch_predictions(source, batch.indices, results, count, model)
+            rows = list(predictions)
+            if folder and heatmaps and predictions:
+                seen, (target, logits) = batch.arrays["images"][rows], model.targets.split(results[LOGITS][rows])[0]
+                heat = heatmaps(seen, [target.answered_classes(row) for row in logits])
+                for row, picture in zip(rows, map(overlay, seen, heat), strict=True):
+                    predictions[row].answer["heatmap"] = str(folder.write(int(batch.indices[row]), picture))
+            if submit:
+                submit(batch.indices[rows], results[LOGITS][rows])
+            done += len(predictions)
+            for prediction, write in product(predictions.values(), writers):
+                write(prediction)
         if not done:
             raise UserError(f"No image of {source.name} gave a prediction. See the warnings above.")
     if outputs:
         log.info("Wrote %s predictions to %s.", f"{done:,}", " and ".join(map(str, outputs.values())))
-    log_summary(counts, info)
+    log_summary(counts, model)
     if done < len(source):
         raise RunError(
             f"{len(source) - done:,} of the {len(source):,} images have no prediction. See the warnings above."
         )
 
 
-def refuse_features_of_export(weights: WeightSource, wanted: Collection[str]) -> None:
+def refuse_features_of_export(model: Model, wanted: Collection[str]) -> None:
     for name in ("embeddings", "heatmaps"):
-        first, *others = members_of(weights)
+        first, *others = model.parts
         if name in wanted and others:
-            raise UserError(f"{weights.label} is an ensemble, which gives no {name}. Give one member: {first.label}.")
-        if name in wanted and isinstance(first, Export):
-            raise UserError(f"{weights.label} is an export, which gives no {name}. Give its run or model file.")
+            raise UserError(f"{model.label} is an ensemble, which gives no {name}. Give one member: {first.label}.")
+        if name in wanted and isinstance(first.weights, Export):
+            raise UserError(f"{model.label} is an export, which gives no {name}. Give its run or model file.")
+
+
+def batch_answers(model: Model, outputs: Arrays, count: int) -> list[dict[str, Any] | None]:
+    """What `predict` says of each image of a batch, with `count` classes. None where the output is not finite."""
+    answers: list[dict[str, Any] | None] = []
+    for row, logits in enumerate(outputs[LOGITS]):
+        if not np.isfinite(logits).all():
+            answers.append(None)
+            continue
+        answer = model.targets.answer(logits, count) if model.info.classes else {}
+        if gate := model.info.gate:
+            score = outputs[UNKNOWN_SCORE][row]
+            answer |= {"unknown": bool(score > gate.threshold), "unknown_score": rounded(score)}
+        if answer.get("unknown") and ACCEPTED in answer:
+            answer[ACCEPTED] = False
+        answers.append(answer)
+    return answers
 
 
 def batch_predictions(
-    source: Source, indices: np.ndarray, outputs: Sequence[np.ndarray], count: int, info: ModelInfo
+    source: Source, indices: np.ndarray, outputs: Arrays, count: int, model: Model
 ) -> dict[int, Prediction]:
-    """By their row in the batch. `outputs` are its logits and embeddings."""
-    predictions, targets = {}, Targets.of(info)
-    for row, (index, logits, embedding) in enumerate(zip(indices.tolist(), *outputs, strict=True)):
-        if np.isfinite(logits).all():
-            answer = targets.answer(logits, count) if info.classes else {}
-            answer |= _verdict(embedding, info.gate) if info.gate else {}
-            if answer.get("unknown") and ACCEPTED in answer:
-                answer[ACCEPTED] = False
-            predictions[row] = Prediction(source.key(index), answer, embedding)
-        else:
+    """By their row in the batch."""
+    predictions = {}
+    for row, (index, answer) in enumerate(zip(indices.tolist(), batch_answers(model, outputs, count), strict=True)):
+        if answer is None:
             log.warning("The model's output is not finite for %s.", printable(source.key(index)))
+        else:
+            predictions[row] = Prediction(
+                source.key(index), answer, outputs[FEATURES][row] if FEATURES in outputs else None
+            )
     return predictions
-
-
-def _verdict(embedding: np.ndarray, gate: Gate) -> dict[str, Any]:
-    (score,) = gate.scores(embedding[None])
-    return {"unknown": bool(score > gate.threshold), "unknown_score": rounded(score)}
 
 
 def _print(prediction: Prediction) -> None:
@@ -229,6 +228,7 @@ def _embeddings(path: Path) -> Iterator[Write]:
 
     def write(prediction: Prediction) -> None:
         files.append(prediction.file)
+        assert prediction.embedding is not None
         rows.write(prediction.embedding.tobytes())
 
     # The rows wait on the output's own disk, since a million of them are gigabytes.

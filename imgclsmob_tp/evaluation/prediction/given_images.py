@@ -6,25 +6,19 @@ import io
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import groupby
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
-from imgclsmob_tp.data.options import Options
+from imgclsmob_tp.data.resolve import Dataset, resolve_data
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.evaluation.prediction.api import batch_predictions, refuse_features_of_export
-from imgclsmob_tp.evaluation.scoring.hardware import Hardware
-from imgclsmob_tp.evaluation.scoring.loop import in_groups
-from imgclsmob_tp.evaluation.scoring.scored_model import runner_for
-from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
-from imgclsmob_tp.runs.models.model_code import run_model_code
-from imgclsmob_tp.runs.models.names import with_backbone_for_embeddings
-from imgclsmob_tp.runs.models.weights import require_head
+from imgclsmob_tp.models.inputs import with_inputs
+from imgclsmob_tp.models.predictor import Predictor
+from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.pixels import RgbConversion, file_of
 
@@ -33,38 +27,35 @@ Input = str | os.PathLike[str] | Image.Image | np.ndarray
 _NO_PREDICTION = "It cannot be read, or the model's output for it is not finite. The warning has the reason."
 
 
-def predict_inputs(config: Config, inputs: Input | Iterable[Input], embeddings: bool) -> list[dict[str, Any]]:
+def predict(config: Config, inputs: Input | Iterable[Input], *, embeddings: bool = False) -> list[dict[str, Any]]:
+    """A dict for each image, in order, with its `file` and `top` classes, or else an `error`.
+
+    An input is the path of an image, a folder or a manifest; a Pillow image; or an RGB or grey array, or a batch.
+    """
     if not (given := _listed(inputs)):
         return []
-    config = with_backbone_for_embeddings(config) if embeddings else config
-    run_model_code(config)
-    are_paths, options = all(map(_is_path, given)), Options.of(config.data, lazy=False)
-
-    @cache
-    def files() -> Source:
-        if not are_paths:
-            raise UserError("pixel_range='auto' measures files. For images in memory, give it as LOW,HIGH.")
-        return open_unlabelled(list(map(os.fspath, given)), options)
-
-    weights, info = trained_model(config, files, takes_exports=True)
-    refuse_features_of_export(weights, ["embeddings"] if embeddings else [])
+    model = resolve_model(config, Purpose.EMBED if embeddings else Purpose.RUN)
+    refuse_features_of_export(model, ["embeddings"] if embeddings else [])
     if not embeddings:
-        require_head(weights, "With embeddings=True, this gives its features.")
-    source = files() if are_paths else _InMemory(given, options, info.preprocessing.to_rgb)
-    hardware = Hardware.of(config) if are_paths else replace(Hardware.of(config), workers=0)
-    runner, count = runner_for(weights, info, source, hardware), config.top_ks[-1]
+        model.require_head("With embeddings=True, this gives its features.")
+    data = resolve_data(config, model)
+    files = data.open_unlabelled(list(map(os.fspath, given))) if all(map(_is_path, given)) else None
+    model = with_inputs(model, config.inputs, lambda: files or _refuse_to_measure())
+    source = files or _InMemory(given, data, model.info.preprocessing.to_rgb)
+    hardware = config.hardware if files else replace(config.hardware, num_data_workers=0)
     answers = {}
-    with runner.running("predicting", "predicted") as (towers, batches):
-        for group in in_groups(batches, runner.towers):
-            for batch, results in zip(group, towers(group), strict=True):
-                for row, each in batch_predictions(source, batch.indices, results, count, info).items():
-                    answers[int(batch.indices[row])] = each.answer | (
-                        {"embedding": each.embedding} if embeddings else {}
-                    )
+    with Predictor(model, hardware).run(source, "predicting") as results:
+        for batch, outputs in results:
+            for row, each in batch_predictions(source, batch.indices, outputs, config.top_ks[-1], model).items():
+                answers[int(batch.indices[row])] = each.answer | ({"embedding": each.embedding} if embeddings else {})
     if not answers:
         raise UserError(f"No image of {source.name} gave a prediction. See the warnings above.")
     name_of = source.file if isinstance(source, _InMemory) else source.key
     return [{"file": name_of(index)} | answers.get(index, {"error": _NO_PREDICTION}) for index in range(len(source))]
+
+
+def _refuse_to_measure() -> NoReturn:
+    raise UserError("pixel_range='auto' measures files. For images in memory, give it as LOW,HIGH.")
 
 
 def _is_path(item: object) -> bool:
@@ -84,12 +75,12 @@ def _listed(inputs: Any) -> list[Any]:
 class _InMemory(Source):
     """Each image is handed to the loader as a file of its pixels would be, so that both give the same answer."""
 
-    def __init__(self, given: Sequence[Any], options: Options, to_rgb: RgbConversion) -> None:
+    def __init__(self, given: Sequence[Any], data: Dataset, to_rgb: RgbConversion) -> None:
         self._items: list[Any] = []
         self._to_rgb = to_rgb
         for are_paths, items in groupby(given, _is_path):
             if are_paths:
-                files = open_unlabelled(list(map(os.fspath, items)), options)
+                files = data.open_unlabelled(list(map(os.fspath, items)))
                 self._items += [(files, index) for index in range(len(files))]
             else:
                 self._items += [item if isinstance(item, Image.Image) else self._checked(item) for item in items]

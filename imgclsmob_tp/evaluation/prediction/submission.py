@@ -12,13 +12,12 @@ import numpy as np
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.limits import MAX_TABLE_BYTES
 from imgclsmob_tp.data.source import Strings
+from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import counted, log, printable
 from imgclsmob_tp.runtime.outputs import disown, protect, text_output
 from imgclsmob_tp.runtime.text import open_text
 from imgclsmob_tp.targets.submission_columns import submission_columns
-from imgclsmob_tp.targets.targets import Targets
-from model_zoo.weights.model_file import ModelInfo
 
 DEFAULT_SUBMISSION = Path("submission.csv")
 
@@ -30,9 +29,9 @@ _SEVERAL = -1  # in place of an image's index, for a name that more than one ima
 class Submission:
     """All that can be wrong with the sample is refused before the model runs."""
 
-    def __init__(self, sample: Path, images: FileSource, info: ModelInfo, asks_positive: bool) -> None:
+    def __init__(self, sample: Path, images: FileSource, model: Model, asks_positive: bool) -> None:
         protect(sample)
-        self._sample, self._targets = sample, Targets.of(info)
+        self._sample, self._targets = sample, model.targets
         self._delimiter, self._header, self._rows = _read(sample)
         id_column, indices = _match_ids(sample, self._header, self._rows, images)
         wanted, self._image_of_row = np.unique(indices, return_inverse=True)
@@ -42,7 +41,7 @@ class Submission:
         self.images = FileSource(images.name, Path(), paths, np.zeros(len(paths), np.int32), images.classes)
         self._places = [place for place in range(len(self._header)) if place != id_column]
         examples = {self._header[at].strip(): {row[at].strip() for row in self._rows} for at in self._places}
-        separator = info.training.get("label_separator") or " "
+        separator = model.record.label_separator or " "
         self._columns = submission_columns(self._targets, examples, str(sample), separator, asks_positive)
 
     @contextmanager

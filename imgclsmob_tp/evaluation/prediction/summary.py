@@ -9,13 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from tabulate import tabulate
 
-from imgclsmob_tp.exports.description import CALIBRATED_ON
+from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.logs import log, printable
-from imgclsmob_tp.targets.targets import Targets
 from model_zoo.weights.classes import readable_name
-from model_zoo.weights.model_file import ModelInfo
 
-CALIBRATION_ANSWERS = "calibration_answers"  # in a model's `training`: the counts on the images that calibrated it
 CLASS, UNKNOWN, ACCEPTED = "class", "unknown", "accepted"
 
 _FALSE_ALARMS = 0.01  # the chance of a warning on images like those of the calibration
@@ -65,25 +62,25 @@ class AnswerCounts:
         return {"images": self.images, "counts": [[*outcome, count] for outcome, count in self.counts.items()]}
 
     @classmethod
-    def at_calibration(cls, info: ModelInfo) -> AnswerCounts | None:
+    def at_calibration(cls, model: Model) -> AnswerCounts | None:
         """None if the model is not calibrated, or its file has no sound record."""
         own = cls()
         try:
-            recorded = info.training[CALIBRATION_ANSWERS]
+            recorded = model.record.calibration_answers
             own.images = int(recorded["images"])
             own.counts.update({Outcome(*map(str, names)): int(count) for *names, count in recorded["counts"]})
         except (LookupError, TypeError, ValueError, OverflowError):
             return None
         is_sound = 0 < own.images < 2**31 and all(0 <= count <= own.images for count in own.counts.values())
-        return own if info.calibration and is_sound else None
+        return own if model.info.calibration and is_sound else None
 
 
-def log_summary(now: AnswerCounts, info: ModelInfo) -> None:
+def log_summary(now: AnswerCounts, model: Model) -> None:
     """One image needs no summary."""
     if now.images < 2:
         return
-    earlier, shown, hidden = AnswerCounts.at_calibration(info), [], 0
-    for target in Targets.of(info):
+    earlier, shown, hidden = AnswerCounts.at_calibration(model), [], 0
+    for target in model.targets:
         own = [Outcome(CLASS, target.name, label) for label in target.classes]
         if len(own) > _MOST_CLASSES_SHOWN:
             own = sorted(filter(now.counts.__getitem__, own), key=now.counts.__getitem__, reverse=True)
@@ -99,7 +96,7 @@ def log_summary(now: AnswerCounts, info: ModelInfo) -> None:
     table = tabulate(rows, header, colalign=["left", *["right"] * (len(header) - 1)], disable_numparse=True)
     log.info("\n%s%s", table, f"\n{hidden:,} rarer classes are not shown." if hidden else "")
     if not earlier:
-        if info.calibration and CALIBRATED_ON in info.training:
+        if model.info.calibration and len(model.record.calibrated_on):
             log.info("This model does not record its shares at calibration. Calibrate it again to compare with them.")
     elif moved := moved_outcomes(now, earlier):
         named = [f"{each} is {now.share(each)} and was {earlier.share(each)}" for each in moved[:_MOST_NAMED]]

@@ -15,10 +15,10 @@ from imgclsmob_tp.evaluation.reports.printing import (
     title_and_format,
     worst_classes,
 )
-from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
+from imgclsmob_tp.evaluation.scoring import ScoredModel
+from imgclsmob_tp.formats.run_folder import RunFolder
 from imgclsmob_tp.metrics.statistics import CALIBRATION_BINS
-from imgclsmob_tp.runs.storage.run_folder import RunFolder
-from model_zoo.weights.source import WeightSource
+from imgclsmob_tp.models.model import Model
 
 _LISTED = 12  # rows of a table
 _CURVES = {
@@ -33,7 +33,7 @@ _CURVES = {
 def write_report(
     path: Path, result: dict[str, Any], top_ks: Sequence[int], scored: ScoredModel, by: Sequence[str] = ()
 ) -> None:
-    card, history = scored.card, _history(scored.weights)
+    card, history = scored.card, _history(scored.model)
     sections = [
         {
             "name": target.name,
@@ -55,9 +55,9 @@ def write_report(
         path,
         "report.html",
         result=result,
-        weights=scored.weights.label,
+        weights=scored.model.label,
         data=scored.source.name,
-        steps=scored.info.preprocessing.summary(),
+        steps=scored.model.info.preprocessing.summary(),
         verdicts=[*margins_in_words(result.get("compare", {})), *filter(None, [strangers_in_words(result)])],
         curves=[curve for key, title in titles.items() if (curve := epoch_curves(title, [history], key))],
         sections=sections,
@@ -67,13 +67,13 @@ def write_report(
     )
 
 
-def _history(weights: WeightSource) -> list[dict[str, Any]]:
-    folder = Path(weights.label).parent
-    if not Path(weights.label).is_file() or "step" not in weights.info.training:
+def _history(model: Model) -> list[dict[str, Any]]:
+    folder = Path(model.label).parent
+    if not Path(model.label).is_file() or model.record.step is None:
         return []
     rows = RunFolder(folder.parent if folder.name == "checkpoints" else folder).read_metrics()
     # A model file may have been copied into another run's folder.
-    own = {key: value for key, value in weights.info.training.items() if key == "step" or key in _CURVES}
+    own = {"step": model.record.step} | {key: value for key, value in model.record.figures.items() if key in _CURVES}
     return rows if any(own.items() <= row.items() for row in rows) else []
 
 

@@ -10,13 +10,12 @@ from PIL import Image
 
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.evaluation.reports.pages import THUMBNAIL_SIDE, shown_path, thumbnail
-from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
+from imgclsmob_tp.evaluation.scoring import ScoredModel
 from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.metrics.base import UNKNOWN
 from imgclsmob_tp.metrics.label_set_predictions import LabelSetPredictions
 from imgclsmob_tp.metrics.ranking import sigmoid
 from imgclsmob_tp.metrics.suite import Suite
-from imgclsmob_tp.runs.models.ensemble import members_of
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 from model_zoo.weights.classes import readable_name
@@ -94,7 +93,7 @@ def _right_rows(suite: Suite, name: str) -> list[int]:
 
 
 def _cards(scored: ScoredModel, target: int, rows: Sequence[int], with_heat: int) -> list[dict[str, Any]]:
-    source, steps, suite = scored.source, scored.info.preprocessing, scored.card.suites[target]
+    source, steps, suite = scored.source, scored.model.info.preprocessing, scored.card.suites[target]
     has_label_sets = isinstance(suite.predictions, LabelSetPredictions)
     cards, inputs, classes = list[dict[str, Any]](), list[np.ndarray](), []
     for row in rows:
@@ -118,14 +117,14 @@ def _heat_pictures(
     scored: ScoredModel, inputs: list[np.ndarray], classes: list[list[int]], target: int
 ) -> list[Image.Image]:
     """They are few, so the CPU will do. A network that cannot give them still gets its report."""
-    weights, *others = members_of(scored.weights)
-    if not inputs or others or isinstance(weights, Export):
+    model, *others = scored.model.parts
+    if not inputs or others or isinstance(model.weights, Export):
         return []
-    from imgclsmob_tp.evaluation.scoring.heatmaps import HeatMaps, overlay
+    from imgclsmob_tp.models.heatmaps import HeatMaps, overlay
     from imgclsmob_tp.runtime.devices import Devices
 
     try:
-        with HeatMaps(weights, scored.info, Devices("CPU", 1)) as heatmaps:
+        with HeatMaps(model, Devices("CPU", 1)) as heatmaps:
             return list(map(overlay, inputs, heatmaps(np.stack(inputs), classes, target)))
     except UserError as error:
         log.info("The report has no heat maps: %s", error)

@@ -9,7 +9,7 @@ import numpy as np
 from imgclsmob_tp.data.options import COLUMN
 from imgclsmob_tp.data.source import GROUP, Source
 from imgclsmob_tp.evaluation.known_classes import Strangers
-from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
+from imgclsmob_tp.evaluation.scoring import ScoredModel
 from imgclsmob_tp.metrics.base import PerSampleMetric
 from imgclsmob_tp.metrics.ranking import rounded
 from imgclsmob_tp.metrics.suite import Table

@@ -56,7 +56,7 @@ def title_and_format(figure: str, info: ModelInfo | None = None) -> tuple[str, s
     name = figure.removeprefix("val_")
     if match := re.fullmatch(r"top(\d+)_error", result_key(name)):
         return f"top-{match[1]} error", ".2%"
-    return FIGURE_STYLES.get(name, (figure, ".4g"))
+    return FIGURE_STYLES[name][:2] if name in FIGURE_STYLES else (figure, ".4g")
 
 
 def figure_title(name: str, result: Mapping[str, Any]) -> str:

@@ -16,8 +16,7 @@ from tabulate import tabulate
 
 from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.evaluation.reports.printing import title_and_format
-from imgclsmob_tp.runs.storage.position import lower_is_better
-from imgclsmob_tp.runs.storage.run_summary import FINISHED, RunSummary
+from imgclsmob_tp.evaluation.run_summary import FINISHED, RunSummary
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.runtime.outputs import csv_output
@@ -69,7 +68,7 @@ class Experiment:
     def rank(self, key: str) -> tuple[float, float]:
         """Lower is better. Errors on few images often tie, and then the loss decides."""
         mean, loss = self.figure(key)[0], self.figure("val_loss")[0] or 0
-        return math.inf if mean is None else mean if lower_is_better(key) else -mean, loss
+        return math.inf if mean is None else mean if self.runs[0].position.best_is_lowest else -mean, loss
 
     def shown_figure(self, key: str) -> str:
         (mean, deviation), style = self.figure(key), ".3g" if key == "epoch" else _title_and_format(key)[1]

@@ -12,7 +12,7 @@ from imgclsmob_tp.evaluation.reports.pages import render_page, write_page
 from imgclsmob_tp.evaluation.reports.plots import MOST_LINES, epoch_curves
 from imgclsmob_tp.evaluation.reports.printing import title_and_format
 from imgclsmob_tp.evaluation.reports.run_table import RunTable
-from imgclsmob_tp.runs.storage.run_summary import RunSummary
+from imgclsmob_tp.evaluation.run_summary import RunSummary
 
 
 def write_runs_report(path: Path, table: RunTable) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import UserError
 
 if TYPE_CHECKING:
@@ -19,8 +20,7 @@ if TYPE_CHECKING:
     from imgclsmob_tp.exports.quantiser import Quantiser
     from model_zoo.weights.model_file import ModelInfo
 
-Arrays = dict[str, np.ndarray]
-Run = Callable[[np.ndarray], Arrays]  # from a batch of RGB uint8 NHWC images to the named outputs
+RunExport = Callable[[np.ndarray], Arrays]  # from a batch of RGB uint8 NHWC images to the named outputs
 
 QUANTISATIONS = ("int8", "dynamic", "float16")  # from the one that changes a model most
 BROKEN_AGREEMENT = 0.5  # an export that agrees with its model on a smaller share of the images is never kept
@@ -75,7 +75,7 @@ class Format(ABC):
         return {}
 
     @abstractmethod
-    def load(self, path: Path) -> Run:
+    def load(self, path: Path) -> RunExport:
         """The export in its own runtime, on the CPU."""
 
     def run_for_check(self, path: Path, inputs: Arrays) -> Arrays:
@@ -83,7 +83,7 @@ class Format(ABC):
         return timed_outputs(self.load(path), inputs["images"])
 
 
-def in_batches(run: Run, size: int | None, is_fixed: bool = True) -> Run:
+def in_batches(run: RunExport, size: int | None, is_fixed: bool = True) -> RunExport:
     """For an export whose batch size someone has fixed, the last batch is filled up. None is any size."""
 
     def batched(images: np.ndarray) -> Arrays:
@@ -96,7 +96,7 @@ def in_batches(run: Run, size: int | None, is_fixed: bool = True) -> Run:
     return batched
 
 
-def timed_outputs(run: Run, images: np.ndarray) -> Arrays:
+def timed_outputs(run: RunExport, images: np.ndarray) -> Arrays:
     """The outputs, and under `seconds` the median time for one image alone."""
     outputs, seconds = in_batches(run, _BATCH_SIZE, is_fixed=False)(images), list[float]()
     least, most = _TIMED_CALLS

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from imgclsmob_tp.exports.description import FORMAT
-from imgclsmob_tp.exports.formats.format import QUANTISATIONS, Format, Run, first_bytes, in_batches
+from imgclsmob_tp.exports.formats.format import QUANTISATIONS, Format, RunExport, first_bytes, in_batches
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
@@ -53,7 +53,7 @@ class Onnx(Format):
         is_ours = texts.get("format") == json.dumps(FORMAT)
         return {key: _json_or_text(text) for key, text in texts.items()} if is_ours else {}
 
-    def load(self, path: Path) -> Run:
+    def load(self, path: Path) -> RunExport:
         session = _session(path)
         names = [output.name for output in session.get_outputs()]
         size = session.get_inputs()[0].shape[0]

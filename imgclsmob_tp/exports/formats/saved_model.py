@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imgclsmob_tp.exports.description import DESCRIPTION_FILE, MOST_DESCRIPTION_BYTES
-from imgclsmob_tp.exports.formats.format import Arrays, Format, Run, in_batches, timed_outputs
+from imgclsmob_tp.exports.formats.format import Format, RunExport, in_batches, timed_outputs
+from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.text import read_text
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.targets.targets import Targets
@@ -77,7 +78,7 @@ class SavedModel(Format):
         file = path / _DESCRIPTION
         return json.loads(read_text(file, MOST_DESCRIPTION_BYTES)) if file.exists() else {}
 
-    def load(self, path: Path) -> Run:
+    def load(self, path: Path) -> RunExport:
         load_tensorflow()
         model = _restored(path)
         (images,) = model.signatures["serving_default"].structured_input_signature[1].values()

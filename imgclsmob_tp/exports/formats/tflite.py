@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from imgclsmob_tp.exports.description import DESCRIPTION_FILE, MOST_DESCRIPTION_BYTES
-from imgclsmob_tp.exports.formats.format import QUANTISATIONS, Format, Run, first_bytes, in_batches
+from imgclsmob_tp.exports.formats.format import QUANTISATIONS, Format, RunExport, first_bytes, in_batches
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.tf_import import stderr_held_back
@@ -72,7 +72,7 @@ class Tflite(Format):
             with archive.open(DESCRIPTION_FILE) as member:
                 return json.loads(member.read(MOST_DESCRIPTION_BYTES))
 
-    def load(self, path: Path) -> Run:
+    def load(self, path: Path) -> RunExport:
         from ai_edge_litert.interpreter import Interpreter
 
         with stderr_held_back(show_on_failure=False):  # it announces its delegate

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imgclsmob_tp.exports.description import FORMAT
-from imgclsmob_tp.exports.formats.format import Arrays, Format, Run
+from imgclsmob_tp.exports.formats.format import Format, RunExport
+from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import write_bytes
@@ -81,7 +82,7 @@ class Timm(Format):
             return False
         return bool(is_ours) and files <= {CONFIG, WEIGHTS}
 
-    def load(self, path: Path) -> Run:
+    def load(self, path: Path) -> RunExport:
         if not _HAS_TIMM:
             load_tensorflow()
             from model_zoo.network import load

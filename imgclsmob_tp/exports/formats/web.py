@@ -13,7 +13,7 @@ import numpy as np
 
 from imgclsmob_tp.exports import web
 from imgclsmob_tp.exports.description import DESCRIPTION_FILE, FORMAT
-from imgclsmob_tp.exports.formats.format import Run
+from imgclsmob_tp.exports.formats.format import RunExport
 from imgclsmob_tp.exports.formats.onnx import Onnx
 from imgclsmob_tp.exports.web.runtime_files import fetch_runtime, runtime_folder
 from imgclsmob_tp.runtime.logs import log
@@ -69,7 +69,7 @@ class Web(Onnx):
     def stored_description(self, path: Path) -> dict[str, Any]:
         return super().stored_description(path / _MODEL)
 
-    def load(self, path: Path) -> Run:
+    def load(self, path: Path) -> RunExport:
         return super().load(path / _MODEL)
 
 

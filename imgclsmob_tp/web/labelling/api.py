@@ -17,7 +17,7 @@ from imgclsmob_tp.workflows.labelling.store import locked
 @guarded()
 def label(config: Config, labels: Path, port: int = 0, ignore_labels: bool = False) -> dict[str, Any]:
     """Serve until Ctrl-C or the page's own button. Gives the counts, and the commands that come next."""
-    check_paths(config, labels)
+    check_paths(config.data, labels)
     with locked(labels), Listener("label", port) as listener:
         from imgclsmob_tp.web.labelling.access import Access
         from imgclsmob_tp.web.labelling.routes import make_app

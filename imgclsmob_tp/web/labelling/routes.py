@@ -46,7 +46,7 @@ def make_app(bench: Workbench, access: Access, stop: Callable[[], None]) -> Fast
 
     @app.get("/")
     def page() -> Response:
-        data = printable(Path(session.config.data_dir).absolute().name)
+        data = printable(Path(session.settings.data_dir).absolute().name)
         return HTMLResponse(pages.get_template("page.html").render(data=data, tag=access.tag))
 
     @app.get("/images/{image}")

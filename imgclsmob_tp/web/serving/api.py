@@ -1,8 +1,13 @@
 """Starting the server. It loads without the `serve` extra, so that it can say how to install it."""
 
 import os
+from contextlib import AbstractContextManager
+from typing import NoReturn
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.models.inputs import with_inputs
+from imgclsmob_tp.models.predictor import Predictor
+from imgclsmob_tp.models.resolve import resolve_model
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require
@@ -21,7 +26,7 @@ def serve(config: Config, host: str, port: int) -> None:
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not (token.isascii() and token.isprintable()):
         raise UserError(f"{TOKEN_VARIABLE} has characters that cannot be sent in a header. Use letters and digits.")
-    with Listener("serve", port, host) as listener, ServedModel.open(config) as model:
+    with Listener("serve", port, host) as listener, served_model(config) as model:
         from imgclsmob_tp.web.serving.app import make_app
         from imgclsmob_tp.web.serving.classifier import Classifier
         from imgclsmob_tp.web.serving.limits import Limits
@@ -38,3 +43,13 @@ def serve(config: Config, host: str, port: int) -> None:
         with Classifier(model, Limits(), decoders) as classifier:
             about = "Serving {model} through {runtime}, in batches of up to {batch_size}, at"
             listener.run(make_app(classifier, token, listener.is_loopback), about.format_map(model.description()))
+
+
+def served_model(config: Config) -> AbstractContextManager[ServedModel]:
+    model = with_inputs(resolve_model(config), config.inputs, _no_images_to_measure)
+    model.require_head()
+    return ServedModel.open(Predictor(model, config.hardware), config.top_ks[-1])
+
+
+def _no_images_to_measure() -> NoReturn:
+    raise UserError("--pixel-range auto measures a data set, and serve has none. Give it as LOW,HIGH.")

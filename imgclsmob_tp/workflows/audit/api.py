@@ -14,64 +14,53 @@ from imgclsmob_tp.data.concatenation import Concatenation
 from imgclsmob_tp.data.labels.matching import class_mapping, relabel
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import TEST, UNLABELLED
+from imgclsmob_tp.data.partly_labelled import open_partly_labelled
+from imgclsmob_tp.data.resolve import Dataset, resolve_data
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.folds import Folds
-from imgclsmob_tp.data.splits.opened_data import OpenedData
-from imgclsmob_tp.data.splits.partly_labelled import open_partly_labelled
+from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.data.splits.units import copies_in
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.evaluation.reports.pages import shown_path
-from imgclsmob_tp.runs.models.input_settings import with_input_settings, with_packed_settings
-from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weights
-from imgclsmob_tp.runs.models.model_code import run_model_code
-from imgclsmob_tp.runs.models.weights import choose_weights
-from imgclsmob_tp.runs.models.whole_images import for_new_images
+from imgclsmob_tp.models.inputs import for_new_images, with_packed_settings
+from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import counted, log, printable
 from imgclsmob_tp.runtime.outputs import declare_output, guarded
-from imgclsmob_tp.targets.targets import NamedTargets, Targets
+from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.workflows.audit.audited_images import AuditedImages
 from imgclsmob_tp.workflows.audit.corrections import corrected_images
 from imgclsmob_tp.workflows.audit.duplicates import find_duplicates
 from imgclsmob_tp.workflows.audit.findings import Findings, manifest_archive, manifest_flags
 from imgclsmob_tp.workflows.audit.label_errors import LabelDoubts, find_label_errors
 from imgclsmob_tp.workflows.audit.outliers import find_outliers, neighbour_distances
-from imgclsmob_tp.workflows.features.backbone import Backbone, with_default_backbone
+from imgclsmob_tp.workflows.features.backbone import Backbone, with_stages
 from imgclsmob_tp.workflows.features.embedding import Features, embed
 from imgclsmob_tp.workflows.features.regression import LabelledFeatures
-from imgclsmob_tp.workflows.features.stages import with_stages
-from model_zoo.probing import with_probe_pooling
 
 
 @guarded()
 def audit(config: Config, report: Path | None, csv: Path | None) -> dict[str, Any]:
     declare_output("--report", report)
     declare_output("--csv", csv)
-    config = with_labelling_of_first_weights(with_default_backbone(config))
-    config.check_combination()
-    run_model_code(config)
-    parts = _open_parts(config)
-    whole = AuditedImages(parts, config.train_data or config.val_data or config.data_dir)
+    model = resolve_model(config, Purpose.FEATURES)
+    data = resolve_data(config, model)
+    parts = _open_parts(data)
+    whole = AuditedImages(parts, data.settings.first_spec)
     archive = manifest_archive(whole) if csv else None
-    weights = choose_weights(config)
-    if "epoch" in weights.info.training:
-        log.warning(
-            "%s was trained, and may have learnt the wrong labels. Pretrained features find more.", weights.label
-        )
-    asked, start = for_new_images(with_packed_settings(config, whole.parts[0]), weights.info, whole.parts[0])
-    info = with_input_settings(start, asked, lambda: whole)
-    backbone, widths = with_stages(
-        Backbone.of(weights, with_probe_pooling(info), config.model_code), len(whole), config
-    )
-    joined = embed(backbone, whole, config)
+    if model.record.epoch is not None:
+        log.warning("%s was trained, and may have learnt the wrong labels. Pretrained features find more.", model.label)
+    inputs = with_packed_settings(config.inputs.auto_by_default(), whole.parts[0])
+    model = for_new_images(model, inputs, whole.parts[0], measured=whole)
+    backbone, widths = with_stages(Backbone.for_linear_head(model, config.hardware), len(whole), config.head_stages)
+    joined = embed(backbone, whole)
     features = joined.pooled(backbone)
     if csv:
-        _refuse_to_reset(csv, archive, whole, features.is_read, Options.of(config.data, lazy=False))
+        _refuse_to_reset(csv, archive, whole, features.is_read, Options.of(data.settings, lazy=False))
 
     rows, distances = features.rows, neighbour_distances(features)
     part_numbers = np.repeat(np.arange(len(parts)), np.diff(whole.starts))
-    to_rgb, workers = info.preprocessing.to_rgb, machine.worker_count(config.num_data_workers)
+    to_rgb, workers = model.info.preprocessing.to_rgb, machine.worker_count(config.num_data_workers)
     pairs = find_duplicates(whole, features, float(np.median(distances)), part_numbers, to_rgb, workers)
     doubts = _label_doubts(whole, joined, pairs, widths)
     findings = Findings(
@@ -117,7 +106,7 @@ def _label_doubts(
     if whole is None:
         return none
     folds, targets = Folds.of(whole, [pair for pair in pairs if max(pair) < len(whole)]), whole.targets
-    if isinstance(targets, NamedTargets):
+    if targets.is_named:
         targets = targets.fitted_to(whole.labels_of(rows), Targets(()), whole.name)
     labelled = LabelledFeatures.for_each_target(joined.vectors, whole, targets)
     for data in labelled:
@@ -136,16 +125,16 @@ def _classes_outside_training(whole: Concatenation) -> list[str]:
     return [] if counts is None else [name for name, count in zip(whole.classes, counts, strict=True) if not count]
 
 
-def _open_parts(config: Config) -> dict[str, Source]:
-    opened = open_partly_labelled(config.data)
+def _open_parts(data: Dataset) -> dict[str, Source]:
+    opened = open_partly_labelled(data)
     parts = _labelled_parts(opened.labelled) if opened.labelled else {}
-    if unlabelled := opened.unlabelled_part(config.data, parts.get(TEST)):
+    if unlabelled := opened.unlabelled_part(parts.get(TEST)):
         log.info(f"Images without a label: {len(unlabelled):,}. They are searched for near-duplicates and outliers.")
         parts[UNLABELLED] = unlabelled
     return parts
 
 
-def _labelled_parts(data: OpenedData) -> dict[str, Source]:
+def _labelled_parts(data: Dataset) -> dict[str, Source]:
     """Under one class list, which has the classes that only validation has too."""
     classes = data.classes
     for source in data.parts.values():

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from imgclsmob_tp.data.splits.folds import Folds
+from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.workflows.features.regression import LabelledFeatures
 
 _FEWEST, _ENOUGH = 3, 5  # different images. Between the two, a class is small only beside much larger ones

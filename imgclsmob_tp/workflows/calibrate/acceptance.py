@@ -31,10 +31,13 @@ def check_max_error(targets: Targets, held_out: Source, max_error: float) -> Non
 
 def fit_acceptance(targets: Targets, gate: Gate | None, source: Source, seen: Outputs, max_error: float) -> Acceptance:
     """`seen` has the calibrated logits. An image that the gate calls unknown is never accepted."""
-    assert seen.embeddings is not None
     doubts = targets.doubt(numpy_ops, seen.logits.astype(np.float64)).clip(_LEAST_DOUBT)
     wrong = targets.wrong_answers(seen.logits, seen.labels)
-    is_known = gate.scores(seen.embeddings) <= gate.threshold if gate else np.ones(len(doubts), bool)
+    is_known = (
+        seen.unknown_scores <= gate.threshold
+        if gate and seen.unknown_scores is not None
+        else np.ones(len(doubts), bool)
+    )
     # The test takes independent answers, so a group or a set of copies gives one image, drawn without its answer.
     labelled = np.flatnonzero(~np.isnan(wrong))
     labelled = labelled[shuffled(len(labelled), 0)]

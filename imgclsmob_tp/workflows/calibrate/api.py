@@ -11,25 +11,23 @@ import numpy as np
 from tabulate import tabulate
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.labels.matching import for_model, relabel
-from imgclsmob_tp.data.part_names import TRAIN
+from imgclsmob_tp.data.held_out import open_unseen
+from imgclsmob_tp.data.labels.matching import relabel
+from imgclsmob_tp.data.part_names import TRAIN, VAL
+from imgclsmob_tp.data.resolve import Dataset, resolve_data
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.hashes import content_hashes, encoded_hashes, is_among
-from imgclsmob_tp.data.splits.parts import Parts
-from imgclsmob_tp.data.splits.unseen import open_unseen
+from imgclsmob_tp.data.splits.hashes import content_hashes, is_among
 from imgclsmob_tp.data.views import Subset, fixed_sample
-from imgclsmob_tp.evaluation.prediction.api import batch_predictions
-from imgclsmob_tp.evaluation.prediction.summary import CALIBRATION_ANSWERS, AnswerCounts
+from imgclsmob_tp.evaluation.prediction.api import batch_answers
+from imgclsmob_tp.evaluation.prediction.summary import AnswerCounts
 from imgclsmob_tp.evaluation.reports.printing import all_figures
-from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
-from imgclsmob_tp.evaluation.scoring.trained_model import history_of, trained_model
-from imgclsmob_tp.exports.description import CALIBRATED_ON
+from imgclsmob_tp.evaluation.scoring import ScoredModel
 from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.metrics.suite import MOST_SCORES
-from imgclsmob_tp.runs.models.label_settings import check_labelling, with_labelling_of
-from imgclsmob_tp.runs.models.model_code import run_model_code
-from imgclsmob_tp.runs.models.positive_class import warn_of_positive_class
-from imgclsmob_tp.runs.models.weights import require_head
+from imgclsmob_tp.models.inputs import with_inputs
+from imgclsmob_tp.models.model import Model, warn_of_positive_class
+from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE
+from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import declare_output, guarded, write_bytes
@@ -43,8 +41,7 @@ from imgclsmob_tp.workflows.features.backbone import Backbone
 from imgclsmob_tp.workflows.features.embedding import embed
 from imgclsmob_tp.workflows.features.heads import model_outputs
 from model_zoo.calibration import Gate
-from model_zoo.weights.model_file import ModelInfo, model_file_bytes
-from model_zoo.weights.source import WeightSource
+from model_zoo.weights.model_file import model_file_bytes
 
 _MOST_HELD_OUT = 50_000
 _FEW_IMAGES = 100
@@ -53,65 +50,67 @@ _FEW_IMAGES = 100
 @guarded()
 def calibrate(config: Config, output: Path) -> dict[str, Any]:
     declare_output("--output", output)
-    run_model_code(config)
-    weights, info = trained_model(config)
-    require_head(weights)
-    config, info = with_labelling_of(info, config), replace(info, calibration=None)
-    targets = Targets.of(info)
+    model = resolve_model(config, Purpose.CONVERT)
+    model.require_head()
+    data = resolve_data(config, model, for_scoring=True)
+    model = with_inputs(model, config.inputs, data.first_part).with_info(calibration=None)
+    targets, info = model.targets, model.info
     if config.sensitivity and not any(each.threshold_odds(np.zeros((1, each.width))).size for each in targets):
-        raise UserError(
-            f"--sensitivity is for two classes or several labels, and {weights.label} has neither. Drop it."
-        )
+        raise UserError(f"--sensitivity is for two classes or several labels, and {model.label} has neither. Drop it.")
     if output.suffix != ".safetensors":
         raise UserError(f"--output {output} is a model file. End its name in .safetensors.")
-    held_out = _open_held_out(config, weights, info)
-    warn_of_positive_class(info, held_out, config)
+    held_out = _open_held_out(data, model)
+    warn_of_positive_class(targets, held_out, config.classes)
     if config.max_error:
         check_max_error(targets, held_out, config.max_error)
-    training = _open_training_images(config, weights, held_out) if config.unknown else None
+    training = _open_training_images(data, model, held_out) if config.unknown else None
 
-    backbone = Backbone.of(weights, info, config.model_code)
-    seen = model_outputs(backbone, info, held_out, config)
+    backbone = Backbone.of(model, config.hardware)
+    seen, features = model_outputs(backbone, model, held_out)
     parts = targets.with_labels(seen.logits, seen.labels)
     members, temperatures = zip(*(_calibrated(*part, config.sensitivity) for part in parts), strict=True)
-    gate = _gate(backbone, training, seen, len(info.classes), config) if training else None
+    gate = _gate(backbone, training, features, len(info.classes), config.keep_known) if training else None
     targets = replace(targets, members=members)
     cooled = seen._replace(
-        logits=seen.logits / np.repeat(temperatures, [each.width for each in targets]).astype(np.float32)
+        logits=seen.logits / np.repeat(temperatures, [each.width for each in targets]).astype(np.float32),
+        unknown_scores=gate.scores(features) if gate else None,
     )
     if config.max_error:
         targets = replace(targets, acceptance=fit_acceptance(targets, gate, held_out, cooled, config.max_error))
-    calibrated = replace(targets.recorded_in(info), calibration=targets.calibration(temperatures, gate))
-    marks: dict[str, Any] = {CALIBRATED_ON: encoded_hashes(np.unique(content_hashes(held_out)))}
-    marks[CALIBRATION_ANSWERS] = _answer_counts(calibrated, held_out, cooled).to_json()
-    assert backbone.source.read is not None and calibrated.calibration is not None
-    write_bytes(output, model_file_bytes(replace(calibrated, training=info.training | marks), backbone.source.read()))
+    calibration = targets.calibration(temperatures, gate)
+    calibrated = replace(model, info=replace(targets.recorded_in(info), calibration=calibration))
+    record = replace(
+        model.record,
+        calibrated_on=np.unique(content_hashes(held_out)),
+        calibration_answers=_answer_counts(calibrated, cooled).to_json(),
+    )
+    assert backbone.source.read is not None
+    write_bytes(output, model_file_bytes(record.stored_in(calibrated.info), backbone.source.read()))
 
-    before, after = _result(weights, info, held_out, seen), _result(weights, calibrated, held_out, cooled)
+    before, after = _result(model, held_out, seen), _result(calibrated, held_out, cooled)
     _log_outcome(targets, temperatures, before, after)
     log.info("The calibrated model is in %s.", output)
     figures = {"before": before, "after": after, "figures_are_from_the_calibration_images": True}
-    return {"output": str(output), "samples": len(seen.indices), **calibrated.calibration.summary(), **figures}
+    return {"output": str(output), "samples": len(seen.indices), **calibration.summary(), **figures}
 
 
-def _open_held_out(config: Config, weights: WeightSource, info: ModelInfo) -> Source:
-    whole, trained_on = open_unseen(config.data, "val", info.classes, {weights.label: history_of(weights)}, lazy=False)
-    check_labelling(info, weights.label, whole)
-    if trained_on and is_among(whole, history_of(weights).trained_on).all():
-        raise UserError(f"{weights.label} has trained on all of {whole.name}. Name held-out images with --val-data.")
-    sample = fixed_sample(whole, min(_MOST_HELD_OUT, MOST_SCORES // len(info.classes)))
-    log.info("Calibrating %s on %s images of %s.", weights.label, f"{len(sample):,}", printable(sample.name))
+def _open_held_out(data: Dataset, model: Model) -> Source:
+    whole, trained_on = open_unseen(data, VAL, {model.label: model.record.history})
+    model.check_labelling(whole)
+    if trained_on and is_among(whole, model.record.history.trained_on).all():
+        raise UserError(f"{model.label} has trained on all of {whole.name}. Name held-out images with --val-data.")
+    sample = fixed_sample(whole, min(_MOST_HELD_OUT, MOST_SCORES // len(model.info.classes)))
+    log.info("Calibrating %s on %s images of %s.", model.label, f"{len(sample):,}", printable(sample.name))
     if len(sample) < _FEW_IMAGES:
         log.warning("With under %d held-out images, the calibration is rough.", _FEW_IMAGES)
-    return for_model(sample, info, weights.label)
+    return model.relabelled(sample)
 
 
-def _open_training_images(config: Config, weights: WeightSource, held_out: Source) -> Source | None:
+def _open_training_images(data: Dataset, model: Model, held_out: Source) -> Source | None:
     """What the gate knows: the images that the model has trained on, if it tells, and never the held-out ones."""
-    where = Parts(config.data, lazy=False)
-    if where.has(TRAIN):
-        pool = fixed_sample(where.open(TRAIN), MOST_GATE_IMAGES)
-        is_kept, is_trained = ~is_among(pool, content_hashes(held_out)), is_among(pool, history_of(weights).trained_on)
+    if data.has(TRAIN):
+        pool = fixed_sample(data.open(TRAIN), MOST_GATE_IMAGES)
+        is_kept, is_trained = ~is_among(pool, content_hashes(held_out)), is_among(pool, model.record.history.trained_on)
         if len(rows := np.flatnonzero(is_kept & is_trained if is_trained.any() else is_kept)):
             return Subset(relabel(pool, pool.classes, pool.name), rows, pool.name)
     log.warning('There will be no "unknown" gate, since that needs training images too. Name them with --train-data.')
@@ -144,30 +143,29 @@ def _thresholds(target: Target, logits: np.ndarray, labels: np.ndarray, sensitiv
     columns = [(odds[is_known[:, at], at], encoded[is_known[:, at], at] > 0) for at in range(-odds.shape[1], 0)]
     if idle := sum(is_positive.all() or not is_positive.any() for _, is_positive in columns):
         log.warning("%d thresholds stay at 0.5, since their classes lack positive or negative images.", idle)
-    if target.is_first_positive:  # the threshold that is kept is still the second class's, as every release reads it
+    if target.is_first_positive:  # the threshold that is kept is always the second class's
         return tuple(1 - fit_threshold(-scores, ~is_second, sensitivity) for scores, is_second in columns)
     return tuple(fit_threshold(scores, is_positive, sensitivity) for scores, is_positive in columns)
 
 
-def _gate(backbone: Backbone, training: Source, seen: Outputs, classes: int, config: Config) -> Gate:
-    features = embed(backbone, training, config)
-    assert seen.embeddings is not None
-    return fit_gate(features.vectors[features.rows], seen.embeddings, classes, config.keep_known)
+def _gate(backbone: Backbone, training: Source, held_out: np.ndarray, classes: int, keep: float) -> Gate:
+    features = embed(backbone, training)
+    return fit_gate(features.vectors[features.rows], held_out, classes, keep)
 
 
-def _answer_counts(info: ModelInfo, source: Source, seen: Outputs) -> AnswerCounts:
+def _answer_counts(model: Model, seen: Outputs) -> AnswerCounts:
     """What `predict` says of the held-out images. It compares later images with that."""
-    assert seen.embeddings is not None
+    outputs = {LOGITS: seen.logits} | ({} if seen.unknown_scores is None else {UNKNOWN_SCORE: seen.unknown_scores})
     counts = AnswerCounts()
-    for prediction in batch_predictions(source, seen.indices, (seen.logits, seen.embeddings), 1, info).values():
-        counts.add(prediction.answer)
+    for answer in batch_answers(model, outputs, 1):
+        counts.add(answer or {})
     return counts
 
 
-def _result(weights: WeightSource, info: ModelInfo, source: Source, seen: Outputs) -> dict[str, Any]:
-    card = Scorecard.of(info, len(source))
+def _result(model: Model, source: Source, seen: Outputs) -> dict[str, Any]:
+    card = Scorecard.of(model.info, len(source))
     card.add(seen)
-    return ScoredModel(weights, info, None, source, card, len(source) - len(seen.indices)).result()
+    return ScoredModel(model, None, source, card, len(source) - len(seen.indices)).result()
 
 
 def _log_outcome(

@@ -8,16 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.splits.opened_data import open_parts
-from imgclsmob_tp.evaluation.scoring.trained_model import trained_model
+from imgclsmob_tp.config import Config, DataSettings
+from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.exports.description import Cost
 from imgclsmob_tp.exports.export import read_export
 from imgclsmob_tp.exports.formats import FORMATS, format_named
 from imgclsmob_tp.exports.formats.format import BROKEN_AGREEMENT, QUANTISATIONS, Format
-from imgclsmob_tp.runs.models.label_settings import with_labelling_of
-from imgclsmob_tp.runs.models.model_code import run_model_code
-from imgclsmob_tp.runs.models.weights import require_head
+from imgclsmob_tp.models.inputs import with_inputs
+from imgclsmob_tp.models.model import Model
+from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log, printable
@@ -25,6 +24,7 @@ from imgclsmob_tp.runtime.outputs import declare_output, draft_of, guarded
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.workflows.export.card import write_card
 from imgclsmob_tp.workflows.export.card_figures import figure_tables
+from imgclsmob_tp.workflows.export.reference import Reference
 from imgclsmob_tp.workflows.export.samples import images_to_calibrate, images_to_check
 
 _POOR_AGREEMENT = 0.9
@@ -37,38 +37,38 @@ def export(
     kind: str,
     output: Path,
     *,
-    int8: bool = False,
     quantize: str | None = None,
     min_agreement: float | None = None,
     card: Path | None = None,
 ) -> dict[str, Any]:
     format = format_named(kind)
-    quantize = _quantisation(format, int8, quantize)
-    _check_request(config, quantize, min_agreement)
-    run_model_code(config)
-    start, info = trained_model(config)
+    _check_quantisation(format, quantize)
+    _check_request(config.data, quantize, min_agreement)
+    start = resolve_model(config, Purpose.CONVERT)
     if format.needs_head:
-        require_head(start, "--format timm needs none.")
-    info = format.prepare(info, quantize)
-    parts = open_parts(with_labelling_of(info, config).data, lazy=False) if config.data.names_data else {}
+        start.require_head("--format timm needs none.")
+    data = resolve_data(config, start, for_scoring=config.data.names_data)
+    start = with_inputs(start, config.inputs, data.first_part)
+    info = format.prepare(start.info, quantize)
+    parts = data.parts if data.settings.names_data else {}
     _check_outputs(format, output, card)
     workers = machine.worker_count(config.num_data_workers)
     images = images_to_check(parts, info, bool(quantize or min_agreement), workers)
     load_tensorflow()
     from imgclsmob_tp.exports.graphs.conversion import Conversion
     from imgclsmob_tp.workflows.export.attempts import write_draft
-    from imgclsmob_tp.workflows.export.reference import Reference
     from model_zoo.trace import trace
     from model_zoo.weights.start import starting_weights
 
     traced = trace(info)
     format.check_size(info, [spec.shape for spec in traced.variables.values()])
-    model = Conversion(info, traced, starting_weights(start, info, traced, seed=0), quantize)
+    weights = starting_weights(start.weights, info, traced, seed=0)
+    model = Conversion(start.record.stored_in(info), traced, weights, quantize)
     if quantize == "int8":
         model = replace(model, calibration_images=images_to_calibrate(parts, info, workers))
     output = output.resolve()
     with _naming_a_full_disk(output), draft_of(output) as draft:
-        findings = write_draft(format, model, Reference(info, model.weights, images), draft, min_agreement)
+        findings = write_draft(format, model, Reference(info, weights, images), draft, min_agreement)
     size = sum(path.stat().st_size for path in (output, *output.rglob("*")) if path.is_file())
     log.info("Wrote %s from %s to %s, %.1f MB.", info.name, start.label, output, size / 1e6)
     result = {"model": info.name, "format": kind, "int8": quantize == "int8", "quantize": quantize}
@@ -76,33 +76,30 @@ def export(
     result["drawn_images"] = not parts
     _log_findings(result)
     if card:
-        shipped = read_export(output, format) if format.recognises(output) else start
-        figures = figure_tables(config, start, shipped, info)
-        write_card(card, start, info, Cost(traced.params, traced.macs), result, figures)
+        prepared = replace(start, info=info)
+        shipped = Model.of(read_export(output, format)) if format.recognises(output) else prepared
+        figures = figure_tables(prepared, shipped, data, config.hardware)
+        write_card(card, prepared, Cost(traced.params, traced.macs), result, figures)
         log.info("The model card is in %s.", card)
     return result
 
 
-def _quantisation(format: Format, int8: bool, quantize: str | None) -> str | None:
-    if int8 and quantize not in (None, "int8"):
-        raise UserError(f"--int8 is short for --quantize int8, so it does not go with --quantize {quantize}.")
-    quantize = "int8" if int8 else quantize
+def _check_quantisation(format: Format, quantize: str | None) -> None:
     if quantize not in (None, *QUANTISATIONS):
         raise UserError(f"--quantize must be one of {', '.join(QUANTISATIONS)}, not {quantize!r}.")
     if quantize not in (None, *format.quantisations):
         able = ", ".join(each.name for each in FORMATS if quantize in each.quantisations)
         raise UserError(f"--format {format.name} has no {quantize} quantisation. These formats have it: {able}.")
-    return quantize
 
 
-def _check_request(config: Config, quantize: str | None, min_agreement: float | None) -> None:
+def _check_request(data: DataSettings, quantize: str | None, min_agreement: float | None) -> None:
     if min_agreement is not None and not BROKEN_AGREEMENT <= min_agreement <= 1:
         raise UserError(
             f"--min-agreement is a share from {BROKEN_AGREEMENT} to 1, such as 0.98, not {min_agreement:g}."
         )
-    if quantize == "int8" and not config.data.names_data:
+    if quantize == "int8" and not data.names_data:
         raise UserError("int8 is calibrated on images like those that it will get. Give --data-dir or --train-data.")
-    if min_agreement and not config.data.names_data:
+    if min_agreement and not data.names_data:
         raise UserError("--min-agreement is measured on your images. Give --data-dir or --val-data.")
 
 

@@ -10,17 +10,15 @@ import jinja2
 import yaml
 
 from imgclsmob_tp.exports.description import Cost
-from imgclsmob_tp.runs.models.origin import IMAGE_COUNTS, first_weights
+from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import counted, printable
 from imgclsmob_tp.runtime.outputs import text_output
-from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.training.learning import first_weights
 from imgclsmob_tp.workflows.export.card_figures import FigureTable
 from model_zoo.weights.classes import readable_name
-from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.pretrained_folder import PretrainedFolder
-from model_zoo.weights.source import WeightSource
 from model_zoo.weights.table import published_weights
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)")
@@ -32,9 +30,7 @@ class _Start(NamedTuple):
     licence: str | None = None
 
 
-def write_card(
-    path: Path, model: WeightSource, info: ModelInfo, cost: Cost, export: Mapping[str, Any], figures: list[FigureTable]
-) -> None:
+def write_card(path: Path, model: Model, cost: Cost, export: Mapping[str, Any], figures: list[FigureTable]) -> None:
     """`export` is what `export --json` writes."""
     start, templates = _start(first_weights(model)), jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     front = {"pipeline_tag": "image-classification", "tags": ["image-classification", "imgclsmob-tp", export["format"]]}
@@ -46,10 +42,10 @@ def write_card(
     environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format}
     card = environment.get_template("card.md").render(
         front_matter=yaml.safe_dump(front, sort_keys=False),
-        info=info,
-        targets=Targets.of(info),
+        info=model.info,
+        targets=model.targets,
         start=start,
-        counts=info.training.get(IMAGE_COUNTS, {}),
+        counts=model.record.image_counts,
         figures=figures,
         cost=cost,
         export=export,

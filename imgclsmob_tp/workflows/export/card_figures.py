@@ -5,24 +5,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.labels.matching import for_model
+from imgclsmob_tp.config.slices import Hardware
+from imgclsmob_tp.data.held_out import open_unseen
 from imgclsmob_tp.data.part_names import VAL
+from imgclsmob_tp.data.resolve import Dataset
 from imgclsmob_tp.data.splits.hashes import is_among
-from imgclsmob_tp.data.splits.unseen import open_unseen
 from imgclsmob_tp.evaluation.reports.printing import all_figures, title_and_format
-from imgclsmob_tp.evaluation.scoring.hardware import Hardware
-from imgclsmob_tp.evaluation.scoring.scored_model import score_model
-from imgclsmob_tp.evaluation.scoring.trained_model import calibration_images, history_of
+from imgclsmob_tp.evaluation.scoring import score_model
+from imgclsmob_tp.formats.run_folder import RunFolder
 from imgclsmob_tp.metrics.statistics import wilson_interval
-from imgclsmob_tp.runs.models.label_settings import check_labelling, with_labelling_of
-from imgclsmob_tp.runs.models.origin import IMAGE_COUNTS
-from imgclsmob_tp.runs.storage.run_folder import RunFolder
+from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
-from imgclsmob_tp.targets.targets import Targets
-from model_zoo.weights.model_file import ModelInfo
-from model_zoo.weights.source import WeightSource
 
 _TOP_KS = (1, 5)
 
@@ -32,61 +26,58 @@ class FigureTable(NamedTuple):
     rows: list[tuple[str, str, str]]  # each figure's title, value and note
 
 
-def figure_tables(config: Config, model: WeightSource, shipped: WeightSource, info: ModelInfo) -> list[FigureTable]:
+def figure_tables(model: Model, shipped: Model, data: Dataset, hardware: Hardware) -> list[FigureTable]:
     """`shipped` is the export, or the model itself if `eval` does not take that format."""
-    measured = _measured(config, model, shipped, info) if config.data.names_data else None
-    tables = [_recorded_test(model), measured or _recorded_validation(model.info)]
+    measured = _measured(model, shipped, data, hardware) if data.settings.names_data else None
+    tables = [_recorded_test(model), measured or _recorded_validation(model)]
     return [table for table in tables if table and table.rows]
 
 
-def _measured(config: Config, model: WeightSource, shipped: WeightSource, info: ModelInfo) -> FigureTable | None:
+def _measured(model: Model, shipped: Model, data: Dataset, hardware: Hardware) -> FigureTable | None:
     """The model's own history tells which images are held out, since an export's may be cut short."""
     try:
-        data, histories = with_labelling_of(info, config).data, {model.label: history_of(model)}
-        whole, _ = open_unseen(data, VAL, info.classes, histories, lazy=False)
-        check_labelling(info, model.label, whole)
-        source = for_model(whole, info, model.label)
-        result = score_model(
-            shipped, shipped.info if shipped is not model else info, source, Hardware.of(config), _TOP_KS
-        ).result()
+        whole, _ = open_unseen(data, VAL, {model.label: model.record.history})
+        model.check_labelling(whole)
+        source = model.relabelled(whole)
+        result = score_model(shipped, source, hardware, _TOP_KS).result()
     except UserError as error:
         log.warning("The card has only the recorded figures, since the export could not be scored: %s", error)
         return None
-    if info.calibration:
-        result["calibration"] = info.calibration.summary() | {"images": calibration_images(model, source)}
+    if calibration := model.info.calibration:
+        result["calibration"] = calibration.summary() | {"images": model.count_calibration_images(source)}
     scored = "The model" if shipped is model else "This export"
     about = f"{scored} was scored on {result['samples']:,} validation images."
-    if seen := int(is_among(source, history_of(model).trained_on).sum()):
+    if seen := int(is_among(source, model.record.history.trained_on).sum()):
         about += f" The model has trained on {seen:,} of them, so these are no held-out figures."
-    elif not history_of(model).is_complete:
+    elif not model.record.history.is_complete:
         about += " The model does not record all its training images, so some of these may be among them."
-    elif model.info.training.get("step"):
+    elif model.record.step:
         about += " If they also chose the best epoch, the figures are a little optimistic."
-    return FigureTable(about, all_figures(result, _TOP_KS, Targets.of(info)))
+    return FigureTable(about, all_figures(result, _TOP_KS, model.targets))
 
 
-def _recorded_test(model: WeightSource) -> FigureTable | None:
+def _recorded_test(model: Model) -> FigureTable | None:
     """A run's test.json is of its best model."""
     folder = RunFolder(Path(model.label).parent)
     with suppress(OSError, ValueError, LookupError, TypeError):
         result: dict[str, Any] = json.loads(folder.test.read_bytes())
-        epoch = model.info.training["epoch"]
+        epoch = model.record.epoch
         if Path(model.label) == folder.best and result.get("epoch", epoch) == epoch:
             about = f"The model before its export, on {result['samples']:,} test images, as its run recorded."
-            return FigureTable(about, all_figures(result, _TOP_KS, Targets.of(model.info)))
+            return FigureTable(about, all_figures(result, _TOP_KS, model.targets))
     return None
 
 
-def _recorded_validation(info: ModelInfo) -> FigureTable:
-    count, rows = info.training.get("val_samples") or info.training.get(IMAGE_COUNTS, {}).get(VAL), []
+def _recorded_validation(model: Model) -> FigureTable:
+    info, count, rows = model.info, model.record.image_counts.get(VAL), []
     is_told = {f"val_error_top{k}": k < len(info.classes) for k in _TOP_KS}
-    for key, value in info.training.items():
+    for key, value in model.record.figures.items():
         if key.startswith("val_") and isinstance(value, float) and is_told.get(key, True):
             title, style = title_and_format(key.removeprefix("val_"), info)
             interval = wilson_interval(round(value * count), count) if count and key in is_told else None
             rows.append((title, format(value, style), "95%: {:.2%} to {:.2%}".format(*interval) if interval else ""))
     stage = "calibration and export" if info.calibration else "export"
     about = f"The model before its {stage}, on {f'{count:,}' if count else 'its'} validation images, as recorded."
-    if info.training.get("step"):
+    if model.record.step:
         about += " They also chose the best epoch, so the figures are a little optimistic."
     return FigureTable(about, rows)

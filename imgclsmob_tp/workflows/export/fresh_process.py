@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from imgclsmob_tp.exports.formats import format_named
-from imgclsmob_tp.exports.formats.format import Arrays, Format
+from imgclsmob_tp.exports.formats.format import Format
+from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import RunError
 
 _INPUTS, _OUTPUTS = "inputs.npz", "outputs.npz"

@@ -5,19 +5,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image
 
-from imgclsmob_tp.exports.formats.format import Arrays, Format
+from imgclsmob_tp.config.slices import Hardware
+from imgclsmob_tp.exports.formats.format import Format
+from imgclsmob_tp.models.model import Model
+from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE, Predictor
+from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import RunError
 from imgclsmob_tp.targets import numpy_ops
-from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.targets.targets import ACCEPTED, Targets
 from imgclsmob_tp.workflows.export.fresh_process import run_in_fresh_process
 from imgclsmob_tp.workflows.export.samples import blotches, drawn_images
-from model_zoo import forward
-from model_zoo.scope import Scope
-from model_zoo.stores import GivenValues
 from model_zoo.weights.model_file import ModelInfo, Weights
+from model_zoo.weights.source import WeightSource
 
 TOLERANCE = 1e-3
 
@@ -39,12 +40,14 @@ class Reference:
 
     def __init__(self, info: ModelInfo, weights: Weights, images: np.ndarray) -> None:
         self._info, self._targets, self._count = info, Targets.of(info), len(images)
-        with tf.device("/device:CPU:0"):
-            self._net = Scope(GivenValues({name: tf.constant(array) for name, array in weights.items()}))
+        # A GPU's TensorFloat-32 would be further off than the export.
+        model = Model(WeightSource(info, "the model", lambda: weights), info)
+        self._predictor = Predictor(model, Hardware(device="cpu", batch_size=_BATCH_SIZE), is_exact=True)
         # A gate that never fires would agree on most of the user's images, so drawn ones join them.
         strangers = [drawn_images(info.preprocessing.size, _STRANGERS)] if info.gate else []
         self._images = np.concatenate([images, *strangers])
-        self.logits, self._features = self._run(self._images)
+        self._expected = self._run(self._images)
+        self.logits = self._expected[LOGITS]
 
     def check(self, format: Format, draft: Path, is_quantised: bool) -> Findings:
         """Raises RunError if the export cannot be run, or is in float and gives other numbers than the model."""
@@ -81,7 +84,10 @@ class Reference:
     def _agreement(self, found: Arrays) -> float:
         """`eval` and `predict` decide from the logits, while an app reads the export's own decisions. Both count."""
         agrees = self._targets.agrees(found["logits"], self.logits)
-        for name, expected in self._targets.outputs(numpy_ops, self.logits).items():
+        outputs = self._targets.outputs(numpy_ops, self.logits)
+        if self._info.gate and ACCEPTED in outputs:  # as the graph does, by its own verdict, which is checked apart
+            outputs[ACCEPTED] &= ~found["unknown"]
+        for name, expected in outputs.items():
             if expected.dtype == bool:
                 agrees &= (found.get(name, expected) == expected).reshape(len(expected), -1).all(axis=1)
         return float(agrees[: self._count].mean())
@@ -89,7 +95,7 @@ class Reference:
     def _gate_findings(self, found: Arrays, is_quantised: bool) -> Findings:
         if not (gate := self._info.gate):
             return {}
-        scores = gate.scores(self._features)
+        scores = self._expected[UNKNOWN_SCORE]
         if not is_quantised and not np.allclose(found["unknown_score"], scores, rtol=0, atol=TOLERANCE):
             raise RunError(
                 "The export's unknown scores are not the model's, so nothing was written. Try another --format."
@@ -106,17 +112,14 @@ class Reference:
         ).max()
         if levels > _PIXEL_TOLERANCE:
             raise RunError(f"The export's own resizing is {levels} levels off the model's, so nothing was written.")
-        _difference(format, found["decoded_logits"], self._run(found["decoded"])[0], is_quantised=False)
+        _difference(format, found["decoded_logits"], self._run(found["decoded"])[LOGITS], is_quantised=False)
 
-    def _run(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        logits, features = [], []
-        with tf.device("/device:CPU:0"):  # a GPU's TensorFloat-32 would be further off than the export
-            for at in range(0, len(images), _BATCH_SIZE):
-                batch = tf.constant(images[at : at + _BATCH_SIZE])
-                own_logits, own_features = forward.logits_and_features(self._net, self._info, batch)
-                logits.append(own_logits)
-                features.append(own_features)
-        return np.concatenate(logits), np.concatenate(features)
+    def _run(self, images: np.ndarray) -> Arrays:
+        with self._predictor.open() as predict:
+            batches = [
+                predict([{"images": images[at : at + _BATCH_SIZE]}])[0] for at in range(0, len(images), _BATCH_SIZE)
+            ]
+        return {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
 
 
 def _photo() -> bytes:

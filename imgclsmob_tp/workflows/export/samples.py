@@ -4,10 +4,10 @@ import numpy as np
 from PIL import Image
 
 from imgclsmob_tp.data.labels.matching import relabel
+from imgclsmob_tp.data.loading.batches import ImageBatches
 from imgclsmob_tp.data.part_names import TRAIN, VAL
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import fixed_sample
-from imgclsmob_tp.evaluation.scoring.loop import ImageBatches
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.weights.model_file import ModelInfo
 

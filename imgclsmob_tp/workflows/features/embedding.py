@@ -12,15 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.data.views import Subset
-from imgclsmob_tp.evaluation.scoring.hardware import Hardware
-from imgclsmob_tp.evaluation.scoring.loop import in_groups
+from imgclsmob_tp.models.model import Model
+from imgclsmob_tp.models.predictor import LOGITS, Predictor
 from imgclsmob_tp.runtime.cache import writing
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import counted, log, printable, progress_bar
-from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.workflows.features.backbone import Backbone
 from imgclsmob_tp.workflows.features.feature_cache import FeatureCache, feature_folder, open_feature_cache
 
@@ -50,15 +48,15 @@ class Features:
         return Features(self.vectors[:, : backbone.pooled_width], self.is_read)
 
 
-def embed(backbone: Backbone, source: Source, config: Config, watch: Watcher | None = None) -> Features:
+def embed(backbone: Backbone, source: Source, watch: Watcher | None = None) -> Features:
     table = _Table(len(source), watch)
-    with open_feature_cache(config.cache_gb) as cache:
+    with open_feature_cache(backbone.hardware.cache_gb) as cache:
         keys = _look_up(backbone, source, cache, table)
         missing = np.flatnonzero(~table.is_filled)
         if len(missing):
             share = "" if len(missing) == len(source) else f"{len(missing):,} of the "
             log.info("Embedding %s%s with %s.", share, counted(len(source), "image"), backbone.info.name)
-            for rows, vectors in _computed(backbone, source, missing, Hardware.of(config)):
+            for rows, vectors in _computed(backbone, source, missing):
                 table.fill(rows, vectors)
                 has_key = keys[rows].any(axis=1)  # an image may have been unreadable only for a moment
                 _put(cache, backbone, [key.tobytes() for key in keys[rows[has_key]]], vectors[has_key])
@@ -137,31 +135,26 @@ def _look_up(backbone: Backbone, source: Source, cache: FeatureCache, table: _Ta
     return keys
 
 
-def _computed(
-    backbone: Backbone, source: Source, missing: np.ndarray, hardware: Hardware
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _computed(backbone: Backbone, source: Source, missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Some samples' indices and their features, again and again."""
-    load_tensorflow()
-    from imgclsmob_tp.evaluation.scoring.inference import Inference
-
     images = Subset(source, missing, source.name)
-    inference = Inference(backbone.source, backbone.info, images, hardware, backbone.dtype)
-    log.info("%s", inference)
+    predictor = Predictor(Model(backbone.source, backbone.info), backbone.hardware, backbone.dtype)
+    log.info("%s", predictor.describe(images))
     rows, vectors = [], []
-    with inference.running("embedding", "embedded") as (towers, batches):
-        for group in in_groups(batches, inference.devices.count):
-            for batch, results in zip(group, towers(group), strict=True):
-                for index, vector in zip(missing[batch.indices].tolist(), results.logits, strict=True):
-                    if np.isfinite(vector).all():
-                        rows.append(index)
-                        vectors.append(vector)
-                    elif backbone.dtype == "float16":
-                        raise UserError(
-                            f"The features of {source.locate(index)} overflow in float16. "
-                            "Give --precision bf16 or --precision fp32."
-                        )
-                    else:
-                        log.warning("Skipping %s: its features are not finite.", printable(source.locate(index)))
+    with predictor.run(images, "embedding") as results:
+        for batch, outputs in results:
+            # A network without a head gives what its head would read, with any stages, in the place of logits.
+            for index, vector in zip(missing[batch.indices].tolist(), outputs[LOGITS], strict=True):
+                if np.isfinite(vector).all():
+                    rows.append(index)
+                    vectors.append(vector)
+                elif backbone.dtype == "float16":
+                    raise UserError(
+                        f"The features of {source.locate(index)} overflow in float16. "
+                        "Give --precision bf16 or --precision fp32."
+                    )
+                else:
+                    log.warning("Skipping %s: its features are not finite.", printable(source.locate(index)))
             if len(rows) >= _ROWS_A_COMMIT:
                 yield np.array(rows), np.stack(vectors)
                 rows, vectors = [], []

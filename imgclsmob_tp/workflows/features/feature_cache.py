@@ -12,13 +12,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from imgclsmob_tp.runtime.cache import cache_dir, cannot_write, sealed, unsealed, writing
+from imgclsmob_tp.runtime.cache import cannot_write, sealed, unsealed, writing
+from imgclsmob_tp.runtime.cache_folder import cache_dir
 from imgclsmob_tp.runtime.logs import log
 
 T = TypeVar("T")
 
 _LOCK_SECONDS = 600
-_SEALED = b"2"  # starts each key: version 0.2.0 shares the file, and its rows have no checksum
 _DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE")  # the second is what a quota gives
 _NOT_DAMAGE = (*_DISK_FULL, "SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_READONLY")
 # The times are in a table of their own, so that noting a use does not rewrite the vector.
@@ -49,25 +49,22 @@ class FeatureCache:
         self._path, self._limit = path, limit
 
     def get(self, keys: Sequence[bytes]) -> list[np.ndarray | None]:
-        stored = [_SEALED + key for key in keys]
-
         def look_up() -> list[np.ndarray | None]:
             rows = (
-                self._database.execute("SELECT vector FROM vectors WHERE key = ?", (key,)).fetchone() for key in stored
+                self._database.execute("SELECT vector FROM vectors WHERE key = ?", (key,)).fetchone() for key in keys
             )
-            found = [row and unsealed(key, row[0]) for key, row in zip(stored, rows, strict=True)]
-            self._note_use(key for key, data in zip(stored, found, strict=True) if data)
+            found = [row and unsealed(key, row[0]) for key, row in zip(keys, rows, strict=True)]
+            self._note_use(key for key, data in zip(keys, found, strict=True) if data)
             return [np.frombuffer(data, np.float32) if data else None for data in found]
 
         return self._transact(look_up)
 
     def put(self, keys: Sequence[bytes], vectors: np.ndarray) -> None:
-        stored = [_SEALED + key for key in keys]
-        rows = [(key, sealed(key, row.tobytes())) for key, row in zip(stored, vectors.astype(np.float32), strict=True)]
+        rows = [(key, sealed(key, row.tobytes())) for key, row in zip(keys, vectors.astype(np.float32), strict=True)]
 
         def insert() -> None:
             self._database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
-            self._note_use(stored)
+            self._note_use(keys)
             self._trim(4 * vectors.shape[1])
 
         self._transact(insert)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from imgclsmob_tp.data.splits.folds import Folds
+from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.runtime.logs import log, printable, progress_bar
 from imgclsmob_tp.workflows.features.principal_components import PrincipalComponents
 from imgclsmob_tp.workflows.features.regression import (

@@ -5,18 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.loading.batches import Batch
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.evaluation.scoring.hardware import Hardware
-from imgclsmob_tp.evaluation.scoring.loop import Batch, Tally, in_groups
-from imgclsmob_tp.evaluation.scoring.scored_model import ScoredModel
+from imgclsmob_tp.evaluation.scoring import ScoredModel, Tally
 from imgclsmob_tp.metrics.base import Outputs
+from imgclsmob_tp.models.model import Model
+from imgclsmob_tp.models.predictor import FEATURES, LOGITS, Predictor
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.workflows.features.backbone import Backbone
 from imgclsmob_tp.workflows.features.embedding import Features, embed
-from imgclsmob_tp.workflows.features.feature_cache import open_feature_cache
 from imgclsmob_tp.workflows.features.regression import LinearHead
 from model_zoo.options import HEAD, HEAD_OPTIONS
 from model_zoo.stage_layout import EPSILON, damping, part_widths
@@ -25,10 +23,10 @@ from model_zoo.weights.model_file import ModelInfo, Weights
 _CHUNK, _MOST_NORM_ROWS = 256, 4096
 
 
-def with_head(backbone: Backbone, info: ModelInfo, head: LinearHead, config: Config) -> tuple[ModelInfo, Weights]:
+def with_head(backbone: Backbone, info: ModelInfo, head: LinearHead) -> tuple[ModelInfo, Weights]:
     """The whole model. A network whose own head is no plain dense layer gets a factorised one, which can be any."""
     kernel, own = head.kernel, {f"{HEAD}/bias": head.bias}
-    if not _has_linear_head(backbone, config):
+    if not backbone.has_linear_head:
         rank = min(kernel.shape)
         identity = np.eye(rank, dtype=np.float32)
         own[f"{HEAD}/factor/kernel"], kernel = (kernel, identity) if rank == kernel.shape[1] else (identity, kernel)
@@ -62,59 +60,34 @@ def side_by_side(heads: Sequence[LinearHead]) -> LinearHead:
     return LinearHead(np.hstack(kernels), np.hstack([head.bias for head in heads]))
 
 
-def _has_linear_head(backbone: Backbone, config: Config) -> bool:
-    """The answer is kept with the features, so that a probe of cached ones need not load TensorFlow."""
-    key = b"is the head linear?" + backbone.digest
-    with open_feature_cache(config.cache_gb) as cache:
-        (answer,) = cache.get([key])
-        if answer is None:
-            load_tensorflow()
-            from model_zoo.forward import is_linear_on_pooled_features
-
-            answer = np.array([is_linear_on_pooled_features(replace(backbone.info, options={}))])
-            cache.put([key], answer[None])
-    return bool(answer[0])
-
-
 def score_features(
-    backbone: Backbone, head: LinearHead, info: ModelInfo, source: Source, features: Features, top_ks: Sequence[int]
+    backbone: Backbone, head: LinearHead, model: Model, source: Source, features: Features, top_ks: Sequence[int]
 ) -> ScoredModel:
-    card, rows = Scorecard.of(info, len(source), top_ks), features.rows
+    card, rows = Scorecard.of(model.info, len(source), top_ks), features.rows
     tally = Tally(card)
     for start in range(0, len(rows), _CHUNK):
         chunk = rows[start : start + _CHUNK]
         vectors = features.vectors[chunk]
         logits = head.logits(vectors[:, : len(head.kernel)])
-        tally.add(Batch({"labels": source.labels_of(chunk)}, chunk), logits, vectors[:, : backbone.pooled_width])
+        scores = model.info.gate.scores(vectors[:, : backbone.pooled_width]) if model.info.gate else None
+        tally.add(Batch({"labels": source.labels_of(chunk)}, chunk), logits, scores)
     tally.skipped = len(source) - len(rows)
     tally.check(source)
-    return ScoredModel(backbone.source, info, None, source, card, tally.skipped)
+    return ScoredModel(model, None, source, card, tally.skipped)
 
 
-def model_outputs(backbone: Backbone, info: ModelInfo, source: Source, config: Config) -> Outputs:
-    """A model's finite logits and its features, for all the readable images at once."""
+def model_outputs(backbone: Backbone, model: Model, source: Source) -> tuple[Outputs, np.ndarray]:
+    """A model's finite logits, and its features, for all the readable images at once."""
     assert backbone.source.read is not None
     weights = backbone.source.read()
-    if info.options.keys().isdisjoint(HEAD_OPTIONS) and _has_linear_head(backbone, config):
-        features = embed(backbone, source, config)
+    if model.info.options.keys().isdisjoint(HEAD_OPTIONS) and backbone.has_linear_head:
+        features = embed(backbone, source)
         rows, vectors = features.rows, features.vectors[features.rows]
         logits = LinearHead(weights[f"{HEAD}/kernel"], weights[f"{HEAD}/bias"]).logits(vectors)
-    else:
-        rows, logits, vectors = _run_whole(backbone, info, source, config)
+    else:  # another kind of head may need the maps, which the cache does not keep
+        with Predictor(replace(model, weights=backbone.source), backbone.hardware).run(source, "scoring") as results:
+            found = [(batch.indices, outputs[LOGITS], outputs[FEATURES]) for batch, outputs in results]
+        rows, logits, vectors = map(np.concatenate, zip(*found, strict=True))
     if not len(rows) or not np.isfinite(logits).all():
-        raise UserError(f"{backbone.source.label} gives no finite output on {source.name}. Check both with eval.")
-    return Outputs(rows, logits, source.labels_of(rows), vectors)
-
-
-def _run_whole(backbone: Backbone, info: ModelInfo, source: Source, config: Config) -> list[np.ndarray]:
-    """Another kind of head may need the maps, which the cache does not keep."""
-    load_tensorflow()
-    from imgclsmob_tp.evaluation.scoring.inference import Inference
-
-    inference, found = Inference(backbone.source, info, source, Hardware.of(config)), []
-    with inference.running("scoring", "scored") as (towers, batches):
-        for group in in_groups(batches, inference.devices.count):
-            found += [
-                (batch.indices, own.logits, own.embeddings) for batch, own in zip(group, towers(group), strict=True)
-            ]
-    return [np.concatenate(column) for column in zip(*found, strict=True)]
+        raise UserError(f"{model.label} gives no finite output on {source.name}. Check both with eval.")
+    return Outputs(rows, logits, source.labels_of(rows)), vectors

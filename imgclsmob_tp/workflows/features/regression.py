@@ -15,7 +15,7 @@ import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.folds import Folds
+from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.runtime.logs import progress_bar
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.target import Target

@@ -25,7 +25,7 @@ def next_images(config: Config, labels: Path, count: int, ignore_labels: bool = 
     """The labels file is written only to follow the data. Beside a running server, nothing is written."""
     if count < 1:
         raise UserError(f"--next must be at least 1, not {count}.")
-    check_paths(config, labels)
+    check_paths(config.data, labels)
     with ExitStack() as lock:
         try:
             lock.enter_context(locked(labels))

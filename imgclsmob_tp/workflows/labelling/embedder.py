@@ -7,15 +7,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.slices import Hardware, InputSettings
 from imgclsmob_tp.data.views import Subset
-from imgclsmob_tp.runs.models.input_settings import with_input_settings, with_packed_settings
-from imgclsmob_tp.runs.models.weights import choose_weights
-from imgclsmob_tp.runs.models.whole_images import for_new_images
+from imgclsmob_tp.models.inputs import for_new_images, with_packed_settings
+from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.workflows.features.backbone import Backbone
 from imgclsmob_tp.workflows.features.embedding import Features, embed, scratch_array
 from imgclsmob_tp.workflows.labelling.pool import Pool
-from model_zoo.probing import with_probe_pooling
 
 _FIRST_IMAGES = 2000
 _FIRST_SHARE = 0.2
@@ -26,13 +24,11 @@ class _Stopped(Exception):
 
 
 class Embedder:
-    def __init__(self, config: Config, pool: Pool) -> None:
-        """It is quick, and refuses a bad model. The weights are read, or downloaded, by `run`."""
-        self._config, self._pool, self._weights = config, pool, choose_weights(config)
-        packed = with_packed_settings(config, next(iter(pool.labelled.values()), None))
-        asked, start = for_new_images(packed, self._weights.info, pool.source)
-        self._info = with_input_settings(start, asked, lambda: pool.source)
-        self.to_rgb = self._info.preprocessing.to_rgb
+    def __init__(self, model: Model, inputs: InputSettings, hardware: Hardware, pool: Pool) -> None:
+        """It is quick. The weights are read, or downloaded, by `run`."""
+        inputs = with_packed_settings(inputs.auto_by_default(), next(iter(pool.labelled.values()), None))
+        self._model, self._hardware, self._pool = for_new_images(model, inputs, pool.source), hardware, pool
+        self.to_rgb = self._model.info.preprocessing.to_rgb
         self._vectors: np.ndarray | None = None
         self._is_embedded = np.zeros(len(pool), bool)
         self.is_done, self.stop = False, threading.Event()
@@ -48,7 +44,7 @@ class Embedder:
 
     def run(self, first: np.ndarray | None = None) -> None:
         """With `first`, those images and a random part of the pool come before the rest, which is in folder order."""
-        backbone = Backbone.of(self._weights, with_probe_pooling(self._info), self._config.model_code)
+        backbone = Backbone.for_linear_head(self._model, self._hardware)
         stages = [np.arange(len(self._pool))]
         if first is not None and len(self._pool) * _FIRST_SHARE >= 50:
             is_early = self._pool.lots > 1 - min(_FIRST_SHARE, _FIRST_IMAGES / len(self._pool))
@@ -71,4 +67,4 @@ class Embedder:
                 raise _Stopped
             self.add(stage[rows], vectors)
 
-        embed(backbone, Subset(self._pool.source, stage, self._pool.source.name), self._config, watch=take)
+        embed(backbone, Subset(self._pool.source, stage, self._pool.source.name), watch=take)

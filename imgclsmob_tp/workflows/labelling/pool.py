@@ -13,21 +13,23 @@ from pathlib import Path
 
 import numpy as np
 
-from imgclsmob_tp.config import Config, DataSettings
+from imgclsmob_tp.config import DataSettings
 from imgclsmob_tp.data.archives import archive_of
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.layouts.manifest import hiding_table
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import TEST, VAL
-from imgclsmob_tp.data.source import GROUP, Source, UnreadableImage, utf8
+from imgclsmob_tp.data.partly_labelled import images_in, open_partly_labelled, without_labels
+from imgclsmob_tp.data.resolve import Dataset
+from imgclsmob_tp.data.source import GROUP, Source, UnreadableImage
 from imgclsmob_tp.data.splits.hashes import content_hashes
-from imgclsmob_tp.data.splits.partly_labelled import images_in, open_partly_labelled, without_labels
 from imgclsmob_tp.data.splits.units import first_of_each
 from imgclsmob_tp.data.tables.readers import is_table_name
 from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.outputs import write_bytes
+from imgclsmob_tp.runtime.text import utf8
 from imgclsmob_tp.workflows.labelling.label_column import Label, LabelColumn
 from imgclsmob_tp.workflows.labelling.photos import stamp_of
 
@@ -46,11 +48,11 @@ class Pool:
     labelled: dict[str, Source]  # the data's own parts
 
     @classmethod
-    def open(cls, config: Config, labels: Path, ignore_labels: bool) -> Pool:
-        labelled, others = _open_sources(config, labels, ignore_labels)
+    def open(cls, settings: DataSettings, labels: Path, ignore_labels: bool) -> Pool:
+        labelled, others = _open_sources(settings, labels, ignore_labels)
         sources = [*labelled.values(), *others]
         if not sources:
-            raise UserError(f"There are no images in {config.data_dir}. Give --data-dir a folder of images.")
+            raise UserError(f"There are no images in {settings.data_dir}. Give --data-dir a folder of images.")
         listed, packed, groups = [], [], dict[str, str]()
         for source in sources:
             files = list(_files_of(source, labels))
@@ -58,7 +60,7 @@ class Pool:
             packed += [_is_packed(source)] * len(source)
             if column := source.details.columns.get(GROUP):
                 groups |= {file: column.texts[code] for file, code in zip(files, column.codes.tolist(), strict=True)}
-        whole = without_labels(sources, config.data_dir)
+        whole = without_labels(sources, settings.data_dir)
         firsts: dict[str, int] = {}
         for index, file in enumerate(listed):  # a table may list an image twice
             firsts.setdefault(file, index)
@@ -146,11 +148,13 @@ def is_among_data(labels: Path, data_dir: str) -> bool:
     return labels.exists() and labels.resolve().is_relative_to(Path(data_dir).expanduser().resolve())
 
 
-def _open_sources(config: Config, labels: Path, ignore_labels: bool) -> tuple[dict[str, Source], list[Source]]:
+def _open_sources(settings: DataSettings, labels: Path, ignore_labels: bool) -> tuple[dict[str, Source], list[Source]]:
     """The labelled parts, and the other images."""
-    settings, given = config.data, Path(config.data_dir).expanduser()
+    given = Path(settings.data_dir).expanduser()
     # A labels file among the images would be taken for a rival of the labels that it has corrected.
-    is_rival = is_among_data(labels, config.data_dir) and not (config.group_column or unpacked_folder(labels).exists())
+    is_rival = is_among_data(labels, settings.data_dir) and not (
+        settings.group_column or unpacked_folder(labels).exists()
+    )
     if is_rival and not ignore_labels:
         with suppress(UserError), hiding_table(labels):
             parts, others = _open_labelled(settings, ignore_labels)
@@ -160,16 +164,16 @@ def _open_sources(config: Config, labels: Path, ignore_labels: bool) -> tuple[di
         if found := images_in(settings):
             return {}, [found]
         if given.is_file() and is_table_name(given.name):
-            return {}, [open_unlabelled([config.data_dir], Options.of(settings, lazy=False))]
+            return {}, [open_unlabelled([settings.data_dir], Options.of(settings, lazy=False))]
     return _open_labelled(settings, ignore_labels)
 
 
 def _open_labelled(settings: DataSettings, ignore_labels: bool) -> tuple[dict[str, Source], list[Source]]:
-    data = open_partly_labelled(settings, may_lack_targets=True)
+    data = open_partly_labelled(Dataset(settings, lazy=False), may_lack_targets=True)
     parts = dict(data.labelled.parts) if data.labelled else {}
     if data.labelled and (test := data.labelled.open_test(data.labelled.classes, data.labelled.numbers)):
         parts[TEST] = test
-    others = data.unlabelled(settings, parts.get(TEST))
+    others = data.unlabelled(parts.get(TEST))
     # Photos in one subfolder are no class.
     is_one_folder = not others and all(len(own.classes) == 1 and own.layout == _CLASS_FOLDERS for own in parts.values())
     return ({}, [*parts.values(), *others]) if ignore_labels or is_one_folder else (parts, others)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.config import DataSettings
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
@@ -16,19 +16,19 @@ from imgclsmob_tp.workflows.labelling.label_column import LabelColumn, kind_flag
 from imgclsmob_tp.workflows.labelling.notes import Notes, notes_path
 
 
-def with_remembered_kinds(config: Config, labels: Path, notes: Notes) -> Config:
+def with_remembered_kinds(settings: DataSettings, labels: Path, notes: Notes) -> DataSettings:
     """Flags may add targets and grades. They may change or drop only a column that has no label in the file."""
     assert notes.kinds is not None
     columns = remembered = LabelColumn.all_of(**notes.kinds)
-    asked = LabelColumn.all_of(config.target, config.multi_label)
+    asked = LabelColumn.all_of(settings.target, settings.multi_label)
     if asked == remembered:
-        return config
-    if config.target or "multi_label" in config.given():
-        used = _in_use(remembered, asked, labels, notes, Options.of(config.data, lazy=False))
+        return settings
+    if settings.target or "multi_label" in settings.given:
+        used = _in_use(remembered, asked, labels, notes, Options.of(settings, lazy=False))
         columns = _joined(used, asked, labels, notes)
     if columns != asked:
         log.info("%s is read with %s, which %s remembers.", labels, _in_words(columns), notes_path(labels))
-    return replace(config, **kind_settings(columns))
+    return replace(settings, **kind_settings(columns))
 
 
 def _in_use(

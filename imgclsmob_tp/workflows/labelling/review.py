@@ -10,7 +10,7 @@ import numpy as np
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.part_names import TRAIN
 from imgclsmob_tp.data.source import UnreadableImage
-from imgclsmob_tp.data.splits.folds import Folds
+from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.workflows.audit.duplicates import find_duplicates
 from imgclsmob_tp.workflows.audit.label_errors import find_label_errors
@@ -51,7 +51,7 @@ class Survey:
     @classmethod
     def of(cls, session: Session, features: Features) -> Survey:
         source, distances = session.pool.source, neighbour_distances(features)
-        workers, parts = machine.worker_count(session.config.num_data_workers), np.zeros(len(source), int)
+        workers, parts = machine.worker_count(session.settings.num_data_workers), np.zeros(len(source), int)
         pairs = find_duplicates(source, features, float(np.median(distances)), parts, session.embedder.to_rgb, workers)
         return cls(features, pairs, features.rows[find_outliers(distances)].tolist(), Folds.of(source, pairs))
 

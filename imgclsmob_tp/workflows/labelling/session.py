@@ -10,20 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.config import Config, DataSettings
 from imgclsmob_tp.config.setting import flag
 from imgclsmob_tp.data.labels.class_names import read_class_file
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import TRAIN, VAL
+from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.data.source import GROUP
 from imgclsmob_tp.data.splits.units import copies_in
-from imgclsmob_tp.runs.models.label_settings import with_labelling_of_first_weights
-from imgclsmob_tp.runs.models.model_code import run_model_code
-from imgclsmob_tp.runs.models.names import DEFAULT_BACKBONE
+from imgclsmob_tp.models.names import DEFAULT_BACKBONE
+from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.outputs import declare_output, protect, unprotect
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
-from imgclsmob_tp.workflows.features.backbone import with_default_backbone
 from imgclsmob_tp.workflows.features.embedding import Features
 from imgclsmob_tp.workflows.features.regression import Standardiser
 from imgclsmob_tp.workflows.labelling import quality
@@ -53,31 +52,30 @@ class Session:
 
     def __init__(self, config: Config, labels: Path, ignore_labels: bool = False, may_write: bool = True) -> None:
         """With `may_write`, the caller holds the file's lock."""
-        check_paths(config, labels)
-        self._given, self._ignores_labels, notes = config, ignore_labels, Notes.read(notes_path(labels))
-        config = with_default_backbone(config)
-        config = (
-            with_remembered_kinds(config, labels, notes) if notes.kinds else with_labelling_of_first_weights(config)
+        check_paths(config.data, labels)
+        self._ignores_labels, notes = ignore_labels, Notes.read(notes_path(labels))
+        self._passed_on = {name: getattr(config, name) for name in (*_OF_PIXELS, *_OF_FEATURES)}
+        model = resolve_model(config, Purpose.FEATURES)
+        settings = (
+            with_remembered_kinds(config.data, labels, notes) if notes.kinds else resolve_data(config, model).settings
         )
-        config.check_combination()
-        run_model_code(config)
-        self.config, self.columns = config, LabelColumn.all_of(config.target, config.multi_label)
-        self.pool = Pool.open(config, labels, ignore_labels or notes.follows_data_labels is False)
-        self.embedder = Embedder(config, self.pool)
-        protect(config.classes)
-        if not (config.classes and labels.resolve() == Path(config.classes).expanduser().resolve()):
+        self.settings, self.columns = settings, LabelColumn.all_of(settings.target, settings.multi_label)
+        self.pool = Pool.open(settings, labels, ignore_labels or notes.follows_data_labels is False)
+        self.embedder = Embedder(model, config.inputs, config.hardware, self.pool)
+        protect(settings.classes)
+        if not (settings.classes and labels.resolve() == Path(settings.classes).expanduser().resolve()):
             unprotect(labels)  # it may be the data's own table
         for path in (labels, notes_path(labels), history_path(labels)):
             declare_output("--labels", path)
-        self.store = Store(labels, self.columns, self.pool, Options.of(config.data, lazy=False), notes, may_write)
+        self.store = Store(labels, self.columns, self.pool, Options.of(settings, lazy=False), notes, may_write)
         self.unreadable: set[int] = set()  # found before the embedder comes to them
         self._scaling: tuple[int, Standardiser] | None = None
         self._learners: tuple[object, list[Learner | None]] | None = None
 
     def adopt_labels(self) -> None:
         """Copy the data's own labels into the file, and remember how it is read."""
-        listed = read_class_file(Path(self.config.classes).expanduser()) if self.config.classes else ()
-        is_inside = is_among_data(self.store.file.path, self.config.data_dir)
+        listed = read_class_file(Path(self.settings.classes).expanduser()) if self.settings.classes else ()
+        is_inside = is_among_data(self.store.file.path, self.settings.data_dir)
         copy_data_labels(self.store, listed, self._ignores_labels, is_inside)
         self.store.save_notes()
 
@@ -238,7 +236,7 @@ class Session:
 
     def next_commands(self) -> dict[str, str]:
         """How to `probe` and to `train` on the labels file as it is now."""
-        file, config, (first, *_) = self.store.file, self._given, self.columns
+        file, root, (first, *_) = self.store.file, self.settings.image_root, self.columns
         flags = ["--train-data", str(file.path)]
         has_val = self.has_saved_validation
         flags += ["--split-column", file.split_title] if self.store.is_split else []
@@ -253,25 +251,21 @@ class Session:
         flags += ["--image-column", file.image_title] if has_others or file.image_title != FILE else []
         if not first.is_named and (has_others or file.label_titles != [first.title]):
             flags += ["--label-column", file.label_titles[0]]
-        flags += ["--image-root", config.image_root] if config.image_root and file.needs_search else []
-
-        def given(names: Sequence[str]) -> list[str]:
-            return [word for name in names if (value := getattr(config, name)) for word in (flag(name), str(value))]
-
-        flags += given(_OF_PIXELS) + given(_OF_FEATURES)
-        network = [] if config.model or config.resume else ["--model", DEFAULT_BACKBONE]
+        flags += ["--image-root", root] if root and file.needs_search else []
+        flags += [word for name, value in self._passed_on.items() if value for word in (flag(name), str(value))]
+        network = [] if self._passed_on["model"] or self._passed_on["resume"] else ["--model", DEFAULT_BACKBONE]
         return {
             "probe": shlex.join(["imgclsmob-tp", "probe", *flags]),
             "train": shlex.join(["imgclsmob-tp", "train", "--config", "finetune", *network, *flags]),
         }
 
 
-def check_paths(config: Config, labels: Path) -> None:
-    if "data_dir" not in config.given():
+def check_paths(settings: DataSettings, labels: Path) -> None:
+    if "data_dir" not in settings.given:
         raise UserError("Name the images to label with --data-dir.")
     if labels.suffix.lower() != ".csv":
         raise UserError(f"--labels {labels} must be a .csv file. It is made if it is not there.")
-    if labels.resolve() == Path(config.data_dir).expanduser().resolve():
+    if labels.resolve() == Path(settings.data_dir).expanduser().resolve():
         raise UserError(
             f"--data-dir and --labels are both {labels}. Give --data-dir the folder with the images, or give --labels "
             "a new file, which then starts with these labels."

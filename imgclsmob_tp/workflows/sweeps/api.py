@@ -3,20 +3,24 @@
 import json
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.config.recipes import is_recipe, with_earlier_versions
-from imgclsmob_tp.data.source import digest
+from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.evaluation.reports.run_table import SHAPING
-from imgclsmob_tp.runs.hosts import find_hosts
-from imgclsmob_tp.runs.recorded_settings import with_absolute_paths
+from imgclsmob_tp.formats.record import RecordedRequest
+from imgclsmob_tp.formats.upgrade import earlier_requests
 from imgclsmob_tp.runtime.errors import RunError, UserError, first_few
 from imgclsmob_tp.runtime.extras import require
+from imgclsmob_tp.runtime.hosts import find_hosts
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.text import digest
+from imgclsmob_tp.training.default_folder import naming_values
+from imgclsmob_tp.training.request import keeping, with_absolute_paths
 from imgclsmob_tp.workflows.sweeps.outcome import SweepResult, conclude
 from imgclsmob_tp.workflows.sweeps.space import Space, Values, folder_name, in_words
 from imgclsmob_tp.workflows.sweeps.sweep_folder import SweepFolder
-from imgclsmob_tp.workflows.sweeps.trials import Trials, settings_with
+from imgclsmob_tp.workflows.sweeps.trials import Trials, request_with
 
 DEFAULT_TRIALS = 20
 
@@ -27,26 +31,20 @@ def sweep(given: Values, file: Path | None, space: Space, count: int | None) -> 
     is_search = space.has_ranges or count is not None
     described = {"tuned": space.tuned, "repeats": space.repeats}
 
-    def located(recipe: Path | None) -> tuple[Config, Values, SweepFolder]:
-        """The settings, those of them that shape the trials' results, and the folder that they lead to."""
-        base = Config(**settings_with(given, recipe, {}))
-        shared = {name: value for name, value in with_absolute_paths(base.changed()).items() if name in SHAPING}
-        name = digest(json.dumps([shared, described, is_search], sort_keys=True))[:8]
-        return base, shared, SweepFolder(base.save_dir or Path("runs") / f"sweep-{name}")
-
-    # A sweep goes on under the version of its recipe that it began with.
-    for version in with_earlier_versions(file) if file and is_recipe(file) else ():
-        _, shared, folder = located(version)
-        if folder.began_with(shared):
-            file = version
-            break
-    base, shared, folder = located(file)
+    base = request_with(given, file, {})
+    folder = SweepFolder(base.save_dir or _default_folder(base, [described, is_search]))
+    begun = folder.begun_request()
+    kept = {name: value for name, value in (begun.kept_for(base) if begun else {}).items() if name not in space.names}
+    base = keeping(base, kept, "sweep")
     _check(base, space, count)
     if is_search:
         require("optuna", "search", "A search, by a range or --trials,")
     else:
         _check_grid(given, file, space)
-    trials = Trials(given, file, folder, folder.open(shared, described if is_search else None, base.allow_changes))
+    seed = folder.open(
+        _shaping(base.changed()), RecordedRequest.of(base), described if is_search else None, base.allow_changes
+    )
+    trials = Trials(given, file, folder, seed, kept)
     log.info("The sweep is in %s. The same command continues it, or joins it as another worker.", folder.path)
     candidates = _search(space, trials, count or DEFAULT_TRIALS) if is_search else _run_grid(space, trials)
     result = conclude(space, trials, candidates)
@@ -59,14 +57,27 @@ def sweep(given: Values, file: Path | None, space: Space, count: int | None) -> 
     return result
 
 
-def _check(base: Config, space: Space, count: int | None) -> None:
+def _default_folder(base: Settings, space: list[Any]) -> Path:
+    """It is named for what was asked, as a run's is."""
+    names = (
+        json.dumps([_shaping(naming_values(each)), *space], sort_keys=True) for each in (base, *earlier_requests(base))
+    )
+    folders = [Path("runs") / f"sweep-{digest(name)[:8]}" for name in names]
+    return next((path for path in folders if SweepFolder(path).has_begun()), folders[0])
+
+
+def _shaping(values: Values) -> Values:
+    return {name: value for name, value in with_absolute_paths(values).items() if name in (*SHAPING, "recipe")}
+
+
+def _check(base: Settings, space: Space, count: int | None) -> None:
     if count is not None and count < 1:
         raise UserError(f"--trials must be above 0, not {count}.")
     if count is not None and not space.tuned:
         raise UserError("--trials searches, and seeds and folds are only repeated. Leave it out, or add an --over.")
     if base.fake_data:
         raise UserError("--fake-data keeps no run, so there would be nothing to compare. Leave it out.")
-    if find_hosts(base):
+    if find_hosts(base.hosts, base.rank):
         raise UserError(
             "Each trial of a sweep runs on one host. For more hosts, start the same command on each, without --hosts "
             "or TF_CONFIG; under Slurm, as a job array with one task a job."
@@ -77,7 +88,7 @@ def _check_grid(given: Values, file: Path | None, space: Space) -> None:
     """A clash in the last trial is better heard of now than tomorrow."""
     for candidate in space.grid():
         try:
-            Config(**settings_with(given, file, space.runs_of(candidate)[0])).check_combination()
+            request_with(given, file, space.runs_of(candidate)[0]).check_combination()
         except UserError as error:
             raise UserError(f"With {in_words(space.runs_of(candidate)[0])}: {error}") from None
 

@@ -10,11 +10,11 @@ from typing import Any
 from imgclsmob_tp.config.files import settings_text
 from imgclsmob_tp.evaluation.reports.run_table import Experiment, RunTable, title_of_best
 from imgclsmob_tp.evaluation.reports.runs_page import RunList
-from imgclsmob_tp.runs.recorded_settings import with_absolute_paths
-from imgclsmob_tp.runs.storage.run_summary import FINISHED
-from imgclsmob_tp.runs.storage.sweep_winner import record_winner
+from imgclsmob_tp.evaluation.run_summary import FINISHED
+from imgclsmob_tp.formats.run_folder import record_winner
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import write_text
+from imgclsmob_tp.training.request import with_absolute_paths
 from imgclsmob_tp.workflows.sweeps.space import Space, Values, in_words
 from imgclsmob_tp.workflows.sweeps.trials import Trials
 

@@ -17,8 +17,7 @@ from optuna.storages.journal._file import BaseJournalFileLock
 from optuna.trial import TrialState
 
 from imgclsmob_tp.config import SETTINGS
-from imgclsmob_tp.runs.storage.position import lower_is_better
-from imgclsmob_tp.runs.storage.run_summary import FINISHED, RunSummary
+from imgclsmob_tp.evaluation.run_summary import FINISHED, RunSummary
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import drop_unfinished_line
@@ -155,7 +154,7 @@ class Search:
 
 def _value(run: RunSummary) -> float:
     key = run.position.best_key
-    return (run.best[key] if lower_is_better(key) else -run.best[key]) if run.best and key else math.inf
+    return (run.best[key] if run.position.best_is_lowest else -run.best[key]) if run.best and key else math.inf
 
 
 def _suggest(trial: optuna.Trial, name: str, values: list[Any] | Range) -> Any:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.config.hints import hint_for_setting
 from imgclsmob_tp.config.setting import flag
-from imgclsmob_tp.data.source import digest
 from imgclsmob_tp.evaluation.reports.run_table import REPEATING, SHAPING
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.text import digest
 
 Values = dict[str, Any]  # one for each of some settings
 

@@ -6,21 +6,23 @@ import json
 import secrets
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from imgclsmob_tp.config import DEFAULTS
-from imgclsmob_tp.runs.planning.resume import differences
-from imgclsmob_tp.runs.storage.run_folder import RunFolder
-from imgclsmob_tp.runs.storage.sweep_winner import SWEEP_RECORD, WINNER_RECORD
-from imgclsmob_tp.runtime.errors import UserError, check_version
+from imgclsmob_tp.formats.checkpoint import differences
+from imgclsmob_tp.formats.record import RecordedRequest
+from imgclsmob_tp.formats.run_folder import SWEEP_RECORD, WINNER_RECORD, RunFolder
+from imgclsmob_tp.formats.upgrade import sweep_record
+from imgclsmob_tp.runtime.errors import NewerFormatError, UserError, check_version
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import declare_output, remove, write_text
 from imgclsmob_tp.workflows.sweeps.space import Values, folder_name
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _CLAIMS, _WHOLE = ".claims", "sweep"
 
 
@@ -39,10 +41,10 @@ class SweepFolder:
         """Whether any trial has got as far as training."""
         return any(self.path.glob("*/config.yaml"))
 
-    def began_with(self, shared: Values) -> bool:
-        return self.record.exists() and self.has_begun() and self._read_record()[1] == shared
+    def begun_request(self) -> RecordedRequest | None:
+        return self._read_record()[3] if self.record.exists() and self.has_begun() else None
 
-    def open(self, shared: Values, search: dict[str, Any] | None, allow_changes: bool) -> int:
+    def open(self, shared: Values, request: RecordedRequest, search: dict[str, Any] | None, allow_changes: bool) -> int:
         """Start or continue the sweep with those settings. Gives the seed for whatever the settings leave to chance."""
         declare_output("--save-dir", self.path, is_folder=True)
         for path in (self.record, self.journal, self.winner, self.path / WINNER_RECORD):
@@ -52,7 +54,7 @@ class SweepFolder:
         with self.alone():
             seed, search = secrets.randbits(31), json.loads(json.dumps(search))
             if self.record.exists():
-                seed, earlier, earlier_search = self._read_record()
+                seed, earlier, earlier_search, _ = self._read_record()
                 if not self.has_begun():
                     if search != earlier_search:
                         remove(self.journal)
@@ -64,19 +66,22 @@ class SweepFolder:
                         "Use another --save-dir for a new sweep, or --allow-changes to continue its runs so."
                     )
             record = {"format_version": _FORMAT_VERSION, "seed": seed, "settings": shared, "search": search}
+            record["request"] = asdict(request)
             write_text(self.record, json.dumps(record, indent=2) + "\n")
         return seed
 
-    def _read_record(self) -> tuple[int, Values, object]:
+    def _read_record(self) -> tuple[int, Values, object, RecordedRequest]:
         try:
             record = json.loads(self.record.read_bytes())
-            version = record["format_version"]
-            if version == _FORMAT_VERSION:
-                return int(record["seed"]), dict(record["settings"]), record["search"]
+            check_version(self.record, record["format_version"], _FORMAT_VERSION)
+            record = sweep_record(record)
+            return int(record["seed"]), dict(record["settings"]), record["search"], RecordedRequest(**record["request"])
+        except NewerFormatError:
+            raise
         except (ValueError, KeyError, TypeError):
-            version = _FORMAT_VERSION
-        check_version(self.record, version, _FORMAT_VERSION)
-        raise UserError(f"{self.record} is not the record of a sweep. Restore it, or use another --save-dir.")
+            raise UserError(
+                f"{self.record} is not the record of a sweep. Restore it, or use another --save-dir."
+            ) from None
 
     def alone(self) -> AbstractContextManager[bool]:
         """For a moment's work that no other worker may cross, such as taking a trial."""

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.config.merging import merged, merged_with_file
+from imgclsmob_tp.config.merging import merged, over_file, over_record
 from imgclsmob_tp.engine.api import train
-from imgclsmob_tp.runs.storage.run_folder import ModelCopies
-from imgclsmob_tp.runs.storage.run_summary import FINISHED, RunSummary
+from imgclsmob_tp.evaluation.run_summary import FINISHED, RunSummary
+from imgclsmob_tp.formats.run_folder import ModelCopies
 from imgclsmob_tp.runtime.errors import Diverged, RunError, UserError
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
@@ -20,10 +20,9 @@ from imgclsmob_tp.workflows.sweeps.space import Values, in_words
 from imgclsmob_tp.workflows.sweeps.sweep_folder import SweepFolder
 
 
-def settings_with(given: Values, file: Path | None, values: Values) -> Values:
+def request_with(given: Values, file: Path | None, values: Values) -> Config:
     """What `train` would make of those flags. A recipe may depend on a value, such as the rate or the model."""
-    asked = merged(given, values)
-    return merged_with_file(file, asked, "train") if file else asked
+    return over_file(Config, file, merged(given, values), "train")
 
 
 @dataclass
@@ -32,10 +31,11 @@ class Trials:
     file: Path | None  # --config
     folder: SweepFolder
     seed: int  # for all trials, if none is given: they are to differ in their values alone
+    kept: Values  # what the sweep began with, where a recipe or a default has changed since
     errors: dict[str, str] = field(default_factory=dict)  # by trial; a divergence is a result, and not among these
 
     def request(self, values: Values) -> Config:
-        config = Config(**settings_with(self.given, self.file, values))
+        config = over_record(request_with(self.given, self.file, values), self.kept)
         return replace(config, seed=self.seed) if config.seed < 0 else config
 
     def summary(self, values: Values) -> RunSummary | None:

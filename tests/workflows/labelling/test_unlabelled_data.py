@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from imgclsmob_tp import Config, predict
-from imgclsmob_tp.evaluation.scoring import trained_model
-from imgclsmob_tp.runs.models.names import DEFAULT_BACKBONE
+from imgclsmob_tp.models.names import DEFAULT_BACKBONE
 from model_zoo.weights.source import WeightSource
 from tests.data.writers import put
 from tests.workflows.labelling.support import colour, labels
@@ -68,11 +67,7 @@ def test_check_refuses_labels_that_seem_lost(unsorted, cli):
 
 def test_embeddings_need_no_model_to_be_named(unsorted, backbone, cli, monkeypatch):
     published = {DEFAULT_BACKBONE: backbone}  # a tiny network stands in for the download
-    monkeypatch.setattr(
-        trained_model,
-        "choose_weights",
-        lambda config: WeightSource.file(Path(config.resume or published[config.model])),
-    )
+    monkeypatch.setattr(WeightSource, "pretrained", lambda name: WeightSource.file(Path(published[name])))
     cli("predict", [unsorted, "--embeddings", "default.npy", "-j", 0])
     np.testing.assert_allclose(
         np.load("default.npy")[0],

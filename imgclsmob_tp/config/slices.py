@@ -1,0 +1,89 @@
+"""The few settings that one job depends on. A command cuts them from its `Config`, and hands on only them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """Where the images are, and how their labels and parts are read. The fields are those of `Config`."""
+
+    data_dir: str
+    train_data: tuple[str, ...]
+    val_data: tuple[str, ...]
+    test_data: tuple[str, ...]
+    val_fraction: float | None
+    folds: int | None
+    fold: int | None
+    split_column: str | None
+    group_column: str | None
+    by: str | None
+    target: str | None
+    multi_label: bool
+    label_separator: str | None
+    uncertain: str | None
+    classes: str | None
+    num_classes: int | None
+    image_column: str | None
+    label_column: str | None
+    image_root: str | None
+    cache_gb: float
+    num_data_workers: int | None
+    given: frozenset[str]  # those that were asked for, even if at their defaults
+    # The columns that a model was trained on, by their settings. They count where no flag does and the data has them.
+    recorded: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def names_data(self) -> bool:
+        return not self.given.isdisjoint(("data_dir", "train_data", "val_data"))
+
+    @property
+    def first_spec(self) -> str:
+        """The data set that the others are named after."""
+        return (*self.train_data, *self.val_data, self.data_dir)[0]
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """Which weights are meant."""
+
+    model: str | None
+    use_pretrained: bool
+    resume: str | None
+    given: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class InputSettings:
+    """How an image is to become a model's input. None leaves that to the model."""
+
+    input_size: int | None
+    input_width: int | None
+    resize_inv_factor: float | None
+    resize_mode: str | None
+    pad_crop: int
+    pixel_range: str | None
+    bands: str | None
+    background: str | None
+
+    @property
+    def shows_whole_images(self) -> bool:
+        """Whether images are cropped only as far as a setting asks for that."""
+        return self.resize_mode in ("stretch", "pad", "whole") or self.pad_crop > 0
+
+    def auto_by_default(self) -> Self:
+        """For the commands that read features, which see all of a long image unless a crop is asked for."""
+        return self if self.resize_mode or self.resize_inv_factor else replace(self, resize_mode="auto")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where a trained model is run, and how much disk its features may take."""
+
+    device: str = "cpu"
+    num_gpus: int = 0
+    batch_size: int | None = None
+    num_data_workers: int | None = 0
+    log_interval: int = 50
+    cache_gb: float = 0

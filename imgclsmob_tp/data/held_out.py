@@ -1,0 +1,245 @@
+"""Keeping what a model, its ancestors and its teacher learn from out of its validation and its scores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from imgclsmob_tp.data.limits import MAX_REMEMBERED_IMAGES
+from imgclsmob_tp.data.part_names import TRAIN, VAL
+from imgclsmob_tp.data.resolve import Dataset
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.splits.hashes import content_hashes, is_among, is_worth_reading
+from imgclsmob_tp.data.splits.split_rule import Units, hold_out, is_split_by_class, split
+from imgclsmob_tp.data.splits.units import copies_in, near_copies_of
+from imgclsmob_tp.data.views import Subset
+from imgclsmob_tp.formats.record import History, SplitRule, no_hashes
+from imgclsmob_tp.formats.upgrade import has_split_names
+from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.logs import log
+
+
+class Unseen(NamedTuple):
+    source: Source
+    trained_on: int = 0  # how many of the part's images were; as a rule, they are left out of `source`
+
+
+def without_trained(source: Source, hashes: np.ndarray, is_logged: bool = True) -> Unseen:
+    is_trained = is_among(source, hashes)
+    count = int(is_trained.sum())
+    if count == len(source):
+        if is_logged:
+            log.warning("The model has trained on every image of %s, so this is no held-out score.", source.name)
+    elif count:
+        if is_logged:
+            names = first_few(map(source.key, np.flatnonzero(is_trained).tolist()), 3)
+            log.warning(
+                f"%s of the {len(source):,} images of %s have been trained on, and are not scored: %s.",
+                f"{count:,}",
+                source.name,
+                names,
+            )
+        source = Subset(source, np.flatnonzero(~is_trained), f"{source.name}, less {count:,} trained on")
+    return Unseen(source, count)
+
+
+class Split(NamedTuple):
+    train: Source
+    val: Source
+    held_out: np.ndarray  # for each sample of the pool
+
+
+def with_images(history: History, source: Source | None) -> History:
+    """After training on a source too. One that is too large, or not known, leaves the history incomplete."""
+    if source is not None and is_worth_reading(source):
+        own = np.setdiff1d(np.append(history.own, content_hashes(source)), np.append(history.inherited, np.uint64(0)))
+        if len(own) + len(history.inherited) <= MAX_REMEMBERED_IMAGES:
+            return replace(history, own=own)
+    return replace(history, is_complete=False)
+
+
+def split_excluding_trained(
+    data: Dataset, ancestors: History, owner: str, separates_copies: bool = True
+) -> tuple[Dataset, History]:
+    """The data of a run whose first weights and teacher have that history, and the run's own history."""
+    history = History(
+        ancestors.trained_on, is_complete=ancestors.is_complete, rule=data.rule, separates_copies=separates_copies
+    )
+    if (pool := data.pool) and data.rule:
+        made = _new_split(pool, data.rule, history)
+        data = data.with_parts({TRAIN: made.train, VAL: made.val})
+        history = replace(history, held_out=np.packbits(made.held_out).tobytes())
+        if not ancestors.is_complete and not _is_within(made, _recorded_split(pool, ancestors)):
+            warn_of_unknown(owner, made.val)
+        is_steered = is_worth_reading(pool) and is_among(pool, history.inherited).any()
+        if is_steered and made.val.fingerprint() != ancestors.val:
+            log.info("Images that %s has trained on stay in training, so others are held out.", owner)
+    history = with_images(history, data.parts.get(TRAIN))
+    for part in (data.parts.get(VAL), data.test_rows()):
+        if part and TRAIN in data.parts and (near := near_copies_of(data.train, part)):
+            history = with_images(history, near)
+    data = _without_trained_validation(data, history)
+    train, val = fingerprints(data)
+    return data, replace(history, train=train, val=val)
+
+
+def split_as_recorded(data: Dataset, history: History) -> Dataset:
+    """The data as the run with that history has split it. Data that has changed since is split by the same means."""
+    if not (data.pool and data.rule):
+        return _without_trained_validation(data, history)
+    recorded = _recorded_split(data.pool, history) if data.rule == history.rule else None
+    train, val, _ = recorded or _new_split(data.pool, data.rule, history)
+    return data.with_parts({TRAIN: train, VAL: val})
+
+
+def fingerprints(data: Dataset) -> tuple[str, str]:
+    train, val = (data.parts[part].fingerprint() if part in data.parts else "" for part in (TRAIN, VAL))
+    return train, val
+
+
+def open_unseen(data: Dataset, part: str, models: Mapping[str, History]) -> Unseen:
+    """The images of a part that none of the models has learnt from. The first one's split is the default."""
+    first = next(iter(models.values()))
+    if part == VAL and (rule := data.rule or (None if data.has(VAL) else first.rule)):
+        return Unseen(_unseen_share(data.open(TRAIN, lazy=False), rule, models))
+    source = data.open_given(part)
+    is_wanted_whole = part == VAL and bool(data.settings.val_data) and len(models) == 1
+    own = without_trained(source, first.kept_from_validation, is_logged=False)
+    is_wanted_whole &= own.source.fingerprint() != first.val or not own.trained_on  # else it is scored as its run did
+    unseen = without_trained(source, _trained_on(models), is_logged=not is_wanted_whole)
+    if is_wanted_whole and unseen.trained_on:
+        log.warning(
+            "The model has trained on %s of the %s images of %s, so this is no held-out score. --val-data is scored "
+            "whole; a validation part under --data-dir is scored without such images.",
+            f"{unseen.trained_on:,}",
+            f"{len(source):,}",
+            source.name,
+        )
+        return Unseen(source, unseen.trained_on)
+    return unseen
+
+
+def _unseen_share(pool: Source, rule: SplitRule, models: Mapping[str, History]) -> Source:
+    (owner, first), *_ = models.items()
+    recorded = _recorded_split(pool, first)
+    if first.rule and (fraction := first.rule.fraction) and is_split_by_class(pool):
+        if not recorded:
+            log.warning(
+                "%s does not hold the very files and labels that the model's --val-fraction split, so another share of "
+                "it is scored. To score a separate data set whole, name it with --val-data.",
+                pool.name,
+            )
+        elif (rule.fraction or 0) > fraction:
+            raise UserError(
+                f"The model was trained with --val-fraction {fraction:g}, so {rule.fraction:g} would score training "
+                "images. Leave out --val-fraction."
+            )
+    if recorded and rule == first.rule:
+        made, (val, count) = recorded, without_trained(recorded.val, _trained_on(models))
+        if count == len(made.val):
+            raise UserError(
+                f"Every image that {owner} held out has been trained on, or a copy of it has. "
+                "Name new images with --val-data."
+            )
+    else:  # a model that records no images is safest on a split that ranks them as its own did
+        made = _new_split(pool, rule, replace(History() if first.val else first, inherited=_trained_on(models)))
+        val = made.val
+    for name, history in models.items():
+        if not history.is_complete and not _is_within(
+            made, recorded if history is first else _recorded_split(pool, history)
+        ):
+            warn_of_unknown(name, val)
+    return val
+
+
+def are_folds(histories: Iterable[History]) -> bool:
+    """Whether the models were trained by --folds, and not all on the same fold."""
+    rules = {history.rule for history in histories}
+    return len(rules) > 1 and all(rule and rule.folds for rule in rules)
+
+
+def seen_by_each(source: Source, models: Sequence[tuple[str, History]], is_pool: bool) -> list[np.ndarray]:
+    """For each model, the hashes of the source's images that it has learnt from.
+
+    In the pool that the folds split, a model has also seen the copies and the groups of its training images.
+    """
+    hashes, found = content_hashes(source), []
+    units = Units.of(source, copies_in(source)).of_samples if is_pool else np.arange(len(source))
+    for name, history in models:
+        is_seen = np.isin(units, units[is_among(source, history.trained_on)])
+        if is_pool and not history.is_complete:
+            is_seen |= ~_is_held_out(source, name, history)
+        found.append(np.setdiff1d(hashes[is_seen], np.uint64(0)))
+    return found
+
+
+def _is_held_out(pool: Source, name: str, history: History) -> np.ndarray:
+    """For a model that does not record all its images, only its split can tell."""
+    assert history.rule is not None
+    if recorded := _recorded_split(pool, history):
+        return is_among(pool, content_hashes(recorded.val))
+    warn_of_unknown(name, pool)
+    with suppress(UserError):
+        return is_among(pool, content_hashes(_new_split(pool, history.rule, history, is_logged=False).val))
+    return np.zeros(len(pool), bool)
+
+
+def _new_split(pool: Source, rule: SplitRule, history: History, is_logged: bool = True) -> Split:
+    """What the history has inherited stays in training."""
+    trained = is_among(pool, history.inherited) if is_worth_reading(pool) else None
+    return _split_by(hold_out(pool, rule, history, trained), pool, rule, history, is_logged)
+
+
+def _recorded_split(pool: Source, history: History) -> Split | None:
+    """The split of the run with that history, if this is the data that it split."""
+    if history.rule is None:
+        return None
+    if not history.held_out:
+        try:
+            made = _new_split(pool, history.rule, history, is_logged=False)
+        except UserError:
+            return None
+    elif len(history.held_out) == math.ceil(len(pool) / 8):
+        held_out = np.unpackbits(np.frombuffer(history.held_out, np.uint8), count=len(pool)).astype(bool)
+        made = _split_by(held_out, pool, history.rule, history, is_logged=False)
+    else:
+        return None
+    return made if made.val.fingerprint() == history.val or has_split_names(history, pool) else None
+
+
+def _split_by(held_out: np.ndarray, pool: Source, rule: SplitRule, history: History, is_logged: bool) -> Split:
+    """A pool that is too large to read through is split as ever, and then loses validation images."""
+    train, val = split(pool, rule, held_out)
+    if not is_worth_reading(pool):
+        val = without_trained(val, history.inherited, is_logged).source
+    return Split(train, val, held_out)
+
+
+def _is_within(made: Split, recorded: Split | None) -> bool:
+    """Whether a model's own run held out these images too."""
+    return recorded is not None and bool(recorded.held_out[made.held_out].all())
+
+
+def _without_trained_validation(data: Dataset, history: History) -> Dataset:
+    if data.pool or VAL not in data.parts:
+        return data
+    return data.with_parts(data.parts | {VAL: without_trained(data.val, history.kept_from_validation).source})
+
+
+def _trained_on(models: Mapping[str, History]) -> np.ndarray:
+    return reduce(np.union1d, (each.trained_on for each in models.values()), no_hashes())
+
+
+def warn_of_unknown(owner: str, val: Source) -> None:
+    log.warning(
+        "%s does not record all the images that it has trained on, and was not trained on the same split, so it may "
+        "have seen some of %s. That would flatter the error. Name new images with --val-data.",
+        owner,
+        val.name,
+    )

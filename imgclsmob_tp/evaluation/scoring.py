@@ -1,0 +1,157 @@
+"""Scoring one model on one source. Training's validation and `probe` feed the same tally."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from imgclsmob_tp.config.slices import Hardware
+from imgclsmob_tp.data.loading.batches import Batch
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.exports.description import Cost
+from imgclsmob_tp.metrics.base import Outputs
+from imgclsmob_tp.metrics.resampling import Resamples
+from imgclsmob_tp.metrics.suite import MOST_SCORES
+from imgclsmob_tp.models.model import Model
+from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE, Predictor
+from imgclsmob_tp.runtime.errors import RunError, UserError
+from imgclsmob_tp.runtime.hosts import Cluster
+from imgclsmob_tp.runtime.logs import counted, log
+from imgclsmob_tp.targets.scorecard import Scorecard
+from imgclsmob_tp.targets.targets import Targets
+
+_CHUNK_VALUES = 2**21
+
+
+class Tally:
+    """Feeds one pass over the data to the metrics, and counts its samples."""
+
+    def __init__(self, card: Scorecard | None) -> None:
+        self._card = card
+        self.samples = self.skipped = self._not_finite = 0
+
+    def add(self, batch: Batch, logits: np.ndarray | None = None, unknown_scores: np.ndarray | None = None) -> None:
+        """A user's own ModelDesc has no logits, and is only counted."""
+        self.samples += len(batch.indices)
+        self.skipped += batch.skipped
+        if self._card and logits is not None:
+            self._not_finite += int((~np.isfinite(logits).all(axis=1)).sum())
+            self._card.add(Outputs(batch.indices, logits, batch.arrays["labels"], unknown_scores))
+
+    def merge_hosts(self, cluster: Cluster) -> None:
+        """Every host calls it, and then has the tally of all."""
+        totals = cluster.sum([self.samples, self.skipped, self._not_finite])
+        self.samples, self.skipped, self._not_finite = map(int, totals)
+        for metric in self._card.metrics if self._card and cluster.size > 1 else ():
+            for rank, state in enumerate(cluster.gather_bytes(metric.state())):
+                if rank != cluster.rank:
+                    metric.merge(state)
+
+    def check(self, source: Source) -> None:
+        """Refuse a score that does not cover `source` exactly."""
+        if self.samples + self.skipped != len(source):
+            raise RunError(f"Validation saw {self.samples + self.skipped:,} of the {len(source):,} images.")
+        if not self.samples:
+            raise UserError(f"None of the {len(source):,} images of {source.name} can be read. Mend the files.")
+        if self._not_finite:
+            log.warning(
+                "The model is counted wrong on %s, where its output is not finite.", counted(self._not_finite, "image")
+            )
+
+
+class KeptAnswers:
+    """A model's outputs for a whole source, so that parts of it can be scored without running the model again.
+
+    The logits lie in a file without a name, since many classes make gigabytes of them.
+    """
+
+    def __init__(self, samples: int, width: int) -> None:
+        with tempfile.TemporaryFile() as file:
+            self.logits = np.asarray(np.memmap(file, np.float32, "w+", shape=(samples, width)))
+        self.gate_scores = np.zeros(samples, np.float32)
+        self.is_scored = np.zeros(samples, bool)
+
+    def add(self, indices: np.ndarray, logits: np.ndarray, gate_scores: np.ndarray | None) -> None:
+        self.logits[indices], self.is_scored[indices] = logits, True
+        if gate_scores is not None:
+            self.gate_scores[indices] = gate_scores
+
+    def chunks(self, indices: np.ndarray) -> Iterator[np.ndarray]:
+        size = max(1, _CHUNK_VALUES // self.logits.shape[1])
+        return (indices[start : start + size] for start in range(0, len(indices), size))
+
+
+@dataclass(frozen=True)
+class ScoredModel:
+    model: Model
+    cost: Cost | None  # None where only cached features were scored, or an export does not say
+    source: Source
+    card: Scorecard
+    skipped: int
+    answers: KeptAnswers | None = None
+    is_pooled: bool = False  # if so, each sample of `source` stands for a group
+
+    @property
+    def samples(self) -> int:
+        return len(self.source) - (0 if self.is_pooled else self.skipped)
+
+    @property
+    def has_groups(self) -> bool:
+        return self.source.groups is not None
+
+    def labels_of(self, indices: np.ndarray) -> np.ndarray:
+        source = self.source
+        return source.labels_of(indices) if source.is_indexed else np.array(list(map(source.target, indices.tolist())))
+
+    def card_of(self, indices: np.ndarray, targets: Targets | None = None) -> Scorecard:
+        """The scorecard of some samples, from the kept answers. They are numbered from 0 in it."""
+        assert self.answers is not None
+        card = Scorecard(targets or self.card.targets, len(indices), self.card.top_ks, self.model.info.gate)
+        for places in self.answers.chunks(np.arange(len(indices))):
+            rows = indices[places]
+            card.add(Outputs(places, self.answers.logits[rows], self.labels_of(rows), self.answers.gate_scores[rows]))
+        return card
+
+    def result(self, with_flops: bool = False) -> dict[str, Any]:
+        """What `eval --json` writes."""
+        result: dict[str, Any] = {"model": self.model.info.name, "samples": self.samples, "skipped": self.skipped}
+        if self.cost:
+            result["params"] = self.cost.params
+        if self.cost and with_flops:
+            result |= {"macs": self.cost.macs, "flops": 2 * self.cost.macs}
+        if self.has_groups:
+            result |= {"groups": resamples_of(self.source).group_count, "pooled": self.is_pooled}
+        return result | self.card.result(resamples_of(self.source))
+
+
+def resamples_of(source: Source) -> Resamples:
+    return Resamples.of(np.arange(len(source)) if source.groups is None else source.groups)
+
+
+def score_model(
+    model: Model, source: Source, hardware: Hardware, top_ks: Sequence[int], keeps_answers: bool = False
+) -> ScoredModel:
+    predictor, info = Predictor(model, hardware), model.info
+    log.info("Scoring %s from %s on %s images of %s", info.name, model.label, f"{len(source):,}", source.name)
+    log.info("%s", predictor.describe(source))
+    card = Scorecard.of(info, len(source), top_ks)
+    tally, answers = Tally(card), KeptAnswers(len(source), len(info.classes)) if keeps_answers else None
+    with predictor.run(source, "scoring") as results:
+        for batch, outputs in results:
+            tally.add(batch, outputs[LOGITS], outputs.get(UNKNOWN_SCORE))
+            if answers:
+                answers.add(batch.indices, outputs[LOGITS], outputs.get(UNKNOWN_SCORE))
+    tally.check(source)
+    if card.left_out:
+        log.info(
+            "ROC AUC, average precision and the table's class probabilities are left out: they take up to %s images "
+            "x classes.",
+            f"{MOST_SCORES:,}",
+        )
+    for sign in card.warning_signs():
+        log.info("%s", sign)
+    return ScoredModel(model, predictor.cost, source, card, tally.skipped, answers)

@@ -1,0 +1,75 @@
+"""Several models that answer as one, with the mean of their probabilities."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from imgclsmob_tp.data.labels.matching import class_mapping
+from imgclsmob_tp.formats.record import History, no_hashes
+from imgclsmob_tp.models.model import Member, Model
+from imgclsmob_tp.runtime.errors import UserError, first_few
+from model_zoo.calibration import Gate
+from model_zoo.weights.model_file import ModelInfo
+from model_zoo.weights.source import WeightSource
+
+
+class LogitMap(NamedTuple):
+    """Turns one model's logits into those of another model, whose classes may be in another order."""
+
+    columns: np.ndarray  # -1 for a logit that the giving model lacks
+    factors: np.ndarray  # with `terms`, these put a number on the taking model's scale
+    terms: np.ndarray
+
+    @classmethod
+    def between(cls, giver: Model, taker: Model) -> LogitMap:
+        """The giving model has all the targets of the taking one."""
+        theirs = giver.targets
+        scales = [own.logits_from(theirs.counterpart(own)) for own in taker.targets for _ in range(own.width)]
+        factors, terms = np.array(scales, np.float32).T
+        return cls(class_mapping(taker.info.classes, giver.info.classes, giver.record.numbers), factors, terms)
+
+    def __call__(self, logits: np.ndarray) -> np.ndarray:
+        return logits[:, self.columns] * self.factors + self.terms
+
+
+def ensemble_of(members: Sequence[Member], label: str) -> Model:
+    """It has no weights of its own. It reads data as its first member does, and each member has its own history."""
+    first, *others = (member.model for member in members)
+    for other in others:
+        _check_agreement(first, other)
+    info = _joint_info([first, *others]) if others else first.info
+    record = (
+        replace(first.record, history=History(), calibration_answers={}, calibrated_on=no_hashes())
+        if others
+        else first.record
+    )
+    return Model(WeightSource(info, label), info, record, tuple(members))
+
+
+def _check_agreement(first: Model, other: Model) -> None:
+    ours, theirs = first.targets, other.targets
+    if sorted(target.meaning for target in ours) != sorted(target.meaning for target in theirs):
+        words = [" and ".join(target.meaning for target in each) for each in (ours, theirs)]
+        problem = f"{first.label} predicts {words[0]}, and {other.label} predicts {words[1]}"
+    elif unshared := set(first.info.classes) ^ set(other.info.classes):
+        problem = f"Only one of {first.label} and {other.label} has {first_few(sorted(unshared))}"
+    else:
+        return
+    raise UserError(f"{problem}. The members of an ensemble must have the same targets and classes. Leave one out.")
+
+
+def _joint_info(models: Sequence[Model]) -> ModelInfo:
+    """The first model's description. Its thresholds and its gate's threshold are the means of the models' own."""
+    first, names = models[0], dict.fromkeys(model.info.name for model in models)
+    each = [own.in_ensemble([model.targets.counterpart(own) for model in models]) for own in first.targets]
+    targets = replace(first.targets, members=tuple(each), acceptance=None)
+    info = replace(targets.recorded_in(first.info), name=f"ensemble of {len(models)} ({', '.join(names)})")
+    if not any(model.info.calibration for model in models):
+        return info
+    limits = [model.info.gate.threshold for model in models if model.info.gate]
+    gate = Gate(float(np.mean(limits))) if limits else None
+    return replace(info, calibration=targets.calibration([1.0] * len(each), gate))

@@ -1,0 +1,152 @@
+"""How images reach a model: its own preprocessing, under the settings that change it.
+
+`--resize-mode whole` is a stretch to an input with the images' proportions. The record has the mode and the
+proportions, so that `--input-size` goes on meaning an area. `auto` takes it where a crop would hide much.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+from imgclsmob_tp.config.schema import Settings
+from imgclsmob_tp.config.setting import colour_levels, colour_text, counts, flag, range_ends, range_text
+from imgclsmob_tp.config.slices import InputSettings
+from imgclsmob_tp.data.images.pixel_range import measure_pixel_range
+from imgclsmob_tp.data.images.proportions import Proportions, size_with_aspect
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.exports.export import Export
+from imgclsmob_tp.models.ensemble import ensemble_of
+from imgclsmob_tp.models.model import Model
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log
+from model_zoo.families.vit_table import vit_table
+from model_zoo.pixels import RgbConversion
+from model_zoo.preprocessing import Preprocessing
+from model_zoo.weights.model_file import ModelInfo
+
+Images = Callable[[], Source]  # is called only if `--pixel-range auto` or whole images have to be measured
+
+
+def with_inputs(model: Model, asked: InputSettings, images: Images) -> Model:
+    """A trained model under the settings."""
+    if model.members:
+        members = [replace(member, model=with_inputs(member.model, asked, images)) for member in model.members]
+        return ensemble_of(members, model.label)
+    changed = under_input_settings(model, asked, images)
+    before, after = model.info.preprocessing, changed.info.preprocessing
+    if isinstance(model.weights, Export) and after.size != before.size:
+        raise UserError(f"The input size is fixed in {model.label}. Leave out --input-size, or export at that size.")
+    if model.info.calibration and after != before:
+        log.warning("%s was calibrated under other input settings. Calibrate it again under these.", model.label)
+    return changed
+
+
+def for_new_images(model: Model, asked: InputSettings, images: Source, measured: Source | None = None) -> Model:
+    """A model that is about to learn from `images`. It drops the proportions of the images that it knew before.
+
+    `auto` looks at `images`, and the range and the proportions are those of `measured`, if that is given.
+    """
+    if asked.resize_mode == "auto" and model.record.resize_mode is None:
+        steps = model.info.preprocessing
+        crop = replace(steps, size=_asked_size(steps, asked), crop_ratio=asked.resize_inv_factor or steps.crop_ratio)
+        if hidden := _proportions(images, steps, asked).hidden_share_if_large(crop):
+            log.info(
+                f"A crop would hide {hidden:.0%} of a typical image, so the network gets whole images, as with "
+                "--resize-mode whole. To crop them, give --resize-mode crop."
+            )
+            asked = _resolve_resize_mode(asked, "whole")
+    return under_input_settings(model.with_record(aspect=None), asked, lambda: measured or images)
+
+
+def under_input_settings(model: Model, asked: InputSettings, images: Images) -> Model:
+    asked, steps = _resolve_resize_mode(asked, model.record.resize_mode), model.info.preprocessing
+    mode, size, aspect = asked.resize_mode or model.record.resize_mode, _asked_size(steps, asked), model.record.aspect
+    if mode != "whole":
+        aspect = None
+    elif asked.input_width:
+        aspect = round(size[1] / size[0], 4)
+    elif asked.input_size or not aspect:
+        aspect = aspect or _proportions(images(), steps, asked).usual
+        size = size_with_aspect(size, aspect, _patch(model.info))
+    if asked.resize_mode:
+        steps = replace(steps, stretch=mode in ("stretch", "whole"), pad=mode == "pad")
+    steps = replace(
+        steps,
+        size=size,
+        crop_ratio=asked.resize_inv_factor or (1.0 if asked.shows_whole_images else steps.crop_ratio),
+        **asdict(rgb_conversion(asked, images, steps.to_rgb)),
+    )
+    return model.with_info(preprocessing=steps).with_record(resize_mode=mode, aspect=aspect)
+
+
+def input_settings_of(model: Model, asked: Settings) -> dict[str, Any]:
+    """The values of the settings that a model for new images has settled."""
+    steps, (height, width), mode = model.info.preprocessing, model.info.preprocessing.size, model.record.resize_mode
+    # Beside `auto`, a crop's area is for the case that it crops.
+    area: dict[str, Any] = {"min_crop_area": None} if asked.resize_mode == "auto" and mode not in (None, "crop") else {}
+    return {
+        "input_size": height,
+        "input_width": width if width != height or mode == "whole" else None,
+        "resize_inv_factor": steps.crop_ratio,
+        "resize_mode": mode,
+        "min_crop_area": replace(asked, resize_mode=mode, **area).least_crop_area,
+        "flip": model.record.flip or asked.flip,
+        "pixel_range": range_text(steps.pixel_range) if steps.pixel_range else None,
+        "background": colour_text(steps.background) if steps.background else None,
+        "bands": ",".join(map(str, steps.bands)) if steps.bands else None,
+    }
+
+
+def with_packed_settings(asked: InputSettings, source: Source | None) -> InputSettings:
+    """`pack` records --pixel-range, --background and --bands. They hold unless others are given."""
+    recorded, changes = source.details.settings if source else {}, {}
+    for name in ("pixel_range", "background", "bands"):
+        if recorded.get(name) and getattr(asked, name) in (None, "auto"):
+            changes[name] = recorded[name]
+        elif recorded.get(name) not in (None, getattr(asked, name)):
+            log.warning(
+                "The data was packed with %s %s, which stays in any image that was scaled or encoded then.",
+                flag(name),
+                recorded[name],
+            )
+    return replace(asked, **changes) if changes else asked
+
+
+def rgb_conversion(asked: InputSettings, images: Images, recorded: RgbConversion | None = None) -> RgbConversion:
+    """The settings, over those that a model has `recorded`."""
+    recorded = recorded or RgbConversion()
+    pixel_range, bands = recorded.pixel_range, counts(asked.bands) or recorded.bands
+    if asked.pixel_range == "auto":
+        pixel_range = pixel_range or measure_pixel_range(images(), bands)
+    elif asked.pixel_range:
+        pixel_range = range_ends(asked.pixel_range)
+    background = colour_levels(asked.background) if asked.background else recorded.background
+    return RgbConversion(pixel_range, background, bands)
+
+
+def log_hidden_share(images: Source, steps: Preprocessing) -> None:
+    if hidden := Proportions.measure(images, steps.bands).hidden_share_if_large(steps):
+        log.info(f"The centre crop hides {hidden:.0%} of a typical image. --resize-mode whole shows all of it.")
+
+
+def _resolve_resize_mode(asked: InputSettings, mode: str | None) -> InputSettings:
+    """`mode` in the place of `auto`, beside which the crop's setting is for the case that it crops."""
+    if asked.resize_mode != "auto":
+        return asked
+    return replace(
+        asked, resize_mode=mode, resize_inv_factor=asked.resize_inv_factor if mode in (None, "crop") else None
+    )
+
+
+def _asked_size(steps: Preprocessing, asked: InputSettings) -> tuple[int, int]:
+    height, width = steps.size
+    return asked.input_size or height, asked.input_width or asked.input_size or width
+
+
+def _proportions(images: Source, steps: Preprocessing, asked: InputSettings) -> Proportions:
+    return Proportions.measure(images, counts(asked.bands) or steps.bands)
+
+
+def _patch(info: ModelInfo) -> int | None:
+    shape = (vit_table("vit") | vit_table("eva")).get(info.name)
+    return info.options.get("patch", shape.patch) if shape else None

@@ -1,1 +1,0 @@
-"""Working out a run's plan from its settings, its data and its checkpoint."""
