@@ -71,7 +71,7 @@ def check(
             "unreadable": len(unreadable),
             "class_counts": counts,
             "imbalance": max(counts.values(), default=1) / min(counts.values(), default=1),
-            **source.targets.label_facts(source.as_label_sets()),
+            **source.targets.label_facts(source.labels.sets),
         }
         if source.groups is not None:
             report["parts"][part]["groups"] = len(np.unique(source.groups))
@@ -111,7 +111,7 @@ def _duplicates(parts: dict[str, Source], hashes: Sequence[np.ndarray], names: S
     repeated = values[(counts > 1) & (values != 0)]
     groups: dict[int, list[dict[str, str]]] = {}
     for (part, source), own, known in zip(parts.items(), hashes, names, strict=True):
-        sets = source.as_label_sets()
+        sets = source.labels.sets
         for index in np.flatnonzero(np.isin(own, repeated)).tolist():
             label = ", ".join(sorted(known[each] for each in sets[index].tolist()))
             copy = {"part": part, "file": source.locate(index), "label": label}

@@ -9,17 +9,16 @@ from typing import Self
 
 import numpy as np
 
-from imgclsmob_tp.data.source import NEAR_COPIES, Column, Details, Source, Strings
+from imgclsmob_tp.data.source import NEAR_COPIES, Column, Details, Labels, Source, Strings
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.text import digest
-from imgclsmob_tp.targets.label_sets import LabelSets
 
 
 class Chain(Source):
-    """The images of its parts, one after the other. It has the first one's classes."""
+    """The images of its parts, one after the other. It has the first one's targets, and no labels."""
 
     def __init__(self, parts: Sequence[Source], name: str) -> None:
-        self.parts, self.name, self.classes, self.labels = parts, name, parts[0].classes, None
+        self.parts, self.name, self.labels = parts, name, Labels(parts[0].targets, None)
         self.starts = [0, *accumulate(map(len, parts))]
         self.details = Details(columns=_joined_columns(parts))
 
@@ -79,11 +78,7 @@ class Concatenation(Chain):
 
     def __init__(self, parts: Sequence[Source], name: str) -> None:
         super().__init__(parts, name)
-        sets = LabelSets.joined([part.as_label_sets() for part in parts])
-        self.labels, self.label_sets = (None, sets) if parts[0].labels is None else (sets.labels, None)
-        if targets := parts[0].details.targets:
-            values = np.concatenate([part.labels_of(np.arange(len(part))) for part in parts])
-            self.details = replace(self.details, targets=targets, values=values)
+        self.labels = Labels.joined([part.labels for part in parts])
 
 
 class PartlyLabelled(Chain):
@@ -92,9 +87,9 @@ class PartlyLabelled(Chain):
     def __init__(self, labelled: Source, unlabelled: Source) -> None:
         super().__init__([labelled, unlabelled], f"{labelled.name} and {unlabelled.name}")
 
-    def target(self, index: int) -> int | np.ndarray:
+    def label(self, index: int) -> int | np.ndarray:
         labelled = self.parts[0]
-        return labelled.target(index) if index < len(labelled) else labelled.targets.no_label
+        return labelled.label(index) if index < len(labelled) else labelled.targets.no_label
 
     def shard_sizes(self) -> None:
         """The two kinds are mixed evenly, and not shard by shard."""

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.source import Labels, Source
 
 _ONE_GREY_PIXEL = b"P5 1 1 255 \x80"
 
 
 class FakeSource(Source):
     def __init__(self, classes: int) -> None:
-        self.name, self.classes, self.labels = "noise", tuple(map(str, range(classes))), np.zeros(1, np.int32)
+        self.name, self.labels = "noise", Labels.of_classes(tuple(map(str, range(classes))), np.zeros(1, np.int32))
 
     def __len__(self) -> int:
         return 1

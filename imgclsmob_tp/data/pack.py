@@ -63,16 +63,17 @@ class _Packer:
         for leftover in self.output.glob(f".{task.name}.*.partial"):
             remove(leftover)
         source, samples, skipped = self.sources[task.split], 0, []
+        sets = source.labels.take(self.orders[task.split][task.positions]).sets
         with atomic_write(self.output / task.name) as file:
             writer = TarWriter(file) if self.settings.format == "webdataset" else TFRecordWriter(file)
-            for position in task.positions:
+            for row, position in enumerate(task.positions):
                 index = int(self.orders[task.split][position])
                 try:
                     image, extension = _encode(source.read(index), self.settings, self.to_rgb)
                 except UnreadableImage as error:
                     skipped.append(f"{source.locate(index)}: {error}")
                     continue
-                label = source.label(index) if source.label_sets is None else source.label_sets[index].tolist()
+                label = sets[row].tolist() if source.labels.indices is None else int(source.label(index))
                 writer.write(position, source.key(index), label, image, extension, self._extras(source, index))
                 samples += 1
             writer.close()
@@ -110,7 +111,7 @@ def pack(
 ) -> dict[str, Any]:
     """Write share I of N of the shards that are not done yet. Whoever finds them all done writes the description."""
     for source in parts.values():
-        if source.label_sets is not None and source.label_sets.ignored is not None:
+        if source.labels.sets.ignored is not None:
             raise UserError(
                 f"Shards cannot record the labels of {source.name} that --uncertain ignore leaves out, so they would "
                 "count as absent. Pack with --uncertain positive or negative, or train on the table itself."

@@ -20,9 +20,9 @@ from imgclsmob_tp.data.layouts.shard_files import is_archive
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.layouts.walking import images_below, subfolders
 from imgclsmob_tp.data.options import COLUMN, Options
-from imgclsmob_tp.data.part_names import TEST, TRAIN, UNLABELLED, VAL, part_of_path
+from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL, part_of_path
 from imgclsmob_tp.data.resolve import Dataset
-from imgclsmob_tp.data.source import Source, Strings
+from imgclsmob_tp.data.source import Labels, Source, Strings
 from imgclsmob_tp.data.tables.readers import is_table_name, open_table
 from imgclsmob_tp.data.tables.table import as_text
 from imgclsmob_tp.data.views import Subset, View
@@ -65,7 +65,7 @@ class PartlyLabelledData:
 def without_labels(sources: Sequence[Source], name: str) -> Source:
     """The images of several sources, all in one class that means nothing."""
     whole = Chain(sources, name)
-    whole.classes, whole.labels = (UNLABELLED,), np.zeros(len(whole), np.int32)
+    whole.labels = Labels.none(len(whole))
     return whole
 
 
@@ -116,7 +116,7 @@ def images_in(settings: DataSettings, except_for: Iterable[str] = ()) -> FileSou
 
     def as_source(paths: Iterable[str]) -> FileSource:
         listed = Strings(paths)
-        return FileSource(settings.first_spec, folder, listed, np.zeros(len(listed), np.int32), (UNLABELLED,))
+        return FileSource(settings.first_spec, folder, listed, Labels.none(len(listed)))
 
     found = as_source(path.removeprefix("/") for path in images_below(folder, ""))
     if known := set(except_for):
@@ -208,17 +208,17 @@ class _LabelledRows(Dataset):
             raise _AllBlank
         self.has_labels = True
         kept = View(Subset(source, np.flatnonzero(~is_blank), source.name))
-        if kept.labels is not None and not source.details.has_raw_labels:  # a class folder is gone
-            used, kept.labels = np.unique(kept.labels, return_inverse=True)
-            kept.classes = tuple(source.classes[index] for index in used.tolist())
+        if kept.labels.indices is not None and not source.details.has_raw_labels:  # a class folder is gone
+            used, indices = np.unique(kept.labels.indices, return_inverse=True)
+            kept.labels = Labels.of_classes(tuple(source.classes[index] for index in used.tolist()), indices)
         return kept
 
 
 def _has_no_label(source: Source, is_empty: Callable[[str], bool]) -> np.ndarray:
-    if source.labels is None:
+    if source.labels.indices is None:
         return np.zeros(len(source), bool)
     is_none = is_empty if source.details.has_raw_labels else _NO_CLASS.fullmatch
-    return np.array([bool(is_none(text)) for text in source.classes])[source.labels]
+    return np.array([bool(is_none(text)) for text in source.classes])[source.labels.indices]
 
 
 def _is_blank_under(source: Source, name: str) -> np.ndarray | None:

@@ -354,8 +354,7 @@ class Dataset:
 
     def _with_targets(self, source: Source) -> Source:
         source = with_target_columns(source, self._specs)
-        self._targets = self._targets or source.details.targets
-        assert self._targets is not None
+        self._targets = self._targets or source.targets
         return under_targets(source, self._targets)
 
     def _with_labels_read(self, source: Source) -> Source:

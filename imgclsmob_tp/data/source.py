@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from imgclsmob_tp.data.part_names import UNLABELLED
 from imgclsmob_tp.runtime.text import utf8
 from imgclsmob_tp.targets.label_sets import LabelSets
 from imgclsmob_tp.targets.targets import Targets
@@ -28,7 +29,7 @@ class UnreadableImage(Exception):
 
 class Sample(NamedTuple):
     data: bytes
-    label: int
+    label: int | np.ndarray
     key: str
 
 
@@ -60,20 +61,72 @@ class Details:
     settings: Mapping[str, Any] = field(default_factory=dict)  # those that `pack` recorded
     # If so, the source's classes are only its distinct label cells, which `label_cells` has yet to read.
     has_raw_labels: bool = False
-    # Under --target: the targets, and a row of labels for each sample. The source's classes are then only its strata.
-    targets: Targets | None = None
-    values: np.ndarray | None = None
     declared: tuple[str, ...] = ()  # the classes that the numbers in such cells stand for
     titles: Mapping[str, str] = field(default_factory=dict)  # of a table's columns, for the record of a model
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A source's table of labels: what they are labels of, and a row for each sample."""
+
+    targets: Targets
+    # A class's index for each sample, a set of them, or under --target a row with a number for each target.
+    # None while the described shards of a remote source are unread.
+    values: np.ndarray | LabelSets | None
+
+    @classmethod
+    def of_classes(cls, classes: tuple[str, ...], values: np.ndarray | LabelSets | None) -> Labels:
+        return cls(Targets.of_classes(classes, multi_label=isinstance(values, LabelSets)), values)
+
+    @classmethod
+    def none(cls, samples: int) -> Labels:
+        """For images without labels. All are in one class that means nothing."""
+        return cls.of_classes((UNLABELLED,), np.zeros(samples, np.int32))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Labels]) -> Labels:
+        """The parts have the same targets."""
+        arrays = [part.values for part in parts if isinstance(part.values, np.ndarray)]
+        return cls(
+            parts[0].targets, np.concatenate(arrays) if arrays else LabelSets.joined([part.sets for part in parts])
+        )
+
+    @property
+    def indices(self) -> np.ndarray | None:
+        """Each sample's index among the classes, if each has just one."""
+        return self.values if isinstance(self.values, np.ndarray) and self.values.ndim == 1 else None
+
+    @property
+    def sets(self) -> LabelSets:
+        """Each sample's indices among the targets' `strata_names`, whatever the kind of label."""
+        assert self.values is not None
+        if isinstance(self.values, LabelSets):
+            return self.values
+        if self.indices is not None:
+            return LabelSets(np.arange(len(self.indices) + 1), self.indices)
+        return self.targets.strata_of(self.values)
+
+    def take(self, samples: np.ndarray) -> Labels:
+        values = self.values
+        return (
+            self
+            if values is None
+            else Labels(self.targets, values.take(samples) if isinstance(values, LabelSets) else values[samples])
+        )
+
+    def rows(self, samples: np.ndarray) -> np.ndarray:
+        """Those samples' labels, in the form that the targets take."""
+        assert self.values is not None
+        if isinstance(self.values, LabelSets):
+            return self.values.dense(samples, self.targets.first.width)
+        return self.values[samples]
 
 
 class Source(ABC):
     """A data set as a sequence. It is pickled to the loader's workers, which share its arrays."""
 
     name: str
-    classes: tuple[str, ...]  # empty while unknown
-    labels: np.ndarray | None  # each sample's index in `classes`; None with several, or while shards are unread
-    label_sets: LabelSets | None = None  # in place of `labels`, where a sample may have any number
+    labels: Labels
     details: Details = Details()
     layout: str = "images"  # how it was read, in words
     inputs: tuple[Path, ...] = ()
@@ -89,68 +142,52 @@ class Source(ABC):
         """A sample's encoded image."""
 
     @property
-    def multi_label(self) -> bool:
-        return self.label_sets is not None and self.details.targets is None
+    def targets(self) -> Targets:
+        return self.labels.targets
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Empty while they are unknown. Under --target, they are the strata of all the targets."""
+        return self.targets.strata_names
 
     @property
     def is_indexed(self) -> bool:
         """Whether all labels are known. Those of described remote shards wait until the shards are fetched."""
-        return self.labels is not None or self.label_sets is not None
+        return self.labels.values is not None
 
     @property
     def groups(self) -> np.ndarray | None:
         """A number for each sample's patient, site or video, under --group-column."""
         return self.details.columns[GROUP].codes if GROUP in self.details.columns else None
 
-    def label(self, index: int) -> int:
-        assert self.label_sets is None, "use `target` or `label_names`"
-        return self.classes.index(self.label_name(index)) if self.labels is None else int(self.labels[index])
+    def label(self, index: int) -> int | np.ndarray:
+        """A sample's label, in the form that `targets` takes."""
+        if (indices := self.labels.indices) is not None:
+            return int(indices[index])
+        return self.labels.rows(np.array([index]))[0] if self.is_indexed else self.classes.index(self.label_name(index))
 
     def label_name(self, index: int) -> str:
-        """A source without `labels` overrides this."""
+        """The one class of a sample. A source that is not indexed overrides this."""
         return self.classes[self.label(index)]
 
-    @property
-    def targets(self) -> Targets:
-        """What its labels are labels of."""
-        return self.details.targets or Targets.of_classes(self.classes, self.multi_label)
-
-    def target(self, index: int) -> int | np.ndarray:
-        """A sample's label, in the form that `targets` takes."""
-        return self.label(index) if self.label_sets is None else self.labels_of(np.array([index]))[0]
-
     def labels_of(self, indices: np.ndarray) -> np.ndarray:
-        """The same for many samples of an indexed source."""
-        if self.details.values is not None:
-            return self.details.values[indices]
-        return self.as_label_sets().dense(indices, len(self.classes)) if self.labels is None else self.labels[indices]
+        return self.labels.rows(indices) if self.is_indexed else np.array(list(map(self.label, indices.tolist())))
 
     def label_names(self, index: int) -> tuple[str, ...]:
-        if self.label_sets is None:
-            return (self.label_name(index),)
-        if self.details.values is not None:
-            return self.targets.label_texts(self.details.values[index])
-        return tuple(self.classes[label] for label in self.label_sets[index].tolist())
+        return self.targets.label_texts(np.asarray(self.label(index))) if self.is_indexed else (self.label_name(index),)
 
     def label_names_for(self, index: int, target: int) -> tuple[str, ...]:
         """A sample's label for one of `targets`."""
-        return self.targets.label_names(np.asarray(self.target(index)))[target]
-
-    def as_label_sets(self) -> LabelSets:
-        """The labels of an indexed source, be they one or several a sample."""
-        if self.label_sets is not None:
-            return self.label_sets
-        assert self.labels is not None
-        return LabelSets(np.arange(len(self.labels) + 1), self.labels)
+        return self.targets.label_names(np.asarray(self.label(index)))[target]
 
     def class_counts(self) -> np.ndarray | None:
         """How many samples have each class; None while remote shards are unread."""
-        labels = self.labels if self.label_sets is None else self.label_sets.labels
-        return None if labels is None else np.bincount(labels, minlength=len(self.classes))
+        return np.bincount(self.labels.sets.labels, minlength=len(self.classes)) if self.is_indexed else None
 
     def strata(self) -> np.ndarray:
         """One number a sample to balance by: its class, or the rarest of several. Having none is len(classes)."""
-        return self.as_label_sets().rarest(len(self.classes)) if self.labels is None else self.labels
+        indices = self.labels.indices
+        return self.labels.sets.rarest(len(self.classes)) if indices is None else indices
 
     def shard_sizes(self) -> np.ndarray | None:
         """The lengths of the runs of samples that are best read together."""

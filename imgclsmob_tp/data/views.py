@@ -7,17 +7,16 @@ from itertools import compress
 import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
-from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.source import Labels, Source
 from imgclsmob_tp.runtime.text import digest
 
 
 class View(Source):
-    """Reads through to another source."""
+    """Reads through to another source, perhaps under other labels."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, labels: Labels | None = None) -> None:
         self._source = source
-        self.name, self.classes, self.labels = source.name, source.classes, source.labels
-        self.label_sets, self.details = source.label_sets, source.details
+        self.name, self.labels, self.details = source.name, labels or source.labels, source.details
         self.layout, self.inputs = source.layout, tuple(source.files())
 
     @property
@@ -60,13 +59,10 @@ class Subset(View):
     """Some samples of a source, by ascending index."""
 
     def __init__(self, source: Source, indices: np.ndarray, name: str) -> None:
-        super().__init__(source)
+        super().__init__(source, source.labels.take(indices))
         self._indices, self.name = indices, name
-        self.labels = None if source.labels is None else source.labels[indices]
-        self.label_sets = None if source.label_sets is None else source.label_sets.take(indices)
         columns = {role: own._replace(codes=own.codes[indices]) for role, own in source.details.columns.items()}
-        values = None if source.details.values is None else source.details.values[indices]
-        self.details = replace(source.details, columns=columns, values=values)
+        self.details = replace(source.details, columns=columns)
 
     def select(self, values: np.ndarray) -> np.ndarray:
         return values[self._indices]

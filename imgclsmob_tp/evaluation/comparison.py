@@ -94,7 +94,7 @@ def _suite(
     assert scored.answers is not None
     suite = target.new_suite(len(rows), top_ks)
     for places in scored.answers.chunks(np.arange(len(rows))):
-        answers = scored.answers.logits[rows[places]], scored.labels_of(rows[places])
+        answers = scored.answers.logits[rows[places]], scored.source.labels_of(rows[places])
         _, *own = scored.card.targets.with_labels(*answers)[number]
         suite.add(Outputs(places, *(own if columns is None else [each[:, columns] for each in own])))
     return suite

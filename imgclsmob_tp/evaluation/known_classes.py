@@ -1,13 +1,12 @@
 """Images of classes that a model lacks. They are left to its gate, or to the model that it is compared with."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from imgclsmob_tp.config.slices import Hardware
 from imgclsmob_tp.data.labels.matching import class_mapping, within_classes
-from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.source import Labels, Source
 from imgclsmob_tp.data.views import Subset, View
 from imgclsmob_tp.evaluation.scoring import resamples_of
 from imgclsmob_tp.metrics.base import Outputs
@@ -33,21 +32,17 @@ def lacking_classes(images: Source, model: Model) -> np.ndarray:
 
 def under_model(images: Source, model: Model) -> tuple[Source, np.ndarray]:
     """The images that a model can be scored on, and their indices. Labels that the model lacks are dropped."""
-    targets, own = model.targets, images.details.targets
-    if own is None or not targets.is_named:
+    targets, indices = model.targets, np.arange(len(images))
+    if not (targets.is_named and images.targets.is_named):
         return within_classes(images, model.info.classes, model.record.numbers)
-    source, indices = View(images), np.arange(len(images))
-    source.details = replace(
-        images.details, targets=targets, values=targets.known_labels(own, images.labels_of(indices))
-    )
-    return source, indices
+    return View(images, Labels(targets, targets.known_labels(images.targets, images.labels_of(indices)))), indices
 
 
 class Strangers:
     """The images of a source that are of a class that the model lacks, and what its gate makes of them."""
 
     def __init__(self, images: Source, model: Model) -> None:
-        self._lacking, sets = lacking_classes(images, model), images.as_label_sets()
+        self._lacking, sets = lacking_classes(images, model), images.labels.sets
         lacked = np.bincount(sets.samples(), np.isin(sets.labels, self._lacking), len(images))
         # An image with several independent labels is only strange if the model has none of them.
         is_strange = (lacked > 0) & ((lacked == sets.sizes()) | (not images.targets.first.are_classes_independent))
@@ -71,7 +66,7 @@ class Strangers:
         if not len(self.unknowns):
             raise UserError(f"None of the images of {self.source.name} can be read. Mend the files, or remove them.")
         rows, is_caught = self.unknowns["index"], self.unknowns.is_unknown
-        sets, size = self.source.as_label_sets().take(rows), len(self.source.classes)
+        sets, size = self.source.labels.sets.take(rows), len(self.source.classes)
         samples, caught = (
             np.bincount(sets.labels, None, size),
             np.bincount(sets.labels, is_caught[sets.samples()], size),

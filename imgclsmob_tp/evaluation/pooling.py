@@ -22,7 +22,7 @@ class _Groups(Subset):
         super().__init__(source, np.array([own[0] for own in members]), source.name)
         self._labels = np.stack([_label_of(source, own, targets) for own in members])
 
-    def target(self, index: int) -> int | np.ndarray:
+    def label(self, index: int) -> int | np.ndarray:
         return self._labels[index]
 
     def labels_of(self, indices: np.ndarray) -> np.ndarray:

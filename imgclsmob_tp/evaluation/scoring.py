@@ -103,17 +103,15 @@ class ScoredModel:
     def has_groups(self) -> bool:
         return self.source.groups is not None
 
-    def labels_of(self, indices: np.ndarray) -> np.ndarray:
-        source = self.source
-        return source.labels_of(indices) if source.is_indexed else np.array(list(map(source.target, indices.tolist())))
-
     def card_of(self, indices: np.ndarray, targets: Targets | None = None) -> Scorecard:
         """The scorecard of some samples, from the kept answers. They are numbered from 0 in it."""
         assert self.answers is not None
         card = Scorecard(targets or self.card.targets, len(indices), self.card.top_ks, self.model.info.gate)
         for places in self.answers.chunks(np.arange(len(indices))):
             rows = indices[places]
-            card.add(Outputs(places, self.answers.logits[rows], self.labels_of(rows), self.answers.gate_scores[rows]))
+            card.add(
+                Outputs(places, self.answers.logits[rows], self.source.labels_of(rows), self.answers.gate_scores[rows])
+            )
         return card
 
     def result(self, with_flops: bool = False) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from imgclsmob_tp.metrics.label_set_predictions import LabelSetPredictions
 from imgclsmob_tp.metrics.ranking import rounded
 from imgclsmob_tp.metrics.resampling import Resamples
 from imgclsmob_tp.metrics.suite import Mistake, Suite, Table
+from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
 from imgclsmob_tp.targets.target import Array, Ops, Target
@@ -36,12 +37,9 @@ class MultiLabelTarget(Target):
         known = xp.floats(given < UNKNOWN)
         return known * (given * (1 - smoothing) + smoothing / 2), known
 
-    def are_labels(self, labels: np.ndarray) -> bool:
-        return bool(np.isin(labels, (0, 1)).all())
-
-    @property
-    def labels_in_words(self) -> str:
-        return f"rows of {self.width} labels, each 0 or 1"
+    def check_labels(self, labels: np.ndarray, rows: int) -> None:
+        if labels.shape != (rows, self.width) or not np.isin(labels, (0, 1)).all():
+            raise UserError(f"The DataFlow must give {rows} rows of {self.width} labels, each 0 or 1, not {labels}.")
 
     def label_names(self, label: np.ndarray) -> tuple[str, ...]:
         return tuple(self.classes[index] for index in np.flatnonzero(label == 1))

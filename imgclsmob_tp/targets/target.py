@@ -16,6 +16,7 @@ import numpy as np
 
 from imgclsmob_tp.metrics.ranking import rounded, top_classes
 from imgclsmob_tp.metrics.suite import Suite
+from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.targets import numpy_ops
 from model_zoo.calibration import Calibration
 from model_zoo.weights.classes import readable_name
@@ -84,13 +85,14 @@ class Target(ABC):
     def encode(self, xp: Ops, labels: Array, smoothing: float = 0) -> tuple[Array, Array]:
         """What `expected` should give for those labels, and 1 where a label is known. Unknown ones are zeros."""
 
-    def are_labels(self, labels: np.ndarray) -> bool:
-        """Whether a user's own DataFlow may give these. `labels_in_words` says what it may give."""
-        return labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() < len(self.classes)
-
-    @property
-    def labels_in_words(self) -> str:
-        return f"integer labels from 0 to {len(self.classes) - 1}"
+    def check_labels(self, labels: np.ndarray, rows: int) -> None:
+        """Refuse a batch of a user's own DataFlow that holds anything else."""
+        if (
+            labels.shape != (rows,)
+            or labels.dtype.kind not in "iu"
+            or not 0 <= labels.min() <= labels.max() < self.width
+        ):
+            raise UserError(f"The DataFlow must give {rows} integer labels from 0 to {self.width - 1}, not {labels}.")
 
     @abstractmethod
     def label_names(self, label: np.ndarray) -> tuple[str, ...]: ...

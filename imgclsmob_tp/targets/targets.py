@@ -202,6 +202,15 @@ class Targets:
             else self.first.classes
         )
 
+    def strata_of(self, labels: np.ndarray) -> LabelSets:
+        """For the rows of named targets' labels: each image's indices in `strata_names`."""
+        samples, strata, start = [], [], 0
+        for target, own in zip(self.named, labels.T, strict=True):
+            samples.append(np.flatnonzero(~np.isnan(own)))
+            strata.append(start + target.strata(own[samples[-1]]))
+            start += len(target.strata_names)
+        return LabelSets.of_pairs(np.concatenate(samples), np.concatenate(strata), len(labels))
+
     def _by_target(self, counts: np.ndarray) -> list[np.ndarray]:
         """From a count for each of `strata_names`."""
         return np.split(counts, np.cumsum([len(target.strata_names) for target in self.named[:-1]], dtype=int))

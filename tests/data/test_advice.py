@@ -11,6 +11,7 @@ import pytest
 from imgclsmob_tp.data.layouts import resolver
 from imgclsmob_tp.data.layouts.folders import open_class_folders
 from imgclsmob_tp.data.layouts.reading import Claim, Reading
+from imgclsmob_tp.data.source import Labels
 from tests.data.writers import Picture, put, tar
 
 FLAT = "a.jpg b.jpg c.jpg d.jpg"
@@ -448,7 +449,7 @@ def test_no_output_replaces_a_table_that_was_only_looked_at(output, cli):
 def test_a_new_layout_is_one_module_and_wins_nowhere_by_its_place(is_first, cli, monkeypatch):
     def swapped(folder):
         source = open_class_folders(folder)
-        source.labels = 1 - source.labels
+        source.labels = Labels(source.targets, 1 - source.labels.indices)
         return source
 
     def find(place):

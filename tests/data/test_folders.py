@@ -49,7 +49,7 @@ def test_numeric_folders_are_ordered_as_numbers(tmp_path):
 )
 def test_labels_go_by_name_and_integers_by_place(folders, classes, labels, tmp_path):
     source = open_class_folders(write_classes(tmp_path, dict.fromkeys(folders, 1)))
-    assert relabel(source, classes, "the model").labels.tolist() == labels
+    assert relabel(source, classes, "the model").labels.indices.tolist() == labels
 
 
 @pytest.mark.parametrize("folder", ["dgo", "2", "-1"])
@@ -74,7 +74,7 @@ def test_the_split_is_stratified_and_a_function_of_the_names(tmp_path):
     write_classes(tmp_path / "here", {"a": 20, "b": 10, "c": 2, "train": 1})
     shutil.copytree(tmp_path / "here", tmp_path / "there")
     data = open_training_data(Config(data_dir=tmp_path / "here", val_fraction=0.2, seed=1).data)
-    assert data.val.labels.tolist() == [0, 0, 0, 0, 1, 1, 2]
+    assert data.val.labels.indices.tolist() == [0, 0, 0, 0, 1, 1, 2]
     assert len({*keys(data.train), *keys(data.val)}) == len(data.train) + len(data.val) == 33
     assert keys(open_training_data(Config(data_dir=tmp_path / "there", val_fraction=0.2, seed=2).data).val) == keys(
         data.val

@@ -85,7 +85,7 @@ def test_class_files(text):
 
 def test_a_class_may_start_like_a_comment_or_look_missing():
     put("classes.txt", "# colours\n#ff0000\nnan\n")
-    assert opened(listed("m.csv", ["nan", "#ff0000"]), classes="classes.txt").labels.tolist() == [1, 0]
+    assert opened(listed("m.csv", ["nan", "#ff0000"]), classes="classes.txt").labels.indices.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(

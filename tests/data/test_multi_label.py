@@ -146,7 +146,7 @@ def test_any_sets_in_any_form_read_back(name, drawn):
     with tempfile.TemporaryDirectory(dir=".") as scratch:
         source = opened(FORMS[name](Path(scratch), sets, classes))
         assert read(source) == [sorted(own) for own in sets]
-    assert source.multi_label
+    assert source.targets.data_settings == {"multi_label": True}
     assert sorted(source.classes) == sorted(classes)
     assert source.class_counts().tolist() == [sum(name in own for own in sets) for name in source.classes]
 
@@ -157,11 +157,11 @@ def listed(*texts):
 
 def test_targets_survive_views_and_another_class_list():
     source = relabel(opened(listed("b a", "", "c")), ("c", "x", "b", "a"), "the model")
-    assert [source.target(index).tolist() for index in range(3)] == [[0, 0, 1, 1], [0, 0, 0, 0], [1, 0, 0, 0]]
-    assert source.target(0).dtype == np.uint8
+    assert [source.label(index).tolist() for index in range(3)] == [[0, 0, 1, 1], [0, 0, 0, 0], [1, 0, 0, 0]]
+    assert source.label(0).dtype == np.uint8
     sample = fixed_sample(source, 2)
     for index in range(2):
-        assert sample.target(index).tolist() == source.target(int(sample.key(index)[0])).tolist()
+        assert sample.label(index).tolist() == source.label(int(sample.key(index)[0])).tolist()
     with pytest.raises(UserError, match=r"row 2 of m.csv\) has the label 'b', which is not among"):
         relabel(source, ("a", "c"), "the model")
 
@@ -225,9 +225,9 @@ def test_uncertain_labels_are_ignored_in_rows_that_are_joined_and_split():
         each: opened("m.csv", uncertain=each, split_column="split") for each in ("ignore", "negative", "positive")
     }
     assert [read(each) for each in sources.values()] == [[["a"], []], [["a"], []], [["a", "b"], ["a"]]]
-    ignored = sources["ignore"].label_sets.ignored
+    ignored = sources["ignore"].labels.sets.ignored
     assert [ignored[index].tolist() for index in range(2)] == [[1], [0]]
-    assert sources["negative"].label_sets.ignored is None
+    assert sources["negative"].labels.sets.ignored is None
     assert len({each.fingerprint() for each in sources.values()}) == 3
 
 

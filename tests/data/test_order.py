@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.loading.streams import Sampling
 from imgclsmob_tp.data.order import COPY, Lanes, balanced_draws, epoch_batches, shuffled, validation_batches
+from imgclsmob_tp.data.source import Labels
 
 small = st.integers(1, 4)
 
@@ -14,7 +15,7 @@ small = st.integers(1, 4)
 class Sized(FileSource):
     def __init__(self, size, shard_sizes):
         self._paths, self._shard_sizes = range(size), shard_sizes and np.array(shard_sizes)
-        self.labels = np.arange(size) % 10 // 9
+        self.labels = Labels.of_classes(("common", "rare"), np.arange(size) % 10 // 9)
 
     def shard_sizes(self):
         return self._shard_sizes
@@ -86,7 +87,7 @@ def test_balanced_epochs_take_turns_through_a_large_class_and_keep_to_few_shards
     epochs = [sampling.epoch_draws(epoch) % COPY for epoch in range(20)]
     assert len(set(np.concatenate(epochs).flat)) == 6400
     assert max(len(set((lane // 100).flat)) for lane in epochs[0]) < 20
-    assert 0.4 < sampling.source.labels[epochs[0][:, :5]].mean() < 0.6
+    assert 0.4 < sampling.source.labels.indices[epochs[0][:, :5]].mean() < 0.6
 
 
 def test_repeats_are_neighbours_that_are_augmented_apart():

@@ -132,7 +132,7 @@ def test_the_advice_on_unlabelled_rows_leaves_them_out(spec, cli):
 def test_minus_one_in_shards_without_class_names():
     for name, labels in (("three", [0, -1, 1]), ("two", [1, -1])):
         write_tfrecord(f"{name}.tfrecord", [{"image": b"x", "label": label} for label in labels])
-    assert opened("three.tfrecord", uncertain="ignore").labels.tolist() == [0, 1]
+    assert opened("three.tfrecord", uncertain="ignore").labels.indices.tolist() == [0, 1]
     assert opened("two.tfrecord").classes == ("-1", "1")
 
 

@@ -142,7 +142,7 @@ def test_records_that_count_from_zero_are_not_shifted_silently():
     write_tfrecord("r.tfrecord", [{"image/encoded": b"x", "image/class/label": label} for label in (1, 0)])
     with pytest.raises(UserError, match="--label-column image/class/label"):
         opened("r.tfrecord")
-    assert opened("r.tfrecord", label_column="image/class/label").labels.tolist() == [1, 0]
+    assert opened("r.tfrecord", label_column="image/class/label").labels.indices.tolist() == [1, 0]
 
 
 def test_a_missing_shard_of_a_numbered_set_is_noticed():

@@ -20,7 +20,7 @@ from imgclsmob_tp.data.labels.texts import (
     to_classes,
     whole_number,
 )
-from imgclsmob_tp.data.source import Source, first_of_each_origin
+from imgclsmob_tp.data.source import Labels, Source, first_of_each_origin
 from imgclsmob_tp.data.views import Subset, View
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
@@ -37,15 +37,14 @@ class _Labelled(View):
     """A source under labels that were worked out from its own."""
 
     def __init__(self, source: Source, classes: tuple[str, ...], labels: np.ndarray | LabelSets) -> None:
-        super().__init__(source)
-        self.classes, self.details = classes, replace(source.details, has_raw_labels=False, declared=())
-        self.labels, self.label_sets = (None, labels) if isinstance(labels, LabelSets) else (labels, None)
+        super().__init__(source, Labels.of_classes(classes, labels))
+        self.details = replace(source.details, has_raw_labels=False, declared=())
 
     def fingerprint(self) -> str:
-        sets = self.as_label_sets()
+        sets = self.labels.sets
         ignored = (sets.ignored.starts, sets.ignored.labels) if sets.ignored else ()
         source = self._source.fingerprint()
-        return digest(source, self.classes, sets.starts, sets.labels, str(self.multi_label), *ignored)
+        return digest(source, self.classes, sets.starts, sets.labels, str(self.labels.indices is None), *ignored)
 
 
 def with_one_label(source: Source, known: Collection[str] = ()) -> Source:
@@ -68,10 +67,10 @@ def with_one_label(source: Source, known: Collection[str] = ()) -> Source:
 
 def with_label_sets(source: Source, separator: str | None, known: Collection[str] = ()) -> Source:
     """`source` with any number of classes for each sample. A cell that is a `known` class is not split."""
-    if source.multi_label:
+    if isinstance(source.labels.values, LabelSets):
         return source
     if not source.details.has_raw_labels and separator is None:  # class folders, whose names may hold spaces
-        return _Labelled(source, source.classes, source.as_label_sets())
+        return _Labelled(source, source.classes, source.labels.sets)
     cells, codes = _used_cells(source)
     known = {*known, *source.details.declared}
     lists = [None if cell in known else _list_items(cell) for cell in cells]
@@ -100,8 +99,7 @@ def with_label_sets(source: Source, separator: str | None, known: Collection[str
 
 
 def _used_cells(source: Source) -> tuple[list[str], np.ndarray]:
-    assert source.labels is not None
-    used, codes = np.unique(source.labels, return_inverse=True)
+    used, codes = np.unique(source.labels.sets.labels, return_inverse=True)
     return [normalised(source.classes[code]) for code in used.tolist()], codes
 
 

@@ -1,16 +1,18 @@
 """Matching a source's labels to a model's class list."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from imgclsmob_tp.data.concatenation import Concatenation
 from imgclsmob_tp.data.labels.class_names import all_integers, in_class_order, is_integer
 from imgclsmob_tp.data.labels.doubts import warn_of_doubtful_names
-from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.source import Labels, Source
 from imgclsmob_tp.data.views import Subset, View
 from imgclsmob_tp.formats.record import Numbers
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
+from imgclsmob_tp.targets.label_sets import LabelSets
 from model_zoo.weights.table import imagenet_classes
 
 
@@ -18,20 +20,18 @@ class Relabelled(View):
     """A source with labels that index `classes`. Those known now are checked now, and the rest as they are read."""
 
     def __init__(self, source: Source, classes: tuple[str, ...], owner: str, numbers: Numbers | None = None) -> None:
-        super().__init__(source)
-        self.classes, self._owner, self._numbers = classes, owner, numbers
+        super().__init__(source, Labels.of_classes(classes, None))
+        self._owner, self._numbers = owner, numbers
         mapping = class_mapping(source.classes, classes, numbers)
         self._indices = dict(zip(source.classes, mapping.tolist(), strict=True))
-        if source.labels is not None:
-            self.labels = mapping[source.labels]
-            if len(unknown := np.flatnonzero(self.labels < 0)):
+        if source.is_indexed:
+            sets, indices = source.labels.sets, source.labels.indices
+            if (is_unknown := mapping[sets.labels] < 0).any():
+                unknown = np.unique(sets.samples()[is_unknown])
                 raise self._unknown(int(unknown[0]), f" ({len(unknown):,} in all)")
-        if source.label_sets is not None:
-            if len(unknown := np.unique(source.label_sets.samples()[mapping[source.label_sets.labels] < 0])):
-                raise self._unknown(int(unknown[0]), f" ({len(unknown):,} in all)")
-            self.label_sets = source.label_sets.mapped(mapping)
+            self.labels = Labels.of_classes(classes, sets.mapped(mapping) if indices is None else mapping[indices])
 
-    def label(self, index: int) -> int:
+    def label(self, index: int) -> int | np.ndarray:
         if self.is_indexed:
             return super().label(index)
         name = self._source.label_name(index)
@@ -126,10 +126,11 @@ def within_classes(source: Source, classes: tuple[str, ...], numbers: Numbers | 
     With several labels those are all, without the labels that it lacks.
     """
     mapping = class_mapping(source.classes, classes, numbers)
-    kept = np.arange(len(source)) if source.labels is None else np.flatnonzero(mapping[source.labels] >= 0)
+    indices = source.labels.indices
+    kept = np.arange(len(source)) if indices is None else np.flatnonzero(mapping[indices] >= 0)
     if len(kept) < len(source):
         source = Subset(source, kept, f"{source.name}, of the shared classes")
-    if (sets := source.label_sets) is not None:
-        source = View(source)
-        source.label_sets = sets.mapped(np.where(mapping >= 0, np.arange(len(mapping)), -1))
+    if isinstance(sets := source.labels.values, LabelSets):
+        known = sets.mapped(np.where(mapping >= 0, np.arange(len(mapping)), -1))
+        source = View(source, replace(source.labels, values=known))
     return relabel(source, classes, "the model", numbers), kept

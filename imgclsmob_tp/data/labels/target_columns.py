@@ -9,12 +9,11 @@ from imgclsmob_tp.data.concatenation import Chain, joined_column
 from imgclsmob_tp.data.labels.class_names import normalised
 from imgclsmob_tp.data.labels.texts import declared_indices, is_missing, to_classes, unescaped
 from imgclsmob_tp.data.options import COLUMN, Columns
-from imgclsmob_tp.data.source import Column, Source, Strings
+from imgclsmob_tp.data.source import Column, Labels, Source, Strings
 from imgclsmob_tp.data.views import View
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.runtime.text import digest
 from imgclsmob_tp.targets.kinds import KINDS, Spec
-from imgclsmob_tp.targets.label_sets import LabelSets
 from imgclsmob_tp.targets.named_target import BadCell, NamedTarget
 from imgclsmob_tp.targets.targets import Targets
 
@@ -24,15 +23,8 @@ _NO_VALUE = ("NA", "None", "-", "?")  # among numbers; among names, each may be 
 
 class _WithTargets(View):
     def __init__(self, source: Source, targets: Targets, values: np.ndarray) -> None:
-        super().__init__(source)
-        samples, strata, self.classes = [], [], ()
-        for target, own in zip(targets.named, values.T, strict=True):
-            samples.append(np.flatnonzero(~np.isnan(own)))
-            strata.append(len(self.classes) + target.strata(own[samples[-1]]))
-            self.classes += target.strata_names
-        self.labels = None
-        self.label_sets = LabelSets.of_pairs(np.concatenate(samples), np.concatenate(strata), len(source))
-        self.details = replace(source.details, has_raw_labels=False, declared=(), targets=targets, values=values)
+        super().__init__(source, Labels(targets, values))
+        self.details = replace(source.details, has_raw_labels=False, declared=())
 
     def fingerprint(self) -> str:
         return digest(self._source.fingerprint(), self.classes, self.labels_of(np.arange(len(self))))
@@ -54,8 +46,7 @@ def with_target_columns(source: Source, specs: Sequence[Spec]) -> Source:
 
 def under_targets(source: Source, targets: Targets) -> Source:
     """A source that was read under the same --target, with its labels as a model's or the training data's."""
-    own, values = source.details.targets, source.labels_of(np.arange(len(source)))
-    assert own is not None
+    own, values = source.targets, source.labels_of(np.arange(len(source)))
     try:
         columns = [
             target.labels_from(other, each)
@@ -103,15 +94,17 @@ def _cells(source: Source, name: str) -> tuple[Sequence[str], np.ndarray, bool]:
         texts, codes = joined_column([Column(Strings(texts), codes) for texts, codes, _ in each])
         return list(texts), codes, all(are_names for *_, are_names in each)
     details, column = source.details, source.details.columns.get(COLUMN + name)
-    is_label_column = name == OWN_LABELS and source.labels is not None and not details.settings.get("target")
+    is_label_column = name == OWN_LABELS and source.labels.indices is not None and not details.settings.get("target")
     if is_label_column and details.declared:
-        assert source.labels is not None
-        return [*details.declared, ""], declared_indices(source.classes, details.declared)[source.labels], False
+        return (
+            [*details.declared, ""],
+            declared_indices(source.classes, details.declared)[source.labels.sets.labels],
+            False,
+        )
     if column:
         return list(column.texts), column.codes, False
     if is_label_column and not details.header:
-        assert source.labels is not None
-        return source.classes, source.labels, not details.has_raw_labels
+        return source.classes, source.labels.sets.labels, not details.has_raw_labels
     known = f"Its columns are {first_few(details.header, 12)}.{did_you_mean(name, details.header)}"
     raise UserError(
         f"{source.name} has no column {name!r} for --target. "

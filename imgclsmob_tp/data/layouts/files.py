@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
-from imgclsmob_tp.data.source import Source, Strings, UnreadableImage
+from imgclsmob_tp.data.source import Labels, Source, Strings, UnreadableImage
 from imgclsmob_tp.runtime.text import digest
 
 _SIZES_IN_FINGERPRINT = 10_000  # asking a network disk for a million sizes would take minutes
@@ -20,18 +20,15 @@ _FAULTS_OF_A_FILE = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.ENOTDIR, err
 class FileSource(Source):
     """Images at `paths` relative to `root`. `keys` are their names, if a table spells those otherwise."""
 
-    labels: np.ndarray
-
     def __init__(
         self,
         name: str,
         root: Path,
         paths: Strings,
-        labels: np.ndarray,
-        classes: tuple[str, ...],
+        labels: Labels,
         keys: Strings | None = None,
     ) -> None:
-        self.name, self.labels, self.classes = name, labels, classes
+        self.name, self.labels = name, labels
         self._root, self._paths, self._keys = root.absolute(), paths, paths if keys is None else keys
 
     def __len__(self) -> int:
@@ -68,7 +65,7 @@ class FileSource(Source):
     def fingerprint(self) -> str:
         spread = range(0, len(self), -(-len(self) // _SIZES_IN_FINGERPRINT))
         sizes = np.array([self._size(index) for index in spread], np.int64)
-        return digest(self._keys.text, self._keys.ends, self.labels, self.classes, sizes)
+        return digest(self._keys.text, self._keys.ends, self.labels.sets.labels, self.classes, sizes)
 
     def path(self, index: int) -> Path:
         return self._root / os.fsdecode(self._paths.raw(index))

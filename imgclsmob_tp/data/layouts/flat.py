@@ -18,7 +18,7 @@ from imgclsmob_tp.data.layouts.place import Place
 from imgclsmob_tp.data.layouts.reading import Claim, Reading
 from imgclsmob_tp.data.limits import MAX_DESCRIPTION_BYTES
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.source import Details, Strings
+from imgclsmob_tp.data.source import Details, Labels, Strings
 from imgclsmob_tp.data.tables.columns import NoSuchColumn
 from imgclsmob_tp.data.tables.listing import TableDetails, read_listing
 from imgclsmob_tp.runtime.errors import UserError, first_few
@@ -75,7 +75,7 @@ def labelled_folder(folder: Path, images: list[str], table: Path, by_stem: dict[
         log.warning("%s holds only %d of the %d images that %s labels.", folder, len(images), len(by_stem), table)
     texts, codes = np.unique(np.array(found), return_inverse=True)
     classes, labels = to_classes(texts.tolist(), codes, lambda index: f"{folder / images[index]}, in {table},")
-    source = FileSource(str(folder), folder, Strings(images), labels, classes)
+    source = FileSource(str(folder), folder, Strings(images), Labels.of_classes(classes, labels))
     source.layout, source.inputs = f"one folder, labelled by {table.name}", (table,)
     return source
 

@@ -18,7 +18,7 @@ from imgclsmob_tp.data.layouts.place import Place
 from imgclsmob_tp.data.layouts.reading import Claim, Reading
 from imgclsmob_tp.data.layouts.walking import file_names, has_images, images_below, subfolders
 from imgclsmob_tp.data.part_names import is_plain_name, is_storage_name, part_named, words
-from imgclsmob_tp.data.source import Source, Strings
+from imgclsmob_tp.data.source import Labels, Source, Strings
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 
@@ -55,7 +55,7 @@ def open_class_folders(root: Path) -> FileSource:
             f"{root} has no images. Put each image in a folder named for its class: {root}/CLASS/IMAGE.jpg."
         )
     labels = np.repeat(np.arange(len(counts), dtype=np.int32), list(counts.values()))
-    source = FileSource(str(root), root, table, labels, tuple(counts))
+    source = FileSource(str(root), root, table, Labels.of_classes(tuple(counts), labels))
     source.layout = "class folders"
     return source
 

@@ -19,6 +19,7 @@ from imgclsmob_tp.data.layouts.walking import file_names, subfolders
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import part_named, words
 from imgclsmob_tp.data.shards.formats import is_shard_file
+from imgclsmob_tp.data.source import Labels
 from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, looks_like_folders
 from imgclsmob_tp.data.tables.listing import Listing, read_listing
 from imgclsmob_tp.data.tables.readers import is_table_name, open_table, table_stem
@@ -170,7 +171,7 @@ def _open_manifest(path: Path, options: Options, finder: ImageFinder) -> FileSou
         classes, labels = tuple(listing.texts), listing.codes
     else:
         classes, labels = to_classes(listing.texts, listing.codes, where, [*options.listed_classes, *decimals])
-    source = ManifestSource(str(path), *located, labels, classes, listing.images)
+    source = ManifestSource(str(path), *located, Labels.of_classes(classes, labels), listing.images)
     source.rows, source.layout, source.inputs = listing.rows, listing.layout, (path,)
     source.details = listing.details
     if options.image_root and Path(options.image_root).expanduser().is_file():

@@ -41,8 +41,7 @@ class _Opened:
     @cached_property
     def labels(self) -> dict[str, str]:
         """By file."""
-        assert self.source.labels is not None
-        names = (self.source.classes[label] for label in self.source.labels.tolist())
+        names = (self.source.classes[label] for label in self.source.labels.sets.labels.tolist())
         return dict(zip(self.source.origins(), names, strict=True))
 
 

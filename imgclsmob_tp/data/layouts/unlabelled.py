@@ -4,14 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from imgclsmob_tp.config.advice import advising
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.manifest import open_manifest
 from imgclsmob_tp.data.layouts.walking import images_below
 from imgclsmob_tp.data.options import Options
-from imgclsmob_tp.data.source import Strings
+from imgclsmob_tp.data.source import Labels, Strings
 from imgclsmob_tp.data.tables.readers import is_table_name
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
@@ -25,7 +23,7 @@ def open_unlabelled(names: Sequence[str], options: Options) -> FileSource:
         paths = Strings(path for name in names for path in _paths(Path(name).expanduser(), options))
     if not len(paths):
         raise UserError(f"There are no images in {first_few(names)}. Give image files, folders or manifests.")
-    source = FileSource(first_few(names), Path(), paths, np.zeros(len(paths), np.int32), ("unlabelled",))
+    source = FileSource(first_few(names), Path(), paths, Labels.none(len(paths)))
     protect(*names, images=source.origins)
     return source
 

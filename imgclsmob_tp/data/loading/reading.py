@@ -51,7 +51,7 @@ class TrainingReader:
             random = Random(self.seed << 96 | epoch << 64 | index)
             try:
                 self.augmentation(EncodedImage(self.source.read(chosen), self.to_rgb), pixels, random, visit)
-                return self.source.target(chosen)
+                return self.source.label(chosen)
             except UnreadableImage as error:
                 unreadable.append(Unreadable(chosen, f"{self.source.locate(chosen)}: {error}"))
         raise UserError(f"{tries:,} training images in a row cannot be read, such as {unreadable[-1].message}.")
@@ -66,7 +66,7 @@ class ValidationReader:
         try:
             image = EncodedImage(self.source.read(index), self.preprocessing.to_rgb)
             pixels[:] = self.preprocessing.resized(image.decode())
-            return self.source.target(index)
+            return self.source.label(index)
         except UnreadableImage as error:
             unreadable.append(Unreadable(index, f"{self.source.locate(index)}: {error}"))
             pixels[:] = 0

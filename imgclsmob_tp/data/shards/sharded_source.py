@@ -19,7 +19,7 @@ from imgclsmob_tp.data.options import Columns, Options
 from imgclsmob_tp.data.shards.locations import LocalFile, RemoteFile
 from imgclsmob_tp.data.shards.repository import PARTIAL
 from imgclsmob_tp.data.shards.shard import Shard, ShardIndex
-from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Source
+from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Labels, Source
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, progress_bar
 from imgclsmob_tp.runtime.text import digest
@@ -46,7 +46,7 @@ class ShardedSource(Source):
 
     def __init__(self, name: str, shards: Sequence[Shard], names: tuple[str, ...], options: Options) -> None:
         self.name, self._shards, self._names = name, shards, names
-        self.classes, self.labels = names, None
+        self.labels = Labels.of_classes(names, None)
         self._indexes: OrderedDict[int, ShardIndex] = OrderedDict()
         self.labelled: np.ndarray | None = None  # the samples to keep, if --uncertain ignore leaves some out
         self._prefetched: set[int] = set()
@@ -149,7 +149,7 @@ class ShardedSource(Source):
         self.layout = summaries[0].layout
         if len({each.classes for each in summaries}) > 1:
             raise UserError(f"The shards of {self.name} list different classes. Give those of one data set.")
-        self.classes = self._names = self._names or summaries[0].classes
+        self._names = self._names or summaries[0].classes
         texts: dict[str, int] = {}
         codes = np.concatenate(
             [
@@ -161,14 +161,15 @@ class ShardedSource(Source):
         if not columns.multi_label and (columns.uncertain == "ignore" or not columns.raw_labels):
             cells = self._without_unlabelled(cells, codes, listed, columns.uncertain == "ignore")
         if columns.raw_labels:
-            self.classes, self.labels = tuple(cells), codes
+            self.labels = Labels.of_classes(tuple(cells), codes)
             self.details = Details(has_raw_labels=True, declared=self._names)
             return
         if not self._names:
-            self.classes, self.labels = to_classes(cells, codes, self.locate, listed)
+            self.labels = Labels.of_classes(*to_classes(cells, codes, self.locate, listed))
             return
-        self.labels = declared_indices(cells, self._names)[codes]
-        if len(unknown := np.flatnonzero(self.labels < 0)):
+        indices = declared_indices(cells, self._names)[codes]
+        self.labels = Labels.of_classes(self._names, indices)
+        if len(unknown := np.flatnonzero(indices < 0)):
             problem = f"has the label {self.label_name(int(unknown[0]))!r}, which its description lacks"
             raise UserError(f"{self.locate(int(unknown[0]))} {problem}. Correct it, or remove it.")
 

@@ -68,7 +68,7 @@ def hold_out(source: Source, rule: SplitRule, history: History, trained: np.ndar
 
 
 def is_split_by_class(source: Source) -> bool:
-    return source.groups is None and source.labels is not None
+    return source.groups is None and source.labels.indices is not None
 
 
 def split(source: Source, rule: SplitRule, held_out: np.ndarray | None = None) -> tuple[Source, Source]:
@@ -91,16 +91,16 @@ def folds_of(source: Source, units: Units, folds: int) -> np.ndarray:
         raise UserError(
             f"{source.name} has {count:,} {units.words}, which is too few for {folds} folds. Lower --folds."
         )
-    if source.labels is None or count < len(source):
+    if source.labels.indices is None or count < len(source):
         return _stratifier(source, units, [1 / folds] * folds).deal()[units.of_samples]
     in_turn = np.empty(count, np.int64)
-    in_turn[np.lexsort((units.ranks, source.labels))] = np.arange(count) % folds
+    in_turn[np.lexsort((units.ranks, source.labels.indices))] = np.arange(count) % folds
     return in_turn
 
 
 def _stratifier(source: Source, units: Units, shares: list[float]) -> Stratifier:
     firsts = np.unique(units.of_samples, return_index=True)[1]
-    return Stratifier(source.as_label_sets(), units.of_samples, units.ranks[firsts], shares)
+    return Stratifier(source.labels.sets, units.of_samples, units.ranks[firsts], shares)
 
 
 def _share_of_units(source: Source, units: Units, fraction: float, trained: np.ndarray) -> np.ndarray:
@@ -113,17 +113,17 @@ def _share_of_units(source: Source, units: Units, fraction: float, trained: np.n
 
 def _share_of_each_class(source: Source, units: Units, fraction: float, trained: np.ndarray) -> np.ndarray:
     """Each class gives `fraction` of its images, ranked by a hash of their names."""
-    assert source.labels is not None
-    by_class = np.lexsort((units.ranks, trained, source.labels))
+    labels = source.strata()
+    by_class = np.lexsort((units.ranks, trained, labels))
     held_out = np.zeros(len(source), bool)
     start = 0
-    for count in np.bincount(source.labels).tolist():
+    for count in np.bincount(labels).tolist():
         # A class of two or more is in both parts; a single image is trained on.
         taken = max(0, min(max(1, round(fraction * count)), count - 1))
         held_out[by_class[start : start + taken]] = True
         start += count
     held_out &= ~trained
-    _keep_together(held_out, units.of_samples, source.labels)
+    _keep_together(held_out, units.of_samples, labels)
     return held_out
 
 

@@ -136,7 +136,5 @@ class ClassifierJob(Job):
         shape = (rows or len(images), *self._info.preprocessing.size, 3)
         if images.shape != shape or images.dtype != np.uint8:
             raise UserError(f"The DataFlow gave {images.dtype} images of shape {images.shape}, not uint8 of {shape}.")
-        target = self._targets.first
-        if labels.shape != (shape[0], *target.no_label.shape) or not target.are_labels(labels):
-            raise UserError(f"The DataFlow must give {shape[0]} {target.labels_in_words}, not {labels}.")
+        self._targets.first.check_labels(labels, shape[0])
         return arrays

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.resolve import Dataset, resolve_data
-from imgclsmob_tp.data.source import Source, UnreadableImage
+from imgclsmob_tp.data.source import Labels, Source, UnreadableImage
 from imgclsmob_tp.evaluation.prediction.api import batch_predictions, refuse_features_of_export
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.predictor import Predictor
@@ -84,7 +84,7 @@ class _InMemory(Source):
                 self._items += [(files, index) for index in range(len(files))]
             else:
                 self._items += [item if isinstance(item, Image.Image) else self._checked(item) for item in items]
-        self.name, self.classes, self.labels = "the inputs", ("unlabelled",), np.zeros(len(self._items), np.int32)
+        self.name, self.labels = "the inputs", Labels.none(len(self._items))
 
     def _checked(self, item: object) -> np.ndarray:
         array = np.asarray(item)

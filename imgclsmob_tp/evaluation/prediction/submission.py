@@ -11,7 +11,7 @@ import numpy as np
 
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.limits import MAX_TABLE_BYTES
-from imgclsmob_tp.data.source import Strings
+from imgclsmob_tp.data.source import Labels, Strings
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import counted, log, printable
@@ -38,7 +38,7 @@ class Submission:
         if len(wanted) < len(images):
             log.info("The submission leaves out %s that %s lacks.", counted(len(images) - len(wanted), "image"), sample)
         paths = Strings(map(images.key, wanted.tolist()))
-        self.images = FileSource(images.name, Path(), paths, np.zeros(len(paths), np.int32), images.classes)
+        self.images = FileSource(images.name, Path(), paths, Labels.none(len(paths)))
         self._places = [place for place in range(len(self._header)) if place != id_column]
         examples = {self._header[at].strip(): {row[at].strip() for row in self._rows} for at in self._places}
         separator = model.record.label_separator or " "

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from imgclsmob_tp.data.concatenation import Chain, Concatenation
 from imgclsmob_tp.data.part_names import UNLABELLED
-from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.source import Labels, Source
 from imgclsmob_tp.targets.targets import Targets
 
 
@@ -17,7 +15,7 @@ class AuditedImages(Chain):
         self.labelled = Concatenation(own, name) if own else None
         self.has_labelled_parts = len(own) > 1
         self.labelled_count = sum(map(len, own))
-        self.labels = np.zeros(len(self), np.int32)  # they mean nothing: `labelled` has the real ones
+        self.labels = Labels.none(len(self))  # they mean nothing: `labelled` has the real ones
 
     @property
     def targets(self) -> Targets:
