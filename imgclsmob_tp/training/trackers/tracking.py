@@ -124,7 +124,7 @@ class _Sender(threading.Thread):
         return True
 
     def _connect(self) -> Tracker:
-        module = importlib.import_module(f"imgclsmob_tp.runs.trackers.{self._kind}_tracker")
+        module = importlib.import_module(f"{__package__}.{self._kind}_tracker")
         return getattr(module, f"{self._kind.title()}Tracker")(self._run)
 
     def _final_figures(self) -> dict[str, float]:
