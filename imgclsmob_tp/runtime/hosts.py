@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import os
 import re
+import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +16,27 @@ import numpy as np
 from imgclsmob_tp.runtime.errors import UserError
 
 _FIRST_SLURM_PORT, _SLURM_PORTS = 20000, 10000
+_SLURM_PORTS_TRIED, _SLURM_PORT_STEP = 8, 1009  # a long step keeps away from the ports of the next jobs
 
 
 @dataclass(frozen=True)
 class Hosts:
     addresses: tuple[str, ...]
     rank: int
+    job: str = ""  # Slurm's job and step
+
+    def ports(self, rank: int) -> list[int]:
+        """That host listens on the first of these that is free. Nobody chose a Slurm job's port, so it has spares."""
+        _, port = split_address(self.addresses[rank])
+        if not self.job:
+            return [port]
+        offsets = (port - _FIRST_SLURM_PORT + _SLURM_PORT_STEP * spare for spare in range(_SLURM_PORTS_TRIED))
+        return [_FIRST_SLURM_PORT + offset % _SLURM_PORTS for offset in offsets]
+
+
+def split_address(address: str) -> tuple[str, int]:
+    name, _, port = address.rpartition(":")
+    return name.strip("[]"), int(port)
 
 
 def find_hosts(listed: str | None, given_rank: int | None, environment: Mapping[str, str] = os.environ) -> Hosts | None:
@@ -71,7 +87,17 @@ def _from_slurm(environment: Mapping[str, str]) -> Hosts | None:
     if len(nodes) != int(environment["SLURM_STEP_NUM_TASKS"]):
         raise UserError("Under Slurm, start one task a node (--ntasks-per-node=1) and use its GPUs with --num-gpus.")
     port = _FIRST_SLURM_PORT + int(environment["SLURM_JOB_ID"]) % _SLURM_PORTS
-    return _checked("Slurm", tuple(f"{node}:{port}" for node in nodes), int(environment["SLURM_NODEID"]))
+    job = f"{environment['SLURM_JOB_ID']}.{environment.get('SLURM_STEP_ID', 0)}"
+    return _checked("Slurm", tuple(f"{node}:{port}" for node in nodes), int(environment["SLURM_NODEID"]), job)
+
+
+def slurm_address(node: str) -> str:
+    """A node's name in Slurm need not be a host name, as in clouds. Gives the name itself if Slurm has no other."""
+    with suppress(OSError, subprocess.SubprocessError):
+        shown = subprocess.run(["scontrol", "show", "node", node], capture_output=True, text=True, timeout=60).stdout
+        if match := re.search(r"\bNodeAddr=(\S+)", shown):
+            return match[1]
+    return node
 
 
 def expand_node_list(nodes: str) -> list[str]:
@@ -88,7 +114,7 @@ def _expand(pattern: str) -> list[str]:
     return [pattern[: match.start()] + number + rest for number in numbers for rest in _expand(pattern[match.end() :])]
 
 
-def _checked(origin: str, addresses: tuple[str, ...], rank: int) -> Hosts | None:
+def _checked(origin: str, addresses: tuple[str, ...], rank: int, job: str = "") -> Hosts | None:
     for address in addresses:
         match = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]+)", address)
         if not match or not 0 < int(match[1]) < 65536:
@@ -97,7 +123,7 @@ def _checked(origin: str, addresses: tuple[str, ...], rank: int) -> Hosts | None
         raise UserError(f"{origin} lists a host twice. Processes on one machine need a port each.")
     if rank >= len(addresses):
         raise UserError(f"--rank is {rank}, but {origin} lists {len(addresses)} hosts, counted from 0.")
-    return Hosts(addresses, rank) if len(addresses) > 1 else None
+    return Hosts(addresses, rank, job) if len(addresses) > 1 else None
 
 
 class Cluster:

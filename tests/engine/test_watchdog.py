@@ -2,11 +2,13 @@
 
 import socket
 import time
+from contextlib import nullcontext
 
 import pytest
 import tensorflow as tf
 
 from imgclsmob_tp.engine.distributed import collective
+from imgclsmob_tp.engine.distributed.rendezvous import Meeting
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.hosts import Hosts
 from tests.engine.support import start_sabotaged
@@ -17,6 +19,7 @@ from tests.support import finish, start
 def test_a_long_wait_is_borne_only_while_a_peer_may_compile_and_answers(monkeypatch):
     monkeypatch.setattr(collective, "_ANSWER_SECONDS", 2)
     own, alive = free_addresses(2)
+    monkeypatch.setattr(collective, "meeting", lambda *_: nullcontext(Meeting([own, alive], set())))
     tf.distribute.Server({"host": [alive]}, "host", 0, config=Devices("CPU", 1).session_config())
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         cluster = collective.CollectiveCluster(Hosts((own, alive), 0), Devices("CPU", 1), timeout=5)
@@ -24,7 +27,7 @@ def test_a_long_wait_is_borne_only_while_a_peer_may_compile_and_answers(monkeypa
         assert [watchdog.is_overdue(now - waited) for waited in (0, 600, 4000)] == [False, False, True]
         watchdog.may_compile = False
         assert watchdog.is_overdue(now - 600)
-        watchdog.may_compile, cluster._addresses = True, (own, f"127.0.0.1:{frozen.getsockname()[1]}")
+        watchdog.may_compile, cluster._numbers = True, (own, f"127.0.0.1:{frozen.getsockname()[1]}")
         assert watchdog.is_overdue(now - 600)
 
 

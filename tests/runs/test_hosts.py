@@ -16,7 +16,7 @@ def test_slurm_node_lists(nodes, names):
 
 def test_slurm_steps_give_the_hosts():
     found = find_hosts(None, None, SLURM | {"SLURM_NODEID": "2"})
-    assert found == Hosts(("gpu09:24567", "gpu10:24567", "big:24567"), 2)
+    assert found == Hosts(("gpu09:24567", "gpu10:24567", "big:24567"), 2, "1234567.0")
     assert find_hosts(None, None, {"SLURM_NTASKS": "8", "SLURM_JOB_ID": "1"}) is None
     assert find_hosts("a:1, b:1", None, SLURM | {"SLURM_PROCID": "1"}) == Hosts(("a:1", "b:1"), 1)
 

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import json
+import os
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
+from imgclsmob_tp.engine.distributed.port_filter import admit_only, bear_outages
+from imgclsmob_tp.engine.distributed.rendezvous import Meeting, meeting
 from imgclsmob_tp.engine.distributed.watchdog import Watchdog, WatchedSession
 from imgclsmob_tp.runtime import gpu_faults
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import RunError, UserError
-from imgclsmob_tp.runtime.hosts import Cluster, Hosts
+from imgclsmob_tp.runtime.hosts import Cluster, Hosts, split_address
 from imgclsmob_tp.runtime.logs import log
 
 _GROUP_KEY = 2  # gradients have their own
 _CHUNK_BYTES = 32 * 2**20
 _FAREWELL_SECONDS = 1.0
-_ANSWER_SECONDS = 10
+_CONNECT_SECONDS, _ANSWER_SECONDS = 2, 10
+_PROBES_AT_ONCE = 64
 _GRPC_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"  # how an HTTP/2 client opens a connection
 _GO_ON = "Start the same commands again to go on from the last checkpoint."
 _LOST_PEER = (
@@ -44,16 +49,13 @@ class CollectiveCluster(Cluster):
         self._config = self.devices.session_config()
         self._config.experimental.collective_group_leader = "/job:host/replica:0/task:0"
         self._config.device_filters.append(f"/job:host/task:{self.rank}")
-        try:
-            self._server = tf.distribute.Server({"host": list(hosts.addresses)}, "host", self.rank, config=self._config)
-        except tf.errors.OpError as error:
-            if explanation := gpu_faults.explain(error.message):  # the server also opens the cards
-                raise RunError(explanation) from None
-            address = hosts.addresses[self.rank]
-            raise UserError(f"Cannot listen on the port of {address}. Free it, or give --hosts another.") from None
+        log.info("Rank %d of %d is waiting for the other hosts.", self.rank, self.size)
+        with meeting(hosts, timeout) as met:
+            self._numbers = met.addresses  # the same hosts, by the addresses that have answered
+            self._server = self._started_server(met)
         self._sessions: list[WatchedSession] = []
         no_answer = f"A host did not answer within --peer-timeout {self._timeout:g} s. {_GO_ON}"
-        self._watchdog = Watchdog(timeout, no_answer, self._peers_answer)
+        self._watchdog = Watchdog(timeout, no_answer, lambda: not self._absent(_answers))
         self._instances: dict[tuple[str, int], int] = {}
         with tf.Graph().as_default(), tf.device("/device:CPU:0"):
             self._instance = tf1.placeholder(tf.int32, ())
@@ -71,6 +73,27 @@ class CollectiveCluster(Cluster):
                 for name, values in self._inputs.items()
             }
             self._session = self.session()
+
+    def _started_server(self, met: Meeting) -> tf.distribute.Server:
+        """It listens as soon as it is made, but runs no call until it is started. Its port is shut in between."""
+        _bypass_proxy([split_address(address)[0] for address in met.addresses])
+        own, (_, port) = self._addresses[self.rank], split_address(met.addresses[self.rank])
+        try:
+            server = tf.distribute.Server({"host": met.addresses}, "host", self.rank, config=self._config, start=False)
+        except tf.errors.OpError as error:
+            if explanation := gpu_faults.explain(error.message):  # the server also opens the cards
+                raise RunError(explanation) from None
+            raise UserError(f"Cannot listen on the port of {own}. Free it, or give --hosts another.") from None
+        try:
+            admit_only(port, met.callers)
+        except OSError as error:
+            raise RunError(
+                f"The port of {own} cannot be shut to other machines ({error}), and whoever reached it could run code "
+                "as you. Train on one host, or in a container that allows socket filters."
+            ) from None
+        bear_outages(port, 2 * self._timeout)  # the watchdog comes first
+        server.start()
+        return server
 
     def session(self) -> tf1.Session:
         self._sessions.append(WatchedSession(self._server.target, self._config, self._watchdog))
@@ -110,22 +133,19 @@ class CollectiveCluster(Cluster):
     @contextmanager
     def joined(self) -> Iterator[None]:
         """Wait for the other hosts, and put the loss of one into words."""
-        log.info("Rank %d of %d is waiting for the other hosts.", self.rank, self.size)
         deadline = time.monotonic() + self._timeout
-        while absent := self._unreachable():
+        while absent := self._absent(_answers):
             if time.monotonic() > deadline:
-                raise RunError(
-                    f"No answer from {absent} within --peer-timeout {self._timeout:g} s. "
-                    "Start the same command on every host, and open the port between them."
-                )
-            time.sleep(0.2)
+                raise RunError(f"No answer from {absent} within --peer-timeout {self._timeout:g} s. Its log says why.")
+            time.sleep(0.1)
         try:
             yield
         except tf.errors.OpError as error:
             log.debug("%s", error)
+            absent = self._absent(_is_reachable)
             if any(session.timed_out for session in self._sessions):
-                raise RunError(self._watchdog.complaint) from None
-            absent = self._unreachable()
+                cause = f" This host cannot reach {absent}." if absent else ""
+                raise RunError(self._watchdog.complaint + cause) from None
             if not absent and not isinstance(error, _LOST_PEER) and "ollective" not in error.message:
                 raise
             raise RunError(f"Lost {absent or 'another host, whose own log says why'}. {_GO_ON}") from None
@@ -133,29 +153,29 @@ class CollectiveCluster(Cluster):
             # The others may still be reading this host's last message, or finding out which host is gone.
             time.sleep(_FAREWELL_SECONDS)
 
-    def _unreachable(self) -> str:
-        absent = []
-        for rank, address in enumerate(self._addresses):
-            try:
-                if rank != self.rank:
-                    _connect(address, seconds=1).close()
-            except OSError:
-                absent.append(f"rank {rank} ({address})")
-        return ", ".join(absent)
+    def _absent(self, is_there: Callable[[str], bool]) -> str:
+        """The other hosts that fail that test, in words."""
+        others = [rank for rank in range(self.size) if rank != self.rank]
+        with ThreadPoolExecutor(_PROBES_AT_ONCE) as threads:
+            found = zip(others, threads.map(is_there, [self._numbers[rank] for rank in others]), strict=True)
+            return ", ".join(f"rank {rank} ({self._addresses[rank]})" for rank, is_found in found if not is_found)
 
-    def _peers_answer(self) -> bool:
-        """The kernel accepts a connection even for a frozen process, so each server has to say something."""
-        try:
-            for address in self._addresses[: self.rank] + self._addresses[self.rank + 1 :]:
-                with _connect(address, _ANSWER_SECONDS) as connection:
-                    connection.sendall(_GRPC_GREETING)
-                    if not connection.recv(1):
-                        return False
-        except OSError:
-            return False
+
+def _is_reachable(address: str) -> bool:
+    with suppress(OSError), socket.create_connection(split_address(address), _CONNECT_SECONDS):
         return True
+    return False
 
 
-def _connect(address: str, seconds: float) -> socket.socket:
-    name, _, port = address.rpartition(":")
-    return socket.create_connection((name.strip("[]"), int(port)), timeout=seconds)
+def _answers(address: str) -> bool:
+    """The kernel accepts a connection even for a frozen process, so the server has to say something."""
+    with suppress(OSError), socket.create_connection(split_address(address), _ANSWER_SECONDS) as connection:
+        connection.sendall(_GRPC_GREETING)
+        return bool(connection.recv(1))
+    return False
+
+
+def _bypass_proxy(names: Sequence[str]) -> None:
+    """gRPC would send the hosts' traffic to https_proxy. It reads no_proxy only if no_grpc_proxy is not set."""
+    others = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", "")).split(",")  # noqa: SIM112
+    os.environ["no_grpc_proxy"] = ",".join(dict.fromkeys(filter(None, [*names, *others])))  # noqa: SIM112
