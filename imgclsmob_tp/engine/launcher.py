@@ -72,7 +72,7 @@ class Launcher:
             val_data = job.validation_data(cluster, stack)
             validation = Validation(job, val_data, self._pieces.inferencers, variables, devices, cluster, stop)
             progress = Progress(run, validation.shown_figures, job.workers)
-            supervisor = Supervisor(run, cluster, stop, validation, Saver(run, variables), progress)
+            supervisor = Supervisor(run, stop, validation, Saver(run, variables), progress)
             config = tp.TrainConfig(
                 model=job.model,
                 data=data,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -18,8 +19,9 @@ from imgclsmob_tp.engine.distributed.watchdog import WatchedSession
 from imgclsmob_tp.engine.inputs import LaneInput
 from imgclsmob_tp.engine.lane import Lane
 from imgclsmob_tp.engine.optim import packing
-from imgclsmob_tp.engine.optim.gradients import accumulate, all_reduce, sum_on
+from imgclsmob_tp.engine.optim.gradients import accumulate, all_reduce, sum_on, sum_over_hosts
 from imgclsmob_tp.engine.optim.groups import RATE, NewOptimizer, shared_name
+from imgclsmob_tp.engine.optim.precision import compute_type
 from imgclsmob_tp.engine.optim.update import Update, UpdateRule, with_new_variables
 from imgclsmob_tp.formats.position import StepResult
 from imgclsmob_tp.runtime.devices import Devices
@@ -50,6 +52,11 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
         self._model, self._devices, self._lanes, self._seed = model, devices, lanes, settings.seed
         self._rule, self._replicated = rule, settings.trainer == "replicated"
         self._all_reduce = settings.all_reduce if devices.kind == "GPU" else "ring"
+        # Gradients that were computed in bfloat16 cross the network in it, which halves the time on the wire.
+        is_halved = lanes.hosts > 1 and compute_type(settings.precision, devices) == tf.bfloat16
+        self._sent_type = tf.bfloat16 if is_halved else tf.float32
+        self.wishes: Callable[[], list[bool]] = list  # this host's, as many each time
+        self.votes: list[int] = []  # for each of them, how many hosts had it in the last step
         self.has_loss_scale = rule.loss_scale is not None
         self._primed = False
         self._made_by_optimizer: list[tf.Variable] = []
@@ -77,13 +84,18 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
             self._accumulate, sums = tf.group(additions), list(totals)
         if (everywhere := len(copies) * self._lanes.hosts) > 1:
             sums = [
-                all_reduce(group[0].trained, own, group[0].device, everywhere, self._all_reduce)
+                all_reduce(group[0].trained, own, group[0].device, everywhere, self._all_reduce, self._sent_type)
                 for group, own in zip(groups, sums, strict=True)
             ]
         update = Update(self._rule, copies, next_statistics, get_opt_fn(), self._another_optimizer)
         update_op, applied = update.build(sums, self._lanes.count)
         self.train_op, self.average = tf.group(update_op, name="train_op"), update.average
         self._losses = [tower.loss for tower in towers]
+        if self._lanes.hosts > 1:
+            with tf.device("/device:CPU:0"):
+                self._ballot = tf1.placeholder(tf.float64, (None,))  # the loss of the earlier passes, and the wishes
+                loss = reduce(tf.add, [self._ballot[:1], *(tf.cast(each, tf.float64) for each in self._losses)])
+                self._tally = sum_over_hosts(tf.concat([loss, self._ballot[1:]], 0), self._lanes.hosts)
         self._stage = tf.group(input.stage_ops)
         self._facts = {"applied": applied}
         if rates := [variable for variable in tf1.global_variables() if variable.op.name == RATE]:
@@ -172,10 +184,15 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
             waited += self._input.wait_for_item()
             losses += self.sess.run([self._losses, self._accumulate, self._stage])[0]
         waited += self._input.wait_for_item()
-        last_losses, facts, *_ = self.hooked_sess.run([self._losses, self._facts, self.train_op, self._stage])
-        losses += last_losses
-        facts = {name: fact.item() for name, fact in facts.items()}
-        loss, seconds = sum(map(float, losses)) / len(losses), time.perf_counter() - start
+        fetches, loss = [self._facts, self.train_op, self._stage], sum(map(float, losses))
+        if self._lanes.hosts > 1:
+            ballot = {self._ballot: [loss, *self.wishes()]}
+            (loss, *votes), facts, *_ = self.hooked_sess.run([self._tally, *fetches], ballot)
+        else:
+            last_losses, facts, *_ = self.hooked_sess.run([self._losses, *fetches])
+            loss, votes = sum(map(float, last_losses), loss), self.wishes()
+        facts, self.votes = {name: fact.item() for name, fact in facts.items()}, list(map(int, votes))
+        loss, seconds = float(loss) / self._lanes.count, time.perf_counter() - start
         self.last_step = StepResult(loss, facts.pop("rate", None), seconds, waited, **facts)
         if is_first:
             give_back_freed_memory()

@@ -54,7 +54,10 @@ def test_two_hosts_of_two_towers_agree_with_one_host(tiny, reference):
         json.dumps({"cluster": {"chief": [chief], "worker": [worker]}, "task": {"type": job, "index": 0}})
         for job in ("chief", "worker")
     ]
-    outputs = [finish(host) for host in [start("train", settings, env={"TF_CONFIG": each}) for each in described]]
+    with socket.create_server(("127.0.0.1", 0)) as silent:  # a proxy would keep the hosts from each other
+        proxy = {"https_proxy": f"http://127.0.0.1:{silent.getsockname()[1]}", "no_proxy": ""}
+        hosts = [start("train", settings, env={"TF_CONFIG": each} | proxy) for each in described]
+        outputs = [finish(host, timeout=200) for host in hosts]
     assert [output.stderr for output in outputs] == ["", ""]
     folder = settings["save_dir"]
     assert (folder / "train.rank1.log").exists()
@@ -140,3 +143,12 @@ def test_a_host_that_never_comes_is_named(tiny):
     own, absent = free_addresses(2)
     errors = finish(start("train", tiny(hosts=f"{own},{absent}", rank=0, peer_timeout=1)), 1).stderr
     assert f"No answer from rank 1 ({absent})" in errors
+
+
+@pytest.mark.slow
+def test_gradients_in_bfloat16_cross_in_it_and_change_the_run_no_more_than_that_precision_does(tiny, launch, reference):
+    settings = tiny(precision="bf16", accum_steps=2)
+    for host in launch(settings, settings):
+        finish(host)
+    halved, whole = (weights(reference(precision=precision, accum_steps=4)) for precision in ("bf16", "fp32"))
+    assert 0 < distance(weights(settings["save_dir"]), halved) < distance(halved, whole)

@@ -9,23 +9,22 @@ from imgclsmob_tp.engine.callbacks.reporting import Progress
 from imgclsmob_tp.engine.callbacks.saver import Saver
 from imgclsmob_tp.engine.callbacks.stopping import StopRequest
 from imgclsmob_tp.engine.callbacks.validation import Validation
-from imgclsmob_tp.engine.callbacks.voting import take_vote
+from imgclsmob_tp.engine.callbacks.voting import decided, wishes
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.hosts import Cluster
 from imgclsmob_tp.training.startup import Run
 
 
 @dataclass(eq=False)
 class Supervisor(tp.Callback):
     run: Run
-    cluster: Cluster
     stop: StopRequest
     validation: Validation
     saver: Saver
     progress: Progress
 
     def _before_train(self) -> None:
+        self.trainer.wishes = lambda: wishes(self.saver.is_due(), self.stop)
         self.progress.start(self.trainer.monitors)
         if self.run.checkpoint and self.run.checkpoint.run != self.run.plan.run:
             self.saver.save()  # so that the next start needs no --allow-changes
@@ -34,8 +33,7 @@ class Supervisor(tp.Callback):
         self.progress.open_epoch()
 
     def _trigger_step(self) -> None:
-        vote = take_vote(self.cluster, self.trainer.last_step.loss, self.saver.is_due(), self.stop)
-        step = self.trainer.last_step._replace(loss=vote.loss)
+        vote, step = decided(self.trainer.votes), self.trainer.last_step
         check_step(self.run, step)
         self.run.position.count(step)
         if vote.stop:

@@ -1,27 +1,28 @@
-"""What the hosts decide together after each step, so that all stop or save at the same one."""
+"""What the hosts decide together in each step, so that all stop or save at the same one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from imgclsmob_tp.engine.callbacks.stopping import SIGNALS, StopRequest
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.runtime.errors import Interrupted
-from imgclsmob_tp.runtime.hosts import Cluster
 
 
 class Vote(NamedTuple):
-    loss: float  # the mean over the hosts
     saves: bool
     stop: BaseException | None  # to be raised
 
 
-def take_vote(cluster: Cluster, loss: float, wants_save: bool, stop: StopRequest) -> Vote:
-    """One host's wish is enough."""
-    ballot = [loss, wants_save, stop.by_callback, *(stop.signal_number == number for number in SIGNALS)]
-    loss_sum, saves, by_callback, *by_signal = cluster.sum(ballot)
-    signals = [number for number, votes in zip(SIGNALS, by_signal, strict=True) if votes]
-    reason = Interrupted(signals[0]) if signals else tp.StopTraining() if by_callback else None
-    return Vote(float(loss_sum) / cluster.size, bool(saves), reason)
+def wishes(wants_save: bool, stop: StopRequest) -> list[bool]:
+    """What a host puts to the vote in a step."""
+    return [wants_save, stop.by_callback, *(stop.signal_number == number for number in SIGNALS)]
+
+
+def decided(votes: Sequence[int]) -> Vote:
+    """From the hosts' summed `wishes`. One host's wish is enough."""
+    saves, by_callback, *by_signal = votes
+    signals = [number for number, count in zip(SIGNALS, by_signal, strict=True) if count]
+    return Vote(bool(saves), Interrupted(signals[0]) if signals else tp.StopTraining() if by_callback else None)
 
 
 class StopByVote(tp.ProxyCallback):

@@ -10,8 +10,8 @@ from imgclsmob_tp.engine.optim import packing
 from model_zoo.scope import Tensor
 
 BUCKET_BYTES = 16 * 2**20
-_GROUP_KEY = 1
-_FIRST_INSTANCE_KEY = 100
+_GROUP_KEY, _BALLOT_GROUP_KEY = 1, 3  # the hosts' other messages have 2
+_BALLOT_INSTANCE_KEY, _FIRST_INSTANCE_KEY = 99, 100
 
 
 def sum_on(
@@ -48,9 +48,14 @@ def accumulate(variables: Sequence[tf.Variable], gradients: Sequence[Tensor]) ->
 
 
 def all_reduce(
-    variables: Sequence[tf.Variable], gradients: Sequence[Tensor], device: str, copies: int, method: str
+    variables: Sequence[tf.Variable],
+    gradients: Sequence[Tensor],
+    device: str,
+    copies: int,
+    method: str,
+    dtype: tf.DType,
 ) -> list[Tensor]:
-    """For one copy of the weights, the sum over all `copies` on all hosts. It leaves from `device`.
+    """For one copy of the weights, the sum over all `copies` on all hosts. It leaves from `device`, as `dtype`.
 
     A bucket is sent as soon as the backward pass has filled it. Under XLA, that is when the whole pass ends.
     """
@@ -64,7 +69,7 @@ def all_reduce(
             packed = packing.pack(gathered)
             with tf.control_dependencies(earlier):
                 total = tf.raw_ops.CollectiveReduceV2(
-                    input=packed,
+                    input=tf.cast(packed, dtype),
                     group_size=copies,
                     group_key=_GROUP_KEY,
                     instance_key=_FIRST_INSTANCE_KEY + number,
@@ -73,12 +78,26 @@ def all_reduce(
                     final_op="Id",
                     communication_hint=method,
                 )
-            parts = packing.unpack(total, members)
+            parts = packing.unpack(tf.cast(total, packed.dtype), members)
         # NCCL hangs unless all devices launch in one order. The ring takes any.
         earlier = [total] if method == "nccl" else []
         for index, part in zip(bucket, packing.sent(parts, here, homes), strict=True):
             reduced[index] = part
     return reduced
+
+
+def sum_over_hosts(ballot: Tensor, hosts: int) -> Tensor:
+    """Of a few numbers, on the CPU. They go round the ring while the gradients do, and so cost no time of their own."""
+    with tf.device("/device:CPU:0"):
+        return tf.raw_ops.CollectiveReduceV2(
+            input=ballot,
+            group_size=hosts,
+            group_key=_BALLOT_GROUP_KEY,
+            instance_key=_BALLOT_INSTANCE_KEY,
+            ordering_token=[],
+            merge_op="Add",
+            final_op="Id",
+        )
 
 
 def _buckets(gradients: Sequence[Tensor]) -> Iterator[list[int]]:
