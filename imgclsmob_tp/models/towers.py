@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from imgclsmob_tp.models.model import Model
-from imgclsmob_tp.runtime.devices import Devices
+from imgclsmob_tp.runtime.devices import Devices, true_float32
 from model_zoo.folding import FoldedModel
 from model_zoo.kernels.choice import fast_kernels
 from model_zoo.trace import trace
@@ -39,7 +39,8 @@ class Towers:
 
     def __call__(self, batches: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
         """The logits and the features of up to one batch of images on each tower."""
-        results = self._session.run(self._outputs[: len(batches)], dict(zip(self._inputs, batches, strict=False)))
+        with true_float32:
+            results = self._session.run(self._outputs[: len(batches)], dict(zip(self._inputs, batches, strict=False)))
         return [
             (logits[: len(own)], vectors[: len(own)]) for own, (logits, vectors) in zip(batches, results, strict=True)
         ]

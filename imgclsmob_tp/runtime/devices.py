@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -104,3 +105,27 @@ def explaining_gpu_faults() -> Iterator[None]:
             raise
         log.debug("%s", error)
         raise RunError(explanation) from error
+
+
+class _TrueFloat32(AbstractContextManager[None]):
+    """From Ampere on, TensorFlow rounds the factors of float32 products to TensorFloat-32, which has 10 bits of
+    mantissa. Figures and thresholds must be those of an export, so scoring turns that off for as long as it runs."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._was_enabled = threading.Lock(), 0, True
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
+                tf.config.experimental.enable_tensor_float_32_execution(False)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                tf.config.experimental.enable_tensor_float_32_execution(self._was_enabled)
+
+
+true_float32 = _TrueFloat32()

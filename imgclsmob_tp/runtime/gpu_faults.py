@@ -65,6 +65,8 @@ def explain(message: str) -> str | None:
         return f"The GPU failed: {gist(message)} {_lacks_kernels(card)}. {_FOR_A_NEW_CARD}"
     if re.search(r"libdevice|ptxas|PTX compilation", message):
         return f"TensorFlow cannot compile for the GPU without CUDA's ptxas and libdevice: {gist(message)} {_INSTALL}"
+    if re.search("determinis", message, re.IGNORECASE):
+        return f"This network cannot be trained repeatably in this way: {gist(message)} Give --no-deterministic."
     if "NCCL" in message:
         return f"NCCL failed: {gist(message)} NCCL_DEBUG=WARN shows why, and --all-reduce ring does without it."
     if re.search(r"CUDA_ERROR_|CUDNN_STATUS_|CUBLAS_STATUS_|cudaError|CUDA (runtime|driver)", message):

@@ -8,7 +8,10 @@ import tensorflow as tf
 
 from imgclsmob_tp import Config, ImageClassifier, RunError, UserError, train
 from imgclsmob_tp.engine.optim import precision
+from imgclsmob_tp.engine.tasks import compiled
 from imgclsmob_tp.runtime.devices import Devices
+from model_zoo.layers import max_pool
+from model_zoo.scope import VariableSpec
 from tests.engine.overflow import overflowing
 from tests.engine.support import RECIPE, EachStep, assert_same_run, stop_at
 from tests.support import distance, metrics, weights
@@ -102,3 +105,22 @@ def test_xla_refuses_variables_that_it_would_not_train(tiny):
 
     with pytest.raises(UserError, match="not temperature"):
         train(Config(**tiny(xla=True)), Tempered())
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (2, 2), (3, 1)])
+def test_the_repeatable_gradient_of_max_pooling_is_tensorflows_own(kernel, stride, monkeypatch):
+    """Its maps have many ties."""
+    maps = tf.constant(np.random.default_rng(0).integers(0, 3, (2, 8, 9, 3)), tf.float32)
+
+    def loss_of(store, _):
+        pooled = max_pool(store.read(VariableSpec("maps", maps.shape, None, True)), kernel, stride, padding=1)
+        return tf.reduce_sum(pooled * tf.reshape(tf.range(tf.size(pooled), dtype=tf.float32), pooled.shape))
+
+    def gradient(is_deterministic):
+        monkeypatch.setattr(compiled, "is_op_determinism_enabled", lambda: is_deterministic)
+        step = tf.function(lambda own: compiled.tower_step(loss_of, ["maps"], "", {"maps": own}, [own], 1.0)[1])
+        types = {each.type for each in step.get_concrete_function(maps).graph.get_operations()}
+        assert ("MaxPoolGrad" in types) != is_deterministic
+        return step(maps)[0].numpy()
+
+    np.testing.assert_array_equal(gradient(True), gradient(False))

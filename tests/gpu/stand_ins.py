@@ -13,7 +13,7 @@ builds them in FOLDER, and runs the command on them. These variables change them
     STAND_IN_INIT_ERROR   the error that cuInit gives
     STAND_IN_CUDNN_MINOR  cuDNN's minor version
     STAND_IN_NCCL_FAILS   1 makes NCCL fail to start
-    STAND_IN_EVENTS       a file that gets a line for each context, request for memory and all-reduce
+    STAND_IN_EVENTS       a file that gets a line for each context, request for memory, all-reduce and kind of product
 """
 
 import ctypes

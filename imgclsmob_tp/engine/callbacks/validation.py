@@ -18,7 +18,7 @@ from imgclsmob_tp.engine.variables import RunVariables
 from imgclsmob_tp.evaluation.scoring import Tally
 from imgclsmob_tp.formats.position import Row, row_key
 from imgclsmob_tp.metrics.base import Figures, finite_or_none
-from imgclsmob_tp.runtime.devices import Devices
+from imgclsmob_tp.runtime.devices import Devices, true_float32
 from imgclsmob_tp.runtime.errors import Interrupted
 from imgclsmob_tp.runtime.hosts import Cluster
 from imgclsmob_tp.targets.scorecard import Scorecard
@@ -146,7 +146,7 @@ class Validation(tp.Callback):
         """The stock runners take a failed input for the end of the data, and report an error of 0."""
         self._scorer.scored = 0
         if batches:
-            with self._variables.validated_weights():
+            with self._variables.validated_weights(), true_float32:
                 self.runner.trigger_epoch()
         if self._scorer.scored != batches:
             raise self.input.failure()

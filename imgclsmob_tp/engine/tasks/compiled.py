@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from itertools import product
 from typing import Any
 
 import tensorflow as tf
@@ -12,10 +14,32 @@ from imgclsmob_tp.engine.tasks.recomputing import BlockRecorder
 from imgclsmob_tp.engine.tasks.tower_store import TowerStore
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from model_zoo.kernels.choice import fast_kernels
+from model_zoo.kernels.tf_private import is_op_determinism_enabled
 from model_zoo.scope import Tensor
 from model_zoo.stores import GivenValues
 
 Values = dict[str, Tensor]
+
+_REPEATABLE_MAX_POOL = "RepeatableMaxPool"
+
+
+@tf.RegisterGradient(_REPEATABLE_MAX_POOL)
+def _max_pool_gradient(pool: tf.Operation, upstream: Tensor) -> Tensor:
+    """XLA's own adds overlapping windows in any order, so TensorFlow refuses it under --deterministic.
+
+    This is the gradient of the same maximum over shifted slices. A tie goes to the window's first pixel in both.
+    """
+    (maps,), sizes, strides = pool.inputs, pool.get_attr("ksize"), pool.get_attr("strides")
+    if pool.get_attr("padding") != b"VALID":
+        raise UserError("--deterministic --xla pools only with net's max_pool, or with VALID padding. Give --no-xla.")
+    shifts = [
+        [slice(shift, shift + 1 - size or None, stride) for shift in range(size)]
+        for size, stride in zip(sizes, strides, strict=True)
+    ]
+    with tf.GradientTape() as tape:
+        tape.watch(maps)
+        largest = reduce(tf.maximum, (maps[each] for each in product(*shifts)))
+    return tape.gradient(largest, maps, upstream)
 
 
 def tower_step(
@@ -34,7 +58,8 @@ def tower_step(
     store = GivenValues(values)
     recorder = BlockRecorder(store, depths) if depths else None
     # Layers choose their ops by the device, which a function does not inherit from its caller.
-    with tf.device(device), fast_kernels(False):
+    overrides = {"MaxPool": _REPEATABLE_MAX_POOL} if is_op_determinism_enabled() else {}
+    with tf.device(device), fast_kernels(False), tf1.get_default_graph().gradient_override_map(overrides):
         with tf1.variable_scope(tf1.get_variable_scope(), reuse=True):
             loss = loss_of(recorder or store, *inputs)
         if recorder:

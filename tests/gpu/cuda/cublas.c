@@ -35,3 +35,16 @@ int cublasLtMatmulDescGetAttribute(void *product, int attribute, void *value, si
 int cublasLtMatrixLayoutGetAttribute(void *layout, int attribute, void *value, size_t bytes, size_t *written) {
     return zeros(value, bytes, written);
 }
+
+static __thread int math_mode;
+
+int cublasSetMathMode(void *handle, int mode) {
+    math_mode = mode;
+    return 0;
+}
+
+// A product's other arguments are not looked at.
+int cublasSgemm_v2(void *handle) {
+    note("product %d\n", math_mode);
+    return 0;
+}

@@ -1,15 +1,21 @@
 """Where a step runs, and what it copies."""
 
+import json
+import subprocess
+import sys
+
 import pytest
 import tensorflow as tf
 
+from imgclsmob_tp.config.recipes import recipe_names
 from imgclsmob_tp.engine.optim import gradients
 from imgclsmob_tp.runtime import machine
+from tests.cli.test_recipes import few_steps
 from tests.engine.support import LARGE, RECIPE
 from tests.gpu.on_stand_ins.watching import second_step
 from tests.gpu.stand_ins import events
 from tests.model_zoo.test_families import SMALLEST
-from tests.support import metrics
+from tests.support import finish, metrics
 
 INPUT_PIPELINE = {"FIFOQueueV2", "QueueDequeueV2", "_Send", "_Recv", "_Retval"}
 TYPES = {"fp32": tf.float32, "fp16": tf.float16, "bf16": tf.bfloat16}
@@ -141,3 +147,46 @@ def test_each_family_takes_a_step(name):
     settings = {"model": name, "fake_data": True, "input_size": SIDE, "batch_size": BATCH, "num_gpus": 1}
     step = second_step(settings | {"precision": "bf16", "num_classes": 2}, then_stop=True)
     assert step.op_types("CPU:0") <= INPUT_PIPELINE
+
+
+def test_deterministic_xla_has_a_gradient_for_max_pooling():
+    """In a process of its own, since determinism lasts."""
+    settings = {"model": "resnet10", "fake_data": True, "input_size": 32, "batch_size": 2, "num_gpus": 1}
+    take_two_steps(settings | {"xla": True, "deterministic": True})
+
+
+@slow
+@pytest.mark.parametrize(
+    "flags", [{}, {"deterministic": True}, {"grad_checkpointing": True, "trainer": "replicated"}], ids=str
+)
+@pytest.mark.parametrize("name", recipe_names())
+def test_each_recipe_takes_steps_on_its_own_network(name, flags, colours):
+    networks = {"finetune": "resnet18", "finetune_transformer": "vit_small_patch14_dinov2", "distil": "resnet18"}
+    settings = few_steps(name, colours) | {"batch_size": 2, "global_batch": 4, "num_gpus": 2, "use_pretrained": False}
+    # Under --train-sizes some shapes are computed on the card, where they would be garbage.
+    settings |= {"input_size": 56, "train_sizes": None} | ({"model": networks[name]} if name in networks else {})
+    take_two_steps(settings | flags | ({"xla": True} if flags.get("deterministic") else {}))
+
+
+def take_two_steps(settings):
+    line = [
+        sys.executable,
+        "-m",
+        "tests.gpu.on_stand_ins.watching",
+        json.dumps(settings | {"device": "gpu"}, default=str),
+    ]
+    assert (
+        int(finish(subprocess.Popen(line, stdout=-1, stderr=-1, text=True)).stdout.split()[-1]) == settings["num_gpus"]
+    )
+
+
+def test_training_uses_tensor_float_32_and_scoring_does_not(brief, cli, monkeypatch):
+    plain, tensor_float = (0,), (3,)  # cuBLAS's math modes
+    settings = brief(num_gpus=1, batch_size=7, head_hidden=13)
+    monkeypatch.setenv("STAND_IN_EVENTS", "training")
+    second_step(settings)
+    monkeypatch.setenv("STAND_IN_EVENTS", "scoring")
+    scored = {name: settings[name] for name in ("data_dir", "model_code", "num_data_workers", "device")}
+    cli("eval", scored | {"resume": settings["save_dir"], "batch_size": 11})
+    assert (events("training", "product")[0], events("training", "product")[-1]) == (tensor_float, plain)
+    assert set(events("scoring", "product")) == {plain}

@@ -1,9 +1,13 @@
 """What one step of a run does on the cards."""
 
+import json
+import sys
+
 import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp import Config, train
 from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from tests.gpu import garbage
 from tests.gpu.stand_ins import Copies
 
 
@@ -37,3 +41,11 @@ class SecondStep(tp.Callback):
 def second_step(settings, then_stop=False):
     train(Config(**settings), callbacks=[step := SecondStep(then_stop)])
     return step
+
+
+if __name__ == "__main__":  # takes a recipe and settings as JSON, and prints how many cards ran the step
+    garbage.bear(setattr)
+    changes = json.loads(sys.argv[1])
+    config = Config.from_file(changes.pop("config"), **changes) if "config" in changes else Config(**changes)
+    train(config, callbacks=[watched := SecondStep(then_stop=True)])
+    print(sum("GPU" in device for device in watched.graphs))
