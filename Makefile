@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed-$(EXTRAS)
 DEV_INSTALLED := .venv/installed-dev
 
-.PHONY: install demo lint test test-slow test-gpu test-oracles bench
+.PHONY: install demo lint test test-slow test-gpu test-cluster test-oracles bench
 
 install: $(INSTALLED)
 
@@ -42,6 +42,12 @@ test-gpu: $(DEV_INSTALLED) .venv/installed-cuda
 	TF_DETERMINISTIC_OPS=1 $(BIN)/pytest --device gpu -m "slow or not slow" \
 		tests/engine/test_training.py tests/engine/test_resume.py tests/engine/test_precision.py \
 		-k "joined_batch or counts_once or agree or hardware or bit_identical or overflow or xla"
+
+# As root on Debian or Ubuntu. Slurm and the hosts run in network namespaces that the tests make and remove.
+test-cluster: $(DEV_INSTALLED)
+	which slurmctld munged nft ip >/dev/null || (apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends slurm-wlm munge nftables iproute2)
+	$(BIN)/pytest --timeout 1200 tests/cluster/test_*.py
 
 # PyTorch and legacy Keras get environments of their own, so that the product is never tested beside them by accident.
 .venv-oracles/installed .venv-bench/installed: .venv-%/installed: setup.py
