@@ -144,10 +144,37 @@ def batch_norm(
     return y
 
 
-def layer_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-6) -> Tensor:
+def layer_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-6, bias: bool = True) -> Tensor:
     """Normalisation over the last axis."""
-    gamma, beta = net.exact().variable("gamma", x.shape[-1:], ones), net.exact().variable("beta", x.shape[-1:], zeros)
-    return normalise_last_axis(x, gamma, beta, epsilon)
+    return normalise_last_axis(x, *scale_and_shift(net, x, bias), epsilon)
+
+
+def group_norm(net: Scope, x: Tensor, groups: int = 1, *, epsilon: float = 1e-5, bias: bool = True) -> Tensor:
+    """Normalisation of each image's maps over their cells and a group of channels (Wu and He, arXiv:1803.08494)."""
+    gamma, beta = scale_and_shift(net, x, bias)
+    centred, variance = group_moments(x, groups)
+    return tf.cast(centred * (gamma * tf.math.rsqrt(variance + epsilon)) + beta, x.dtype)
+
+
+def group_moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    """In float32: the maps less their group's mean, and for each channel its group's variance."""
+    width = x.shape[-1]
+
+    def mean(maps: Tensor) -> Tensor:
+        by_group = tf.reshape(tf.reduce_mean(maps, (1, 2)), (-1, groups, width // groups))
+        return tf.reshape(
+            tf.tile(tf.reduce_mean(by_group, 2, keepdims=True), (1, 1, width // groups)), (-1, 1, 1, width)
+        )
+
+    x = tf.cast(x, tf.float32)
+    centred = x - mean(x)
+    return centred, mean(tf.square(centred))
+
+
+def scale_and_shift(net: Scope, x: Tensor, bias: bool = True) -> tuple[Tensor, Tensor]:
+    """A norm's variables, in float32."""
+    gamma = net.exact().variable("gamma", x.shape[-1:], ones)
+    return gamma, net.exact().variable("beta", x.shape[-1:], zeros) if bias else tf.zeros(x.shape[-1:])
 
 
 @replaceable

@@ -9,6 +9,7 @@ from model_zoo.weights.table import Published, published_weights
 Row = dict[str, Any]
 
 _MOST_TAGS_SHOWN = 3
+_BYTES_OF_A_WEIGHT = 4
 
 
 def describe_models(pattern: str = "", each_tag: bool = False) -> list[Row]:
@@ -37,6 +38,7 @@ def _row(name: str, entry: registry.Entry, files: list[Published]) -> Row:
         "family": entry.family,
         "params": entry.params,
         "macs": entry.macs * side**2 // entry.input_size**2,
+        "megabytes": (first and first.megabytes) or round(_BYTES_OF_A_WEIGHT * entry.params / 1e6, 1),
         "input_size": side,
         "classes": first.num_classes if first else entry.classes,
         "pretrained": bool(files),
@@ -50,12 +52,15 @@ def _row(name: str, entry: registry.Entry, files: list[Published]) -> Row:
 def as_table(rows: list[Row], table_format: str = "simple") -> str:
     from tabulate import tabulate
 
-    header = ("name", "parameters", "MACs", "input", "classes", "top-1 error", "top-5 error", "licence")
+    timed = ["time"] if "milliseconds" in rows[0] else []
+    header = ("name", "parameters", "size", "MACs", *timed, "input", "classes", "top-1 error", "top-5 error", "licence")
     cells = [
         (
             row["name"],
             f"{row['params']:,}",
+            f"{row['megabytes']:,.0f} MB",
             f"{row['macs'] / 1e6:,.0f} M",
+            *(f"{row['milliseconds']:,.1f} ms" for _ in timed),
             row["input_size"],
             f"{row['classes']:,}" if row["classes"] else "none",
             *(f"{row[key]:.2%}" if row[key] else "" for key in ("top1_error", "top5_error")),
@@ -64,7 +69,7 @@ def as_table(rows: list[Row], table_format: str = "simple") -> str:
         )
         for row in rows
     ]
-    alignment = ("left", *["right"] * 6, "left", "left")
+    alignment = ("left", *["right"] * (len(header) - 2), "left", "left")
     return tabulate(
         cells, (*header, "weights (default first)"), table_format, colalign=alignment, disable_numparse=True
     )

@@ -28,6 +28,14 @@ def _fraction(value: Any) -> bool:
     return type(value) is float and 0 <= value <= 1
 
 
+def _pair(check: Check) -> Check:
+    return lambda values: type(values) is list and len(values) == 2 and all(map(check, values))
+
+
+def _side_or_pair(check: Check) -> Check:
+    return lambda value: check(value) or _pair(check)(value)
+
+
 _WIDTH, _DEPTH = _whole(65536), _whole(256)
 _HEAD = dict.fromkeys(HEAD_OPTIONS, _whole(float("inf")))
 _STAGES = {"widths": _for_each_stage(_WIDTH), "depths": _for_each_stage(_DEPTH)}
@@ -42,7 +50,18 @@ _VIT = {
     "pool": _one_of("token", "mean", "token_and_mean"),
     "final_norm": _one_of("before_pool", "after_pool"),
 }
+_TRAINED_SIZE = {"trained_size": _pair(_whole(65536, least=16))}
+_SWIN = _TRAINED_SIZE | {
+    "width": _WIDTH,
+    "patch": _DEPTH,
+    **dict.fromkeys(("depths", "heads"), _for_each_stage(_DEPTH)),
+    "windows": _for_each_stage(_side_or_pair(_DEPTH)),
+}
 _BY_FAMILY = {
+    "swin": _SWIN,
+    "swinv2": _SWIN | {"pretrained_windows": _for_each_stage(_side_or_pair(_whole(256, least=0)))},
+    "beit": _TRAINED_SIZE | {"depth": _DEPTH},
+    **dict.fromkeys(("maxvit", "coatnet"), _TRAINED_SIZE | {"depths": _for_each_stage(_DEPTH)}),
     "vit": _VIT,
     "eva": _VIT,
     "convnext": _STAGES | {"patch": _DEPTH, "final_epsilon": _fraction, "layer_scale": _fraction},

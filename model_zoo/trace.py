@@ -14,6 +14,7 @@ from model_zoo import forward
 from model_zoo.errors import ArgumentError, UserError, first_few
 from model_zoo.kernels.attention import MANY_TOKENS
 from model_zoo.layers import BATCH_NORM_OP
+from model_zoo.relative_positions import LOOKUP_OP
 from model_zoo.scope import Scope, Tensor, VariableSpec
 from model_zoo.stage_layout import STATISTICS
 from model_zoo.weights.model_file import ModelInfo, Weights
@@ -64,7 +65,7 @@ def trace(info: ModelInfo) -> Trace:
         output = forward.logits(net, info, tf.compat.v1.placeholder(tf.uint8, (_IMAGES, *info.preprocessing.size, 3)))
     if info.classes and output.shape != (_IMAGES, len(info.classes)):
         raise UserError(f"{info.name} gives logits of shape {output.shape}, not ({_IMAGES}, {len(info.classes)}).")
-    operations = graph.get_operations()
+    operations = [op for op in graph.get_operations() if LOOKUP_OP not in op.name]
     if any(op.outputs[0].shape.num_elements() == 0 for op in operations if op.type in _WINDOWS):
         raise _too_small(info)
     kept = [_size(op) for op in operations if op.type in _KEPT_FOR_BACKWARD and not _is_long_attention(op)]

@@ -10,9 +10,11 @@ import csv
 import importlib
 import pkgutil
 import sys
+from functools import cache
 from pathlib import Path
 
 import timm
+import torch
 from timm.data import ImageNetInfo
 
 from model_zoo import families
@@ -21,7 +23,7 @@ from model_zoo.weights.table import NORMALISATIONS
 
 FOLDER = Path(__file__).parents[1] / "model_zoo" / "weights"
 MODULES = ["convnext", "deit", "densenet", "efficientnet", "eva", "mobilenetv3", "regnet", "resnet", "vgg"]
-MODULES += ["vision_transformer"]
+MODULES += ["vision_transformer", "swin_transformer", "swin_transformer_v2", "metaformer", "maxxvit", "beit"]
 OUR_NAMES = {"resnet26": "resnetbc26b", "seresnet50": "seresnet50b"}
 OUR_NAMES |= {"mnasnet_100": "mnasnet_b1", "semnasnet_100": "mnasnet_a1"}
 OUR_NAMES |= {f"vgg{layers}_bn": f"bn_vgg{layers}b" for layers in (11, 13, 16, 19)}
@@ -52,6 +54,19 @@ def known_errors():
     }
 
 
+@cache
+def known_megabytes():
+    return {(row["timm_name"] or row["model"], row["tag"]): row.get("megabytes") for row in read(FOLDER / "timm.csv")}
+
+
+@cache
+def megabytes(name, classes, side):
+    """Of the variables in float32, which is all of a file but its header."""
+    with torch.device("meta"):
+        model = timm.create_model(name, num_classes=classes, **({"img_size": side} if side else {}))
+    return round(4 * sum(each.numel() for each in model.state_dict().values()) / 1e6, 1)
+
+
 def describe(tagged, errors):
     name, _, tag = tagged.partition(".")
     config = timm.get_pretrained_cfg(tagged)
@@ -76,6 +91,8 @@ def describe(tagged, errors):
         "licence": LICENCES.get(config.license, config.license or "unknown"),
         "top1_error": top1,
         "top5_error": top5,
+        "megabytes": known_megabytes().get((name, tag))
+        or megabytes(name, config.num_classes, side if has_own_grid else None),
     }
 
 

@@ -8,13 +8,11 @@ from typing import Any
 import tensorflow as tf
 
 from model_zoo.blocks import repeated, units
-from model_zoo.initializers import constant, normal, zeros
-from model_zoo.layers import conv, dense, drop_path, gelu, global_avg_pool, layer_norm
+from model_zoo.initializers import zeros
+from model_zoo.layers import drop_path, gelu, global_avg_pool, layer_norm
 from model_zoo.registry import Architecture
 from model_zoo.scope import Scope, Tensor
-
-_SMALL_VALUES = normal(0.02)
-_conv, _dense = partial(conv, bias=True, initializer=_SMALL_VALUES), partial(dense, initializer=_SMALL_VALUES)
+from model_zoo.transformer import layer_scale, small_conv, small_dense
 
 
 @dataclass(frozen=True)
@@ -41,18 +39,17 @@ def response_norm(net: Scope, x: Tensor) -> Tensor:
 
 def block(net: Scope, x: Tensor, shape: Shape) -> Tensor:
     width = x.shape[-1]
-    y = layer_norm(net / "norm", _conv(net / "conv", x, width, 7, groups=width), epsilon=shape.epsilon)
-    y = gelu(_dense(net / "fc1", y, 4 * width))
-    y = _dense(net / "fc2", response_norm(net / "grn", y) if shape.response_norm else y, width)
-    y = y * net.variable("scale", (width,), constant(shape.layer_scale)) if shape.layer_scale else y
-    return x + drop_path(net, y)
+    y = layer_norm(net / "norm", small_conv(net / "conv", x, width, 7, groups=width), epsilon=shape.epsilon)
+    y = gelu(small_dense(net / "fc1", y, 4 * width))
+    y = small_dense(net / "fc2", response_norm(net / "grn", y) if shape.response_norm else y, width)
+    return x + drop_path(net, layer_scale(net, y, shape.layer_scale))
 
 
 def stem(net: Scope, x: Tensor, shape: Shape) -> Tensor:
     if shape.overlapping_stem:
-        x = _conv(net / "conv2", _conv(net / "conv", x, shape.overlapping_stem, 3, 2), shape.widths[0], 3, 2)
+        x = small_conv(net / "conv2", small_conv(net / "conv", x, shape.overlapping_stem, 3, 2), shape.widths[0], 3, 2)
     else:
-        x = _conv(net / "conv", x, shape.widths[0], shape.patch, shape.patch, padding=0)
+        x = small_conv(net / "conv", x, shape.widths[0], shape.patch, shape.patch, padding=0)
     return layer_norm(net / "norm", x, epsilon=shape.epsilon)
 
 
@@ -62,11 +59,11 @@ def convnext(net: Scope, x: Tensor, shape: Shape, **options: Any) -> Tensor:
     for unit, stage, index, width in units(net, repeated(shape.widths, shape.depths)):
         if stage > 0 and index == 0:
             down = net / f"stage{stage + 1}/down"
-            x = _conv(down / "conv", layer_norm(down / "norm", x, epsilon=shape.epsilon), width, 2, 2, padding=0)
+            x = small_conv(down / "conv", layer_norm(down / "norm", x, epsilon=shape.epsilon), width, 2, 2, padding=0)
         x = net.mark_stage(stage, block(unit, x, shape))
     x = x if shape.norm_first else global_avg_pool(x)
     x = layer_norm(net / "norm", x, epsilon=shape.final_epsilon or shape.epsilon)
-    return gelu(_dense(net / "fc", x, x.shape[-1])) if shape.hidden else x
+    return gelu(small_dense(net / "fc", x, x.shape[-1])) if shape.hidden else x
 
 
 _SIZES = {

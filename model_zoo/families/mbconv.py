@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from model_zoo.blocks import add_if_alike, conv_bn, round_width, squeeze_excite, units
-from model_zoo.initializers import constant, fan_in_uniform
+from model_zoo.initializers import fan_in_uniform
+from model_zoo.kernels.attention import weighted_values
 from model_zoo.kernels.padding import pad_as_tensorflow
-from model_zoo.kernels.products import rounded_to_nearest
 from model_zoo.layers import avg_pool, batch_norm, conv, global_avg_pool, hard_sigmoid, relu, swish
 from model_zoo.registry import Architecture
 from model_zoo.scope import Scope, Tensor
+from model_zoo.transformer import layer_scale
 
 
 class Unit(NamedTuple):
@@ -58,9 +59,6 @@ class Design:
             return avg_pool(self.layer(net, x, width, unit.kernel, **options), 2, 2)
         return self.layer(net, x, width, unit.kernel, unit.stride, **options)
 
-    def scaled(self, net: Scope, x: Tensor) -> Tensor:
-        return x * net.variable("scale", x.shape[-1:], constant(self.layer_scale)) if self.layer_scale else x
-
 
 def inverted(net: Scope, x: Tensor, unit: Unit, design: Design) -> Tensor:
     """Widen, filter each channel, maybe squeeze and excite, and project (Sandler et al., arXiv:1801.04381)."""
@@ -99,7 +97,7 @@ def universal(net: Scope, x: Tensor, unit: Unit, design: Design) -> Tensor:
     y = design.layer(net / "pw_exp", y, inner, 1)
     y = design.strided(net / "dw_mid", y, inner, unit, groups=inner) if unit.kernel else y
     y = design.layer(net / "pw_proj", y, unit.width, 1, activation=None)
-    return add_if_alike(net, design.scaled(net, y), x, unit.stride)
+    return add_if_alike(net, layer_scale(net, y, design.layer_scale), x, unit.stride)
 
 
 def attention(net: Scope, x: Tensor, unit: Unit, design: Design) -> Tensor:
@@ -114,18 +112,14 @@ def attention(net: Scope, x: Tensor, unit: Unit, design: Design) -> Tensor:
         return as_rows(project(own / "proj", coarse, head_width))
 
     def as_rows(maps: Tensor) -> Tensor:
-        return tf.reshape(maps, (sizes[0], (maps.shape[1:].num_elements() or -head_width) // head_width, head_width))
+        """With one key and one value, all heads' queries can be rows of a single head."""
+        return tf.reshape(maps, (sizes[0], 1, (maps.shape[1:].num_elements() or -head_width) // head_width, head_width))
 
     query = as_rows(project(net / "query/proj", y, heads * head_width))
-    mixed = _weighted_rows(query * head_width**-0.5, shared(net / "key"), shared(net / "value"))
+    mixed = weighted_values(query * head_width**-0.5, shared(net / "key"), shared(net / "value"))
     mixed = tf.reshape(mixed, (sizes[0], sizes[1], sizes[2], heads * head_width))
-    return add_if_alike(net, design.scaled(net, project(net / "output/proj", mixed, unit.width)), x, stride=1)
-
-
-@rounded_to_nearest
-def _weighted_rows(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)
-    return tf.matmul(tf.cast(tf.nn.softmax(scores), value.dtype), value)
+    y = layer_scale(net, project(net / "output/proj", mixed, unit.width), design.layer_scale)
+    return add_if_alike(net, y, x, stride=1)
 
 
 _UNITS = {each.__name__: each for each in (inverted, fused, plain, plain_residual, universal, attention)}

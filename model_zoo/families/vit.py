@@ -13,86 +13,65 @@ import tensorflow as tf
 
 from model_zoo.errors import UserError
 from model_zoo.families.vit_table import Vit, vit_table
-from model_zoo.initializers import constant, normal, zeros
 from model_zoo.kernels import one_pass
-from model_zoo.kernels.attention import weighted_values
 from model_zoo.kernels.choice import may_be_fast
-from model_zoo.layers import conv, dense, drop_path, gelu, layer_norm, sigmoid, swish
+from model_zoo.layers import conv, drop_path, gelu, layer_norm, sigmoid, swish
 from model_zoo.positions import resized, rotation
 from model_zoo.registry import Architecture
 from model_zoo.scope import Scope, Tensor
+from model_zoo.transformer import SMALL_VALUES, add_query_and_value_bias, attend, layer_scale, small_dense, split_heads
+from model_zoo.windows import Sides, sides
 
 _STAGES = 4  # all units work at one resolution, so a stage is a quarter of them
-_SMALL_VALUES = normal(0.02)
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": gelu,
     "gelu_tanh": partial(gelu, approximate=True),
     "quick_gelu": one_pass.activation(lambda x: x * sigmoid(1.702 * x)),
 }
-_dense = partial(dense, initializer=_SMALL_VALUES)
 
 Rotation = Callable[[Tensor], Tensor] | None
+RelativeBias = Callable[[Scope, int, Sides], Tensor] | None  # of a unit's attention, its heads and the patches' grid
 
 
 def norm(net: Scope, x: Tensor, shape: Vit) -> Tensor:
     return layer_norm(net, x, epsilon=shape.layer_norm_epsilon)
 
 
-def split_heads(x: Tensor, parts: int, heads: int) -> list[Tensor]:
-    """From `parts` projections side by side, each as (images, heads, tokens, a head's width)."""
-    # A known count of tokens stays a number, since tf2onnx can take the wrong axis from a product's shape.
-    images, count = tf.shape(x)[0], x.shape[1] or tf.shape(x)[1]
-    split = tf.reshape(x, (images, count, parts, heads, x.shape[-1] // parts // heads))
-    return list(tf.unstack(tf.transpose(split, (2, 0, 3, 1, 4))))
-
-
-def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """For each query, the weighted mean of the values, with the heads side by side again."""
-    mixed = tf.transpose(weighted_values(query * query.shape[-1] ** -0.5, key, value), (0, 2, 1, 3))
-    sizes = tf.shape(mixed)
-    return tf.reshape(mixed, (sizes[0], sizes[1], mixed.shape[2] * mixed.shape[3]))
-
-
-def attention(net: Scope, x: Tensor, shape: Vit, rotate: Rotation, wanted: int | None = None) -> Tensor:
+def attention(net: Scope, x: Tensor, shape: Vit, rotate: Rotation, bias: Tensor | None, wanted: int | None) -> Tensor:
     if shape.qkv == "split_qv":
-        parts = [_dense(net / name, x, shape.width, bias=name != "key") for name in ("query", "key", "value")]
+        parts = [small_dense(net / name, x, shape.width, bias=name != "key") for name in ("query", "key", "value")]
         joined = tf.concat(parts, -1)
     else:
-        joined = _dense(net / "qkv", x, 3 * shape.width, bias=shape.qkv == "joined")
+        joined = small_dense(net / "qkv", x, 3 * shape.width, bias=shape.qkv == "joined")
     if shape.qkv == "joined_qv":
-        query_bias, value_bias = (net.variable(name, (shape.width,), zeros) for name in ("query_bias", "value_bias"))
-        joined += tf.concat([query_bias, tf.zeros_like(query_bias), value_bias], 0)
+        joined = add_query_and_value_bias(net, joined)
     query, key, value = split_heads(joined, 3, shape.heads)
     query, key = (rotate(query), rotate(key)) if rotate else (query, key)
-    mixed = attend(query[:, :, :wanted] if wanted else query, key, value)
+    mixed = attend(query[:, :, :wanted] if wanted else query, key, value, bias)
     mixed = tf.ensure_shape(mixed, (x.shape[0], wanted or x.shape[1], x.shape[2]))
-    return _dense(net / "proj", norm(net / "norm", mixed, shape) if shape.attention_norm else mixed, shape.width)
+    return small_dense(net / "proj", norm(net / "norm", mixed, shape) if shape.attention_norm else mixed, shape.width)
 
 
 def mlp(net: Scope, x: Tensor, shape: Vit) -> Tensor:
     if shape.mlp == "swiglu":
-        hidden = swish(_dense(net / "gate", x, shape.mlp_width)) * _dense(net / "fc1", x, shape.mlp_width)
+        hidden = swish(small_dense(net / "gate", x, shape.mlp_width)) * small_dense(net / "fc1", x, shape.mlp_width)
     elif shape.mlp == "packed_swiglu":
-        gate, hidden = tf.split(_dense(net / "fc1", x, 2 * shape.mlp_width), 2, -1)
+        gate, hidden = tf.split(small_dense(net / "fc1", x, 2 * shape.mlp_width), 2, -1)
         hidden = swish(gate) * hidden
     else:
-        hidden = _ACTIVATIONS[shape.mlp](_dense(net / "fc1", x, shape.mlp_width))
-    return _dense(net / "fc2", norm(net / "norm3", hidden, shape) if shape.mlp_norm else hidden, shape.width)
+        hidden = _ACTIVATIONS[shape.mlp](small_dense(net / "fc1", x, shape.mlp_width))
+    return small_dense(net / "fc2", norm(net / "norm3", hidden, shape) if shape.mlp_norm else hidden, shape.width)
 
 
-def unit(net: Scope, x: Tensor, shape: Vit, rotate: Rotation, wanted: int | None = None) -> Tensor:
+def unit(net: Scope, x: Tensor, shape: Vit, rotate: Rotation, bias: Tensor | None, wanted: int | None) -> Tensor:
     """With `wanted`, only that many of the first tokens are computed."""
-
-    def scaled(name: str, branch: Tensor) -> Tensor:
-        if not shape.layer_scale:
-            return branch
-        return branch * net.variable(name, (shape.width,), constant(shape.layer_scale))
-
     y = norm(net / "norm1", x, shape)
     y = net.mark_tokens("class token", y) if "token" in shape.pool else y
     x = x[:, :wanted] if wanted else x
-    x += drop_path(net / "attn", scaled("scale1", attention(net / "attn", y, shape, rotate, wanted)))
-    return x + drop_path(net, scaled("scale2", mlp(net, norm(net / "norm2", x, shape), shape)))
+    y = attention(net / "attn", y, shape, rotate, bias, wanted)
+    x += drop_path(net / "attn", layer_scale(net, y, shape.layer_scale, "scale1"))
+    y = mlp(net, norm(net / "norm2", x, shape), shape)
+    return x + drop_path(net, layer_scale(net, y, shape.layer_scale, "scale2"))
 
 
 def tokens(net: Scope, patches: Tensor, shape: Vit) -> Tensor:
@@ -102,15 +81,15 @@ def tokens(net: Scope, patches: Tensor, shape: Vit) -> Tensor:
     placed = sum(counts.values()) if shape.grid and shape.prefix_positions else 0
     if shape.grid:
         rows, columns = shape.grid, shape.grid_columns or shape.grid
-        positions = net.variable("positions", (1, placed + rows * columns, shape.width), _SMALL_VALUES)
+        positions = net.variable("positions", (1, placed + rows * columns, shape.width), SMALL_VALUES)
         grid = tf.reshape(positions[:, placed:], (1, rows, columns, shape.width))
         if patches.shape[1:3] != (rows, columns):
-            exact = resized(tf.cast(grid[0], tf.float32), *_sides(patches), shape.interpolation)
+            exact = resized(tf.cast(grid[0], tf.float32), *sides(patches), shape.interpolation)
             grid = tf.cast(exact, patches.dtype)
         patches += grid
     images = tf.shape(patches)[0]
     x = tf.reshape(patches, (images, patches.shape[1:3].num_elements() or -1, shape.width))
-    own = [net.variable(name, (1, count, shape.width), _SMALL_VALUES) for name, count in counts.items() if count]
+    own = [net.variable(name, (1, count, shape.width), SMALL_VALUES) for name, count in counts.items() if count]
     if not own:
         return x
     prefix = tf.concat(own, 1) + positions[:, :placed] if placed else tf.concat(own, 1)
@@ -119,10 +98,10 @@ def tokens(net: Scope, patches: Tensor, shape: Vit) -> Tensor:
 
 def attention_pool(net: Scope, x: Tensor, shape: Vit) -> Tensor:
     """A learned query attends to the patches."""
-    probe = _dense(net / "query", net.variable("probe", (1, 1, shape.width), _SMALL_VALUES), shape.width)
+    probe = small_dense(net / "query", net.variable("probe", (1, 1, shape.width), SMALL_VALUES), shape.width)
     (query,) = split_heads(tf.tile(probe, (tf.shape(x)[0], 1, 1)), 1, shape.heads)
-    key, value = split_heads(_dense(net / "key_value", x, 2 * shape.width), 2, shape.heads)
-    x = _dense(net / "proj", attend(query, key, value)[:, 0], shape.width)
+    key, value = split_heads(small_dense(net / "key_value", x, 2 * shape.width), 2, shape.heads)
+    x = small_dense(net / "proj", attend(query, key, value)[:, 0], shape.width)
     return x + mlp(net, norm(net / "norm", x, shape), shape)
 
 
@@ -141,25 +120,27 @@ def pooled(net: Scope, x: Tensor, shape: Vit) -> Tensor:
     return norm(net / "norm", x, shape) if shape.final_norm == "after_pool" else x
 
 
-def vit(net: Scope, x: Tensor, shape: Vit, **options: Any) -> Tensor:
+def vit(net: Scope, x: Tensor, shape: Vit, relative_bias: RelativeBias = None, **options: Any) -> Tensor:
     shape = replace(shape, **options)
     if shape.width % shape.heads:
         raise UserError(f"A transformer {shape.width} wide cannot have {shape.heads} heads. Correct its config.")
     side, prefix = shape.patch, shape.class_tokens + shape.registers
     patches = conv(
-        net / "patches", x, shape.width, side, side, padding=0, bias=not shape.pre_norm, initializer=_SMALL_VALUES
+        net / "patches", x, shape.width, side, side, padding=0, bias=not shape.pre_norm, initializer=SMALL_VALUES
     )
     x = tokens(net, patches, shape)
     x = norm(net / "pre/norm", x, shape) if shape.pre_norm else x
     rotate = None
     if shape.rotary != "none":
-        rotate = rotation(shape.rotary, *_sides(patches), shape.width // shape.heads, prefix)
+        rotate = rotation(shape.rotary, *sides(patches), shape.width // shape.heads, prefix)
     # Where only the class tokens are pooled, nothing reads what the last unit makes of the patches.
     skips_patches = shape.pool == "token" and net.stages is None
     skips_patches = skips_patches and (net.is_exported or may_be_fast(x, one_pass.LEAST_VALUES))
     for index in range(shape.depth):
         wanted = shape.class_tokens if skips_patches and index == shape.depth - 1 else None
-        x = unit(net / f"unit{index + 1}", x, shape, rotate, wanted)
+        scope = net / f"unit{index + 1}"
+        bias = relative_bias(scope / "attn", shape.heads, sides(patches)) if relative_bias else None
+        x = unit(scope, x, shape, rotate, bias, wanted)
         if net.stages is not None:
             maps = tf.ensure_shape(tf.reshape(x[:, prefix:], tf.shape(patches)), patches.shape)
             net.mark_stage(index * _STAGES // shape.depth, maps, x[:, 0] if shape.class_tokens else None)
@@ -168,10 +149,6 @@ def vit(net: Scope, x: Tensor, shape: Vit, **options: Any) -> Tensor:
 
 def variants(family: str) -> dict[str, Architecture]:
     return {name: Architecture(partial(vit, shape=shape)) for name, shape in vit_table(family).items()}
-
-
-def _sides(maps: Tensor) -> tuple[Tensor, Tensor]:
-    return maps.shape[1] or tf.shape(maps)[1], maps.shape[2] or tf.shape(maps)[2]
 
 
 VARIANTS = variants("vit")

@@ -15,14 +15,18 @@ _QUERIES_AT_A_TIME = 128
 
 
 @rounded_to_nearest
-def weighted_values(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """For each query, the mean of the values by the softmax of its scores. All are (images, heads, tokens, width)."""
+def weighted_values(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
+    """For each query, the mean of the values by the softmax of its scores. All are (images, heads, tokens, width).
+
+    `bias` is added to the scores. It is a whole matrix already, so with it the queries all go at once.
+    """
     count = query.shape[2]  # unknown if the images' size changes during a run
-    if is_run_here() and (count is None or count >= MANY_TOKENS):
+    if bias is None and is_run_here() and (count is None or count >= MANY_TOKENS):
         return _in_chunks(query, key, value)
     scores = tf.matmul(query, key, transpose_b=True)
     if not may_be_fast(scores, one_pass.LEAST_VALUES):  # the fast softmax computes in float32 by itself
         scores = tf.cast(scores, tf.float32)
+    scores = scores if bias is None else scores + tf.cast(bias, scores.dtype)
     return tf.matmul(tf.cast(one_pass.softmax(scores), value.dtype), value)
 
 
@@ -69,7 +73,7 @@ def _for_each_chunk(step: Callable[..., Sequence[Tensor]], chunks: Tensor, sums:
         result, *new_sums = step(index, *sums)
         return index + 1, results.write(index, result), *new_sums
 
-    count = _side(chunks, 0)
+    count = length(chunks, 0)
     start = (0, tf.TensorArray(chunks.dtype, count, element_shape=chunks.shape[1:]), *sums)
     _, results, *last_sums = tf.while_loop(lambda index, *_: index < count, body, start, parallel_iterations=1)
     return [results.stack(), *last_sums]
@@ -77,18 +81,19 @@ def _for_each_chunk(step: Callable[..., Sequence[Tensor]], chunks: Tensor, sums:
 
 def _split(x: Tensor) -> Tensor:
     """(chunks, images, heads, a chunk's tokens, width). Zeros fill the last chunk, and add nothing to a gradient."""
-    images, heads, count, width = (_side(x, axis) for axis in range(4))
+    images, heads, count, width = (length(x, axis) for axis in range(4))
     chunks = -(-count // _QUERIES_AT_A_TIME)
-    length = -(-count // chunks)
-    padded = tf.pad(x, [(0, 0), (0, 0), (0, chunks * length - count), (0, 0)])
-    return tf.transpose(tf.reshape(padded, (images, heads, chunks, length, width)), (2, 0, 1, 3, 4))
+    each = -(-count // chunks)
+    padded = tf.pad(x, [(0, 0), (0, 0), (0, chunks * each - count), (0, 0)])
+    return tf.transpose(tf.reshape(padded, (images, heads, chunks, each, width)), (2, 0, 1, 3, 4))
 
 
 def _joined(chunks: Tensor, like: Tensor) -> Tensor:
-    images, heads, count, width = (_side(like, axis) for axis in range(4))
+    images, heads, count, width = (length(like, axis) for axis in range(4))
     padded = tf.reshape(tf.transpose(chunks, (1, 2, 0, 3, 4)), (images, heads, -1, width))
     return tf.ensure_shape(padded[:, :, :count], like.shape)
 
 
-def _side(x: Tensor, axis: int) -> Tensor:
+def length(x: Tensor, axis: int) -> Tensor:
+    """A number where the graph knows it."""
     return x.shape[axis] or tf.shape(x)[axis]

@@ -38,9 +38,9 @@ def convolve(x: Tensor, weights: Tensor, stride: int, margins: tuple[int, int], 
     if is_pointwise and training and may_be_fast(x, _LEAST_VALUES) and x.shape[1] * x.shape[2] <= _MOST_PRODUCT_PIXELS:
         product = tf.matmul(tf.reshape(x, (-1, depth)), tf.reshape(weights, (depth, width)))
         return tf.reshape(product, (-1, *x.shape[1:3], width))
-    is_depthwise = 1 < groups == width == x.shape[-1]
+    is_depthwise = depth == 1 < groups
     if is_depthwise and training and max(rows, columns, 2 * stride) > 3 and may_be_fast(x, _LEAST_VALUES):
-        return depthwise.convolve(x, tf.reshape(weights, (rows, columns, width, 1)), stride, margins, is_same)
+        return depthwise.convolve(x, _by_channel(weights, groups), stride, margins, is_same)
     if training and on_onednn:
         # oneDNN has no fast kernel gradient for a map smaller than the kernel, or for a very wide kernel.
         is_same = is_same and (x.shape[1] or 1) >= rows and (x.shape[2] or 1) >= columns
@@ -48,7 +48,7 @@ def convolve(x: Tensor, weights: Tensor, stride: int, margins: tuple[int, int], 
             return convolve(_patches(pad(x, margins), stride), tf.reshape(weights, (1, 1, -1, width)), 1, (0, 0), True)
     x, mode = (x, "SAME") if is_same else (pad(x, margins), "VALID")
     if is_depthwise:
-        return tf.nn.depthwise_conv2d(x, tf.reshape(weights, (rows, columns, width, 1)), (1, stride, stride, 1), mode)
+        return tf.nn.depthwise_conv2d(x, _by_channel(weights, groups), (1, stride, stride, 1), mode)
     if groups == 1 and on_onednn and x.shape[0] == 1:
         # oneDNN has no fast kernel for a batch of one, so run the image twice.
         return tf.nn.conv2d(tf.concat([x, x], 0), weights, stride, mode)[:1]
@@ -81,6 +81,11 @@ def _has_bfloat16_kernel(weights: Tensor, groups: int, stride: int) -> bool:
     if groups == width and depth == 1:
         return (rows, columns, stride) == (3, 3, 1)
     return groups == 1 or depth % _BLOCK_CHANNELS == width // groups % _BLOCK_CHANNELS == 0
+
+
+def _by_channel(weights: Tensor, channels: int) -> Tensor:
+    """A depthwise kernel as TensorFlow takes it, with the filters of each channel on the last axis."""
+    return tf.reshape(weights, (*weights.shape[:2], channels, weights.shape[3] // channels))
 
 
 def _patches(x: Tensor, side: int) -> Tensor:

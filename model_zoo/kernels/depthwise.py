@@ -9,7 +9,7 @@ from model_zoo.scope import Tensor
 
 
 def convolve(x: Tensor, weights: Tensor, stride: int, margins: tuple[int, int], is_same: bool) -> Tensor:
-    """`weights` are (rows, columns, channels, 1). `is_same` says that the margins are those of "SAME"."""
+    """`weights` are (rows, columns, channels, filters of each). `is_same` says that the margins are those of "SAME"."""
     strides = (1, stride, stride, 1)
 
     @tf.custom_gradient

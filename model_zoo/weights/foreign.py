@@ -15,6 +15,9 @@ from model_zoo.weights.model_file import FORMAT, Weights, read_weights
 from model_zoo.weights.timm_layout import from_timm
 from model_zoo.weights.transformers_layout import BODY, from_transformers
 
+# PyTorch saves these beside the weights. They are counters, or follow from the network's sizes.
+_BUFFERS = ("num_batches_tracked", "relative_position_index", "relative_coords_table", "attn_mask", ".k_bias")
+
 
 def source_of(path: Path) -> str | None:
     """Whose layout a file has, by its content. None is this package's own, or no weight file at all."""
@@ -40,9 +43,11 @@ def read_foreign(paths: Sequence[Path], source: str, model: str, options: Mappin
     arrays: Weights = {}
     for path in paths:
         for name, array in readers.get(source, read_weights)(path).items():
+            if name.endswith(_BUFFERS):
+                continue
             if array.dtype.kind == "f" or array.dtype == ml_dtypes.bfloat16:
                 arrays[name] = array.astype(np.float32, copy=False)
-            elif not name.endswith("num_batches_tracked"):
+            else:
                 raise UserError(f"{path} has variables that are not plain floats, such as {name}. Save it in float32.")
     if source == "timm":
         arrays = from_timm(arrays, model, options)

@@ -51,6 +51,7 @@ class Published:
     licence: str
     top1_error: float | None
     top5_error: float | None
+    megabytes: float | None = None  # the file's size, where it is known
     num_classes: int = 1000
     projection: int = 0  # the width of a CLIP tower's last layer, which leads to its text space and not to classes
     better_model: str = ""  # the same network with QuickGELU, if these weights were trained with that and it has GELU
@@ -101,10 +102,16 @@ def _published(row: dict[str, str]) -> Published:
         licence=row["licence"],
         top1_error=float(row["top1_error"]) if row["top1_error"] else None,
         top5_error=float(row["top5_error"]) if row["top5_error"] else None,
+        megabytes=_timms_megabytes().get((row["model"], row["tag"])),
         num_classes=int(row["classes"]),
         projection=int(row.get("projection") or 0),
         better_model=row["model"].replace("_clip_", "_clip_quickgelu_") if row.get("quick_gelu") else "",
     )
+
+
+@cache
+def _timms_megabytes() -> dict[tuple[str, str], float]:
+    return {(row["model"], row["tag"]): float(row["megabytes"]) for row in _rows("timm.csv")}
 
 
 @cache

@@ -9,6 +9,7 @@ from model_zoo import registry
 from model_zoo.errors import UserError, did_you_mean
 from model_zoo.families.vit_table import vit_table
 from model_zoo.preprocessing import Preprocessing
+from model_zoo.weights import timm_windows
 from model_zoo.weights.classes import named_classes, unnamed_classes
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.table import published_weights, timm_names
@@ -16,6 +17,9 @@ from model_zoo.weights.table import published_weights, timm_names
 # Arguments of timm's models, and the options that they are here.
 VIT_ARGUMENTS = {"embed_dim": "width", "depth": "depth", "num_heads": "heads", "patch_size": "patch"}
 STAGE_ARGUMENTS = {"convnext": {"dims": "widths", "depths": "depths"}, "resnet": {"layers": "depths"}}
+STAGE_ARGUMENTS |= {"maxvit": {"depths": "depths"}, "coatnet": {"depths": "depths"}, "beit": {"depth": "depth"}}
+_SWIN_ARGUMENTS = {"embed_dim": "width", "depths": "depths", "num_heads": "heads", "patch_size": "patch"}
+STAGE_ARGUMENTS |= {"swin": _SWIN_ARGUMENTS, "swinv2": _SWIN_ARGUMENTS}
 POOLS = {"token": "token", "avg": "mean"}
 # These change the training or the accepted sizes, and not what the weights compute.
 _HARMLESS = re.compile(r"num_classes|.*drop.*|dynamic_img_size|strict_img_size|zero_init_last|weight_init|bn_momentum")
@@ -80,10 +84,19 @@ def _options(model: str, arguments: dict[str, Any], steps: dict[str, Any]) -> di
     else:
         names = STAGE_ARGUMENTS.get(family, {})
         options = {ours: arguments.pop(theirs) for theirs, ours in names.items() if theirs in arguments}
+    if family in timm_windows.FAMILIES:
+        stages = len(options.get("depths", range(4)))
+        options |= timm_windows.window_options(model, _built_size(arguments, steps), arguments, stages)
     usual = {"in_chans": 3, "global_pool": "avg", "output_stride": 32}
     if odd := [name for name, value in arguments.items() if not _HARMLESS.fullmatch(name) and value != usual.get(name)]:
         raise UserError(f"The model_args {', '.join(odd)} change the network in ways that are not built here.")
     return options
+
+
+def _built_size(arguments: dict[str, Any], steps: dict[str, Any]) -> Sequence[int] | None:
+    """The height and width that timm built the network for, if the config tells."""
+    size = arguments.pop("img_size", steps["input_size"][1:] if steps.get("fixed_input_size") else None)
+    return [size] * 2 if isinstance(size, int) else size
 
 
 def _vit_options(model: str, family: str, arguments: dict[str, Any], steps: dict[str, Any]) -> dict[str, Any]:
@@ -93,10 +106,9 @@ def _vit_options(model: str, family: str, arguments: dict[str, Any], steps: dict
         shape = replace(shape, mlp_width=int(shape.width * arguments.pop("mlp_ratio")))
     else:
         shape = replace(shape, mlp_width=shape.width * usual.mlp_width // usual.width)
-    size = arguments.pop("img_size", steps["input_size"][1:] if steps.get("fixed_input_size") else None)
+    size = _built_size(arguments, steps)
     if usual.grid:
-        size = size or usual.grid * usual.patch
-        rows, columns = (side // shape.patch for side in ([size] * 2 if isinstance(size, int) else size))
+        rows, columns = (side // shape.patch for side in size or [usual.grid * usual.patch] * 2)
         shape = replace(shape, grid=rows, grid_columns=0 if columns == rows else columns)
     asked = arguments.pop("global_pool", None)
     pool = usual.pool if asked in (None, "map") else POOLS.get(asked, asked)

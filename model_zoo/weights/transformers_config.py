@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from model_zoo.errors import UserError
+from model_zoo.families.swin_table import SWINS
 from model_zoo.families.vit_table import vit_table
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.classes import named_classes
@@ -19,6 +20,7 @@ _VITS = {
     "vit": "vit_{}_patch{}_{}",
     "dinov2": "vit_{}_patch14_dinov2",
     "dinov2_with_registers": "vit_{}_patch14_reg4_dinov2",
+    "siglip": "vit_{}_patch{}_siglip_{}",
 }
 _VIT_SIZES = {192: "tiny", 384: "small", 768: "base", 1024: "large", 1280: "huge", 1536: "giant"}
 _RESNETS = {
@@ -31,17 +33,22 @@ _WARPED_FROM = 384  # ConvNeXt's processor stretches images this large, and crop
 
 
 def describe(config: dict[str, Any], processor: dict[str, Any] | None) -> ModelInfo:
-    kind = config["model_type"]
     has_head = any(name.endswith("ForImageClassification") for name in config.get("architectures") or ())
+    if config["model_type"] in ("siglip", "siglip_vision_model"):  # only its image tower is read
+        config = config | (config.get("vision_config") or {}) | {"model_type": "siglip"}
+    kind = config["model_type"]
     _require(config, num_channels=3)
     if kind in _VITS:
         name, options = _vit(config, has_head)
     elif kind in ("convnext", "convnextv2"):
         name, options = _convnext(config)
+    elif kind in ("swin", "swinv2"):
+        name, options = _swin(config)
     elif kind == "resnet":
         name, options = _resnet(config)
     else:
-        raise UserError(f"Of transformers' models, ViT, DINOv2, ResNet and ConvNeXt are built here, and not {kind}.")
+        built = "ViT, DINOv2, SigLIP, Swin, ResNet and ConvNeXt"
+        raise UserError(f"Of transformers' models, {built} are built here, and not {kind}.")
     labels = config.get("id2label") or {str(n): f"LABEL_{n}" for n in range(checked_count(config.get("num_labels", 2)))}
     classes = named_classes([str(labels[str(index)]) for index in range(len(labels))]) if has_head else ()
     steps = _preprocessing(processor, kind) if processor else _usual_preprocessing(config)
@@ -56,19 +63,21 @@ def _require(config: dict[str, Any], **values: Any) -> None:
 
 def _vit(config: dict[str, Any], has_head: bool) -> Network:
     kind, table = config["model_type"], vit_table("vit")
-    width, patch = config.get("hidden_size", 768), config.get("patch_size", 16 if kind == "vit" else 14)
+    width, patch = config.get("hidden_size", 768), config.get("patch_size", 14 if "dinov2" in kind else 16)
     size = config.get("image_size", 224)
     rows, columns = (side // patch for side in ([size] * 2 if isinstance(size, int) else size))
     name = _VITS[kind].format(_VIT_SIZES.get(width), patch, size)
     name = name if name in table else _VITS[kind].format("base", 16, 224)
-    if (activation := config.get("hidden_act", "gelu")) not in _ACTIVATIONS:
+    if (activation := config.get("hidden_act", "gelu_new" if kind == "siglip" else "gelu")) not in _ACTIVATIONS:
         _require(config, hidden_act="gelu")
     shape = replace(
         table[name],
         width=width,
         depth=config.get("num_hidden_layers", 12),
         heads=config.get("num_attention_heads", 12),
-        mlp_width=config.get("intermediate_size", 3072) if kind == "vit" else int(width * config.get("mlp_ratio", 4)),
+        mlp_width=int(width * config.get("mlp_ratio", 4))
+        if "dinov2" in kind
+        else config.get("intermediate_size", 3072),
         patch=patch,
         grid=rows,
         grid_columns=0 if columns == rows else columns,
@@ -79,12 +88,37 @@ def _vit(config: dict[str, Any], has_head: bool) -> Network:
     if kind == "vit":
         shape = replace(shape, interpolation="bicubic")
     elif has_head:
-        shape = replace(shape, pool="token_and_mean")
+        shape = replace(shape, pool="mean" if kind == "siglip" else "token_and_mean")
+    else:
+        _require(config, vision_use_head=True)
     if kind == "dinov2_with_registers":
         shape = replace(shape, registers=config.get("num_register_tokens", 4))
     if config.get("use_swiglu_ffn"):  # two thirds as wide, so that it has as many weights
         shape = replace(shape, mlp="packed_swiglu", mlp_width=8 * math.ceil(shape.mlp_width * 2 // 3 / 8))
     return name, {key: value for key, value in asdict(shape).items() if value != getattr(table[name], key)}
+
+
+def _swin(config: dict[str, Any]) -> Network:
+    _require(config, hidden_act="gelu", mlp_ratio=4, qkv_bias=True, use_absolute_embeddings=False, layer_norm_eps=1e-5)
+    size, depths = config.get("image_size", 224), config.get("depths", [2, 2, 6, 2])
+    pretrained = config.get("pretrained_window_sizes") or []
+    sizes = {
+        "width": config.get("embed_dim", 96),
+        "depths": depths,
+        "heads": config.get("num_heads", [3, 6, 12, 24]),
+        "windows": [config.get("window_size", 7)] * len(depths),
+        "patch": config.get("patch_size", 4),
+        "trained_size": [size] * 2 if isinstance(size, int) else size,
+    }
+    if is_v2 := config["model_type"] == "swinv2":
+        sizes["pretrained_windows"] = pretrained[: len(depths)] if any(pretrained) else []
+
+    def differences(name: str) -> dict[str, Any]:
+        usual = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(SWINS[name]).items()}
+        return {key: value or [0] * len(depths) for key, value in sizes.items() if value != usual[key]}
+
+    name = min((name for name in SWINS if SWINS[name].is_v2 == is_v2), key=lambda name: len(differences(name)))
+    return name, differences(name)
 
 
 def _convnext(config: dict[str, Any]) -> Network:
@@ -118,20 +152,26 @@ def _resnet(config: dict[str, Any]) -> Network:
 
 def _usual_preprocessing(config: dict[str, Any]) -> Preprocessing:
     """That of the published checkpoints of this kind."""
-    if config["model_type"] == "vit":
-        return _preprocessing({"size": config.get("image_size", 224)}, "vit")
+    if config["model_type"] in ("vit", "siglip"):
+        return _preprocessing({"size": config.get("image_size", 224)}, config["model_type"])
+    if config["model_type"] in ("swin", "swinv2"):
+        mean, std = NORMALISATIONS["imagenet"]
+        steps = {"size": config.get("image_size", 224), "resample": 3, "image_mean": mean, "image_std": std}
+        return _preprocessing(steps, "vit")
     return Preprocessing(interpolation="bicubic")
 
 
 def _preprocessing(processor: dict[str, Any], kind: str) -> Preprocessing:
     maker = processor.get("image_processor_type") or processor.get("feature_extractor_type") or kind
+    maker = "vit" if maker in ("swin", "swinv2") else maker  # Swin has no processor of its own
     maker, size = maker.lower(), processor.get("size", 224)
-    if not maker.startswith(("vit", "deit", "beit", "convnext", "resnet", "bit", "clip", "dinov2")):
+    if not maker.startswith(("vit", "deit", "beit", "convnext", "resnet", "bit", "clip", "dinov2", "siglip")):
         raise UserError(f"The image processor {maker} is not known here.")
     _require(processor, do_resize=True)
     is_convnext = maker.startswith(("convnext", "resnet"))
     if isinstance(size, int):
-        size = {"height": size, "width": size} if maker.startswith(("vit", "deit", "beit")) else {"shortest_edge": size}
+        is_square = maker.startswith(("vit", "deit", "beit", "siglip"))
+        size = {"height": size, "width": size} if is_square else {"shortest_edge": size}
     stretch = "shortest_edge" not in size
     resized = (size["height"], size["width"]) if stretch else (size["shortest_edge"],) * 2
     if is_convnext:

@@ -72,6 +72,15 @@ def test_bad_filters_are_explained(flags, message, cli):
     assert message in cli("models", flags.split(), status=2)
 
 
+def test_a_size_is_that_of_the_tags_own_head(listed):
+    sizes = {row["name"]: row["megabytes"] for row in listed("convnext_tiny.fb_in*")}
+    assert sizes["convnext_tiny.fb_in1k"] == pytest.approx(4 * 28_589_128 / 1e6, abs=0.05)
+    assert sizes["convnext_tiny.fb_in22k"] - sizes["convnext_tiny.fb_in1k"] == pytest.approx(
+        4 * 769 * 20_841 / 1e6, abs=0.1
+    )
+    assert listed("alexnetb")[0]["megabytes"] == pytest.approx(4 * 61_100_840 / 1e6, abs=0.05)
+
+
 def test_tags_choose_weights():
     assert WeightSource.pretrained("resnet50b").label == "timm/resnet50.a1_in1k"
     assert WeightSource.pretrained("resnet50.imgclsmob").label.startswith("resnet50b-0609")

@@ -64,7 +64,7 @@ def test_shards_in_bfloat16(folder, weights):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"architecture": "swin_tiny_patch4_window7_224"}, "not among the networks"),
+        ({"architecture": "volo_d1_224"}, "not among the networks"),
         ({"architecture": "seresnet18"}, "not among the networks"),  # imgclsmob's is another network
         ({"global_pool": "max"}, "pool max"),
         ({"model_args": {"act_layer": "relu"}}, "model_args act_layer"),
@@ -90,7 +90,7 @@ def test_a_pickle_or_a_broken_config_is_named(folder):
     for content, message in (
         ("{", "cannot be understood"),
         ("[]", "JSON object"),
-        ('{"model_type": "swin"}', "not swin"),
+        ('{"model_type": "levit"}', "not levit"),
     ):
         (folder / "config.json").write_text(content)
         with pytest.raises(UserError, match=message):

@@ -22,6 +22,8 @@ def randomise(model, inputs):
     for name, values in model.named_parameters():
         if values.ndim > 1:
             values.normal_(0, (1.5 / values[0].numel()) ** 0.5)
+        elif "res_scale" in name:  # small scales of the shortcuts would forget the image
+            values.uniform_(0.9, 1.1)
         elif name.endswith("bias"):
             values.normal_(0.2, 0.1)
         else:

@@ -52,6 +52,52 @@ def test_the_error_is_its_own_librarys(name, scorer):
     assert (ours["top1_error"], ours["top5_error"]) == (np.mean(~hits[:, 0]), np.mean(~hits.any(axis=1)))
 
 
+def some_photos():
+    return [Image.open(file).convert("RGB") for file in sorted((SHARED / "imagenet200" / "val").glob("*/*"))[::25]]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("swin_tiny_patch4_window7_224.ms_in1k", "efficientnet_b0.ra_in1k", "convnext_tiny.fb_in22k"),
+        *("mobilenetv3_large_100.ra_in1k", "mobilenetv3_small_100.lamb_in1k"),
+    ],
+)
+def test_the_logits_are_timms(name):
+    """Each library prepares the photos in its own way."""
+    ours, theirs = model_zoo.get_model(name, pretrained=True), timm.create_model(name, pretrained=True).eval()
+    transform, photos = timm.data.create_transform(**timm.data.resolve_model_data_config(theirs)), some_photos()
+    with torch.no_grad():
+        expected = theirs(torch.stack([transform(photo) for photo in photos])).numpy()
+    found = ours(np.stack([ours.preprocess(photo) for photo in photos])).numpy()
+    print(f"{name}: the logits differ by {np.abs(found - expected).max():.1e}")
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("repository", "output"),
+    [
+        ("microsoft/swin-tiny-patch4-window7-224", "logits"),
+        ("facebook/dinov2-base", "pooler_output"),
+        ("google/siglip-base-patch16-224", "pooler_output"),
+    ],
+)
+def test_the_logits_or_features_are_transformers(repository, output):
+    kind = transformers.AutoModelForImageClassification if output == "logits" else transformers.AutoModel
+    ours, theirs = model_zoo.get_model(f"hf-hub:{repository}", True), kind.from_pretrained(repository).eval()
+    processor, photos = transformers.AutoImageProcessor.from_pretrained(repository), some_photos()[:4]
+    images = np.stack([ours.preprocess(photo) for photo in photos])
+    mean, std = processor.image_mean, processor.image_std
+    prepared = processor(photos, return_tensors="pt").pixel_values.permute(0, 2, 3, 1).numpy()
+    # It resizes with torchvision, which rounds some pixels the other way. So both networks get our pixels.
+    assert np.abs(images - (prepared * std + mean) * 255).mean() < 0.5
+    with torch.no_grad():
+        expected = getattr(theirs, "vision_model", theirs)(as_input(images, mean, std))[output].numpy()
+    found = ours(images).numpy()
+    print(f"{repository}: the results differ by {np.abs(found - expected).max():.1e}")
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
+
+
 @pytest.mark.parametrize("side", [112, 224])
 @pytest.mark.parametrize("name", ["vit_small_patch14_dinov2", "hf-hub:facebook/dinov2-small"])
 def test_dinov2s_features_are_transformers(name, side):

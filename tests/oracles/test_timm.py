@@ -33,6 +33,16 @@ tf_mobilenetv3_small_075 tf_mobilenetv3_large_minimal_100
 mobilenetv4_conv_small_050 mobilenetv4_conv_medium mobilenetv4_conv_aa_large mobilenetv4_hybrid_medium
 mobilenetv4_hybrid_large efficientnetv2_s seresnet101 densenet121 mnasnet_100 semnasnet_100 mnasnet_small vgg11 vgg11_bn
 """.split()  # noqa: SIM905
+# One for each structural option. Those in WINDOWED are cut down, and built for a small image.
+HYBRID = """
+poolformer_s12 poolformerv2_s12 convformer_s18 caformer_s18
+""".split()  # noqa: SIM905
+WINDOWED = """
+swin_tiny_patch4_window7_224 swin_s3_small_224 swinv2_tiny_window8_256 swinv2_base_window12to16_192to256
+beit_base_patch16_224 maxvit_tiny_tf_224 maxvit_nano_rw_256 maxvit_rmlp_small_rw_224 maxvit_rmlp_base_rw_224
+maxxvit_rmlp_nano_rw_256 maxxvitv2_nano_rw_256 coatnet_nano_rw_224 coatnet_0_rw_224 coatnet_bn_0_rw_224
+coatnet_rmlp_nano_rw_224 coatnet_rmlp_1_rw_224 coatnet_rmlp_1_rw2_224 coatnet_rmlp_2_rw_224 coatnext_nano_rw_224
+""".split()  # noqa: SIM905
 VITS = vit_table("vit") | vit_table("eva")
 
 
@@ -116,6 +126,24 @@ def test_convolutional_logits(name):
     assert_same_both_ways(timm.create_model(name, num_classes=10), size)
 
 
+@pytest.mark.parametrize("name", HYBRID)
+def test_hybrid_logits(name):
+    assert_same_both_ways(timm.create_model(name, num_classes=10), (97, 128))
+
+
+def cut_down(name, size):
+    """timm's network with two units a stage, built for this size."""
+    depths = {"depth": 2} if "beit" in name else {"depths": [2, 2, 2, 2]}
+    return timm.create_model(name, num_classes=10, img_size=size, **depths)
+
+
+@pytest.mark.parametrize("name", WINDOWED)
+def test_windowed_logits(name):
+    # Swin's maps are then odd, no multiple of a window, and at last smaller than one along one side only.
+    size = (76, 148) if "swin" in name else (64, 96)
+    assert_same_both_ways(cut_down(name, size), size)
+
+
 @pytest.mark.parametrize("name", ["convnext_large_mlp", "convnext_xxlarge"])
 def test_the_options_of_the_largest_convnexts(name):
     assert_same_both_ways(
@@ -192,3 +220,25 @@ def test_an_export_at_another_size_keeps_our_logits(name):
     with torch.no_grad():
         exported = timm.create_model("local-dir:ours", pretrained=True).eval()(inputs)
     assert_same_logits(model_zoo.load("theirs")(images), exported)
+
+
+@pytest.mark.parametrize("size", [(64, 32), (160, 128)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("swin_tiny_patch4_window7_224", "swinv2_tiny_window8_256", "beit_base_patch16_224"),
+        *("maxvit_tiny_tf_224", "maxvit_nano_rw_256", "coatnet_nano_rw_224"),
+    ],
+)
+def test_relative_positions_go_back_to_timm_at_another_size(name, size):
+    theirs = cut_down(name, (96, 96))
+    inputs = as_input(images := pictures(*size), theirs.pretrained_cfg["mean"], theirs.pretrained_cfg["std"])
+    trained_on = as_input(pictures(96), theirs.pretrained_cfg["mean"], theirs.pretrained_cfg["std"])
+    save_for_hf(randomise(theirs, trained_on), "theirs", safe_serialization=True)
+    source = WeightSource.file(Path("theirs"))
+    info = replace(source.info, preprocessing=replace(source.info.preprocessing, size=size))
+    write_timm_folder(info, source.read(), Path("ours"))
+    logits = model_zoo.load("theirs")(images)
+    with torch.no_grad():
+        assert_same_logits(timm.create_model("local-dir:ours", pretrained=True).eval()(inputs), logits)
+    assert_same_logits(model_zoo.load("ours")(images), logits)

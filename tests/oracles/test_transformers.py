@@ -12,7 +12,11 @@ from tests.oracles.support import as_input, assert_same_logits, pictures, random
 
 VIT = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 3, "image_size": 56, "patch_size": 14}
 STAGES = {"hidden_sizes": [16, 32, 48, 64], "depths": [1, 2, 1, 1]}
+SWIN = {"embed_dim": 16, "depths": [2, 2, 2], "num_heads": [1, 2, 4], "window_size": 4, "image_size": 64}
 CASES = [
+    ("Swin", SWIN),
+    ("Swinv2", SWIN | {"window_size": 8}),
+    ("Swinv2", SWIN | {"pretrained_window_sizes": [3, 3, 2]}),
     ("ViT", VIT | {"intermediate_size": 80}),
     ("ViT", VIT | {"intermediate_size": 80, "qkv_bias": False, "hidden_act": "gelu_new"}),
     ("Dinov2", VIT),
@@ -32,7 +36,8 @@ MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
 @pytest.mark.parametrize(("kind", "settings"), CASES)
 def test_logits_or_features(kind, settings, head):
     config = getattr(hf, f"{kind}Config")(id2label={0: "tulip", 1: "daisy", 2: "rose"}, **settings)
-    inputs = as_input(images := pictures(70, 42) if "image_size" in settings else pictures(70, 96), MEAN, STD)
+    size = (64, 64) if "Swin" in kind else (70, 42) if "image_size" in settings else (70, 96)
+    inputs = as_input(images := pictures(*size), MEAN, STD)
     theirs = randomise(getattr(hf, kind + head)(config), inputs)
     theirs.save_pretrained("saved", max_shard_size="1GB" if head == "Model" else "100KB")
     hf.ViTImageProcessor(image_mean=MEAN, image_std=STD).save_pretrained("saved")
@@ -43,6 +48,19 @@ def test_logits_or_features(kind, settings, head):
         expected = output.last_hidden_state[:, 0] if kind == "ViT" else output.pooler_output.flatten(1)
     assert_same_logits(ours(images), expected if head == "Model" else output.logits)
     assert ours.classes == ([] if head == "Model" else ["tulip", "daisy", "rose"])
+
+
+@pytest.mark.parametrize("kind", ["SiglipModel", "SiglipVisionModel", "SiglipForImageClassification"])
+def test_siglips_image_tower(kind):
+    tower = VIT | {"intermediate_size": 80}
+    text = {"hidden_size": 48, "num_hidden_layers": 1, "num_attention_heads": 3, "intermediate_size": 8}
+    both = hf.SiglipConfig(text_config=text, vision_config=tower, id2label={0: "tulip", 1: "daisy", 2: "rose"})
+    inputs = as_input(images := pictures(56), (0.5,) * 3, (0.5,) * 3)
+    theirs = randomise(getattr(hf, kind)(both.vision_config if "Vision" in kind else both), inputs)
+    theirs.save_pretrained("saved")
+    with torch.no_grad():
+        output = (theirs.vision_model if kind == "SiglipModel" else theirs)(inputs)
+    assert_same_logits(model_zoo.load("saved")(images), output.logits if "Class" in kind else output.pooler_output)
 
 
 def test_a_network_of_timms_that_transformers_saved():
