@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import cache
 
 import numpy as np
 import pytest
@@ -62,11 +63,14 @@ def test_the_tables_match_imgclsmobs():
         assert [(each.url, each.checksum, each.top1_error) for each in files] == expected
 
 
+registered_kernels = cache(get_registered_kernels_for_op)  # asking takes most of a test's time
+
+
 def has_gpu_kernel(op):
     return any(
         kernel.device_type in ("GPU", "DEFAULT")
         and all(op.get_attr(rule.name).as_datatype_enum in rule.allowed_values.list.type for rule in kernel.constraint)
-        for kernel in get_registered_kernels_for_op(op.type).kernel
+        for kernel in registered_kernels(op.type).kernel
     )
 
 
