@@ -22,7 +22,7 @@ LANES, WARM_STEPS, STEPS = 4, 3, 10
 
 def host(hosts: str, rank: int, folder: Path) -> None:
     from imgclsmob_tp import Config, train
-    from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+    from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 
     marks = []
 

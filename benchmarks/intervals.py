@@ -11,9 +11,9 @@ import time
 import numpy as np
 from tabulate import tabulate
 
-from imgclsmob_tp.metrics.base import Outputs
-from imgclsmob_tp.metrics.resampling import Resamples
 from imgclsmob_tp.targets.grade_target import GradeTarget
+from imgclsmob_tp.targets.metrics.base import Outputs
+from imgclsmob_tp.targets.metrics.resampling import Resamples
 from imgclsmob_tp.targets.number_target import NumberTarget
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.targets.targets import Targets

@@ -23,8 +23,8 @@ from sklearn.preprocessing import StandardScaler, normalize
 from tabulate import tabulate
 
 from imgclsmob_tp import Config
-from imgclsmob_tp.workflows.labelling.api import listed_round
-from imgclsmob_tp.workflows.labelling.session import Session
+from imgclsmob_tp.apps.label.label import listed_round
+from imgclsmob_tp.apps.label.session import Session
 
 ROUND, MARGINS, BUDGETS = 20, 100, (20, 40, 100, 200)
 RARE_SHARE, RARE_WANTED = 0.02, 10

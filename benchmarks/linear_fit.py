@@ -17,9 +17,8 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from imgclsmob_tp.targets.class_target import ClassTarget
-from imgclsmob_tp.workflows.features import regression
-from imgclsmob_tp.workflows.features.lbfgs import minimise
-from imgclsmob_tp.workflows.features.regression import LabelledFeatures, LinearHead, Regression, Standardiser
+from imgclsmob_tp.tools.features import regression
+from imgclsmob_tp.tools.features.regression import LabelledFeatures, LinearHead, Regression, Standardiser, minimise
 
 SIZES = (10_000, 100_000)
 CLASSES, WIDTH, PENALTY = 100, 768, 10.0

@@ -21,8 +21,8 @@ def save(folder: Path, name: str, batch_size: int, input_size: int, precision: s
 
     import tensorflow as tf
 
-    from imgclsmob_tp.engine.tasks.classifier import ImageClassifier, NetworkSetup
-    from imgclsmob_tp.engine.tasks.compiled import tower_step
+    from imgclsmob_tp.training.engine.tasks.classifier import ImageClassifier, NetworkSetup
+    from imgclsmob_tp.training.engine.tasks.compiled import tower_step
     from model_zoo.scope import Tuning
     from model_zoo.trace import trace
     from model_zoo.weights.source import WeightSource

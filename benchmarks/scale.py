@@ -18,7 +18,7 @@ LINKS = {"NVLink": (NVLINK_BYTES, 10e-6), "100 Gb/s": (12.5e9, 250e-6), "25 Gb/s
 
 def weights_of(name: str) -> tuple[int, int]:
     """Their bytes in float32, and the copies between a host's cards that take them out and their gradients back."""
-    from imgclsmob_tp.engine.optim.packing import PACK_BYTES, SMALL_BYTES
+    from imgclsmob_tp.training.engine.optim.packing import PACK_BYTES, SMALL_BYTES
     from model_zoo.trace import trace
     from model_zoo.weights.source import WeightSource
 

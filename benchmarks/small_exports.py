@@ -19,13 +19,13 @@ from PIL import Image
 
 from imgclsmob_tp import Config
 from imgclsmob_tp.data.resolve import resolve_data
-from imgclsmob_tp.exports.formats import format_named
-from imgclsmob_tp.exports.formats.format import QUANTISATIONS, Format
+from imgclsmob_tp.models.exports.formats import format_named
+from imgclsmob_tp.models.exports.formats.format import QUANTISATIONS, Format
 from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import RunError
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
-from imgclsmob_tp.workflows.export.samples import images_to_calibrate
+from imgclsmob_tp.tools.export.samples import images_to_calibrate
 
 ROUNDS = 9
 
@@ -42,9 +42,9 @@ def speed_ratio(format: Format, small: Path, whole: Path, image: np.ndarray) -> 
 
 def rows(config: Config, options: list[str], folder: Path) -> Iterator[str]:
     load_tensorflow()
-    from imgclsmob_tp.exports.graphs.conversion import Conversion
-    from imgclsmob_tp.workflows.export.attempts import write_draft
-    from imgclsmob_tp.workflows.export.reference import Reference
+    from imgclsmob_tp.models.exports.graphs.conversion import Conversion
+    from imgclsmob_tp.tools.export.attempts import write_draft
+    from imgclsmob_tp.tools.export.reference import Reference
     from model_zoo.trace import trace
 
     class Remembering(Reference):

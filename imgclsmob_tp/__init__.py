@@ -11,23 +11,21 @@ from imgclsmob_tp.runtime.machine import check_system
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
 if TYPE_CHECKING:
-    from imgclsmob_tp.api import (
-        audit,
-        calibrate,
-        check,
-        export,
-        label,
-        list_runs,
-        pack,
-        probe,
-        run_doctor,
-        sweep,
-    )
-    from imgclsmob_tp.engine.api import train
-    from imgclsmob_tp.engine.tasks.classifier import ImageClassifier
-    from imgclsmob_tp.evaluation.api import evaluate
+    from imgclsmob_tp.apps.label.label import label
+    from imgclsmob_tp.evaluation.evaluate import evaluate
     from imgclsmob_tp.evaluation.prediction.given_images import predict
-    from imgclsmob_tp.workflows.model_search import find_models
+    from imgclsmob_tp.tools.audit.audit import audit
+    from imgclsmob_tp.tools.calibrate.calibrate import calibrate
+    from imgclsmob_tp.tools.check import check
+    from imgclsmob_tp.tools.doctor.doctor import run_doctor
+    from imgclsmob_tp.tools.export.export import export
+    from imgclsmob_tp.tools.find_models import find_models
+    from imgclsmob_tp.tools.pack import pack
+    from imgclsmob_tp.tools.probe import probe
+    from imgclsmob_tp.tools.runs import list_runs
+    from imgclsmob_tp.tools.sweeps.sweep import sweep
+    from imgclsmob_tp.training.engine.tasks.classifier import ImageClassifier
+    from imgclsmob_tp.training.train import train
 
 __all__ = [
     "Config",
@@ -51,23 +49,32 @@ __all__ = [
     "train",
 ]
 
-# The other functions are in `api`.
 _HOMES = {
-    "train": "engine.api",
-    "ImageClassifier": "engine.tasks.classifier",
+    "ImageClassifier": "training.engine.tasks.classifier",
+    "audit": "tools.audit.audit",
+    "calibrate": "tools.calibrate.calibrate",
+    "check": "tools.check",
+    "evaluate": "evaluation.evaluate",
+    "export": "tools.export.export",
+    "find_models": "tools.find_models",
+    "label": "apps.label.label",
+    "list_runs": "tools.runs",
+    "pack": "tools.pack",
     "predict": "evaluation.prediction.given_images",
-    "evaluate": "evaluation.api",
-    "find_models": "workflows.model_search",
+    "probe": "tools.probe",
+    "run_doctor": "tools.doctor.doctor",
+    "sweep": "tools.sweeps.sweep",
+    "train": "training.train",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'imgclsmob_tp' has no attribute {name!r}")
     check_system()
     if name == "ImageClassifier":
         load_tensorflow()
-    return getattr(importlib.import_module(f"imgclsmob_tp.{_HOMES.get(name, 'api')}"), name)
+    return getattr(importlib.import_module(f"imgclsmob_tp.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -4,8 +4,8 @@ from imgclsmob_tp.runtime.tf_import import load_tensorflow
 
 load_tensorflow()
 
-from imgclsmob_tp.engine.compat.patches import patch_tensorpack  # noqa: E402
-from imgclsmob_tp.engine.compat.tf1_names import add_tf1_names  # noqa: E402
+from imgclsmob_tp.training.engine.compat.patches import patch_tensorpack  # noqa: E402
+from imgclsmob_tp.training.engine.compat.tf1_names import add_tf1_names  # noqa: E402
 
 patch_tensorpack()
 add_tf1_names()

@@ -11,7 +11,7 @@ from tests.support import ROOT, user_environment
 INTERRUPTED = """
 import os, signal
 from dataclasses import replace
-from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 
 class Impatient(tp.Callback):
     def _trigger_step(self):

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 import model_zoo
 from imgclsmob_tp import Config, evaluate, list_runs, predict, sweep, train
-from imgclsmob_tp.workflows.labelling.notes import Note, Notes
+from imgclsmob_tp.apps.label.notes import Note, Notes
 from tests.support import as_flags, distance, metrics, weights
 
 RELEASED = Path(__file__).with_name("released")

@@ -6,7 +6,7 @@ import inspect
 
 import pytest
 
-from imgclsmob_tp.engine.compat.tensorpack_import import HookedSession
+from imgclsmob_tp.training.engine.compat.tensorpack_import import HookedSession
 from tests.support import ROOT
 
 PRIVATE_IMPORTS = ROOT / "model_zoo" / "kernels" / "tf_private.py"

@@ -14,7 +14,7 @@ _FIXED = {"device": "cpu", "save_dir": "run", "seed": 1}
 
 
 def _run(settings: dict[str, Any], model: Any = None, **triggers: Any) -> None:
-    from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack
+    from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack
 
     callback = type("Reporter", (tensorpack.Callback,), {f"_{name}": action for name, action in triggers.items()})
     imgclsmob_tp.train(imgclsmob_tp.Config(**_FIXED | settings), model, callbacks=[callback()])
@@ -35,7 +35,7 @@ def on_cards(**settings: Any) -> None:
 
     keep_gpus_for_towers()
     imgclsmob_tp.load_tensorflow()
-    from imgclsmob_tp.engine.callbacks.profiling import Stopwatch
+    from imgclsmob_tp.training.engine.callbacks.profiling import Stopwatch
 
     Stopwatch._trigger_step = lambda _: None  # it would end the run before the measurement does
     train(**{"device": "gpu", "xla": True, "fake_data": True} | settings)
@@ -43,7 +43,7 @@ def on_cards(**settings: Any) -> None:
 
 def overhead(**settings: Any) -> None:
     """The share of the time from the second step on that is not spent in steps, with a checkpoint in ten minutes."""
-    from imgclsmob_tp.engine.callbacks.supervisor import Supervisor
+    from imgclsmob_tp.training.engine.callbacks.supervisor import Supervisor
 
     marks: list[tuple[float, float]] = []
 
@@ -129,7 +129,7 @@ def feed(**settings: Any) -> None:
 
             return layers.dense(net / "pixel", images[:, 0, 0] / 255, len(self.classes))
 
-    from imgclsmob_tp.engine.jobs import classifier
+    from imgclsmob_tp.training.engine.jobs import classifier
 
     classifier.TrainingReader = ConstantReader
     train(OnePixel(), **settings)

@@ -43,7 +43,7 @@ def clients(model: str, data: str, count: int) -> None:
 
 def predict(model: str, data: str) -> None:
     from imgclsmob_tp.cli import main
-    from imgclsmob_tp.evaluation.prediction import api
+    from imgclsmob_tp.evaluation.prediction import predict as api
 
     answer = api.batch_predictions
 

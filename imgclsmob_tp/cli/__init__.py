@@ -47,7 +47,7 @@ def run_command(command: str, arguments: Sequence[str] | None = None, program: s
         with guarded():
             flags = parser.read(arguments)
             declare_output("--json", flags.get("json"))
-            COMMANDS[command].module.run(flags)
+            getattr(COMMANDS[command].module, f"{command}_command")(flags)
     except ArgumentError as error:
         return _fail(f"error: {error} The flag is {flag(error.argument)}.", 2)
     except UserError as error:

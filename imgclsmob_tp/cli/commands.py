@@ -13,7 +13,7 @@ _DATA, _TRAIN, _JUDGE, _SHIP = "Prepare the data", "Train a model", "Judge a mod
 
 
 class Command(NamedTuple):
-    module_name: str  # in this package. It has `add_flags(parser)` and `run(flags)`
+    module_name: str  # in this package. It has `add_NAME_flags(parser)` and `NAME_command(flags)`
     stage: str
     summary: str
     example: str
@@ -26,49 +26,49 @@ class Command(NamedTuple):
 # fmt: off
 COMMANDS = {
     "label": Command(
-        "label", _DATA, "Label and correct images in the browser, with a model beside you.",
+        "prepare", _DATA, "Label and correct images in the browser, with a model beside you.",
         "--data-dir photos --labels labels.csv"),
     "check": Command(
-        "check", _DATA, "Read a whole data set and report what would spoil a training.",
+        "prepare", _DATA, "Read a whole data set and report what would spoil a training.",
         "--data-dir photos"),
     "audit": Command(
-        "audit", _DATA, "Find wrong labels, near-duplicates and outliers.",
+        "prepare", _DATA, "Find wrong labels, near-duplicates and outliers.",
         "--data-dir photos --report audit.html --csv labels.csv"),
     "pack": Command(
-        "pack", _DATA, "Convert a data set into even, shuffled shards.",
+        "prepare", _DATA, "Convert a data set into even, shuffled shards.",
         "--data-dir photos --short-side 256 --output shards"),
     "probe": Command(
-        "probe", _TRAIN, "Fit a linear head to a pretrained network's features: a model in a minute.",
+        "fit", _TRAIN, "Fit a linear head to a pretrained network's features: a model in a minute.",
         "--data-dir photos --save-dir runs/mine"),
     "train": Command(
-        "train", _TRAIN, "Train a model, or continue a run.",
+        "fit", _TRAIN, "Train a model, or continue a run.",
         "--config finetune --model resnet18 --data-dir photos --val-fraction 0.2"),
     "sweep": Command(
-        "sweep", _TRAIN, "Train over a grid or a search of settings, and name the winner.",
+        "fit", _TRAIN, "Train over a grid or a search of settings, and name the winner.",
         "--config finetune --model resnet18 --data-dir photos --val-fraction 0.2 --over lr=1e-4,1e-3"),
     "models": Command(
-        "models", _TRAIN, "List the networks, their sizes and their published errors.",
+        "fit", _TRAIN, "List the networks, their sizes and their published errors.",
         "--max-params 10M --licence permissive --sort error"),
     "doctor": Command(
-        "doctor", _TRAIN, "Test whether this machine trains correctly and fast, and name the flags to use.",
+        "fit", _TRAIN, "Test whether this machine trains correctly and fast, and name the flags to use.",
         "--model resnet50 --batch-size 64"),
     "eval": Command(
-        "evaluate", _JUDGE, "Score a model on validation or test images, or compare two models.",
+        "judge", _JUDGE, "Score a model on validation or test images, or compare two models.",
         "--resume runs/mine --data-dir photos --report report.html"),
     "runs": Command(
-        "runs", _JUDGE, "List runs side by side: their status, the settings that differ, and their best figures.",
+        "judge", _JUDGE, "List runs side by side: their status, the settings that differ, and their best figures.",
         "runs --report runs.html"),
     "calibrate": Command(
-        "calibrate", _SHIP, "Give a model honest probabilities, thresholds and an answer for unknown images.",
+        "ship", _SHIP, "Give a model honest probabilities, thresholds and an answer for unknown images.",
         "--resume runs/mine --data-dir photos --output mine.safetensors"),
     "predict": Command(
-        "predict", _SHIP, "Give a model's answers for new images.",
+        "ship", _SHIP, "Give a model's answers for new images.",
         "--resume runs/mine --csv answers.csv new_photos"),
     "export": Command(
-        "export", _SHIP, "Write a model for another runtime or a browser, and check the result.",
+        "ship", _SHIP, "Write a model for another runtime or a browser, and check the result.",
         "--resume runs/mine --format onnx --output mine.onnx"),
     "serve": Command(
-        "serve", _SHIP, "Answer requests for predictions over HTTP, with a page to try a photo on.",
+        "ship", _SHIP, "Answer requests for predictions over HTTP, with a page to try a photo on.",
         "--resume mine.onnx --port 8000"),
 }
 # fmt: on
@@ -93,5 +93,5 @@ def parser_for(name: str, program: str | None = None) -> Parser:
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
     )
-    command.module.add_flags(parser)
+    getattr(command.module, f"add_{name}_flags")(parser)
     return parser

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from imgclsmob_tp.data.images.decode import EncodedImage
-from imgclsmob_tp.data.images.flatness import warn_of_flat_images
+from imgclsmob_tp.data.images.pixel_range import warn_of_flat_images
 from imgclsmob_tp.data.labels.matching import class_mapping
 from imgclsmob_tp.data.part_names import TEST, TRAIN, UNLABELLED, VAL
 from imgclsmob_tp.data.resolve import warn_of_sorted_shards

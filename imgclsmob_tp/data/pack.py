@@ -14,7 +14,7 @@ from PIL import Image
 from imgclsmob_tp.config.pack_settings import PackSettings
 from imgclsmob_tp.config.setting import colour_text, range_text
 from imgclsmob_tp.data.images.decode import EncodedImage
-from imgclsmob_tp.data.images.flatness import warn_of_flat_images
+from imgclsmob_tp.data.images.pixel_range import warn_of_flat_images
 from imgclsmob_tp.data.labels.matching import relabel
 from imgclsmob_tp.data.labels.texts import escaped
 from imgclsmob_tp.data.layouts.walking import visible_entries

@@ -10,7 +10,6 @@ import numpy as np
 from imgclsmob_tp.config import DataSettings
 from imgclsmob_tp.config.advice import choices_of
 from imgclsmob_tp.data.archives import unpacked
-from imgclsmob_tp.data.concatenation import Chain
 from imgclsmob_tp.data.labels.target_columns import OWN_LABELS
 from imgclsmob_tp.data.labels.texts import is_missing
 from imgclsmob_tp.data.layouts.files import FileSource
@@ -25,7 +24,7 @@ from imgclsmob_tp.data.resolve import Dataset
 from imgclsmob_tp.data.source import Labels, Source, Strings
 from imgclsmob_tp.data.tables.readers import is_table_name, open_table
 from imgclsmob_tp.data.tables.table import as_text
-from imgclsmob_tp.data.views import Subset, View
+from imgclsmob_tp.data.views import Chain, Subset, View
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.outputs import WouldReplace, protect
 

@@ -14,7 +14,6 @@ import numpy as np
 from imgclsmob_tp.config import DEFAULTS, DataSettings
 from imgclsmob_tp.config.advice import advising
 from imgclsmob_tp.config.schema import Settings
-from imgclsmob_tp.data.concatenation import Chain
 from imgclsmob_tp.data.labels.cells import with_label_sets, with_one_label
 from imgclsmob_tp.data.labels.class_names import check_class_count, read_class_file
 from imgclsmob_tp.data.labels.matching import joined_by_class, meaning_of_numbers, numbers_are_ambiguous, relabel
@@ -27,12 +26,18 @@ from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.order import WINDOW_SHARDS
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.source import GROUP, SPLIT, Source
+from imgclsmob_tp.data.splits.given_parts import (
+    check_column,
+    check_groups_apart,
+    check_test_part,
+    parts_by_column,
+    warn_of_overlap,
+)
 from imgclsmob_tp.data.splits.hashes import is_worth_reading
-from imgclsmob_tp.data.splits.overlap import check_groups_apart, check_test_part, warn_of_overlap
-from imgclsmob_tp.data.splits.split_column import check_column, parts_by_column
 from imgclsmob_tp.data.splits.split_rule import split
 from imgclsmob_tp.data.splits.units import with_near_copies
 from imgclsmob_tp.data.tables.columns import looks_like_groups, looks_like_parts
+from imgclsmob_tp.data.views import Chain
 from imgclsmob_tp.formats.record import Numbers, SplitRule
 from imgclsmob_tp.runtime.errors import RunError, UserError, first_few
 from imgclsmob_tp.runtime.logs import log

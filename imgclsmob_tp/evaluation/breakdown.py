@@ -8,9 +8,9 @@ import numpy as np
 from imgclsmob_tp.data.options import COLUMN
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.scoring import ScoredModel, resamples_of
-from imgclsmob_tp.metrics.resampling import Resamples
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.targets.figure_styles import lower_is_better
+from imgclsmob_tp.targets.metrics.resampling import Resamples
 
 _MOST_VALUES = 1000
 _EMPTY = "(empty)"

@@ -9,13 +9,13 @@ from imgclsmob_tp.data.labels.matching import class_mapping, within_classes
 from imgclsmob_tp.data.source import Labels, Source
 from imgclsmob_tp.data.views import Subset, View
 from imgclsmob_tp.evaluation.scoring import resamples_of
-from imgclsmob_tp.metrics.base import Outputs
-from imgclsmob_tp.metrics.intervals import Share
-from imgclsmob_tp.metrics.unknowns import Unknowns
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE, Predictor
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.targets.metrics.base import Outputs
+from imgclsmob_tp.targets.metrics.intervals import Share
+from imgclsmob_tp.targets.metrics.verdicts import Unknowns
 
 
 def lacking_classes(images: Source, model: Model) -> np.ndarray:

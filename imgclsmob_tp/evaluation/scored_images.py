@@ -12,8 +12,8 @@ from imgclsmob_tp.data.part_names import TRAIN, VAL
 from imgclsmob_tp.data.resolve import Dataset
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.split_rule import split
-from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.formats.record import History
+from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable

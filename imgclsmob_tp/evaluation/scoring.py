@@ -12,15 +12,15 @@ import numpy as np
 from imgclsmob_tp.config.slices import Hardware
 from imgclsmob_tp.data.loading.batches import Batch
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.exports.description import Cost
-from imgclsmob_tp.metrics.base import Outputs
-from imgclsmob_tp.metrics.resampling import Resamples
-from imgclsmob_tp.metrics.suite import MOST_SCORES
+from imgclsmob_tp.models.exports.description import Cost
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE, Predictor
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.hosts import Cluster
 from imgclsmob_tp.runtime.logs import counted, log
+from imgclsmob_tp.targets.metrics.base import Outputs
+from imgclsmob_tp.targets.metrics.resampling import Resamples
+from imgclsmob_tp.targets.metrics.suite import MOST_SCORES
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.targets.targets import Targets
 

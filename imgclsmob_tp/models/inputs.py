@@ -14,8 +14,8 @@ from imgclsmob_tp.config.slices import InputSettings
 from imgclsmob_tp.data.images.pixel_range import measure_pixel_range
 from imgclsmob_tp.data.images.proportions import Proportions, size_with_aspect
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.models.ensemble import ensemble_of
+from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log

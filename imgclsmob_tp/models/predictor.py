@@ -15,9 +15,9 @@ from imgclsmob_tp.config.slices import Hardware
 from imgclsmob_tp.data.loading.batches import Batch, ImageBatches, images_key, side_by_side
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.hashes import is_among
-from imgclsmob_tp.exports.description import Cost
-from imgclsmob_tp.exports.export import Export
 from imgclsmob_tp.models.ensemble import LogitMap
+from imgclsmob_tp.models.exports.description import Cost
+from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.arrays import Arrays

@@ -12,10 +12,10 @@ from pathlib import Path
 from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.config.setting import repeated
 from imgclsmob_tp.config.slices import ModelSettings
-from imgclsmob_tp.exports.export import read_export
-from imgclsmob_tp.exports.formats import format_of, refuse_export
 from imgclsmob_tp.formats.run_folder import RunFolder, is_sweep, needs_one_model
 from imgclsmob_tp.models.ensemble import ensemble_of
+from imgclsmob_tp.models.exports.export import read_export
+from imgclsmob_tp.models.exports.formats import format_of, refuse_export
 from imgclsmob_tp.models.model import Member, Model
 from imgclsmob_tp.models.names import DEFAULT_BACKBONE, is_other_network, with_named_weights
 from imgclsmob_tp.runtime.errors import UserError

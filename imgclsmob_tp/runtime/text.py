@@ -19,6 +19,8 @@ from imgclsmob_tp.runtime.logs import log
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252"]
 _ENCODINGS += ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 
+File = str | os.PathLike[str]  # a path, as a public function takes it
+
 
 def check_regular_file(path: Path, max_bytes: int | None = None) -> os.stat_result:
     """Refuse what cannot be read to its end: a FIFO would wait for ever, and a device may never stop."""

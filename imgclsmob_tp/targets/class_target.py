@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from imgclsmob_tp.metrics import resampled_figures, statistics
-from imgclsmob_tp.metrics.base import Outputs
-from imgclsmob_tp.metrics.intervals import Figure
-from imgclsmob_tp.metrics.predictions import NO_CLASS, Predictions
-from imgclsmob_tp.metrics.ranking import rounded
-from imgclsmob_tp.metrics.resampling import Resamples
-from imgclsmob_tp.metrics.suite import Mistake, Suite, Table
 from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.metrics import resampled_figures, statistics
+from imgclsmob_tp.targets.metrics.base import Outputs
+from imgclsmob_tp.targets.metrics.intervals import Figure
+from imgclsmob_tp.targets.metrics.predictions import NO_CLASS, Predictions
+from imgclsmob_tp.targets.metrics.ranking import rounded
+from imgclsmob_tp.targets.metrics.resampling import Resamples
+from imgclsmob_tp.targets.metrics.suite import Mistake, Suite, Table
 from imgclsmob_tp.targets.named_target import NamedTarget
 from imgclsmob_tp.targets.target import TINY, Array, Ops
 

@@ -8,16 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from imgclsmob_tp.metrics import resampled_figures
-from imgclsmob_tp.metrics.base import Figures, Outputs, finite_or_none
-from imgclsmob_tp.metrics.intervals import Figure, Resampled, Share
-from imgclsmob_tp.metrics.predictions import NO_CLASS, Predictions
-from imgclsmob_tp.metrics.resampling import Resamples, ratio
-from imgclsmob_tp.metrics.suite import Suite
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.cell_numbers import number_text, read_numbers
 from imgclsmob_tp.targets.class_target import ClassSuite
+from imgclsmob_tp.targets.metrics import resampled_figures
+from imgclsmob_tp.targets.metrics.base import Figures, Outputs, finite_or_none
+from imgclsmob_tp.targets.metrics.intervals import Figure, Resampled, Share
+from imgclsmob_tp.targets.metrics.predictions import NO_CLASS, Predictions
+from imgclsmob_tp.targets.metrics.resampling import Resamples, ratio
+from imgclsmob_tp.targets.metrics.suite import Suite
 from imgclsmob_tp.targets.named_target import BadCell, NamedTarget
 from imgclsmob_tp.targets.target import Array, FigureStyle, Ops
 

@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from imgclsmob_tp.metrics.base import UNKNOWN
+from imgclsmob_tp.targets.metrics.base import UNKNOWN
 
 LABEL_SEPARATOR = "|"  # between the labels in a cell that we write
 

@@ -6,17 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from imgclsmob_tp.metrics import resampled_figures
-from imgclsmob_tp.metrics.base import UNKNOWN, Figures, Outputs
-from imgclsmob_tp.metrics.class_counts import ClassCounts
-from imgclsmob_tp.metrics.intervals import Figure, Resampled, Share
-from imgclsmob_tp.metrics.label_set_predictions import LabelSetPredictions
-from imgclsmob_tp.metrics.ranking import rounded
-from imgclsmob_tp.metrics.resampling import Resamples
-from imgclsmob_tp.metrics.suite import Mistake, Suite, Table
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
+from imgclsmob_tp.targets.metrics import resampled_figures
+from imgclsmob_tp.targets.metrics.base import UNKNOWN, Figures, Outputs
+from imgclsmob_tp.targets.metrics.class_counts import ClassCounts
+from imgclsmob_tp.targets.metrics.intervals import Figure, Resampled, Share
+from imgclsmob_tp.targets.metrics.label_set_predictions import LabelSetPredictions
+from imgclsmob_tp.targets.metrics.ranking import rounded
+from imgclsmob_tp.targets.metrics.resampling import Resamples
+from imgclsmob_tp.targets.metrics.suite import Mistake, Suite, Table
 from imgclsmob_tp.targets.target import Array, Ops, Target
 
 

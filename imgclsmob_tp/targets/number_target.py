@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from imgclsmob_tp.metrics import resampled_figures
-from imgclsmob_tp.metrics.base import Figures, Outputs, PerSampleMetric, finite_or_none
-from imgclsmob_tp.metrics.intervals import Figure, Resampled, Share
-from imgclsmob_tp.metrics.resampling import Resamples, ratio
-from imgclsmob_tp.metrics.suite import Mistake, Suite, Table
 from imgclsmob_tp.targets.cell_numbers import number_text, read_numbers
+from imgclsmob_tp.targets.metrics import resampled_figures
+from imgclsmob_tp.targets.metrics.base import Figures, Outputs, PerSampleMetric, finite_or_none
+from imgclsmob_tp.targets.metrics.intervals import Figure, Resampled, Share
+from imgclsmob_tp.targets.metrics.resampling import Resamples, ratio
+from imgclsmob_tp.targets.metrics.suite import Mistake, Suite, Table
 from imgclsmob_tp.targets.named_target import NamedTarget
 from imgclsmob_tp.targets.target import Array, FigureStyle, Ops
 

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from imgclsmob_tp.metrics.accepted_answers import AcceptedAnswers
-from imgclsmob_tp.metrics.base import Figures, Metric, Outputs, finite_or_none
-from imgclsmob_tp.metrics.intervals import Figure, Resampled, Share
-from imgclsmob_tp.metrics.resampling import Resamples
-from imgclsmob_tp.metrics.suite import Suite, with_intervals
-from imgclsmob_tp.metrics.unknowns import Unknowns
 from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.metrics.base import Figures, Metric, Outputs, finite_or_none
+from imgclsmob_tp.targets.metrics.intervals import Figure, Resampled, Share
+from imgclsmob_tp.targets.metrics.resampling import Resamples
+from imgclsmob_tp.targets.metrics.suite import Suite, with_intervals
+from imgclsmob_tp.targets.metrics.verdicts import AcceptedAnswers, Unknowns
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.targets.targets import Targets
 from model_zoo.calibration import Gate

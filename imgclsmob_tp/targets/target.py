@@ -14,10 +14,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from imgclsmob_tp.metrics.ranking import rounded, top_classes
-from imgclsmob_tp.metrics.suite import Suite
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.metrics.ranking import rounded, top_classes
+from imgclsmob_tp.targets.metrics.suite import Suite
 from model_zoo.calibration import Calibration
 from model_zoo.weights.classes import readable_name
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.config.schema import Settings
-from imgclsmob_tp.data.images.own_augmentation import OwnAugmentation
+from imgclsmob_tp.data.images.custom_augmentation import OwnAugmentation
 from imgclsmob_tp.formats.position import figure_and_direction
 from imgclsmob_tp.formats.run_folder import RunFolder
 from imgclsmob_tp.formats.upgrade import earlier_requests

@@ -10,8 +10,8 @@ from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.config.setting import colour_levels
 from imgclsmob_tp.config.slices import InputSettings
 from imgclsmob_tp.data.images.augment import Augmentation
+from imgclsmob_tp.data.images.custom_augmentation import OwnAugmentation
 from imgclsmob_tp.data.images.geometry import Geometry
-from imgclsmob_tp.data.images.own_augmentation import OwnAugmentation
 from imgclsmob_tp.data.labels.matching import meaning_of_numbers, training_classes
 from imgclsmob_tp.data.resolve import Dataset
 from imgclsmob_tp.data.source import Source

@@ -11,18 +11,16 @@ from typing import Any, NamedTuple
 from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.config.setting import repeated
-from imgclsmob_tp.data.fake_source import FakeSource
 from imgclsmob_tp.data.held_out import fingerprints, split_as_recorded, split_excluding_trained, with_images
-from imgclsmob_tp.data.images.own_augmentation import OwnAugmentation
+from imgclsmob_tp.data.images.custom_augmentation import OwnAugmentation
 from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.data.part_names import VAL
 from imgclsmob_tp.data.resolve import Dataset, labelling_of
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.views import fixed_sample
+from imgclsmob_tp.data.views import FakeSource, fixed_sample
 from imgclsmob_tp.formats.checkpoint import IDENTITY_TITLES, Checkpoint, RunRecord, differences
 from imgclsmob_tp.formats.position import figure_and_direction, figure_key, row_key
 from imgclsmob_tp.formats.record import History, Record, RecordedRequest
-from imgclsmob_tp.metrics import suite
 from imgclsmob_tp.models.inputs import input_settings_of
 from imgclsmob_tp.models.model import Model, warn_of_positive_class
 from imgclsmob_tp.models.names import canonical_name, first_weights_digest, is_other_network
@@ -30,6 +28,7 @@ from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 from imgclsmob_tp.runtime.hosts import Cluster
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.targets.figure_styles import lower_is_better
+from imgclsmob_tp.targets.metrics import suite
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.training.custom import CustomPieces

@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from imgclsmob_tp.cli import main, train
+from imgclsmob_tp.cli import fit as train
+from imgclsmob_tp.cli import main
 from imgclsmob_tp.cli.flags import Parser
 from imgclsmob_tp.config import hints
 

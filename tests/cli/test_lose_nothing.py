@@ -11,7 +11,7 @@ import safetensors.numpy
 from safetensors import safe_open
 
 from imgclsmob_tp import Config, UserError, train
-from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 from model_zoo.weights.model_file import read_info, read_weights
 from tests.data.writers import put, table
 from tests.support import COLOURS, finish, metrics, start, write_classes

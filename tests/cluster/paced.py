@@ -5,7 +5,7 @@ import runpy
 import time
 from pathlib import Path
 
-from imgclsmob_tp.engine.trainer import LaneTrainer
+from imgclsmob_tp.training.engine.trainer import LaneTrainer
 
 runpy.run_path(str(Path(__file__).parents[1] / "tiny_nets.py"))
 

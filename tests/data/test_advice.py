@@ -10,7 +10,7 @@ import pytest
 
 from imgclsmob_tp.data.layouts import resolver
 from imgclsmob_tp.data.layouts.folders import open_class_folders
-from imgclsmob_tp.data.layouts.reading import Claim, Reading
+from imgclsmob_tp.data.layouts.place import Claim, Reading
 from imgclsmob_tp.data.source import Labels
 from tests.data.writers import Picture, put, tar
 

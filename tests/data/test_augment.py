@@ -7,10 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from imgclsmob_tp.data.images.augment import Augmentation, colour_matrix
+from imgclsmob_tp.data.images.augment import OPERATIONS, Augmentation, colour_matrix, rand_augment
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.geometry import Geometry, random_box
-from imgclsmob_tp.data.images.rand_augment import OPERATIONS, rand_augment
 from imgclsmob_tp.data.source import UnreadableImage
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from imgclsmob_tp import Config
 from imgclsmob_tp.data.images import decode
-from imgclsmob_tp.data.images.flatness import warn_of_flat_images
+from imgclsmob_tp.data.images.pixel_range import warn_of_flat_images
 from imgclsmob_tp.data.source import UnreadableImage
 from tests.data.support import open_parts
 

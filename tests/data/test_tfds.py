@@ -11,7 +11,7 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.order import even_parts
-from imgclsmob_tp.data.shards.slicing import select
+from imgclsmob_tp.data.shards.locating import select
 from tests.data.support import example, open_training_data, opened, serving
 from tests.data.writers import put
 from tests.support import COLOURS, SHARED, needs_shared_data, write_image

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from imgclsmob_tp import ImageClassifier
-from imgclsmob_tp.engine.lane import current_lane
+from imgclsmob_tp.training.engine.lane import current_lane
 
 
 def overflowing(step, lane):

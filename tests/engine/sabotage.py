@@ -10,8 +10,8 @@ import threading
 import time
 from pathlib import Path
 
-from imgclsmob_tp.engine.trainer import LaneTrainer
 from imgclsmob_tp.evaluation.scoring import Tally
+from imgclsmob_tp.training.engine.trainer import LaneTrainer
 
 runpy.run_path(str(Path(__file__).parents[1] / "tiny_nets.py"))
 

@@ -6,7 +6,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from imgclsmob_tp import Config, ImageClassifier, UserError, list_runs, train
-from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 from model_zoo.weights.model_file import read_info
 from tests.engine.support import assert_same_run, stop_at
 from tests.support import distance, metrics, weights, write_image

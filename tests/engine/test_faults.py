@@ -8,7 +8,7 @@ import model_zoo
 from imgclsmob_tp import Config, ImageClassifier, RunError, UserError, train
 from imgclsmob_tp.data.loading import batches
 from imgclsmob_tp.data.loading.reading import TrainingReader, ValidationReader
-from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 from tests.engine.support import IMAGES, LABELS, EachStep, batches_of
 from tests.model_zoo.test_network import rewrite
 from tests.support import distance, metrics, weights

@@ -9,8 +9,8 @@ import tensorflow.compat.v1 as tf1
 
 import model_zoo
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.engine.tasks.compiled import tower_step
-from imgclsmob_tp.engine.tasks.recomputing import BlockRecorder
+from imgclsmob_tp.training.engine.tasks.compiled import tower_step
+from imgclsmob_tp.training.engine.tasks.recomputing import BlockRecorder
 from model_zoo import Scope, forward
 from model_zoo.depths import variable_depths
 from model_zoo.kernels.choice import fast_kernels

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import model_zoo
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.engine.optim.muon import is_matrix, orthogonalised
+from imgclsmob_tp.training.engine.optim.muon import is_matrix, orthogonalised
 from model_zoo import layers
 from tests.engine.overflow import overflowing
 from tests.engine.support import EachStep, batches_of, by_name, eager_gradients

@@ -11,7 +11,7 @@ import tensorflow.compat.v1 as tf
 from safetensors.numpy import load_file
 
 from imgclsmob_tp import Config, ImageClassifier, RunError, UserError, evaluate, train
-from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 from tests.engine.support import IMAGES, LABELS, EachStep, assert_same_run, batches_of, stop_at
 from tests.engine.test_hosts import assert_agree, free_addresses
 from tests.support import ROOT, distance, finish, metrics, user_environment, weights

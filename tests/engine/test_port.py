@@ -8,11 +8,11 @@ from ipaddress import ip_address
 import pytest
 import tensorflow as tf
 
-from imgclsmob_tp.engine.distributed import collective, port_filter
-from imgclsmob_tp.engine.distributed.rendezvous import Meeting, meeting
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import RunError
 from imgclsmob_tp.runtime.hosts import Hosts, split_address
+from imgclsmob_tp.training.engine.distributed import collective, port_filter
+from imgclsmob_tp.training.engine.distributed.rendezvous import Meeting, meeting
 from tests.engine.test_hosts import free_addresses
 
 PEER, STRANGER = "127.0.0.2", "127.0.0.3"

@@ -7,9 +7,9 @@ import pytest
 import tensorflow as tf
 
 from imgclsmob_tp import Config, ImageClassifier, RunError, UserError, train
-from imgclsmob_tp.engine.optim import precision
-from imgclsmob_tp.engine.tasks import compiled
 from imgclsmob_tp.runtime.devices import Devices
+from imgclsmob_tp.training.engine.optim import precision
+from imgclsmob_tp.training.engine.tasks import compiled
 from model_zoo.layers import max_pool
 from model_zoo.scope import VariableSpec
 from tests.engine.overflow import overflowing

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from imgclsmob_tp.data.loading.reading import TrainingReader
-from imgclsmob_tp.engine.trainer import LaneTrainer
+from imgclsmob_tp.training.engine.trainer import LaneTrainer
 from tests.support import metrics
 
 

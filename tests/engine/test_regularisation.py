@@ -9,9 +9,9 @@ import tensorflow as tf
 
 import model_zoo
 from imgclsmob_tp import Config, ImageClassifier, UserError, evaluate, train
-from imgclsmob_tp.engine.tasks.mixing import mix
 from imgclsmob_tp.runtime import tf_ops
 from imgclsmob_tp.targets.class_target import ClassTarget
+from imgclsmob_tp.training.engine.tasks.classifier import mix
 from model_zoo import Scope, layers
 from model_zoo.scope import Tuning
 from tests.engine.support import IMAGES, LABELS, EachStep, batches_of, by_name

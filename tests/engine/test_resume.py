@@ -9,8 +9,8 @@ import tensorflow as tf
 import yaml
 
 from imgclsmob_tp import Config, RunError, train
-from imgclsmob_tp.engine.optim import gradients
 from imgclsmob_tp.formats.run_folder import RunFolder
+from imgclsmob_tp.training.engine.optim import gradients
 from tests.engine.support import RECIPE, EachStep, assert_same_run, stop_at
 from tests.support import TINY_NETS, distance, metrics, weights, write_image
 

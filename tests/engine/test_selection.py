@@ -8,7 +8,7 @@ import pytest
 import sklearn.metrics
 
 from imgclsmob_tp import Config, evaluate
-from imgclsmob_tp.metrics import suite as figures
+from imgclsmob_tp.targets.metrics import suite as figures
 from model_zoo.weights.model_file import read_info
 from tests.support import metrics, write_image
 

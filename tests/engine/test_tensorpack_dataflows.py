@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 import pytest
 
-from imgclsmob_tp.engine.compat.patches import patch_tensorpack
-from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.training.engine.compat.patches import patch_tensorpack
+from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 from tests.engine.test_own_model import python
 from tests.support import finish
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import model_zoo
 from imgclsmob_tp import Config, ImageClassifier, train
-from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 from tests.engine.support import IMAGES, EachStep, assert_same_run, batches_of, by_name, eager_gradients
 from tests.support import distance, metrics, weights, write_classes
 

@@ -7,10 +7,10 @@ from contextlib import nullcontext
 import pytest
 import tensorflow as tf
 
-from imgclsmob_tp.engine.distributed import collective
-from imgclsmob_tp.engine.distributed.rendezvous import Meeting
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.hosts import Hosts
+from imgclsmob_tp.training.engine.distributed import collective
+from imgclsmob_tp.training.engine.distributed.rendezvous import Meeting
 from tests.engine.support import start_sabotaged
 from tests.engine.test_hosts import free_addresses
 from tests.support import finish, start

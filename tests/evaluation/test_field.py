@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from imgclsmob_tp import Config, UserError, calibrate
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.options import Options
-from imgclsmob_tp.evaluation.prediction.sorting import SortedFolder, folder_names
+from imgclsmob_tp.evaluation.prediction.folders import SortedFolder, folder_names
 from imgclsmob_tp.evaluation.prediction.summary import AnswerCounts, fisher_test, moved_outcomes
 from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.number_target import NumberTarget

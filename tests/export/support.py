@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from imgclsmob_tp import Config, evaluate, predict
-from imgclsmob_tp.exports.formats import format_named
-from imgclsmob_tp.exports.graphs.conversion import Conversion
+from imgclsmob_tp.models.exports.formats import format_named
+from imgclsmob_tp.models.exports.graphs.conversion import Conversion
 from model_zoo.trace import trace
 from model_zoo.weights.model_file import read_info, read_weights
 

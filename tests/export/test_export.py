@@ -16,9 +16,9 @@ from PIL import Image
 import model_zoo
 from imgclsmob_tp import Config, evaluate
 from imgclsmob_tp.data.images.decode import EncodedImage
-from imgclsmob_tp.exports.graphs.preprocessing import preprocess_encoded
-from imgclsmob_tp.exports.graphs.tflite_graph import repeat_edges
-from imgclsmob_tp.workflows.export.samples import blotches
+from imgclsmob_tp.models.exports.graphs.preprocessing import preprocess_encoded
+from imgclsmob_tp.models.exports.graphs.tflite_graph import repeat_edges
+from imgclsmob_tp.tools.export.samples import blotches
 from model_zoo import blocks, layers
 from model_zoo.folding import FoldedModel
 from model_zoo.kernels.padding import pad_for_maximum

@@ -13,8 +13,8 @@ from PIL import Image
 
 import model_zoo
 from imgclsmob_tp.data.images.decode import EncodedImage
-from imgclsmob_tp.exports.graphs.preprocessing import preprocess_encoded
-from imgclsmob_tp.workflows.export.samples import blotches
+from imgclsmob_tp.models.exports.graphs.preprocessing import preprocess_encoded
+from imgclsmob_tp.tools.export.samples import blotches
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import read_info
 from tests.support import ROOT, SHARED, needs_shared_data

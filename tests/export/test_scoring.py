@@ -15,7 +15,7 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers.table import Table
 
 from imgclsmob_tp import Config, UserError, calibrate, evaluate, export, predict, train
-from imgclsmob_tp.exports import description
+from imgclsmob_tp.models.exports import description
 from tests.export.support import assert_same_answers, exported, leaves
 from tests.support import ROOT, write_classes
 

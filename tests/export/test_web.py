@@ -14,8 +14,8 @@ from PIL import Image
 
 from imgclsmob_tp import Config, calibrate, export, predict
 from imgclsmob_tp.data.images.decode import EncodedImage
-from imgclsmob_tp.exports.web.runtime_files import fetch_runtime
-from imgclsmob_tp.workflows.export.samples import blotches
+from imgclsmob_tp.models.exports.web.runtime_files import fetch_runtime
+from imgclsmob_tp.tools.export.samples import blotches
 from model_zoo.preprocessing import Preprocessing
 from tests.evaluation.stand_ins import classes, write_reader, write_table
 from tests.evaluation.test_report import HOSTILE, browser, pytestmark
@@ -142,7 +142,7 @@ def photos():
     ids=Preprocessing.summary,
 )
 def test_the_module_prepares_images_as_eval_does(steps, browser, visit):
-    shutil.copytree(ROOT / "imgclsmob_tp/exports/web/static", "static")
+    shutil.copytree(ROOT / "imgclsmob_tp/models/exports/web/static", "static")
     files = photos()
     visit("")
     found = in_browser(browser, PREPARE, files, steps.to_json())
@@ -154,7 +154,7 @@ def test_the_module_prepares_images_as_eval_does(steps, browser, visit):
 
 
 def test_the_module_refuses_bits_that_a_browser_would_drop(browser, visit):
-    shutil.copytree(ROOT / "imgclsmob_tp/exports/web/static", "static")
+    shutil.copytree(ROOT / "imgclsmob_tp/models/exports/web/static", "static")
     Image.fromarray(np.full((8, 8), 1000, np.uint16)).save("deep.png")
     visit("")
     steps = Preprocessing((8, 8), pixel_range=(0, 4095)).to_json()

@@ -6,8 +6,8 @@ import numpy as np
 
 
 def bear(patch=setattr):
-    from imgclsmob_tp.engine.callbacks import saver, supervisor
     from imgclsmob_tp.models.towers import Towers
+    from imgclsmob_tp.training.engine.callbacks import saver, supervisor
 
     run, random = Towers.__call__, np.random.default_rng(0)
 

@@ -9,10 +9,11 @@ import pytest
 
 import imgclsmob_tp
 from imgclsmob_tp import UserError
-from imgclsmob_tp.doctor import api, speed, trials
-from imgclsmob_tp.doctor.facts import Facts
 from imgclsmob_tp.runtime import cuda, gpu_faults
 from imgclsmob_tp.runtime.cuda import Card
+from imgclsmob_tp.tools.doctor import doctor as api
+from imgclsmob_tp.tools.doctor import speed, trials
+from imgclsmob_tp.tools.doctor.facts import Facts
 from tests.support import run
 
 RIGHT = {"losses": [2.0, 2.0], "weights": [0.3, -0.4], "statistics": [1.0]}
@@ -20,7 +21,7 @@ SMALL = {"model": "resnet10", "input_size": 32, "batch_size": 2, "json": "report
 
 
 @pytest.fixture
-def examine(cli, colours, monkeypatch):
+def run_doctor(cli, colours, monkeypatch):
     """Two cards, on which `fault(cards, settings)` gives a trial's outcome unless that is to be right."""
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(speed, "_LOADER_SECONDS", 0.01)
@@ -43,8 +44,8 @@ def examine(cli, colours, monkeypatch):
 
 
 @pytest.mark.parametrize(("capability", "half", "checks"), [(7, "fp16", 11), (9, "bf16", 15)])
-def test_a_sound_machine_gets_its_flags(capability, half, checks, examine):
-    report, printed = examine(lambda *_: None, 0, capability)
+def test_a_sound_machine_gets_its_flags(capability, half, checks, run_doctor):
+    report, printed = run_doctor(lambda *_: None, 0, capability)
     assert [each["status"] for each in report["checks"]] == ["ok"] * checks
     assert f"Train with: --device gpu --num-gpus 2 --precision {half} --xla\n" in printed
     for said in ("--all-reduce nccl", "--shm-size", "6,000,000 images/s, and will wait for the loader"):
@@ -60,25 +61,25 @@ def test_a_sound_machine_gets_its_flags(capability, half, checks, examine):
         ((1e6, 1e6, 1e6), "--num-gpus 1 --precision"),
     ],
 )
-def test_the_fastest_way_to_sum_is_advised(rates, flags, examine):
+def test_the_fastest_way_to_sum_is_advised(rates, flags, run_doctor):
     def timed(cards, settings):
         if settings.get("fake_data") and len(cards) == 2:
             assert (settings["device"], settings["precision"], settings["xla"]) == ("gpu", "bf16", True)
             return {"images_per_s": rates[(settings["trainer"] != "ps") + ("all_reduce" in settings)]}
         return None
 
-    report, printed = examine(timed, 0)
+    report, printed = run_doctor(timed, 0)
     assert flags in report["flags"]
     assert [each["images_per_s"] for each in report["model"]] == [1e6, 3e6, *rates]
     assert "2 GPUs, replicated trainer, NCCL" in printed
 
 
 @pytest.mark.parametrize("weights", [[0.3, -0.39], [0.3, float("nan")], [0, 0]], ids=str)
-def test_one_wrong_card_is_named(weights, examine):
+def test_one_wrong_card_is_named(weights, run_doctor):
     def fault(cards, settings):
         return RIGHT | {"weights": weights} if cards == ["1"] and settings["precision"] == "fp32" else None
 
-    report, printed = examine(fault, 1)
+    report, printed = run_doctor(fault, 1)
     assert report["faults"] == ["GPU 1, fp32: wrong", "GPU 1, fp32 under XLA: wrong"]
     assert (report["ok"], report["flags"], report["model"]) == (False, None, [])
     assert "leave GPU 1 out of CUDA_VISIBLE_DEVICES" in printed
@@ -93,8 +94,8 @@ def test_one_wrong_card_is_named(weights, examine):
         (("all_reduce", "nccl"), RIGHT | {"losses": [None, 2]}, 1, "--num-gpus 2 --precision bf16 --xla"),
     ],
 )
-def test_the_flags_go_around_what_is_broken(broken, outcome, status, flags, examine):
-    report, printed = examine(lambda _, settings: outcome if broken in settings.items() else None, status)
+def test_the_flags_go_around_what_is_broken(broken, outcome, status, flags, run_doctor):
+    report, printed = run_doctor(lambda _, settings: outcome if broken in settings.items() else None, status)
     assert flags in report["flags"]
     assert outcome.get("error", "WRONG") in printed
 

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from imgclsmob_tp.data.loading.loader import Loader, Request
-from imgclsmob_tp.engine.dataflows import named_arrays
+from imgclsmob_tp.training.engine.dataflows import named_arrays
 from tests.data.test_loader import IndexReader
 
 

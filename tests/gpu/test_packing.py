@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.engine.optim import packing
 from imgclsmob_tp.formats.run_folder import RunFolder
+from imgclsmob_tp.training.engine.optim import packing
 from tests.engine.support import RECIPE, EachStep, assert_same_run
 from tests.support import distance
 

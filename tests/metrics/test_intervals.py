@@ -6,9 +6,9 @@ from scipy import stats
 from sklearn import metrics
 
 from imgclsmob_tp.evaluation.comparison import compare_suites
-from imgclsmob_tp.metrics.base import Outputs
-from imgclsmob_tp.metrics.intervals import Share
-from imgclsmob_tp.metrics.resampling import Resamples
+from imgclsmob_tp.targets.metrics.base import Outputs
+from imgclsmob_tp.targets.metrics.intervals import Share
+from imgclsmob_tp.targets.metrics.resampling import Resamples
 from imgclsmob_tp.targets.scorecard import Scorecard
 from tests.metrics.simulated import TARGETS, Study, true_figures
 

@@ -9,7 +9,7 @@ import sklearn.metrics
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imgclsmob_tp.metrics.base import UNKNOWN, Outputs
+from imgclsmob_tp.targets.metrics.base import UNKNOWN, Outputs
 from imgclsmob_tp.targets.targets import Targets
 
 

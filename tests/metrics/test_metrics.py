@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from imgclsmob_tp import RunError
 from imgclsmob_tp.data.loading.batches import Batch
 from imgclsmob_tp.evaluation.scoring import Tally
-from imgclsmob_tp.metrics import statistics
-from imgclsmob_tp.metrics.base import Outputs
-from imgclsmob_tp.metrics.intervals import Share
-from imgclsmob_tp.metrics.ranking import label_ranks, top_classes
-from imgclsmob_tp.metrics.resampling import Resamples
+from imgclsmob_tp.targets.metrics import statistics
+from imgclsmob_tp.targets.metrics.base import Outputs
+from imgclsmob_tp.targets.metrics.intervals import Share
+from imgclsmob_tp.targets.metrics.ranking import label_ranks, top_classes
+from imgclsmob_tp.targets.metrics.resampling import Resamples
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.targets.targets import Targets
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from imgclsmob_tp.metrics.risk_control import images_needed, safe_count
+from imgclsmob_tp.targets.metrics.risk_control import images_needed, safe_count
 
 # For an answer whose doubt is uniform from 0 to 1: the chance that it is wrong, and the error of all surer answers.
 MODELS = {

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from imgclsmob_tp.exports.formats.timm import write_timm_folder
+from imgclsmob_tp.models.exports.formats.timm import write_timm_folder
 from model_zoo.trace import trace
 from model_zoo.weights import fetch as fetching
 from tests.model_zoo.support import INFO

@@ -10,7 +10,7 @@ import pytest
 
 import model_zoo
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.exports.formats.timm import write_timm_folder
+from imgclsmob_tp.models.exports.formats.timm import write_timm_folder
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.trace import trace
 from model_zoo.weights.model_file import model_file_bytes

@@ -13,7 +13,7 @@ from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
 import model_zoo
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 from model_zoo import layers, registry
 from model_zoo.kernels import convolution
 from model_zoo.listing import describe_models

@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import model_zoo
-from imgclsmob_tp.exports.formats.timm import write_timm_folder
+from imgclsmob_tp.models.exports.formats.timm import write_timm_folder
 from model_zoo import UserError
 from model_zoo.weights.classes import imagenet_classes, imagenet_names, named_classes
 from model_zoo.weights.source import WeightSource

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import model_zoo
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.workflows.export.samples import blotches
+from imgclsmob_tp.tools.export.samples import blotches
 from model_zoo import Scope, forward
 from model_zoo.families import mbconv, resnetd
 from model_zoo.families.mbconv import Design, Unit

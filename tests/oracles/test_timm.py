@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from timm.models._hub import save_for_hf
 
 import model_zoo
-from imgclsmob_tp.exports.formats.timm import write_timm_folder
+from imgclsmob_tp.models.exports.formats.timm import write_timm_folder
 from model_zoo import registry
 from model_zoo.families.vit_table import Vit, vit_table
 from model_zoo.positions import resized

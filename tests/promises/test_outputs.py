@@ -41,8 +41,14 @@ NAMES |= {"--card": "README.md", "--embeddings": "e.npz", "--heatmaps": "maps", 
 # An input, a folder that only ever gains files, and a file with a history of its own.
 NOT_REPLACED = {("predict", "--submission"), ("predict", "--sort-into"), ("label", "--labels")}
 # These write only to the cache, or to a draft that `outputs` then puts in place.
-MAY_WRITE_DIRECTLY = ("runtime/outputs/", "runtime/cache", "data/archives.py", "data/layouts/demo.py", "exports/")
-MAY_WRITE_DIRECTLY += ("data/shards/locations.py", "workflows/features/feature_cache.py")
+MAY_WRITE_DIRECTLY = (
+    "runtime/outputs/",
+    "runtime/cache",
+    "data/archives.py",
+    "data/layouts/demo.py",
+    "models/exports/",
+)
+MAY_WRITE_DIRECTLY += ("data/shards/locations.py", "tools/features/feature_cache.py")
 WRITING_METHODS = {"unlink", "rmtree", "rename", "write_text", "write_bytes", "truncate"}
 
 

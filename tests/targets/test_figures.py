@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from sklearn import metrics as oracle
 
-from imgclsmob_tp.metrics.base import Outputs
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.grade_target import GradeTarget
+from imgclsmob_tp.targets.metrics.base import Outputs
 from imgclsmob_tp.targets.number_target import NumberTarget
 from tests.support import TINY_NETS, metrics
 from tests.targets.support import GRADES

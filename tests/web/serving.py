@@ -7,11 +7,11 @@ import httpx
 import pytest
 
 from imgclsmob_tp import Config
-from imgclsmob_tp.web.listener import Listener
-from imgclsmob_tp.web.serving.api import served_model
-from imgclsmob_tp.web.serving.app import make_app
-from imgclsmob_tp.web.serving.classifier import Classifier
-from imgclsmob_tp.web.serving.limits import Limits
+from imgclsmob_tp.apps.listener import Listener
+from imgclsmob_tp.apps.serve.app import make_app
+from imgclsmob_tp.apps.serve.classifier import Classifier
+from imgclsmob_tp.apps.serve.limits import Limits
+from imgclsmob_tp.apps.serve.serve import served_model
 from tests.support import start
 
 

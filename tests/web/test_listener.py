@@ -11,15 +11,15 @@ import pytest
 from starlette.responses import PlainTextResponse
 
 from imgclsmob_tp import UserError
-from imgclsmob_tp.web import connections
-from imgclsmob_tp.web.listener import Listener
+from imgclsmob_tp.apps import connections
+from imgclsmob_tp.apps.listener import Listener
 from tests.web.serving import listening
 
 REQUEST = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"
 PROGRAM = """
 import signal
 from starlette.responses import PlainTextResponse
-from imgclsmob_tp.web.listener import Listener
+from imgclsmob_tp.apps.listener import Listener
 
 signal.signal(signal.SIGTERM, signal.default_int_handler)
 with Listener("a test", 0) as listener:

@@ -19,8 +19,8 @@ import pytest
 from PIL import Image
 
 from imgclsmob_tp import Config, calibrate, export, predict
-from imgclsmob_tp.web.listener import Listener
-from imgclsmob_tp.web.serving import TOKEN_VARIABLE
+from imgclsmob_tp.apps.listener import Listener
+from imgclsmob_tp.apps.serve import TOKEN_VARIABLE
 from tests.data.writers import put
 from tests.evaluation.stand_ins import classes, write_reader, write_table
 from tests.support import wait_until

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from imgclsmob_tp import Config, calibrate, export, predict
-from imgclsmob_tp.exports.web.runtime_files import fetch_runtime
+from imgclsmob_tp.models.exports.web.runtime_files import fetch_runtime
 from imgclsmob_tp.targets.grade_target import GradeTarget
 from imgclsmob_tp.targets.number_target import NumberTarget
 from imgclsmob_tp.targets.targets import Targets

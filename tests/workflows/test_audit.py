@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from imgclsmob_tp.workflows.audit.duplicates import _close_pairs
+from imgclsmob_tp.tools.audit.duplicates import _close_pairs
 from tests.evaluation.test_report import CHROMIUM, DRIVER, HOSTILE, browser, opened  # noqa: F401
 from tests.support import COLOURS, write_image
 from tests.workflows.forms import page

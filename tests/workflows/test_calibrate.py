@@ -16,7 +16,7 @@ from PIL import Image
 
 import model_zoo
 from imgclsmob_tp.targets.class_target import ClassTarget
-from imgclsmob_tp.workflows.calibrate.fitting import fit_gate, fit_temperature, fit_threshold
+from imgclsmob_tp.tools.calibrate.fitting import fit_gate, fit_temperature, fit_threshold
 from model_zoo.weights.model_file import read_info
 from tests.export.support import run_export
 from tests.support import metrics, write_image

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from imgclsmob_tp import RunError
-from imgclsmob_tp.workflows.features.embedding import scratch_array
-from imgclsmob_tp.workflows.features.feature_cache import open_feature_cache
+from imgclsmob_tp.tools.features.embedding import scratch_array
+from imgclsmob_tp.tools.features.feature_cache import open_feature_cache
 from tests.data.support import full_disk
 
 KEYS = [bytes([number]) * 16 for number in range(60)]

@@ -13,8 +13,8 @@ from sklearn.linear_model import LogisticRegression
 import model_zoo
 from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.numpy_ops import softmax
-from imgclsmob_tp.workflows.features.principal_components import PrincipalComponents
-from imgclsmob_tp.workflows.features.regression import LabelledFeatures, Regression
+from imgclsmob_tp.tools.features.feature_choice import PrincipalComponents
+from imgclsmob_tp.tools.features.regression import LabelledFeatures, Regression
 from model_zoo.trace import trace
 from model_zoo.weights.model_file import model_file_bytes, read_info
 from tests.model_zoo.support import INFO
@@ -78,7 +78,7 @@ def test_each_target_gets_the_features_that_it_needs_from_one_pass(network, text
 
 
 def test_too_many_images_get_the_pooled_features(network, textures, command, monkeypatch):
-    monkeypatch.setattr("imgclsmob_tp.workflows.features.backbone._MOST_VALUES", 1000)
+    monkeypatch.setattr("imgclsmob_tp.tools.features.backbone._MOST_VALUES", 1000)
     result = command("probe", data_dir=textures / "images", resume=network)
     assert result["head_stages"] == 0
     assert "--head-stages 2 joins them" in result["printed"]

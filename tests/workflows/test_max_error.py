@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from imgclsmob_tp import Config, calibrate, predict
-from imgclsmob_tp.exports.export import read_export
-from imgclsmob_tp.exports.formats import format_of
+from imgclsmob_tp.models.exports.export import read_export
+from imgclsmob_tp.models.exports.formats import format_of
 from imgclsmob_tp.targets.grade_target import GradeTarget
 from imgclsmob_tp.targets.number_target import NumberTarget
 from imgclsmob_tp.targets.targets import Targets

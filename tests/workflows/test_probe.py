@@ -14,7 +14,7 @@ import yaml
 from PIL import Image
 
 import model_zoo
-from imgclsmob_tp.workflows.features.feature_cache import open_feature_cache
+from imgclsmob_tp.tools.features.feature_cache import open_feature_cache
 from model_zoo import blocks, layers
 from tests.support import TINY_NETS, as_flags, finish, metrics, start, write_classes, write_image
 
@@ -92,7 +92,7 @@ def test_the_cache_survives_a_kill(command, backbone, own_cache, tmp_path):
     code = Path("kill.py")
     # The kill comes in the second group of 64 images.
     code.write_text(
-        f"{TINY_NETS.read_text()}\nimport os\nfrom imgclsmob_tp.workflows.features.feature_cache import FeatureCache\n"
+        f"{TINY_NETS.read_text()}\nimport os\nfrom imgclsmob_tp.tools.features.feature_cache import FeatureCache\n"
         "trim, calls = FeatureCache._trim, []\n"
         "def cut_short(*arguments):\n"
         "    calls.append(trim(*arguments))\n"

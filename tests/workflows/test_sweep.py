@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from imgclsmob_tp import Config, Interrupted, train
-from imgclsmob_tp.engine.trainer import LaneTrainer
-from imgclsmob_tp.workflows.sweeps.space import folder_name
-from imgclsmob_tp.workflows.sweeps.sweep_folder import SweepFolder
+from imgclsmob_tp.tools.sweeps.space import folder_name
+from imgclsmob_tp.tools.sweeps.sweep_folder import SweepFolder
+from imgclsmob_tp.training.engine.trainer import LaneTrainer
 from tests.engine.support import assert_same_run
 from tests.support import ROOT, as_flags, finish, overridden, user_environment, write_classes
 

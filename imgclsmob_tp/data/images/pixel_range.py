@@ -1,5 +1,6 @@
-"""Measuring the values of black and white, for --pixel-range auto."""
+"""The range of a source's pixel values: measuring it, and warning of images that it leaves flat."""
 
+from collections import Counter
 from contextlib import suppress
 
 import numpy as np
@@ -10,9 +11,54 @@ from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.runtime.logs import log
 from model_zoo.pixels import RgbConversion
 
+_FLAT_LEVELS = 32  # of 256; 12 bits stored in 16 span 16 of them
+_FLAT_LEVELS_OF_A_DRAWING = 64  # dark ink on the black that editors leave under transparency
+_WARNING_SHARE = 0.25
+_CAUSES = {
+    "depth": "They use little of their range of values, as with 12 bits stored in 16. Give --pixel-range auto.",
+    "alpha": "Their picture is in their transparency. Lay it on another colour, as with --background white.",
+    "blank": "The files themselves are almost blank. Check how they were written.",
+}
 _SAMPLE = 200
 _MOST_VALUES = 250_000  # of one image
 _OUTLIERS = 0.001  # at each end of an image's values, such as a sensor's dead and hot pixels
+
+
+def warn_of_flat_images(sample: Source, to_rgb: RgbConversion | None = None) -> None:
+    """Decodes all of `sample`, so give it a few images."""
+    counts: Counter[str] = Counter()
+    examples: dict[str, int] = {}
+    to_rgb, with_bands = to_rgb or RgbConversion(), []
+    for index in range(len(sample)):
+        try:
+            cause = _why_flat(image := EncodedImage(sample.read(index), to_rgb))
+        except UnreadableImage:  # whoever reads the image in earnest reports it
+            continue
+        if image.tiff and (image.tiff.takes_choice if to_rgb.bands else image.tiff.loses_a_band):
+            with_bands.append(index)
+        if cause:
+            counts[cause] += 1
+            examples.setdefault(cause, index)
+    if with_bands and not to_rgb.bands:
+        log.warning(
+            "%s has 4 bands, and the fourth is dropped. Choose three with --bands.", sample.locate(with_bands[0])
+        )
+    if to_rgb.bands and not with_bands and not sample.details.settings.get("bands"):
+        log.warning("Without effect: --bands, since no sampled image of %s is a TIFF of several bands.", sample.name)
+    for cause, count in counts.items():
+        if count >= _WARNING_SHARE * len(sample):
+            found = f"{count} of {len(sample)} sampled images come out nearly flat"
+            log.warning("%s, such as %s. %s", found, sample.locate(examples[cause]), _CAUSES[cause])
+
+
+def _why_flat(image: EncodedImage) -> str | None:
+    pixels = np.asarray(image.decode(shrink=min(image.width, image.height) // 128))
+    span = max(int(np.ptp(pixels[..., channel])) for channel in range(3))
+    if span <= _FLAT_LEVELS_OF_A_DRAWING and image.is_partly_transparent:
+        return "alpha"
+    if span <= _FLAT_LEVELS and image.is_deep:
+        return "depth"
+    return "blank" if np.ptp(pixels) <= 2 else None
 
 
 def measure_pixel_range(source: Source, bands: tuple[int, ...] | None = None) -> tuple[float, float] | None:

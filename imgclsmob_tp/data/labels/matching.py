@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from imgclsmob_tp.data.concatenation import Concatenation
 from imgclsmob_tp.data.labels.class_names import all_integers, in_class_order, is_integer
 from imgclsmob_tp.data.labels.doubts import warn_of_doubtful_names
 from imgclsmob_tp.data.source import Labels, Source
-from imgclsmob_tp.data.views import Subset, View
+from imgclsmob_tp.data.views import Concatenation, Subset, View
 from imgclsmob_tp.formats.record import Numbers
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.targets.label_sets import LabelSets

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from imgclsmob_tp.data.concatenation import Chain, joined_column
 from imgclsmob_tp.data.labels.class_names import normalised
 from imgclsmob_tp.data.labels.texts import declared_indices, is_missing, to_classes, unescaped
 from imgclsmob_tp.data.options import COLUMN, Columns
 from imgclsmob_tp.data.source import Column, Labels, Source, Strings
-from imgclsmob_tp.data.views import View
+from imgclsmob_tp.data.views import Chain, View, joined_column
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.runtime.text import digest
 from imgclsmob_tp.targets.kinds import KINDS, Spec

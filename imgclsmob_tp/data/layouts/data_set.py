@@ -8,7 +8,7 @@ from difflib import get_close_matches
 
 from imgclsmob_tp.config.advice import Choice, Undecided, advising
 from imgclsmob_tp.config.setting import flag
-from imgclsmob_tp.data.layouts.reading import Reading
+from imgclsmob_tp.data.layouts.place import Reading
 from imgclsmob_tp.data.layouts.resolver import RivalReadings, flags_used
 from imgclsmob_tp.data.layouts.specs import contents_of
 from imgclsmob_tp.data.options import Options

@@ -14,8 +14,7 @@ from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.labels.texts import to_classes
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.finder import ImageFinder, ImageIndex
-from imgclsmob_tp.data.layouts.place import Place
-from imgclsmob_tp.data.layouts.reading import Claim, Reading
+from imgclsmob_tp.data.layouts.place import Claim, Place, Reading
 from imgclsmob_tp.data.limits import MAX_DESCRIPTION_BYTES
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.source import Details, Labels, Strings

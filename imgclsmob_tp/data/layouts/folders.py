@@ -14,8 +14,7 @@ from imgclsmob_tp.data.labels.class_names import check_class_count, in_class_ord
 from imgclsmob_tp.data.labels.doubts import warn_of_doubtful_names
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.manifest import fits, open_manifest
-from imgclsmob_tp.data.layouts.place import Place
-from imgclsmob_tp.data.layouts.reading import Claim, Reading
+from imgclsmob_tp.data.layouts.place import Claim, Place, Reading
 from imgclsmob_tp.data.layouts.walking import file_names, has_images, images_below, subfolders
 from imgclsmob_tp.data.part_names import is_plain_name, is_storage_name, part_named, words
 from imgclsmob_tp.data.source import Labels, Source, Strings

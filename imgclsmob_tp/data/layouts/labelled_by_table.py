@@ -9,8 +9,7 @@ import numpy as np
 
 from imgclsmob_tp.config.advice import Undecided
 from imgclsmob_tp.data.layouts.manifest import check_labels_no_folders, fits, open_manifest
-from imgclsmob_tp.data.layouts.place import Place
-from imgclsmob_tp.data.layouts.reading import Claim, Reading
+from imgclsmob_tp.data.layouts.place import Claim, Place, Reading
 from imgclsmob_tp.data.part_names import TEST, TRAIN
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.tables.readers import is_table_name

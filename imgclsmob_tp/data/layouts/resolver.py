@@ -11,8 +11,7 @@ from imgclsmob_tp.config.advice import Undecided, choices_of
 from imgclsmob_tp.data.labels.class_names import is_integer
 from imgclsmob_tp.data.layouts import flat, folders, labelled_by_table, shard_files, tiny_imagenet
 from imgclsmob_tp.data.layouts.manifest import LabelsFolders, all_tables_in, fits, open_manifest
-from imgclsmob_tp.data.layouts.place import Place
-from imgclsmob_tp.data.layouts.reading import Claim, Reading
+from imgclsmob_tp.data.layouts.place import Claim, Place, Reading
 from imgclsmob_tp.data.layouts.walking import file_names, subfolders
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import part_named, words

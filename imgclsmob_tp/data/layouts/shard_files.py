@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from imgclsmob_tp.data.archives import is_unpacked, is_zip
-from imgclsmob_tp.data.layouts.place import Place
-from imgclsmob_tp.data.layouts.reading import Claim, Reading
+from imgclsmob_tp.data.layouts.place import Claim, Place, Reading
 from imgclsmob_tp.data.layouts.walking import file_names
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.shards.formats import is_shard_file, is_tar, shards_named_for

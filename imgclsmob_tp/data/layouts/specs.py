@@ -13,8 +13,7 @@ from imgclsmob_tp.data.layouts.demo import DEMO, demo_folder
 from imgclsmob_tp.data.layouts.finder import ImageIndex
 from imgclsmob_tp.data.layouts.manifest import fits, open_manifest, tables_in
 from imgclsmob_tp.data.layouts.part_folders import Part, find_parts, levels, open_folder
-from imgclsmob_tp.data.layouts.place import Place
-from imgclsmob_tp.data.layouts.reading import Claim, Reading
+from imgclsmob_tp.data.layouts.place import Claim, Place, Reading
 from imgclsmob_tp.data.layouts.resolver import resolve
 from imgclsmob_tp.data.layouts.shard_files import is_archive
 from imgclsmob_tp.data.layouts.walking import has_images, subfolders

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.layouts.flat import labelled_folder
-from imgclsmob_tp.data.layouts.place import Place
-from imgclsmob_tp.data.layouts.reading import Claim, Reading
+from imgclsmob_tp.data.layouts.place import Claim, Place, Reading
 from imgclsmob_tp.data.layouts.walking import file_names
 from imgclsmob_tp.data.limits import MAX_DESCRIPTION_BYTES
 from imgclsmob_tp.runtime.text import read_text

@@ -8,10 +8,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from imgclsmob_tp.data.concatenation import Chain
 from imgclsmob_tp.data.limits import MAX_REMEMBERED_IMAGES
 from imgclsmob_tp.data.source import Source, UnreadableImage
-from imgclsmob_tp.data.views import View
+from imgclsmob_tp.data.views import Chain, View
 from imgclsmob_tp.formats.record import HASH_BYTES
 from imgclsmob_tp.runtime.logs import log, progress_bar
 

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.resolve import Dataset, resolve_data
 from imgclsmob_tp.data.source import Labels, Source, UnreadableImage
-from imgclsmob_tp.evaluation.prediction.api import batch_predictions, refuse_features_of_export
+from imgclsmob_tp.evaluation.prediction.predict import batch_predictions, refuse_features_of_export
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.predictor import Predictor
 from imgclsmob_tp.models.resolve import Purpose, resolve_model

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from imgclsmob_tp.evaluation.breakdown import badness
 from imgclsmob_tp.evaluation.reports.printing import Grid, figure_title, in_range, title_and_format
-from imgclsmob_tp.metrics.suite import Suite, interval_key, result_key
 from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.targets.metrics.suite import Suite, interval_key, result_key
 from imgclsmob_tp.targets.scorecard import Scorecard
 from model_zoo.weights.classes import readable_name
 

@@ -17,8 +17,8 @@ from imgclsmob_tp.evaluation.reports.printing import (
 )
 from imgclsmob_tp.evaluation.scoring import ScoredModel
 from imgclsmob_tp.formats.run_folder import RunFolder
-from imgclsmob_tp.metrics.statistics import CALIBRATION_BINS
 from imgclsmob_tp.models.model import Model
+from imgclsmob_tp.targets.metrics.statistics import CALIBRATION_BINS
 
 _LISTED = 12  # rows of a table
 _CURVES = {

@@ -11,13 +11,13 @@ from PIL import Image
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.evaluation.reports.pages import THUMBNAIL_SIDE, shown_path, thumbnail
 from imgclsmob_tp.evaluation.scoring import ScoredModel
-from imgclsmob_tp.exports.export import Export
-from imgclsmob_tp.metrics.base import UNKNOWN
-from imgclsmob_tp.metrics.label_set_predictions import LabelSetPredictions
-from imgclsmob_tp.metrics.ranking import sigmoid
-from imgclsmob_tp.metrics.suite import Suite
+from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.targets.metrics.base import UNKNOWN
+from imgclsmob_tp.targets.metrics.label_set_predictions import LabelSetPredictions
+from imgclsmob_tp.targets.metrics.ranking import sigmoid
+from imgclsmob_tp.targets.metrics.suite import Suite
 from model_zoo.weights.classes import readable_name
 
 _FIRST = 24  # mistakes that are shown until a selection is chosen. Only these get heat maps, which are slow

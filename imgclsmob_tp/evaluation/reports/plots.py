@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp.metrics.suite import Suite
+from imgclsmob_tp.targets.metrics.suite import Suite
 
 Points = list[tuple[float, float]]
 Ticks = list[tuple[float, str]]

@@ -10,12 +10,12 @@ from imgclsmob_tp.data.options import COLUMN
 from imgclsmob_tp.data.source import GROUP, Source
 from imgclsmob_tp.evaluation.known_classes import Strangers
 from imgclsmob_tp.evaluation.scoring import ScoredModel
-from imgclsmob_tp.metrics.base import PerSampleMetric
-from imgclsmob_tp.metrics.ranking import rounded
-from imgclsmob_tp.metrics.suite import Table
-from imgclsmob_tp.metrics.unknowns import Unknowns
 from imgclsmob_tp.runtime.outputs import csv_output
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
+from imgclsmob_tp.targets.metrics.base import PerSampleMetric
+from imgclsmob_tp.targets.metrics.ranking import rounded
+from imgclsmob_tp.targets.metrics.suite import Table
+from imgclsmob_tp.targets.metrics.verdicts import Unknowns
 
 
 def write_predictions(path: Path, scored: ScoredModel | None, strangers: Strangers | None, by: Sequence[str]) -> None:

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from imgclsmob_tp.metrics.statistics import telling_top_ks
-from imgclsmob_tp.metrics.suite import interval_key, result_key
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.targets.figure_styles import FIGURE_STYLES
+from imgclsmob_tp.targets.metrics.statistics import telling_top_ks
+from imgclsmob_tp.targets.metrics.suite import interval_key, result_key
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.targets.targets import Targets
 from model_zoo.weights.model_file import ModelInfo

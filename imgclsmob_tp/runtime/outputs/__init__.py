@@ -1,11 +1,11 @@
 """Every file that a command writes or deletes goes through this package, which lets none of the user's be lost."""
 
 from imgclsmob_tp.runtime.outputs.copies import link_or_copy
-from imgclsmob_tp.runtime.outputs.drafts import draft_of
 from imgclsmob_tp.runtime.outputs.files import (
     PARTIAL_FILES,
     append_lines,
     atomic_write,
+    draft_of,
     drop_unfinished_line,
     optional_path,
     remove,

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -87,3 +88,17 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """Gives where to write a file or a folder, which replaces `path` unless there is an error.
+
+    The draft lies in a temporary folder, so whatever is written beside it is deleted.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+        yield (draft := Path(folder) / "draft")
+        for each in (path, *path.rglob("*")):
+            check_replaceable(each)
+        replace_keeping_copy(draft, path)

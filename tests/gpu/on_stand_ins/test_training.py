@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 from imgclsmob_tp.config.recipes import recipe_names
-from imgclsmob_tp.engine.optim import gradients
 from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.training.engine.optim import gradients
 from tests.cli.test_recipes import few_steps
 from tests.engine.support import LARGE, RECIPE
 from tests.gpu.on_stand_ins.watching import second_step

@@ -6,7 +6,7 @@ import sys
 import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp import Config, train
-from imgclsmob_tp.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 from tests.gpu import garbage
 from tests.gpu.stand_ins import Copies
 

@@ -6,10 +6,10 @@ import pytest
 from fastapi.testclient import TestClient
 
 from imgclsmob_tp import Config, label
-from imgclsmob_tp.web.labelling.access import Access
-from imgclsmob_tp.web.labelling.routes import make_app
-from imgclsmob_tp.web.labelling.workbench import Workbench
-from imgclsmob_tp.workflows.labelling.session import Session
+from imgclsmob_tp.apps.label.access import Access
+from imgclsmob_tp.apps.label.routes import make_app
+from imgclsmob_tp.apps.label.session import Session
+from imgclsmob_tp.apps.label.workbench import Workbench
 from tests.support import COLOURS, TINY_NETS, start, wait_until, write_image
 from tests.workflows.labelling.support import Page
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import pytest
 
 from imgclsmob_tp import Config
+from imgclsmob_tp.apps.label import history, labels_file, notes
+from imgclsmob_tp.apps.label.editing import Edit
+from imgclsmob_tp.apps.label.photos import take_fingerprints
+from imgclsmob_tp.apps.label.session import Session
+from imgclsmob_tp.apps.label.workbench import Workbench
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.web.labelling.workbench import Workbench
-from imgclsmob_tp.workflows.labelling import history, labels_file, notes
-from imgclsmob_tp.workflows.labelling.editing import Edit
-from imgclsmob_tp.workflows.labelling.photos import take_fingerprints
-from imgclsmob_tp.workflows.labelling.session import Session
 from tests.support import write_image
 from tests.workflows.labelling.support import rows
 

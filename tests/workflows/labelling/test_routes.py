@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from imgclsmob_tp.workflows.labelling import labels_file
+from imgclsmob_tp.apps.label import labels_file
 from tests.data.writers import put
 from tests.support import COLOURS, write_classes, write_image
 from tests.workflows.labelling.support import colour, labels, probed, rows

@@ -1,0 +1,62 @@
+"""A model that stays loaded, and answers through the same code as `predict`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.loading.batches import images_key
+from imgclsmob_tp.evaluation.prediction.predict import batch_answers
+from imgclsmob_tp.models.predictor import Predict, Predictor
+from model_zoo.weights.classes import readable_name
+
+Answer = dict[str, Any]
+Views = list[np.ndarray]  # one image's pixels under each preprocessing of an ensemble's members
+
+
+class ServedModel:
+    def __init__(self, predictor: Predictor, predict: Predict, top_k: int) -> None:
+        self._predictor, self._predict, self._top_k = predictor, predict, top_k
+        self._info, self.batch_size = predictor.model.info, predictor.batch_size * predictor.towers
+
+    @classmethod
+    @contextmanager
+    def open(cls, predictor: Predictor, top_k: int) -> Iterator[ServedModel]:
+        """The model has answered once by then, so one that cannot run is refused before any client comes."""
+        with predictor.open() as predict:
+            model = cls(predictor, predict, top_k)
+            model.answers([[np.zeros((*steps.size, 3), np.uint8) for steps in predictor.preprocessings]])
+            yield model
+
+    def prepare(self, data: bytes, max_pixels: int) -> Views:
+        """Raises UnreadableImage. Any number of threads may call it at once."""
+        return [
+            steps.resized(EncodedImage(data, steps.to_rgb, max_pixels).decode())
+            for steps in self._predictor.preprocessings
+        ]
+
+    def answers(self, images: Sequence[Views]) -> list[Answer | None]:
+        """The towers share up to `batch_size` images evenly. None stands for an output that is not finite."""
+        batches = []
+        for rows in np.array_split(np.arange(len(images)), min(self._predictor.towers, len(images))):
+            views = zip(*(images[row] for row in rows), strict=True)
+            batches.append({images_key(number): np.stack(own) for number, own in enumerate(views)})
+        model = self._predictor.model
+        return [answer for outputs in self._predict(batches) for answer in batch_answers(model, outputs, self._top_k)]
+
+    def description(self) -> dict[str, Any]:
+        """It has nothing of the model's training, whose record names the owner's files."""
+        info = self._info
+        classes = {"classes": info.classes, "class_names": list(map(readable_name, info.classes))}
+        return {
+            "model": info.name,
+            **({"targets": info.targets} if info.targets else classes | {"multi_label": info.multi_label}),
+            "preprocessing": info.preprocessing.to_json(),
+            "calibration": info.calibration.summary() if info.calibration else None,
+            "runtime": self._predictor.place,
+            "batch_size": self.batch_size,
+        }

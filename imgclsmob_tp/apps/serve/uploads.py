@@ -1,0 +1,71 @@
+"""The images in a request: its body, or the files of its form. A name in a request is only ever echoed."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from http import HTTPStatus
+from typing import NamedTuple
+
+from fastapi import HTTPException, Request
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import ClientDisconnect
+
+from imgclsmob_tp.apps.serve.limits import Limits
+
+_HOW = "Send the bytes of an image as the body, or files in a form (curl -F file=@photo.jpg). No URL or path is opened."
+
+
+class Upload(NamedTuple):
+    name: str | None  # a request's body has none
+    data: bytes
+
+
+async def read_uploads(request: Request, limits: Limits, take_bytes: Callable[[int], None]) -> list[Upload]:
+    chunks = _bounded_body(request, limits.request_bytes, take_bytes)
+    try:
+        async with asyncio.timeout(limits.upload_seconds):
+            if request.headers.get("content-type", "").lower().startswith("multipart/"):
+                uploads = await _form_files(request, chunks, limits)
+            else:  # whatever its type says: curl calls any body a URL-encoded form
+                uploads = [Upload(None, data)] if (data := b"".join([chunk async for chunk in chunks])) else []
+    except TimeoutError:
+        problem = f"The request took more than the limit of {limits.upload_seconds:g} seconds to arrive."
+        raise HTTPException(HTTPStatus.REQUEST_TIMEOUT, problem, {"Connection": "close"}) from None
+    except ClientDisconnect:
+        raise HTTPException(HTTPStatus.BAD_REQUEST, "The request was cut short.") from None
+    if not uploads:
+        raise HTTPException(HTTPStatus.BAD_REQUEST, f"The request has no image. {_HOW}")
+    return uploads
+
+
+async def _bounded_body(request: Request, most: int, take_bytes: Callable[[int], None]) -> AsyncGenerator[bytes, None]:
+    def check(size: int) -> None:
+        if size > most:
+            problem = f"The request is above the limit of {most:,} bytes. Send smaller or fewer images."
+            raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, problem)
+
+    check(int(request.headers.get("content-length", 0)))
+    received = 0
+    async for chunk in request.stream():
+        check(received := received + len(chunk))  # a chunked request declares no length
+        take_bytes(len(chunk))
+        yield chunk
+
+
+async def _form_files(request: Request, chunks: AsyncGenerator[bytes, None], limits: Limits) -> list[Upload]:
+    parser = MultiPartParser(request.headers, chunks, max_files=limits.queued_images)
+    parser.spool_max_size = limits.request_bytes  # on the disk, each file of a form would take a descriptor
+    try:
+        form = await parser.parse()
+    except MultiPartException as error:
+        is_large = error.message.startswith("Too many")
+        status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE if is_large else HTTPStatus.BAD_REQUEST
+        raise HTTPException(status, f"The form cannot be read. {error.message}") from None
+    try:
+        uploads = []
+        for field, value in form.multi_items():
+            if isinstance(value, str):
+                raise HTTPException(HTTPStatus.BAD_REQUEST, f"The form's field {field!r} is text, not a file. {_HOW}")
+            uploads.append(Upload(value.filename, await value.read()))
+        return uploads
+    finally:
+        await form.close()

@@ -1,0 +1,219 @@
+"""`imgclsmob_tp.evaluate`."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgclsmob_tp.config import Config, DataSettings
+from imgclsmob_tp.config.setting import repeated
+from imgclsmob_tp.config.slices import Hardware
+from imgclsmob_tp.data.labels.class_names import all_integers
+from imgclsmob_tp.data.resolve import resolve_data
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.summary import describe
+from imgclsmob_tp.data.tables.columns import looks_like_groups
+from imgclsmob_tp.data.views import fixed_sample
+from imgclsmob_tp.evaluation import comparison
+from imgclsmob_tp.evaluation.breakdown import Breakdown
+from imgclsmob_tp.evaluation.comparison import Given, Margins, judge, read_margins
+from imgclsmob_tp.evaluation.known_classes import Strangers, lacking_classes, under_model
+from imgclsmob_tp.evaluation.pooling import check_pooling, pooled
+from imgclsmob_tp.evaluation.reports.comparison_words import log_findings
+from imgclsmob_tp.evaluation.reports.evaluation_page import write_report
+from imgclsmob_tp.evaluation.reports.prediction_table import write_predictions
+from imgclsmob_tp.evaluation.reports.printing import log_result
+from imgclsmob_tp.evaluation.scored_images import is_over_folds, open_scored_images
+from imgclsmob_tp.evaluation.scoring import ScoredModel, score_model
+from imgclsmob_tp.models.exports.export import Export
+from imgclsmob_tp.models.inputs import with_inputs
+from imgclsmob_tp.models.model import Model, warn_of_positive_class
+from imgclsmob_tp.models.resolve import compared_model, resolve_model
+from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.logs import log, log_file, printable, versions
+from imgclsmob_tp.runtime.outputs import (
+    declare_output,
+    guarded,
+    optional_path,
+)
+from imgclsmob_tp.runtime.text import File
+from imgclsmob_tp.targets.targets import Targets
+from model_zoo.weights.model_file import ModelInfo
+
+
+class _Options(NamedTuple):
+    """How each model is scored."""
+
+    hardware: Hardware
+    top_ks: tuple[int, ...]
+    by: list[str]
+    pool_groups: bool
+
+
+@guarded()
+def evaluate(
+    config: Config,
+    *,
+    predictions: File | None = None,
+    compare: File | None = None,
+    report: File | None = None,
+    margin: Given = None,
+) -> dict[str, Any]:
+    """Score a model. Gives `samples`, `skipped`, `top1_error` and `top5_error` (fractions), among others.
+
+    With `margin`, the result's `compare` has `no_worse`.
+    """
+    table, page = optional_path(predictions), optional_path(report)
+    declare_output("--predictions", table)
+    declare_output("--report", page)
+    with log_file() as start_log:
+        models = [resolve_model(config), *([compared_model(os.fspath(compare), config.tta)] if compare else [])]
+        _check_models(models, config.calc_flops)
+        margins = _read_margins(models, margin, config.top_ks)
+        options = _Options(config.hardware, config.top_ks, repeated(config.by), config.pool_groups)
+        data = resolve_data(config, models[0], for_scoring=True, lazy=_may_shards_wait(models, options))
+        opened = open_scored_images(
+            data, config.split, [with_inputs(each, config.inputs, data.first_part) for each in models]
+        )
+        model, *others = opened.models
+        model.check_labelling(opened.source)
+        images, strangers = _without_lacking_classes(fixed_sample(opened.source, config.val_samples), opened.models)
+        source, columns = model.relabelled(images), options.by
+        if config.save_dir or config.logging_file_name:
+            start_log(Path(config.save_dir or ".").expanduser() / (config.logging_file_name or "eval.log"))
+        log.info("%s", versions(config.log_packages, config.log_pip_packages))
+        result: dict[str, Any] = {"model": model.info.name, "samples": 0, "skipped": 0}
+        scored = None
+        if len(source):
+            log.info("%s: %s", printable(source.name), describe(source))
+            _check_source(source, model.targets, options, data.settings)
+            scored = _score(model, source, options, keeps_answers=bool(others or columns))
+            result = scored.result(config.calc_flops)
+        elif others or columns or options.pool_groups or page:
+            raise UserError(
+                f"{source.name} has no image of the model's own classes, so only its gate can be scored. "
+                "Leave out --compare, --by, --pool-groups and --report."
+            )
+        result |= _about_model(model, source) | {"split": config.split, "trained_on": opened.trained_on}
+        if "members" in result:
+            result["out_of_fold"] = opened.is_out_of_fold
+        if strangers and len(strangers.source):
+            result["unknown_classes"] = strangers.score(options.hardware)
+        if sign := _numbers_at_chance(images, model.info, result):
+            log.warning("%s", sign)
+        if scored and columns:
+            result["by"] = Breakdown(scored.source, columns).figures(scored)
+        if scored and others:
+            result["compare"] = _compare(scored, images, others[0], options)
+            result["compare"] |= judge(result["compare"], margins) if margins else {}
+        log_result(result, config.top_ks, model.targets)
+        if scored:
+            log_findings(result, scored.card, columns)
+        if table:
+            write_predictions(table, scored, strangers, columns)
+        if page and scored:
+            write_report(page, result, config.top_ks, scored, columns)
+            log.info("The report is in %s.", page)
+    return result
+
+
+def _check_models(models: Sequence[Model], calc_flops: bool) -> None:
+    first, *others = models
+    first.require_head("`predict --embeddings FILE.npz` writes its features.")
+    for other in others:
+        other.require_head()
+    for weights in (part.weights for part in first.parts):
+        if calc_flops and isinstance(weights, Export) and not weights.cost:
+            raise UserError(f"{weights.label} does not record its MACs. Leave out --calc-flops, or export it anew.")
+
+
+def _read_margins(models: Sequence[Model], margin: Given, top_ks: Sequence[int]) -> Margins:
+    if len(models) > 1:
+        pairs = comparison.shared_targets(models[0].targets, models[1].targets, models[1].label)
+        return read_margins(margin, [target for target, _ in pairs], top_ks)
+    if margin is not None:
+        raise UserError("--margin is how much worse than another model this one may be. Name that with --compare.")
+    return {}
+
+
+def _may_shards_wait(models: Sequence[Model], options: _Options) -> bool:
+    """Remote shards are fetched as they are scored, unless all labels or all hashes are needed at once."""
+    info = models[0].info
+    are_alike = all(each.info.classes == info.classes and not is_over_folds(each) for each in models)
+    return are_alike and not (options.by or options.pool_groups or info.gate)
+
+
+def _without_lacking_classes(images: Source, models: Sequence[Model]) -> tuple[Source, Strangers | None]:
+    """A class that the model lacks stays, to be refused, unless it has a gate or the other model has that class."""
+    (model, *others), info = models, models[0].info
+    if not len(lacking := lacking_classes(images, model)):
+        return images, None
+    if not info.gate and (not others or np.isin(lacking, lacking_classes(images, others[0])).any()):
+        return images, None
+    strangers = Strangers(images, model) if info.gate else None
+    if not strangers:
+        names = first_few(images.classes[index] for index in lacking)
+        log.info("Only the other model has the classes %s, so they are left out.", printable(names))
+    known = under_model(strangers.others if strangers else images, model)[0]
+    if not len(known) and not strangers:
+        raise comparison.no_shared_class(images.name)
+    return known, strangers
+
+
+def _check_source(source: Source, targets: Targets, options: _Options, settings: DataSettings) -> None:
+    """What can be refused before the model runs, and warnings of figures that may mislead."""
+    if options.pool_groups:
+        check_pooling(source, targets)
+    if options.by:
+        breakdown = Breakdown(source, options.by)
+        if options.pool_groups:
+            breakdown.check_groups_whole(source)
+    warn_of_positive_class(targets, source, settings.classes)
+    if source.groups is None and settings.group_column:
+        log.warning("%s has no column %r, so its images count as independent.", source.name, settings.group_column)
+    elif source.groups is None and (column := next(filter(looks_like_groups, source.details.header), None)):
+        log.warning(
+            "The images of one %r count as independent, which makes the intervals too narrow. Give --group-column.",
+            column,
+        )
+
+
+def _score(model: Model, source: Source, options: _Options, keeps_answers: bool) -> ScoredModel:
+    scored = score_model(model, source, options.hardware, options.top_ks, keeps_answers or options.pool_groups)
+    return pooled(scored) if options.pool_groups else scored
+
+
+def _about_model(model: Model, source: Source) -> dict[str, Any]:
+    members, info = [part.label for part in model.parts], model.info
+    about: dict[str, Any] = {"members": members} if len(members) > 1 else {}
+    if info.calibration:
+        about["calibration"] = info.calibration.summary() | {"images": model.count_calibration_images(source)}
+    return about
+
+
+def _compare(first: ScoredModel, images: Source, model: Model, options: _Options) -> dict[str, Any]:
+    """`images` are the first model's source under their own labels."""
+    source, indices = under_model(images, model)
+    if not len(indices):
+        raise comparison.no_shared_class(images.name)
+    other = _score(model, source, options, keeps_answers=True)
+    ids = [each.source.groups for each in (first, other)] if options.pool_groups else [np.arange(len(images)), indices]
+    assert ids[0] is not None and ids[1] is not None
+    return comparison.compare(comparison.Side(first, ids[0]), comparison.Side(other, ids[1]), options.top_ks)
+
+
+def _numbers_at_chance(images: Source, info: ModelInfo, result: Mapping[str, Any]) -> str | None:
+    """A sentence, if a model with named classes gets next to none of a source's numeric labels right."""
+    if "top1_error" not in result or all_integers(info.classes) or not all_integers(images.classes):
+        return None
+    chance = 1 / len(info.classes)
+    if 1 - result["top1_error"] > chance + 3 * math.sqrt(chance * (1 - chance) / result["samples"]) + 0.01:
+        return None
+    return (
+        f"The model scores at chance, so the numbers in {printable(images.name)} may not be places in its class list. "
+        "ImageNet's devkit ids are in another order, and sets with 1,001 classes count from 1, after a background. "
+        "Say which class each number is with --classes FILE."
+    )

@@ -1,0 +1,244 @@
+"""The likeliest classes of unlabelled images, written out as they come."""
+
+import json
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.resolve import resolve_data
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.evaluation.prediction.folders import HeatMapFolder, SortedFolder
+from imgclsmob_tp.evaluation.prediction.submission import DEFAULT_SUBMISSION, Submission
+from imgclsmob_tp.evaluation.prediction.summary import AnswerCounts, log_summary
+from imgclsmob_tp.models.exports.export import Export
+from imgclsmob_tp.models.inputs import with_inputs
+from imgclsmob_tp.models.model import Model
+from imgclsmob_tp.models.predictor import FEATURES, LOGITS, UNKNOWN_SCORE, Predictor
+from imgclsmob_tp.models.resolve import Purpose, resolve_model
+from imgclsmob_tp.runtime.arrays import Arrays
+from imgclsmob_tp.runtime.errors import RunError, UserError
+from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.outputs import (
+    binary_output,
+    csv_output,
+    declare_output,
+    guarded,
+    text_output,
+)
+from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
+from imgclsmob_tp.targets.metrics.ranking import rounded
+from imgclsmob_tp.targets.targets import ACCEPTED
+from model_zoo.weights.table import readable_name
+
+_MOST_PRINTED = 20  # images, when the results also go to a file
+
+
+class Prediction(NamedTuple):
+    file: str
+    answer: dict[str, Any]  # `top`, and what else this kind of model says
+    embedding: np.ndarray | None
+
+
+Write = Callable[[Prediction], None]
+
+
+@guarded()
+def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], sample: Path | None = None) -> None:
+    """`outputs` has a path for any of json, csv, embeddings and heatmaps. They are written even if some images fail.
+
+    With a competition's `sample`, the CSV file is a submission in the sample's form.
+    """
+    outputs = {"csv": DEFAULT_SUBMISSION, **outputs} if sample else outputs
+    model = resolve_model(config, Purpose.EMBED if set(outputs) == {"embeddings"} else Purpose.RUN)
+    refuse_features_of_export(model, outputs)
+    if set(outputs) != {"embeddings"}:
+        model.require_head("With --embeddings FILE.npz as the only output, this writes its features.")
+    if "embeddings" in outputs and outputs["embeddings"].suffix not in (".npz", ".npy"):
+        raise UserError(f"--embeddings {outputs['embeddings']} must end in .npz, or .npy for the bare array.")
+    images = resolve_data(config, model).open_unlabelled(inputs)
+    model = with_inputs(model, config.inputs, lambda: images)
+    submission = Submission(sample, images, model, asks_positive=bool(config.positive_class)) if sample else None
+    source = submission.images if submission else images
+    files = {kind: path for kind, path in outputs.items() if kind in _WRITERS}
+    named = {f"--{kind}": path for kind, path in files.items()}
+    for flag, path in named.items():
+        declare_output(flag, path)
+    folder = HeatMapFolder(outputs["heatmaps"], source, named) if "heatmaps" in outputs else None
+    sorter = SortedFolder(outputs["sort_into"], source, model.targets) if "sort_into" in outputs else None
+    counts = AnswerCounts()
+    predictor = Predictor(model, config.hardware)
+    count, done = config.top_ks[-1], 0
+    with ExitStack() as stack:
+        submit = stack.enter_context(submission.writing(files.pop("csv"))) if submission else None
+        writers = [stack.enter_context(_WRITERS[kind](path)) for kind, path in files.items()]
+        if model.info.classes and (not outputs or len(source) <= _MOST_PRINTED):
+            writers.append(_print)
+        writers.append(lambda each: counts.add(each.answer))
+        if sorter:
+            writers.append(lambda each: sorter.add(Path(each.file), each.answer))
+        heatmaps = None
+        if folder:
+            from imgclsmob_tp.models.heatmaps import HeatMaps, overlay
+            from imgclsmob_tp.runtime.devices import Devices
+
+            devices = Devices.choose(config.device, config.num_gpus)
+            heatmaps = stack.enter_context(HeatMaps(model.parts[0], devices))
+        for batch, results in stack.enter_context(predictor.run(source, "predicting")):
+            predictions = batch_predictions(source, batch.indices, results, count, model)
+            rows = list(predictions)
+            if folder and heatmaps and predictions:
+                seen, (target, logits) = batch.arrays["images"][rows], model.targets.split(results[LOGITS][rows])[0]
+                heat = heatmaps(seen, [target.answered_classes(row) for row in logits])
+                for row, picture in zip(rows, map(overlay, seen, heat), strict=True):
+                    predictions[row].answer["heatmap"] = str(folder.write(int(batch.indices[row]), picture))
+            if submit:
+                submit(batch.indices[rows], results[LOGITS][rows])
+            done += len(predictions)
+            for prediction, write in product(predictions.values(), writers):
+                write(prediction)
+        if not done:
+            raise UserError(f"No image of {source.name} gave a prediction. See the warnings above.")
+    if outputs:
+        log.info("Wrote %s predictions to %s.", f"{done:,}", " and ".join(map(str, outputs.values())))
+    log_summary(counts, model)
+    if done < len(source):
+        raise RunError(
+            f"{len(source) - done:,} of the {len(source):,} images have no prediction. See the warnings above."
+        )
+
+
+def refuse_features_of_export(model: Model, wanted: Collection[str]) -> None:
+    for name in ("embeddings", "heatmaps"):
+        first, *others = model.parts
+        if name in wanted and others:
+            raise UserError(f"{model.label} is an ensemble, which gives no {name}. Give one member: {first.label}.")
+        if name in wanted and isinstance(first.weights, Export):
+            raise UserError(f"{model.label} is an export, which gives no {name}. Give its run or model file.")
+
+
+def batch_answers(model: Model, outputs: Arrays, count: int) -> list[dict[str, Any] | None]:
+    """What `predict` says of each image of a batch, with `count` classes. None where the output is not finite."""
+    answers: list[dict[str, Any] | None] = []
+    for row, logits in enumerate(outputs[LOGITS]):
+        if not np.isfinite(logits).all():
+            answers.append(None)
+            continue
+        answer = model.targets.answer(logits, count) if model.info.classes else {}
+        if gate := model.info.gate:
+            score = outputs[UNKNOWN_SCORE][row]
+            answer |= {"unknown": bool(score > gate.threshold), "unknown_score": rounded(score)}
+        if answer.get("unknown") and ACCEPTED in answer:
+            answer[ACCEPTED] = False
+        answers.append(answer)
+    return answers
+
+
+def batch_predictions(
+    source: Source, indices: np.ndarray, outputs: Arrays, count: int, model: Model
+) -> dict[int, Prediction]:
+    """By their row in the batch."""
+    predictions = {}
+    for row, (index, answer) in enumerate(zip(indices.tolist(), batch_answers(model, outputs, count), strict=True)):
+        if answer is None:
+            log.warning("The model's output is not finite for %s.", printable(source.key(index)))
+        else:
+            predictions[row] = Prediction(
+                source.key(index), answer, outputs[FEATURES][row] if FEATURES in outputs else None
+            )
+    return predictions
+
+
+def _print(prediction: Prediction) -> None:
+    title, answer = prediction.file, prediction.answer
+    if "labels" in answer:
+        title += f": {', '.join(map(readable_name, answer['labels'])) or 'no label'}"
+    if answer.get("unknown"):
+        title += " (unknown: unlike the training images)"
+    elif ACCEPTED in answer:
+        title += " (accepted)" if answer[ACCEPTED] else " (not accepted: check it)"
+    lines = _lines(answer)
+    for name, own in answer.get("targets", {}).items():
+        lines += [name, *(f"  {line}" for line in _lines(own))]
+    log.info("%s", "\n  ".join(map(printable, [title, *lines])))
+
+
+def _lines(answer: dict[str, Any]) -> list[str]:
+    lines = [f"{each['probability']:6.1%}  {each['name']}" for each in answer.get("top", ())]
+    if "interval" in answer:
+        return ["{:.9g} ({:.0%}: {:.9g} to {:.9g})".format(answer["value"], answer["coverage"], *answer["interval"])]
+    return [f"{answer['value']:.9g}"] if "value" in answer else lines
+
+
+@contextmanager
+def _json(path: Path) -> Iterator[Write]:
+    separator = "["
+
+    def write(prediction: Prediction) -> None:
+        nonlocal separator
+        file.write(f"{separator}\n  {json.dumps({'file': prediction.file, **prediction.answer})}")
+        separator = ","
+
+    with text_output(path) as file:
+        yield write
+        file.write("\n]\n")
+
+
+@contextmanager
+def _csv(path: Path) -> Iterator[Write]:
+    write_row = None
+
+    def write(prediction: Prediction) -> None:
+        nonlocal write_row
+        cells = {"file": prediction.file} | _cells(prediction.answer)
+        write_row = write_row or stack.enter_context(csv_output(path, list(cells)))
+        write_row(list(cells.values()))
+
+    with ExitStack() as stack:
+        yield write
+
+
+def _cells(answer: dict[str, Any]) -> dict[str, Any]:
+    cells: dict[str, Any] = {}
+    for key, value in answer.items():
+        if key == "top":
+            cells |= {
+                name if rank == 1 else f"{name}_{rank}": cell
+                for rank, each in enumerate(value, start=1)
+                for name, cell in each.items()
+            }
+        elif key == "targets":
+            cells |= {f"{target}_{name}": cell for target, own in value.items() for name, cell in _cells(own).items()}
+        elif key == "interval":
+            cells["low"], cells["high"] = value
+        else:
+            cells[key] = LABEL_SEPARATOR.join(value) if key == "labels" else value
+    return cells
+
+
+@contextmanager
+def _embeddings(path: Path) -> Iterator[Write]:
+    files = []
+
+    def write(prediction: Prediction) -> None:
+        files.append(prediction.file)
+        assert prediction.embedding is not None
+        rows.write(prediction.embedding.tobytes())
+
+    # The rows wait on the output's own disk, since a million of them are gigabytes.
+    with binary_output(path) as file, tempfile.TemporaryFile(dir=path.parent) as rows:
+        yield write
+        rows.flush()
+        table = np.memmap(rows, np.float32, "r").reshape(len(files), -1)
+        if path.suffix == ".npy":
+            np.save(file, table)
+        else:
+            np.savez(file, files=np.array(files), embeddings=table)
+
+
+_WRITERS = {"json": _json, "csv": _csv, "embeddings": _embeddings}

@@ -1,0 +1,65 @@
+"""A model on its way into a format, and the function that every export computes."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import tensorflow as tf
+
+from imgclsmob_tp.models.exports.description import Cost, describe
+from imgclsmob_tp.models.exports.graphs.outputs import export_outputs
+from imgclsmob_tp.runtime.errors import UserError
+from model_zoo.folding import FoldedModel
+from model_zoo.scope import Tensor
+from model_zoo.trace import Trace
+from model_zoo.weights.model_file import ModelInfo, Weights
+
+
+@dataclass(frozen=True)
+class Conversion:
+    info: ModelInfo
+    traced: Trace
+    weights: Weights  # a model file's, not folded
+    quantize: str | None = None
+    calibration_images: np.ndarray = field(default_factory=lambda: np.zeros(0))  # for int8
+
+    @cached_property
+    def _folded(self) -> FoldedModel:
+        return FoldedModel.of(self.info, self.traced, self.weights)
+
+    def description(self) -> dict[str, object]:
+        return describe(self.info, Cost(self.traced.params, self.traced.macs)) | {"quantize": self.quantize}
+
+    def refusal(self, format: str, lacking: Iterable[str]) -> UserError:
+        operations = ", ".join(sorted(set(lacking)))
+        return UserError(f"{self.info.name} needs {operations}, which {format} lacks. Use --format savedmodel.")
+
+    def images(self, dtype: tf.DType = tf.uint8) -> tf.TensorSpec:
+        return tf.TensorSpec((None, *self.info.preprocessing.size, 3), dtype, "images")
+
+    def large_matrices(self) -> Weights:
+        return {name: array for name, array in self._folded.weights.items() if is_large_matrix(array.shape)}
+
+    def kernels(self, least_values: int) -> Weights:
+        """Those of the dense layers and convolutions, but not the depthwise ones, which are reshaped."""
+        kernels = {name: array for name, array in self._folded.weights.items() if name.endswith("/kernel")}
+        return {name: array for name, array in kernels.items() if array.size >= least_values and array.shape[-2] > 1}
+
+    def outputs(self, images: Tensor, matrices: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return export_outputs(self._folded, images, matrices)
+
+    def module(self, dtype: tf.DType = tf.uint8) -> tf.Module:
+        """Its `scores` function gives the outputs."""
+        module = tf.Module()
+        module.matrices = {name: tf.Variable(array, trainable=False) for name, array in self.large_matrices().items()}
+        module.scores = tf.function(
+            lambda images: self.outputs(images, module.matrices), [self.images(dtype)], autograph=False
+        )
+        return module
+
+
+def is_large_matrix(shape: tuple[int, ...]) -> bool:
+    """As constants, these would be copied some thirty times over. Convolutions are quicker with constants."""
+    return len(shape) == 2 and math.prod(shape) > 2**20

@@ -1,0 +1,226 @@
+"""Near-duplicates. A perceptual hash and the features name candidates, and their pixels confirm them.
+
+Time grows as n log n, and memory as n.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import compress
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.source import Source, UnreadableImage
+from imgclsmob_tp.runtime.logs import progress_bar
+from imgclsmob_tp.runtime.workers.pool import parallel_map
+from imgclsmob_tp.tools.features.embedding import Features, scratch_array
+from model_zoo.calibration import unit_vectors
+from model_zoo.pixels import RgbConversion
+
+_SIDE, _FREQUENCIES, _HASHED = 64, 20, 8
+_CHUNK, _PAIRS_A_CHUNK, _MATCHES_A_CHUNK = 256, 8192, 64
+_BITS, _ORDERS, _WINDOW = 64, 24, 4
+_MOST_DIFFERING_BITS = 14
+_LEAST_LIKENESS, _LEAST_COSINE = 0.9, 0.5  # of a rescaled or recompressed copy
+_SHARE_OF_USUAL_DISTANCE = 0.22  # within it, features alone make a copy, such as a slightly cropped one
+_MOST_PAIRS_AN_IMAGE = 4
+# A photo's amplitudes fall with the frequency. This evens them out, so that detail counts as much as layout.
+_WEIGHTS = np.hypot(*np.mgrid[:_FREQUENCIES, :_FREQUENCIES]).astype(np.float32)
+_MIRRORING = np.resize([1, -1], _FREQUENCIES**2)  # left for right negates the odd frequencies across
+_LONGEST_SIDE = 640  # at this size, the print on a page still shows
+_ALIGNING_SIDES, _ALIGNING = (48, 160, _LONGEST_SIDE), (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 1e-4)
+_BLUR, _PATCH = 1.0, (5, 5)  # in pixels. The blur hides what resizing and compression do to edges
+_NOISE, _SHARE_OF_CONTRAST = 3.0, 0.4  # a patch differs beyond this many grey levels and this share of its contrast
+_LEAST_OVERLAP, _MOST_BRIGHTENING = 0.6, 64
+_LEAST_PAPER, _PAPER_LEVELS = 0.5, 24  # a page has this share of its pixels within so many grey levels
+_MOST_DIFFERING_IN_PHOTO = 0.03  # of its area, as under a watermark. On a page, any difference is its content
+
+
+@dataclass(frozen=True)
+class _Spectra:
+    """The low frequencies of each image in grey, as unit vectors. Scale and compression hardly change them."""
+
+    source: Source
+    to_rgb: RgbConversion
+
+    def __call__(self, indices: range) -> np.ndarray:
+        spectra = np.zeros((len(indices), _FREQUENCIES**2), np.float32)
+        for row, index in enumerate(indices):
+            try:
+                image = EncodedImage(self.source.read(index), self.to_rgb)
+                picture = image.decode(shrink=min(image.width, image.height) // (2 * _SIDE))
+            except UnreadableImage:  # it was named when it was to be embedded
+                continue
+            grey = np.asarray(picture.convert("L").resize((_SIDE, _SIDE), Image.Resampling.BILINEAR), np.float32)
+            spectra[row] = (cv2.dct(grey)[:_FREQUENCIES, :_FREQUENCIES] * _WEIGHTS).ravel()
+        return unit_vectors(spectra)
+
+
+def find_duplicates(
+    source: Source, features: Features, usual_distance: float, parts: np.ndarray, to_rgb: RgbConversion, workers: int
+) -> list[tuple[int, int]]:
+    """Pairs of samples: first those in two `parts`, and the most alike first.
+
+    `usual_distance` is that of an image's features to its nearest others'.
+    """
+    spectra, hashes = _hash_pixels(source, to_rgb, workers)
+    rows, feature_hashes = features.rows, _hash_features(features.vectors)
+    pairs = rows[np.unique(np.vstack([_close_pairs(hashes[rows]), _close_pairs(feature_hashes[rows])]), axis=0)]
+    likeness = np.maximum(_cosines(spectra, pairs), _cosines(spectra, pairs, _MIRRORING))
+    cosines = _cosines(features.vectors, pairs)
+    is_copy = (likeness >= _LEAST_LIKENESS) & (cosines >= _LEAST_COSINE)
+    is_copy |= 1 - cosines <= max(_SHARE_OF_USUAL_DISTANCE * usual_distance, 1e-5)
+    pairs, closeness = pairs[is_copy], (likeness + cosines)[is_copy]
+    closest = np.argsort(-closeness, kind="stable")
+    order = closest[np.argsort(parts[pairs[closest, 0]] == parts[pairs[closest, 1]], kind="stable")]
+    # Look-alikes in another part must not crowd out a true copy in the same one, so both orders name candidates.
+    candidates = sorted({pair for own in (closest, order) for pair in _a_few_for_each_image(pairs[own].tolist())})
+    confirmed = _confirmed(candidates, PixelMatch(source, to_rgb), workers)
+    return _a_few_for_each_image(pair for pair in pairs[order].tolist() if tuple(pair) in confirmed)
+
+
+def _a_few_for_each_image(pairs: Iterable[list[int]]) -> list[tuple[int, int]]:
+    """The first pairs of each image. A hundred copies of one image would otherwise be five thousand pairs."""
+    listed: Counter[int] = Counter()
+    kept = []
+    for first, second in pairs:
+        if min(listed[first], listed[second]) < _MOST_PAIRS_AN_IMAGE:
+            listed.update((first, second))
+            kept.append((first, second))
+    return kept
+
+
+def _confirmed(pairs: list[tuple[int, int]], match: PixelMatch, workers: int) -> set[tuple[int, int]]:
+    chunks = [pairs[start : start + _MATCHES_A_CHUNK] for start in range(0, len(pairs), _MATCHES_A_CHUNK)]
+    confirmed: set[tuple[int, int]] = set()
+    with progress_bar(len(pairs), "comparing", "pair") as bar:
+        for chunk, verdicts in zip(chunks, parallel_map(match, chunks, workers), strict=True):
+            confirmed.update(compress(chunk, verdicts))
+            bar.update(len(chunk))
+    return confirmed
+
+
+def _hash_pixels(source: Source, to_rgb: RgbConversion, workers: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's spectrum, and its perceptual hash: the signs of the lowest frequencies."""
+    spectra, hashes = scratch_array((len(source), _FREQUENCIES**2), np.float16), np.zeros(len(source), np.uint64)
+    chunks = [range(start, min(start + _CHUNK, len(source))) for start in range(0, len(source), _CHUNK)]
+    with progress_bar(len(source), "hashing", "image") as bar:
+        for chunk, own in zip(chunks, parallel_map(_Spectra(source, to_rgb), chunks, workers), strict=True):
+            spectra[chunk] = own
+            lowest = own.reshape(-1, _FREQUENCIES, _FREQUENCIES)[:, :_HASHED, :_HASHED]
+            hashes[chunk] = _packed(lowest.reshape(len(own), _BITS) > 0)
+            bar.update(len(chunk))
+    return spectra, hashes
+
+
+def _hash_features(vectors: np.ndarray) -> np.ndarray:
+    """The sides of random planes through the mean that each vector lies on (Charikar, 2002)."""
+    planes = np.random.default_rng(0).normal(size=(vectors.shape[1], _BITS)).astype(np.float32)
+    centre = vectors[:: 1 + len(vectors) // 10_000].mean(axis=0)
+    chunks = (vectors[start : start + _PAIRS_A_CHUNK] for start in range(0, len(vectors), _PAIRS_A_CHUNK))
+    return np.concatenate([_packed((chunk - centre) @ planes > 0) for chunk in chunks])
+
+
+def _packed(bits: np.ndarray) -> np.ndarray:
+    return np.packbits(bits, axis=1).view(">u8").ravel().astype(np.uint64)
+
+
+def _close_pairs(hashes: np.ndarray) -> np.ndarray:
+    """Sorted under some order of their bits, close hashes are neighbours. So try several orders."""
+    random, found = np.random.default_rng(0), np.zeros(0, np.int64)
+    bits = np.unpackbits(hashes.view(np.uint8).reshape(-1, 8), axis=1)
+    for _ in range(_ORDERS):
+        order = np.argsort(_packed(np.ascontiguousarray(bits[:, random.permutation(_BITS)])), kind="stable")
+        for gap in range(1, _WINDOW + 1):
+            first, second = order[:-gap], order[gap:]
+            is_close = np.bitwise_count(hashes[first] ^ hashes[second]) <= _MOST_DIFFERING_BITS
+            first, second = first[is_close], second[is_close]
+            found = np.append(found, np.minimum(first, second) << 32 | np.maximum(first, second))
+        found = np.unique(found)
+    return np.stack([found >> 32, found & 0xFFFFFFFF], 1)
+
+
+def _cosines(vectors: np.ndarray, pairs: np.ndarray, signs: np.ndarray | int = 1) -> np.ndarray:
+    cosines = np.zeros(len(pairs), np.float32)
+    for start in range(0, len(pairs), _PAIRS_A_CHUNK):
+        first, second = (
+            unit_vectors(vectors[own].astype(np.float32)) for own in pairs[start : start + _PAIRS_A_CHUNK].T
+        )
+        cosines[start : start + _PAIRS_A_CHUNK] = (first * second * signs).sum(axis=1)
+    return cosines
+
+
+@dataclass(frozen=True)
+class PixelMatch:
+    """For the workers: takes pairs of a source's samples."""
+
+    source: Source
+    to_rgb: RgbConversion
+
+    def __call__(self, pairs: Sequence[tuple[int, int]]) -> list[bool]:
+        return [self._matches(*pair) for pair in pairs]
+
+    def _matches(self, first: int, second: int) -> bool:
+        try:
+            files = self.source.read(first), self.source.read(second)
+            return files[0] == files[1] or show_the_same(*map(self._grey, files))
+        except UnreadableImage:
+            return False
+
+    def _grey(self, file: bytes) -> np.ndarray:
+        image = EncodedImage(file, self.to_rgb)
+        return np.asarray(image.decode(shrink=max(image.width, image.height) // _LONGEST_SIDE).convert("L"), np.float32)
+
+
+def show_the_same(first: np.ndarray, second: np.ndarray) -> bool:
+    """Of two grey images. One may be rescaled, recompressed, brightened, mirrored or slightly cropped."""
+    shape = min(first.shape, second.shape, key=np.prod)
+    first, second = (_resized(each, shape, _LONGEST_SIDE) for each in (first, second))
+    views, everywhere = (second, np.ascontiguousarray(second[:, ::-1])), np.ones(first.shape, bool)
+    if any(_agree(first, view, everywhere) for view in views):
+        return True
+    return any(_agree(first, *aligned) for view in views if (aligned := _aligned(first, view)))
+
+
+def _resized(image: np.ndarray, shape: Sequence[int], longest: int) -> np.ndarray:
+    scale = min(1, longest / max(shape))
+    return cv2.resize(image, [max(1, round(scale * side)) for side in shape[::-1]], interpolation=cv2.INTER_AREA)
+
+
+def _aligned(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The second image, shifted and scaled onto the first, and where it covers that one."""
+    warp, side = np.eye(2, 3, dtype=np.float32), 1
+    for longest in dict.fromkeys(min(each, max(first.shape)) for each in _ALIGNING_SIDES):
+        warp[:, 2] *= longest / side
+        side, small = longest, [_resized(each, first.shape, longest) for each in (first, second)]
+        try:
+            warp = cv2.findTransformECC(small[0], small[1], warp, cv2.MOTION_AFFINE, _ALIGNING)[1].astype(np.float32)
+        except cv2.error:  # it does not converge on images that are unlike
+            return None
+    moved, covered = (
+        cv2.warpAffine(each, warp, first.shape[::-1], flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP)
+        for each in (second, np.ones_like(second))
+    )
+    is_covered = cv2.erode(covered, np.ones((11, 11), np.uint8)) > 0.99
+    return (moved, is_covered) if is_covered.mean() >= _LEAST_OVERLAP else None
+
+
+def _agree(first: np.ndarray, second: np.ndarray, is_covered: np.ndarray) -> bool:
+    first, second = (cv2.GaussianBlur(each, (0, 0), _BLUR) for each in (first, second))
+    ours, theirs = first[is_covered], second[is_covered]
+    if abs(ours.mean() - theirs.mean()) > _MOST_BRIGHTENING:
+        return False
+    second = (second - theirs.mean()) * np.clip((ours.std() + 1) / (theirs.std() + 1), 0.5, 2) + ours.mean()
+    contrast = np.maximum(_local_deviation(first), _local_deviation(second))
+    differing = (_local_deviation(first - second) > _NOISE + _SHARE_OF_CONTRAST * contrast)[is_covered]
+    is_page = np.mean(np.abs(ours - np.median(ours)) < _PAPER_LEVELS / 2) >= _LEAST_PAPER
+    return bool(differing.mean() <= (0 if is_page else _MOST_DIFFERING_IN_PHOTO))
+
+
+def _local_deviation(image: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.maximum(cv2.blur(image**2, _PATCH) - cv2.blur(image, _PATCH) ** 2, 0))

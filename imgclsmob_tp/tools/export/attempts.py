@@ -1,0 +1,96 @@
+"""Writing a draft of an export that passes the check. An int8 one is repaired where it falls short."""
+
+import io
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from imgclsmob_tp.models.exports.formats.format import BROKEN_AGREEMENT, Format
+from imgclsmob_tp.models.exports.graphs.conversion import Conversion
+from imgclsmob_tp.runtime.errors import RunError
+from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.tf_import import stderr_held_back
+from imgclsmob_tp.tools.export.reference import Findings, Reference, least_agreement
+
+_GOOD_AGREEMENT = 0.95  # below it, int8 is repaired, unless --min-agreement sets another bound
+_SHARES_IN_FLOAT = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
+
+
+def write_draft(
+    format: Format, model: Conversion, reference: Reference, draft: Path, min_agreement: float | None
+) -> Findings:
+    """Raises RunError if the export agrees too little with the model."""
+    if model.quantize == "int8":
+        findings = _write_int8(format, model, reference, draft, min_agreement or _GOOD_AGREEMENT)
+    else:
+        findings = _write(format, model, reference, draft)
+    bound = min_agreement or BROKEN_AGREEMENT
+    if least_agreement(findings) >= bound:
+        return findings
+    what = "answers" if findings["agreement"] < bound else "'unknown' verdict"
+    raise RunError(
+        f"The export agrees with the model's {what} on {least_agreement(findings):.1%} of {findings['samples']} "
+        f"images, where {bound:.1%} is needed, so nothing was written. "
+        + _remedy(format, model, reference, draft, bound)
+    )
+
+
+def _write(format: Format, model: Conversion, reference: Reference, draft: Path) -> Findings:
+    with _quietly():
+        format.write(model, draft)
+    return reference.check(format, draft, bool(model.quantize))
+
+
+def _write_int8(format: Format, model: Conversion, reference: Reference, draft: Path, goal: float) -> Findings:
+    """More and more of the ops that lose most stay in float, until the goal is met. Otherwise the best try is kept."""
+    with _quietly():
+        quantiser = format.quantiser(model)
+
+    def attempt(in_float: list[str]) -> Findings:
+        with _quietly():
+            format.save(model, quantiser.quantised(in_float), draft)
+        layers = dict.fromkeys(op.layer for name, op in quantiser.ops.items() if name in in_float)
+        return reference.check(format, draft, True) | {"float_ops": len(in_float), "float_layers": list(layers)}
+
+    def attempts() -> Iterator[list[str]]:
+        yield []
+        with _quietly():
+            ranked = quantiser.ops_by_loss()
+        for count in sorted({math.ceil(share * len(ranked)) for share in _SHARES_IN_FLOAT}):
+            log.info("Trying int8 again, with %d of its %d ops in float.", count, len(ranked))
+            yield ranked[:count]
+
+    tried, fault = [], None
+    for in_float in attempts():
+        try:
+            findings = attempt(in_float)
+        except RunError as error:  # such as a layer that gives only zeros, and so has no range
+            fault = error
+            continue
+        if (agreement := least_agreement(findings)) >= goal:
+            return findings
+        log.info("That int8 file agrees with the model on %.1f%% of the images.", 100 * agreement)
+        tried.append((agreement, in_float))
+    if not tried:
+        raise RunError(f"{fault} {_remedy(format, model, reference, draft, goal)}")
+    return attempt(max(tried, key=lambda each: each[0])[1])
+
+
+def _remedy(format: Format, model: Conversion, reference: Reference, draft: Path, bound: float) -> str:
+    """The milder options are tried in turn, so that the message names one that works."""
+    if not model.quantize:
+        return "Try another --format."
+    for milder in format.quantisations[format.quantisations.index(model.quantize) + 1 :]:
+        with suppress(RunError):
+            findings = _write(format, replace(model, quantize=milder), reference, draft)
+            if (agreement := least_agreement(findings)) >= bound:
+                return f"Use --quantize {milder}, which agrees on {agreement:.1%}."
+    return "Export the model without quantising it."
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    with stderr_held_back(show_on_failure=False), redirect_stdout(io.StringIO()):
+        yield

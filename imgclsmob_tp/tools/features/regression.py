@@ -1,0 +1,230 @@
+"""Logistic regression on standardised features that need not fit in memory.
+
+It minimises the sum of the samples' losses plus `penalty` / 2 times the squared weights.
+scikit-learn's C is 1 / `penalty`.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from imgclsmob_tp.data.order import shuffled
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.splits.split_rule import Folds
+from imgclsmob_tp.runtime.logs import progress_bar
+from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.target import Target
+from imgclsmob_tp.targets.targets import Targets
+
+_PENALTIES = tuple(10 ** (power / 2) for power in range(8, -5, -1))  # from 10,000 down to 0.01
+_USUAL_PENALTY = 10.0  # where there are too few samples to choose one
+_BIAS_PENALTY = 0.01  # it keeps the bias of a class without samples finite
+_LEAST_SLOPE = 1e-20  # products of smaller ones are subnormal numbers, which slow a processor several times over
+_CHUNK_VALUES = 2**22
+_MOST_VALUES_IN_MEMORY = 2**26
+_MOST_ROWS_FOR_CHOOSING, _ENOUGH_HELD_OUT = 20_000, 2_000
+_TOLERANCE, ROUGH_TOLERANCE = 1e-5, 1e-3
+_MEMORY = 10
+_MOST_STEPS, _MOST_HALVINGS = 200, 12
+_SUFFICIENT_DECREASE = 1e-4
+
+
+class LinearHead(NamedTuple):
+    """It takes the features as they are: the standardisation is folded in."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    def logits(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ self.kernel + self.bias
+
+
+@dataclass(frozen=True)
+class LabelledFeatures:
+    """Features, and their labels for one target."""
+
+    vectors: np.ndarray
+    labels_of: Callable[[np.ndarray], np.ndarray]  # of some rows; with many classes, all would not fit in memory
+    target: Target
+
+    @classmethod
+    def for_each_target(cls, vectors: np.ndarray, source: Source, targets: Targets) -> list[Self]:
+        def labels_of(number: int, rows: np.ndarray) -> np.ndarray:
+            return targets.split_labels(source.labels_of(rows))[number]
+
+        return [cls(vectors, partial(labels_of, number), target) for number, target in enumerate(targets)]
+
+    def labelled(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the rows that have a label for the target."""
+        return np.concatenate([chunk[self.encoded(chunk)[1].any(axis=1)] for chunk in self.chunks(rows)])
+
+    def encoded(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.target.encode(numpy_ops, self.labels_of(rows))
+
+    def chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        size = max(1, _CHUNK_VALUES // max(self.target.width, self.vectors.shape[1]))
+        return (rows[start : start + size] for start in range(0, len(rows), size))
+
+    def losses(self, logits: np.ndarray, encoded: np.ndarray, known: np.ndarray) -> np.ndarray:
+        return known * self.target.losses(numpy_ops, logits, encoded)
+
+    def loss(self, head: LinearHead, rows: np.ndarray, per_decision: bool = False) -> float:
+        """The sum over those samples."""
+        chunks = (self.losses(head.logits(self.vectors[chunk]), *self.encoded(chunk)) for chunk in self.chunks(rows))
+        return sum(float(own.sum(dtype=np.float64)) / (own.shape[1] if per_decision else 1) for own in chunks)
+
+
+class Standardiser:
+    """The scale and the correlations of features, from a fixed sample. It uses no label, so folds can share it."""
+
+    def __init__(self, vectors: np.ndarray, rows: np.ndarray) -> None:
+        sample = vectors[_sample(rows)]
+        self.mean, self.scale = mean_and_scale(sample)
+        standard = self(sample)
+        variances, self.axes = np.linalg.eigh(standard.T @ standard / len(sample))
+        self.variances = np.maximum(variances, 0)
+
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        return (vectors - self.mean) * self.scale
+
+    def divided_along_axes(self, weights: np.ndarray, divisors: np.ndarray) -> np.ndarray:
+        """There is a divisor for each of `variances`."""
+        return self.axes @ (self.axes.T @ weights / divisors)
+
+    def on_features(self, head: LinearHead) -> LinearHead:
+        """A head that was fitted under this standardiser, for the vectors that it was made from."""
+        return head
+
+
+def mean_and_scale(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    deviation = sample.std(axis=0)
+    # A unit that is all but dead would have its noise blown up.
+    return sample.mean(axis=0), 1 / np.maximum(deviation, max(1e-3 * deviation.mean(), 1e-12))
+
+
+class Regression:
+    """Fits heads to some rows. Each fit starts from the one before."""
+
+    def __init__(self, data: LabelledFeatures, rows: np.ndarray, standardise: Standardiser) -> None:
+        self._data, self._rows, self._standardise = data, rows, standardise
+        width = data.vectors.shape[1]
+        fits_in_memory = len(rows) * (width + data.target.width) <= _MOST_VALUES_IN_MEMORY
+        self._kept = list(self._read()) if fits_in_memory else None
+        self._solution = np.zeros((width + 1, data.target.width), np.float32)  # the last row is the bias
+
+    def fit(
+        self, penalty: float, tolerance: float = _TOLERANCE, after_pass: Callable[[], object] = lambda: None
+    ) -> LinearHead:
+        standardise, penalties = self._standardise, np.full((len(self._solution), 1), penalty, np.float32)
+        penalties[-1] = _BIAS_PENALTY
+        # The Hessian, if every sample's probabilities were as uncertain as they typically end up.
+        weight = 0.1 * len(self._rows) / self._data.target.width
+        curvatures = (weight * standardise.variances + penalty)[:, None]
+
+        def objective(solution: np.ndarray) -> tuple[float, np.ndarray]:
+            gradient = penalties * solution
+            value = float(np.vdot(gradient, solution)) / 2
+            for inputs, encoded, known in self._kept or self._read():
+                logits = inputs @ solution[:-1] + solution[-1]
+                value += float(self._data.losses(logits, encoded, known).sum(dtype=np.float64))
+                slopes = known * (self._data.target.expected(numpy_ops, logits) - encoded)
+                slopes[np.abs(slopes) < _LEAST_SLOPE] = 0
+                gradient[:-1] += (slopes.T @ inputs).T
+                gradient[-1] += slopes.sum(axis=0)
+            after_pass()
+            return value, gradient
+
+        def precondition(vector: np.ndarray) -> np.ndarray:
+            return np.vstack([standardise.divided_along_axes(vector[:-1], curvatures), vector[-1] / weight])
+
+        self._solution = minimise(objective, self._solution, precondition, tolerance)
+        kernel = self._solution[:-1] * standardise.scale[:, None]
+        return LinearHead(kernel, self._solution[-1] - standardise.mean @ kernel)
+
+    def _read(self) -> Iterator[tuple[np.ndarray, ...]]:
+        data = self._data
+        return ((self._standardise(data.vectors[chunk]), *data.encoded(chunk)) for chunk in data.chunks(self._rows))
+
+
+def choose_penalty(
+    data: LabelledFeatures, rows: np.ndarray, folds: Folds, standardise: Standardiser
+) -> tuple[float, dict[float, float]]:
+    """The penalty with the least loss on held-out folds, and the mean loss of each one that was tried."""
+    trials: list[tuple[Regression, np.ndarray]] = []
+    for learnt, held_out in folds.pairs(_sample(rows)):
+        if sum(len(own) for _, own in trials) < _ENOUGH_HELD_OUT:
+            trials.append((Regression(data, learnt, standardise), held_out))
+    if not trials:
+        return _USUAL_PENALTY, {}
+    count = sum(len(held_out) for _, held_out in trials)
+    losses: dict[float, float] = {}
+    with progress_bar(len(_PENALTIES), "cross-validating", "penalty") as bar:
+        for penalty in _PENALTIES:
+            heads = (regression.fit(penalty, ROUGH_TOLERANCE) for regression, _ in trials)
+            losses[penalty] = sum(data.loss(head, own) for head, (_, own) in zip(heads, trials, strict=True)) / count
+            bar.update()
+            best = min(losses, key=losses.__getitem__)
+            if best > 9 * penalty:  # two steps past the lowest point of a curve that has only one
+                break
+    return best, losses
+
+
+def _sample(rows: np.ndarray) -> np.ndarray:
+    return (
+        rows
+        if len(rows) <= _MOST_ROWS_FOR_CHOOSING
+        else np.sort(rows[shuffled(len(rows), 0)[:_MOST_ROWS_FOR_CHOOSING]])
+    )
+
+
+def minimise(
+    objective: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    start: np.ndarray,
+    precondition: Callable[[np.ndarray], np.ndarray],
+    tolerance: float,
+) -> np.ndarray:
+    """`objective` gives a value and its gradient. It ends when a step promises under `tolerance` of the value."""
+    point, (value, gradient) = start, objective(start)
+    history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
+    for _ in range(_MOST_STEPS):
+        direction = -_times_inverse_hessian(gradient, history, precondition)
+        slope = float(np.vdot(gradient, direction))
+        if history and -slope <= tolerance * value:
+            break
+        for halvings in range(_MOST_HALVINGS):
+            step = direction / 2**halvings
+            next_value, next_gradient = objective(point + step)
+            if next_value <= value + _SUFFICIENT_DECREASE * slope / 2**halvings:
+                break
+        else:  # rounding hides any further gain
+            break
+        change = next_gradient - gradient
+        if (curvature := float(np.vdot(step, change))) <= 0:
+            break
+        history.append((step, change, curvature))
+        point, value, gradient = point + step, next_value, next_gradient
+    return point
+
+
+def _times_inverse_hessian(
+    vector: np.ndarray,
+    history: deque[tuple[np.ndarray, np.ndarray, float]],
+    precondition: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
+    factors = []
+    for step, change, curvature in reversed(history):
+        factors.append(np.vdot(step, vector) / curvature)
+        vector = vector - factors[-1] * change
+    vector = precondition(vector)
+    if history:
+        _, change, curvature = history[-1]
+        vector *= curvature / np.vdot(change, precondition(change))
+    for step, change, curvature in history:
+        vector += (factors.pop() - np.vdot(change, vector) / curvature) * step
+    return vector

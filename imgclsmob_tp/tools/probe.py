@@ -1,0 +1,230 @@
+"""`probe`: a linear head on a frozen backbone's features, saved as an ordinary run."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.schema import Settings
+from imgclsmob_tp.data.held_out import split_excluding_trained, without_trained
+from imgclsmob_tp.data.images.pixel_range import warn_of_flat_images
+from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
+from imgclsmob_tp.data.resolve import Dataset, labelling_of, resolve_data
+from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.splits.split_rule import Folds
+from imgclsmob_tp.data.summary import describe
+from imgclsmob_tp.data.views import Concatenation, fixed_sample
+from imgclsmob_tp.evaluation.reports.printing import log_result, main_figures
+from imgclsmob_tp.evaluation.scoring import ScoredModel
+from imgclsmob_tp.formats.position import row_key
+from imgclsmob_tp.formats.run_folder import RunFolder
+from imgclsmob_tp.models.inputs import input_settings_of
+from imgclsmob_tp.models.model import Model, warn_of_positive_class
+from imgclsmob_tp.models.names import canonical_name
+from imgclsmob_tp.models.resolve import Purpose, resolve_model
+from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import log, log_file, printable
+from imgclsmob_tp.runtime.outputs import (
+    guarded,
+    remove,
+    write_bytes,
+    write_text,
+)
+from imgclsmob_tp.runtime.text import digest
+from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.tools.calibrate.fitting import fit_gate
+from imgclsmob_tp.tools.features.backbone import Backbone, in_precision, with_stages
+from imgclsmob_tp.tools.features.embedding import Features, embed
+from imgclsmob_tp.tools.features.feature_choice import choose_features
+from imgclsmob_tp.tools.features.heads import score_features, side_by_side, with_head, with_joined_head
+from imgclsmob_tp.tools.features.regression import LabelledFeatures, LinearHead
+from imgclsmob_tp.training.learning import TrainingData, model_for_data
+from imgclsmob_tp.training.request import record_probe_settings
+from model_zoo.calibration import Calibration
+from model_zoo.weights.model_file import ModelInfo, Weights, model_file_bytes
+
+_VAL_FRACTION = 0.2
+_FLATNESS_SAMPLE = 16
+
+
+@guarded()
+def probe(config: Config) -> dict[str, Any]:
+    """Fit a linear head to a pretrained network's features. Gives its validation figures and its run's `folder`."""
+    with log_file() as start_log:
+        start = resolve_model(config, Purpose.FEATURES)
+        data = _with_validation(resolve_data(config, start))
+        learnt = TrainingData.of(*split_excluding_trained(data, start.record.history, start.label))
+        model = model_for_data(start, learnt, config, config.inputs.auto_by_default(), continues=False)
+        backbone = Backbone.for_linear_head(model, config.hardware)
+        model = model.with_info(options=backbone.info.options)
+        parts, trained_on = _labelled_parts(learnt, model)
+        warn_of_positive_class(model.targets, parts[TRAIN], config.classes)
+        folder = RunFolder(config.save_dir or _default_folder(backbone, model.info, parts))
+        _refuse_training_run(folder)
+        with folder.locked(secrets.token_hex(8)):
+            for name, source in parts.items():
+                log.info("%-5s %s images of %s: %s", name, f"{len(source):,}", printable(source.name), describe(source))
+            warn_of_flat_images(fixed_sample(parts[TRAIN], _FLATNESS_SAMPLE), model.info.preprocessing.to_rgb)
+            has_one_class = model.targets.first.least_classes > len(model.info.classes) and not model.targets.is_named
+            backbone, widths = with_stages(
+                backbone, sum(map(len, parts.values())), 0 if has_one_class else config.head_stages
+            )
+            features = _embed_parts(backbone, parts, config.precision, config.max_bad_fraction)
+            head, fit = _fit(parts[TRAIN], features[TRAIN], model.targets, widths)
+            if fit["head_stages"]:
+                model = model.with_info(options=model.info.options | {"head_stages": fit["head_stages"]})
+            if has_one_class:
+                model = model.with_info(calibration=_gate_alone(features, config.keep_known))
+            scored = {
+                name: score_features(backbone, head, model, parts[name], own, config.top_ks)
+                for name, own in features.items()
+                if name != TRAIN
+            }
+            start_log(folder.path / "train.log")
+            if fit["head_stages"]:
+                info, weights = with_joined_head(backbone, model.info, head, features[TRAIN])
+            else:
+                info, weights = with_head(backbone, model.info, head)
+            _write(folder, replace(model, info=info), weights, fit, scored[VAL], _resolved(config, start, model, data))
+            if TEST in scored:
+                write_text(folder.test, json.dumps(scored[TEST].result() | {"trained_on": trained_on}, indent=2) + "\n")
+            chosen = {name: fit[name] for name in ("penalty", "head_stages")}
+            return _log_outcome(folder, scored) | {"folder": str(folder.path)} | chosen
+
+
+def _with_validation(data: Dataset) -> Dataset:
+    if not (data.rule or data.has(VAL)):
+        log.info("There is no validation part, so --val-fraction %g holds one out.", _VAL_FRACTION)
+        data = Dataset(replace(data.settings, val_fraction=_VAL_FRACTION), lazy=False)
+    data.check_for_training()
+    return data
+
+
+def _resolved(asked: Settings, start: Model, model: Model, data: Dataset) -> dict[str, Any]:
+    """The settings that repeat this probe."""
+    assert start.names is not None
+    names = {
+        "model": start.names.model,
+        "resume": start.names.resume,
+        "use_pretrained": start.names.use_pretrained or None,
+    }
+    data_settings = labelling_of(start, asked.data) | {"val_fraction": data.settings.val_fraction}
+    return asked.given() | names | data_settings | input_settings_of(model, asked)
+
+
+def _labelled_parts(learnt: TrainingData, model: Model) -> tuple[dict[str, Source], int]:
+    """The parts, and how many test images are left out because they are trained on."""
+    assert learnt.data is not None
+    parts, trained_on = {name: model.relabelled(own, "the training data") for name, own in learnt.data.parts.items()}, 0
+    if test := learnt.data.open_test(model.info.classes, model.record.numbers):
+        parts[TEST], trained_on = without_trained(
+            model.relabelled(test, "the training data"), learnt.history.trained_on
+        )
+    return parts, trained_on
+
+
+def _default_folder(backbone: Backbone, info: ModelInfo, parts: Mapping[str, Source]) -> Path:
+    shaping = digest(backbone.digest.hex(), info.classes, [source.fingerprint() for source in parts.values()])
+    return Path("runs") / f"probe-{canonical_name(info.name)}-{shaping[:8]}"
+
+
+def _refuse_training_run(folder: RunFolder) -> None:
+    """An earlier probe is replaced, since it takes seconds to make again. A training run never is."""
+    if not folder.probe.exists() and (
+        folder.settings() or folder.has_checkpoints() or folder.best.exists() or folder.last.exists()
+    ):
+        raise UserError(f"{folder.path} holds a training run. Give probe another --save-dir.")
+
+
+def _embed_parts(
+    backbone: Backbone, parts: Mapping[str, Source], precision: str, max_bad_fraction: float
+) -> dict[str, Features]:
+    for_training = in_precision(backbone, precision)
+    if for_training is backbone:
+        by_part = _embed_together(backbone, parts)
+    else:  # the scored parts stay in float32, so that `eval` gives the same figures
+        scored = {name: source for name, source in parts.items() if name != TRAIN}
+        by_part = {TRAIN: embed(for_training, parts[TRAIN])} | _embed_together(backbone, scored)
+    unreadable = len(parts[TRAIN]) - len(by_part[TRAIN].rows)
+    if unreadable > max_bad_fraction * len(parts[TRAIN]):
+        raise UserError(
+            f"{unreadable:,} of the {len(parts[TRAIN]):,} images of {parts[TRAIN].name} cannot be read, which is above "
+            f"--max-bad-fraction {max_bad_fraction:g}. Mend the files, or raise it."
+        )
+    return by_part
+
+
+def _embed_together(backbone: Backbone, parts: Mapping[str, Source]) -> dict[str, Features]:
+    sources = list(parts.values())
+    whole = Concatenation(sources, sources[0].name)
+    features = embed(backbone, whole)
+    return {name: features[start:end] for name, start, end in zip(parts, whole.starts, whole.starts[1:], strict=False)}
+
+
+def _fit(
+    train: Source, features: Features, targets: Targets, widths: Mapping[int, int]
+) -> tuple[LinearHead, dict[str, Any]]:
+    """The head, and what is recorded of its fitting. Each target is a regression with its own features and penalty."""
+    labelled = LabelledFeatures.for_each_target(features.vectors, train, targets)
+    choices = choose_features(labelled, features.rows, Folds.of(train), widths)
+    heads, losses = zip(*(each.fit(each.data.labelled(features.rows)) for each in choices), strict=True)
+    penalties = {each.data.target.name: each.penalty for each in choices}
+    return side_by_side(heads), {
+        "penalty": penalties if targets.is_named else penalties[""],
+        "head_stages": max(each.stages for each in choices),
+        "train_loss": float(np.mean(losses)),
+        "cross_validation": [trial for each in choices for trial in each.trials()],
+    }
+
+
+def _gate_alone(features: Mapping[str, Features], keep: float) -> Calibration:
+    """With one class, all that a model can say is whether an image is like the training images."""
+    training, held_out = (features[part].vectors[features[part].rows] for part in (TRAIN, VAL))
+    return Calibration(gate=fit_gate(training, held_out, 1, keep))
+
+
+def _write(
+    folder: RunFolder,
+    model: Model,
+    weights: Weights,
+    fit: dict[str, Any],
+    val: ScoredModel,
+    settings: Mapping[str, Any],
+) -> None:
+    figures = {row_key(name): value for name, value in val.card.figures().items()}
+    row = {"epoch": 1, "step": 0, "lr": None, "train_loss": fit["train_loss"], **figures}
+    row |= {"val_samples": val.samples, "val_skipped": val.skipped}
+    info = replace(model.record, epoch=1, step=0, figures=figures).stored_in(model.info)
+    model_file = model_file_bytes(info, {name: np.asarray(array, np.float32) for name, array in weights.items()})
+    # This comes first: it marks the folder as one that another probe may replace.
+    write_text(folder.probe, json.dumps(fit, indent=2) + "\n")
+    remove(folder.test)
+    record_probe_settings(settings, folder)
+    for path in (folder.last, folder.best):
+        write_bytes(path, model_file)
+    write_text(folder.metrics, json.dumps(row) + "\n")
+
+
+def _log_outcome(folder: RunFolder, scored: Mapping[str, ScoredModel]) -> dict[str, Any]:
+    result, info, card = scored[VAL].result(), scored[VAL].model.info, scored[VAL].card
+    if info.gate:
+        result = {key: result[key] for key in ("model", "samples", "skipped", "unknown_share")}
+        log.info(
+            f"There is only the class {printable(info.classes[0])}, so the model only says whether an image is "
+            f"unknown. It calls {result['unknown_share']:.1%} of the {result['samples']:,} held-out images unknown."
+        )
+    else:
+        log_result(result, card.top_ks, card.targets)
+        for sign in card.warning_signs():
+            log.info("%s", sign)
+    if TEST in scored:
+        log.info("Test %s: %s", main_figures(scored[TEST].result(), card.targets), folder.test)
+    log.info("The model is in %s. Give that as --resume to eval, predict, calibrate, export or train.", folder.path)
+    return result

@@ -1,0 +1,69 @@
+"""SIGTERM and SIGINT: the first asks for a save, and the second exits at once, unless that would kill a notebook."""
+
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from imgclsmob_tp.runtime.notebook import in_notebook
+from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
+
+SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self.signal_number = 0
+        self.by_callback = False
+        self.is_listening = False
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            self.is_listening = True
+            yield
+            return
+        # Python's handlers wait while TensorFlow runs, but the wake-up socket is written at once.
+        ours, pythons = socket.socketpair()
+        pythons.setblocking(False)
+        watcher = threading.Thread(target=self._watch, args=(ours,), daemon=True)
+        watcher.start()
+        wakeup = signal.set_wakeup_fd(pythons.fileno())
+        handlers = {number: signal.signal(number, self._note) for number in SIGNALS}
+        self.is_listening = True
+        try:
+            yield
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+            signal.set_wakeup_fd(wakeup)
+            pythons.close()
+            watcher.join()
+            ours.close()
+
+    def _note(self, number: int, _frame: object) -> None:
+        self.signal_number = self.signal_number or number
+
+    def _watch(self, wakeups: socket.socket) -> None:
+        asked = False
+        while received := wakeups.recv(1):
+            if received[0] not in SIGNALS or (received[0] == signal.SIGINT and in_notebook()):
+                continue
+            if asked:
+                os._exit(128 + received[0])
+            asked = True
+            with suppress(OSError):
+                os.write(2, b"\nSaving after this step. A second signal exits at once, without saving.\n")
+
+
+class StopWhen(tp.Callback):
+    """Asks after each epoch, once that is validated and saved."""
+
+    def __init__(self, condition: Callable[[], bool]) -> None:
+        self._condition = condition
+
+    def _trigger_epoch(self) -> None:
+        if self._condition():
+            raise tp.StopTraining

@@ -1,0 +1,149 @@
+"""The task of predicting an image's targets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+import tensorflow.compat.v1 as tf1
+
+from imgclsmob_tp.config.schema import Settings
+from imgclsmob_tp.models.towers import padded_batch
+from imgclsmob_tp.runtime import tf_ops
+from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
+from imgclsmob_tp.training.engine.lane import Lane, current_lane
+from imgclsmob_tp.training.engine.optim.groups import LearningRate
+from imgclsmob_tp.training.engine.optim.optimizers import OptimizerSettings, make_optimizer
+from imgclsmob_tp.training.engine.tasks.compiled import compiled_loss
+from imgclsmob_tp.training.engine.tasks.recomputing import BlockRecorder
+from imgclsmob_tp.training.engine.tasks.tower_store import TowerStore
+from model_zoo import forward
+from model_zoo.kernels.choice import fast_kernels
+from model_zoo.scope import Scope, Store, Tensor, Tuning
+from model_zoo.weights.model_file import ModelInfo
+
+SCORES = "class_scores"  # the name of a tower's logits
+_STREAMS = 4  # the kind, two gammas, and the box's centre
+
+
+@dataclass(frozen=True)
+class NetworkSetup:
+    """The network that a run trains, and how."""
+
+    info: ModelInfo
+    tuning: Tuning
+    dtype: tf.DType
+    has_one_size: bool  # False if the training images' size changes between epochs
+    recomputed: Mapping[str, int] | None = None  # under gradient checkpointing, each variable's block
+
+
+class ImageClassifier(tp.ModelDesc):
+    """Subclass it to change `logits`, `loss` or `optimizer`, which can use `config`, `classes` and `learning_rate`."""
+
+    def bind(self, config: Settings, network: NetworkSetup, rate: LearningRate) -> None:
+        """Called before each run's graph is built. `config` has the resolved settings."""
+        self.config, self.classes = config, list(network.info.classes)
+        self._network, self._targets, self._rate = network, Targets.of(network.info), rate
+
+    @property
+    def learning_rate(self) -> Tensor:
+        """That of the parameter group whose optimizer is being made."""
+        return self._rate.value
+
+    def inputs(self) -> list[tf.TensorSpec]:
+        size = self._network.info.preprocessing.size if self._network.has_one_size else (None, None)
+        label = self._targets.no_label
+        return [
+            tf.TensorSpec((None, *size, 3), tf.uint8, "images"),
+            tf.TensorSpec((None, *label.shape), label.dtype, "labels"),
+        ]
+
+    def build_graph(self, images: Tensor, labels: Tensor) -> Tensor | None:
+        if lane := current_lane():
+            return self._build_training(lane, images, labels)
+        # Always float32 and uncompiled, so that a validation and `eval` give the same number.
+        seed = tf.constant([self.config.seed, 0], tf.int64)
+        with fast_kernels():
+            logits = self.logits(Scope(TowerStore(), False, seed, tuning=self._network.tuning), padded_batch(images))
+        self._name_outputs(tf.identity(logits[: tf.shape(images)[0]], name=SCORES), labels)
+        return None
+
+    def logits(self, net: Scope, images: Tensor) -> Tensor:
+        """Class scores for one tower's RGB uint8 images."""
+        return forward.logits(net, self._network.info, images)
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """One tower's mean loss. Weight decay is added to the gradient, not here."""
+        return self._targets.training_loss(tf_ops, logits, labels, self.config.loss, self.config.label_smoothing)
+
+    def optimizer(self) -> tf1.train.Optimizer:
+        """A new `tf.compat.v1.train.Optimizer` on `self.learning_rate`."""
+        return make_optimizer(OptimizerSettings.of(self.config), self.learning_rate)
+
+    def _name_outputs(self, logits: Tensor, labels: Tensor) -> None:
+        """Further tensors for users' inferencers. This is the one that ClassificationError reads by default."""
+        target, own, given = self._targets.with_labels(logits, labels)[0]
+        tf.cast(tf.reduce_any(target.is_wrong(tf_ops, own, given), 1), tf.float32, name="incorrect_vector")
+
+    def _build_training(self, lane: Lane, images: Tensor, labels: Tensor) -> Tensor:
+        config, store, seed = self.config, TowerStore(), lane.seed
+        for tensor in (images, labels):
+            tensor.set_shape((config.batch_size, *tensor.shape[1:]))
+        mixed = mix(images, config.mixup, config.cutmix, seed) if config.mixup or config.cutmix else [images]
+        inputs = [seed, *self._training_inputs(labels, *mixed)]
+        depths = self._network.recomputed
+        recorder = BlockRecorder(store, depths) if depths and not config.xla else None
+        with fast_kernels(not config.xla):
+            loss = self._training_loss(recorder or store, *inputs)
+        if recorder:
+            recorder.end_forward_pass()
+            lane.edit_gradients = recorder.recompute
+        if config.xla:
+            scale = tf.constant(1.0) if lane.loss_scale is None else lane.loss_scale
+            loss = compiled_loss(self._training_loss, store, inputs, scale, depths)
+        lane.next_statistics += [(store.variables[name], value) for name, value in store.updates.items()]
+        return loss
+
+    def _training_inputs(self, labels: Tensor, images: Tensor, own_share: Tensor | None = None) -> list[Any]:
+        """The last arguments of `_training_loss`. What is made here stays outside XLA's program."""
+        return [labels, images] if own_share is None else [labels, images, own_share]
+
+    def _training_loss(
+        self, store: Store, seed: Tensor, labels: Tensor, images: Tensor, own_share: Tensor | None = None
+    ) -> Tensor:
+        net = Scope(store, True, seed, dtype=self._network.dtype, tuning=self._network.tuning)
+        logits = tf.identity(tf.cast(self.logits(net, images), tf.float32), name=SCORES)
+        if own_share is None:
+            return self.loss(logits, labels)
+        return own_share * self.loss(logits, labels) + (1 - own_share) * self.loss(logits, self._partners(labels))
+
+    def _partners(self, labels: Any) -> Any:
+        """The labels of the images that are mixed in. A slice, since tf.reverse has no GPU kernel for int64."""
+        return labels[::-1]
+
+
+def mix(images: Tensor, mixup: float, cutmix: float, seed: Tensor) -> tuple[Tensor, Tensor]:
+    """The mixed uint8 images, and the share of each that is still its own."""
+    with tf.device("/device:CPU:0"):  # a GPU draws other gammas from the same seed
+        seeds = tf.random.split(seed, _STREAMS, alg="philox")
+        cut_chance = 0.5 if mixup and cutmix else float(bool(cutmix))
+        cuts = tf.random.stateless_uniform((), seeds[0], alg="philox") < cut_chance
+        alpha = tf.cast(tf.where(cuts, float(cutmix), float(mixup)), tf.float64)
+        own, other = (tf.random.stateless_gamma((), seeds[index], alpha, dtype=tf.float64) for index in (1, 2))
+        share = tf.cast(own / (own + other), tf.float32)
+        centre = tf.random.stateless_uniform((2,), seeds[3], alg="philox")
+    rows, columns = (_run(tf.shape(images)[axis + 1], centre[axis], tf.sqrt(1 - share)) for axis in (0, 1))
+    kept = tf.where(cuts, 1 - rows[:, None, None] * columns[:, None], share)
+    pixels = tf.cast(images, tf.float32)
+    mixed = tf.cast(tf.round(kept * pixels + (1 - kept) * tf.reverse(pixels, [0])), tf.uint8)
+    # A box that hangs over an edge is smaller than was drawn, so the share is counted afresh.
+    return tf.ensure_shape(mixed, images.shape), tf.where(cuts, tf.reduce_mean(kept), share)
+
+
+def _run(size: Tensor, centre: Tensor, length: Tensor) -> Tensor:
+    """1 for the pixels of a side that lie in a run. Its centre and length are shares of the side."""
+    positions = (tf.cast(tf.range(size), tf.float32) + 0.5) / tf.cast(size, tf.float32)
+    return tf.cast(tf.abs(positions - centre) < length / 2, tf.float32)

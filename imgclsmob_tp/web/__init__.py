@@ -1,1 +1,0 @@
-"""The pages and routes of `label` and `serve`."""

@@ -1,1 +1,0 @@
-"""The commands that read a whole data set and need no network: `check` and `pack`."""

@@ -1,1 +1,0 @@
-"""`probe`: a model from a linear head on frozen features."""
