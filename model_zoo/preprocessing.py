@@ -56,7 +56,7 @@ class Preprocessing:
         return self.resized(self._as_rgb(image))
 
     def resized(self, picture: Image.Image) -> np.ndarray:
-        """The same for an image that has been through `to_rgb`."""
+        """Resize and crop an image that has been through `to_rgb`."""
         if not (self.stretch or self.pad):
             picture = _trim_long_side(picture, self.longest_aspect)
         height, width = self.size

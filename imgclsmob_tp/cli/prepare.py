@@ -41,7 +41,7 @@ def _print(images: list[dict[str, Any]]) -> None:
 
     def text(cell: object) -> str:
         if isinstance(cell, dict):
-            return ", ".join(f"{text(title)}={text(own)}" for title, own in cell.items() if own is not None)
+            return ", ".join(f"{text(title)}={text(value)}" for title, value in cell.items() if value is not None)
         return printable(str(cell or ""))
 
     if images:
@@ -95,5 +95,5 @@ def add_pack_flags(parser: Parser) -> None:
 def pack_command(flags: dict[str, Any]) -> None:
     from imgclsmob_tp.tools.pack import pack
 
-    own = {name: flags.pop(name) for name in (*PACK_SETTINGS, "part") if name in flags}
-    write_json(flags, pack(config_from(flags, "pack"), flags["output"], **own))
+    options = {name: flags.pop(name) for name in (*PACK_SETTINGS, "part") if name in flags}
+    write_json(flags, pack(config_from(flags, "pack"), flags["output"], **options))

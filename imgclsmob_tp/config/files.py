@@ -29,7 +29,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def read_recorded_settings(path: Path) -> dict[str, Any]:
-    """The same, far quicker for many runs: each of their lines stands alone, and most are the same in all."""
+    """A run's settings, far quicker than `read_settings` for many runs, whose lines stand alone and mostly repeat."""
     check_regular_file(path, _MAX_BYTES)
     with suppress(UserError, OSError, UnicodeError):  # a value of several lines, or a fault to be named properly
         pairs = [pair for line in path.read_text(encoding="utf-8").split("\n") for pair in _line_settings(line)]

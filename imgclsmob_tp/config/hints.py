@@ -102,7 +102,7 @@ def hint_for_flag(given: str, flags: Collection[str]) -> str:
 
 
 def hint_for_setting(given: str) -> str:
-    """The same for a key of a config file."""
+    """What to write in place of a key of a config file that is no setting."""
     flags = {"--" + name.replace("_", "-"): name for name in SETTINGS}
     sentence = hint_for_flag(given, flags)
     for flag in sorted(flags, key=len, reverse=True):
@@ -120,7 +120,8 @@ def _near(name: str, known: list[str]) -> list[str]:
 
 
 def _has_words(stem: str, name: str) -> bool:
-    own = stem.split("-")
+    stem_words = stem.split("-")
     return all(
-        word in own or (len(word) > 3 and any(each.startswith(word) for each in own)) for word in name.split("-")
+        word in stem_words or (len(word) > 3 and any(each.startswith(word) for each in stem_words))
+        for word in name.split("-")
     )

@@ -45,8 +45,8 @@ def unpacked(archive: Path, cache_bytes: int) -> Path:
 
 def archive_of(path: Path) -> tuple[Path, Path] | None:
     """If a path lies in an unpacked archive: that archive, and the folder that it was unpacked to, both absolute."""
-    for root, own in ((cache_dir(), path.absolute()), (cache_dir().resolve(), path.resolve())):
-        names = own.relative_to(root).parts[:4] if own.is_relative_to(root) else ()
+    for root, inner in ((cache_dir(), path.absolute()), (cache_dir().resolve(), path.resolve())):
+        names = inner.relative_to(root).parts[:4] if inner.is_relative_to(root) else ()
         if len(names) == 4 and names[0] == "archives" and (source := source_of(root / "archives" / names[1])):
             return Path(source), root.joinpath(*names)
     return None

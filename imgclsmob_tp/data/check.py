@@ -110,12 +110,12 @@ def _duplicates(parts: dict[str, Source], hashes: Sequence[np.ndarray], names: S
     values, counts = np.unique(np.concatenate(hashes), return_counts=True)
     repeated = values[(counts > 1) & (values != 0)]
     groups: dict[int, list[dict[str, str]]] = {}
-    for (part, source), own, known in zip(parts.items(), hashes, names, strict=True):
+    for (part, source), part_hashes, known in zip(parts.items(), hashes, names, strict=True):
         sets = source.labels.sets
-        for index in np.flatnonzero(np.isin(own, repeated)).tolist():
+        for index in np.flatnonzero(np.isin(part_hashes, repeated)).tolist():
             label = ", ".join(sorted(known[each] for each in sets[index].tolist()))
             copy = {"part": part, "file": source.locate(index), "label": label}
-            groups.setdefault(int(own[index]), []).append(copy)
+            groups.setdefault(int(part_hashes[index]), []).append(copy)
 
     def copies(key: str, holds: Callable[[set[str]], bool]) -> list[list[dict[str, str]]]:
         return [group for group in groups.values() if holds({copy[key] for copy in group})]

@@ -15,7 +15,7 @@ from imgclsmob_tp.data.limits import MAX_REMEMBERED_IMAGES
 from imgclsmob_tp.data.part_names import TRAIN, VAL
 from imgclsmob_tp.data.resolve import Dataset
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.hashes import content_hashes, is_among, is_worth_reading
+from imgclsmob_tp.data.splits.hashes import can_hash_all_images, content_hashes, is_among
 from imgclsmob_tp.data.splits.split_rule import Units, hold_out, is_split_by_class, split
 from imgclsmob_tp.data.splits.units import copies_in, near_copies_of
 from imgclsmob_tp.data.views import Subset
@@ -57,10 +57,12 @@ class Split(NamedTuple):
 
 def with_images(history: History, source: Source | None) -> History:
     """After training on a source too. One that is too large, or not known, leaves the history incomplete."""
-    if source is not None and is_worth_reading(source):
-        own = np.setdiff1d(np.append(history.own, content_hashes(source)), np.append(history.inherited, np.uint64(0)))
-        if len(own) + len(history.inherited) <= MAX_REMEMBERED_IMAGES:
-            return replace(history, own=own)
+    if source is not None and can_hash_all_images(source):
+        learnt = np.setdiff1d(
+            np.append(history.own, content_hashes(source)), np.append(history.inherited, np.uint64(0))
+        )
+        if len(learnt) + len(history.inherited) <= MAX_REMEMBERED_IMAGES:
+            return replace(history, own=learnt)
     return replace(history, is_complete=False)
 
 
@@ -77,7 +79,7 @@ def split_excluding_trained(
         history = replace(history, held_out=np.packbits(made.held_out).tobytes())
         if not ancestors.is_complete and not _is_within(made, _recorded_split(pool, ancestors)):
             warn_of_unknown(owner, made.val)
-        is_steered = is_worth_reading(pool) and is_among(pool, history.inherited).any()
+        is_steered = can_hash_all_images(pool) and is_among(pool, history.inherited).any()
         if is_steered and made.val.fingerprint() != ancestors.val:
             log.info("Images that %s has trained on stay in training, so others are held out.", owner)
     history = with_images(history, data.parts.get(TRAIN))
@@ -110,8 +112,10 @@ def open_unseen(data: Dataset, part: str, models: Mapping[str, History]) -> Unse
         return Unseen(_unseen_share(data.open(TRAIN, lazy=False), rule, models))
     source = data.open_given(part)
     is_wanted_whole = part == VAL and bool(data.settings.val_data) and len(models) == 1
-    own = without_trained(source, first.kept_from_validation, is_logged=False)
-    is_wanted_whole &= own.source.fingerprint() != first.val or not own.trained_on  # else it is scored as its run did
+    validated = without_trained(source, first.kept_from_validation, is_logged=False)
+    is_wanted_whole &= (
+        validated.source.fingerprint() != first.val or not validated.trained_on
+    )  # else it is scored as its run did
     unseen = without_trained(source, _trained_on(models), is_logged=not is_wanted_whole)
     if is_wanted_whole and unseen.trained_on:
         log.warning(
@@ -192,7 +196,7 @@ def _is_held_out(pool: Source, name: str, history: History) -> np.ndarray:
 
 def _new_split(pool: Source, rule: SplitRule, history: History, is_logged: bool = True) -> Split:
     """What the history has inherited stays in training."""
-    trained = is_among(pool, history.inherited) if is_worth_reading(pool) else None
+    trained = is_among(pool, history.inherited) if can_hash_all_images(pool) else None
     return _split_by(hold_out(pool, rule, history, trained), pool, rule, history, is_logged)
 
 
@@ -216,7 +220,7 @@ def _recorded_split(pool: Source, history: History) -> Split | None:
 def _split_by(held_out: np.ndarray, pool: Source, rule: SplitRule, history: History, is_logged: bool) -> Split:
     """A pool that is too large to read through is split as ever, and then loses validation images."""
     train, val = split(pool, rule, held_out)
-    if not is_worth_reading(pool):
+    if not can_hash_all_images(pool):
         val = without_trained(val, history.inherited, is_logged).source
     return Split(train, val, held_out)
 

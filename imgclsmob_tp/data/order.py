@@ -90,5 +90,5 @@ def even_parts(size: int, count: int) -> list[range]:
 def validation_batches(size: int, batch_size: int, hosts: int = 1, rank: int = 0) -> list[np.ndarray]:
     """One host's batches. Over all hosts they hold each sample once, in the same batches as on one host."""
     starts = range(0, size, batch_size)
-    own = starts[len(starts) * rank // hosts : len(starts) * (rank + 1) // hosts]
-    return [np.arange(start, min(start + batch_size, size)) for start in own]
+    host_starts = starts[len(starts) * rank // hosts : len(starts) * (rank + 1) // hosts]
+    return [np.arange(start, min(start + batch_size, size)) for start in host_starts]

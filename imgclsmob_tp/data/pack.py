@@ -137,9 +137,9 @@ def pack(
     orders = {split: shuffled(len(source), settings.seed) for split, source in sources.items()}
     packer = _Packer(sources, orders, settings, output, to_rgb, group_column)
 
-    own = tasks[share[0] :: share[1]]
-    waiting = [task for task in own if packer.receipt(task) is None]
-    with progress_bar(len(own), "packing", "shard", len(own) - len(waiting)) as bar:
+    share_tasks = tasks[share[0] :: share[1]]
+    waiting = [task for task in share_tasks if packer.receipt(task) is None]
+    with progress_bar(len(share_tasks), "packing", "shard", len(share_tasks) - len(waiting)) as bar:
         for task, _ in zip(waiting, parallel_map(packer, waiting, workers), strict=True):
             log.log(PROGRESS, "wrote %s", task.name)
             bar.update()
@@ -172,14 +172,14 @@ def pack(
 def _refuse_an_empty_split(packer: _Packer, receipts: dict[_Task, dict[str, Any]]) -> None:
     """What was written is removed, so that the same command works once the images are mended."""
     for split, source in packer.sources.items():
-        own = [receipt for task, receipt in receipts.items() if task.split == split]
-        if not any(receipt["samples"] for receipt in own):
+        written = [receipt for task, receipt in receipts.items() if task.split == split]
+        if not any(receipt["samples"] for receipt in written):
             for task in receipts:
                 remove(packer.output / task.name)
             for path in (packer.output / _PROGRESS_FOLDER).iterdir():
                 remove(path)
             raise UserError(
-                f"None of the {len(source):,} images of {source.name} can be read, such as {own[0]['skipped'][0]}. "
+                f"None of the {len(source):,} images of {source.name} can be read, such as {written[0]['skipped'][0]}. "
                 "Mend the files, and run the same command again."
             )
 

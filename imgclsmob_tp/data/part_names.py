@@ -41,5 +41,5 @@ def is_plain_name(name: str) -> bool:
 
 def is_storage_name(name: str) -> bool:
     """Whether a folder's name, like `images`, `part_2` or `train`, says where files lie rather than what they show."""
-    own = words(name)
-    return is_plain_name(name) or (bool(own) and (own[-1] in _STORAGE_WORDS or "images" in own))
+    name_words = words(name)
+    return is_plain_name(name) or (bool(name_words) and (name_words[-1] in _STORAGE_WORDS or "images" in name_words))

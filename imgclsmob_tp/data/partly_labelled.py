@@ -188,7 +188,7 @@ class _LabelledRows(Dataset):
 
     def _with_targets(self, source: Source) -> Source:
         blanks = {spec: _is_blank_under(source, spec.column) for spec in self._specs}
-        present = {spec: own for spec, own in blanks.items() if own is not None}
+        present = {spec: is_blank for spec, is_blank in blanks.items() if is_blank is not None}
         if len(present) < len(blanks) and not self._may_lack_targets:
             return super()._with_targets(source)
         self.lacks_targets |= len(present) < len(blanks)

@@ -33,7 +33,7 @@ from imgclsmob_tp.data.splits.given_parts import (
     parts_by_column,
     warn_of_overlap,
 )
-from imgclsmob_tp.data.splits.hashes import is_worth_reading
+from imgclsmob_tp.data.splits.hashes import can_hash_all_images
 from imgclsmob_tp.data.splits.split_rule import split
 from imgclsmob_tp.data.splits.units import with_near_copies
 from imgclsmob_tp.data.tables.columns import looks_like_groups, looks_like_parts
@@ -134,7 +134,7 @@ class Dataset:
         return parts
 
     def with_parts(self, parts: dict[str, Source]) -> Dataset:
-        """The same data, as a model's history has split it."""
+        """This data, as a model's history has split it."""
         data = copy(self)
         data.parts = parts
         return data
@@ -236,7 +236,7 @@ class Dataset:
             )
         warn_of_sorted_shards(train)
         if (
-            not self.pool and VAL in self.parts and not is_worth_reading(train)
+            not self.pool and VAL in self.parts and not can_hash_all_images(train)
         ):  # else such images are found, and left out
             warn_of_overlap(train, self.val)
 

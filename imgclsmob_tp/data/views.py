@@ -67,7 +67,9 @@ class Subset(View):
     def __init__(self, source: Source, indices: np.ndarray, name: str) -> None:
         super().__init__(source, source.labels.take(indices))
         self._indices, self.name = indices, name
-        columns = {role: own._replace(codes=own.codes[indices]) for role, own in source.details.columns.items()}
+        columns = {
+            role: column._replace(codes=column.codes[indices]) for role, column in source.details.columns.items()
+        }
         self.details = replace(source.details, columns=columns)
 
     def select(self, values: np.ndarray) -> np.ndarray:
@@ -174,7 +176,7 @@ class Chain(Source):
         return chain.from_iterable(part.files() for part in self.parts)
 
     def shard_sizes(self) -> np.ndarray | None:
-        sizes = [own for part in self.parts if (own := part.shard_sizes()) is not None]
+        sizes = [part_sizes for part in self.parts if (part_sizes := part.shard_sizes()) is not None]
         return np.concatenate(sizes) if len(sizes) == len(self.parts) else None
 
     def fingerprint(self) -> str:
@@ -210,13 +212,15 @@ class PartlyLabelled(Chain):
 def _joined_columns(parts: Sequence[Source]) -> dict[str, Column]:
     """Those that all the parts have. An image of a part that marks no near-duplicates is only its own."""
     columns = [dict(part.details.columns) for part in parts]
-    if any(NEAR_COPIES in own for own in columns):
-        for part, own in zip(parts, columns, strict=True):
-            own.setdefault(NEAR_COPIES, Column(Strings(part.origins()), np.arange(len(part))))
-    return {role: joined_column([own[role] for own in columns]) for role in set.intersection(*map(set, columns))}
+    if any(NEAR_COPIES in by_role for by_role in columns):
+        for part, by_role in zip(parts, columns, strict=True):
+            by_role.setdefault(NEAR_COPIES, Column(Strings(part.origins()), np.arange(len(part))))
+    return {
+        role: joined_column([by_role[role] for by_role in columns]) for role in set.intersection(*map(set, columns))
+    }
 
 
 def joined_column(columns: Sequence[Column]) -> Column:
     codes: dict[str, int] = {}
-    own = [np.array([codes.setdefault(text, len(codes)) for text in each.texts])[each.codes] for each in columns]
-    return Column(Strings(codes), np.concatenate(own))
+    recoded = [np.array([codes.setdefault(text, len(codes)) for text in each.texts])[each.codes] for each in columns]
+    return Column(Strings(codes), np.concatenate(recoded))

@@ -70,7 +70,7 @@ def _compare_target(sides: Sequence[Side], pair: Sequence[Target], top_ks: Seque
     numbers = [side.scored.card.targets.members.index(target) for side, target in zip(sides, pair, strict=True)]
     scored = [side.scored.card.suites[at].predictions["index"] for side, at in zip(sides, numbers, strict=True)]
     _, *places = np.intersect1d(sides[0].ids[scored[0]], sides[1].ids[scored[1]], return_indices=True)
-    rows = [own[place] for own, place in zip(scored, places, strict=True)]
+    rows = [indices[place] for indices, place in zip(scored, places, strict=True)]
     views = [pair[0].compared_with(pair[1], pair[0]), pair[1].compared_with(pair[0], pair[0])]
     if not len(rows[0]) or not views[0][0].width:
         return None
@@ -79,8 +79,8 @@ def _compare_target(sides: Sequence[Side], pair: Sequence[Target], top_ks: Seque
     elif views[0][0].width < max(target.width for target in pair) and pair[0].are_classes_independent:
         log.info("The comparison is on the %s classes that both models have.", f"{views[0][0].width:,}")
     suites = [
-        _suite(side.scored, number, *view, own, top_ks)
-        for side, number, view, own in zip(sides, numbers, views, rows, strict=True)
+        _suite(side.scored, number, *view, side_rows, top_ks)
+        for side, number, view, side_rows in zip(sides, numbers, views, rows, strict=True)
     ]
     resamples = Resamples.of(resamples_of(sides[0].scored.source).groups[rows[0]])
     counts = {"samples": len(rows[0])} | ({"groups": resamples.group_count} if sides[0].scored.has_groups else {})
@@ -100,8 +100,10 @@ def _suite(
     suite = target.new_suite(len(rows), top_ks)
     for places in scored.answers.chunks(np.arange(len(rows))):
         answers = scored.answers.logits[rows[places]], scored.source.labels_of(rows[places])
-        _, *own = scored.card.targets.with_labels(*answers)[number]
-        suite.add(Outputs(places, *(own if columns is None else [each[:, columns] for each in own])))
+        _, *target_answers = scored.card.targets.with_labels(*answers)[number]
+        suite.add(
+            Outputs(places, *(target_answers if columns is None else [each[:, columns] for each in target_answers]))
+        )
     return suite
 
 
@@ -152,9 +154,9 @@ def _changed_classes(first: Suite, other: Suite) -> list[dict[str, Any]]:
     rows = [
         {"class": name, "samples": row["samples"]}
         | {
-            f"{side}_{key}": own[key]
+            f"{side}_{key}": figures[key]
             for key in ("recall", "precision")
-            for side, own in (("first", row), ("other", theirs[name]))
+            for side, figures in (("first", row), ("other", theirs[name]))
         }
         for name, row in ours.items()
         if name in theirs and (row["recall"], row["precision"]) != (theirs[name]["recall"], theirs[name]["precision"])
@@ -166,7 +168,11 @@ def _changed_classes(first: Suite, other: Suite) -> list[dict[str, Any]]:
 def read_margins(given: Given, targets: Sequence[Target], top_ks: Sequence[int]) -> Margins:
     """Each value is X, for the figure by which each target is compared, or FIGURE=X."""
     suites = {target.name: target.new_suite(0, top_ks) for target in targets}
-    known = {f"{name}/{own}".lstrip("/"): (name, own) for name, suite in suites.items() for own in suite.names}
+    known = {
+        f"{name}/{figure_name}".lstrip("/"): (name, figure_name)
+        for name, suite in suites.items()
+        for figure_name in suite.names
+    }
     margins: Margins = {}
     for text in map(str, () if given is None else [given] if isinstance(given, int | float | str) else given):
         figure, _, number = text.rpartition("=")
@@ -176,8 +182,8 @@ def read_margins(given: Given, targets: Sequence[Target], top_ks: Sequence[int])
             chosen = [known[name]]
         else:
             chosen = [(name, suite.compared_name) for name, suite in suites.items()]
-            if len(chosen) > 1 and any(own in _IN_OWN_UNITS for _, own in chosen):
-                flags = " ".join(f"--margin {name}/{own}=X" for name, own in chosen)
+            if len(chosen) > 1 and any(figure_name in _IN_OWN_UNITS for _, figure_name in chosen):
+                flags = " ".join(f"--margin {name}/{figure_name}=X" for name, figure_name in chosen)
                 raise UserError(
                     f"These targets' figures have different units, so one margin cannot suit all. Give {flags}."
                 )
@@ -199,8 +205,8 @@ def judge(comparison: Mapping[str, Any], margins: Margins) -> dict[str, Any]:
     """A margin is kept if all of the difference's 95% interval lies above minus the margin."""
     rows = []
     for (target, name), margin in margins.items():
-        own = comparison["targets"].get(target, {}) if target else comparison
-        interval = own.get("differences", {}).get(interval_key(result_key(name)))
+        compared = comparison["targets"].get(target, {}) if target else comparison
+        interval = compared.get("differences", {}).get(interval_key(result_key(name)))
         worse_by = -interval[0] if interval else None
         is_kept = worse_by is not None and worse_by <= margin
         rows.append(

@@ -20,7 +20,7 @@ from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.evaluation import comparison
 from imgclsmob_tp.evaluation.breakdown import Breakdown
 from imgclsmob_tp.evaluation.comparison import Given, Margins, judge, read_margins
-from imgclsmob_tp.evaluation.known_classes import Strangers, lacking_classes, under_model
+from imgclsmob_tp.evaluation.known_classes import UnknownClassImages, lacking_classes, under_model
 from imgclsmob_tp.evaluation.pooling import check_pooling, pooled
 from imgclsmob_tp.evaluation.reports.comparison_words import log_findings
 from imgclsmob_tp.evaluation.reports.evaluation_page import write_report
@@ -80,7 +80,9 @@ def evaluate(
         )
         model, *others = opened.models
         model.check_labelling(opened.source)
-        images, strangers = _without_lacking_classes(fixed_sample(opened.source, config.val_samples), opened.models)
+        images, unknown_images = _without_lacking_classes(
+            fixed_sample(opened.source, config.val_samples), opened.models
+        )
         source, columns = model.relabelled(images), options.by
         if config.save_dir or config.logging_file_name:
             start_log(Path(config.save_dir or ".").expanduser() / (config.logging_file_name or "eval.log"))
@@ -100,8 +102,8 @@ def evaluate(
         result |= _about_model(model, source) | {"split": config.split, "trained_on": opened.trained_on}
         if "members" in result:
             result["out_of_fold"] = opened.is_out_of_fold
-        if strangers and len(strangers.source):
-            result["unknown_classes"] = strangers.score(options.hardware)
+        if unknown_images and len(unknown_images.source):
+            result["unknown_classes"] = unknown_images.score(options.hardware)
         if sign := _numbers_at_chance(images, model.info, result):
             log.warning("%s", sign)
         if scored and columns:
@@ -113,7 +115,7 @@ def evaluate(
         if scored:
             log_findings(result, scored.card, columns)
         if table:
-            write_predictions(table, scored, strangers, columns)
+            write_predictions(table, scored, unknown_images, columns)
         if page and scored:
             write_report(page, result, config.top_ks, scored, columns)
             log.info("The report is in %s.", page)
@@ -146,21 +148,21 @@ def _may_shards_wait(models: Sequence[Model], options: _Options) -> bool:
     return are_alike and not (options.by or options.pool_groups or info.gate)
 
 
-def _without_lacking_classes(images: Source, models: Sequence[Model]) -> tuple[Source, Strangers | None]:
+def _without_lacking_classes(images: Source, models: Sequence[Model]) -> tuple[Source, UnknownClassImages | None]:
     """A class that the model lacks stays, to be refused, unless it has a gate or the other model has that class."""
     (model, *others), info = models, models[0].info
     if not len(lacking := lacking_classes(images, model)):
         return images, None
     if not info.gate and (not others or np.isin(lacking, lacking_classes(images, others[0])).any()):
         return images, None
-    strangers = Strangers(images, model) if info.gate else None
-    if not strangers:
+    unknown_images = UnknownClassImages(images, model) if info.gate else None
+    if not unknown_images:
         names = first_few(images.classes[index] for index in lacking)
         log.info("Only the other model has the classes %s, so they are left out.", printable(names))
-    known = under_model(strangers.others if strangers else images, model)[0]
-    if not len(known) and not strangers:
+    known = under_model(unknown_images.others if unknown_images else images, model)[0]
+    if not len(known) and not unknown_images:
         raise comparison.no_shared_class(images.name)
-    return known, strangers
+    return known, unknown_images
 
 
 def _check_source(source: Source, targets: Targets, options: _Options, settings: DataSettings) -> None:

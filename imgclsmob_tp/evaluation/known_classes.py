@@ -38,16 +38,20 @@ def under_model(images: Source, model: Model) -> tuple[Source, np.ndarray]:
     return View(images, Labels(targets, targets.known_labels(images.targets, images.labels_of(indices)))), indices
 
 
-class Strangers:
+class UnknownClassImages:
     """The images of a source that are of a class that the model lacks, and what its gate makes of them."""
 
     def __init__(self, images: Source, model: Model) -> None:
         self._lacking, sets = lacking_classes(images, model), images.labels.sets
         lacked = np.bincount(sets.samples(), np.isin(sets.labels, self._lacking), len(images))
         # An image with several independent labels is only strange if the model has none of them.
-        is_strange = (lacked > 0) & ((lacked == sets.sizes()) | (not images.targets.first.are_classes_independent))
-        self.source = Subset(images, np.flatnonzero(is_strange), f"{images.name}, of classes that the model lacks")
-        self.others = Subset(images, np.flatnonzero(~is_strange), images.name)
+        is_unknown_class = (lacked > 0) & (
+            (lacked == sets.sizes()) | (not images.targets.first.are_classes_independent)
+        )
+        self.source = Subset(
+            images, np.flatnonzero(is_unknown_class), f"{images.name}, of classes that the model lacks"
+        )
+        self.others = Subset(images, np.flatnonzero(~is_unknown_class), images.name)
         self._model, gate = model, model.info.gate
         assert gate is not None
         self.unknowns, names = Unknowns(gate.threshold), [images.classes[index] for index in self._lacking]

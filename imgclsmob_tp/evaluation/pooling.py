@@ -19,8 +19,8 @@ class _Groups(Subset):
     """The first image of each group stands for it, with the label of the whole group."""
 
     def __init__(self, source: Source, members: Sequence[np.ndarray], targets: Targets) -> None:
-        super().__init__(source, np.array([own[0] for own in members]), source.name)
-        self._labels = np.stack([_label_of(source, own, targets) for own in members])
+        super().__init__(source, np.array([group[0] for group in members]), source.name)
+        self._labels = np.stack([_label_of(source, group, targets) for group in members])
 
     def label(self, index: int) -> int | np.ndarray:
         return self._labels[index]
@@ -33,8 +33,8 @@ def check_pooling(source: Source, targets: Targets) -> None:
     """Refuse before the model runs."""
     if source.groups is None:
         raise UserError(f"--pool-groups needs the groups of {source.name}. Name their column with --group-column.")
-    for own in _members(source, np.arange(len(source))):
-        _label_of(source, own, targets)
+    for group in _members(source, np.arange(len(source))):
+        _label_of(source, group, targets)
 
 
 def pooled(scored: ScoredModel) -> ScoredModel:
@@ -44,11 +44,11 @@ def pooled(scored: ScoredModel) -> ScoredModel:
     members = _members(scored.source, np.flatnonzero(images.is_scored))
     answers = KeptAnswers(len(members), images.logits.shape[1])
     with np.errstate(invalid="ignore"):
-        for number, own in enumerate(members):
-            chunks = (images.logits[chunk].astype(np.float64) for chunk in images.chunks(own))
+        for number, group in enumerate(members):
+            chunks = (images.logits[chunk].astype(np.float64) for chunk in images.chunks(group))
             total = sum(targets.averageable(numpy_ops, chunk).sum(axis=0, keepdims=True) for chunk in chunks)
-            logits = targets.logits_of_mean(numpy_ops, total / len(own))
-            answers.add(np.array([number]), logits, images.gate_scores[own].mean())
+            logits = targets.logits_of_mean(numpy_ops, total / len(group))
+            answers.add(np.array([number]), logits, images.gate_scores[group].mean())
     log.info("The figures are those of %s groups, each with the mean answer of its images.", f"{len(members):,}")
     groups = replace(scored, source=_Groups(scored.source, members, targets), answers=answers, is_pooled=True)
     return replace(groups, card=groups.card_of(np.arange(len(members)), targets))
@@ -58,7 +58,7 @@ def _members(source: Source, indices: np.ndarray) -> list[np.ndarray]:
     """The indices of each group, by its first image."""
     assert source.groups is not None
     ordered = indices[np.argsort(source.groups[indices], kind="stable")]
-    return sorted(np.split(ordered, np.flatnonzero(np.diff(source.groups[ordered])) + 1), key=lambda own: own[0])
+    return sorted(np.split(ordered, np.flatnonzero(np.diff(source.groups[ordered])) + 1), key=lambda group: group[0])
 
 
 def _label_of(source: Source, members: np.ndarray, targets: Targets) -> np.ndarray:

@@ -39,7 +39,7 @@ def open_scored_images(data: Dataset, part: str, models: Sequence[Model]) -> Sco
     for model in models:
         if is_over_folds(model):
             seen = seen_by_each(whole, _histories(model), is_pool)
-            members = (replace(member, seen=own) for member, own in zip(model.members, seen, strict=True))
+            members = (replace(member, seen=hashes) for member, hashes in zip(model.members, seen, strict=True))
             model, left_out = replace(model, members=tuple(members)), [reduce(np.intersect1d, seen)]
         else:  # unless the first model is one of folds, `open_unseen` has left out this model's images
             left_out = [history.trained_on for _, history in _histories(model) if is_over_folds(models[0])]

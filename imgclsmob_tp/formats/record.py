@@ -120,8 +120,8 @@ class Record:
 
     def to_json(self) -> dict[str, Any]:
         """The figures stand beside the fields, as in metrics.jsonl."""
-        own = vars(self) | {"history": self.history.to_json(), "calibrated_on": _encoded_hashes(self.calibrated_on)}
-        used = {name: value for name, value in own.items() if value not in (None, "", {}) and name != "figures"}
+        values = vars(self) | {"history": self.history.to_json(), "calibrated_on": _encoded_hashes(self.calibrated_on)}
+        used = {name: value for name, value in values.items() if value not in (None, "", {}) and name != "figures"}
         return {**self.figures, **used, "columns": dict(self.columns)}
 
     @classmethod
@@ -132,7 +132,7 @@ class Record:
             **dict.fromkeys(("aspect", "rotate"), float),
             **dict.fromkeys(("pad_crop", "epoch", "step"), int),
             **dict.fromkeys(("image_counts", "calibration_answers"), dict),
-            **dict.fromkeys(("columns", "custom_methods"), lambda own: {name: str(own[name]) for name in own}),
+            **dict.fromkeys(("columns", "custom_methods"), lambda texts: {name: str(texts[name]) for name in texts}),
             "history": History.from_json,
             "calibrated_on": _decoded_hashes,
         }

@@ -101,9 +101,9 @@ def _request(settings: Mapping[str, Any], derived: Collection[str]) -> Stored:
 
 def was_minimised(figure: str) -> bool:
     """Earlier runs took the direction of their best figure from its name."""
-    own = figure.rpartition("/")[2]
+    name = figure.rpartition("/")[2]
     is_targets = "/" in figure and bool(
-        re.fullmatch("r2|kappa|within_one|coverage|auc|.*(accuracy|precision|f1|ity)", own)
+        re.fullmatch("r2|kappa|within_one|coverage|auc|.*(accuracy|precision|f1|ity)", name)
     )
     return not is_targets and bool(re.search("err|loss|cost|entropy|wrong|mse|mae", figure.lower()))
 

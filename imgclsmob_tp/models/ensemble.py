@@ -28,7 +28,9 @@ class LogitMap(NamedTuple):
     def between(cls, giver: Model, taker: Model) -> LogitMap:
         """The giving model has all the targets of the taking one."""
         theirs = giver.targets
-        scales = [own.logits_from(theirs.counterpart(own)) for own in taker.targets for _ in range(own.width)]
+        scales = [
+            target.logits_from(theirs.counterpart(target)) for target in taker.targets for _ in range(target.width)
+        ]
         factors, terms = np.array(scales, np.float32).T
         return cls(class_mapping(taker.info.classes, giver.info.classes, giver.record.numbers), factors, terms)
 
@@ -65,7 +67,7 @@ def _check_agreement(first: Model, other: Model) -> None:
 def _joint_info(models: Sequence[Model]) -> ModelInfo:
     """The first model's description. Its thresholds and its gate's threshold are the means of the models' own."""
     first, names = models[0], dict.fromkeys(model.info.name for model in models)
-    each = [own.in_ensemble([model.targets.counterpart(own) for model in models]) for own in first.targets]
+    each = [target.in_ensemble([model.targets.counterpart(target) for model in models]) for target in first.targets]
     targets = replace(first.targets, members=tuple(each), acceptance=None)
     info = replace(targets.recorded_in(first.info), name=f"ensemble of {len(models)} ({', '.join(names)})")
     if not any(model.info.calibration for model in models):

@@ -45,7 +45,7 @@ class HeatMaps:
 
     def __call__(self, images: np.ndarray, classes: Sequence[Sequence[int]], target: int = 0) -> np.ndarray:
         """For each prepared image, how much each pixel speaks for its `classes` of a target: from 0 up to 1."""
-        contrasts = np.stack([self._targets.contrast(target, own) for own in classes])
+        contrasts = np.stack([self._targets.contrast(target, image_classes) for image_classes in classes])
         heat = np.zeros(images.shape[:3], np.float32)
         for start in range(0, len(images), _BATCH_SIZE):
             part = slice(start, start + _BATCH_SIZE)

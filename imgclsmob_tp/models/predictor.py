@@ -71,11 +71,13 @@ class Predictor:
         batch_size, workers = self._loading(source)
         unreadable, seen = (
             set[int](),
-            [is_among(source, own.seen) for own in self.model.members if own.seen is not None],
+            [is_among(source, member.seen) for member in self.model.members if member.seen is not None],
         )
 
         def inputs(batch: Batch) -> Arrays:
-            return batch.arrays | ({_IS_SEEN: np.stack([own[batch.indices] for own in seen], 1)} if seen else {})
+            return batch.arrays | (
+                {_IS_SEEN: np.stack([is_seen[batch.indices] for is_seen in seen], 1)} if seen else {}
+            )
 
         def results() -> Iterator[tuple[Batch, Arrays]]:
             done = 0
@@ -144,7 +146,7 @@ class _NetworkRunner(_Runner):
             explaining_gpu_faults(),
             closing(Towers(self._network, self._devices, self._dtype, not self._is_exact)) as towers,
         ):
-            yield lambda batches: [self._named(*own) for own in towers([each["images"] for each in batches])]
+            yield lambda batches: [self._named(*outputs) for outputs in towers([each["images"] for each in batches])]
 
     def _named(self, logits: np.ndarray, features: np.ndarray) -> Arrays:
         gate = self._network.info.gate
@@ -183,9 +185,9 @@ class _EnsembleRunner(_Runner):
         self._maps = [LogitMap.between(part, ensemble) for part in ensemble.parts]
         views = [len(member.flips) for member in self._members]
         costs = [
-            (own.cost.params, count * own.cost.macs)
-            for own, count in zip(self._runners, views, strict=True)
-            if own.cost
+            (runner.cost.params, count * runner.cost.macs)
+            for runner, count in zip(self._runners, views, strict=True)
+            if runner.cost
         ]
         self.cost = Cost(*map(sum, zip(*costs, strict=True))) if len(costs) == len(views) else None
         mean = f"the mean of {sum(views)} answers" if self._members[0].seen is None else "out of fold"
@@ -198,13 +200,15 @@ class _EnsembleRunner(_Runner):
 
     def _predict(self, members: Sequence[Predict], batches: Sequence[Arrays]) -> list[Arrays]:
         answers = [self._views(number, predict, batches) for number, predict in enumerate(members)]
-        return [self._mean(batch, own) for batch, own in zip(batches, zip(*answers, strict=True), strict=True)]
+        return [
+            self._mean(batch, by_member) for batch, by_member in zip(batches, zip(*answers, strict=True), strict=True)
+        ]
 
     def _views(self, number: int, predict: Predict, batches: Sequence[Arrays]) -> list[tuple[Arrays, ...]]:
         """For each batch, one member's outputs for each view."""
         images = [batch[self._keys[number]][_rows(batch, number)] for batch in batches]
         outputs = [
-            predict([{"images": np.ascontiguousarray(np.flip(own, axes))} for own in images])
+            predict([{"images": np.ascontiguousarray(np.flip(batch, axes))} for batch in images])
             for axes in self._members[number].flips
         ]
         return list(zip(*outputs, strict=True))

@@ -26,7 +26,7 @@ class RunError(RuntimeError):
 
 
 class Diverged(RunError):
-    """The same settings would fail again."""
+    """The loss or the weights are not finite, and would not be under the same settings again."""
 
     def __init__(self, symptom: str, remedy: str = "") -> None:
         super().__init__(f"{symptom} {remedy}".strip())

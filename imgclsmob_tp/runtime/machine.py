@@ -60,8 +60,8 @@ def _own_cgroups() -> list[Path]:
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             if line.startswith("0::/"):
-                own = Path(line.removeprefix("0::/"))
-                return [_CGROUP / folder for folder in (own, *own.parents)]
+                group = Path(line.removeprefix("0::/"))
+                return [_CGROUP / folder for folder in (group, *group.parents)]
     return []
 
 

@@ -76,7 +76,7 @@ def parse_json(text: str | bytes, name: object, line: int | None = None) -> Any:
 
 
 def utf8(text: str) -> bytes:
-    """The same bytes in every locale; a file name that is not UTF-8 keeps its own."""
+    """A text's bytes, whatever the locale. A file name that is not UTF-8 keeps its own."""
     try:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:  # JSON can spell half of a surrogate pair

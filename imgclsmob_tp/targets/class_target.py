@@ -169,9 +169,9 @@ class ClassSuite(Suite):
             if predictions["predicted"][row] == NO_CLASS:
                 return ["", "", 0, "", "", *[""] * len(listed)]
             predicted, rank = self.classes[predictions["predicted"][row]], predictions["rank"][row]
-            confidence, own = rounded(predictions["confidence"][row]), rounded(np.exp(-predictions["loss"][row]))
+            confidence, of_label = rounded(predictions["confidence"][row]), rounded(np.exp(-predictions["loss"][row]))
             each = () if self.scores is None else map(rounded, self.scores["scores"][row].tolist())
-            return [predicted, confidence, int(rank == 0), own, rank + 1, *each]
+            return [predicted, confidence, int(rank == 0), of_label, rank + 1, *each]
 
         columns = ["predicted", "probability", "correct", "label_probability", "label_rank"]
         return Table([*columns, *(f"probability_{name}" for name in listed)], cells)

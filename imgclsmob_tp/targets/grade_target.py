@@ -55,10 +55,10 @@ class GradeTarget(NamedTarget):
                     raise
         if len(order) > _MOST_GRADES:
             raise BadCell(0, f"is in a column with more than {_MOST_GRADES} grades. Give --target {name}:number.")
-        for index, own in enumerate(names):
-            if own not in order:
+        for index, grade in enumerate(names):
+            if grade not in order:
                 problem = f"has {cells[index]!r}, which is none of the grades {first_few(order, 10)}."
-                raise BadCell(index, f"{problem}{did_you_mean(own, order)} Correct it, or list it in --target.")
+                raise BadCell(index, f"{problem}{did_you_mean(grade, order)} Correct it, or list it in --target.")
         return cls(order, name), np.array(list(map(order.index, names)), np.float64)
 
     @property

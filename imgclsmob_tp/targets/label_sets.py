@@ -59,10 +59,10 @@ class LabelSets:
 
     def dense(self, indices: Sequence[int] | np.ndarray, classes: int) -> np.ndarray:
         """A row for each of those samples, with 0, 1 or `UNKNOWN` for each class."""
-        own, rows = self.take(np.asarray(indices)), np.zeros((len(indices), classes), np.uint8)
-        if own.ignored:
-            rows[own.ignored.samples(), own.ignored.labels] = UNKNOWN
-        rows[own.samples(), own.labels] = 1
+        taken, rows = self.take(np.asarray(indices)), np.zeros((len(indices), classes), np.uint8)
+        if taken.ignored:
+            rows[taken.ignored.samples(), taken.ignored.labels] = UNKNOWN
+        rows[taken.samples(), taken.labels] = 1
         return rows
 
     def mapped(self, mapping: np.ndarray) -> LabelSets:

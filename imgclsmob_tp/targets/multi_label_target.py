@@ -166,9 +166,11 @@ class _MultiLabelSuite(Suite):
         thresholds = self._thresholds
 
         def cells(row: int) -> list[object]:
-            own = scores["scores"][row]
-            predicted = LABEL_SEPARATOR.join(self.classes[index] for index in np.flatnonzero(own > thresholds))
-            return [predicted, int(right[row]), *map(rounded, own)]
+            probabilities = scores["scores"][row]
+            predicted = LABEL_SEPARATOR.join(
+                self.classes[index] for index in np.flatnonzero(probabilities > thresholds)
+            )
+            return [predicted, int(right[row]), *map(rounded, probabilities)]
 
         return Table(["predicted", "correct", *(f"probability_{name}" for name in self.classes)], cells)
 

@@ -37,15 +37,15 @@ class NamedTarget(Target):
         """Labels that were read for the same target in other data. The BadCell has an index in `labels`."""
         places = {name: index for index, name in enumerate(self.classes)}
         mapping = np.array([*(places.get(name, -1) for name in other.classes), np.nan])
-        own = mapping[np.nan_to_num(labels, nan=-1).astype(np.int64)]
-        if len(unknown := np.flatnonzero(own < 0)):
+        mapped = mapping[np.nan_to_num(labels, nan=-1).astype(np.int64)]
+        if len(unknown := np.flatnonzero(mapped < 0)):
             (name,) = other.label_names(labels[unknown[0]])
             raise BadCell(
                 int(unknown[0]),
                 f"has the {self.name} {name!r}, which is none of the training data's ({first_few(self.classes)})."
                 f"{did_you_mean(name, self.classes)} Correct it, or empty the cell.",
             )
-        return own
+        return mapped
 
     def fitted_to(self, labels: np.ndarray, earlier: Any) -> Self:
         """With what it takes from its training labels. `earlier` is the same target in the starting model, or None."""

@@ -39,8 +39,8 @@ class Scorecard:
     @property
     def metrics(self) -> list[Metric]:
         """For merging over hosts."""
-        own = [metric for suite in self.suites for metric in suite.metrics]
-        return own + [metric for metric in (self.unknowns, self.accepted) if metric is not None]
+        of_suites = [metric for suite in self.suites for metric in suite.metrics]
+        return of_suites + [metric for metric in (self.unknowns, self.accepted) if metric is not None]
 
     def add(self, outputs: Outputs) -> None:
         parts = self.targets.with_labels(outputs.logits, outputs.labels)
@@ -59,8 +59,8 @@ class Scorecard:
     @property
     def names(self) -> list[str]:
         """The figures' names. The first picks the best epoch, unless --best-metric names another."""
-        own = self._of_each_suite(lambda suite: suite.names)
-        return [MEAN_ERROR, "loss", *own] if len(self.suites) > 1 else [*dict.fromkeys([*own, "loss"])]
+        of_suites = self._of_each_suite(lambda suite: suite.names)
+        return [MEAN_ERROR, "loss", *of_suites] if len(self.suites) > 1 else [*dict.fromkeys([*of_suites, "loss"])]
 
     @property
     def left_out(self) -> list[str]:
@@ -82,20 +82,20 @@ class Scorecard:
         return self._of_each_suite(lambda suite: suite.part_names)
 
     def figures(self) -> Figures:
-        own = {
+        of_suites = {
             _prefix(target) + name: value for target, suite in self._scored() for name, value in suite.figures().items()
         }
         if self.targets.is_named:
-            return dict.fromkeys(self.names) | self._overall() | own
-        return own | self._overall()
+            return dict.fromkeys(self.names) | self._overall() | of_suites
+        return of_suites | self._overall()
 
     def result(self, resamples: Resamples | None = None) -> dict[str, Any]:
         """As `eval --json` has them. `resamples` has a row for each sample of the source, and adds the intervals."""
         figures, results = self.resampled(resamples), []
         for target, suite in zip(self.targets, self.suites, strict=True):
             count = {"samples": len(suite.predictions)} if target.name else {}
-            own = suite.result() if len(suite.predictions) else {}
-            results.append(with_intervals(count | own, figures, _prefix(target)))
+            suite_result = suite.result() if len(suite.predictions) else {}
+            results.append(with_intervals(count | suite_result, figures, _prefix(target)))
         overall, each = with_intervals(self._overall(), figures), self.targets.by_name(results)
         return overall | each if self.targets.is_named else each | overall
 
@@ -104,10 +104,12 @@ class Scorecard:
         if resamples is None:
             return {}
         each = [(*pair, pair[1].resampled(resamples[pair[1].predictions["index"]])) for pair in self._scored()]
-        figures = {_prefix(target) + name: figure for target, _, own in each for name, figure in own.items()}
+        figures = {_prefix(target) + name: figure for target, _, of_suite in each for name, figure in of_suite.items()}
         if self.targets.is_named:
-            errors = [error for _, suite, own in each if np.isfinite((error := suite.resampled_main_error(own))[0])]
-            for name, values in (("loss", [own["loss"].values for *_, own in each]), (MEAN_ERROR, errors)):
+            errors = [
+                error for _, suite, of_suite in each if np.isfinite((error := suite.resampled_main_error(of_suite))[0])
+            ]
+            for name, values in (("loss", [of_suite["loss"].values for *_, of_suite in each]), (MEAN_ERROR, errors)):
                 if values:
                     figures[name] = Resampled(np.mean(values, axis=0), resamples, most=math.inf)
         if self.unknowns is not None:

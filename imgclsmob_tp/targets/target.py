@@ -215,10 +215,10 @@ class Target(ABC):
 
     def in_ensemble(self, members: Sequence[Any]) -> Self:
         """With the mean of the members' thresholds. Each member is this target in one of the models."""
-        own = [dict(zip(each.classes, numpy_ops.sigmoid(each.log_odds_cuts), strict=True)) for each in members]
+        thresholds = [dict(zip(each.classes, numpy_ops.sigmoid(each.log_odds_cuts), strict=True)) for each in members]
         count = max(len(each.thresholds) for each in members)
         names = self.classes[len(self.classes) - count :]
-        return replace(self, thresholds=tuple(float(np.mean([each[name] for each in own])) for name in names))
+        return replace(self, thresholds=tuple(float(np.mean([each[name] for each in thresholds])) for name in names))
 
     @property
     def log_odds_cuts(self) -> np.ndarray:

@@ -78,19 +78,19 @@ class Targets:
     def with_positive(self, names: Sequence[str]) -> Self:
         """Under --positive-class. Each name is a class, or TARGET=CLASS."""
         members = list(self.members)
-        choices = [(at, own) for at, target in enumerate(self) if target.takes_positive for own in target.classes]
+        choices = [(at, label) for at, target in enumerate(self) if target.takes_positive for label in target.classes]
         for name in names:
-            chosen = [(at, own) for at, own in choices if name in (own, f"{members[at].name}={own}")]
+            chosen = [(at, label) for at, label in choices if name in (label, f"{members[at].name}={label}")]
             if not chosen:
-                known = [own for _, own in choices]
+                known = [label for _, label in choices]
                 raise UserError(
                     f"--positive-class {name} is none of the classes {first_few(known, 10)}.{did_you_mean(name, known)}"
                     if known
                     else "--positive-class chooses one of two classes, and this model has no target with just two "
                     "unordered classes. Each class is scored against the rest. Leave it out."
                 )
-            for at, own in chosen:
-                members[at] = replace(members[at], positive=own)
+            for at, label in chosen:
+                members[at] = replace(members[at], positive=label)
         return replace(self, members=tuple(members))
 
     def with_positive_of(self, earlier: Targets) -> Self:
@@ -105,12 +105,12 @@ class Targets:
     def fitted_to(self, labels: np.ndarray, start: Targets, owner: str) -> Targets:
         """With what they take from the training labels, and from the starting model's targets."""
         members = []
-        for target, own in zip(self.named, labels.T, strict=True):
-            if len(np.unique(own[~np.isnan(own)])) < 2:
+        for target, target_labels in zip(self.named, labels.T, strict=True):
+            if len(np.unique(target_labels[~np.isnan(target_labels)])) < 2:
                 raise UserError(
                     f"{owner} has fewer than two different labels under {target.name!r}. Training needs two."
                 )
-            members.append(target.fitted_to(own, start.counterpart(target)))
+            members.append(target.fitted_to(target_labels, start.counterpart(target)))
         return Targets(tuple(members))
 
     def __iter__(self) -> Iterator[Target]:
@@ -178,15 +178,20 @@ class Targets:
         return np.stack(labels, -1).astype(np.float64) if self.is_named else labels[0]
 
     def predicted_labels(self, logits: np.ndarray) -> np.ndarray:
-        return self.join_labels([target.predicted_labels(own) for target, own in self.split(logits)])
+        return self.join_labels(
+            [target.predicted_labels(target_logits) for target, target_logits in self.split(logits)]
+        )
 
     def label_of_group(self, labels: np.ndarray) -> np.ndarray:
         parts = zip(self, self.split_labels(labels), strict=True)
-        return self.join_labels([target.label_of_group(own) for target, own in parts])
+        return self.join_labels([target.label_of_group(target_labels) for target, target_labels in parts])
 
     def label_names(self, label: np.ndarray) -> list[tuple[str, ...]]:
         """One image's label for each target."""
-        return [target.label_names(own[0]) for target, own in zip(self, self.split_labels(label[None]), strict=True)]
+        return [
+            target.label_names(target_labels[0])
+            for target, target_labels in zip(self, self.split_labels(label[None]), strict=True)
+        ]
 
     def label_texts(self, label: np.ndarray) -> tuple[str, ...]:
         """One image's labels in a single list, in which a named target's are NAME=LABEL."""
@@ -205,9 +210,9 @@ class Targets:
     def strata_of(self, labels: np.ndarray) -> LabelSets:
         """For the rows of named targets' labels: each image's indices in `strata_names`."""
         samples, strata, start = [], [], 0
-        for target, own in zip(self.named, labels.T, strict=True):
-            samples.append(np.flatnonzero(~np.isnan(own)))
-            strata.append(start + target.strata(own[samples[-1]]))
+        for target, target_labels in zip(self.named, labels.T, strict=True):
+            samples.append(np.flatnonzero(~np.isnan(target_labels)))
+            strata.append(start + target.strata(target_labels[samples[-1]]))
             start += len(target.strata_names)
         return LabelSets.of_pairs(np.concatenate(samples), np.concatenate(strata), len(labels))
 
@@ -219,7 +224,11 @@ class Targets:
         """What `check` reports of a part's labels, beside their counts."""
         if self.is_named:
             counts = zip(self, self._by_target(np.bincount(sets.labels, minlength=len(self.strata_names))), strict=True)
-            return {"missing_labels": {target.name: len(sets) - int(own.sum()) for target, own in counts}}
+            return {
+                "missing_labels": {
+                    target.name: len(sets) - int(target_counts.sum()) for target, target_counts in counts
+                }
+            }
         if isinstance(self.first, MultiLabelTarget):
             return {"labels_per_image": float(sets.sizes().mean()), "without_labels": int((sets.sizes() == 0).sum())}
         return {}
@@ -227,10 +236,12 @@ class Targets:
     def known_labels(self, other: Targets, labels: np.ndarray) -> np.ndarray:
         """Labels that were read for other targets. A label is missing where these lack its target or its class."""
         columns = np.full((len(labels), len(self.members)), np.nan)
-        for theirs, own in zip(other.named, labels.T, strict=True):
+        for theirs, their_labels in zip(other.named, labels.T, strict=True):
             if isinstance(target := self.counterpart(theirs), NamedTarget):
-                is_lacking = np.isin(own, np.flatnonzero(~np.isin(theirs.classes, target.classes)))
-                columns[:, self.members.index(target)] = target.labels_from(theirs, np.where(is_lacking, np.nan, own))
+                is_lacking = np.isin(their_labels, np.flatnonzero(~np.isin(theirs.classes, target.classes)))
+                columns[:, self.members.index(target)] = target.labels_from(
+                    theirs, np.where(is_lacking, np.nan, their_labels)
+                )
         return columns
 
     # Logits
@@ -247,12 +258,17 @@ class Targets:
         return [(target, logits[:, columns]) for target, columns in zip(self, self.columns, strict=True)]
 
     def with_labels(self, logits: Array, labels: Array) -> list[tuple[Target, Array, Array]]:
-        return [(*pair, own) for pair, own in zip(self.split(logits), self.split_labels(labels), strict=True)]
+        return [
+            (*pair, target_labels)
+            for pair, target_labels in zip(self.split(logits), self.split_labels(labels), strict=True)
+        ]
 
     def starting_bias(self, counts: np.ndarray, samples: int) -> np.ndarray:
         """For a new head, from the training source's class counts."""
-        own = self._by_target(counts)
-        return np.concatenate([target.starting_bias(each, samples) for target, each in zip(self, own, strict=True)])
+        by_target = self._by_target(counts)
+        return np.concatenate(
+            [target.starting_bias(each, samples) for target, each in zip(self, by_target, strict=True)]
+        )
 
     def combined(self, losses: Sequence[Array]) -> Array:
         """The model's loss, from each target's mean over all the images of a lane, with 0 for a missing label.
@@ -265,7 +281,9 @@ class Targets:
 
     def training_loss(self, xp: Ops, logits: Array, labels: Array, loss: str, smoothing: float) -> Array:
         parts = self.with_labels(logits, labels)
-        return self.combined([target.training_loss(xp, own, given, loss, smoothing) for target, own, given in parts])
+        return self.combined(
+            [target.training_loss(xp, target_logits, given, loss, smoothing) for target, target_logits, given in parts]
+        )
 
     @property
     def prefixes(self) -> list[str]:
@@ -278,7 +296,9 @@ class Targets:
         """What an export gives beside the logits."""
         parts = zip(self.prefixes, self.split(logits), strict=True)
         outputs = {
-            prefix + name: value for prefix, (target, own) in parts for name, value in target.outputs(xp, own).items()
+            prefix + name: value
+            for prefix, (target, target_logits) in parts
+            for name, value in target.outputs(xp, target_logits).items()
         }
         return outputs | ({ACCEPTED: self.is_accepted(xp, logits)} if self.acceptance else {})
 
@@ -289,7 +309,9 @@ class Targets:
 
     def doubt(self, xp: Ops, logits: Array) -> Array:
         """For each image, 1 less the confidence of the model's least sure decision."""
-        doubts = xp.join([target.doubt(xp, own) for target, own in self.split(logits) if target in self.judged])
+        doubts = xp.join(
+            [target.doubt(xp, target_logits) for target, target_logits in self.split(logits) if target in self.judged]
+        )
         return (xp.descending(doubts) if doubts.shape[1] > 1 else doubts)[:, 0]
 
     def is_accepted(self, xp: Ops, logits: Array) -> Array:
@@ -300,18 +322,22 @@ class Targets:
     def wrong_answers(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """For each image, 1 if any decision is wrong and else 0; NaN if it lacks a label for one."""
         parts = [part for part in self.with_labels(logits, labels) if part[0] in self.judged]
-        is_wrong = [target.is_wrong(numpy_ops, own, given).any(axis=1) for target, own, given in parts]
+        is_wrong = [
+            target.is_wrong(numpy_ops, target_logits, given).any(axis=1) for target, target_logits, given in parts
+        ]
         is_known = [target.encode(numpy_ops, given)[1].all(axis=1) for target, _, given in parts]
         return np.where(np.all(is_known, axis=0), np.any(is_wrong, axis=0), np.nan)
 
     def agrees(self, logits: np.ndarray, other: np.ndarray) -> np.ndarray:
         """For each image, whether two sets of logits give the same answer for every target."""
         pairs = zip(self.split(logits), self.split(other), strict=True)
-        return np.all([target.agrees(own, theirs) for (target, own), (_, theirs) in pairs], axis=0)
+        return np.all([target.agrees(ours, theirs) for (target, ours), (_, theirs) in pairs], axis=0)
 
     def answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
         """What `predict` says of one image."""
-        answer = self.by_name([target.answer(own[0], count) for target, own in self.split(logits[None])])
+        answer = self.by_name(
+            [target.answer(target_logits[0], count) for target, target_logits in self.split(logits[None])]
+        )
         if self.acceptance:
             answer[ACCEPTED] = bool(self.is_accepted(numpy_ops, logits[None].astype(np.float64))[0])
         return answer
@@ -319,14 +345,14 @@ class Targets:
     def by_name(self, each: Sequence[dict[str, Any]]) -> dict[str, Any]:
         """One dict for each target, in the shape of every command's JSON: under `targets`, or else at the top."""
         return (
-            {"targets": {target.name: own for target, own in zip(self, each, strict=True)}}
+            {"targets": {target.name: values for target, values in zip(self, each, strict=True)}}
             if self.is_named
             else each[0]
         )
 
     def averageable(self, xp: Ops, logits: Array) -> Array:
         """The answers in the form in which an ensemble or a group averages them: probabilities, or a number."""
-        return xp.join([target.averageable(xp, own) for target, own in self.split(logits)])
+        return xp.join([target.averageable(xp, target_logits) for target, target_logits in self.split(logits)])
 
     def logits_of_mean(self, xp: Ops, mean: Array) -> Array:
         """The logits whose answers are a mean of `averageable` ones."""

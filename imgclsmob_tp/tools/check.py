@@ -75,8 +75,10 @@ def _log_tables(parts: dict[str, Any]) -> None:
     ]
     log.info("%s\n", tabulate(rows, ("part", "source", "images", "classes", "largest : smallest"), intfmt=","))
     counts = [part["class_counts"] for part in parts.values()]
-    classes = sorted({name: None for own in counts for name in own}, key=lambda name: -counts[0].get(name, 0))
-    table = [(printable(name), *(f"{own.get(name, 0):,}" for own in counts)) for name in classes]
+    classes = sorted(
+        {name: None for part_counts in counts for name in part_counts}, key=lambda name: -counts[0].get(name, 0)
+    )
+    table = [(printable(name), *(f"{part_counts.get(name, 0):,}" for part_counts in counts)) for name in classes]
     if len(table) > 2 * _LISTED + 1:
         table[_LISTED:-_LISTED] = [(f"({len(table) - 2 * _LISTED:,} more)", *[""] * len(counts))]
     alignment = ("left", *["right"] * len(counts))

@@ -31,8 +31,8 @@ def pack(
     part: str = "0/1",
 ) -> dict[str, Any]:
     """Write a data set as shuffled shards, and give their counts. The keywords are the command's flags."""
-    own = {"format": format, "encoding": encoding, "short_side": short_side, "quality": quality}
-    settings = PackSettings.checked(own | {"shard_size": shard_size, "seed": seed})
+    options = {"format": format, "encoding": encoding, "short_side": short_side, "quality": quality}
+    settings = PackSettings.checked(options | {"shard_size": shard_size, "seed": seed})
     output = Path(output).expanduser()
     config.check_combination()
     share = _share(part)

@@ -83,8 +83,8 @@ def probe(config: Config) -> dict[str, Any]:
             if has_one_class:
                 model = model.with_info(calibration=_gate_alone(features, config.keep_known))
             scored = {
-                name: score_features(backbone, head, model, parts[name], own, config.top_ks)
-                for name, own in features.items()
+                name: score_features(backbone, head, model, parts[name], part_features, config.top_ks)
+                for name, part_features in features.items()
                 if name != TRAIN
             }
             start_log(folder.path / "train.log")
@@ -122,7 +122,10 @@ def _resolved(asked: Settings, start: Model, model: Model, data: Dataset) -> dic
 def _labelled_parts(learnt: TrainingData, model: Model) -> tuple[dict[str, Source], int]:
     """The parts, and how many test images are left out because they are trained on."""
     assert learnt.data is not None
-    parts, trained_on = {name: model.relabelled(own, "the training data") for name, own in learnt.data.parts.items()}, 0
+    parts, trained_on = (
+        {name: model.relabelled(part, "the training data") for name, part in learnt.data.parts.items()},
+        0,
+    )
     if test := learnt.data.open_test(model.info.classes, model.record.numbers):
         parts[TEST], trained_on = without_trained(
             model.relabelled(test, "the training data"), learnt.history.trained_on

@@ -7,7 +7,7 @@ from typing import Any
 
 from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.config.schema import Settings
-from imgclsmob_tp.data.images.custom_augmentation import OwnAugmentation
+from imgclsmob_tp.data.images.custom_augmentation import CustomAugmentation
 from imgclsmob_tp.formats.position import figure_and_direction
 from imgclsmob_tp.formats.run_folder import RunFolder
 from imgclsmob_tp.formats.upgrade import earlier_requests
@@ -36,17 +36,17 @@ def _folder_for(values: dict[str, Any], request: Settings, hosts: int, network: 
     """The name covers the lanes too. But a stopped run whose lanes this hardware can share out keeps its folder."""
     for_lanes, devices = _folder_namer(values, network), hosts * request.towers
     if request.global_batch and request.batch_size:
-        own = for_lanes(values.get("global_batch", 0) // values.get("batch_size", 1))
-        return own, RunFolder(own).has_checkpoints()
-    own = for_lanes(devices * (request.accum_steps or 1))
-    if RunFolder(own).has_checkpoints():
-        return own, True
+        usual = for_lanes(values.get("global_batch", 0) // values.get("batch_size", 1))
+        return usual, RunFolder(usual).has_checkpoints()
+    usual = for_lanes(devices * (request.accum_steps or 1))
+    if RunFolder(usual).has_checkpoints():
+        return usual, True
     if request.accum_steps is None and _RUNS.is_dir():
         existing = set(_RUNS.iterdir())
         for path in map(for_lanes, range(2 * devices, _MOST_LANES + 1, devices)):
             if path in existing and _awaits(RunFolder(path), request.num_gpus):
                 return path, True
-    return own, False
+    return usual, False
 
 
 def _folder_namer(values: dict[str, Any], network: str) -> Callable[[int], Path]:
@@ -54,7 +54,7 @@ def _folder_namer(values: dict[str, Any], network: str) -> Callable[[int], Path]
     shaping = {name: value for name, value in given.items() if name in others or SETTINGS[name].shapes_result}
     shaping["model"] = network
     if "augment" in shaping:  # an edit is another run, and a move is not
-        shaping["augment"] = OwnAugmentation.read(shaping["augment"]).identity
+        shaping["augment"] = CustomAugmentation.read(shaping["augment"]).identity
     if "best_metric" in shaping:
         shaping["best_metric"] = figure_and_direction(shaping["best_metric"])[0]
     attempt = f"-attempt{shaping.pop('attempt')}" if "attempt" in shaping else ""

@@ -10,7 +10,7 @@ from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.config.setting import colour_levels
 from imgclsmob_tp.config.slices import InputSettings
 from imgclsmob_tp.data.images.augment import Augmentation
-from imgclsmob_tp.data.images.custom_augmentation import OwnAugmentation
+from imgclsmob_tp.data.images.custom_augmentation import CustomAugmentation
 from imgclsmob_tp.data.images.geometry import Geometry
 from imgclsmob_tp.data.labels.matching import meaning_of_numbers, training_classes
 from imgclsmob_tp.data.resolve import Dataset
@@ -104,8 +104,8 @@ def augmentation_of(settings: Settings) -> Augmentation:
         settings.alternate_flips,
         settings.reflect_padding,
     )
-    own = OwnAugmentation.read(settings.augment) if settings.augment else None
-    return Augmentation(geometry, settings.color_jitter, settings.rand_augment, settings.random_erasing, own)
+    custom = CustomAugmentation.read(settings.augment) if settings.augment else None
+    return Augmentation(geometry, settings.color_jitter, settings.rand_augment, settings.random_erasing, custom)
 
 
 def _training_targets(learnt: TrainingData, start: Model, continues: bool) -> Targets:

@@ -12,7 +12,7 @@ from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.config.setting import repeated
 from imgclsmob_tp.data.held_out import fingerprints, split_as_recorded, split_excluding_trained, with_images
-from imgclsmob_tp.data.images.custom_augmentation import OwnAugmentation
+from imgclsmob_tp.data.images.custom_augmentation import CustomAugmentation
 from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.data.part_names import VAL
 from imgclsmob_tp.data.resolve import Dataset, labelling_of
@@ -270,7 +270,7 @@ def _identity(
         first_weights = checkpoint.run.identity["first_weights"]  # they may be gone since
     return identity | {
         "model": custom.model or canonical_name(settings.model or ""),
-        "augment": settings.augment and OwnAugmentation.read(settings.augment).identity,
+        "augment": settings.augment and CustomAugmentation.read(settings.augment).identity,
         "best_metric": figure,
         "best_direction": {True: "min", False: "max", None: None}[is_lowest],
         "custom_methods": ", ".join(sorted(custom.methods)) or None,

@@ -68,8 +68,8 @@ def record_settings(request: Settings, settings: Settings, folder: RunFolder) ->
 def record_probe_settings(values: Mapping[str, Any], folder: RunFolder) -> None:
     """`probe --config` repeats the probe from them."""
     names = [name for name, setting in SETTINGS.items() if "probe" in setting.commands and name not in _NOT_RECORDED]
-    own = {name: values[name] for name in names if values.get(name) is not None}
-    folder.write_settings(with_absolute_paths(own), {})
+    recorded = {name: values[name] for name in names if values.get(name) is not None}
+    folder.write_settings(with_absolute_paths(recorded), {})
 
 
 def _fine_tuning_of_probe(request: S, folder: RunFolder, recorded: dict[str, Any]) -> S:

@@ -77,15 +77,15 @@ def hold_folder(folder: RunFolder, copies: ModelCopies, cluster: Cluster) -> Ite
             if not writes and folder.holder() != launch_id:
                 raise FolderInUse(folder.path)
             recorded = folder.settings() or {}
-            own = folder.newest_checkpoint() if writes else None
-            if own:
-                folder.publish(own, copies)
-        checkpoint, source = _newest(own, folder, cluster)
+            local = folder.newest_checkpoint() if writes else None
+            if local:
+                folder.publish(local, copies)
+        checkpoint, source = _newest(local, folder, cluster)
         with cluster.together():
             if checkpoint is None:
                 folder.check_unused()
         seed = (checkpoint.run.identity if checkpoint else recorded).get("seed", secrets.randbits(31))
-        is_behind = bool(writes and checkpoint and (own is None or own.position.saves < checkpoint.position.saves))
+        is_behind = bool(writes and checkpoint and (local is None or local.position.saves < checkpoint.position.saves))
         yield HeldFolder(folder, writes, checkpoint, source, is_behind, launch_id, cluster.gather(seed)[0])
 
 
@@ -150,15 +150,17 @@ def choose_folder(
     return RunFolder(found[0] if found else path)
 
 
-def _newest(own: Checkpoint | None, folder: RunFolder, cluster: Cluster) -> tuple[Checkpoint | None, int]:
+def _newest(local: Checkpoint | None, folder: RunFolder, cluster: Cluster) -> tuple[Checkpoint | None, int]:
     """The newest checkpoint on any host, and that host."""
-    run_ids, saves = zip(*cluster.gather((own.position.run_id, own.position.saves) if own else ("", 0)), strict=True)
+    run_ids, saves = zip(
+        *cluster.gather((local.position.run_id, local.position.saves) if local else ("", 0)), strict=True
+    )
     if len(set(run_ids) - {""}) > 1:
         raise UserError(f"The hosts' folders {folder.path} hold different runs. Move the one to drop out of the way.")
     source = saves.index(max(saves))
     if min(saves) == max(saves):
-        return own, source
-    data = cluster.broadcast(own.to_bytes() if own and cluster.rank == source else b"", source)
+        return local, source
+    data = cluster.broadcast(local.to_bytes() if local and cluster.rank == source else b"", source)
     return Checkpoint.from_bytes(data, folder.checkpoints), source
 
 

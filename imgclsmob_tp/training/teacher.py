@@ -56,7 +56,9 @@ def plan_teacher(members: Sequence[Model], label: str, student: Model) -> Teache
                 "Use a teacher of the same task."
             )
         mapping = LogitMap.between(member, student)
-        if missing := [own for own, column in zip(student.info.classes, mapping.columns, strict=True) if column < 0]:
+        if missing := [
+            label for label, column in zip(student.info.classes, mapping.columns, strict=True) if column < 0
+        ]:
             raise UserError(
                 f"--teacher {name} lacks the classes {first_few(missing)}. "
                 "Make a teacher for this data, as `probe` does."

@@ -26,7 +26,7 @@ from imgclsmob_tp.runtime.logs import log, log_file
 from imgclsmob_tp.runtime.outputs import guarded, remove
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.training.custom import CustomPieces
-from imgclsmob_tp.training.engine.custom_pieces import OwnPieces
+from imgclsmob_tp.training.engine.custom_pieces import TensorpackPieces
 from imgclsmob_tp.training.final_test import FinalTest
 from imgclsmob_tp.training.plan import make_plan, starting_model
 from imgclsmob_tp.training.request import keeping, record_settings, training_request
@@ -56,9 +56,9 @@ def train(
     request.check_combination()
     check_tracker(request.tracker)
     hosts, named_folder = find_hosts(request.hosts, request.rank), Path(request.save_dir or "").expanduser()
-    with log_file() as start_log, _own_folder_if_fake(request) as request, ExitStack() as until_scored:
+    with log_file() as start_log, _temporary_folder_if_fake(request) as request, ExitStack() as until_scored:
         run_model_code(request.model_code)
-        pieces = OwnPieces.of(model, dataflow, val_dataflow, callbacks, inferencers, monitors)
+        pieces = TensorpackPieces.of(model, dataflow, val_dataflow, callbacks, inferencers, monitors)
         custom = pieces.facts()
         if request.batch_size is None and custom.batch_size:
             request = replace(request, batch_size=custom.batch_size)
@@ -134,7 +134,7 @@ def _joined(request: Settings, hosts: Hosts | None) -> Iterator[Cluster]:
 
 
 @contextmanager
-def _own_folder_if_fake(request: S) -> Iterator[S]:
+def _temporary_folder_if_fake(request: S) -> Iterator[S]:
     """Noise must never continue a real run, nor leave a model that looks like one."""
     if not request.fake_data:
         yield request

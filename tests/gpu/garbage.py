@@ -7,7 +7,7 @@ import numpy as np
 
 def bear(patch=setattr):
     from imgclsmob_tp.models.towers import Towers
-    from imgclsmob_tp.training.engine.callbacks import saver, supervisor
+    from imgclsmob_tp.training.engine.callbacks import supervisor
 
     run, random = Towers.__call__, np.random.default_rng(0)
 
@@ -16,7 +16,7 @@ def bear(patch=setattr):
 
     patch(Towers, "__call__", with_noise)
     patch(supervisor, "check_step", lambda *_: None)
-    patch(saver, "check_weights", lambda *_: None)
+    patch(supervisor, "check_weights", lambda *_: None)
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ class CsvFile:
             "utf-8" if encoding == "ascii" else encoding,
             line_ends if isinstance(line_ends, str) else Dialect.line_end,
             table.title_lines,
-            {title: own for title, own in zip(header, spelt, strict=True) if title != own},
+            {title: spelling for title, spelling in zip(header, spelt, strict=True) if title != spelling},
         )
         lines = [dict(zip(order, map(as_text, cells), strict=True)) for _, cells in rows]
         return cls(header, image, lines, [number for number, _ in rows], dialect)

@@ -39,8 +39,8 @@ def copy_data_labels(store: Store, listed: Sequence[str], ignore_labels: bool, i
     if notes.follows_data_labels is False and not ignore_labels:
         log.info("%s is read with --ignore-labels, which %s remembers.", pool.source.name, notes_path(path))
     new = {
-        file: own
-        for file, own in (found.items() if follows else ())
+        file: entry
+        for file, entry in (found.items() if follows else ())
         if not (file in store.rows or store.entry(file).aside or (file in store.history.events and not is_first))
     }
     successors = _successors(store, found) if new else {}
@@ -71,7 +71,10 @@ def copy_data_labels(store: Store, listed: Sequence[str], ignore_labels: bool, i
 def _agree(store: Store, found: Mapping[str, tuple[Label, str]]) -> bool | None:
     """Whether the file has taken its labels from the data, as far as their common images tell."""
     agreements = [
-        any(own is not None and own == theirs for own, theirs in zip(store.rows[file].label, label, strict=True))
+        any(
+            answer is not None and answer == theirs
+            for answer, theirs in zip(store.rows[file].label, label, strict=True)
+        )
         for file, (label, _) in found.items()
         if file in store.rows
     ]
@@ -84,12 +87,12 @@ def _successors(store: Store, found: Mapping[str, tuple[Label, str]]) -> dict[tu
     for number in (number for number, column in enumerate(store.columns) if column.has_names):
         used, votes = count_classes(store.rows, number), dict[str, Counter[str]]()
         for file in found.keys() & store.rows.keys():
-            theirs, own = found[file][0][number] or (), store.rows[file].label[number] or ()
+            theirs, saved = found[file][0][number] or (), store.rows[file].label[number] or ()
             for name in set(theirs) - used.keys():
-                votes.setdefault(name, Counter()).update(sorted(set(own) - set(theirs)))
+                votes.setdefault(name, Counter()).update(sorted(set(saved) - set(theirs)))
         known = store.class_keys(store.columns[number].title)
         successors |= {
-            (number, name): own.most_common(1)[0][0] for name, own in votes.items() if own and name not in known
+            (number, name): tally.most_common(1)[0][0] for name, tally in votes.items() if tally and name not in known
         }
     return successors
 

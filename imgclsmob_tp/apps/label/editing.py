@@ -84,9 +84,14 @@ class Editor:
         if file in store.missing:
             return False
         if edit.twin is not None:
-            twin = proposed.get(own := store.pool.files[edit.twin]) or store.entry(own)
-            is_decided = own in entry.note.kept or file in twin.note.kept
-            if version_of(twin) != edit.twin_version or twin.aside == DISCARDED or is_decided or own in store.missing:
+            twin = proposed.get(twin_file := store.pool.files[edit.twin]) or store.entry(twin_file)
+            is_decided = twin_file in entry.note.kept or file in twin.note.kept
+            if (
+                version_of(twin) != edit.twin_version
+                or twin.aside == DISCARDED
+                or is_decided
+                or twin_file in store.missing
+            ):
                 return False
         is_already_so = bool(edit.answers or edit.aside) and self._edited(entry, edit) == entry
         return is_already_so or edit.version == version_of(entry)
@@ -98,8 +103,8 @@ class Editor:
         if edit.twin is not None and edit.aside:
             twin = store.entry(files[edit.twin])
             lacking = {
-                title: own
-                for title, own in store.answers(entry.label).items()
+                title: answer
+                for title, answer in store.answers(entry.label).items()
                 if title not in store.answers(twin.label)
             }
             return {files[edit.twin]: self._edited(twin, Edit(edit.twin, 0, lacking))} if lacking else {}
@@ -107,11 +112,11 @@ class Editor:
             return {}
         copies = np.flatnonzero(store.parts.copies == store.parts.copies[edit.image]).tolist()
         others = {files[copy]: store.entry(files[copy]) for copy in copies if copy != edit.image}
-        edited = {file: self._edited(own, edit) for file, own in others.items() if own.aside in ("", entry.aside)}
+        edited = {file: self._edited(other, edit) for file, other in others.items() if other.aside in ("", entry.aside)}
         return {
-            file: own
-            for file, own in edited.items()
-            if not edit.aside or (own.label, entry.label) == (others[file].label,) * 2
+            file: after
+            for file, after in edited.items()
+            if not edit.aside or (after.label, entry.label) == (others[file].label,) * 2
         }
 
     def _edited(self, entry: Entry, edit: Edit) -> Entry:
@@ -138,7 +143,7 @@ class Editor:
             self._check_unchanged(title, name, seen)
             if count := count_classes(store.rows, number)[name]:
                 raise UserError(f"{name} has {counted(count, 'image')}. Merge it into another class instead.")
-            return Change(classes={title: {own: key for own, key in store.class_keys(title).items() if own != name}})
+            return Change(classes={title: {kept: key for kept, key in store.class_keys(title).items() if kept != name}})
 
         return self._do(propose, renaming=Renaming(title, name, None))
 
@@ -195,7 +200,9 @@ class Editor:
 
         def propose() -> Change:
             refused[:] = [
-                own for own in undoing.entries if version_of(store.entry(own)) != version_of(done.entries[own])
+                undone_file
+                for undone_file in undoing.entries
+                if version_of(store.entry(undone_file)) != version_of(done.entries[undone_file])
             ]
             left = set(refused)
             entries = {
@@ -226,7 +233,7 @@ class Editor:
         undoing = store.change(propose)
         done = Change(
             {file: store.entry(file) for file in undoing.entries},
-            {own: store.class_keys(own) for own in undoing.classes},
+            {title: store.class_keys(title) for title in undoing.classes},
         )
         if not undoing.entries and done.classes == undoing.classes:
             return Outcome(None, [], list(refused))

@@ -47,9 +47,9 @@ class Embedder:
         backbone = Backbone.for_linear_head(self._model, self._hardware)
         stages = [np.arange(len(self._pool))]
         if first is not None and len(self._pool) * _FIRST_SHARE >= 50:
-            is_early = self._pool.lots > 1 - min(_FIRST_SHARE, _FIRST_IMAGES / len(self._pool))
+            is_early = self._pool.random_ranks > 1 - min(_FIRST_SHARE, _FIRST_IMAGES / len(self._pool))
             is_early[first[:_FIRST_IMAGES]] = True
-            stages = [np.flatnonzero(own) for own in (is_early, ~is_early) if own.any()]
+            stages = [np.flatnonzero(is_in_stage) for is_in_stage in (is_early, ~is_early) if is_in_stage.any()]
         with suppress(_Stopped):
             for rows in stages:
                 self._embed(backbone, rows)

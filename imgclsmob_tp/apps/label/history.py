@@ -51,10 +51,10 @@ class Record:
     @classmethod
     def from_json(cls, found: dict[str, Any]) -> Record:
         cells = {
-            file: {title: None if value is None else tuple(value) for title, value in own.items()}
-            for file, own in found.get("cells", {}).items()
+            file: {title: None if value is None else tuple(value) for title, value in row.items()}
+            for file, row in found.get("cells", {}).items()
         }
-        fingerprints = {file: Fingerprint(*own) for file, own in found.get("fingerprints", {}).items()}
+        fingerprints = {file: Fingerprint(*values) for file, values in found.get("fingerprints", {}).items()}
         return replace(cls(**found), cells=cells, fingerprints=fingerprints)
 
 
@@ -104,10 +104,14 @@ class History:
 
     def cells(self, file: str) -> dict[str, Answer]:
         """Those that are filled now."""
-        return {title: own[-1].value for title, own in self.events.get(file, {}).items() if own[-1].value is not None}
+        return {
+            title: events[-1].value
+            for title, events in self.events.get(file, {}).items()
+            if events[-1].value is not None
+        }
 
     def has_labels(self, title: str) -> bool:
-        return any(title in own for own in self.events.values())
+        return any(title in by_title for by_title in self.events.values())
 
     def is_from_page(self, file: str) -> bool:
         return any(event.by == PAGE for events in self.events.get(file, {}).values() for event in events)
@@ -136,7 +140,7 @@ class History:
         origins, set_aside, lead = {new: old for old, new in record.moved.items()}, set(record.set_aside), 0
         for file in {*record.cells, *record.moved, *origins, *set_aside}:
             origin = origins.get(file, "" if file in record.moved else file)
-            before, kept = ({} if own in self.set_aside else self.cells(own) for own in (file, origin))
+            before, kept = ({} if path in self.set_aside else self.cells(path) for path in (file, origin))
             after = {} if file in set_aside else kept | record.cells.get(file, {})
             shown = table.get(file, {})
             for title in {*before, *after}:
@@ -167,7 +171,9 @@ class History:
                 events.setdefault(title, []).append(Event(value, record.by, record.time, self._count))
         for file in {*record.cells, *record.moved, *record.moved.values()}:
             events = self.events.get(file, {})
-            self.lost[file] = {title: lost for title, own in events.items() if (lost := _lost_value(own)) is not None}
+            self.lost[file] = {
+                title: lost for title, changes in events.items() if (lost := _lost_value(changes)) is not None
+            }
             if not self.lost[file]:
                 del self.lost[file]
 
@@ -175,7 +181,7 @@ class History:
         for new, earlier in [(new, self.events.pop(old, {})) for old, new in moved.items()]:
             later = self.events.get(new, {})
             self.events[new] = {title: earlier.get(title, []) + later.get(title, []) for title in earlier | later}
-        self.fingerprints = {moved.get(file, file): own for file, own in self.fingerprints.items()}
+        self.fingerprints = {moved.get(file, file): fingerprint for file, fingerprint in self.fingerprints.items()}
         self.set_aside = {moved.get(file, file) for file in self.set_aside}
         self.moves.append(moved)
 
@@ -186,7 +192,7 @@ def _lost_value(events: list[Event]) -> Answer | None:
     Such a copy shows by a value that the cell had before the page changed it. A new value is a correction.
     """
     if events[-1].value is None:
-        return next((own.value for own in reversed(events) if own.value is not None or own.by == PAGE), None)
+        return next((event.value for event in reversed(events) if event.value is not None or event.by == PAGE), None)
     meant, is_from_page, earlier = None, False, set()
     for value, by, *_ in events:
         if by == PAGE:

@@ -106,7 +106,7 @@ def _as_json(session: Session, label: Label | None) -> Any:
     if not any(cell is not None for cell in cells):
         return None
     return (
-        dict(zip((own.title for own in session.columns), cells, strict=True))
+        dict(zip((column.title for column in session.columns), cells, strict=True))
         if session.columns[0].is_named
         else cells[0]
     )

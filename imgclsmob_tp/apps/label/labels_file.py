@@ -52,7 +52,9 @@ class LabelsFile:
 
     @property
     def titles(self) -> Titles:
-        return Titles(self.image_title, dict(zip((own.title for own in self._columns), self.label_titles, strict=True)))
+        return Titles(
+            self.image_title, dict(zip((column.title for column in self._columns), self.label_titles, strict=True))
+        )
 
     def is_there(self) -> bool:
         return content_of(self.path) is not None
@@ -130,8 +132,8 @@ class LabelsFile:
         self._dialect, self._spelt = table.dialect, spelt
         self._decimal_commas = {
             title
-            for column, title, own in zip(self._columns, titles, answers, strict=True)
-            if not column.has_names and _has_decimal_commas(table, title, own)
+            for column, title, column_answers in zip(self._columns, titles, answers, strict=True)
+            if not column.has_names and _has_decimal_commas(table, title, column_answers)
         }
         return rows
 
@@ -162,13 +164,13 @@ class LabelsFile:
         self, table: CsvFile, files: Sequence[str], column: LabelColumn, titles: Sequence[str]
     ) -> str | None:
         """The one of `titles` that holds most of the labels that this column had."""
-        known = [(at, own) for at, file in enumerate(files) if (own := self._history.value(file, column.title))]
+        known = [(at, value) for at, file in enumerate(files) if (value := self._history.value(file, column.title))]
         for title in titles:
             try:
                 answers = self._answers(table, column, title)
             except UserError:
                 continue
-            if 2 * sum(answers[at] == own for at, own in known) > len(known):
+            if 2 * sum(answers[at] == value for at, value in known) > len(known):
                 return title
         return None
 
@@ -201,7 +203,7 @@ class LabelsFile:
         finder = finder_for(self.path, self._options)
         found = finder.resolve(Strings(cells), lambda index: f"{self.path}, row {table.numbers[index]},")
         others = [relative(f"{found[0]}/", path) for path in found[1]] if found else files
-        others = [own if is_known(own) else other for own, other in zip(files, others, strict=True)]
+        others = [file if is_known(file) else other for file, other in zip(files, others, strict=True)]
         self.needs_search = others != files
         return others
 

@@ -37,7 +37,7 @@ class Examples:
         target, labels = column.encoded(list(answers.values()))
         rows, places = np.array(list(answers)), np.zeros(len(vectors), np.int64)
         places[rows] = np.arange(len(rows))
-        return cls(rows, LabelledFeatures(vectors, lambda own: labels[places[own]], target))
+        return cls(rows, LabelledFeatures(vectors, lambda samples: labels[places[samples]], target))
 
 
 @dataclass(frozen=True)

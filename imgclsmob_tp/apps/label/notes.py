@@ -56,7 +56,9 @@ class Notes:
         found = parse_json(path.read_bytes(), path)
         try:
             check_version(path, found.pop("version"), _VERSION)
-            images = {file: Note(**own | {"kept": tuple(own.get("kept", ()))}) for file, own in found["images"].items()}
+            images = {
+                file: Note(**note | {"kept": tuple(note.get("kept", ()))}) for file, note in found["images"].items()
+            }
             return cls(**found | {"images": images, "titles": Titles(**found.get("titles", {}))})
         except (AttributeError, KeyError, TypeError):
             raise UserError(f"{path} is damaged. Move it away: the labels file keeps every label.") from None
@@ -75,7 +77,7 @@ class Notes:
         images = self.images
         for moved in moves[self.moves :]:
             images = {
-                moved.get(file, file): note._replace(kept=tuple(moved.get(own, own) for own in note.kept))
+                moved.get(file, file): note._replace(kept=tuple(moved.get(twin, twin) for twin in note.kept))
                 for file, note in images.items()
             }
         return replace(self, images=images, moves=len(moves))

@@ -46,8 +46,8 @@ class PartChooser:
         is_in_sample = self._pool.is_in_sample(self.units) & draws_sample
         for file in without:
             if not rows[file].part:
-                own = VAL if file in index and is_in_sample[index[file]] else TRAIN
-                rows[file] = rows[file]._replace(part=parts.setdefault(self._unit_of(file), own))
+                drawn = VAL if file in index and is_in_sample[index[file]] else TRAIN
+                rows[file] = rows[file]._replace(part=parts.setdefault(self._unit_of(file), drawn))
         if draws_sample:
             self._train_on_every_class(rows)
 
@@ -57,7 +57,10 @@ class PartChooser:
         def classes_of(label: Label) -> set[tuple[str, str]]:
             pairs = zip(self._columns, label, strict=True)
             return {
-                (own.title, name) for own, names in pairs if own.has_classes and not own.order for name in names or ()
+                (column.title, name)
+                for column, names in pairs
+                if column.has_classes and not column.order
+                for name in names or ()
             }
 
         trained = set().union(*map(classes_of, {row.label for row in rows.values() if row.part == TRAIN}))

@@ -63,27 +63,29 @@ def take_fingerprints(folder: Path, files: Iterable[str]) -> dict[str, Fingerpri
         return file, Fingerprint(hashlib.sha256(content).hexdigest()[:16], *stamp, _thumbnail(content))
 
     with ThreadPoolExecutor(_THREADS) as threads:
-        return {file: own for file, own in threads.map(fingerprint, files) if own}
+        return {file: found for file, found in threads.map(fingerprint, files) if found}
 
 
 def compare_photos(
     folder: Path, known: Mapping[str, Fingerprint], files: Iterable[str], set_aside: Collection[str]
 ) -> PhotoChanges:
     """What has become of the known photos. They are looked for among `files`, and only those of their size are read."""
-    doubted = {file: own for file, own in known.items() if stamp_of(folder, file) != own.stamp}
-    sizes = {own.size for own in doubted.values()}
+    doubted = {file: fingerprint for file, fingerprint in known.items() if stamp_of(folder, file) != fingerprint.stamp}
+    sizes = {fingerprint.size for fingerprint in doubted.values()}
     unknown = [file for file in dict.fromkeys(files) if file not in known] if doubted else []
     found = take_fingerprints(
         folder, [*doubted, *(file for file in unknown if (stamp := stamp_of(folder, file)) and stamp[0] in sizes)]
     )
-    changed = [file for file, own in doubted.items() if file not in found or found[file].digest != own.digest]
+    changed = [
+        file for file, fingerprint in doubted.items() if file not in found or found[file].digest != fingerprint.digest
+    ]
     places: dict[str, list[str]] = {}
     for file in sorted(found.keys() - (doubted.keys() - changed)):
         places.setdefault(found[file].digest, []).append(file)
     moved = {}
-    for file in sorted(changed, key=lambda own: own in set_aside):
+    for file in sorted(changed, key=lambda path: path in set_aside):
         if candidates := places.get(known[file].digest):
-            moved[file] = min(candidates, key=lambda own: Path(own).name != Path(file).name)
+            moved[file] = min(candidates, key=lambda candidate: Path(candidate).name != Path(file).name)
             candidates.remove(moved[file])
     taken = set(moved.values())
     # A photo that cannot be decoded may be only half written, so what is known of it stays.
@@ -114,7 +116,8 @@ def _look_alike(first: Fingerprint, second: Fingerprint) -> bool:
     if not first.thumbnail:
         return True
     one, other = (
-        np.frombuffer(base64.b64decode(own.thumbnail), np.uint8).reshape(_SIDE, _SIDE) for own in (first, second)
+        np.frombuffer(base64.b64decode(fingerprint.thumbnail), np.uint8).reshape(_SIDE, _SIDE)
+        for fingerprint in (first, second)
     )
     one, other = one - one.mean(), other - other.mean()
     product = max((np.rot90(one, turns) * other).sum() for turns in range(4))

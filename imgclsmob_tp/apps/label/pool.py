@@ -89,8 +89,8 @@ class Pool:
         return first_of_each(np.array(list(map(self.group_of, self.files)))) if self.groups else np.arange(len(self))
 
     @cached_property
-    def lots(self) -> np.ndarray:
-        """A number from 0 to 1 for each image, drawn from its name. The order of the lots is a random order."""
+    def random_ranks(self) -> np.ndarray:
+        """A number from 0 to 1 for each image, drawn from its name. Their order is a random order."""
         names = (utf8("/".join(file.split("/")[-2:])) for file in self.files)
         mixed = np.fromiter(map(zlib.crc32, names), np.uint64, len(self))
         for _ in range(2):  # the checksums of names that differ by a digit are far from independent
@@ -99,7 +99,7 @@ class Pool:
 
     def is_in_sample(self, units: np.ndarray) -> np.ndarray:
         """The random sample is set apart before any label is given, so no choice of hard images can bias it."""
-        return self.lots[units] < min(_SAMPLE_SHARE, _MOST_IN_SAMPLE / len(self))
+        return self.random_ranks[units] < min(_SAMPLE_SHARE, _MOST_IN_SAMPLE / len(self))
 
     def data_labels(self, columns: Sequence[LabelColumn], labels: Path) -> Iterator[tuple[str, Label, str]]:
         """The file, label and part of each image that the data labels."""
@@ -158,7 +158,7 @@ def _open_sources(settings: DataSettings, labels: Path, ignore_labels: bool) -> 
     if is_rival and not ignore_labels:
         with suppress(UserError), hiding_table(labels):
             parts, others = _open_labelled(settings, ignore_labels)
-            if parts and all(own.layout.startswith(_CLASS_FOLDERS) for own in parts.values()):
+            if parts and all(part.layout.startswith(_CLASS_FOLDERS) for part in parts.values()):
                 return parts, others
     if ignore_labels or is_rival:
         if found := images_in(settings):
@@ -175,7 +175,9 @@ def _open_labelled(settings: DataSettings, ignore_labels: bool) -> tuple[dict[st
         parts[TEST] = test
     others = data.unlabelled(parts.get(TEST))
     # Photos in one subfolder are no class.
-    is_one_folder = not others and all(len(own.classes) == 1 and own.layout == _CLASS_FOLDERS for own in parts.values())
+    is_one_folder = not others and all(
+        len(part.classes) == 1 and part.layout == _CLASS_FOLDERS for part in parts.values()
+    )
     return ({}, [*parts.values(), *others]) if ignore_labels or is_one_folder else (parts, others)
 
 

@@ -41,7 +41,7 @@ def measure(
     sizes = [size for halvings in reversed(range(_POINTS)) if (size := len(train) >> halvings) >= _LEAST_FITTED]
     logits = [Learner.fit(data, train[:size], standardise).head.logits(data.vectors[val]) for size in sizes]
     target, labels = data.target, data.labels_of(val)
-    suites = [_scored(target, own, labels) for own in logits]
+    suites = [_scored(target, fold_logits, labels) for fold_logits in logits]
     if any(suite.main_error() is None for suite in suites):  # the sample's labels are all alike
         return found
     result = with_intervals(suites[-1].result(), suites[-1].resampled(Resamples.of(units[val])))

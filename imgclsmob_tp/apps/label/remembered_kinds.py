@@ -38,8 +38,8 @@ def _in_use(
     if content_of(labels) is None:
         return []
     table = CsvFile.read(labels, options, notes.titles.image)
-    titles = [find_title(table.header, "", notes.titles.labels.get(own.title), own.title) for own in columns]
-    has_successor = any(own.title in table.header and own.title not in titles for own in asked)
+    titles = [find_title(table.header, "", notes.titles.labels.get(column.title), column.title) for column in columns]
+    has_successor = any(column.title in table.header and column.title not in titles for column in asked)
     pairs = zip(columns, titles, strict=True)
     return [column for column, title in pairs if (table.is_filled(title) if title else not has_successor)]
 
@@ -49,8 +49,8 @@ def _joined(used: Sequence[LabelColumn], asked: Sequence[LabelColumn], labels: P
     is_named = any(column.is_named for column in (*used, *asked))
     for column in used:
         titles = (column.title, notes.titles.labels.get(column.title))
-        same = next((own for own in others if own.title in titles), None)
-        keeps_grades = not (same and same.order) or [own for own in same.order if own in column.order] == [
+        same = next((other for other in others if other.title in titles), None)
+        keeps_grades = not (same and same.order) or [grade for grade in same.order if grade in column.order] == [
             *column.order
         ]
         if (same and same.kind is not column.kind) or not keeps_grades or _cannot_mix(column, asked):
@@ -60,7 +60,7 @@ def _joined(used: Sequence[LabelColumn], asked: Sequence[LabelColumn], labels: P
                 "the copy."
             )
         columns.append(replace(column, order=(same and same.order) or column.order, is_named=is_named))
-        others = [own for own in others if own is not same]
+        others = [other for other in others if other is not same]
     return columns + others
 
 

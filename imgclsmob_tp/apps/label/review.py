@@ -58,9 +58,15 @@ class Survey:
     def suspects(self, examples: list[Examples | None], answers: list[dict[int, Answer]]) -> list[Suspect]:
         """The likeliest first. It may take seconds, and reads nothing that a session changes."""
         found = []
-        for column, own in enumerate(examples):
-            if own and len(own.rows) >= _LEAST_LABELS and any(self.folds.pairs(rows := np.sort(own.rows))):
-                (doubts,) = find_label_errors([own.data], rows, self.folds, {0: own.data.vectors.shape[1]})
+        for column, column_examples in enumerate(examples):
+            if (
+                column_examples
+                and len(column_examples.rows) >= _LEAST_LABELS
+                and any(self.folds.pairs(rows := np.sort(column_examples.rows)))
+            ):
+                (doubts,) = find_label_errors(
+                    [column_examples.data], rows, self.folds, {0: column_examples.data.vectors.shape[1]}
+                )
                 found += [
                     Suspect(image, column, answers[column][image], likelier, float(doubts.scores[image]))
                     for image, likelier in doubts.suggestions.items()

@@ -47,7 +47,7 @@ def choose_round(
         if column.learner and (counts := column.counts):
             doubts += column.learner.doubts(vectors)
             # The Good-Turing estimate of the share of the images whose class has no label yet.
-            unseen = sum(own == 1 for own in counts.values()) / len(column.answers)
+            unseen = sum(count == 1 for count in counts.values()) / len(column.answers)
             share += (1 - min(1, max(_LEAST_TYPICAL_SHARE, 2 * unseen))) / len(columns)
     rest = np.setdiff1d(candidates, list(offers))
     hard = selection.doubted(vectors, rest, doubts[rest], round(share * (count - len(offers))), random)
@@ -65,12 +65,12 @@ def _of_rare_classes(
     for column in columns:
         counts = column.counts
         limit = min(_ENOUGH_OF_A_CLASS, _RARE_BELOW * counts.total() / max(1, len(counts)))
-        rare += [(column, name, own) for name, own in counts.items() if own < limit]
+        rare += [(column, name, size) for name, size in counts.items() if size < limit]
     offers: Offers = {}
     places = random.permutation(len(rare))[:_RARE_CLASSES_A_ROUND]
-    for column, name, own in (rare[place] for place in places):
+    for column, name, size in (rare[place] for place in places):
         rows, has_it = np.array(list(column.answers)), np.array([name in each for each in column.answers.values()])
-        wanted, left = min(count // len(places), _ENOUGH_OF_A_CLASS - own), np.setdiff1d(candidates, list(offers))
+        wanted, left = min(count // len(places), _ENOUGH_OF_A_CLASS - size), np.setdiff1d(candidates, list(offers))
         offers |= dict.fromkeys(
             selection.most_alike(vectors, left, rows[has_it], rows[~has_it], wanted).tolist(), ALIKE
         )

@@ -27,15 +27,15 @@ class EarlierLabel(NamedTuple):
 def cells_of(columns: Sequence[LabelColumn], row: Row | None) -> dict[str, Answer]:
     if row is None:
         return {}
-    labels = {own.title: answer for own, answer in zip(columns, row.label, strict=True) if answer is not None}
+    labels = {column.title: answer for column, answer in zip(columns, row.label, strict=True) if answer is not None}
     others = {_OTHER + title: (cell,) for title, cell in row.cells.items() if cell}
     return labels | others | ({} if row.part in ("", TRAIN) else {_PART: (row.part,)})
 
 
 def row_of(columns: Sequence[LabelColumn], cells: Mapping[str, Answer]) -> Row:
     labels = labels_in(columns, cells)
-    others = {title.removeprefix(_OTHER): "".join(own) for title, own in cells.items() if title.startswith(_OTHER)}
-    return Row(tuple(labels.get(own.title) for own in columns), "".join(cells.get(_PART, ())), others)
+    others = {title.removeprefix(_OTHER): "".join(texts) for title, texts in cells.items() if title.startswith(_OTHER)}
+    return Row(tuple(labels.get(column.title) for column in columns), "".join(cells.get(_PART, ())), others)
 
 
 def labels_in(columns: Sequence[LabelColumn], cells: Mapping[str, Answer]) -> dict[str, Answer]:
@@ -51,7 +51,7 @@ def changed_cells(columns: Sequence[LabelColumn], before: Mapping[str, Answer], 
     """A target that this session does not have is left as it is."""
     now, titles = cells_of(columns, row), {_PART, *(column.title for column in columns)}
     emptied = [title for title in before if title not in now and (title in titles or title.startswith(_OTHER))]
-    return dict.fromkeys(emptied) | {title: own for title, own in now.items() if own != before.get(title)}
+    return dict.fromkeys(emptied) | {title: cell for title, cell in now.items() if cell != before.get(title)}
 
 
 def earlier_labels(columns: Sequence[LabelColumn], history: History) -> dict[str, list[EarlierLabel]]:
@@ -69,4 +69,4 @@ def earlier_labels(columns: Sequence[LabelColumn], history: History) -> dict[str
                     for answer in labels_in(columns, {title: event.value}).values():
                         label = EarlierLabel(title, answer, later.by, later.time, later.order)
                         found.setdefault(path, {})[title, answer] = label
-    return {file: sorted(own.values(), key=lambda label: -label.order) for file, own in found.items()}
+    return {file: sorted(by_title.values(), key=lambda label: -label.order) for file, by_title in found.items()}

@@ -57,7 +57,7 @@ def _middles(points: np.ndarray, count: int, random: np.random.Generator, fixed:
         return np.arange(min(count, len(points)))
     to_fixed = _distances(points, fixed).min(axis=1, initial=np.inf)
     fits = (_k_means(points, count, to_fixed, random) for _ in range(_STARTS))
-    distances = min(fits, key=lambda own: np.minimum(own.min(axis=1), to_fixed).sum())
+    distances = min(fits, key=lambda fit: np.minimum(fit.min(axis=1), to_fixed).sum())
     sizes = np.bincount(distances.argmin(axis=1)[distances.min(axis=1) < to_fixed], minlength=count)
     chosen = []
     for cluster in np.argsort(-sizes, kind="stable"):

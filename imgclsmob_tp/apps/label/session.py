@@ -117,7 +117,7 @@ class Session:
             column is not None
         )
         is_drawn = self._is_in_sample()[candidates] & with_sample
-        order = np.lexsort((self.pool.lots[candidates], ~is_begun))
+        order = np.lexsort((self.pool.random_ranks[candidates], ~is_begun))
         sample = candidates[order[is_drawn[order]]]
         wanted = count if only_sample else count // _IMAGES_A_RANDOM_ONE if self.store.rows else 0
         offers: Offers = {}
@@ -138,7 +138,7 @@ class Session:
                 if column in (None, number)
             ]
             labelled = np.array(
-                [row for row in columns[0].answers if all(row in own.answers for own in columns)], np.int64
+                [row for row in columns[0].answers if all(row in column.answers for column in columns)], np.int64
             )
             # A near-duplicate of a labelled image teaches nothing, and so comes last.
             near = self.store.parts.near_copies
@@ -147,7 +147,9 @@ class Session:
             offers = choose_round(features.vectors, embedded, labelled, columns, count, random)
         if len(offers) < count:
             left = np.setdiff1d(candidates, list(offers))
-            offers |= dict.fromkeys(left[np.argsort(-self.pool.lots[left])[: count - len(offers)]].tolist(), ANY)
+            offers |= dict.fromkeys(
+                left[np.argsort(-self.pool.random_ranks[left])[: count - len(offers)]].tolist(), ANY
+            )
         return offers
 
     def more_like(self, image: int, count: int, passed: Sequence[int] = (), column: int = 0) -> Offers:
@@ -171,7 +173,7 @@ class Session:
         if not features or not (rows := [image for image in images if features.is_read[image]]):
             return {}
         vectors = features.vectors[rows]
-        columns = [own.answers(vectors) if own else [None] * len(rows) for own in self.learners(features)]
+        columns = [learner.answers(vectors) if learner else [None] * len(rows) for learner in self.learners(features)]
         return dict(zip(rows, zip(*columns, strict=True), strict=True))
 
     def learners(self, features: Features) -> list[Learner | None]:
@@ -183,7 +185,10 @@ class Session:
                 for number, column in enumerate(self.columns)
             ]
             standardise = self._standardiser(features)
-            self._learners = state, [Learner.fit(own.data, own.rows, standardise) if own else None for own in found]
+            self._learners = (
+                state,
+                [Learner.fit(learner.data, learner.rows, standardise) if learner else None for learner in found],
+            )
         return self._learners[1]
 
     def quality(self) -> list[dict[str, Any]]:
@@ -195,17 +200,17 @@ class Session:
             trained = set(self.store.parts.units[list(train)].tolist())
             val = {row: answer for row, answer in val.items() if self.store.parts.units[row] not in trained}
             examples = Examples.of(column, features.vectors, train | val)
-            own = quality.unmeasured(len(train), len(val))
+            figures = quality.unmeasured(len(train), len(val))
             if examples:
                 rows = self._in_order_of_labelling(list(train)), np.array(list(val), np.int64)
-                own = quality.measure(examples.data, *rows, self.store.parts.units, self._standardiser(features))
-            found.append(own | {"title": column.title})
+                figures = quality.measure(examples.data, *rows, self.store.parts.units, self._standardiser(features))
+            found.append(figures | {"title": column.title})
         return found
 
     def _in_order_of_labelling(self, rows: list[int]) -> np.ndarray:
         """Rows that the page did not give may be sorted by class, so they come first, in a random order."""
         is_given = [self.store.history.is_from_page(self.pool.files[row]) for row in rows]
-        ranks = np.where(is_given, 1 + np.arange(len(rows)), self.pool.lots[rows])
+        ranks = np.where(is_given, 1 + np.arange(len(rows)), self.pool.random_ranks[rows])
         return np.array(rows, np.int64)[np.argsort(ranks)]
 
     def answers(self, features: Features, column: int, part: str | None = None) -> dict[int, Answer]:
@@ -226,7 +231,7 @@ class Session:
         rows = features.rows
         enough = len(rows) if self.embedder.is_done else len(rows) // 2
         if self._scaling is None or self._scaling[0] < enough:
-            sample = np.sort(rows[np.argsort(self.pool.lots[rows])[:_MOST_FOR_SCALING]])
+            sample = np.sort(rows[np.argsort(self.pool.random_ranks[rows])[:_MOST_FOR_SCALING]])
             self._scaling = len(rows), Standardiser(features.vectors, sample)
         return self._scaling[1]
 
@@ -243,7 +248,7 @@ class Session:
         flags += [] if has_val else ["--val-fraction", "0.2"]
         flags += ["--group-column", GROUP] if self.pool.groups and GROUP in file.header else []
         flags += kind_flags(
-            [replace(own, title=title) for own, title in zip(self.columns, file.label_titles, strict=True)]
+            [replace(column, title=title) for column, title in zip(self.columns, file.label_titles, strict=True)]
         )
         flags += ["--label-separator", LABEL_SEPARATOR] if first.takes_several else []
         # Another program's column may have a usual name too, such as `class` or `path`.

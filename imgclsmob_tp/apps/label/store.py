@@ -111,7 +111,7 @@ class Store:
         return {column.title: list(answer) for column, answer in pairs if answer is not None}
 
     def label_from(self, answers: Mapping[str, Sequence[str]]) -> Label | None:
-        label = tuple(tuple(answers[own.title]) if own.title in answers else None for own in self.columns)
+        label = tuple(tuple(answers[column.title]) if column.title in answers else None for column in self.columns)
         return label if any(answer is not None for answer in label) else None
 
     def class_keys(self, title: str) -> Keys:
@@ -123,17 +123,17 @@ class Store:
         A label that was turned back at another time than any removal may be a correction, so it is raised after them.
         """
         history = self.history
-        found = {file: labels_in(self.columns, own) for file, own in history.lost.items() if self.pool.exists(file)}
+        found = {file: labels_in(self.columns, cells) for file, cells in history.lost.items() if self.pool.exists(file)}
         last = {(file, title): history.events[file][title][-1] for file in found for title in found[file]}
         if removals := {event.order for event in last.values() if event.value is None}:
             for file, title in (cell for cell, event in last.items() if event.order not in removals):
                 del found[file][title]
-        return {file: own for file, own in found.items() if own}
+        return {file: label for file, label in found.items() if label}
 
     def accept_losses(self) -> None:
         lost = self.lost_labels()
         self.history.add(
-            Record(PAGE, {file: {own: self.history.value(file, own) for own in lost[file]} for file in lost})
+            Record(PAGE, {file: {title: self.history.value(file, title) for title in lost[file]} for file in lost})
         )
         self.revision += 1
 
@@ -201,7 +201,7 @@ class Store:
         return [file for file in files if file not in self.history.fingerprints]
 
     def know_photos(self, fingerprints: Mapping[str, Fingerprint]) -> None:
-        new = {file: own for file, own in fingerprints.items() if file not in self.history.fingerprints}
+        new = {file: fingerprint for file, fingerprint in fingerprints.items() if file not in self.history.fingerprints}
         self.history.add(Record(DATA, fingerprints=new))
 
     def _retried(self, attempt: Callable[[], T]) -> T:
@@ -213,7 +213,9 @@ class Store:
     def _take_given_labels(self) -> None:
         given = {file: note.given for file, note in self.notes.images.items() if note.given}
         new = given.keys() - self.history.events.keys()
-        self.history.add(Record(PAGE, {file: {own: tuple(given[file][own]) for own in given[file]} for file in new}))
+        self.history.add(
+            Record(PAGE, {file: {title: tuple(given[file][title]) for title in given[file]} for file in new})
+        )
         images = {file: note._replace(given=None) for file, note in self.notes.images.items()}
         self.notes = replace(self.notes, images=images)
 
@@ -267,13 +269,13 @@ class Store:
                 for old, new in renamings_between(self.rows, rows, number, keys[title]).items():
                     keys[title] = renamed_keys(keys[title], old, new)
                     self.renamings.append(Renaming(title, old, new))
-        classes = {title: own for title, own in keys.items() if own != notes.keys[title]}
+        classes = {title: class_keys for title, class_keys in keys.items() if class_keys != notes.keys[title]}
         self.notes = self._with_classes(replace(notes, images=notes.images | waiting), rows, Change(classes=classes))
         if not any(row.part for row in rows.values()) and self.pool.index.keys() <= rows.keys():
             self.parts.give_parts(rows, (), not notes.has_own_validation)
         self.rows, self._listed, self.revision = rows, listed, self.revision + 1
         titles, lost = {column.title for column in self.columns}, self.history.lost  # losses have their own notice
-        count = sum(len(titles & own.keys() - lost.get(file, {}).keys()) for file, own in record.cells.items())
+        count = sum(len(titles & cells.keys() - lost.get(file, {}).keys()) for file, cells in record.cells.items())
         if count and not is_first:
             self.tell(f"Another program has changed {counted(count, 'label')} in {self.file.path}.")
 
@@ -344,7 +346,9 @@ class Store:
             listed = [*change.classes.get(title, notes.classes.get(title, ())), *change.new_classes.get(title, ())]
             known = change.classes.get(title, keys.get(title, {}))
             keys[title] = with_keys(column, listed, known, count_classes(rows, number))
-        return replace(notes, classes=notes.classes | {title: list(own) for title, own in keys.items()}, keys=keys)
+        return replace(
+            notes, classes=notes.classes | {title: list(class_keys) for title, class_keys in keys.items()}, keys=keys
+        )
 
     def _save(self, rows: dict[str, Row], notes: Notes, record: Record, changed: Collection[str] = ()) -> None:
         """The labels file comes last, and overrules the notes. So a kill between the writes changes no label."""
@@ -391,7 +395,7 @@ class Store:
         """Between those files' rows and the history. A row that is back from being set aside counts as one."""
         history = self.history
         found = {file: changed_cells(self.columns, history.cells(file), rows.get(file)) for file in files}
-        return {file: own for file, own in found.items() if own or (file in rows and file in history.set_aside)}
+        return {file: cells for file, cells in found.items() if cells or (file in rows and file in history.set_aside)}
 
 
 def _filled(cells: Mapping[str, str]) -> dict[str, str] | None:

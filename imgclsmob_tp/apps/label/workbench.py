@@ -134,7 +134,7 @@ class Workbench:
 
     def _summarise(self) -> Json:
         store, pool = self._store, self.session.pool
-        lost = [(file, title) for file, own in store.lost_labels().items() for title in own]
+        lost = [(file, title) for file, titles in store.lost_labels().items() for title in titles]
         aside = Counter(store.entry(file).aside for file in store.notes.images if file in pool.index)
         columns = [
             {
@@ -204,12 +204,17 @@ class Workbench:
         with self._lock:
             self._store.refresh()
             recent = time.monotonic() - _LEASE_SECONDS
-            busy = [each for own, (at, shown) in self._screens.items() if own != tab and at > recent for each in shown]
-            for own in [None] if column is None else dict.fromkeys([column, *range(len(self._store.columns))]):
+            busy = [
+                each
+                for other_tab, (at, shown) in self._screens.items()
+                if other_tab != tab and at > recent
+                for each in shown
+            ]
+            for candidate in [None] if column is None else dict.fromkeys([column, *range(len(self._store.columns))]):
                 if offers := self.session.next_round(
-                    SCREENFUL, with_sample=True, only_sample=only_sample, busy=[*busy, *passed], column=own
+                    SCREENFUL, with_sample=True, only_sample=only_sample, busy=[*busy, *passed], column=candidate
                 ):
-                    return self._offered(tab, offers) | {"column": own}
+                    return self._offered(tab, offers) | {"column": candidate}
             return self._offered(tab, {})
 
     def more_like(self, tab: str, image: int, passed: Sequence[int], column: int, name: str | None) -> Json:
@@ -217,9 +222,9 @@ class Workbench:
         self.check_images(image)
         self._check_column(column)
         with self._lock:
-            example, own = self._card(image), self._store.columns[column]
-            names = example["answers"].get(own.title) if own.has_classes else None
-            sought = {own.title: [name] if name and name in names else names} if names else None
+            example, label_column = self._card(image), self._store.columns[column]
+            names = example["answers"].get(label_column.title) if label_column.has_classes else None
+            sought = {label_column.title: [name] if name and name in names else names} if names else None
             offers = self.session.more_like(image, SCREENFUL, passed, column)
             return self._offered(tab, offers, sought) | {"example": example}
 
@@ -236,7 +241,9 @@ class Workbench:
                 files = [file for file in store.notes.images if store.entry(file).aside == aside]
             else:
                 answers = {file: row.label[column] for file, row in store.rows.items()}
-                files = [file for file, own in answers.items() if own is not None and (name is None or name in own)]
+                files = [
+                    file for file, answer in answers.items() if answer is not None and (name is None or name in answer)
+                ]
                 if not store.columns[column].has_classes:
                     files.sort(key=lambda file: -float((answers[file] or ("0",))[0]))
             return _page_of([index[file] for file in reversed(files) if file in index], page, self._card)
@@ -252,7 +259,8 @@ class Workbench:
             def card(image: int) -> Json:
                 file = self.session.pool.files[image]
                 found = [
-                    own._asdict() | {"isLost": lost.get(file, {}).get(own.title) == own.answer} for own in earlier[file]
+                    event._asdict() | {"isLost": lost.get(file, {}).get(event.title) == event.answer}
+                    for event in earlier[file]
                 ]
                 return self._card(image) | {"earlier": found}
 
@@ -263,11 +271,11 @@ class Workbench:
         with self._lock:
             index, found = self.session.pool.index, [dict[str, list[int]]() for _ in self._store.columns]
             for file, row in reversed(self._store.rows.items()):
-                for own, answer in zip(found, row.label, strict=True):
+                for examples_by_class, answer in zip(found, row.label, strict=True):
                     for name in answer or ():
-                        if len(own.setdefault(name, [])) < count and file in index:
-                            own[name].append(index[file])
-            return {"samples": [list(own.items()) for own in found]}
+                        if len(examples_by_class.setdefault(name, [])) < count and file in index:
+                            examples_by_class[name].append(index[file])
+            return {"samples": [list(by_class.items()) for by_class in found]}
 
     def quality(self) -> Json:
         with self._lock:
@@ -283,7 +291,7 @@ class Workbench:
                 answers = [self.session.answers(features, number) for number in range(len(columns))]
             if refit and self._suspects[0] != answers:
                 examples = [
-                    Examples.of(own, features.vectors, each) for own, each in zip(columns, answers, strict=True)
+                    Examples.of(column, features.vectors, each) for column, each in zip(columns, answers, strict=True)
                 ]
                 self._suspects = answers, survey.suspects(examples, answers)
         with self._lock:
@@ -291,8 +299,8 @@ class Workbench:
             pairs, outliers = survey.open_duplicates(self._store), survey.open_outliers(self._store)
             cards = {
                 "labels": [
-                    self._card(own.image) | {"likelier": {columns[own.column].title: own.likelier}}
-                    for own in suspects[:SCREENFUL]
+                    self._card(suspect.image) | {"likelier": {columns[suspect.column].title: suspect.likelier}}
+                    for suspect in suspects[:SCREENFUL]
                 ],
                 "duplicates": list(map(self._pair_card, pairs[:SCREENFUL])),
                 "outliers": list(map(self._card, outliers[:SCREENFUL])),

@@ -16,17 +16,17 @@ _BATCH_SIZES = [2**power for power in range(10)]
 class Monitor:
     def __init__(self, queued_images: Callable[[], float]) -> None:
         self.registry = CollectorRegistry()
-        own: dict[str, Any] = {"namespace": "imgclsmob_tp", "registry": self.registry}
+        common: dict[str, Any] = {"namespace": "imgclsmob_tp", "registry": self.registry}
         ProcessCollector(registry=self.registry)
-        Gauge("queued_images", "Images that are being received or wait for an answer", **own).set_function(
+        Gauge("queued_images", "Images that are being received or wait for an answer", **common).set_function(
             queued_images
         )
-        self.batch_sizes = Histogram("batch_size", "Images in each run of the model", buckets=_BATCH_SIZES, **own)
-        self._requests = Counter("requests", "Requests to /predict", ["status"], **own)
-        self._seconds = Histogram("request_seconds", "Time to answer a request to /predict", **own)
-        self._images = Counter("images", "Images that got an answer", **own)
+        self.batch_sizes = Histogram("batch_size", "Images in each run of the model", buckets=_BATCH_SIZES, **common)
+        self._requests = Counter("requests", "Requests to /predict", ["status"], **common)
+        self._seconds = Histogram("request_seconds", "Time to answer a request to /predict", **common)
+        self._images = Counter("images", "Images that got an answer", **common)
         self._outcomes = Counter(
-            "answers", "Images that got a class, were unknown or were accepted", ["kind", "target", "label"], **own
+            "answers", "Images that got a class, were unknown or were accepted", ["kind", "target", "label"], **common
         )
 
     def count_answer(self, answer: Mapping[str, Any]) -> None:

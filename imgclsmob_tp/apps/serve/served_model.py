@@ -44,7 +44,7 @@ class ServedModel:
         batches = []
         for rows in np.array_split(np.arange(len(images)), min(self._predictor.towers, len(images))):
             views = zip(*(images[row] for row in rows), strict=True)
-            batches.append({images_key(number): np.stack(own) for number, own in enumerate(views)})
+            batches.append({images_key(number): np.stack(pixels) for number, pixels in enumerate(views)})
         model = self._predictor.model
         return [answer for outputs in self._predict(batches) for answer in batch_answers(model, outputs, self._top_k)]
 

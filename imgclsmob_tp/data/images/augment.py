@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from imgclsmob_tp.data.images.custom_augmentation import OwnAugmentation
+from imgclsmob_tp.data.images.custom_augmentation import CustomAugmentation
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.geometry import Geometry, fitting_box
 
@@ -34,7 +34,7 @@ class Augmentation:
     color_jitter: float
     rand_augment: float = 0
     random_erasing: float = 0
-    own: OwnAugmentation | None = None
+    own: CustomAugmentation | None = None
 
     def __call__(self, image: EncodedImage, pixels: np.ndarray, random: Random, visit: int = 0) -> np.ndarray:
         """Fills `pixels`, which must be contiguous, and returns them."""

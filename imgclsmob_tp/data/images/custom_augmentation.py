@@ -24,14 +24,14 @@ _TRIED_SEEDS = 16  # enough to meet a transform that applies to a fifth of the i
 
 
 @dataclass(frozen=True)
-class OwnAugmentation:
+class CustomAugmentation:
     """Workers get the file's text and not its name, so an edit during a run changes nothing."""
 
     path: Path
     source: bytes
 
     @classmethod
-    def read(cls, file: str) -> OwnAugmentation:
+    def read(cls, file: str) -> CustomAugmentation:
         path = Path(file).expanduser().absolute()
         if not path.is_file():
             raise UserError(f"--augment {file} is not a file. Give a Python file that has `{_SIGNATURE}`.")
@@ -83,14 +83,16 @@ class OwnAugmentation:
 
 
 @cache
-def _function_of(own: OwnAugmentation) -> Callable[[np.ndarray, np.random.Generator], Any]:
+def _function_of(custom: CustomAugmentation) -> Callable[[np.ndarray, np.random.Generator], Any]:
     """Runs the file, once in each process."""
-    if (folder := str(own.path.parent)) not in sys.path:
+    if (folder := str(custom.path.parent)) not in sys.path:
         sys.path.append(folder)  # for the modules beside it
     module = sys.modules["imgclsmob_tp_augment"] = ModuleType("imgclsmob_tp_augment")  # dataclasses look it up
-    module.__file__ = str(own.path)
-    with own.explaining():
-        exec(compile(own.source, own.path, "exec", dont_inherit=True), vars(module))
+    module.__file__ = str(custom.path)
+    with custom.explaining():
+        exec(compile(custom.source, custom.path, "exec", dont_inherit=True), vars(module))
     if not callable(function := vars(module).get("augment")):
-        raise UserError(f"--augment {own.path} has no function named augment. Add `{_SIGNATURE}`, to return the image.")
+        raise UserError(
+            f"--augment {custom.path} has no function named augment. Add `{_SIGNATURE}`, to return the image."
+        )
     return function

@@ -65,7 +65,7 @@ class Geometry:
         pixels[top : top + down, left : left + across] = fitted
 
     def _shift(self, pixels: np.ndarray, random: Random) -> None:
-        """The same as padding every side and cropping at a random place."""
+        """Shifts the image, as padding every side and cropping at a random place does."""
         right, down = (random.randint(-self.pad_crop, self.pad_crop) for _ in range(2))
         border = cv2.BORDER_REFLECT_101 if self.reflects_padding else cv2.BORDER_CONSTANT
         self._warp(pixels, np.array([[1, 0, right], [0, 1, down]], np.float64), border)

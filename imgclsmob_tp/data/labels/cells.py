@@ -79,7 +79,9 @@ def with_label_sets(source: Source, separator: str | None, known: Collection[str
         log.warning("%s has a column for each class, so --label-separator splits nothing in it.", source.name)
     if separator is None and not any(lists):  # beside lists, a plain cell is a single name
         separator = _fitting_separator(plain, known, source.name)
-    split = [_split(cell, separator, known) if own is None else own for cell, own in zip(cells, lists, strict=True)]
+    split = [
+        _split(cell, separator, known) if items is None else items for cell, items in zip(cells, lists, strict=True)
+    ]
     is_multi_hot = _are_vectors(split, source.details.declared)
     if is_multi_hot:
         width, split = len(split[0]), _marked_places(split, codes, source)

@@ -62,7 +62,7 @@ def _several_in_one(names: Sequence[str]) -> str | None:
     for separator in "|;, ":
         pieces = {name: [piece.strip() for piece in name.split(separator) if piece.strip()] for name in known}
         joined = [name for name in names if len(pieces[name]) > 1]
-        vocabulary = {piece for own in pieces.values() for piece in own}
+        vocabulary = {piece for cell_pieces in pieces.values() for piece in cell_pieces}
         for name in joined:
             if separator in "|;" or all(piece in known or piece.isdigit() for piece in pieces[name]):
                 return name

@@ -45,11 +45,11 @@ def with_target_columns(source: Source, specs: Sequence[Spec]) -> Source:
 
 def under_targets(source: Source, targets: Targets) -> Source:
     """A source that was read under the same --target, with its labels as a model's or the training data's."""
-    own, values = source.targets, source.labels_of(np.arange(len(source)))
+    stored, values = source.targets, source.labels_of(np.arange(len(source)))
     try:
         columns = [
             target.labels_from(other, each)
-            for target, other, each in zip(targets.named, own.named, values.T, strict=True)
+            for target, other, each in zip(targets.named, stored.named, values.T, strict=True)
         ]
     except BadCell as error:
         raise UserError(f"{source.locate(error.index)} {error}") from None

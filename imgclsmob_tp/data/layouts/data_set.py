@@ -70,11 +70,11 @@ class DataSet:
         for part in PLAIN_NAMES if settings else ():
             assert settings is not None
             has_data_dir = part != TEST and ("data_dir" in settings.given or not settings.names_data)
-            own = getattr(settings, f"{part}_data")
-            for spec in own or [settings.data_dir] * has_data_dir:
+            specs = getattr(settings, f"{part}_data")
+            for spec in specs or [settings.data_dir] * has_data_dir:
                 if options.table_flags - options.used_flags and (spec, part) != (self.spec, opened_part):
                     other = self if spec == self.spec else DataSet(spec, options)
-                    if own or other.has(part) or (part == TRAIN and other is not self and not other.has(VAL)):
+                    if specs or other.has(part) or (part == TRAIN and other is not self and not other.has(VAL)):
                         options.used_flags.update(flags_used(other._open(part), options))
         if unused := sorted(options.table_flags - options.used_flags):
             given = " and ".join(f"{flag(name)} {getattr(settings, name)}" for name in unused)
@@ -87,7 +87,7 @@ class DataSet:
         elif self._contents.whole:
             source = self._contents.whole(part)
         else:
-            others = f"has {' and '.join(f'{own}/' for own in self._contents.parts)} but no {part}/"
+            others = f"has {' and '.join(f'{present}/' for present in self._contents.parts)} but no {part}/"
             remedy = "--val-fraction or --val-data" if part == VAL else f"--{part}-data"
             raise Undecided(
                 f"{self.spec} {others if self._contents.parts else f'has no {part} split'}. Add it, or use {remedy}; "
@@ -98,7 +98,7 @@ class DataSet:
         return source
 
     def read_whole(self) -> DataSet:
-        """The same, with no remote shard left unread when a part is opened."""
+        """This data set, with no remote shard left unread when a part is opened."""
         return (
             DataSet(self.spec, replace(self._options, lazy=False))
             if self._options.lazy and "://" in self.spec

@@ -39,7 +39,7 @@ def open_class_folders(root: Path) -> FileSource:
         folders.setdefault(normalised(folder.name), []).append(folder)
     check_class_count(len(folders), root)
     counts: dict[str, int] = {}
-    real_folders = {folder.resolve() for own in folders.values() for folder in own}
+    real_folders = {folder.resolve() for class_folders in folders.values() for folder in class_folders}
 
     def paths() -> Iterator[str]:
         for name in in_class_order(folders):
@@ -70,7 +70,9 @@ def _finish(root: Path, place: Place, source: Source) -> Source:
             rows = np.array([by_origin.get(origin, -1) for origin in source.origins()])
             if rows.min() < 0:
                 raise UserError(f"{table} has no row for {source.locate(int(rows.argmin()))}. Add one.")
-            columns = {role: own._replace(codes=own.codes[rows]) for role, own in listed.details.columns.items()}
+            columns = {
+                role: column._replace(codes=column.codes[rows]) for role, column in listed.details.columns.items()
+            }
             source.details, source.inputs = replace(listed.details, columns=columns), (table,)
             break
     return source
@@ -112,7 +114,7 @@ def _warn_of_doubtful_folders(root: Path, classes: tuple[str, ...]) -> None:
 def _filed_under_initials(folders: list[Path]) -> list[str]:
     """One inner folder of each that is named with one character, or with the first two of that inner folder."""
     inner = {folder.name.casefold(): subfolders(folder) for folder in folders if len(folder.name) <= 2}
-    firsts = {name: own[0].name for name, own in inner.items() if own and not is_storage_name(own[0].name)}
+    firsts = {name: inside[0].name for name, inside in inner.items() if inside and not is_storage_name(inside[0].name)}
     return [first for name, first in firsts.items() if len(name) == 1 or first.casefold().startswith(name)]
 
 

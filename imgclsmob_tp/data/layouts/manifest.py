@@ -73,11 +73,11 @@ def all_tables_in(folder: Path) -> list[Path]:
     for here in [folder, *(each for each in subfolders(folder) if each.name.lower() in TABLE_FOLDERS)]:
         names = file_names(here)
         stems = {name.rpartition(".")[0] for name in names if is_image_name(name)}
-        own = [name for name in names if is_table_name(name) or name.lower().endswith(_UNREAD_SUFFIXES)]
-        own = [name for name in own if table_stem(name) not in stems and not is_image_name(table_stem(name))]
-        if len(own) > _MOST_TABLES:
-            own = [name for name in own if part_named(table_stem(name))][:_MOST_TABLES]
-        found += [here / name for name in own if _NOTICES.isdisjoint(words(name)) and not is_shard_file(here / name)]
+        tables = [name for name in names if is_table_name(name) or name.lower().endswith(_UNREAD_SUFFIXES)]
+        tables = [name for name in tables if table_stem(name) not in stems and not is_image_name(table_stem(name))]
+        if len(tables) > _MOST_TABLES:
+            tables = [name for name in tables if part_named(table_stem(name))][:_MOST_TABLES]
+        found += [here / name for name in tables if _NOTICES.isdisjoint(words(name)) and not is_shard_file(here / name)]
     return [each for each in found if each.resolve() != _HIDDEN.get()]
 
 

@@ -117,11 +117,11 @@ def _parts_in(root: Path, options: Options, above: list[Path]) -> dict[str, Part
         zips = [root / name for name in names if name.lower().endswith(".zip") and part_named(name) == part]
         shards = shards_for(part, root)
         choices = folders.get(part) or zips or (shards if len(shards) == 1 and is_archive(shards[0], options) else [])
-        own = [table for table in tagged if tagged[table] in (part, None)]
-        place = Place(part, options, index, None, root, [table for table in own if table in tables])
+        fitting = [table for table in tagged if tagged[table] in (part, None)]
+        place = Place(part, options, index, None, root, [table for table in fitting if table in tables])
         if has_classes and not choices:
             place = replace(place, root_tables=place.named_tables)
-        passed_over = [each for each in [*own, *zips] if each not in [*place.tables, *choices]]
+        passed_over = [each for each in [*fitting, *zips] if each not in [*place.tables, *choices]]
         if len(choices) == 1:
             passed_over = [each for each in passed_over if each not in place.root_tables]
             parts[part] = partial(_open_part, choices[0], replace(place, passed_over=passed_over))
@@ -165,8 +165,8 @@ def _part_folders(root: Path, with_tables: set[str | None]) -> tuple[dict[str, l
         are_parts = len(kinds) > 1 or (len(tagged) == 1 and bool(labelled or is_storage_name(next(iter(tagged)).name)))
     folders: dict[str, list[Path]] = {}
     for part in kinds if are_parts else ():
-        own = {folder.name.lower(): folder for folder in tagged if tagged[folder] == part}
-        folders[part] = [own[name] for name in PLAIN_NAMES[part] if name in own][:1] or list(own.values())
+        by_name = {folder.name.lower(): folder for folder in tagged if tagged[folder] == part}
+        folders[part] = [by_name[name] for name in PLAIN_NAMES[part] if name in by_name][:1] or list(by_name.values())
     return folders, others
 
 

@@ -137,8 +137,10 @@ def _described(name: str, anchor: Location, description: Description, split: str
         is_a_part = split in PLAIN_NAMES and split not in description.splits
         chosen = (is_a_part and description.split_for(split)) or split
         return Contents(whole=lambda _: opener(chosen))
-    splits = {part: own for part in PLAIN_NAMES if (own := description.split_for(part))}
-    return Contents({part: partial(opener, own) for part, own in splits.items()}, splits=list(description.splits))
+    splits = {part: found for part in PLAIN_NAMES if (found := description.split_for(part))}
+    return Contents(
+        {part: partial(opener, split_name) for part, split_name in splits.items()}, splits=list(description.splits)
+    )
 
 
 def _chosen(parts: dict[str, Part], name: str, split: str) -> Contents:

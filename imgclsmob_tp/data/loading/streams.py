@@ -43,11 +43,13 @@ class Sampling:
         for epoch in count(first_step // steps):
             batches = self.epoch_draws(epoch)
             for step in range(max(first_step, epoch * steps), (epoch + 1) * steps):
-                for own in self.lanes.micro_steps():
+                for pass_lanes in self.lanes.micro_steps():
                     if ahead and step % steps + ahead < steps:
-                        self.source.prefetch(batches[own.start : own.stop, step % steps + ahead].flatten() % COPY)
-                    draws = batches[own.start : own.stop, step % steps].flatten()
-                    yield Request(draws, epoch, np.array([(step, lane) for lane in own], np.int64))
+                        self.source.prefetch(
+                            batches[pass_lanes.start : pass_lanes.stop, step % steps + ahead].flatten() % COPY
+                        )
+                    draws = batches[pass_lanes.start : pass_lanes.stop, step % steps].flatten()
+                    yield Request(draws, epoch, np.array([(step, lane) for lane in pass_lanes], np.int64))
 
 
 def log_unreadable(batches: Iterable[LoadedBatch], source: Source, max_fraction: float) -> Iterator[LoadedBatch]:

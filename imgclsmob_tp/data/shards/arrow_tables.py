@@ -34,10 +34,10 @@ def parquet_batches(path: Path, file: Any, names: list[str]) -> Iterator[Any]:
     """The limits are checked before anything is unpacked. One long value may stand for many rows of a batch."""
     groups = [file.metadata.row_group(number) for number in range(file.metadata.num_row_groups)]
     chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
-    own = [chunk for chunk in chunks if chunk.path_in_schema in names or chunk.path_in_schema.split(".")[0] in names]
-    sizes = [max(chunk.total_uncompressed_size, _VALUE_BYTES * chunk.num_values) for chunk in own]
+    wanted = [chunk for chunk in chunks if chunk.path_in_schema in names or chunk.path_in_schema.split(".")[0] in names]
+    sizes = [max(chunk.total_uncompressed_size, _VALUE_BYTES * chunk.num_values) for chunk in wanted]
     check_content(path, file.metadata.num_rows, sum(sizes), path.stat().st_size)
-    if any(chunk.physical_type == "BYTE_ARRAY" and ".list." in chunk.path_in_schema for chunk in own):
+    if any(chunk.physical_type == "BYTE_ARRAY" and ".list." in chunk.path_in_schema for chunk in wanted):
         check_parquet_size(path)  # a single row may repeat a long text
     return file.iter_batches(max(1, min(_ROWS_AT_ONCE, MAX_MEMBER_BYTES // 4 // max([1, *sizes]))), columns=names)
 
@@ -70,7 +70,7 @@ def _records(schema: Any, batches: Callable[[list[str]], Iterable[Any]], columns
     number, wanted = 0, columns.extras().values()
     for batch in batches(list(dict.fromkeys([image, label, *(name for name in wanted if name in schema.names)]))):
         extras = [_texts(batch, name, _class_names(features.get(name))) for name in wanted]
-        for picture, value, *own in zip(batch[image], batch[label].to_pylist(), *extras, strict=True):
+        for picture, value, *extra_cells in zip(batch[image], batch[label].to_pylist(), *extras, strict=True):
             number += 1
             stored = picture.as_py()
             data, key = (stored.get("bytes"), stored.get("path")) if isinstance(stored, dict) else (stored, None)
@@ -79,7 +79,7 @@ def _records(schema: Any, batches: Callable[[list[str]], Iterable[Any]], columns
             if isinstance(value, dict) or (isinstance(value, list) and len(value) > 1 and not columns.multi_label):
                 raise BadShard(f"has several labels in row {number}. Set --label-column, or give --multi-label.")
             text = label_text(value, columns.multi_label)
-            yield ShardRecord(key or "", text, len(data or b""), None, data or b"", origin, classes, tuple(own))
+            yield ShardRecord(key or "", text, len(data or b""), None, data or b"", origin, classes, tuple(extra_cells))
 
 
 def _texts(batch: Any, column: str, names: tuple[str, ...]) -> list[str | None]:

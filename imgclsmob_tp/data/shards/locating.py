@@ -43,7 +43,9 @@ def open_shards(name: str, locations: Sequence[Location], options: Options) -> S
         if (folder := location.beside("_")) not in by_folder:
             by_folder[folder] = info_beside(location)
         description = by_folder[folder] or Description({}, (), Columns())
-        length = next((own[location.name] for own in description.splits.values() if location.name in own), None)
+        length = next(
+            (lengths[location.name] for lengths in description.splits.values() if location.name in lengths), None
+        )
         shards.append(_shard(location, length, description, options))
         class_lists.add(description.classes if length is not None else ())
     if len(class_lists) > 1:
@@ -101,19 +103,22 @@ def _warn_of_unused_splits(name: str, description: Description, opened: str) -> 
     """Each is named once: with the validation part if it might be taken for that, and else with the training part."""
     plain = {part: description.split_for(part) for part in PLAIN_NAMES}
     unused = [split for split in description.splits if split not in plain.values()]
-    own = [split for split in unused if opened == plain[VAL if plain[VAL] and part_named(split) == VAL else TRAIN]]
-    if own:
+    relevant = [split for split in unused if opened == plain[VAL if plain[VAL] and part_named(split) == VAL else TRAIN]]
+    if relevant:
         log.warning(
-            "These splits go unused unless you name them: %s. To use one, give %s:%s.", first_few(own), name, own[0]
+            "These splits go unused unless you name them: %s. To use one, give %s:%s.",
+            first_few(relevant),
+            name,
+            relevant[0],
         )
 
 
 def _shard(location: Location, length: int | None, description: Description, options: Options) -> Shard:
-    columns, own = options.columns, description.columns
-    if own.label and columns.label not in (None, own.label) and description.classes:
-        raise UserError(f"{location} is described with the label {own.label!r}. Leave out --label-column.")
-    label = own.label if description.classes or not columns.recorded_label else None
-    columns = replace(columns, image=columns.image or own.image, label=columns.label or label)
+    columns, described = options.columns, description.columns
+    if described.label and columns.label not in (None, described.label) and description.classes:
+        raise UserError(f"{location} is described with the label {described.label!r}. Leave out --label-column.")
+    label = described.label if description.classes or not columns.recorded_label else None
+    columns = replace(columns, image=columns.image or described.image, label=columns.label or label)
     if description.settings.get("multi_label"):
         columns = replace(columns, multi_label=True)
     if target := description.settings.get("target"):  # any target's cell will do as a record's label

@@ -98,14 +98,14 @@ def _configured_splits(shards: Sequence[str], configs: list[dict[str, Any]], own
         prefix = "" if is_default else re.sub(r"\W", "_", config["config_name"]) + "-"
         folder, files = config.get("data_dir", ""), config.get("data_files")
         if not files:
-            own = _named_splits(_matching(shards, folder, "**"), owner)
+            named = _named_splits(_matching(shards, folder, "**"), owner)
         elif isinstance(files, str) or isinstance(files[0], str):
-            own = {"train": _matching(shards, folder, files)}
+            named = {"train": _matching(shards, folder, files)}
         else:
-            own = {each["split"]: _matching(shards, folder, each["path"]) for each in files}
-        if is_default and any(own.values()) and (absent := [split for split, paths in own.items() if not paths]):
+            named = {each["split"]: _matching(shards, folder, each["path"]) for each in files}
+        if is_default and any(named.values()) and (absent := [split for split, paths in named.items() if not paths]):
             log.warning("The README of %s lists splits that have no shards there: %s.", owner, first_few(absent))
-        splits |= {prefix + split: paths for split, paths in own.items() if paths}
+        splits |= {prefix + split: paths for split, paths in named.items() if paths}
     return splits
 
 

@@ -177,9 +177,9 @@ def _samples(members: list[_Member], columns: Columns) -> list[tuple[str, dict[s
     """In the order of their first members. A key that comes again, whole, is another sample, as in joined tars."""
     samples: list[tuple[str, dict[str, _Member]]] = []
     latest: dict[str, dict[str, _Member]] = {}
-    for key, own in groupby(members, key=lambda member: member.key):
+    for key, sample_members in groupby(members, key=lambda member: member.key):
         run: dict[str, _Member] = {}
-        for member in own:
+        for member in sample_members:
             if run.setdefault(member.extension, member) is not member:
                 raise BadShard(f"has {key}.{member.extension} twice in a row. Give each sample its own name.")
         is_whole = {_is_image(extension, columns) for extension in run} == {True, False}
@@ -251,7 +251,7 @@ def _label(key: str, fields: dict[str, bytes], described: dict[str, object], col
 
 
 class TarWriter:
-    """The same samples always give the same bytes."""
+    """Writes a tar whose bytes depend on its samples alone."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._tar = tarfile.TarFile(fileobj=file, mode="w")

@@ -19,7 +19,7 @@ _IMAGES_WORTH_A_WORD = 10_000
 _hashed: WeakKeyDictionary[Source, np.ndarray] = WeakKeyDictionary()
 
 
-def is_worth_reading(source: Source) -> bool:
+def can_hash_all_images(source: Source) -> bool:
     """Whether all its images are read for their hashes: it is not too large, and no remote shard is fetched early."""
     return source.is_indexed and len(source) <= MAX_REMEMBERED_IMAGES
 
@@ -51,8 +51,8 @@ def _read_hashes(source: Source) -> np.ndarray:
     hashes = np.zeros(len(source), np.uint64)
     chunks = [range(start, min(start + _CHUNK, len(source))) for start in range(0, len(source), _CHUNK)]
     with ThreadPoolExecutor(_THREADS) as threads, progress_bar(len(source), "hashing", "image") as bar:
-        for chunk, own in zip(chunks, threads.map(lambda chunk: [*map(hash_of, chunk)], chunks), strict=True):
-            hashes[chunk.start : chunk.stop] = own
+        for chunk, chunk_hashes in zip(chunks, threads.map(lambda chunk: [*map(hash_of, chunk)], chunks), strict=True):
+            hashes[chunk.start : chunk.stop] = chunk_hashes
             bar.update(len(chunk))
     return hashes
 

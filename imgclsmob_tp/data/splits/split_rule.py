@@ -136,10 +136,10 @@ def _keep_together(held_out: np.ndarray, units: np.ndarray, labels: np.ndarray) 
     members: dict[int, list[int]] = {}
     for index in cut.tolist():
         members.setdefault(int(units[index]), []).append(index)
-    for own in members.values():
-        classes, counts = np.unique(labels[own], return_counts=True)
+    for unit in members.values():
+        classes, counts = np.unique(labels[unit], return_counts=True)
         if not validated[classes].all() and (trained[classes] > counts).all():
-            held_out[own] = True
+            held_out[unit] = True
             validated[classes] += counts
             trained[classes] -= counts
 

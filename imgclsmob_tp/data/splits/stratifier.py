@@ -91,8 +91,8 @@ class Stratifier:
 
     def _items(self, group: int) -> list[tuple[int, int]]:
         """The group's classes with their counts. The last is its size."""
-        own = slice(self._starts[group], self._starts[group + 1])
-        return list(zip(self._labels[own].tolist(), self._sizes[own].tolist(), strict=True))
+        span = slice(self._starts[group], self._starts[group + 1])
+        return list(zip(self._labels[span].tolist(), self._sizes[span].tolist(), strict=True))
 
     def _best_part(self, group: int) -> int:
         items = self._items(group)

@@ -7,7 +7,7 @@ import numpy as np
 
 from imgclsmob_tp.data.options import DUPLICATE_OF
 from imgclsmob_tp.data.source import NEAR_COPIES, Column, Source, Strings, first_of_each_origin
-from imgclsmob_tp.data.splits.hashes import content_hashes, is_worth_reading
+from imgclsmob_tp.data.splits.hashes import can_hash_all_images, content_hashes
 from imgclsmob_tp.data.views import Subset, View
 
 Pairs = Sequence[tuple[int, int]] | np.ndarray
@@ -16,7 +16,7 @@ Pairs = Sequence[tuple[int, int]] | np.ndarray
 def copies_in(source: Source, near: Pairs = ()) -> np.ndarray:
     """For each sample, the first of its copies: the same file, the same bytes, or a near-duplicate that is known."""
     firsts = [first_of_each_origin(source)]
-    if is_worth_reading(source):
+    if can_hash_all_images(source):
         hashes = content_hashes(source)
         firsts.append(np.where(hashes == 0, np.arange(len(source)), first_of_each(hashes)))
     if column := source.details.columns.get(NEAR_COPIES):
@@ -61,8 +61,8 @@ def with_near_copies(table: Source) -> Source:
 
 def near_copies_of(train: Source, other: Source) -> Source | None:
     """The samples of another part that the table names as near-duplicates of training images."""
-    own, theirs = (each.details.columns.get(NEAR_COPIES) for each in (train, other))
-    if own is None or theirs is None:
+    ours, theirs = (each.details.columns.get(NEAR_COPIES) for each in (train, other))
+    if ours is None or theirs is None:
         return None
-    trained = {own.texts[code] for code in own.codes.tolist()}
+    trained = {ours.texts[code] for code in ours.codes.tolist()}
     return Subset(other, np.flatnonzero([theirs.texts[code] in trained for code in theirs.codes.tolist()]), other.name)

@@ -53,7 +53,7 @@ def with_recorded(columns: Columns, header: Sequence[str]) -> Columns:
 
     def found(title: str | None, may_list: bool = False) -> str | None:
         spellings = [[title], title.split(",") if may_list else [title]] if title else []
-        return title if any(all(candidates(header, "", each) for each in own) for own in spellings) else None
+        return title if any(all(candidates(header, "", each) for each in titles) for titles in spellings) else None
 
     image, label = found(columns.recorded_image), found(columns.recorded_label, columns.multi_label)
     return replace(columns, image=columns.image or image, label=columns.label or label)

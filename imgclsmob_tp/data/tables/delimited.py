@@ -48,7 +48,9 @@ def read_delimited(name: str, kind: str, lines: Iterator[str], columns: Columns,
             first = _Line(first.number, " ", _cells(head[first.number].strip(), " "))
         start, header = _start_of_rows(head, first, evidence)
         delimiter = first.delimiter
-    if titles := sum(1 for line in head[: header.number if header and header.number < start else start] if _says(line)):
+    if titles := sum(
+        1 for line in head[: header.number if header and header.number < start else start] if _is_nonblank(line)
+    ):
         kind += f" below {counted(titles, 'line')} of title"
     rest = chain(head[start:], lines)
     if header:
@@ -68,7 +70,7 @@ def read_delimited(name: str, kind: str, lines: Iterator[str], columns: Columns,
     return Table(kind, PAIR, pairs, lambda own: table.rows([order[at] for at in own]), True)
 
 
-def _says(line: str) -> bool:
+def _is_nonblank(line: str) -> bool:
     return bool(line.strip(f"{_DELIMITERS} \n"))
 
 
@@ -111,7 +113,7 @@ def _heads_images(line: _Line, head: list[str], columns: Columns, names_image: C
     """A header such as `filename,0,1` stays one where there happens to be a 1.jpg."""
     if any(map(is_image_name, line.cells)):
         return False
-    below = _cells(next(filter(_says, head[line.number + 1 :]), ""), line.delimiter)
+    below = _cells(next(filter(_is_nonblank, head[line.number + 1 :]), ""), line.delimiter)
     named = chain.from_iterable(candidates(line.cells, "image", columns.image))
     return header_score(line.cells, columns) == 2 or any(
         not names_image(line.cells[index]) and any(map(names_image, below[index : index + 1])) for index in named
@@ -124,7 +126,7 @@ def _is_list(line: _Line) -> bool:
 
 def _has_columns(lines: list[str], columns: Columns, evidence: Evidence) -> bool:
     """Whether lines with spaces hold more than a path and a label: an index, a box or a part too."""
-    rows = [line.split() for line in lines if _says(line)]
+    rows = [line.split() for line in lines if _is_nonblank(line)]
     if len({len(row) for row in rows}) != 1 or len(rows[0]) < 3:
         return False
     cells = list(zip(*rows, strict=True))
@@ -139,7 +141,10 @@ def _attribute_header(head: list[str], first: _Line | None) -> _Line | None:
     """CelebA's list has a title for each column of marks, and none for the images."""
     if not (first and first.number and _is_list(first)):
         return None
-    titles, rows = head[first.number - 1].split(), [line.split()[1:] for line in head[first.number :] if _says(line)]
+    titles, rows = (
+        head[first.number - 1].split(),
+        [line.split()[1:] for line in head[first.number :] if _is_nonblank(line)],
+    )
     fits = len(titles) > 1 and all(len(row) == len(titles) and set(row) <= {"0", "1", "-1"} for row in rows)
     return _Line(first.number - 1, " ", ["image", *titles]) if fits and not header_score(titles, Columns()) else None
 
@@ -173,7 +178,7 @@ def _may_head(line: _Line, first: _Line | None) -> bool:
 
 
 def _first_filled_line(head: list[str]) -> _Line:
-    number = next((at for at, line in enumerate(head) if _says(line)), 0)
+    number = next((at for at, line in enumerate(head) if _is_nonblank(line)), 0)
     line = "".join(head[number : number + 1])
     return next(iter(_splits(number, line)), _Line(number, _LIST, _cells(line, _LIST)))
 
@@ -185,7 +190,7 @@ def _start_of_rows(head: list[str], first: _Line, evidence: Evidence) -> tuple[i
     start, header = first.number, None
     for number in reversed(range(first.number)):
         cells = rows[number]
-        if not _says(head[number]) or head[number].startswith("# "):
+        if not _is_nonblank(head[number]) or head[number].startswith("# "):
             continue
         if any(map(is_image_name, cells)) and header is None:
             start = number

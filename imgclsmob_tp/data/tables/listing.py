@@ -76,9 +76,9 @@ def read_listing(path: Path, asked: Columns, evidence: Evidence) -> Listing:
         _refuse_absent_labels(path, images, marks, columns, evidence)
     cells = LabelCells(distinct, titles, roles.are_flags, columns)
     texts = []
-    for code, own in enumerate(distinct):
+    for code, label_cells in enumerate(distinct):
         try:
-            texts.append(cells.text(own))
+            texts.append(cells.text(label_cells))
         except Undecided as error:
             raise Undecided(f"{path}, row {numbers[np.argmax(codes == code)]}, {error}", error.choices) from None
     details = TableDetails(

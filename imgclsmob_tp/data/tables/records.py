@@ -140,7 +140,7 @@ def label_studio_records(tasks: list[dict[str, Any]], name: str, columns: Column
     control = controls[0] if controls else "choice"
     records = []
     for number, task in enumerate(tasks, 1):
-        answers = list(dict.fromkeys(chosen for own, chosen in _choices(task) if own == control))
+        answers = list(dict.fromkeys(chosen for name, chosen in _choices(task) if name == control))
         if len(answers) > 1 and columns.has_labels:
             spelt = first_few("+".join(answer) for answer in answers)
             raise UserError(f"{name}, row {number}, has annotations that disagree: {spelt}. Keep one.")

@@ -174,24 +174,26 @@ def _label_choices(table: Table, image: int, others: list[int], columns: Columns
     """A reading for each column that would do as the label, as far as the first rows tell."""
     values = {index: _values(table, index) for index in others if not is_bookkeeping(table.header[index])}
     fixed: dict[str, str] = {} if table.has_header else {"image_column": str(image + 1)}
-    parts = [index for index, own in values.items() if own and all(map(is_plain_name, own))]
+    parts = [index for index, cells in values.items() if cells and all(map(is_plain_name, cells))]
     if parts and not table.has_header and not columns.split:
         fixed["split_column"] = str(parts[0] + 1)
 
-    def would_do(own: list[str]) -> bool:
-        is_filled = len(own) == len(table.head) or columns.multi_label
-        is_signed = any(value.startswith("-") for value in own) and set(map(as_mark, own)) != {-1, 1}
-        may_vary = len(set(own)) > 1 or 2 * len(own) > HEAD_ROWS
-        is_spoilt = any(is_missing(value) or is_decimal(value) or _is_no_label(value) for value in own)
+    def would_do(cells: list[str]) -> bool:
+        is_filled = len(cells) == len(table.head) or columns.multi_label
+        is_signed = any(value.startswith("-") for value in cells) and set(map(as_mark, cells)) != {-1, 1}
+        may_vary = len(set(cells)) > 1 or 2 * len(cells) > HEAD_ROWS
+        is_spoilt = any(is_missing(value) or is_decimal(value) or _is_no_label(value) for value in cells)
         return is_filled and may_vary and not is_signed and not is_spoilt
 
-    fitting = [index for index, own in values.items() if would_do(own)]
+    fitting = [index for index, cells in values.items() if would_do(cells)]
     fitting = [index for index in fitting if len(set(values[index])) < len(table.head)] or fitting
     choices: list[Choice] = [fixed | {"label_column": flag_value(table.header, at)} for at in fitting[:HEAD_ROWS]]
-    numbers = [index for index, own in values.items() if are_measurements(own) and len(own) == len(table.head)]
+    numbers = [index for index, cells in values.items() if are_measurements(cells) and len(cells) == len(table.head)]
     if not choices and not columns.multi_label:
         choices = [{**fixed, **number_choice(flag_value(table.header, index))} for index in numbers[:HEAD_ROWS]]
-    flags = [index for index, own in values.items() if own and None not in map(as_mark, own) and _is_flag(table, index)]
+    flags = [
+        index for index, cells in values.items() if cells and None not in map(as_mark, cells) and _is_flag(table, index)
+    ]
     if flags and _has_rows_by_label(table, image):  # the marks may say that labels are absent
         return []
     if len(flags) < 2:

@@ -40,8 +40,10 @@ class SortedFolder:
         self._placed = set[Path]()
         for target, name in zip(sortable, folder_names([target.name for target in sortable]), strict=True):
             parent = Path(name if len(sortable) > 1 else "")
-            for label, own in zip([*target.classes, ""], [*folder_names(target.classes), _NO_LABEL], strict=True):
-                self._places[target.name, label] = parent / own
+            for label, folder_name in zip(
+                [*target.classes, ""], [*folder_names(target.classes), _NO_LABEL], strict=True
+            ):
+                self._places[target.name, label] = parent / folder_name
         self._check_earlier_content(source)
 
     def add(self, image: Path, answer: Mapping[str, Any]) -> None:
@@ -105,14 +107,14 @@ def _is_same(image: Path, path: Path) -> bool:
 class HeatMapFolder:
     def __init__(self, folder: Path, source: FileSource, other_outputs: Mapping[str, Path]) -> None:
         declare_output("--heatmaps", folder, is_folder=True)
-        self._folder, self._source, own = folder, source, folder.resolve()
+        self._folder, self._source, resolved = folder, source, folder.resolve()
         for flag, path in other_outputs.items():
-            if own.is_relative_to(path.resolve()):
+            if resolved.is_relative_to(path.resolve()):
                 raise UserError(
                     f"{flag} {path} is a file, and --heatmaps needs a folder there. Give each its own path."
                 )
         for path in map(source.path, range(len(source))):
-            if path.name.endswith(_SUFFIX) and path.parent.resolve() == own:
+            if path.name.endswith(_SUFFIX) and path.parent.resolve() == resolved:
                 raise UserError(f"--heatmaps {folder} would replace the input {path.name}. Choose another folder.")
         self._root = os.path.commonpath({self._path(index).parent for index in range(len(source))})
         self._taken: set[str] = set()

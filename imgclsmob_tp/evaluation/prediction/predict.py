@@ -163,8 +163,8 @@ def _print(prediction: Prediction) -> None:
     elif ACCEPTED in answer:
         title += " (accepted)" if answer[ACCEPTED] else " (not accepted: check it)"
     lines = _lines(answer)
-    for name, own in answer.get("targets", {}).items():
-        lines += [name, *(f"  {line}" for line in _lines(own))]
+    for name, target_answer in answer.get("targets", {}).items():
+        lines += [name, *(f"  {line}" for line in _lines(target_answer))]
     log.info("%s", "\n  ".join(map(printable, [title, *lines])))
 
 
@@ -213,7 +213,11 @@ def _cells(answer: dict[str, Any]) -> dict[str, Any]:
                 for name, cell in each.items()
             }
         elif key == "targets":
-            cells |= {f"{target}_{name}": cell for target, own in value.items() for name, cell in _cells(own).items()}
+            cells |= {
+                f"{target}_{name}": cell
+                for target, target_answer in value.items()
+                for name, cell in _cells(target_answer).items()
+            }
         elif key == "interval":
             cells["low"], cells["high"] = value
         else:

@@ -51,7 +51,7 @@ class Submission:
 
         def add(indices: np.ndarray, logits: np.ndarray) -> None:
             parts = self._targets.split(logits.astype(np.float64))
-            filled = {name: own for column in self._columns for name, own in column(parts).items()}
+            filled = {name: cells for column in self._columns for name, cells in column(parts).items()}
             in_order = (filled[self._header[place].strip()] for place in self._places)
             cells.update(zip(indices.tolist(), zip(*in_order, strict=True), strict=True))
 

@@ -34,9 +34,9 @@ class Outcome(NamedTuple):
 
 def given_classes(answer: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
     """Each target's name, and the classes that one of `predict`'s answers gives it. A number has no classes."""
-    for target, own in answer.get("targets", {"": answer}).items():
-        if "top" in own:
-            yield target, own.get("labels", [own["top"][0]["label"]])
+    for target, target_answer in answer.get("targets", {"": answer}).items():
+        if "top" in target_answer:
+            yield target, target_answer.get("labels", [target_answer["top"][0]["label"]])
 
 
 def outcomes_of(answer: Mapping[str, Any]) -> Iterator[tuple[Outcome, bool]]:
@@ -64,15 +64,15 @@ class AnswerCounts:
     @classmethod
     def at_calibration(cls, model: Model) -> AnswerCounts | None:
         """None if the model is not calibrated, or its file has no sound record."""
-        own = cls()
+        earlier = cls()
         try:
             recorded = model.record.calibration_answers
-            own.images = int(recorded["images"])
-            own.counts.update({Outcome(*map(str, names)): int(count) for *names, count in recorded["counts"]})
+            earlier.images = int(recorded["images"])
+            earlier.counts.update({Outcome(*map(str, names)): int(count) for *names, count in recorded["counts"]})
         except (LookupError, TypeError, ValueError, OverflowError):
             return None
-        is_sound = 0 < own.images < 2**31 and all(0 <= count <= own.images for count in own.counts.values())
-        return own if model.info.calibration and is_sound else None
+        is_sound = 0 < earlier.images < 2**31 and all(0 <= count <= earlier.images for count in earlier.counts.values())
+        return earlier if model.info.calibration and is_sound else None
 
 
 def log_summary(now: AnswerCounts, model: Model) -> None:
@@ -81,11 +81,11 @@ def log_summary(now: AnswerCounts, model: Model) -> None:
         return
     earlier, shown, hidden = AnswerCounts.at_calibration(model), [], 0
     for target in model.targets:
-        own = [Outcome(CLASS, target.name, label) for label in target.classes]
-        if len(own) > _MOST_CLASSES_SHOWN:
-            own = sorted(filter(now.counts.__getitem__, own), key=now.counts.__getitem__, reverse=True)
-        shown += own[:_MOST_CLASSES_SHOWN]
-        hidden += len(own[_MOST_CLASSES_SHOWN:])
+        outcomes = [Outcome(CLASS, target.name, label) for label in target.classes]
+        if len(outcomes) > _MOST_CLASSES_SHOWN:
+            outcomes = sorted(filter(now.counts.__getitem__, outcomes), key=now.counts.__getitem__, reverse=True)
+        shown += outcomes[:_MOST_CLASSES_SHOWN]
+        hidden += len(outcomes[_MOST_CLASSES_SHOWN:])
     if not (shown := shown + [outcome for outcome in now.counts if outcome.kind != CLASS]):
         return
     header = [f"Of {now.images:,} images", "count", "share", *["at calibration"] * bool(earlier)]

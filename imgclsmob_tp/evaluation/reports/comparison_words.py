@@ -20,40 +20,48 @@ class Compared(NamedTuple):
 
 
 def compared(comparison: Mapping[str, Any], target: str, suite: Suite) -> Compared | None:
-    own = comparison["targets"].get(target) if target else comparison
-    if own is None:
+    target_comparison = comparison["targets"].get(target) if target else comparison
+    if target_comparison is None:
         return None
     rows = []
     for name in dict.fromkeys([suite.compared_name, *suite.part_names]):
         key, style = result_key(name), title_and_format(name)[1]
-        if (gap := own["differences"].get(key)) is not None:
-            interval = in_range(own["differences"][interval_key(key)], f"+{style}")
-            values = (format(each[key], style) for each in (own["first"], own))
-            rows.append([figure_title(name, own["first"]), *values, format(gap, f"+{style}"), interval])
-    header = [f"{target} on {own['samples']:,}".strip().removeprefix("on ") + " compared", "this model", "the other"]
+        if (gap := target_comparison["differences"].get(key)) is not None:
+            interval = in_range(target_comparison["differences"][interval_key(key)], f"+{style}")
+            values = (format(each[key], style) for each in (target_comparison["first"], target_comparison))
+            rows.append([figure_title(name, target_comparison["first"]), *values, format(gap, f"+{style}"), interval])
+    header = [
+        f"{target} on {target_comparison['samples']:,}".strip().removeprefix("on ") + " compared",
+        "this model",
+        "the other",
+    ]
     changed = [
         [readable_name(row["class"]), f"{row['samples']:,}"]
         + [f"{row[f'{side}_{key}']:.1%}" for key in ("recall", "precision") for side in ("first", "other")]
-        for row in own.get("changed_classes", ())
+        for row in target_comparison.get("changed_classes", ())
     ]
     return Compared(
         Grid([*header, "better by", "95% interval"], rows),
         Grid(["most changed", "images", "recall", "the other's", "precision", "the other's"], changed),
-        _finding(own, comparison["weights"]),
+        _finding(target_comparison, comparison["weights"]),
     )
 
 
-def _finding(own: Mapping[str, Any], other: str) -> str:
-    title, sentences = title_and_format(own["figure"])[0], []
-    if own.get("only_first_right") or own.get("only_other_right"):
-        counts = own["only_first_right"], own["only_other_right"]
+def _finding(comparison: Mapping[str, Any], other: str) -> str:
+    title, sentences = title_and_format(comparison["figure"])[0], []
+    if comparison.get("only_first_right") or comparison.get("only_other_right"):
+        counts = comparison["only_first_right"], comparison["only_other_right"]
         sentences.append(f"Only this model is right on {counts[0]:,} answers, and only {other} on {counts[1]:,}.")
-    elif "only_first_right" in own:
+    elif "only_first_right" in comparison:
         sentences.append(f"This model and {other} are right on the same images.")
-    test = "McNemar's exact test, " if own["figure"] in ("top1_error", "exact_match") else ""
-    test = f"over {own['groups']:,} groups, " if own.get("groups", own["samples"]) < own["samples"] else test
-    verdict = "is real" if own["significant"] else "could be chance"
-    return " ".join([*sentences, f"The difference in {title} {verdict} ({test}p = {own['p_value']:.2g})."])
+    test = "McNemar's exact test, " if comparison["figure"] in ("top1_error", "exact_match") else ""
+    test = (
+        f"over {comparison['groups']:,} groups, "
+        if comparison.get("groups", comparison["samples"]) < comparison["samples"]
+        else test
+    )
+    verdict = "is real" if comparison["significant"] else "could be chance"
+    return " ".join([*sentences, f"The difference in {title} {verdict} ({test}p = {comparison['p_value']:.2g})."])
 
 
 def margins_in_words(comparison: Mapping[str, Any]) -> list[str]:
@@ -81,8 +89,8 @@ def parts_grid(by: Mapping[str, Any], columns: Sequence[str], target: str, suite
     def cells(figures: Mapping[str, Any]) -> list[str]:
         values = [figures.get(result_key(name)) for name in names]
         shown = [
-            "-" if own is None else format(own, title_and_format(name)[1])
-            for name, own in zip(names, values, strict=True)
+            "-" if figure is None else format(figure, title_and_format(name)[1])
+            for name, figure in zip(names, values, strict=True)
         ]
         interval = in_range(figures.get(interval_key(result_key(first))), title_and_format(first)[1])
         return [f"{figures['samples']:,}", shown[0], interval, *shown[1:]]
@@ -98,10 +106,13 @@ def log_findings(result: Mapping[str, Any], card: Scorecard, columns: Sequence[s
             grid = parts_grid(result["by"], columns, target.name, suite)
             more = f"\nThese are the worst {_LOGGED_PARTS}; --json has all." if len(grid.rows) > _LOGGED_PARTS else ""
             log.info("\n%s%s", grid._replace(rows=grid.rows[:_LOGGED_PARTS]), more)
-        if "compare" in result and (own := compared(result["compare"], target.name, suite)):
-            for grid in (own.figures, own.classes._replace(rows=own.classes.rows[:_LOGGED_CLASSES])):
+        if "compare" in result and (target_comparison := compared(result["compare"], target.name, suite)):
+            for grid in (
+                target_comparison.figures,
+                target_comparison.classes._replace(rows=target_comparison.classes.rows[:_LOGGED_CLASSES]),
+            ):
                 if grid.rows:
                     log.info("\n%s", grid)
-            log.info("\n%s", printable(own.finding))
+            log.info("\n%s", printable(target_comparison.finding))
     for sentence in margins_in_words(result.get("compare", {})):
         log.info("%s", printable(sentence))

@@ -37,18 +37,18 @@ def write_report(
     sections = [
         {
             "name": target.name,
-            "result": own,
-            "figures": headline_figures(own, top_ks, len(target.classes)),
+            "result": target_result,
+            "figures": headline_figures(target_result, top_ks, len(target.classes)),
             "compared": compared(result["compare"], target.name, suite) if "compare" in result else None,
             "parts": parts_grid(result["by"], by, target.name, suite) if by else None,
             "scatter": scatter(suite.true_and_predicted()),
             "class_curves": class_curves(suite),
-            **_classes_and_images(scored, number, own),
+            **_classes_and_images(scored, number, target_result),
         }
-        for number, (suite, (target, own)) in enumerate(
+        for number, (suite, (target, target_result)) in enumerate(
             zip(card.suites, target_results(result, card.targets), strict=True)
         )
-        if own["samples"]
+        if target_result["samples"]
     ]
     titles = _CURVES | {key: f"Validation {title_and_format(key)[0]}" for key in card.shown_names if "/" in key}
     write_page(
@@ -73,8 +73,10 @@ def _history(model: Model) -> list[dict[str, Any]]:
         return []
     rows = RunFolder(folder.parent if folder.name == "checkpoints" else folder).read_metrics()
     # A model file may have been copied into another run's folder.
-    own = {"step": model.record.step} | {key: value for key, value in model.record.figures.items() if key in _CURVES}
-    return rows if any(own.items() <= row.items() for row in rows) else []
+    recorded = {"step": model.record.step} | {
+        key: value for key, value in model.record.figures.items() if key in _CURVES
+    }
+    return rows if any(recorded.items() <= row.items() for row in rows) else []
 
 
 def _classes_and_images(scored: ScoredModel, target: int, result: dict[str, Any]) -> dict[str, Any]:

@@ -59,9 +59,9 @@ def gallery_of(scored: ScoredModel, target: int, listed: Sequence[Key], matrix_c
 
     cards = dict(zip(rows, _cards(scored, target, rows, len(first)), strict=True))
     selections: dict[Key, Selection] = {}
-    for key, own in rows_of.items():
-        if shown := [cards[row] for row in own if row in cards]:
-            selections[key] = Selection(len(selections), len(shown), len(own))
+    for key, cell_rows in rows_of.items():
+        if shown := [cards[row] for row in cell_rows if row in cards]:
+            selections[key] = Selection(len(selections), len(shown), len(cell_rows))
             for card in shown:
                 card["selections"].append(selections[key].number)
     return Gallery(list(cards.values()), selections, len(first))

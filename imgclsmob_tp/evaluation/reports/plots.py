@@ -87,7 +87,7 @@ def class_curves(suite: Suite) -> list[ClassCurves]:
     if (scores := suite.scores) is None:
         return []
     areas = {index: scores.areas(index) for index in suite.judged_classes()}
-    judged = [(own["average_precision"] or 0, index) for index, own in areas.items() if own["auc"] is not None]
+    judged = [(area["average_precision"] or 0, index) for index, area in areas.items() if area["auc"] is not None]
     found = []
     for average_precision, index in sorted(judged)[:MOST_LINES]:
         curve = scores.curve(index)

@@ -8,7 +8,7 @@ import numpy as np
 
 from imgclsmob_tp.data.options import COLUMN
 from imgclsmob_tp.data.source import GROUP, Source
-from imgclsmob_tp.evaluation.known_classes import Strangers
+from imgclsmob_tp.evaluation.known_classes import UnknownClassImages
 from imgclsmob_tp.evaluation.scoring import ScoredModel
 from imgclsmob_tp.runtime.outputs import csv_output
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
@@ -18,13 +18,15 @@ from imgclsmob_tp.targets.metrics.suite import Table
 from imgclsmob_tp.targets.metrics.verdicts import Unknowns
 
 
-def write_predictions(path: Path, scored: ScoredModel | None, strangers: Strangers | None, by: Sequence[str]) -> None:
+def write_predictions(
+    path: Path, scored: ScoredModel | None, unknown_images: UnknownClassImages | None, by: Sequence[str]
+) -> None:
     """The images of classes that the model lacks come last, with only their labels and the gate's verdict."""
     parts = [(scored.source, _answers(scored))] if scored else []
-    if strangers and len(strangers.source):
-        source: Source = strangers.source
+    if unknown_images and len(unknown_images.source):
+        source: Source = unknown_images.source
         labels = [_labels(source, number) for number in range(len(source.targets.members))]
-        parts.append((source, [*labels, _verdicts(strangers.unknowns, len(source))]))
+        parts.append((source, [*labels, _verdicts(unknown_images.unknowns, len(source))]))
     taken = {"file", *(name for table in parts[0][1] for name in table.columns)}
     parts = [(source, [*tables, _given_columns(source, by, taken)]) for source, tables in parts]
     header = [name for table in parts[0][1] for name in table.columns]
@@ -42,9 +44,11 @@ def write_predictions(path: Path, scored: ScoredModel | None, strangers: Strange
 def _answers(scored: ScoredModel) -> list[Table]:
     source, card, tables = scored.source, scored.card, []
     for number, (target, suite) in enumerate(zip(card.targets, card.suites, strict=True)):
-        own = _by_sample(suite.table(), suite.predictions, len(source))
+        table = _by_sample(suite.table(), suite.predictions, len(source))
         tables.append(_labels(source, number))
-        tables.append(own._replace(columns=[f"{target.name}_{name}" if target.name else name for name in own.columns]))
+        tables.append(
+            table._replace(columns=[f"{target.name}_{name}" if target.name else name for name in table.columns])
+        )
     if card.unknowns is not None:
         tables.append(_verdicts(card.unknowns, len(source)))
     if card.accepted is not None:

@@ -79,12 +79,12 @@ def target_results(result: dict[str, Any], targets: Targets) -> list[tuple[Targe
 
 def all_figures(result: dict[str, Any], top_ks: Sequence[int], targets: Targets) -> list[tuple[str, str, str]]:
     """The headline figures of every target, and of the model as a whole."""
-    own = [
+    by_target = [
         (printable(f"{target.name} {title}".lstrip()), value, note)
         for target, figures in target_results(result, targets)
         for title, value, note in headline_figures(figures, top_ks, len(target.classes))
     ]
-    return own + (headline_figures(result, top_ks, 0) if targets.is_named else [])
+    return by_target + (headline_figures(result, top_ks, 0) if targets.is_named else [])
 
 
 def main_figures(result: dict[str, Any], targets: Targets, chosen: str | None = None) -> str:
@@ -93,7 +93,11 @@ def main_figures(result: dict[str, Any], targets: Targets, chosen: str | None = 
     figure, parts = figure.removeprefix("val_"), target_results(result, targets)
     holder = next((figures for target, figures in parts if target.name == owner), result)
     rows = [(owner, _figure_row(figure, holder))] if isinstance(holder.get(result_key(figure)), float) else []
-    rows += [(each.name, row) for each, own in parts for row in headline_figures(own, (1,), len(each.classes))[:1]]
+    rows += [
+        (each.name, row)
+        for each, target_result in parts
+        for row in headline_figures(target_result, (1,), len(each.classes))[:1]
+    ]
     return "; ".join(
         printable(f"{name} {title} {value}{f' ({note})' if note else ''}".lstrip())
         for name, (title, value, note) in dict.fromkeys(rows)
@@ -129,12 +133,13 @@ def worst_classes(result: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def strangers_in_words(result: Mapping[str, Any]) -> str | None:
-    if not (own := result.get("unknown_classes")):
+    if not (unknown := result.get("unknown_classes")):
         return None
-    classes = first_few(f"{row['caught']:,} of {row['samples']:,} {row['class']}" for row in own["per_class"])
+    classes = first_few(f"{row['caught']:,} of {row['samples']:,} {row['class']}" for row in unknown["per_class"])
     return (
-        f"The gate catches {own['caught']:,} of the {own['samples']:,} images of classes that the model lacks: "
-        f"{own['caught_share']:.2%} (95%: {in_range(own['caught_share_interval'], '.2%')}). By class: {classes}."
+        f"The gate catches {unknown['caught']:,} of the {unknown['samples']:,} images of classes that the model lacks: "
+        f"{unknown['caught_share']:.2%} (95%: {in_range(unknown['caught_share_interval'], '.2%')}). "
+        f"By class: {classes}."
     )
 
 
@@ -157,9 +162,9 @@ def _log_classes(result: dict[str, Any], name: str) -> None:
 
 def log_result(result: dict[str, Any], top_ks: Sequence[int], targets: Targets) -> None:
     figures = all_figures(result, top_ks, targets) if result["samples"] else []
-    for target, own in target_results(result, targets) if figures else ():
-        if own.get("per_class"):
-            _log_classes(own, printable(target.name))
+    for target, target_result in target_results(result, targets) if figures else ():
+        if target_result.get("per_class"):
+            _log_classes(target_result, printable(target.name))
     shown = [key for key in _COUNTS if key in result and not (key == "samples" and result.get("pooled"))]
     counts = [(_COUNTS[key], f"{result[key]:,}", "") for key in shown]
     log.info("%s", _table([("model", result["model"], ""), *counts, *figures], (), 1))

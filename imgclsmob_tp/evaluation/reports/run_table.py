@@ -149,7 +149,7 @@ class RunTable:
         return "\n".join([tabulate(rows, header, colalign=alignment, disable_numparse=True), *self.notes()])
 
     def write_csv(self, path: Path) -> None:
-        """The same rows, with every setting that differs, and each figure's mean and deviation as numbers."""
+        """The table's rows, with every setting that differs, and each figure's mean and deviation as numbers."""
         figures = [name for key in self.figures for name in (key, f"{key}_std")]
         with csv_output(path, ["folders", "status", "counted_runs", *self.differing, *figures]) as write:
             for each in self.experiments:

@@ -101,7 +101,7 @@ class Share:
             return wilson_interval(int(self.holds.sum()), size) if size else None
         if self.over.filled_blocks < 2:
             return [0.0, 1.0]
-        worth, quantile = _worth(self.values, share * (1 - share), self.over)
+        worth, quantile = _effective_sample_size(self.values, share * (1 - share), self.over)
         return wilson_interval(share * worth, worth, quantile)
 
     def less(self, other: Share) -> Difference:
@@ -113,7 +113,7 @@ class Share:
             return Difference(value, [-1.0, 1.0], 1.0)
         if not self.over.are_grouped:
             return Difference(value, _tango_interval(wins, losses, size, Z_95), sign_test(wins, losses))
-        worth, quantile = _worth(self.over.means(gaps), float(gaps.var()), self.over)
+        worth, quantile = _effective_sample_size(self.over.means(gaps), float(gaps.var()), self.over)
         interval = _tango_interval(wins * worth / size, losses * worth / size, worth, quantile)
         return Difference(value, interval, _sign_flip_test(self.over.by_block(gaps)))
 
@@ -152,7 +152,7 @@ def _unseen_share(over: Resamples) -> float:
     return wilson_interval(0, over.group_count)[1]
 
 
-def _worth(values: np.ndarray, variance_of_one: float, over: Resamples) -> tuple[float, float]:
+def _effective_sample_size(values: np.ndarray, variance_of_one: float, over: Resamples) -> tuple[float, float]:
     """How many independent images would give a mean so steady, and the quantile that goes with that estimate."""
     if not variance_of_one:  # then nothing shows that a group is worth more than one image
         return len(over.groups) ** 2 / float((np.bincount(over.groups) ** 2).sum()), Z_95

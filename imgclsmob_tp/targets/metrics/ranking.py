@@ -5,9 +5,9 @@ import numpy as np
 
 def label_ranks(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """How many classes come before the true one."""
-    own = np.take_along_axis(logits, labels[:, None], axis=1)
+    label_logits = np.take_along_axis(logits, labels[:, None], axis=1)
     earlier = np.arange(logits.shape[1]) < labels[:, None]
-    return ((logits > own) | ((logits == own) & earlier)).sum(axis=1)
+    return ((logits > label_logits) | ((logits == label_logits) & earlier)).sum(axis=1)
 
 
 def top_classes(logits: np.ndarray, count: int) -> np.ndarray:

@@ -47,7 +47,9 @@ def mean_of(values: np.ndarray, resamples: Resamples) -> Resampled:
 
 
 def macro_averages(counts: ClassCounts, is_counted: np.ndarray, over: Resamples) -> dict[str, Figure]:
-    return {f"macro_{name}": Resampled(mean_where(own, is_counted), over) for name, own in counts.shares().items()}
+    return {
+        f"macro_{name}": Resampled(mean_where(values, is_counted), over) for name, values in counts.shares().items()
+    }
 
 
 def _rarer(labels: np.ndarray) -> int:
@@ -74,7 +76,7 @@ def areas(scores: ClassScores, classes: Sequence[int], resamples: Resamples) -> 
     if len(classes) == 1:
         over = resamples[truth == _rarer(truth[truth != UNKNOWN])]
     means = (mean_where(each, np.isfinite(each)) for each in moved)
-    return {name: Resampled(own, over) for name, own in zip(("auc", "average_precision"), means, strict=True)}
+    return {name: Resampled(mean, over) for name, mean in zip(("auc", "average_precision"), means, strict=True)}
 
 
 def _coarse_areas(scores: ClassScores, index: int, resamples: Resamples) -> np.ndarray:

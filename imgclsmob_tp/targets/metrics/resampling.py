@@ -29,7 +29,7 @@ class Resamples:
         return cls(numbers, np.random.default_rng(0).permutation(len(distinct))[numbers] % max(1, count), count)
 
     def __getitem__(self, rows: np.ndarray) -> Resamples:
-        """The same resamples, of some of the images."""
+        """These resamples, of some of the images."""
         return replace(self, groups=self.groups[rows], blocks=self.blocks[rows])
 
     @property
@@ -55,7 +55,7 @@ class Resamples:
         return ratio(self.totals(values), self.totals())
 
     def tallies(self, codes: np.ndarray, size: int, values: np.ndarray | None = None) -> np.ndarray:
-        """The same totals, with a column for each code."""
+        """Each resample's totals, with a column for each code."""
         sums = np.bincount(self.blocks * size + codes, values, self.count * size)
         return _leaving_each_out(sums.reshape(self.count, size).astype(np.float64))
 

@@ -30,12 +30,12 @@ def interval_key(key: str) -> str:
 
 def with_intervals(result: dict[str, Any], figures: Mapping[str, Figure], prefix: str = "") -> dict[str, Any]:
     """Each interval follows its figure. It is None where the figure is, or where the images cannot give one."""
-    own = {result_key(name.removeprefix(prefix)): each for name, each in figures.items() if name.startswith(prefix)}
+    by_key = {result_key(name.removeprefix(prefix)): each for name, each in figures.items() if name.startswith(prefix)}
     joined = {}
     for key, value in result.items():
         joined[key] = value
-        if key in own:
-            joined[interval_key(key)] = None if value is None else own[key].interval()
+        if key in by_key:
+            joined[interval_key(key)] = None if value is None else by_key[key].interval()
     return joined
 
 

@@ -141,7 +141,7 @@ def _labelled_parts(data: Dataset) -> dict[str, Source]:
     classes = data.classes
     for source in data.parts.values():
         is_new = class_mapping(source.classes, classes, data.numbers) < 0
-        classes += tuple(name for name, own in zip(source.classes, is_new, strict=True) if own)
+        classes += tuple(name for name, is_added in zip(source.classes, is_new, strict=True) if is_added)
     parts = {name: relabel(source, classes, "the data", data.numbers) for name, source in data.parts.items()}
     if test := data.open_test(classes, data.numbers):
         parts[TEST] = test

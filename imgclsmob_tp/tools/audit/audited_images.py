@@ -23,10 +23,10 @@ DUPLICATE_OF = "duplicate_of"  # the column by which an audit's table is known
 class AuditedImages(Chain):
     def __init__(self, parts: Mapping[str, Source], name: str) -> None:
         super().__init__(list(parts.values()), name)
-        own = [source for part, source in parts.items() if part != UNLABELLED]
-        self.labelled = Concatenation(own, name) if own else None
-        self.has_labelled_parts = len(own) > 1
-        self.labelled_count = sum(map(len, own))
+        labelled = [source for part, source in parts.items() if part != UNLABELLED]
+        self.labelled = Concatenation(labelled, name) if labelled else None
+        self.has_labelled_parts = len(labelled) > 1
+        self.labelled_count = sum(map(len, labelled))
         self.labels = Labels.none(len(self))  # they mean nothing: `labelled` has the real ones
 
     @property

@@ -79,7 +79,7 @@ def find_duplicates(
     closest = np.argsort(-closeness, kind="stable")
     order = closest[np.argsort(parts[pairs[closest, 0]] == parts[pairs[closest, 1]], kind="stable")]
     # Look-alikes in another part must not crowd out a true copy in the same one, so both orders name candidates.
-    candidates = sorted({pair for own in (closest, order) for pair in _a_few_for_each_image(pairs[own].tolist())})
+    candidates = sorted({pair for chosen in (closest, order) for pair in _a_few_for_each_image(pairs[chosen].tolist())})
     confirmed = _confirmed(candidates, PixelMatch(source, to_rgb), workers)
     return _a_few_for_each_image(pair for pair in pairs[order].tolist() if tuple(pair) in confirmed)
 
@@ -110,10 +110,10 @@ def _hash_pixels(source: Source, to_rgb: RgbConversion, workers: int) -> tuple[n
     spectra, hashes = scratch_array((len(source), _FREQUENCIES**2), np.float16), np.zeros(len(source), np.uint64)
     chunks = [range(start, min(start + _CHUNK, len(source))) for start in range(0, len(source), _CHUNK)]
     with progress_bar(len(source), "hashing", "image") as bar:
-        for chunk, own in zip(chunks, parallel_map(_Spectra(source, to_rgb), chunks, workers), strict=True):
-            spectra[chunk] = own
-            lowest = own.reshape(-1, _FREQUENCIES, _FREQUENCIES)[:, :_HASHED, :_HASHED]
-            hashes[chunk] = _packed(lowest.reshape(len(own), _BITS) > 0)
+        for chunk, chunk_spectra in zip(chunks, parallel_map(_Spectra(source, to_rgb), chunks, workers), strict=True):
+            spectra[chunk] = chunk_spectra
+            lowest = chunk_spectra.reshape(-1, _FREQUENCIES, _FREQUENCIES)[:, :_HASHED, :_HASHED]
+            hashes[chunk] = _packed(lowest.reshape(len(chunk_spectra), _BITS) > 0)
             bar.update(len(chunk))
     return spectra, hashes
 
@@ -149,7 +149,7 @@ def _cosines(vectors: np.ndarray, pairs: np.ndarray, signs: np.ndarray | int = 1
     cosines = np.zeros(len(pairs), np.float32)
     for start in range(0, len(pairs), _PAIRS_A_CHUNK):
         first, second = (
-            unit_vectors(vectors[own].astype(np.float32)) for own in pairs[start : start + _PAIRS_A_CHUNK].T
+            unit_vectors(vectors[side].astype(np.float32)) for side in pairs[start : start + _PAIRS_A_CHUNK].T
         )
         cosines[start : start + _PAIRS_A_CHUNK] = (first * second * signs).sum(axis=1)
     return cosines

@@ -103,8 +103,10 @@ class Findings:
             original = "" if self.copies[index] == index else Path(self._origins[self.copies[index]])
             cells: list[Value] = [Path(self._origins[index])]
             for target, doubts in enumerate(self.doubts):
-                own = self.source.label_names_for(index, target), doubts.suggestions.get(index, ())
-                cells += map("".join, own) if names[target] else own  # a named target's cell may be a number
+                label_and_suggestion = self.source.label_names_for(index, target), doubts.suggestions.get(index, ())
+                cells += (
+                    map("".join, label_and_suggestion) if names[target] else label_and_suggestion
+                )  # a named target's cell may be a number
             cells += [f"{scores[index]:.4f}", original]
             cells += [notes.get(index, ""), *([self._part(index)] if has_parts else [])]
             return [*cells, groups.texts[groups.codes[index]]] if groups else cells

@@ -58,7 +58,7 @@ def find_label_errors(
     found = []
     for data, choice in zip(labelled, choose_features(labelled, rows, folds, widths), strict=True):
         small = find_small_classes(data, data.labelled(rows), folds, always_judged)
-        judged = np.setdiff1d(data.labelled(rows), [row for own in small.values() for row in own])
+        judged = np.setdiff1d(data.labelled(rows), [row for class_rows in small.values() for row in class_rows])
         doubts = _doubts(choice, judged, folds) if any(folds.pairs(judged)) else LabelDoubts.none(len(data.vectors))
         found.append(replace(doubts, small_classes=small))
     return found
@@ -94,8 +94,8 @@ def _out_of_fold(
     pairs = list(folds.pairs(rows))
     with progress_bar(len(pairs), "judging the labels", "fold") as bar:
         for others, held_out in pairs:
-            own = np.intersect1d(others, learnt)
-            head = Regression(data, own if len(own) else others, scale).fit(penalty, ROUGH_TOLERANCE)
+            rest = np.intersect1d(others, learnt)
+            head = Regression(data, rest if len(rest) else others, scale).fit(penalty, ROUGH_TOLERANCE)
             for chunk in data.chunks(held_out):
                 yield chunk, head.logits(data.vectors[chunk])
             bar.update()
@@ -104,7 +104,8 @@ def _out_of_fold(
 def _with_every_class(data: LabelledFeatures, rows: np.ndarray, is_trusted: np.ndarray) -> np.ndarray:
     """The trusted rows. A class that would lose most of its samples is only hard, so it keeps them all."""
     kept, counts = (
-        sum(data.encoded(chunk)[0].sum(axis=0) for chunk in data.chunks(own)) for own in (rows[is_trusted[rows]], rows)
+        sum(data.encoded(chunk)[0].sum(axis=0) for chunk in data.chunks(chosen))
+        for chosen in (rows[is_trusted[rows]], rows)
     )
     has_hard_class = np.concatenate([data.encoded(chunk)[0] @ (2 * kept < counts) > 0 for chunk in data.chunks(rows)])
     return rows[is_trusted[rows] | has_hard_class]
@@ -139,7 +140,7 @@ def find_small_classes(
         for row, label in zip(chunk.tolist(), data.labels_of(chunk), strict=True):
             for name in data.target.label_names(label):
                 members[name].append(row)
-    sizes = Counter({name: len(np.unique(folds.copies[own])) for name, own in members.items()})
+    sizes = Counter({name: len(np.unique(folds.copies[class_rows])) for name, class_rows in members.items()})
     least = np.clip(np.median([*sizes.values()] or [0]) / 2, _FEWEST, _ENOUGH)
     return {
         name: members[name]

@@ -74,7 +74,11 @@ def _not_shown(source: Source, max_error: float, count: int, wrong: np.ndarray) 
     errors = np.cumsum(wrong)[sizes - 1] / sizes
     # Testing from several starts leaves each of them a quarter of the risk at worst.
     accepted = [images_needed(max_error, float(error), RISK / 4) if error < max_error else None for error in errors]
-    needed = [round(own * count / size) for own, size in zip(accepted, sizes.tolist(), strict=True) if own]
+    needed = [
+        round(accepted_count * count / size)
+        for accepted_count, size in zip(accepted, sizes.tolist(), strict=True)
+        if accepted_count
+    ]
     if needed or not len(wrong):
         fewest = max(min(needed), round(1.2 * count)) if needed else images_needed(max_error)
         return _too_few(source, max_error, count, fewest, "judging by the model's answers on these")

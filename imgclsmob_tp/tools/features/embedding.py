@@ -122,16 +122,16 @@ def _look_up(backbone: Backbone, source: Source, cache: FeatureCache, table: _Ta
     with ThreadPoolExecutor(_THREADS) as threads, progress_bar(len(source), "reading", "image") as bar:
         for start in range(0, len(source), _LOOKUP_CHUNK):
             indices = range(start, min(start + _LOOKUP_CHUNK, len(source)))
-            own = list(threads.map(key_of, indices))
-            keys[indices] = np.frombuffer(b"".join(own), np.uint8).reshape(len(own), -1)
+            chunk_keys = list(threads.map(key_of, indices))
+            keys[indices] = np.frombuffer(b"".join(chunk_keys), np.uint8).reshape(len(chunk_keys), -1)
             found = {
                 index: vector
-                for index, vector in zip(indices, _get(cache, backbone, own), strict=True)
+                for index, vector in zip(indices, _get(cache, backbone, chunk_keys), strict=True)
                 if vector is not None
             }
             if found:
                 table.fill(np.array(list(found)), np.stack(list(found.values())))
-            bar.update(len(own))
+            bar.update(len(chunk_keys))
     return keys
 
 

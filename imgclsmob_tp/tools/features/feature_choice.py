@@ -61,11 +61,11 @@ def choose_features(
     }
     choices = []
     for data in labelled:
-        own, tried = data.labelled(rows), {}
+        labelled_rows, tried = data.labelled(rows), {}
         best: FeatureChoice | None = None
         for stages, (vectors, standardise) in candidates.items():
             candidate = replace(data, vectors=vectors)
-            penalty, tried[stages] = choose_penalty(candidate, own, folds, standardise)
+            penalty, tried[stages] = choose_penalty(candidate, labelled_rows, folds, standardise)
             if best is None or (
                 tried[stages] and tried[stages][penalty] < (1 - _LEAST_GAIN) * tried[best.stages][best.penalty]
             ):

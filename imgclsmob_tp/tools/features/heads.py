@@ -25,13 +25,15 @@ _CHUNK, _MOST_NORM_ROWS = 256, 4096
 
 def with_head(backbone: Backbone, info: ModelInfo, head: LinearHead) -> tuple[ModelInfo, Weights]:
     """The whole model. A network whose own head is no plain dense layer gets a factorised one, which can be any."""
-    kernel, own = head.kernel, {f"{HEAD}/bias": head.bias}
+    kernel, head_weights = head.kernel, {f"{HEAD}/bias": head.bias}
     if not backbone.has_linear_head:
         rank = min(kernel.shape)
         identity = np.eye(rank, dtype=np.float32)
-        own[f"{HEAD}/factor/kernel"], kernel = (kernel, identity) if rank == kernel.shape[1] else (identity, kernel)
+        head_weights[f"{HEAD}/factor/kernel"], kernel = (
+            (kernel, identity) if rank == kernel.shape[1] else (identity, kernel)
+        )
         info = replace(info, options=info.options | {"head_rank": rank})
-    return info, backbone.weights | own | {f"{HEAD}/kernel": kernel}
+    return info, backbone.weights | head_weights | {f"{HEAD}/kernel": kernel}
 
 
 def with_joined_head(
@@ -42,15 +44,15 @@ def with_joined_head(
     widths = part_widths(backbone.pooled_width, backbone.stage_shapes[: info.options["head_stages"]])
     sample = features.vectors[features.rows[:: 1 + len(features.rows) // _MOST_NORM_ROWS], : len(head.kernel)]
     mean, variance = sample.mean(axis=0), sample.var(axis=0)
-    own = {
+    head_weights = {
         f"{HEAD}/kernel": head.kernel * np.sqrt(variance + EPSILON)[:, None] / damping(widths),
         f"{HEAD}/bias": head.bias + mean @ head.kernel,
     }
     norm = {"moving_mean": mean, "moving_variance": variance, "gamma": np.ones_like(mean), "beta": np.zeros_like(mean)}
     for name, values in norm.items():
         pieces = np.split(values, np.cumsum(list(widths.values()))[:-1])
-        own |= {f"{HEAD}/{part}/bn/{name}": piece for part, piece in zip(widths, pieces, strict=True)}
-    return info, backbone.weights | own
+        head_weights |= {f"{HEAD}/{part}/bn/{name}": piece for part, piece in zip(widths, pieces, strict=True)}
+    return info, backbone.weights | head_weights
 
 
 def side_by_side(heads: Sequence[LinearHead]) -> LinearHead:

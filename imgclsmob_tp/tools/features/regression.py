@@ -77,7 +77,7 @@ class LabelledFeatures:
     def loss(self, head: LinearHead, rows: np.ndarray, per_decision: bool = False) -> float:
         """The sum over those samples."""
         chunks = (self.losses(head.logits(self.vectors[chunk]), *self.encoded(chunk)) for chunk in self.chunks(rows))
-        return sum(float(own.sum(dtype=np.float64)) / (own.shape[1] if per_decision else 1) for own in chunks)
+        return sum(float(losses.sum(dtype=np.float64)) / (losses.shape[1] if per_decision else 1) for losses in chunks)
 
 
 class Standardiser:
@@ -158,7 +158,7 @@ def choose_penalty(
     """The penalty with the least loss on held-out folds, and the mean loss of each one that was tried."""
     trials: list[tuple[Regression, np.ndarray]] = []
     for learnt, held_out in folds.pairs(_sample(rows)):
-        if sum(len(own) for _, own in trials) < _ENOUGH_HELD_OUT:
+        if sum(len(held_out) for _, held_out in trials) < _ENOUGH_HELD_OUT:
             trials.append((Regression(data, learnt, standardise), held_out))
     if not trials:
         return _USUAL_PENALTY, {}
@@ -167,7 +167,9 @@ def choose_penalty(
     with progress_bar(len(_PENALTIES), "cross-validating", "penalty") as bar:
         for penalty in _PENALTIES:
             heads = (regression.fit(penalty, ROUGH_TOLERANCE) for regression, _ in trials)
-            losses[penalty] = sum(data.loss(head, own) for head, (_, own) in zip(heads, trials, strict=True)) / count
+            losses[penalty] = (
+                sum(data.loss(head, held_out) for head, (_, held_out) in zip(heads, trials, strict=True)) / count
+            )
             bar.update()
             best = min(losses, key=losses.__getitem__)
             if best > 9 * penalty:  # two steps past the lowest point of a curve that has only one

@@ -74,7 +74,7 @@ class Space:
 
 
 def folder_name(values: Values) -> str:
-    """The same in any order of the flags. A hash stands in for what a name cannot spell."""
+    """A trial's folder, in any order of the flags. A hash stands in for what a name cannot spell."""
     names = sorted(values, key=lambda name: (name in REPEATING, name))
     exact = "_".join(f"{name}-{values[name]}" for name in names)
     plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", exact)[:_LONGEST_NAME]

@@ -12,28 +12,28 @@ from imgclsmob_tp.training.custom import CustomPieces
 if TYPE_CHECKING:
     from tensorpack import Callback, Inferencer, ModelDesc, MonitorBase
 
-    from imgclsmob_tp.training.engine.dataflows import OwnFlow
+    from imgclsmob_tp.training.engine.dataflows import CustomFlow
 
 
 _OVERRIDABLE = ("inputs", "build_graph", "logits", "loss", "optimizer")  # of ImageClassifier
 
 
 @dataclass(frozen=True)
-class OwnPieces:
+class TensorpackPieces:
     model: ModelDesc | None
-    dataflow: OwnFlow | None
-    val_dataflow: OwnFlow | None
+    dataflow: CustomFlow | None
+    val_dataflow: CustomFlow | None
     callbacks: Sequence[Callback]
     inferencers: Sequence[Inferencer]
     monitors: Sequence[MonitorBase]
 
     @classmethod
-    def of(cls, model: Any, dataflow: Any, val_dataflow: Any, *lists: Sequence[Any]) -> OwnPieces:
+    def of(cls, model: Any, dataflow: Any, val_dataflow: Any, *lists: Sequence[Any]) -> TensorpackPieces:
         """Check `train`'s arguments. Where none is given, TensorFlow stays unloaded."""
         if model is None and dataflow is None and val_dataflow is None and not any(lists):
             return cls(None, None, None, (), (), ())
         from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
-        from imgclsmob_tp.training.engine.dataflows import OwnFlow
+        from imgclsmob_tp.training.engine.dataflows import CustomFlow
 
         if model is not None and not isinstance(model, tp.ModelDesc):
             raise UserError("model must be an instance of a subclass of tensorpack's ModelDesc or of ImageClassifier.")
@@ -41,8 +41,8 @@ class OwnPieces:
         for (name, kind), given in zip(kinds.items(), lists, strict=True):
             if isinstance(given, tp.Callback) or not all(isinstance(each, kind) for each in given):
                 raise UserError(f"{name} must be a list of instances of tensorpack's {kind.__name__}.")
-        training = None if dataflow is None else OwnFlow(dataflow, "dataflow")
-        validation = None if val_dataflow is None else OwnFlow(val_dataflow, "val_dataflow")
+        training = None if dataflow is None else CustomFlow(dataflow, "dataflow")
+        validation = None if val_dataflow is None else CustomFlow(val_dataflow, "val_dataflow")
         return cls(model, training, validation, *lists)
 
     def facts(self) -> CustomPieces:

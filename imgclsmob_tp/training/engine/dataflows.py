@@ -19,7 +19,7 @@ from imgclsmob_tp.training.engine.inputs import STEP_AND_LANE, Pass
 ToArrays = Callable[[Any], Arrays]  # checks a datapoint
 
 
-class OwnFlow:
+class CustomFlow:
     """Wraps the DataFlow that was given as the argument `name`, and starts it."""
 
     def __init__(self, flow: tp.DataFlow, name: str) -> None:
@@ -45,9 +45,9 @@ class OwnFlow:
         batches = map(to_arrays, islice(datapoints, done % len(self), None))
         micro_steps = list(lanes.micro_steps())
         for step in count(first_step):
-            by_lane = {lane: next(batches) for own in reversed(micro_steps) for lane in own}
-            for own in micro_steps:
-                yield [by_lane[lane] | {STEP_AND_LANE: np.array([step, lane])} for lane in own]
+            by_lane = {lane: next(batches) for pass_lanes in reversed(micro_steps) for lane in pass_lanes}
+            for pass_lanes in micro_steps:
+                yield [by_lane[lane] | {STEP_AND_LANE: np.array([step, lane])} for lane in pass_lanes]
 
     def validation_batches(self, to_arrays: ToArrays) -> Iterator[Batch]:
         """Endless passes, each of exactly the DataFlow's length."""

@@ -109,9 +109,9 @@ class LaneInput(CheckedQueueInput):
 
     def _get_input_tensors(self) -> list[Tensor]:
         tower, count = tp.get_current_tower_context().index, len(self._specs)
-        own, area = self._dequeued[tower * count : (tower + 1) * count], f"staged_batches_{tower}"
+        tower_inputs, area = self._dequeued[tower * count : (tower + 1) * count], f"staged_batches_{tower}"
         # No capacity: a put that waits would hold one of the session's few threads.
-        self.stage_ops.append(tf.raw_ops.Stage(values=own, shared_name=area))
+        self.stage_ops.append(tf.raw_ops.Stage(values=tower_inputs, shared_name=area))
         staged = tf.raw_ops.Unstage(dtypes=[spec.dtype for spec in self._specs], shared_name=area)
         for tensor, spec in zip(staged, self._specs, strict=True):
             tensor.set_shape(spec.shape)

@@ -23,7 +23,7 @@ from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.hosts import Cluster
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
-from imgclsmob_tp.training.engine.custom_pieces import OwnPieces
+from imgclsmob_tp.training.engine.custom_pieces import TensorpackPieces
 from imgclsmob_tp.training.engine.inputs import STEP_AND_LANE, Pass
 from imgclsmob_tp.training.engine.optim.update import UpdateRule
 from imgclsmob_tp.training.learning import augmentation_of
@@ -47,7 +47,7 @@ class Job(ABC):
     model: tp.ModelDesc
     dtype: tf.DType = tf.float32  # that towers compute in
 
-    def __init__(self, run: Run, pieces: OwnPieces) -> None:
+    def __init__(self, run: Run, pieces: TensorpackPieces) -> None:
         self._plan, self._settings, self._learnt = run.plan, run.plan.settings, run.plan.learnt
         self._info, self._targets = run.plan.model.info, run.plan.model.targets
         self._flow, self._val_flow, self._has_inferencers = (
@@ -111,7 +111,7 @@ class Job(ABC):
     def _inputs(self, loaded: Arrays) -> Arrays:
         """What the loader offers a model, by name: `images`, `labels`, and each column of --target."""
         columns = zip(self._targets, self._targets.split_labels(loaded["labels"]), strict=True)
-        return {target.name: own for target, own in columns if target.name} | loaded
+        return {target.name: target_labels for target, target_labels in columns if target.name} | loaded
 
     def _size_at(self, epoch: int) -> tuple[int, int]:
         """`epoch` counts from 0. The loader reads ahead, so it may ask for one past the last."""
@@ -132,6 +132,6 @@ class Job(ABC):
 def by_tower(arrays: Arrays, steps_and_lanes: np.ndarray) -> Pass:
     parts = {name: np.split(array, len(steps_and_lanes)) for name, array in arrays.items()}
     return [
-        {name: own[tower] for name, own in parts.items()} | {STEP_AND_LANE: step_and_lane}
+        {name: pieces[tower] for name, pieces in parts.items()} | {STEP_AND_LANE: step_and_lane}
         for tower, step_and_lane in enumerate(steps_and_lanes)
     ]

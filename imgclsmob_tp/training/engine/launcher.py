@@ -14,20 +14,18 @@ from imgclsmob_tp.runtime.hosts import Cluster
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.training.engine.callbacks.profiling import Profile
 from imgclsmob_tp.training.engine.callbacks.reporting import Curves, Progress
-from imgclsmob_tp.training.engine.callbacks.saver import Saver
-from imgclsmob_tp.training.engine.callbacks.stopping import StopRequest
-from imgclsmob_tp.training.engine.callbacks.supervisor import Supervisor
+from imgclsmob_tp.training.engine.callbacks.stopping import StopByVote, StopRequest
+from imgclsmob_tp.training.engine.callbacks.supervisor import Saver, Supervisor
 from imgclsmob_tp.training.engine.callbacks.validation import Validation
-from imgclsmob_tp.training.engine.callbacks.voting import StopByVote
 from imgclsmob_tp.training.engine.compat.patches import patch_tensorpack
 from imgclsmob_tp.training.engine.compat.tensorpack_import import isolated_tensorpack
 from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
-from imgclsmob_tp.training.engine.custom_pieces import OwnPieces
+from imgclsmob_tp.training.engine.custom_pieces import TensorpackPieces
 from imgclsmob_tp.training.engine.distributed.collective import CollectiveCluster
 from imgclsmob_tp.training.engine.inputs import LaneInput
 from imgclsmob_tp.training.engine.job import Job
 from imgclsmob_tp.training.engine.jobs.classifier import ClassifierJob
-from imgclsmob_tp.training.engine.jobs.custom_model import OwnModelJob
+from imgclsmob_tp.training.engine.jobs.custom_model import CustomModelJob
 from imgclsmob_tp.training.engine.jobs.distillation import DistillationJob
 from imgclsmob_tp.training.engine.summary import advise_on_hardware, log_summary
 from imgclsmob_tp.training.engine.trainer import LaneTrainer
@@ -40,16 +38,16 @@ _INEXACT_RESUME = (
 )
 
 
-def _choose_job(run: Run, pieces: OwnPieces, devices: Devices) -> Job:
+def _choose_job(run: Run, pieces: TensorpackPieces, devices: Devices) -> Job:
     if not run.plan.is_classifier:
-        return OwnModelJob(run, pieces)
+        return CustomModelJob(run, pieces)
     return (DistillationJob if run.plan.teacher else ClassifierJob)(run, pieces, devices)
 
 
 class Launcher:
     """Making one does the checks that need TensorFlow, before anything is written."""
 
-    def __init__(self, run: Run, cluster: Cluster, pieces: OwnPieces, profile_folder: Path) -> None:
+    def __init__(self, run: Run, cluster: Cluster, pieces: TensorpackPieces, profile_folder: Path) -> None:
         self._run, self._cluster, self._pieces, self._profile_folder = run, cluster, pieces, profile_folder
         self._stop = StopRequest()
         if isinstance(cluster, CollectiveCluster):
@@ -118,16 +116,16 @@ class Launcher:
     def _extra_callbacks(self) -> list[tp.Callback]:
         """tensorpack runs these after the others, so users' callbacks see an epoch validated and saved."""
         plan, rank = self._run.plan, self._cluster.rank
-        own = [callback for callback in self._pieces.callbacks if rank == 0 or not callback.chief_only]
-        for callback in own:
+        custom = [callback for callback in self._pieces.callbacks if rank == 0 or not callback.chief_only]
+        for callback in custom:
             if isinstance(callback, tp.HyperParamSetterWithFunc):
                 # Its function has been applied for the epoch that is being resumed, and the result was saved.
                 callback._enable_before_train = not self._run.position.epoch_steps
         if self._cluster.size > 1:
-            own = [StopByVote(callback, self._stop) for callback in own]
+            custom = [StopByVote(callback, self._stop) for callback in custom]
         if plan.settings.profile:
-            own.append(Profile(self._profile_folder, plan.total_steps, rank))
-        return [tp.RunUpdateOps(), tp.MovingAverageSummary(), tp.MergeAllSummaries(), *own]
+            custom.append(Profile(self._profile_folder, plan.total_steps, rank))
+        return [tp.RunUpdateOps(), tp.MovingAverageSummary(), tp.MergeAllSummaries(), *custom]
 
     def _monitors(self) -> list[tp.callbacks.MonitorBase]:
         run = self._run

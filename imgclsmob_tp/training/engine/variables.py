@@ -63,9 +63,11 @@ class RunVariables(tp.SessionInit):
         self._rest = {name: each for name, each in _by_name(tf1.global_variables()).items() if name not in taken}
         # Frozen variables are not trained either, but they are the same everywhere.
         frozen = {spec.name for spec in self._specs} - set(_by_name(self._trainer.updated_variables))
-        own = [name for name, variable in self._model.items() if not variable.trainable and name not in frozen]
-        self._statistics = {name: self._model[name] for name in own}
-        self._statistics |= {AVERAGE + name: self._rest[AVERAGE + name] for name in own if AVERAGE + name in self._rest}
+        untrained = [name for name, variable in self._model.items() if not variable.trainable and name not in frozen]
+        self._statistics = {name: self._model[name] for name in untrained}
+        self._statistics |= {
+            AVERAGE + name: self._rest[AVERAGE + name] for name in untrained if AVERAGE + name in self._rest
+        }
         self._refresh_mirrors = tf.group([mirror.assign(main, read_value=False) for mirror, main in mirrors])
 
     def _run_init(self, session: tf1.Session) -> None:

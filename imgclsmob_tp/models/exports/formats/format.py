@@ -89,8 +89,8 @@ def in_batches(run: RunExport, size: int | None, is_fixed: bool = True) -> RunEx
     def batched(images: np.ndarray) -> Arrays:
         step, parts = size or len(images), []
         for at in range(0, len(images), step):
-            own = images[at : at + step]
-            parts.append(run(np.resize(own, (step, *own.shape[1:])) if is_fixed and len(own) < step else own))
+            batch = images[at : at + step]
+            parts.append(run(np.resize(batch, (step, *batch.shape[1:])) if is_fixed and len(batch) < step else batch))
         return {name: np.concatenate([part[name] for part in parts])[: len(images)] for name in parts[0]}
 
     return batched

@@ -71,8 +71,8 @@ class SavedModel(Format):
         return (path / "saved_model.pb").is_file() and not (path / "config.yaml").exists()
 
     def is_earlier_export(self, folder: Path, files: set[str]) -> bool:
-        own = {"saved_model.pb", "fingerprint.pb", _DESCRIPTION}
-        return _DESCRIPTION in files and all(name.startswith("variables/") for name in files - own)
+        expected = {"saved_model.pb", "fingerprint.pb", _DESCRIPTION}
+        return _DESCRIPTION in files and all(name.startswith("variables/") for name in files - expected)
 
     def stored_description(self, path: Path) -> dict[str, Any]:
         file = path / _DESCRIPTION

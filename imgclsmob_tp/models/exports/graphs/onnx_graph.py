@@ -32,7 +32,7 @@ def onnx_graph(model: Conversion) -> onnx.ModelProto:
     matrices = model.large_matrices() | model.kernels(_LARGE_KERNEL)
     inputs = [tf.TensorSpec(array.shape, name=f"matrix{index}") for index, array in enumerate(matrices.values())]
     scores = tf.function(
-        lambda images, *own: model.outputs(images, dict(zip(matrices, own, strict=True))), autograph=False
+        lambda images, *values: model.outputs(images, dict(zip(matrices, values, strict=True))), autograph=False
     )
     stand_ins: dict[Operation, Operation] = {
         layers.normalise_last_axis: _layer_norm,

@@ -26,8 +26,10 @@ Table = dict[int, Any]  # by field: a byte, a text, floats, a table, or a list o
 def label_files(info: ModelInfo) -> dict[str, tuple[str, ...]]:
     """The names of the logits, and each target's classes. Without --target, the two are one file."""
     targets = Targets.of(info)
-    own = zip(targets.prefixes, targets, strict=True)
-    return {_LABELS_FILE: info.classes} | {prefix + _LABELS_FILE: each.classes for prefix, each in own if each.classes}
+    prefixed = zip(targets.prefixes, targets, strict=True)
+    return {_LABELS_FILE: info.classes} | {
+        prefix + _LABELS_FILE: each.classes for prefix, each in prefixed if each.classes
+    }
 
 
 def with_metadata(converted: bytes, info: ModelInfo) -> bytes:

@@ -45,7 +45,8 @@ class Profile(tp.Callback):
         if self._step == self._steps[-1]:
             total, steps = self._microseconds.total() or 1, len(self._steps)
             rows = [
-                (kind, own / 1000 / steps, own / total) for kind, own in self._microseconds.most_common(_LISTED_OPS)
+                (kind, microseconds / 1000 / steps, microseconds / total)
+                for kind, microseconds in self._microseconds.most_common(_LISTED_OPS)
             ]
             log.info("%s", tabulate(rows, ("op", "ms a pass", "share"), floatfmt=("", ".1f", ".1%")))
             log.info("The traces are in %s. Perfetto and chrome://tracing open them.", self._folder)

@@ -101,9 +101,9 @@ class Progress:
             log.info("%s", remark)
 
     def _cells(self, row: Row) -> dict[str, str]:
-        own = [name for name in row if name not in (*_NOT_FIGURES, "val_samples", "val_skipped")]
+        figures = [name for name in row if name not in (*_NOT_FIGURES, "val_samples", "val_skipped")]
         ours = ("val_", *(f"{each.name}/" for each in self._plan.model.targets)) if self._plan.is_classifier else ()
-        self._figures |= dict.fromkeys(name for name in own if not name.startswith(ours))
+        self._figures |= dict.fromkeys(name for name in figures if not name.startswith(ours))
         cells = {"epoch": self._out_of_all(row["epoch"]), "train loss": _shown(row["train_loss"], ".4f")}
         cells["lr"] = _shown(row["lr"], ".3g")
         for name in self._figures:

@@ -131,12 +131,12 @@ class Validation(tp.Callback):
             tally.merge_hosts(self._cluster)
         if self._data.source:
             tally.check(self._data.source)
-        own = {row_key(name): value for name, value in self._card.figures().items()} if self._card else {}
-        own = self._cluster.gather(own)[0]  # hosts of different makes may round differently
-        for name, value in own.items():
+        figures = {row_key(name): value for name, value in self._card.figures().items()} if self._card else {}
+        figures = self._cluster.gather(figures)[0]  # hosts of different makes may round differently
+        for name, value in figures.items():
             if value is not None:
                 self.trainer.monitors.put_scalar(name, value)
-        return {**inferred[0], **own, "val_samples": tally.samples, "val_skipped": tally.skipped}
+        return {**inferred[0], **figures, "val_samples": tally.samples, "val_skipped": tally.skipped}
 
     def remarks(self) -> list[str]:
         """On the last validation's result."""

@@ -109,8 +109,10 @@ def _convolve(x: Tensor, kernel: Tensor, strides: Sequence[int], padding: str, d
     groups = x.shape[-1] // kernel.shape[2]
     parts = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
     if max(dilations) == 1:
-        return tf.concat([tf.nn.conv2d(part, own, strides, padding) for part, own in parts], -1)
-    return tf.concat([tf1.nn.convolution(part, own, padding, strides, dilations) for part, own in parts], -1)
+        return tf.concat([tf.nn.conv2d(part, group_kernel, strides, padding) for part, group_kernel in parts], -1)
+    return tf.concat(
+        [tf1.nn.convolution(part, group_kernel, padding, strides, dilations) for part, group_kernel in parts], -1
+    )
 
 
 @dataclass

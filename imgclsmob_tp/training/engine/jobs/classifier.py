@@ -19,7 +19,7 @@ from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.training.engine.callbacks.profiling import Stopwatch
 from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
-from imgclsmob_tp.training.engine.custom_pieces import OwnPieces
+from imgclsmob_tp.training.engine.custom_pieces import TensorpackPieces
 from imgclsmob_tp.training.engine.dataflows import named_arrays
 from imgclsmob_tp.training.engine.inputs import Pass
 from imgclsmob_tp.training.engine.job import Job, by_tower
@@ -41,7 +41,7 @@ from model_zoo.weights.start import starting_weights
 
 
 class ClassifierJob(Job):
-    def __init__(self, run: Run, pieces: OwnPieces, devices: Devices) -> None:
+    def __init__(self, run: Run, pieces: TensorpackPieces, devices: Devices) -> None:
         super().__init__(run, pieces)
         self.model = pieces.model or ImageClassifier()
         info, settings = self._info, self._settings
@@ -123,7 +123,7 @@ class ClassifierJob(Job):
         )
 
     def _noise(self) -> Iterator[Pass]:
-        """The same for every pass, at the last epoch's size."""
+        """One batch of noise for every pass, at the last epoch's size."""
         random, rows = np.random.default_rng(0), self._plan.lanes.towers * self._plan.batch_size
         images = aligned_copy(random.integers(0, 256, (rows, *self._loaded_sizes[-1], 3), np.uint8))
         labels = self._targets.predicted_labels(random.normal(size=(rows, len(self._info.classes))))

@@ -6,7 +6,7 @@ import numpy as np
 
 from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.training.engine.custom_pieces import OwnPieces
+from imgclsmob_tp.training.engine.custom_pieces import TensorpackPieces
 from imgclsmob_tp.training.engine.dataflows import check_fit, named_arrays
 from imgclsmob_tp.training.engine.job import Job
 from imgclsmob_tp.training.engine.optim.update import UpdateRule
@@ -14,8 +14,8 @@ from imgclsmob_tp.training.engine.summary import describe_images
 from imgclsmob_tp.training.startup import Run
 
 
-class OwnModelJob(Job):
-    def __init__(self, run: Run, pieces: OwnPieces) -> None:
+class CustomModelJob(Job):
+    def __init__(self, run: Run, pieces: TensorpackPieces) -> None:
         super().__init__(run, pieces)
         self.model, read = pieces.model, run.plan.model.weights.read
         self._first_weights = read() if read else {}

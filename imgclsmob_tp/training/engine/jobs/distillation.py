@@ -6,14 +6,14 @@ from imgclsmob_tp.models.towers import folded
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
-from imgclsmob_tp.training.engine.custom_pieces import OwnPieces
+from imgclsmob_tp.training.engine.custom_pieces import TensorpackPieces
 from imgclsmob_tp.training.engine.jobs.classifier import ClassifierJob
 from imgclsmob_tp.training.engine.tasks.distillation import Distillation, Teacher
 from imgclsmob_tp.training.startup import Run
 
 
 class DistillationJob(ClassifierJob):
-    def __init__(self, run: Run, pieces: OwnPieces, devices: Devices) -> None:
+    def __init__(self, run: Run, pieces: TensorpackPieces, devices: Devices) -> None:
         if pieces.model:
             raise UserError("teacher brings its own ModelDesc. Leave out either it or your model.")
         super().__init__(run, pieces, devices)
@@ -31,7 +31,10 @@ class DistillationJob(ClassifierJob):
         self.model = Distillation(self._teacher, loaded_size)
 
     def callbacks(self) -> list[tp.Callback]:
-        return [*super().callbacks(), tp.CallbackFactory(before_train=lambda own: self._teacher.load(own.trainer.sess))]
+        return [
+            *super().callbacks(),
+            tp.CallbackFactory(before_train=lambda callback: self._teacher.load(callback.trainer.sess)),
+        ]
 
     def describe(self) -> dict[str, str]:
         (height, width), names = self._largest, [model.info.name for model, _ in self._teaching.members]

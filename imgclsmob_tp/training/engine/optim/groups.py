@@ -59,10 +59,10 @@ class GroupsByRate(ParameterGroups):
         updates = []
         for scale, members in groups.items():
             with self._rate.scaled(scale):
-                own = optimizer if scale == 1 else new_optimizer()
+                group_optimizer = optimizer if scale == 1 else new_optimizer()
                 rate = tf.convert_to_tensor(self._rate.value)  # read once, and so sent once to each device
-            decayed = [(with_weight_decay(own, self._settings, rate, *pair), pair[1]) for pair in members]
-            updates.append(own.apply_gradients(decayed))
+            decayed = [(with_weight_decay(group_optimizer, self._settings, rate, *pair), pair[1]) for pair in members]
+            updates.append(group_optimizer.apply_gradients(decayed))
         return tf.group(updates)
 
 

@@ -29,10 +29,10 @@ class MuonGroups(GroupsByRate):
         owners = _share_out(copies[0], len(copies))
         homes = [copies[owner][index].device for index, owner in owners.items()]
         steps = [self._step(copies[owner][index], gradients[owner][index]) for index, owner in owners.items()]
-        results = [list(own) for own in gradients]
-        for copy, own in zip(copies, results, strict=True):
+        results = [list(copy_gradients) for copy_gradients in gradients]
+        for copy, copy_results in zip(copies, results, strict=True):
             for index, step in zip(owners, sent(steps, homes, [copy[index].device for index in owners]), strict=True):
-                own[index] = step
+                copy_results[index] = step
         return results
 
     def apply(self, pairs: Pairs, optimizer: tf1.train.Optimizer, new_optimizer: NewOptimizer) -> tf.Operation:
@@ -61,7 +61,7 @@ class MuonGroups(GroupsByRate):
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors with all singular values near 1, by Newton-Schulz iteration."""
+    """The matrix's singular vectors with all singular values near 1, by Newton-Schulz iteration."""
     is_tall = matrix.shape[0] > matrix.shape[1]
     x = tf.math.divide_no_nan(matrix, tf.sqrt(2 * tf.nn.l2_loss(matrix)))
     for iterations in _ROUNDS:

@@ -49,7 +49,7 @@ def unpack(packed: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
 
 
 def sent(tensors: Sequence[Tensor], sources: Sequence[str], targets: Sequence[str]) -> list[Tensor]:
-    """The same values, each ready for use on its target device."""
+    """The values, each ready for use on its target device."""
     arrived = list(tensors)
     for group in packs(tensors, list(zip(sources, targets, strict=True))):
         source, target, members = sources[group[0]], targets[group[0]], [tensors[index] for index in group]

@@ -60,7 +60,8 @@ class Update:
 
     def _divided(self, gradients: Sequence[list[Tensor]], divisor: Tensor) -> list[list[Tensor]]:
         return [
-            _beside(copy, own, lambda each: each / divisor) for copy, own in zip(self._copies, gradients, strict=True)
+            _beside(copy, copy_gradients, lambda each: each / divisor)
+            for copy, copy_gradients in zip(self._copies, gradients, strict=True)
         ]
 
     def _norm(self, gradients: list[Tensor]) -> Tensor:
@@ -78,7 +79,7 @@ class Update:
             update, created = with_new_variables(self._rule.groups.apply, pairs, optimizer, self._new_optimizer)
             updates.append(update)
             slots.append(created)
-        self.mirrors += [pair for own in slots[1:] for pair in zip(own, slots[0], strict=True)]
+        self.mirrors += [pair for copy_slots in slots[1:] for pair in zip(copy_slots, slots[0], strict=True)]
         updates += [variable.assign(value, read_value=False) for variable, value in self._next_statistics]
         if self.average:
             updates += tf1.get_collection(tf1.GraphKeys.UPDATE_OPS)

@@ -85,8 +85,8 @@ class ImageClassifier(tp.ModelDesc):
 
     def _name_outputs(self, logits: Tensor, labels: Tensor) -> None:
         """Further tensors for users' inferencers. This is the one that ClassificationError reads by default."""
-        target, own, given = self._targets.with_labels(logits, labels)[0]
-        tf.cast(tf.reduce_any(target.is_wrong(tf_ops, own, given), 1), tf.float32, name="incorrect_vector")
+        target, target_logits, given = self._targets.with_labels(logits, labels)[0]
+        tf.cast(tf.reduce_any(target.is_wrong(tf_ops, target_logits, given), 1), tf.float32, name="incorrect_vector")
 
     def _build_training(self, lane: Lane, images: Tensor, labels: Tensor) -> Tensor:
         config, store, seed = self.config, TowerStore(), lane.seed
@@ -132,8 +132,8 @@ def mix(images: Tensor, mixup: float, cutmix: float, seed: Tensor) -> tuple[Tens
         cut_chance = 0.5 if mixup and cutmix else float(bool(cutmix))
         cuts = tf.random.stateless_uniform((), seeds[0], alg="philox") < cut_chance
         alpha = tf.cast(tf.where(cuts, float(cutmix), float(mixup)), tf.float64)
-        own, other = (tf.random.stateless_gamma((), seeds[index], alpha, dtype=tf.float64) for index in (1, 2))
-        share = tf.cast(own / (own + other), tf.float32)
+        first, other = (tf.random.stateless_gamma((), seeds[index], alpha, dtype=tf.float64) for index in (1, 2))
+        share = tf.cast(first / (first + other), tf.float32)
         centre = tf.random.stateless_uniform((2,), seeds[3], alg="philox")
     rows, columns = (_run(tf.shape(images)[axis + 1], centre[axis], tf.sqrt(1 - share)) for axis in (0, 1))
     kept = tf.where(cuts, 1 - rows[:, None, None] * columns[:, None], share)

@@ -73,13 +73,15 @@ class Distillation(ImageClassifier):
     def loss(self, logits: Tensor, labels: Any) -> Tensor:
         losses = []
         parts = zip(self._targets.with_labels(logits, labels[1]), self._targets.split(labels[0]), strict=True)
-        for (target, own, given), (_, taught) in parts:
+        for (target, target_logits, given), (_, taught) in parts:
             encoded, known = target.encode(tf_ops, given, self.config.label_smoothing)
             soft = target.expected(tf_ops, taught / TEMPERATURE)
-            student, teacher = (target.losses(tf_ops, each / TEMPERATURE, soft) for each in (own, taught))
+            student, teacher = (target.losses(tf_ops, each / TEMPERATURE, soft) for each in (target_logits, taught))
             from_teacher = (1 - LABEL_SHARE * known) * TEMPERATURE**2 * (student - teacher)
             losses.append(
-                target.mean_loss(tf_ops, LABEL_SHARE * known * target.losses(tf_ops, own, encoded) + from_teacher)
+                target.mean_loss(
+                    tf_ops, LABEL_SHARE * known * target.losses(tf_ops, target_logits, encoded) + from_teacher
+                )
             )
         return self._targets.combined(losses)
 
