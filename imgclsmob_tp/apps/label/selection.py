@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from imgclsmob_tp.tools.features.clustering import k_means, squared_distances
 from model_zoo.calibration import unit_vectors
 
 _MOST_CLUSTERED, _MOST_LABELLED = 4000, 400
@@ -55,8 +56,8 @@ def _middles(points: np.ndarray, count: int, random: np.random.Generator, fixed:
     """
     if not 0 < count < len(points):
         return np.arange(min(count, len(points)))
-    to_fixed = _distances(points, fixed).min(axis=1, initial=np.inf)
-    fits = (_k_means(points, count, to_fixed, random) for _ in range(_STARTS))
+    to_fixed = squared_distances(points, fixed).min(axis=1, initial=np.inf)
+    fits = (_distances_to_clusters(points, count, to_fixed, random) for _ in range(_STARTS))
     distances = min(fits, key=lambda fit: np.minimum(fit.min(axis=1), to_fixed).sum())
     sizes = np.bincount(distances.argmin(axis=1)[distances.min(axis=1) < to_fixed], minlength=count)
     chosen = []
@@ -66,25 +67,16 @@ def _middles(points: np.ndarray, count: int, random: np.random.Generator, fixed:
     return np.array(chosen)
 
 
-def _k_means(points: np.ndarray, count: int, to_fixed: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _distances_to_clusters(
+    points: np.ndarray, count: int, to_fixed: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
     """Each point's squared distance to each centre. The start is that of greedy k-means++."""
     nearest, seeds = np.minimum(to_fixed, 4), []
     for _ in range(count):
         weights = nearest.astype(np.float64) + 1e-12
         tried = random.choice(len(points), 4, p=weights / weights.sum())
-        after = np.minimum(nearest[:, None], _distances(points, points[tried]))
+        after = np.minimum(nearest[:, None], squared_distances(points, points[tried]))
         best = int(after.sum(axis=0).argmin())
         nearest = after[:, best]
         seeds.append(tried[best])
-    centres = points[seeds]
-    for _ in range(_STEPS):
-        distances = _distances(points, centres)
-        members = (distances.argmin(axis=1) == np.arange(count)[:, None]) & (distances.min(axis=1) < to_fixed)
-        sizes = members.sum(axis=1, keepdims=True, dtype=np.float32)
-        centres = np.where(sizes > 0, members.astype(np.float32) @ points / np.maximum(sizes, 1), centres)
-    return _distances(points, centres)
-
-
-def _distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Squared, from unit vectors."""
-    return np.maximum(1 + (centres**2).sum(axis=1) - 2 * points @ centres.T, 0)
+    return squared_distances(points, k_means(points, points[seeds], _STEPS, to_fixed))

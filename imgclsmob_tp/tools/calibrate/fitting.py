@@ -10,6 +10,7 @@ from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.metrics.class_scores import Curve
 from imgclsmob_tp.targets.metrics.ranking import sigmoid
 from imgclsmob_tp.targets.target import Target
+from imgclsmob_tp.tools.features.clustering import k_means
 from model_zoo.calibration import Gate, unit_vectors
 
 _TEMPERATURES = (0.05, 20.0)
@@ -53,7 +54,10 @@ def fit_threshold(logits: np.ndarray, is_positive: np.ndarray, sensitivity: floa
 def fit_gate(training: np.ndarray, held_out: np.ndarray, classes: int, keep: float) -> Gate:
     """A gate from those features that keeps at least the share `keep` of the held-out ones."""
     count = max(1, min(_MOST_REFERENCES, _MOST_REFERENCE_VALUES // training.shape[1]))
-    references = training if len(training) <= count else _cluster_centres(unit_vectors(training), count)
+    references = training
+    if len(training) > count:
+        vectors = unit_vectors(training)
+        references = k_means(vectors, vectors[shuffled(len(vectors), 0)[:count]], _CLUSTER_ROUNDS, on_sphere=True)
     # A class must have enough references to supply all the neighbours.
     gate = Gate.of(references, min(max(1, len(references) // (4 * classes)), _MOST_NEIGHBOURS))
     scores = np.sort(
@@ -64,15 +68,3 @@ def fit_gate(training: np.ndarray, held_out: np.ndarray, classes: int, keep: flo
     # Half way to the next image, or just past the last.
     threshold = (scores[kept - 1] + above[0]) / 2 if len(above) else scores[-1] + 1e-3
     return replace(gate, threshold=float(threshold))
-
-
-def _cluster_centres(vectors: np.ndarray, count: int) -> np.ndarray:
-    """k-means on unit vectors."""
-    centres = vectors[shuffled(len(vectors), 0)[:count]]
-    for _ in range(_CLUSTER_ROUNDS):
-        sums = 1e-3 * centres  # a centre without members stays where it is
-        for start in range(0, len(vectors), _CHUNK):
-            chunk = vectors[start : start + _CHUNK]
-            np.add.at(sums, (chunk @ centres.T).argmax(axis=1), chunk)
-        centres = unit_vectors(sums)
-    return centres
