@@ -121,8 +121,9 @@ def test_version_3_of_a_web_export_keeps_its_targets():
 def test_the_first_version_of_a_labels_files_notes():
     notes = Notes.read(RELEASED / "3" / "labelling" / "labels.csv.notes")
     assert notes.classes == {"label": ["red", "blue"]} and notes.has_data_labels
+    assert notes.unrecorded == {"a.png": {"label": ["red"]}}
     assert notes.images == {
-        "a.png": Note(given={"label": ["red"]}, confirmed={"label": ["red"]}, kept=("b.png",)),
+        "a.png": Note(confirmed={"label": ["red"]}, kept=("b.png",)),
         "b.png": Note(aside="skipped"),
         "c.png": Note(aside="discarded", cells={"site": "north"}, part="val"),
     }

@@ -93,6 +93,13 @@ def sweep_record(record: Stored) -> Stored:
     return record | {"request": _request(record["settings"], {})}
 
 
+def labelling_notes(notes: Stored) -> Stored:
+    """Notes of format 1 kept the labels that were given on the page. They wait apart until the history has them."""
+    images = {file: dict(note) for file, note in notes["images"].items()}
+    given = {file: labels for file, note in images.items() if (labels := note.pop("given", None))}
+    return {"unrecorded": given} | notes | {"images": images}
+
+
 def _request(settings: Mapping[str, Any], derived: Collection[str]) -> Stored:
     """Earlier formats do not tell flags from a recipe, so all that was not worked out counts as the recipe's."""
     values = {name: value for name, value in {**DEFAULTS, **settings}.items() if name in DEFAULTS.keys() - derived}

@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from imgclsmob_tp.data.limits import MAX_TABLE_BYTES
+from imgclsmob_tp.formats.upgrade import labelling_notes
 from imgclsmob_tp.runtime.errors import UserError, check_version
 from imgclsmob_tp.runtime.outputs import write_text
 from imgclsmob_tp.runtime.text import check_regular_file, parse_json
@@ -22,7 +23,6 @@ Answers = Mapping[str, list[str]]  # by column title, so that a later session ma
 
 class Note(NamedTuple):
     aside: str = ""  # SKIPPED or DISCARDED. A label in the labels file overrules it
-    given: Answers | None = None  # labels from the page that the history has yet to take in
     confirmed: Answers | None = None  # the review does not raise these labels again
     kept: tuple[str, ...] = ()  # the near-duplicates, or the outlier itself, that the review does not raise again
     cells: Mapping[str, str] | None = None  # other programs' cells, while the image has no row
@@ -47,6 +47,7 @@ class Notes:
     follows_data_labels: bool | None = None  # whether those of new photos are copied too; None while nothing tells
     has_own_validation: bool = False  # whether the data came with a validation part, so that none is drawn
     moves: int = 0  # how many of the history's moves of photos the paths in `images` have made
+    unrecorded: dict[str, Answers] = field(default_factory=dict)  # labels that the history has yet to take in
 
     @classmethod
     def read(cls, path: Path) -> Notes:
@@ -56,10 +57,12 @@ class Notes:
         found = parse_json(path.read_bytes(), path)
         try:
             check_version(path, found.pop("version"), _VERSION)
+            found = labelling_notes(found)
             images = {
                 file: Note(**note | {"kept": tuple(note.get("kept", ()))}) for file, note in found["images"].items()
             }
-            return cls(**found | {"images": images, "titles": Titles(**found.get("titles", {}))})
+            found |= {"images": images, "titles": Titles(**found.get("titles", {}))}
+            return cls(**found)
         except (AttributeError, KeyError, TypeError):
             raise UserError(f"{path} is damaged. Move it away: the labels file keeps every label.") from None
 

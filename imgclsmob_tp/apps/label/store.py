@@ -211,13 +211,12 @@ class Store:
         raise UserError(f"Another program keeps writing {self.file.path}. Stop it, and try again.")
 
     def _take_given_labels(self) -> None:
-        given = {file: note.given for file, note in self.notes.images.items() if note.given}
+        given = self.notes.unrecorded
         new = given.keys() - self.history.events.keys()
         self.history.add(
             Record(PAGE, {file: {title: tuple(given[file][title]) for title in given[file]} for file in new})
         )
-        images = {file: note._replace(given=None) for file, note in self.notes.images.items()}
-        self.notes = replace(self.notes, images=images)
+        self.notes = replace(self.notes, unrecorded={})
 
     def _refresh(self, with_photos: bool) -> None:
         listed = self.file.read_if_changed()
