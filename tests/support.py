@@ -126,3 +126,8 @@ def overridden(flags, changes):
         is_replaced = word in replaced if re.match("-+[a-z]", word) else is_replaced
         kept += [] if is_replaced else [word]
     return [*kept, *changes]
+
+
+def mentions(text, *facts):
+    """Whether a message has each of those names and values as a whole word, however it is phrased."""
+    return all(re.search(rf"(?<![\w-]){re.escape(str(fact))}(?![\w-])", text) for fact in facts)

@@ -9,6 +9,7 @@ from imgclsmob_tp.cli import fit as train
 from imgclsmob_tp.cli import main
 from imgclsmob_tp.cli.flags import Parser
 from imgclsmob_tp.config import hints
+from tests.support import mentions
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def test_every_hint_names_flags_that_exist():
 
 def test_a_config_file_gets_the_same_hints(cli, tmp_path):
     (tmp_path / "timm.yaml").write_text("weight_decay: 0.1")
-    assert "Did you mean wd?" in cli("train", {"config": "timm.yaml"}, status=2)
+    assert mentions(cli("train", {"config": "timm.yaml"}, status=2), "timm.yaml", "wd")
 
 
 def test_the_help_opens_with_the_usual_flags(capsys):

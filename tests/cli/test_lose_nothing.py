@@ -14,7 +14,7 @@ from imgclsmob_tp import Config, UserError, train
 from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 from model_zoo.weights.model_file import read_info, read_weights
 from tests.data.writers import put, table
-from tests.support import COLOURS, finish, metrics, start, write_classes
+from tests.support import COLOURS, finish, mentions, metrics, start, write_classes
 
 
 @pytest.fixture
@@ -168,5 +168,5 @@ def test_a_model_remembers_what_its_numbers_meant(tiny, colours, cli):
         paths = sorted((colours / part).glob("*/*"))
         put(f"{part}.csv", table([("file", "label"), *((path, [*COLOURS].index(path.parent.name)) for path in paths)]))
     settings = tiny(data_dir=".", classes=put("classes.txt", "other\n2\n1\n"), num_epochs=1)
-    assert "labels in 'label'; classes other (16), 2 (16), 1 (16)" in cli("train", settings)
-    assert "classes other (7), 2 (8), 1 (8)" in cli("eval", {"resume": settings["save_dir"], "val_data": "val.csv"})
+    assert mentions(cli("train", settings), "other (16), 2 (16), 1 (16)")
+    assert mentions(cli("eval", {"resume": settings["save_dir"], "val_data": "val.csv"}), "other (7), 2 (8), 1 (8)")

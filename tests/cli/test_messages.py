@@ -16,7 +16,7 @@ import tensorflow as tf
 from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.config.files import read_settings
 from imgclsmob_tp.runtime.devices import Devices
-from tests.support import ROOT, finish, metrics, run, start, write_classes
+from tests.support import ROOT, finish, mentions, metrics, run, start, write_classes
 
 
 @pytest.mark.parametrize("script", ["train_tf.py", "eval_tf.py"])
@@ -97,7 +97,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(change, expected, tiny, c
 
 def test_one_class_is_refused(tiny, cli, tmp_path):
     data = write_classes(tmp_path / "data", {"only": 9})
-    assert "only the class 'only'" in cli("train", tiny(data_dir=data, val_fraction=0.2), status=2)
+    assert mentions(cli("train", tiny(data_dir=data, val_fraction=0.2), status=2), "'only'", "probe")
 
 
 def test_a_users_own_config_is_never_overwritten(tiny, cli):

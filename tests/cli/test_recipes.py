@@ -59,7 +59,7 @@ def test_the_global_batch_follows_the_hardware_or_is_refused(tiny, cli):
 
 
 def test_an_unknown_recipe_is_explained(cli):
-    assert "Did you mean finetune" in cli("train", {"config": "fintune"}, status=2)
+    assert cli("train", {"config": "fintune"}, status=2).count("finetune") > " ".join(recipe_names()).count("finetune")
 
 
 def test_balancing_changes_the_mix_of_classes_that_the_loss_sees(tiny, cli, tmp_path):

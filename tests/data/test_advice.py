@@ -13,6 +13,7 @@ from imgclsmob_tp.data.layouts.folders import open_class_folders
 from imgclsmob_tp.data.layouts.place import Claim, Reading
 from imgclsmob_tp.data.source import Labels
 from tests.data.writers import Picture, put, tar
+from tests.support import mentions
 
 FLAT = "a.jpg b.jpg c.jpg d.jpg"
 FOLDERS = "train/cat/a.jpg train/cat/b.jpg train/dog/c.jpg val/cat/d.jpg val/dog/e.jpg val/dog/f.jpg"
@@ -370,24 +371,26 @@ def test_what_the_evidence_or_a_flag_settles_is_read(case, cli):
 def test_rows_that_may_say_a_label_is_absent(yes, no, flags, cli):
     rows = [f"a.jpg,x,{yes}", *[f"b.jpg,z,{yes}"] * 60, f"a.jpg,z,{no}"]
     lay_out(FLAT, {"m.csv": "\n".join(["file,label,seen", *rows])})
-    assert "differ under 'seen'" in cli("check", f"--train-data m.csv {flags}".split(), status=2)
+    assert mentions(cli("check", f"--train-data m.csv {flags}".split(), status=2), "m.csv", "'seen'")
 
 
 @pytest.mark.parametrize("flags", ["", "--multi-label"])
 def test_a_column_called_label_may_be_the_one_that_says_absent(flags, cli):
     lay_out(FLAT, {"m.csv": "file,finding,label\na.jpg,x,1\na.jpg,z,0\nb.jpg,x,0\nb.jpg,z,1\n"})
-    assert "differ under 'label'" in cli("check", f"--train-data m.csv {flags}".split(), status=2)
+    assert mentions(cli("check", f"--train-data m.csv {flags}".split(), status=2), "m.csv", "'label'")
 
 
 def test_rows_keep_their_numbers_after_cells_that_span_lines(cli):
     rows = ['a.jpg,x,"two\nlines"', *["b.jpg,z,"] * 600, "", 'c.jpg,x,"two\nlines"', "d.jpg,,"]
     lay_out(FLAT, {"m.csv": "\n".join(["file,label,notes", *rows])})
-    assert "row 607, has no label" in cli("check", ["--train-data", "m.csv"])
+    assert mentions(cli("check", ["--train-data", "m.csv"]), "m.csv", 607)
 
 
 def test_doubt_within_vectors_is_refused(cli):
     lay_out(FLAT, {"m.json": '{"a.jpg": [0, 1, 0], "b.jpg": [1, 0, -1]}'})
-    assert "row 2 of m.json) has -1 among" in cli("check", ["--train-data", "m.json", "--multi-label"], status=2)
+    assert mentions(
+        cli("check", ["--train-data", "m.json", "--multi-label"], status=2), "m.json", "row 2", "--uncertain"
+    )
 
 
 @pytest.mark.parametrize(
@@ -436,13 +439,15 @@ def test_doubtful_class_folders_are_warned_of(folders, words, cli):
 def test_paths_that_end_in_one_folder_name_are_warned_of(cli):
     paths = ["barn/outdoor/a.jpg", "church/outdoor/b.jpg", "alley/c.jpg"]
     lay_out(" ".join(paths), {"m.txt": "\n".join(paths)})
-    assert "barn/outdoor, church/outdoor all count as" in cli("check", ["-j", 0, "--train-data", "m.txt"])
+    assert mentions(cli("check", ["-j", 0, "--train-data", "m.txt"]), "barn/outdoor", "church/outdoor", "'outdoor'")
 
 
 @pytest.mark.parametrize("output", ["train.json", "test.json", "patients.csv"])
 def test_no_output_replaces_a_table_that_was_only_looked_at(output, cli):
     lay_out(FLAT, dict.fromkeys(["train.json", "val.json", "test.json"], '{"a.jpg": "x"}') | {"patients.csv": "1,2"})
-    assert "would replace" in cli("check", ["--data-dir", ".", "--val-data", "val.json", "--json", output], status=2)
+    assert mentions(
+        cli("check", ["--data-dir", ".", "--val-data", "val.json", "--json", output], status=2), "--json", output
+    )
 
 
 @pytest.mark.parametrize("is_first", [True, False])
@@ -459,4 +464,4 @@ def test_a_new_layout_is_one_module_and_wins_nowhere_by_its_place(is_first, cli,
     layouts = (SimpleNamespace(__name__="swapped", find=find), *resolver.LAYOUTS)
     monkeypatch.setattr(resolver, "LAYOUTS", layouts if is_first else layouts[::-1])
     lay_out("set/cat/a.jpg set/dog/b.jpg", {})
-    assert "label the images differently" in cli("check", ["--data-dir", "set"], status=2)
+    assert mentions(cli("check", ["--data-dir", "set"], status=2), "swapped.db", "--train-data")

@@ -32,7 +32,7 @@ def zip_without_flag(names, encoding):
     ("encoding", "name"), [("cp932", "ソファ/1.jpg"), ("cp932", "机/表"), ("cp950", "許/1.jpg"), ("gbk", "乗/1.jpg")]
 )
 def test_half_a_character_is_not_taken_for_a_backslash(encoding, name):
-    with pytest.raises(UserError, match=r"a\.zip .*Pack it again with UTF-8 names"):
+    with pytest.raises(UserError, match=r"a\.zip .*UTF-8"):
         opened(zip_without_flag(["cat/1.jpg", name], encoding))
     with pytest.raises(UserError, match=r"a\.tar .*UTF-8"):
         opened(tar("a.tar", [("cat/1.jpg", b"x"), (name.encode(encoding).decode(errors="surrogateescape"), b"x")]))
@@ -91,7 +91,7 @@ def test_one_long_label_many_times_in_one_row():
     labels = pyarrow.ListArray.from_arrays([0, 5000], repeated("y" * 2**20, 5000))
     table = pyarrow.table({"image": [b"x"], "label": labels})
     pyarrow.parquet.write_table(table, "s.parquet", compression="zstd", store_schema=False)
-    with pytest.raises(UserError, match=r"s\.parquet.* limit of"):
+    with pytest.raises(UserError, match=r"s\.parquet.* [\d,]{7,}"):
         opened("s.parquet", multi_label=True)
 
 

@@ -53,7 +53,7 @@ def test_missing_values_are_black_and_an_overshoot_is_clipped():
 
 
 def test_float_planes_are_refused_rather_than_scrambled():
-    with pytest.raises(UnreadableImage, match="interleaved RGB"):
+    with pytest.raises(UnreadableImage, match="interleaved"):
         decoded(tiff(COLOUR.transpose(2, 0, 1).astype(np.float32), planarconfig="separate"))
 
 

@@ -10,7 +10,7 @@ from imgclsmob_tp.data.layouts.folders import open_class_folders
 from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.formats.record import History
 from tests.data.support import open_training_data, open_validation_data
-from tests.support import write_classes, write_image
+from tests.support import mentions, write_classes, write_image
 
 
 def keys(source):
@@ -66,7 +66,7 @@ def test_a_head_is_kept_only_for_the_same_classes():
 
 def test_a_flat_folder_is_refused(tmp_path):
     write_image(tmp_path / "val" / "a.jpg")
-    with pytest.raises(UserError, match="no labels"):
+    with pytest.raises(UserError, match=r"val/CLASS/"):
         open_validation_data(Config(data_dir=tmp_path).data)
 
 
@@ -92,7 +92,7 @@ def test_a_split_of_other_files_is_warned_of(tmp_path, capsys):
     open_unseen(
         resolve_data(Config(data_dir=tmp_path)), "val", {"model": split_excluding_trained(data, History(), "")[1]}
     )
-    assert "does not hold the very files" in capsys.readouterr().err
+    assert mentions(capsys.readouterr().err, tmp_path, "--val-fraction", "--val-data")
 
 
 def test_training_images_are_never_taken_for_validation_ones(tmp_path):

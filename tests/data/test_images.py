@@ -62,7 +62,7 @@ def test_rotation_is_applied_once_in_any_format(image_format):
 def test_a_huge_image_is_refused_from_its_header(side):
     header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
     png = b"\x89PNG\r\n\x1a\n\0\0\0\x0d" + header + struct.pack(">I", zlib.crc32(header)) + b"\0\0\0\0IDAT"
-    with pytest.raises(UnreadableImage, match="more than 150,000,000 pixels"):
+    with pytest.raises(UnreadableImage, match="150,000,000"):
         EncodedImage(png)
 
 

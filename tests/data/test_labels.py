@@ -12,6 +12,7 @@ from imgclsmob_tp.data.labels.matching import class_mapping, relabel, training_c
 from model_zoo.weights.table import imagenet_classes
 from tests.data.support import open_training_data, open_validation_data, opened
 from tests.data.writers import Picture, put, table
+from tests.support import mentions
 
 
 def listed(name, labels):
@@ -34,7 +35,7 @@ def test_digits_beside_a_word_are_names_in_any_part(val):
 
 def test_a_number_that_training_lacks_is_no_place():
     data = open_training_data(Config(train_data=listed("t.csv", ["10", "20", "x"]), val_data=listed("v.csv", [1])).data)
-    with pytest.raises(UserError, match="has the label '1'"):
+    with pytest.raises(UserError, match=r"v\.csv.*'1'"):
         relabel(data.val, data.classes, "the model", data.numbers)
 
 
@@ -108,7 +109,7 @@ def test_doubtful_class_files_are_refused(text):
 def test_a_count_that_does_not_fit_is_said(capsys):
     put("classes.txt", "name\ncat\ndog\n")
     open_training_data(Config(train_data=listed("m.csv", "0101"), classes="classes.txt", val_fraction=0.5).data)
-    assert "classes.txt lists 3 classes, but m.csv has images of only 2" in capsys.readouterr().err
+    assert mentions(capsys.readouterr().err, "classes.txt", 3, "m.csv", 2)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from imgclsmob_tp.data.splits import hashes
 from imgclsmob_tp.data.summary import describe
 from tests.data.support import contents, open_parts, open_training_data, opened
 from tests.data.writers import WRITERS, Picture, put, table
+from tests.support import mentions
 
 NAMES = ["cat", "sea lion", "café", "猫", "a,b", "7", "St. Bernard", "y", "text", "valid", "x-ray"]
 IDS = ["{}", "IMG_{:04}", "photo ({})", "scan.v2.{}", "{:x}e5f"]
@@ -208,12 +209,12 @@ def test_a_file_in_both_parts_is_warned_of(capsys, monkeypatch):
     monkeypatch.setattr(hashes, "MAX_REMEMBERED_IMAGES", 0)  # in smaller sets, such files are found and left out
     tree("train/cat/1.jpg", "train/dog/1.jpg", "val/cat/1.jpg")
     open_training_data(Config(data_dir=".").data)
-    assert "both parts" not in capsys.readouterr().err
+    assert "WARNING" not in capsys.readouterr().err
     open_training_data(Config(data_dir=".", val_data=put("other/m.txt", "val/../train/dog/1.jpg cat\n")).data)
-    assert "1 of the 1 validation images are in both parts" in capsys.readouterr().err
+    assert mentions(capsys.readouterr().err, "WARNING", "val/../train/dog/1.jpg")
     shutil.copy("train/cat/1.jpg", "val/cat/1.jpg")
     open_training_data(Config(data_dir=".").data)
-    assert "both parts, which flatters the error: cat/1.jpg" in capsys.readouterr().err
+    assert mentions(capsys.readouterr().err, "WARNING", "cat/1.jpg")
 
 
 @given(rows=st.lists(st.tuples(st.integers(0, 5), st.sampled_from(["", ".//", "x/../"])), max_size=20))
@@ -241,9 +242,11 @@ def test_pack_fails_without_a_readable_image_and_works_once_they_are_mended(cli)
     flags = {"train_data": "set", "output": "out", "num_data_workers": 0}
     put("set/a/1.jpg", b"junk")
     put("set/b/1.jpg", b"junk")
-    assert "None of the 2 images" in cli("pack", flags, status=2)
+    assert mentions(cli("pack", flags, status=2), 2, "set")
     tree("set/a/1.jpg")
-    assert "Left out 1 image that" in cli("pack", flags)
+    cli("pack", flags | {"json": "out.json"})
+    packed = json.loads(Path("out.json").read_text())
+    assert (packed["samples"], len(packed["skipped"])) == (1, 1)
 
 
 @pytest.mark.parametrize("outer", [("color", "grayscale"), ("fold0", "fold1"), ("trainval", "holdout")])

@@ -20,6 +20,7 @@ from imgclsmob_tp.data.shards import webdataset
 from imgclsmob_tp.runtime.logs import log, on_terminal
 from tests.data.support import contents, opened
 from tests.data.writers import put, tar
+from tests.support import mentions
 
 
 @pytest.fixture
@@ -65,12 +66,12 @@ def test_a_file_past_a_limit(case, refused):
 
 @pytest.mark.parametrize("pattern", ["{0..999999999}", "{0..999}{0..999}", "{a,{b,c{0..999999}}}", "{a,b}" * 40])
 def test_endless_braces(pattern, refused):
-    assert "limit of 100,000" in refused(f"--train-data x-{pattern}.tar")
+    assert mentions(refused(f"--train-data x-{pattern}.tar"), "100,000")
 
 
 def test_too_many_classes(refused, monkeypatch):
     monkeypatch.setattr(class_names, "MAX_CLASSES", 1)
-    assert "m.csv has 2 classes, above the limit" in refused("--train-data m.csv")
+    assert mentions(refused("--train-data m.csv"), "m.csv", 2, 1)
 
 
 @pytest.mark.parametrize("make", [os.mkfifo, lambda path: path.symlink_to(path.name)], ids=["FIFO", "link loop"])
@@ -120,7 +121,7 @@ def test_members_that_unpack_to_too_much(refused, monkeypatch):
     tar("s.tar", [("1.cls", b"0"), ("1.jpg.gz", gzip.compress(large))])
     put("l.csv.gz", gzip.compress(large))
     for name in ("a.zip", "a.tgz", "s.tar", "l.csv.gz"):
-        assert "limit of 10,000 bytes" in refused(f"--train-data {name}")
+        assert mentions(refused(f"--train-data {name}"), name, "10,000")
 
 
 LONG = "y" * 10_000

@@ -84,7 +84,7 @@ def test_a_dead_worker_is_raised_even_while_another_hangs(reader):
         frozen, killed = workers()
         frozen.suspend()
         os.kill(killed.pid, signal.SIGKILL)
-        with pytest.raises(RunError, match="killed by SIGKILL"):
+        with pytest.raises(RunError, match="SIGKILL"):
             list(batches)
 
 

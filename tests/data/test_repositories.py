@@ -14,6 +14,7 @@ from imgclsmob_tp.data.layouts.data_set import DataSet
 from imgclsmob_tp.data.options import Columns, Options
 from tests.data.support import contents, open_parts, opened, write_tfrecord
 from tests.data.writers import Picture, arrow_table, put, tar
+from tests.support import mentions
 
 
 @pytest.fixture(params=["local", "remote"])
@@ -63,7 +64,7 @@ def test_splits_that_all_carry_the_sets_name_are_its_parts(spec):
 
 def test_a_missing_shard_of_a_split_is_noticed(spec):
     shards("data/train-00000-of-00002", "data/extra-00000-of-00001")
-    with pytest.raises(UserError, match="1 of the 2"):
+    with pytest.raises(UserError, match=r"\b1\b.*\b2\b"):
         parts_of(spec)
 
 
@@ -98,7 +99,7 @@ def test_of_several_configs_none_is_taken_unasked(spec):
 @pytest.mark.parametrize("configs", ["configs: [{\n", "configs:\n- data_files: [{split: train}]\n"])
 def test_broken_configs_are_named(spec, configs):
     shards("data/train-00000-of-00001", configs=configs)
-    with pytest.raises(UserError, match=r"README\.md cannot be understood"):
+    with pytest.raises(UserError, match=r"README\.md"):
         opened(spec)
 
 
@@ -157,5 +158,5 @@ def test_pack_refuses_labels_that_are_ignored(cli):
         put(f"{number}.jpg", Picture(str(number), ".jpg", "a").data)
     put("m.csv", "file,mass,edema\n0.jpg,1,0\n1.jpg,-1,1\n2.jpg,0,1\n")
     flags = {"train_data": "m.csv", "multi_label": True, "output": "packed", "num_data_workers": 0}
-    assert "Shards cannot record" in cli("pack", flags | {"uncertain": "ignore"}, status=2)
+    assert mentions(cli("pack", flags | {"uncertain": "ignore"}, status=2), "m.csv", "--uncertain")
     cli("pack", flags | {"uncertain": "negative"})

@@ -177,11 +177,11 @@ def test_an_imagefolder_on_the_hub_is_pointed_to_its_download(hub, tmp_path):
 
 def test_unlabelled_or_unlike_parquet_shards_are_refused():
     pyarrow.parquet.write_table(arrow_table([Picture("1", ".jpg", None)], ["a", "b"]), "test.parquet")
-    with pytest.raises(UserError, match="marks it as unlabelled"):
+    with pytest.raises(UserError, match=r"test\.parquet.* -1\b"):
         opened("test.parquet")
     for name, classes in (("1", ["a", "b"]), ("2", ["b", "a"])):
         pyarrow.parquet.write_table(arrow_table(PARTS["train"], classes), f"{name}.parquet")
-    with pytest.raises(UserError, match="list different classes"):
+    with pytest.raises(UserError, match=r"\{1,2\}\.parquet"):
         opened("{1,2}.parquet")
 
 

@@ -16,7 +16,7 @@ from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.shards import shard, transfer
 from tests.data.support import contents, folder_samples, open_training_data, opened, serving, write_tars, write_tfrecord
 from tests.engine.support import stop_at
-from tests.support import SHARED, distance, needs_shared_data, weights, write_classes
+from tests.support import SHARED, distance, mentions, needs_shared_data, weights, write_classes
 
 
 @pytest.fixture(autouse=True)
@@ -148,7 +148,7 @@ def test_records_that_count_from_zero_are_not_shifted_silently():
 def test_a_missing_shard_of_a_numbered_set_is_noticed():
     for number in (0, 2):
         write_tfrecord(f"d/validation-0000{number}-of-00003", [{"image": b"x", "label": 0}])
-    with pytest.raises(UserError, match="2 of the 3 validation shards, and lacks 1"):
+    with pytest.raises(UserError, match=r"\b2\b.*\b3\b.*\b1\b"):
         opened("d")
 
 
@@ -182,7 +182,7 @@ def test_one_shard_feeds_any_lanes_and_workers_like_a_folder(tiny, colours):
 def test_shards_sorted_by_class_are_warned_of(colours, capsys):
     write_tars("s/%d.tar", folder_samples(colours / "train"), 8)
     open_training_data(Config(train_data="s", val_fraction=0.2).data)
-    assert "sorted by class" in capsys.readouterr().err
+    assert mentions(capsys.readouterr().err, "WARNING", "pack")
 
 
 def test_a_dropped_connection_is_retried_and_the_copy_kept(samples):
@@ -307,11 +307,11 @@ def test_a_remote_shard_is_checked_when_it_is_read(packed, tiny, cli, samples):
     with serving(packed) as (url, _):
         write_tars("%d.tar", samples[:3], 3)
         Path("0.tar").replace(packed / "train-00007-of-00024.tar")
-        assert "holds 3 samples, but the data set's description says 2" in cli("train", tiny(data_dir=url), status=2)
+        assert mentions(cli("train", tiny(data_dir=url), status=2), "train-00007-of-00024.tar", 3, 2)
         write_tars("%d.tar", [(samples[0][0], "", 7)] * 2, 2)
         Path("0.tar").replace(packed / "train-00007-of-00024.tar")
         os.utime(packed / "train-00007-of-00024.tar", (0, 0))
-        assert "00007-of-00024.tar has the label 7" in cli("train", tiny(data_dir=url), status=2)
+        assert mentions(cli("train", tiny(data_dir=url), status=2), "train-00007-of-00024.tar", 7)
 
 
 def test_a_command_runs_only_from_the_users_own_flags_or_config(tiny, cli, colours):

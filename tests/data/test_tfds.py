@@ -12,6 +12,7 @@ from imgclsmob_tp import Config, UserError
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.order import even_parts
 from imgclsmob_tp.data.shards.locating import select
+from model_zoo.weights.model_file import read_info
 from tests.data.support import example, open_training_data, opened, serving
 from tests.data.writers import put
 from tests.support import COLOURS, SHARED, needs_shared_data, write_image
@@ -133,9 +134,10 @@ def test_a_remote_folder(file_format, tfds):
 
 def test_a_run_trains_on_slices(tiny, cli, tfds):
     folder = tfds / "tfrecord" / "colours"
-    printed = cli("train", tiny(train_data=f"{folder}:train[:80%]", val_data=f"{folder}:train[80%:]+validation"))
-    assert "training    40 images" in printed
-    assert "validation  25 images" in printed
+    settings = tiny(train_data=f"{folder}:train[:80%]", val_data=f"{folder}:train[80%:]+validation")
+    cli("train", settings)
+    counts = read_info(settings["save_dir"] / "last.safetensors").training["image_counts"]
+    assert (counts["train"], counts["val"]) == (40, 25)
 
 
 @pytest.mark.parametrize(

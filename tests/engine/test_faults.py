@@ -45,7 +45,7 @@ def test_a_failing_validation_input_gives_no_score(towers, tiny, cli, monkeypatc
 def test_a_validation_that_drops_images_gives_no_score(towers, tiny, monkeypatch):
     whole = batches.validation_batches
     monkeypatch.setattr(batches, "validation_batches", lambda *sizes: [batch[1:] for batch in whole(*sizes)])
-    with pytest.raises(RunError, match="saw 21 of the 23"):
+    with pytest.raises(RunError, match=r"\b21\b.*\b23\b"):
         train(Config(**tiny(num_gpus=towers)))
 
 

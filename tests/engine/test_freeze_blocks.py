@@ -12,7 +12,7 @@ from model_zoo.stores import GivenValues
 from model_zoo.trace import trace
 from model_zoo.weights.source import WeightSource
 from tests.engine.support import IMAGES, EachStep, by_name
-from tests.support import weights
+from tests.support import mentions, weights
 
 
 @pytest.mark.parametrize(
@@ -55,4 +55,4 @@ def test_blocks_are_counted_from_the_stem(model, blocks, count, last_frozen, fir
 
 
 def test_more_blocks_than_there_are_is_refused(tiny, cli):
-    assert "more than the 2 blocks of residual" in cli("train", tiny(model="residual", freeze_blocks=3), 2)
+    assert mentions(cli("train", tiny(model="residual", freeze_blocks=3), 2), "--freeze-blocks", 2, "residual")

@@ -8,7 +8,7 @@ from PIL import Image
 
 from imgclsmob_tp import Config, train
 from tests.engine.support import assert_same_run, batches_of, stop_at
-from tests.support import distance, metrics, weights
+from tests.support import distance, mentions, metrics, weights
 
 NOISE = "def augment(image, rng):\n    return image ^ rng.integers(0, 64, image.shape, 'uint8')\n"
 SHORT = {"batch_size": 16, "num_epochs": 2}
@@ -70,7 +70,7 @@ def test_a_faulty_file_is_refused_before_the_run_starts(text, said, tiny, cli):
 
 def test_random_numbers_from_elsewhere_get_a_warning(tiny, cli):
     text = "import numpy\ndef augment(image, rng): return numpy.random.permutation(image)"
-    assert "cannot be repeated or resumed exactly" in cli("train", tiny(augment=written(text), batch_size=48))
+    assert mentions(cli("train", tiny(augment=written(text), batch_size=48)), "WARNING", "rng")
 
 
 def test_the_sheet_shows_it_in_rgb(colours, cli):
@@ -81,4 +81,4 @@ def test_the_sheet_shows_it_in_rgb(colours, cli):
 
 def test_the_log_says_that_a_dataflow_gives_up_exact_resume(tiny):
     folder = train(Config(**tiny(batch_size=8, num_epochs=1)), dataflow=batches_of(8)).folder
-    assert "Your own DataFlow gives up exact resume" in (folder / "train.log").read_text()
+    assert mentions((folder / "train.log").read_text(), "DataFlow", "--augment")

@@ -103,7 +103,7 @@ def test_xla_refuses_variables_that_it_would_not_train(tiny):
         def logits(self, net, images):
             return super().logits(net, images) * tf.compat.v1.get_variable("temperature", initializer=1.0)
 
-    with pytest.raises(UserError, match="not temperature"):
+    with pytest.raises(UserError, match="temperature"):
         train(Config(**tiny(xla=True)), Tempered())
 
 

@@ -237,7 +237,9 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, tiny, cli, re
 def test_a_run_without_checkpoints_is_not_overwritten(tiny, cli):
     folder = train(Config(**(settings := tiny()))).folder
     shutil.rmtree(folder / "checkpoints")
-    assert "no whole checkpoint" in cli("train", settings, status=2)
+    before = weights(folder)
+    assert "--save-dir" in cli("train", settings, status=2)
+    assert distance(weights(folder), before) == 0
 
 
 def test_a_run_folder_never_names_code_to_run(tiny, cli):

@@ -25,6 +25,7 @@ from imgclsmob_tp.targets.targets import Targets
 from model_zoo.calibration import Calibration
 from model_zoo.weights.model_file import model_file_bytes, read_info, read_weights
 from tests.evaluation.conftest import rows_of
+from tests.support import mentions
 
 CLASSES = ("blue", "green", "red")
 
@@ -165,7 +166,7 @@ def test_commands_that_need_one_file_say_how_to_distil_and_that_works(folds, com
 def test_a_sweep_without_a_winner_says_how_to_get_one(folds, competition, cli):
     copy = shutil.copytree(folds, Path("copy"))
     (copy / "winner.json").unlink()
-    assert "same sweep command" in cli("predict", ["--resume", copy, competition / "test_images"], 2)
+    assert mentions(cli("predict", ["--resume", copy, competition / "test_images"], 2), "copy", "winner.json")
 
 
 @pytest.mark.slow

@@ -106,7 +106,8 @@ def test_a_saved_model_with_groups_runs_without_onednn(export):
         return blocks.conv_bn(net / "normalised", layers.relu(x), 8, 3, groups=2)
 
     with_random_statistics("grouped").save("grouped.safetensors")
-    assert "In TensorFlow" in export("savedmodel", resume="grouped.safetensors")
+    export("savedmodel", resume="grouped.safetensors", json="out.json")
+    assert json.loads(Path("out.json").read_text())["difference"] < 1e-3
 
 
 def test_int8_keeps_its_range_through_padded_pooling(export, colours):

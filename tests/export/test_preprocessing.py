@@ -17,7 +17,7 @@ from imgclsmob_tp.models.exports.graphs.preprocessing import preprocess_encoded
 from imgclsmob_tp.tools.export.samples import blotches
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import read_info
-from tests.support import ROOT, SHARED, needs_shared_data
+from tests.support import ROOT, SHARED, as_flags, needs_shared_data
 
 PREPARE, ONNX, TFLITE = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[:3]
 STEPS = [
@@ -142,4 +142,4 @@ def test_auto_takes_one_range_for_all_images_and_ignores_hot_pixels(tiny, cli, t
     "flags", [{"pixel_range": "5,5"}, {"pixel_range": "0,inf"}, {"background": "whyte"}, {"background": "300,0,0"}]
 )
 def test_bad_values_are_refused(flags, tiny, cli):
-    assert "must be" in cli("train", tiny(**flags), status=2)
+    assert as_flags(flags)[0] in cli("train", tiny(**flags), status=2)

@@ -135,7 +135,7 @@ def test_a_cut_export_is_named(name, colours):
     shutil.copytree(RELEASED / "f7dbc1d" / "exports", "shipped")
     path = Path("shipped", name)
     path.write_bytes(path.read_bytes()[:2000])
-    with pytest.raises(UserError, match=r"shipped/.*export it (anew|again)"):
+    with pytest.raises(UserError, match=f"shipped/{name.split('/')[0]}"):
         predict(Config(resume=Path("shipped", name.split("/")[0])), colours / "val/red/000.jpg")
 
 

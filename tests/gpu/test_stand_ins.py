@@ -10,7 +10,7 @@ import pytest
 from tests.engine.test_hosts import free_addresses
 from tests.gpu import stand_ins
 from tests.gpu.stand_ins import events
-from tests.support import ROOT, as_flags, finish, metrics, run, start, user_environment
+from tests.support import ROOT, as_flags, finish, mentions, metrics, run, start, user_environment
 
 CASES = Path(__file__).with_name("on_stand_ins")
 
@@ -54,7 +54,7 @@ def test_hosts_that_would_sum_differently_are_refused(tiny):
     settings = tiny(hosts=",".join(free_addresses(2)), peer_timeout=120)
     hosts = [start("train", settings | {"rank": rank, "all_reduce": way}) for rank, way in enumerate(("ring", "nccl"))]
     for host in hosts:
-        assert "Give all hosts the same one" in finish(host, 2).stderr
+        assert mentions(finish(host, 2).stderr, "--all-reduce")
 
 
 @pytest.mark.slow
@@ -93,4 +93,4 @@ def test_a_missing_library_is_named(on_cards, tiny, tmp_path):
     folder = stand_ins.build(tmp_path / "packages")
     shutil.rmtree(folder / "nvidia/cusolver")
     printed = run("train", tiny(device="gpu"), 2, env=on_cards | stand_ins.environment(folder)).stderr
-    assert "cannot load libcusolver.so.11. In the project's folder, run: pip install" in printed
+    assert mentions(printed, "libcusolver.so.11", 'pip install ".[cuda]"')

@@ -63,7 +63,7 @@ def test_nan_logits_are_wrong_and_skipped_images_unscored():
 def test_a_partial_score_is_refused():
     tally = Tally(None)
     tally.add(Batch({}, np.arange(1)))
-    with pytest.raises(RunError, match="1 of the 2 images"):
+    with pytest.raises(RunError, match=r"\b1\b.*\b2\b"):
         tally.check(range(2))
 
 

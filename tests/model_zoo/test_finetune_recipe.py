@@ -56,9 +56,11 @@ def test_a_transformer_that_began_under_other_values_of_its_recipe_keeps_them(ag
 
 def test_a_run_under_the_transformers_recipe_keeps_it_when_its_first_weights_are_gone(folder, short, cli):
     given = short | {"model": "./saved"}
-    train(Config.from_file("finetune", **given), callbacks=[stop_at(4)])
+    unbroken = train(Config.from_file("finetune", **given, save_dir="unbroken")).folder
+    run = train(Config.from_file("finetune", **given), callbacks=[stop_at(4)]).folder
     shutil.rmtree(folder)
-    assert "Continuing at step" in cli("train", given | {"config": "finetune"})
+    cli("train", given | {"config": "finetune"})
+    assert_same_run(run, unbroken)
 
 
 @pytest.mark.parametrize(("rate", "backbones"), [(1e-3, 3e-5), (3e-3, 3e-5), (1e-4, 3e-5), (1e-5, 1e-5)])

@@ -103,7 +103,7 @@ def test_a_truncated_file_is_named(tmp_path):
     path = tmp_path / "net.safetensors"
     model_zoo.get_model("tiny").save(path)
     path.write_bytes(path.read_bytes()[:-9])
-    with pytest.raises(UserError, match=r"net\.safetensors is not a whole"):
+    with pytest.raises(UserError, match=r"net\.safetensors"):
         model_zoo.load(path)
 
 

@@ -1,5 +1,6 @@
 """A model knows its own facts, so no later command needs the flags of its training again."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -8,13 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import imgclsmob_tp
 from imgclsmob_tp import Config, audit, calibrate, evaluate, export, predict, probe, train
 from imgclsmob_tp.data import held_out
 from imgclsmob_tp.data.layouts.data_set import DataSet
 from imgclsmob_tp.data.splits import split_rule
 from imgclsmob_tp.training import plan
 from tests.engine.support import assert_same_run, stop_at
-from tests.support import COLOURS, write_image
+from tests.support import COLOURS, ROOT, write_image
 
 QUIET = {"num_data_workers": 0}
 
@@ -133,3 +135,16 @@ def test_a_flag_that_is_dropped_is_a_change(tiny, cli):
     settings = tiny()
     train(Config(**settings, mixup=0.2), callbacks=[stop_at(3)])
     assert "--mixup" in cli("train", settings, status=2)
+
+
+def test_a_config_goes_no_further_than_a_commands_entry_point():
+    package = ROOT / "imgclsmob_tp"
+    entry_points = {f"{home.replace('.', '/')}.py" for home in imgclsmob_tp._HOMES.values()}
+    entry_points |= {"__init__.py", "apps/serve/serve.py", "apps/label/session.py", "evaluation/prediction/predict.py"}
+    callers_of_train = {"tools/sweeps/trials.py", "tools/doctor/trial_process.py"}
+    users = {
+        path.relative_to(package).as_posix()
+        for path in package.rglob("*.py")
+        if re.search(r"^from imgclsmob_tp.* import .*\bConfig\b", path.read_text(), re.MULTILINE)
+    }
+    assert {name for name in users if not name.startswith(("cli/", "config/"))} <= entry_points | callers_of_train

@@ -42,7 +42,7 @@ def test_numbers_are_read_as_spreadsheets_write_them(cells, numbers):
 
 @pytest.mark.parametrize("cells", [["1,250", "2,500"], ["3", "4 kg"], ["3", "inf"], ["3", "<5"], ["3", "10%"]])
 def test_a_doubtful_number_is_refused_with_its_image(cells):
-    with pytest.raises(UserError, match=r"[01]\.png.* in the column 'size'"):
+    with pytest.raises(UserError, match=r"[01]\.png.*'size'"):
         column(cells, "number")
 
 

@@ -43,7 +43,7 @@ def test_a_failed_compilation_is_put_down_to_a_new_card(capability, said, monkey
 
 def test_an_old_cudnn_is_named(monkeypatch):
     monkeypatch.setenv("STAND_IN_CUDNN_MINOR", "1")
-    with pytest.raises(RunError, match=r"cuDNN 9\.1 is too old.*pip install"), explaining_gpu_faults():
+    with pytest.raises(RunError, match=r"cuDNN 9\.1\b.*pip install"), explaining_gpu_faults():
         raise tf.errors.InvalidArgumentError(None, None, "No DNN in stream executor.")
 
 
