@@ -1,1 +1,1 @@
-"""Commands that are made of the other packages' parts."""
+"""The commands that are made of the other packages' parts, and the features that they share."""

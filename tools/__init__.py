@@ -1,1 +1,0 @@
-"""The commands that are made of the other packages' parts, and the features that they share."""
