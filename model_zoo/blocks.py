@@ -77,6 +77,19 @@ def pooled_stem(net: Scope, x: Tensor, width: int, kernel: int) -> Tensor:
     return max_pool(relu(y), 3, 2, padding=1)
 
 
+def halving_stem(net: Scope, x: Tensor, widths: Sequence[int], activation: Activation) -> Tensor:
+    """A strided 3x3 convolution for each width. The last has no activation."""
+    for number, width in enumerate(widths, 1):
+        x = conv_bn(net / f"conv{number}", x, width, 3, 2, activation=activation if number < len(widths) else None)
+    return x
+
+
+def add_conv_mlp(net: Scope, x: Tensor, activation: Activation) -> Tensor:
+    """A residual branch of two 1x1 convolutions with BatchNorm, twice as wide between them."""
+    y = conv_bn(net / "conv1", x, 2 * x.shape[-1], 1, activation=activation)
+    return x + drop_path(net, conv_bn(net / "conv2", y, x.shape[-1], 1, activation=None, zero_scale=True))
+
+
 def shortcut(net: Scope, x: Tensor, width: int, stride: int, kernel: int = 1) -> Tensor:
     """The input of a residual unit, projected where the unit changes its shape."""
     if stride == 1 and x.shape[-1] == width:

@@ -1,9 +1,10 @@
-"""A model for inference alone, with each BatchNorm folded into the convolution before it."""
+"""A model for inference alone, with each BatchNorm folded into the convolution before it, and branches merged."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -25,10 +26,13 @@ class FoldedModel:
     def of(cls, info: ModelInfo, traced: Trace, weights: Weights) -> FoldedModel:
         """A BatchNorm that follows no convolution becomes a scale and a shift."""
         weights, left = dict(weights), {}
+        for path, fold in traced.folds.items():
+            made = fold(partial(_take, weights, path))
+            weights |= {path + name: array.astype(np.float32) for name, array in made.items()}
+            left[path] = tuple(made)
         for path, epsilon, kernel, bias in traced.norms:
             gamma, beta, mean, variance = (
-                weights.pop(path + name).astype(np.float64)
-                for name in ("gamma", "beta", "moving_mean", "moving_variance")
+                _take(weights, path, name) for name in ("gamma", "beta", "moving_mean", "moving_variance")
             )
             scale = gamma / np.sqrt(variance + epsilon)
             shift = beta + scale * ((weights[bias] if bias else 0) - mean)
@@ -44,3 +48,8 @@ class FoldedModel:
         net = Scope(GivenValues({**self.weights, **(values or {})}), dtype=dtype, folded=self.left)
         logits, features = forward.logits_and_features(net, self.info, images)
         return tf.cast(logits, tf.float32), tf.cast(features, tf.float32)
+
+
+def _take(weights: Weights, path: str, name: str) -> np.ndarray:
+    """Removes a variable, and gives it in float64."""
+    return weights.pop(path + name).astype(np.float64)

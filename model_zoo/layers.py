@@ -149,6 +149,14 @@ def layer_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-6, bias: bool = Tru
     return normalise_last_axis(x, *scale_and_shift(net, x, bias), epsilon)
 
 
+def rms_norm(net: Scope, x: Tensor, *, epsilon: float = 1e-6) -> Tensor:
+    """Scales the last axis to a mean square of 1 (Zhang and Sennrich, arXiv:1910.07467)."""
+    exact, gamma = tf.cast(x, tf.float32), net.exact().variable("gamma", x.shape[-1:], ones)
+    return tf.cast(
+        exact * tf.math.rsqrt(tf.reduce_mean(tf.square(exact), -1, keepdims=True) + epsilon) * gamma, x.dtype
+    )
+
+
 def group_norm(net: Scope, x: Tensor, groups: int = 1, *, epsilon: float = 1e-5, bias: bool = True) -> Tensor:
     """Normalisation of each image's maps over their cells and a group of channels (Wu and He, arXiv:1803.08494)."""
     gamma, beta = scale_and_shift(net, x, bias)

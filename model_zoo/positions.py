@@ -5,9 +5,12 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from model_zoo.kernels.products import rounded_to_nearest
 from model_zoo.scope import Tensor
+from model_zoo.windows import Side, Sides, is_known, sides
 
 _EVA_GRID = 16  # EVA-02 stretches every grid over the one that it was pretrained on
+_multiply = rounded_to_nearest(tf.matmul)
 
 
 def resized(grid: Tensor, height: Tensor, width: Tensor, interpolation: str = "keys") -> Tensor:
@@ -18,6 +21,24 @@ def resized(grid: Tensor, height: Tensor, width: Tensor, interpolation: str = "k
     """
     columns = tf.matmul(_cubic_weights(grid.shape[1], width, interpolation), grid)
     return tf.tensordot(_cubic_weights(grid.shape[0], height, interpolation), columns, 1)
+
+
+def bilinear(maps: Tensor, size: Sides, keeps_corners: bool = False) -> Tensor:
+    """Feature maps at another size, by matrix products too. `keeps_corners` is PyTorch's `align_corners`."""
+    if is_known(size, tuple(maps.shape[1:3])):
+        return maps
+    (height, width), channels = sides(maps), maps.shape[-1]
+    rows, columns = (_linear_weights(*pair, keeps_corners) for pair in zip((height, width), size, strict=True))
+    strips = _multiply(tf.cast(rows, maps.dtype), tf.reshape(maps, (-1, height, width * channels)))
+    cells = _multiply(tf.cast(columns, maps.dtype), tf.reshape(strips, (-1, width, channels)))
+    return tf.reshape(cells, (-1, *size, channels))
+
+
+def _linear_weights(old: Side, new: Side, keeps_corners: bool) -> Tensor:
+    before, after = tf.cast(old, tf.float32), tf.cast(new, tf.float32)
+    steps = tf.range(after)[:, None]
+    places = steps * (before - 1) / tf.maximum(after - 1, 1) if keeps_corners else (steps + 0.5) * before / after - 0.5
+    return tf.nn.relu(1 - tf.abs(tf.clip_by_value(places, 0, before - 1) - tf.range(before)))
 
 
 def _cubic_weights(old: int, new: Tensor, interpolation: str) -> Tensor:
@@ -41,11 +62,15 @@ def _keys_kernel(gaps: Tensor, a: float) -> Tensor:
     return tf.where(gap < 1, near, far)
 
 
-def rotation(kind: str, height: Tensor, width: Tensor, head_width: int, prefix: int) -> Callable[[Tensor], Tensor]:
+def rotation(
+    kind: str, height: Tensor, width: Tensor, head_width: int, prefix: int, grid: int = 0
+) -> Callable[[Tensor], Tensor]:
     """Rotary positions (Su et al., arXiv:2104.09864), for queries or keys whose first `prefix` tokens are no patches.
 
-    Channels are turned in pairs: half of the pairs by the patch's row, and half by its column. EVA-02 pairs neighbours,
-    and DINOv3 pairs a head's first half with its second.
+    Channels are turned in pairs: half of the pairs by the patch's row, and half by its column. "dinov3" pairs a head's
+    first half with its second, and the other kinds pair neighbours. "eva" has the rows' pairs first. "axial"
+    (arXiv:2403.13298) has the columns' first, and so has "pe" (arXiv:2504.13181), which stretches the places over
+    `grid` and leaves place 0 to a class token.
     """
     count = head_width // 4
 
@@ -54,11 +79,16 @@ def rotation(kind: str, height: Tensor, width: Tensor, head_width: int, prefix: 
         places = tf.range(length)[:, None]
         if kind == "eva":
             return places / length * _EVA_GRID / 10_000**shares
+        if kind == "pe":
+            return (places + min(prefix, 1)) / length * grid / 10_000**shares
+        if kind == "axial":
+            return places / 100**shares
         return 2 * math.pi * (2 * (places + 0.5) / length - 1) / 100**shares
 
     by_row, by_column = tf.repeat(axis_angles(height), width, 0), tf.tile(axis_angles(width), (height, 1))
-    angles = tf.pad(tf.concat([by_row, by_column], 1), ((prefix, 0), (0, 0)))
-    pairs, axis = ((head_width // 2, 2), -1) if kind == "eva" else ((2, head_width // 2), -2)
+    halves = [by_column, by_row] if kind in ("pe", "axial") else [by_row, by_column]
+    angles = tf.pad(tf.concat(halves, 1), ((prefix, 0), (0, 0)))
+    pairs, axis = ((2, head_width // 2), -2) if kind == "dinov3" else ((head_width // 2, 2), -1)
     exact_cos, exact_sin = tf.cos(angles), tf.sin(angles)
 
     def rotate(x: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeAlias
 
@@ -14,6 +14,8 @@ import tensorflow as tf
 from model_zoo.initializers import Initializer, Shape
 
 Tensor: TypeAlias = tf.Tensor
+# Makes a scope's variables for scoring. Its argument hands over one of the trained ones, by its name below the scope.
+Fold: TypeAlias = Callable[[Callable[[str], np.ndarray]], Mapping[str, np.ndarray]]
 
 _FLOAT_STEPS = 2**23
 
@@ -62,11 +64,12 @@ class Scope:
     dtype: tf.DType = tf.float32  # that of the activations; variables are always kept in float32
     tuning: Tuning = field(default_factory=Tuning)
     is_frozen: bool = False
-    folded: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a BatchNorm's path, and its variables left
+    folded: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a folded layer's path, and its variables
     is_exported: bool = False  # only the result is read, so a network may leave out what that does not need
     stages: dict[int, Tensor] | None = None  # where `mark_stage` collects, if anyone wants the maps
     class_tokens: dict[int, Tensor] | None = None  # likewise for a transformer's class token after each stage
     tokens: dict[str, Tensor] | None = None  # likewise for `mark_tokens`
+    folds: dict[str, Fold] | None = None  # likewise for `mark_foldable`
 
     def __truediv__(self, name: str) -> Scope:
         child = replace(self, path=f"{self.path}{name}/")
@@ -93,6 +96,11 @@ class Scope:
         if self.tokens is not None:
             self.tokens[route] = x
         return x
+
+    def mark_foldable(self, fold: Fold) -> None:
+        """Notes how to make simpler variables for this scope. A model that has them lists its path in `folded`."""
+        if self.folds is not None:
+            self.folds[self.path] = fold
 
     def variable(self, name: str, shape: Sequence[int], initializer: Initializer, trainable: bool = True) -> Tensor:
         """The value of this scope's variable `name`. Weight decay applies to those named `kernel`."""

@@ -15,7 +15,7 @@ from model_zoo.errors import ArgumentError, UserError, first_few
 from model_zoo.kernels.attention import MANY_TOKENS
 from model_zoo.layers import BATCH_NORM_OP
 from model_zoo.relative_positions import LOOKUP_OP
-from model_zoo.scope import Scope, Tensor, VariableSpec
+from model_zoo.scope import Fold, Scope, Tensor, VariableSpec
 from model_zoo.stage_layout import STATISTICS
 from model_zoo.weights.model_file import ModelInfo, Weights
 
@@ -44,6 +44,7 @@ class Trace:
     largest_activation: int
     branches: list[str]  # the paths of those that stochastic depth can leave out, in order
     norms: list[Norm]
+    folds: dict[str, Fold]  # by the path of a layer that folds in its own way
 
     @property
     def params(self) -> int:
@@ -60,7 +61,8 @@ class Trace:
 def trace(info: ModelInfo) -> Trace:
     """Build the network in a scratch graph."""
     recorder = _Recorder()
-    net = Scope(recorder)
+    folds: dict[str, Fold] = {}
+    net = Scope(recorder, folds=folds)
     with tf.Graph().as_default() as graph, _explaining_small_input(info):
         output = forward.logits(net, info, tf.compat.v1.placeholder(tf.uint8, (_IMAGES, *info.preprocessing.size, 3)))
     if info.classes and output.shape != (_IMAGES, len(info.classes)):
@@ -71,7 +73,9 @@ def trace(info: ModelInfo) -> Trace:
     kept = [_size(op) for op in operations if op.type in _KEPT_FOR_BACKWARD and not _is_long_attention(op)]
     macs = sum(_size(op) * _macs_per_output(op) for op in operations if op.type in _PRODUCTS)
     norms = [norm for op in operations if op.type == "FusedBatchNormV3" and (norm := recorder.describe_norm(op))]
-    return Trace(recorder.variables, macs, sum(kept), max(kept, default=0), list(net.tuning.drop_path_rates), norms)
+    norms = [norm for norm in norms if not norm.path.startswith(tuple(folds))]
+    branches = list(net.tuning.drop_path_rates)
+    return Trace(recorder.variables, macs, sum(kept), max(kept, default=0), branches, norms, folds)
 
 
 def stage_shapes(info: ModelInfo) -> tuple[int, list[tuple[int, int]]]:

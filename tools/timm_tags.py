@@ -24,6 +24,8 @@ from model_zoo.weights.table import NORMALISATIONS
 FOLDER = Path(__file__).parents[1] / "model_zoo" / "weights"
 MODULES = ["convnext", "deit", "densenet", "efficientnet", "eva", "mobilenetv3", "regnet", "resnet", "vgg"]
 MODULES += ["vision_transformer", "swin_transformer", "swin_transformer_v2", "metaformer", "maxxvit", "beit"]
+MODULES += ["fastvit", "mobilevit", "efficientvit_mit", "efficientvit_msra", "repvit", "tiny_vit"]
+MODULES += ["resnetv2", "nfnet", "inception_v3"]
 OUR_NAMES = {"resnet26": "resnetbc26b", "seresnet50": "seresnet50b"}
 OUR_NAMES |= {"mnasnet_100": "mnasnet_b1", "semnasnet_100": "mnasnet_a1"}
 OUR_NAMES |= {f"vgg{layers}_bn": f"bn_vgg{layers}b" for layers in (11, 13, 16, 19)}

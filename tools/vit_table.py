@@ -15,8 +15,7 @@ from model_zoo.families.vit_table import Vit
 
 ROOT = Path(__file__).parents[1]
 # These have parts that the builder lacks, or weights that are published only as pickles.
-NOT_BUILT = "test_|aimv2|beit3|_rpn_|_d?pwee_|_dwee_|_dlittle_|enormous|sapiens"
-NOT_BUILT += "|_pe_|_rope_(mixed|ape|224)|(giant|huge)_patch1._gap"
+NOT_BUILT = "test_|_d?pwee_|_dwee_|_dlittle_|sapiens|_rope_mixed|(giant|huge)_patch1._gap"
 RELEASED_WITH_KEYS = ("vit_tiny_patch16_224", "vit_small_patch16_224", "vit_base_patch16_224")
 ACTIVATIONS = {"GELU": "gelu", "GELUTanh": "gelu_tanh", "QuickGELU": "quick_gelu"}
 
@@ -44,6 +43,8 @@ def qkv(attention):
 def layer_scale(name, block):
     if not (exists(block, "ls1") or exists(block, "gamma_1")):
         return 0
+    if "_pe_" in name:
+        return 0.1
     return 1e-6 if re.search("^deit|medium_patch16_gap", name) else 1e-5
 
 
@@ -54,6 +55,8 @@ def describe(name):
     rotary = "none"
     if exists(model, "rope"):
         rotary = "dinov3" if "Dino" in type(model.rope).__name__ else "eva"
+        rotary = "pe" if "_pe_" in name else "axial" if "_rope_" in name else rotary
+    pools = {"token": "token", "avg": "mean", "map": "attention_to_all" if rotary == "pe" else "attention"}
     return Vit(
         width=model.embed_dim,
         depth=len(model.blocks),
@@ -66,13 +69,17 @@ def describe(name):
         prefix_positions=not model.no_embed_class,
         interpolation=interpolation(name),
         rotary=rotary,
+        rotary_grid=model.rope.ref_feat_shape[0] if rotary == "pe" else 0,
         pre_norm=exists(model, "norm_pre"),
+        patch_norm=exists(model.patch_embed, "norm"),
+        post_norm="Post" in type(block).__name__,
+        rms_norm="Rms" in type(block.norm1).__name__,
         qkv=qkv(block.attn),
         attention_norm=exists(block.attn, "norm"),
         mlp={"SwiGLU": "swiglu", "GluMlp": "packed_swiglu"}.get(kind) or ACTIVATIONS[type(block.mlp.act).__name__],
         mlp_norm=exists(block.mlp, "norm"),
         layer_scale=layer_scale(name, block),
-        pool={"token": "token", "avg": "mean", "map": "attention"}[model.global_pool],
+        pool=pools[model.global_pool],
         final_norm="before_pool" if exists(model, "norm") else "after_pool" if exists(model, "fc_norm") else "none",
         layer_norm_epsilon=block.norm1.eps,
     )

@@ -1,4 +1,4 @@
-"""EfficientNet (Tan and Le, arXiv:1905.11946), its Lite form, and TinyNet (Han et al., arXiv:2010.14819).
+"""EfficientNet (Tan and Le, arXiv:1905.11946), its Lite and Edge forms, and TinyNet (Han et al., arXiv:2010.14819).
 
 Names with `tf_` pad and normalise as the TensorFlow original does.
 """
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from model_zoo.blocks import round_width
 from model_zoo.families.mbconv import Design, Unit, deepened, repeat, variants, widened
-from model_zoo.layers import relu6
+from model_zoo.layers import relu, relu6
 
 _B0 = [
     repeat(Unit("inverted", width, kernel, stride, expansion, excite=True), depth)
@@ -37,6 +37,19 @@ def lite(wider: float, deeper: float) -> Design:
     return Design(widened(deepened(stages, deeper, keep_ends=True), wider), activation=relu6)
 
 
+def edge(wider: float, deeper: float) -> Design:
+    """For the Edge TPU: plain convolutions early on, and ReLU."""
+    stem, first = round_width(32 * wider), round_width(24 * wider)
+    stages = [repeat(Unit("fused", 24, expansion=4, skip=False), 1)]
+    stages += [repeat(Unit("fused", width, 3, 2, 8), depth) for width, depth in ((32, 2), (48, 4))]
+    stages += [
+        repeat(Unit("inverted", width, 5, stride, 8), n) for width, stride, n in ((96, 2, 5), (144, 1, 4), (192, 2, 2))
+    ]
+    (start, *rest), *later = widened(deepened(stages, deeper), wider)
+    start = start._replace(expansion=4 * first / stem)  # it widens as if it followed one of its own kind
+    return Design([[start, *rest], *later], stem, round_width(1280 * wider), relu)
+
+
 def tiny(wider: float, deeper: float) -> Design:
     return Design(widened([repeat(stage[0], max(1, round(len(stage) * deeper))) for stage in _B0], wider))
 
@@ -47,6 +60,12 @@ def as_tensorflow(designs: dict[str, Design]) -> dict[str, Design]:
 
 _DESIGNS = {f"efficientnet_{size}": scaled(*scale) for size, scale in _SCALES.items()}
 _DESIGNS |= {f"efficientnet_lite{number}": lite(*_SCALES[f"b{number}"]) for number in range(5)}
+_DESIGNS |= {f"efficientnet_e{size}": edge(*_SCALES[scale]) for size, scale in (("s", "b0"), ("m", "b1"), ("l", "b3"))}
+# Pruning left zeros in these networks' weights, and their shapes as they were.
+_PRUNED = {f"efficientnet_e{size}_pruned": _DESIGNS[f"efficientnet_e{size}"] for size in "sl"}
 VARIANTS = variants(
-    _DESIGNS | as_tensorflow(_DESIGNS) | {f"tinynet_{size}": tiny(*scale) for size, scale in _TINY_SCALES.items()}
+    _DESIGNS
+    | as_tensorflow(_DESIGNS)
+    | _PRUNED
+    | {f"tinynet_{size}": tiny(*scale) for size, scale in _TINY_SCALES.items()}
 )

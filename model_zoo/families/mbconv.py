@@ -29,6 +29,8 @@ class Unit(NamedTuple):
     relu: bool = False  # in place of the network's activation
     first_kernel: int = 0  # of a universal unit's filter before the expansion
     heads: tuple[int, int] = (0, 0)  # attention's, and the width of each
+    always_expands: bool = False  # an inverted unit has its first layer even at an expansion of 1
+    group_width: int = 0  # of a fused unit's first layer; 0 is one group
 
 
 Stages = Sequence[Sequence[Unit]]
@@ -41,11 +43,12 @@ class Design:
     features: int = 1280
     activation: Callable[[Tensor], Tensor] = swish
     excitation: str = "efficientnet"  # or "mobilenet", or "mobilenet_rw"
-    end: str = "conv_bn_pool"  # or "pool_conv", "pool_conv_no_bias", or "pool_conv_bn"
+    end: str = "conv_bn_pool"  # or "pool_conv", "pool_conv_no_bias", "pool_conv_bn", or "none"
     layer_scale: float = 0
     as_tensorflow: bool = False  # the original's uneven padding
     epsilon: float = 1e-5
     antialias: bool = False  # an average takes the place of each unit's stride
+    stem_kernel: int = 3
 
     def layer(self, net: Scope, x: Tensor, width: int, kernel: int, stride: int = 1, **options: Any) -> Tensor:
         options = {"activation": self.activation, "epsilon": self.epsilon, **options}
@@ -63,7 +66,8 @@ class Design:
 def inverted(net: Scope, x: Tensor, unit: Unit, design: Design) -> Tensor:
     """Widen, filter each channel, maybe squeeze and excite, and project (Sandler et al., arXiv:1801.04381)."""
     inner, activation = round_width(x.shape[-1] * unit.expansion), relu if unit.relu else design.activation
-    y = design.layer(net / "exp_conv", x, inner, 1, activation=activation) if unit.expansion > 1 else x
+    expands = unit.expansion > 1 or unit.always_expands
+    y = design.layer(net / "exp_conv", x, inner, 1, activation=activation) if expands else x
     y = design.strided(net / "dw_conv", y, inner, unit, groups=inner, activation=activation)
     if unit.excite and design.excitation == "efficientnet":
         y = squeeze_excite(net / "se", y, x.shape[-1] // 4, activation)
@@ -77,8 +81,16 @@ def inverted(net: Scope, x: Tensor, unit: Unit, design: Design) -> Tensor:
 
 def fused(net: Scope, x: Tensor, unit: Unit, design: Design) -> Tensor:
     """One plain convolution widens and filters (Tan and Le, arXiv:2104.00298)."""
-    y = design.strided(net / "exp_conv", x, round_width(x.shape[-1] * unit.expansion), unit)
-    return add_if_alike(net, design.layer(net / "pw_conv", y, unit.width, 1, activation=None), x, unit.stride)
+    inner = round_width(x.shape[-1] * unit.expansion)
+    y = design.strided(net / "exp_conv", x, inner, unit, groups=inner // (unit.group_width or inner))
+    y = design.layer(net / "pw_conv", y, unit.width, 1, activation=None)
+    return add_if_alike(net, y, x, unit.stride) if unit.skip else y
+
+
+def separable(net: Scope, x: Tensor, unit: Unit, design: Design) -> Tensor:
+    """Filter each channel, and mix them (Howard et al., arXiv:1704.04861)."""
+    y = design.strided(net / "dw_conv", x, x.shape[-1], unit, groups=x.shape[-1])
+    return design.layer(net / "pw_conv", y, unit.width, 1)
 
 
 def plain(net: Scope, x: Tensor, unit: Unit, design: Design) -> Tensor:
@@ -122,14 +134,16 @@ def attention(net: Scope, x: Tensor, unit: Unit, design: Design) -> Tensor:
     return add_if_alike(net, y, x, stride=1)
 
 
-_UNITS = {each.__name__: each for each in (inverted, fused, plain, plain_residual, universal, attention)}
+_UNITS = {each.__name__: each for each in (inverted, fused, separable, plain, plain_residual, universal, attention)}
 
 
 def network(net: Scope, x: Tensor, design: Design) -> Tensor:
-    x, halvings = design.layer(net / "init_block", x, design.stem, 3, stride=2), 0
+    x, halvings = design.layer(net / "init_block", x, design.stem, design.stem_kernel, stride=2), 0
     for scope, _, _, unit in units(net, design.stages):
         halvings += unit.stride > 1 and unit.kind != "attention"
         x = net.mark_stage(halvings, _UNITS[unit.kind](scope, x, unit, design))
+    if design.end == "none":
+        return x
     if design.end == "conv_bn_pool":
         return design.layer(net / "final_block", x, design.features, 1)
     x, last = tf.reduce_mean(x, axis=(1, 2), keepdims=True), net / "pooled_block"

@@ -2,6 +2,7 @@
 
 Layer scale is from arXiv:2103.17239, registers from arXiv:2309.16588, the distillation token from arXiv:2012.12877, the
 first norm from CLIP (arXiv:2103.00020), attention pooling from arXiv:2106.04560, and SwiGLU from arXiv:2002.05202.
+BEiT-3 (arXiv:2208.10442) has norms inside its branches, and AIMv2 (arXiv:2411.14402) RMS norms.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from model_zoo.errors import UserError
 from model_zoo.families.vit_table import Vit, vit_table
 from model_zoo.kernels import one_pass
 from model_zoo.kernels.choice import may_be_fast
-from model_zoo.layers import conv, drop_path, gelu, layer_norm, sigmoid, swish
+from model_zoo.layers import conv, drop_path, gelu, layer_norm, rms_norm, sigmoid, swish
 from model_zoo.positions import resized, rotation
 from model_zoo.registry import Architecture
 from model_zoo.scope import Scope, Tensor
@@ -34,7 +35,7 @@ RelativeBias = Callable[[Scope, int, Sides], Tensor] | None  # of a unit's atten
 
 
 def norm(net: Scope, x: Tensor, shape: Vit) -> Tensor:
-    return layer_norm(net, x, epsilon=shape.layer_norm_epsilon)
+    return (rms_norm if shape.rms_norm else layer_norm)(net, x, epsilon=shape.layer_norm_epsilon)
 
 
 def attention(net: Scope, x: Tensor, shape: Vit, rotate: Rotation, bias: Tensor | None, wanted: int | None) -> Tensor:
@@ -49,28 +50,34 @@ def attention(net: Scope, x: Tensor, shape: Vit, rotate: Rotation, bias: Tensor 
     query, key = (rotate(query), rotate(key)) if rotate else (query, key)
     mixed = attend(query[:, :, :wanted] if wanted else query, key, value, bias)
     mixed = tf.ensure_shape(mixed, (x.shape[0], wanted or x.shape[1], x.shape[2]))
-    return small_dense(net / "proj", norm(net / "norm", mixed, shape) if shape.attention_norm else mixed, shape.width)
+    mixed = norm(net / "norm", mixed, shape) if shape.attention_norm else mixed
+    return small_dense(net / "proj", mixed, shape.width, bias=not shape.rms_norm)
 
 
 def mlp(net: Scope, x: Tensor, shape: Vit) -> Tensor:
+    dense = partial(small_dense, bias=not shape.rms_norm)
     if shape.mlp == "swiglu":
-        hidden = swish(small_dense(net / "gate", x, shape.mlp_width)) * small_dense(net / "fc1", x, shape.mlp_width)
+        hidden = swish(dense(net / "gate", x, shape.mlp_width)) * dense(net / "fc1", x, shape.mlp_width)
     elif shape.mlp == "packed_swiglu":
-        gate, hidden = tf.split(small_dense(net / "fc1", x, 2 * shape.mlp_width), 2, -1)
+        gate, hidden = tf.split(dense(net / "fc1", x, 2 * shape.mlp_width), 2, -1)
         hidden = swish(gate) * hidden
     else:
-        hidden = _ACTIVATIONS[shape.mlp](small_dense(net / "fc1", x, shape.mlp_width))
-    return small_dense(net / "fc2", norm(net / "norm3", hidden, shape) if shape.mlp_norm else hidden, shape.width)
+        hidden = _ACTIVATIONS[shape.mlp](dense(net / "fc1", x, shape.mlp_width))
+    return dense(net / "fc2", norm(net / "norm3", hidden, shape) if shape.mlp_norm else hidden, shape.width)
 
 
 def unit(net: Scope, x: Tensor, shape: Vit, rotate: Rotation, bias: Tensor | None, wanted: int | None) -> Tensor:
     """With `wanted`, only that many of the first tokens are computed."""
-    y = norm(net / "norm1", x, shape)
+
+    def normed(name: str, y: Tensor, is_after: bool) -> Tensor:
+        return norm(net / name, y, shape) if is_after == shape.post_norm else y
+
+    y = normed("norm1", x, False)
     y = net.mark_tokens("class token", y) if "token" in shape.pool else y
     x = x[:, :wanted] if wanted else x
-    y = attention(net / "attn", y, shape, rotate, bias, wanted)
+    y = normed("norm1", attention(net / "attn", y, shape, rotate, bias, wanted), True)
     x += drop_path(net / "attn", layer_scale(net, y, shape.layer_scale, "scale1"))
-    y = mlp(net, norm(net / "norm2", x, shape), shape)
+    y = normed("norm2", mlp(net, normed("norm2", x, False), shape), True)
     return x + drop_path(net, layer_scale(net, y, shape.layer_scale, "scale2"))
 
 
@@ -113,6 +120,10 @@ def pooled(net: Scope, x: Tensor, shape: Vit) -> Tensor:
     x = norm(net / "norm", x, shape) if shape.final_norm == "before_pool" else x
     if shape.pool == "token":
         x = tf.concat([x[:, 0], x[:, 1]], -1)
+    elif shape.pool == "attention_to_all":  # PE's pooling has sizes of its own
+        x = attention_pool(
+            net / "pool", net.mark_tokens("pooling", x), replace(shape, heads=8, mlp_width=4 * shape.width)
+        )
     else:
         patches = net.mark_tokens("pooling", x[:, prefix:])
         pool = attention_pool(net / "pool", patches, shape) if shape.pool == "attention" else tf.reduce_mean(patches, 1)
@@ -128,11 +139,11 @@ def vit(net: Scope, x: Tensor, shape: Vit, relative_bias: RelativeBias = None, *
     patches = conv(
         net / "patches", x, shape.width, side, side, padding=0, bias=not shape.pre_norm, initializer=SMALL_VALUES
     )
-    x = tokens(net, patches, shape)
+    x = tokens(net, norm(net / "patches/norm", patches, shape) if shape.patch_norm else patches, shape)
     x = norm(net / "pre/norm", x, shape) if shape.pre_norm else x
     rotate = None
     if shape.rotary != "none":
-        rotate = rotation(shape.rotary, *sides(patches), shape.width // shape.heads, prefix)
+        rotate = rotation(shape.rotary, *sides(patches), shape.width // shape.heads, prefix, shape.rotary_grid)
     # Where only the class tokens are pooled, nothing reads what the last unit makes of the patches.
     skips_patches = shape.pool == "token" and net.stages is None
     skips_patches = skips_patches and (net.is_exported or may_be_fast(x, one_pass.LEAST_VALUES))

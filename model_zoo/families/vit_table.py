@@ -21,14 +21,18 @@ class Vit:
     registers: int = 0
     prefix_positions: bool = True  # whether class tokens and registers have positions too
     interpolation: str = "antialiased"  # see positions.resized
-    rotary: str = "none"  # or "eva", or "dinov3"
+    rotary: str = "none"  # or a kind of positions.rotation
+    rotary_grid: int = 0  # the side of the grid that PE stretches every other over
     pre_norm: bool = False  # a norm before the first unit, in place of the patches' bias
+    patch_norm: bool = False  # a norm of the patches, before they get their positions
+    post_norm: bool = False  # a unit's norms come after its branches
+    rms_norm: bool = False  # the norms subtract no mean, and neither they nor a unit's projection and MLP have a bias
     qkv: str = "joined"  # with a bias or "joined_no_bias"; "joined_qv" and "split_qv" have none for the keys
     attention_norm: bool = False
     mlp: str = "gelu"  # or "gelu_tanh", "quick_gelu", "swiglu", or "packed_swiglu" with one matrix for both halves
     mlp_norm: bool = False
     layer_scale: float = 0  # the first value of the branches' scales; 0 if there are none
-    pool: str = "token"  # or "mean", "attention", or "token_and_mean"
+    pool: str = "token"  # or "mean", "token_and_mean", "attention" to the patches, or "attention_to_all"
     final_norm: str = "before_pool"  # or "after_pool", or "none"
     layer_norm_epsilon: float = 1e-6
 

@@ -16,7 +16,14 @@ from model_zoo.weights.timm_layout import from_timm
 from model_zoo.weights.transformers_layout import BODY, from_transformers
 
 # PyTorch saves these beside the weights. They are counters, or follow from the network's sizes.
-_BUFFERS = ("num_batches_tracked", "relative_position_index", "relative_coords_table", "attn_mask", ".k_bias")
+_BUFFERS: tuple[str, ...] = (
+    "num_batches_tracked",
+    "relative_position_index",
+    "relative_coords_table",
+    "attn_mask",
+    ".k_bias",
+)
+_BUFFERS += ("attention_bias_idxs",)
 
 
 def source_of(path: Path) -> str | None:

@@ -87,6 +87,8 @@ def _options(model: str, arguments: dict[str, Any], steps: dict[str, Any]) -> di
     if family in timm_windows.FAMILIES:
         stages = len(options.get("depths", range(4)))
         options |= timm_windows.window_options(model, _built_size(arguments, steps), arguments, stages)
+    elif family in ("efficientvit_msra", "repvit"):
+        arguments.pop("img_size", None)  # if it changed a window, the shapes of the weights tell
     usual = {"in_chans": 3, "global_pool": "avg", "output_stride": 32}
     if odd := [name for name, value in arguments.items() if not _HARMLESS.fullmatch(name) and value != usual.get(name)]:
         raise UserError(f"The model_args {', '.join(odd)} change the network in ways that are not built here.")

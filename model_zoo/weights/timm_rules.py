@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from model_zoo import registry
@@ -26,6 +27,7 @@ _MLP = {"mlp.fc{n}": "fc{n}"}
 _EXCITATION = {"se.fc{n}": "se/conv{n}/conv"}
 _ATTENTION = {"qkv": "qkv", "proj": "proj", "q_bias": "query_bias", "v_bias": "value_bias"}
 _ATTENTION |= {"relative_position_bias_table": "position_table"}
+_BLOCK, _DOWN = "stages.{s}.blocks.{u}", ("stages.{s}.downsample", "features/stage{s+}/down")
 
 
 def timm_rules(model: str, options: Mapping[str, Any], names: Names) -> Rules:
@@ -41,6 +43,24 @@ def timm_rules(model: str, options: Mapping[str, Any], names: Names) -> Rules:
             return _metaformer(model)
         case "maxvit" | "coatnet":
             return _maxvit(family)
+        case "fastvit":
+            return _fastvit()
+        case "repvit":
+            return _repvit()
+        case "tiny_vit":
+            return _tiny_vit()
+        case "mobilevit":
+            return _mobilevit("v2" in model)
+        case "efficientvit_mit":
+            return _efficientvit_mit(names)
+        case "efficientvit_msra":
+            return _efficientvit_msra()
+        case "resnetv2":
+            return _resnetv2()
+        case "nfnet":
+            return _nfnet(model)
+        case "inception":
+            return _inception()
         case "convnext":
             return _convnext(model)
         case "regnet":
@@ -60,9 +80,19 @@ def _conv_bn(conv: str, norm: str, path: str) -> Rules:
     return [(conv, f"{path}/conv"), (norm, f"{path}/bn")]
 
 
+def _conv_bns(modules: dict[str, str], conv: str = "conv", norm: str = "bn") -> dict[str, str]:
+    """The layers of modules that each hold a convolution and a BatchNorm, under these two names."""
+    return dict(rule for key, path in modules.items() for rule in _conv_bn(f"{key}.{conv}", f"{key}.{norm}", path))
+
+
+def _inside(theirs: str, ours: str, layers: dict[str, str]) -> dict[str, str]:
+    return dict(within(theirs, ours, layers))
+
+
 def _vit(shape: Vit, family: str) -> Rules:
     ends = {"cls_token": "class_token", "dist_token": "distillation_token", "reg_token": "registers"}
     ends |= {"pos_embed": "positions", "patch_embed.proj": "patches", "norm_pre": "pre/norm"}
+    ends["patch_embed.norm"] = "patches/norm"
     ends["fc_norm" if shape.final_norm == "after_pool" else "norm"] = "norm"
     mlp = {"mlp.fc1_x" if shape.mlp == "swiglu" else "mlp.fc1": "fc1", "mlp.fc1_g": "gate", "mlp.fc2": "fc2"}
     unit = mlp | {"norm1": "norm1", "norm2": "norm2", "mlp.norm": "norm3"}
@@ -96,8 +126,8 @@ def _metaformer(model: str) -> Rules:
     mixer = _ATTENTION | {"pwconv{n}": "fc{n}", "dwconv": "conv", "act1": "act", "act1.scale": "act/scale"}
     return [
         *within("stem", "features/init_block", {"conv": "conv", "norm": "norm"}),
-        *within("stages.{s}.downsample", "features/stage{s+}/down", {"conv": "conv", "norm": "norm"}),
-        *within("stages.{s}.blocks.{u}", _UNIT, unit),
+        *within(*_DOWN, {"conv": "conv", "norm": "norm"}),
+        *within(_BLOCK, _UNIT, unit),
         *within("stages.{s}.blocks.{u}.token_mixer", f"{_UNIT}/mixer", mixer),
         ("head.norm", "features/norm"),
         *within("head.fc", "output", {"fc1": "hidden", "norm": "norm"}),
@@ -115,11 +145,162 @@ def _maxvit(family: str) -> Rules:
     parts = {".conv": "/conv", ".attn_block": "/window", ".attn_grid": "/grid"} if family == "maxvit" else {"": ""}
     return [
         *within("stem", "features/init_block", {"conv{n}": "conv{n}", "norm1": "norm1"}),
-        *(rule for key in parts for rule in within("stages.{s}.blocks.{u}" + key, _UNIT + parts[key], layers)),
+        *(rule for key in parts for rule in within(_BLOCK + key, _UNIT + parts[key], layers)),
         ("norm", "features/norm"),
         *within("head", "features", {"norm": "pooled/norm", "pre_logits.fc": "fc"}),
         ("head.fc", "output"),
     ]
+
+
+def _fastvit() -> Rules:
+    branches = _conv_bns({"conv_kxk.0": "filter", "conv_scale": "point"}) | {"identity": "identity/bn"}
+    down = _inside("proj.0", "conv1", _conv_bns({"large_conv": "large", "small_conv": "small"}))
+    down |= _inside("proj.1", "conv2", branches) | {"proj.0.se.fc{n}": "se/conv{n}/conv"}
+    unit = (
+        _MLP | _conv_bns({"mlp.conv": "dw_conv"}) | {"layer_scale.gamma": "scale", "layer_scale_{n}.gamma": "scale{n}"}
+    )
+    unit |= _inside("token_mixer", "mixer", {"norm.identity": "norm", "layer_scale.gamma": "scale"})
+    unit |= _inside("token_mixer.mixer", "mixer", branches) | _inside("token_mixer", "attn", _ATTENTION)
+    return [
+        *within("stem.{n}", "features/init_block/conv{n+}", branches),
+        *within(*_DOWN, down),
+        ("stages.{s}.pos_emb.pos_enc", "features/stage{s+}/positions/conv"),
+        *within(_BLOCK, _UNIT, unit | {"norm": "norm"}),
+        *within("final_conv", "features/final_block/conv1", branches),
+        *within("final_conv", "features/final_block", _EXCITATION),
+        ("head.fc", "output"),
+    ]
+
+
+def _repvit() -> Rules:
+    mixer = _conv_bns({"conv": "filter", "conv1": "point"}, "c") | {"conv1": "point", "bn": "bn"}
+    unit = _inside("token_mixer", "mixer", mixer) | _conv_bns({"channel_mixer.conv{n}": "mlp/conv{n}"}, "c")
+    down = _conv_bns(
+        {"spatial_downsample": "dw_conv", "channel_downsample": "pw_conv", "ffn.conv{n}": "mlp/conv{n}"}, "c"
+    )
+    return [
+        *_conv_bns({"stem.conv{n}": "features/init_block/conv{n}"}, "c").items(),
+        *within(*_DOWN, down | _inside("pre_block", "first", unit)),
+        *within(_BLOCK, _UNIT, unit | _EXCITATION),
+        ("head", "output"),
+    ]
+
+
+def _tiny_vit() -> Rules:
+    numbered = _conv_bns({"conv{n}": "conv{n}"})
+    unit = numbered | _MLP | _conv_bns({"local_conv": "dw_conv"}) | {"mlp.norm": "norm"}
+    attention = {"qkv": "qkv", "proj": "proj", "norm": "norm", "attention_biases": "position_table"}
+    return [
+        *within("patch_embed", "features/init_block", numbered),
+        *within(*_DOWN, numbered),
+        *within(_BLOCK, _UNIT, unit | _inside("attn", "attn", attention)),
+        ("head.norm", "features/norm"),
+        ("head.fc", "output"),
+    ]
+
+
+def _mobilevit(is_v2: bool) -> Rules:
+    unit = _conv_bns({"conv1_1x1": "exp_conv", "conv2_kxk": "dw_conv", "conv3_1x1": "pw_conv"})
+    unit |= _conv_bns({"conv_kxk": "local", "conv_proj": "proj", "conv_fusion": "fusion"})
+    attention = {"qkv_proj": "qkv", "out_proj": "proj"} if is_v2 else _ATTENTION
+    layer = _MLP | {"norm{n}": "norm{n}"} | _inside("attn", "attn", attention)
+    unit |= {"conv_1x1": "widen", "norm": "norm"} | _inside("transformer.{t}", "layer{t+}", layer)
+    return [
+        *_conv_bns({"stem": "features/init_block", "final_conv": "features/final_block"}).items(),
+        *within("stages.{s}.{u}", _UNIT, unit),
+        ("head.fc", "output"),
+    ]
+
+
+def _efficientvit_mit(names: Names) -> Rules:
+    conv_bns = partial(_conv_bns, norm="norm")
+    bottleneck = conv_bns({"inverted_conv": "exp_conv", "depth_conv": "dw_conv", "point_conv": "pw_conv"})
+    layers = bottleneck | conv_bns({"spatial_conv": "fused_conv", "conv{n}": "conv{n}"})
+    attention = {"qkv.conv": "qkv", "aggreg.0.0": "gather", "aggreg.0.1": "mix"} | conv_bns({"proj": "proj"})
+    # A unit with attention has its convolutions one level further down.
+    attending = (found for name in names if (found := re.match(r"features/stage(\d+)/unit(\d+)/attn/qkv", name)))
+    return [
+        *(
+            rule
+            for each in attending
+            for rule in within(
+                f"stages.{int(each[1]) - 1}.blocks.{int(each[2]) - 1}.local_module.main",
+                each[0].removesuffix("/attn/qkv"),
+                bottleneck,
+            )
+        ),
+        *conv_bns({"stem.in_conv": "features/init_block/conv", "head.in_conv": "features/final_block"}).items(),
+        *within("stem.res0.main", "features/init_block", layers),
+        *within(f"{_BLOCK}.main", _UNIT, layers),
+        *within(f"{_BLOCK}.local_module.main", _UNIT, layers),
+        *within(f"{_BLOCK}.context_module.main", f"{_UNIT}/attn", attention),
+        *within("head.classifier", "features", {"0": "fc", "1": "norm"}),
+        ("head.classifier.4", "output"),
+    ]
+
+
+def _efficientvit_msra() -> Rules:
+    def local(filtering: str, mlp: str, path: str) -> dict[str, str]:
+        return _conv_bns({f"{filtering}.m": f"{path}/dw_conv", mlp + ".m.pw{n}": path + "/mlp/conv{n}"})
+
+    numbered = _conv_bns({"conv{n}": "conv{n}"})
+    attention = _conv_bns({"qkvs.{n}": "head{n+}/qkv", "dws.{n}": "head{n+}/dw_conv", "proj.1": "proj"})
+    unit = _inside("mixer.m.attn", "attn", attention | {"attention_biases": "position_table"})
+    return [
+        *within("patch_embed", "features/init_block", numbered),
+        *within(*_DOWN, local("res1.0", "res1.1", "before") | local("res2.0", "res2.1", "after")),
+        *within(f"{_DOWN[0]}.patchmerge", _DOWN[1], numbered | _EXCITATION),
+        *within(_BLOCK, _UNIT, unit | local("dw0", "ffn0", "before") | local("dw1", "ffn1", "after")),
+        ("head", "output"),
+    ]
+
+
+def _resnetv2() -> Rules:
+    layers = {"conv": "conv", "conv{n}": "conv{n}", "norm{n}": "norm{n}", "norm{n}.v": "norm{n}/slope"}
+    return [
+        *within("stem", "features/init_block", layers),
+        *within(_BLOCK, _UNIT, layers | {"downsample.conv": "shortcut"}),
+        ("norm", "features/norm"),
+        ("norm.v", "features/norm/slope"),
+        ("head.fc", "output"),
+    ]
+
+
+def _nfnet(model: str) -> Rules:
+    layers = {"conv": "conv", "conv{n}": "conv{n}", "conv2b": "conv2b", "downsample.conv": "shortcut"}
+    convolutions = [
+        *within("stem", "features/init_block", layers),
+        *within("stages.{s}.{u}", _UNIT, layers),
+        ("final_conv", "features/final_block"),
+    ]
+    gate = "attn" if "regnet" in model else "attn_last"
+    others = {gate + ".fc{n}": "se/conv{n}/conv", "attn_last.conv": "eca", "skipinit_gain": "scale"}
+    return [
+        *convolutions,
+        *((f"{theirs}.gain", f"{ours}/gain") for theirs, ours in convolutions),
+        *within("stages.{s}.{u}", _UNIT, others),
+        ("head.fc", "output"),
+    ]
+
+
+def _inception() -> Rules:
+    """timm names a branch for its kernels, and numbers its convolutions only if it has several."""
+    fine, factorised = ("1x1", "5x5_", "3x3dbl_", "_pool"), ("1x1", "7x7_", "7x7dbl_", "_pool")
+    coarse = ("1x1", "3x3_", "3x3dbl_", "_pool")
+    stages: list[Mapping[str, tuple[str, ...]]] = [
+        dict.fromkeys(("5b", "5c", "5d"), fine),
+        {"6a": ("3x3", "3x3dbl_"), **dict.fromkeys(("6b", "6c", "6d", "6e"), factorised)},
+        {"7a": ("3x3_", "7x7x3_"), "7b": coarse, "7c": coarse},
+    ]
+    stem = ("1a_3x3", "2a_3x3", "2b_3x3", "3b_1x1", "4a_3x3")
+    modules = {f"Conv2d_{name}": f"features/init_block/conv{number}" for number, name in enumerate(stem, 1)}
+    for stage, units in enumerate(stages, 1):
+        for unit, (name, branches) in enumerate(units.items(), 1):
+            for number, branch in enumerate(branches, 1):
+                theirs, ours = f"Mixed_{name}.branch{branch}", f"features/stage{stage}/unit{unit}/branch{number}/conv"
+                ends = ("{n}", "{n}a", "{n}b") if branch.endswith("_") else ("",)
+                modules |= {theirs + end: ours + (end or "1") for end in ends}
+    return [*_conv_bns(modules).items(), ("fc", "output")]
 
 
 def _convnext(model: str) -> Rules:
@@ -127,8 +308,8 @@ def _convnext(model: str) -> Rules:
     unit = {"conv_dw": "conv", "norm": "norm", "mlp.fc1": "fc1", "mlp.grn": "grn", "mlp.fc2": "fc2", "gamma": "scale"}
     return [
         *within("stem", "features/init_block", stem),
-        *within("stages.{s}.downsample", "features/stage{s+}/down", {"0": "norm", "1": "conv"}),
-        *within("stages.{s}.blocks.{u}", _UNIT, unit),
+        *within(*_DOWN, {"0": "norm", "1": "conv"}),
+        *within(_BLOCK, _UNIT, unit),
         ("norm_pre" if model.endswith("_hnf") else "head.norm", "features/norm"),
         ("head.pre_logits.fc", "features/fc"),
         ("head.fc", "output"),

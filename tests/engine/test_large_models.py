@@ -21,7 +21,7 @@ from model_zoo.trace import trace
 from model_zoo.weights.source import WeightSource
 from tests.engine.support import LARGE, EachStep, assert_same_run, stop_at
 from tests.engine.test_hosts import free_addresses
-from tests.model_zoo.test_families import SMALLEST, slow_unless
+from tests.model_zoo.test_families import SMALLEST, slow_unless, suited
 from tests.support import distance, finish, start, weights
 
 slow = pytest.mark.slow
@@ -65,11 +65,12 @@ def test_two_hosts_give_the_same(tiny, reference):
 
 @pytest.mark.parametrize("name", slow_unless(SMALLEST.values(), {"airbench94"}))
 def test_each_family_has_the_same_gradients_from_copies_of_its_blocks(name):
-    info = replace(WeightSource.untrained(name).info, preprocessing=Preprocessing((64, 64)), classes=("a", "b"))
+    size = suited(name, (64, 64))
+    info = replace(WeightSource.untrained(name).info, preprocessing=Preprocessing(size), classes=("a", "b"))
     traced, random = trace(info), np.random.default_rng(0)
     tuning = Tuning(drop_path_rates=dict.fromkeys(traced.branches, 0.3))
     arrays = {key: each + 0.1 * ("gamma" in key) for key, each in traced.initial_weights(0).items()}
-    arrays["images"] = random.uniform(0, 255, (2, 64, 64, 3))
+    arrays["images"] = random.uniform(0, 255, (2, *size, 3))
     with tf.Graph().as_default() as graph, tf.device("/CPU:0"), fast_kernels():
         values = {key: tf1.placeholder(tf.float32, each.shape) for key, each in arrays.items()}
         recorder = BlockRecorder(GivenValues(values), variable_depths(traced.variables))

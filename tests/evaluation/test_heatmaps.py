@@ -22,7 +22,7 @@ from model_zoo.probing import with_probe_pooling
 from model_zoo.trace import trace
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
-from tests.model_zoo.test_families import SMALLEST, slow_unless
+from tests.model_zoo.test_families import SMALLEST, slow_unless, suited
 from tests.support import COLOURS, write_image
 
 CPU = Devices("CPU", 1)
@@ -110,12 +110,12 @@ def test_each_of_several_labels_has_its_own_place(reference, lights):
 
 @pytest.mark.parametrize("name", slow_unless(SMALLEST.values(), {"shufflenet_g3_wd4"}))
 def test_each_family_gives_a_map_for_a_single_image(name):
-    source = WeightSource.untrained(name)
-    info = replace(source.info, classes=("a", "b"), preprocessing=Preprocessing((64, 96)))
-    image = np.random.default_rng(0).integers(0, 256, (1, 64, 96, 3), np.uint8)
+    source, size = WeightSource.untrained(name), suited(name, (64, 96))
+    info = replace(source.info, classes=("a", "b"), preprocessing=Preprocessing(size))
+    image = np.random.default_rng(0).integers(0, 256, (1, *size, 3), np.uint8)
     with HeatMaps(Model(source, info), CPU) as heatmaps:
         heat = np.concatenate([heatmaps(image, [[each]]) for each in (0, 1)])
-    assert (heat.shape, heat.max()) == ((2, 64, 96), 1)
+    assert (heat.shape, heat.max()) == ((2, *size), 1)
     assert heat.std() > 0
 
 

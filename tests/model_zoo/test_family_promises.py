@@ -138,6 +138,8 @@ def folds_to_the_same_logits(name):
     folded, logits = FoldedModel.of(info, traced, weights), forward.logits(Scope(GivenValues(weights)), info, images)
     np.testing.assert_allclose(folded(images)[0], logits, atol=1e-4 * np.abs(logits).max())
     assert not any("/moving_" in key for key in folded.weights)
+    for path in traced.folds:
+        assert {key.removeprefix(path) for key in folded.weights if key.startswith(path)} <= {"kernel", "bias"}
 
 
 def goes_to_timms_layout_and_back(name):

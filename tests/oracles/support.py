@@ -19,13 +19,15 @@ def as_input(images, mean, std):
 def randomise(model, inputs):
     """Random values everywhere. BatchNorm's lie near the true statistics, so the signal neither dies nor explodes."""
     torch.manual_seed(0)
+    # EvoNorm subtracts no mean, so biases would pile up and drown the image.
+    mean_bias = 0 if any("EvoNorm" in type(module).__name__ for module in model.modules()) else 0.2
     for name, values in model.named_parameters():
-        if values.ndim > 1:
+        if name.endswith(("res_scale1.scale", "res_scale2.scale", ".gain", "token_mixer.bn.weight")):
+            values.uniform_(0.9, 1.1)  # these scale the main path, which must neither fade nor grow
+        elif values.ndim > 1:
             values.normal_(0, (1.5 / values[0].numel()) ** 0.5)
-        elif "res_scale" in name:  # small scales of the shortcuts would forget the image
-            values.uniform_(0.9, 1.1)
         elif name.endswith("bias"):
-            values.normal_(0.2, 0.1)
+            values.normal_(mean_bias, 0.1)
         else:
             values.uniform_(0.2, 0.5)
     model.eval()

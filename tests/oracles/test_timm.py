@@ -1,6 +1,8 @@
 """timm's networks: the names and shapes of all, and the logits of one for each structural option."""
 
+import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from timm.models._hub import save_for_hf
 import model_zoo
 from imgclsmob_tp.models.exports.formats.timm import write_timm_folder
 from model_zoo import registry
+from model_zoo.families import fastvit
 from model_zoo.families.vit_table import Vit, vit_table
 from model_zoo.positions import resized
 from model_zoo.trace import trace
@@ -32,10 +35,16 @@ mobilenetv2_050 mobilenetv2_110d mobilenetv3_small_050 mobilenetv3_large_100 mob
 tf_mobilenetv3_small_075 tf_mobilenetv3_large_minimal_100
 mobilenetv4_conv_small_050 mobilenetv4_conv_medium mobilenetv4_conv_aa_large mobilenetv4_hybrid_medium
 mobilenetv4_hybrid_large efficientnetv2_s seresnet101 densenet121 mnasnet_100 semnasnet_100 mnasnet_small vgg11 vgg11_bn
+efficientnet_es tf_efficientnet_em efficientnet_el mobilenetv1_100 mobilenetv1_100h mobilenet_edgetpu_v2_m
+semnasnet_075 spnasnet_100
+resnetv2_18 resnetv2_18d resnetv2_50 resnetv2_50d_gn resnetv2_50d_evos resnetv2_50x1_bit
+dm_nfnet_f0 nfnet_l0 eca_nfnet_l0 nf_resnet50 nf_regnet_b1 inception_v3
 """.split()  # noqa: SIM905
 # One for each structural option. Those in WINDOWED are cut down, and built for a small image.
 HYBRID = """
 poolformer_s12 poolformerv2_s12 convformer_s18 caformer_s18
+fastvit_t8 fastvit_sa12 fastvit_mci0 mobilevit_xxs mobilevitv2_050 efficientvit_b0 efficientvit_l1
+efficientvit_m0 efficientvit_m1 repvit_m0_9 repvit_m1 tiny_vit_5m_224
 """.split()  # noqa: SIM905
 WINDOWED = """
 swin_tiny_patch4_window7_224 swin_s3_small_224 swinv2_tiny_window8_256 swinv2_base_window12to16_192to256
@@ -48,7 +57,7 @@ VITS = vit_table("vit") | vit_table("eva")
 
 def structure(shape):
     sizes = {name: getattr(Vit, name) for name in ("width", "depth", "heads", "mlp_width", "patch", "interpolation")}
-    return replace(shape, grid=min(shape.grid, 1), registers=min(shape.registers, 1), **sizes)
+    return replace(shape, grid=min(shape.grid, 1), registers=min(shape.registers, 1), rotary_grid=0, **sizes)
 
 
 NARROWEST = {structure(VITS[name]): name for name in sorted(VITS, key=lambda name: -VITS[name].width)}
@@ -91,7 +100,9 @@ def test_every_tag_of_a_built_architecture_is_listed_as_timm_describes_it():
             assert (steps.size, steps.crop_ratio) == (config.input_size[1:], config.crop_pct)
             assert (steps.interpolation, steps.stretch) == (config.interpolation, config.crop_mode == "squash")
             assert (steps.mean, steps.std) == (tuple(config.mean), tuple(config.std))
-            assert len(source.info.classes) == outputs or ("clip" in each and not source.info.classes)
+            assert len(source.info.classes) == outputs or (
+                re.search("clip|_mci|_pe_core", each) and not source.info.classes
+            )
             if model in VITS and VITS[model].grid and config.fixed_input_size:
                 assert source.info.options.get("grid", VITS[model].grid) == steps.size[0] // VITS[model].patch
             checked += 1
@@ -131,6 +142,14 @@ def test_hybrid_logits(name):
     assert_same_both_ways(timm.create_model(name, num_classes=10), (97, 128))
 
 
+def test_fbnets_logits():
+    theirs = timm.create_model("fbnetc_100", num_classes=10)
+    for module in theirs.modules():  # timm takes this epsilon only along with trained weights
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.eps = 1e-3
+    assert_same_both_ways(theirs, (97, 128))
+
+
 def cut_down(name, size):
     """timm's network with two units a stage, built for this size."""
     depths = {"depth": 2} if "beit" in name else {"depths": [2, 2, 2, 2]}
@@ -142,6 +161,17 @@ def test_windowed_logits(name):
     # Swin's maps are then odd, no multiple of a window, and at last smaller than one along one side only.
     size = (76, 148) if "swin" in name else (64, 96)
     assert_same_both_ways(cut_down(name, size), size)
+
+
+def test_the_options_of_the_largest_fastvits(monkeypatch):
+    sizes = {"layers": (1,) * 5, "embed_dims": (16, 32, 64, 128, 256)}
+    small = replace(fastvit.VARIANTS["fastvit_mci3"].body.keywords["shape"], width=16, depths=sizes["layers"])
+    monkeypatch.setitem(fastvit.VARIANTS, "fastvit_mci3", registry.Architecture(partial(fastvit.fastvit, shape=small)))
+    theirs = timm.create_model("fastvit_mci3", num_classes=10, **sizes)
+    inputs = as_input(images := pictures(130), theirs.pretrained_cfg["mean"], theirs.pretrained_cfg["std"])
+    save_file(randomise(theirs, inputs).state_dict(), "weights.safetensors")
+    with torch.no_grad():
+        assert_same_logits(model_zoo.load("weights.safetensors", "fastvit_mci3")(images), theirs(inputs))
 
 
 @pytest.mark.parametrize("name", ["convnext_large_mlp", "convnext_xxlarge"])

@@ -14,7 +14,7 @@ from tests.cli.test_recipes import few_steps
 from tests.engine.support import LARGE, RECIPE
 from tests.gpu.on_stand_ins.watching import second_step
 from tests.gpu.stand_ins import events
-from tests.model_zoo.test_families import SMALLEST
+from tests.model_zoo.test_families import SMALLEST, suited
 from tests.support import finish, metrics
 
 INPUT_PIPELINE = {"FIFOQueueV2", "QueueDequeueV2", "_Send", "_Recv", "_Retval"}
@@ -144,7 +144,8 @@ def test_resnet50_on_eight_cards_makes_few_copies(more):
 @slow
 @pytest.mark.parametrize("name", SMALLEST.values())
 def test_each_family_takes_a_step(name):
-    settings = {"model": name, "fake_data": True, "input_size": SIDE, "batch_size": BATCH, "num_gpus": 1}
+    side, _ = suited(name, (SIDE, SIDE))
+    settings = {"model": name, "fake_data": True, "input_size": side, "batch_size": BATCH, "num_gpus": 1}
     step = second_step(settings | {"precision": "bf16", "num_classes": 2}, then_stop=True)
     assert step.op_types("CPU:0") <= INPUT_PIPELINE
 
