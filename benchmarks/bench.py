@@ -170,6 +170,14 @@ def evaluation(data: Data) -> Iterator[Row]:
         yield against_fastest(f"{model} evaluation / timm", 1.6, ours, peers)
 
 
+def swin(data: Data) -> Iterator[Row]:
+    model, weights = "swin_tiny_patch4_window7_224", "swin_tiny_patch4_window7_224.ms_in1k"
+    yield from training(data, model, batch_size=8, target=1)
+    ours = Side("ours.evaluate", {"model": weights, "val_data": data.photos})
+    peers = [Side("with_timm.evaluate", {"model": weights, "data": data.photos, "batch_size": n}) for n in (4, 16)]
+    yield against_fastest(f"{model} evaluation / timm", 1, ours, peers)
+
+
 def embedding(data: Data) -> Iterator[Row]:
     peers = [
         Side(f"with_{library}.embed", {"data": data.photos, "batch_size": n})
@@ -243,7 +251,7 @@ GROUPS: dict[str, Callable[[Data], Iterator[Row]]] = {
     "vit": partial(training, model="vit_small_patch16_224", batch_size=8, target=1.25),
     "convnext": partial(training, model="convnext_tiny", batch_size=8, target=1.25),
     "efficientnet": partial(training, model="efficientnet_b0", batch_size=8, target=1.3),
-    **{each.__name__: each for each in (serving, onnx, speedrun, checkpointing, frozen, bf16)},
+    **{each.__name__: each for each in (swin, serving, onnx, speedrun, checkpointing, frozen, bf16)},
     **{each.__name__: each for each in (others, keras, evaluation, embedding, loader, feed, towers, launch, cards)},
 }
 

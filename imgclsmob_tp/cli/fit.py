@@ -82,6 +82,7 @@ def add_models_flags(parser: Parser) -> None:
     parser.add_argument(
         "--licence", "--license", metavar="TEXT", help="part of the weights' licence, or 'permissive' for any that is"
     )
+    parser.add_argument("--time", action="store_true", help="time one image in each network, on this machine's CPU")
     parser.add_argument("--sort", choices=list(SORT_COLUMNS), help="the column to sort by, lowest first")
     add_json(parser)
 

@@ -10,7 +10,7 @@ from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 from imgclsmob_tp.runtime.outputs import protect
 from model_zoo import registry
 
-_LIKE_TRANSFORMERS = ("vit", "eva", "convnext")
+_LIKE_TRANSFORMERS = ("vit", "eva", "convnext", "swin", "swinv2", "beit", "metaformer", "maxvit", "coatnet", "tiny_vit")
 _PACKAGE = Path(__file__).parents[1]
 _FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # a checkout's
 

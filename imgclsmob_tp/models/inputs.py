@@ -19,6 +19,7 @@ from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
+from model_zoo import registry
 from model_zoo.families.vit_table import vit_table
 from model_zoo.pixels import RgbConversion
 from model_zoo.preprocessing import Preprocessing
@@ -148,5 +149,7 @@ def _proportions(images: Source, steps: Preprocessing, asked: InputSettings) -> 
 
 
 def _patch(info: ModelInfo) -> int | None:
+    if step := {"maxvit": 32, "coatnet": 32, "beit": 16}.get(registry.find(info.name).family or ""):
+        return step
     shape = (vit_table("vit") | vit_table("eva")).get(info.name)
     return info.options.get("patch", shape.patch) if shape else None

@@ -128,3 +128,10 @@ def test_clip_weights_that_want_quick_gelu_name_their_model(monkeypatch, caplog)
     assert not caplog.text
     WeightSource.pretrained("vit_base_patch32_clip_224.openai").read()
     assert "use vit_base_patch32_clip_quickgelu_224.openai" in caplog.text
+
+
+def test_listed_networks_are_timed_only_when_asked(listed, cli):
+    (row,) = listed("mobilenetv3_small_050 --time")
+    assert row.pop("milliseconds") > 0
+    assert [row] == listed("mobilenetv3_small_050")
+    assert "--max-params" in cli("models", ["--time"], status=2)

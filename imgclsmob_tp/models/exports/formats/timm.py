@@ -22,6 +22,7 @@ from imgclsmob_tp.targets.targets import Targets
 from model_zoo import registry
 from model_zoo.families.vit_table import Vit, vit_table
 from model_zoo.options import HEAD_OPTIONS
+from model_zoo.weights import timm_windows
 from model_zoo.weights.classes import readable_name
 from model_zoo.weights.model_file import ModelInfo, Weights, to_bytes
 from model_zoo.weights.pretrained_folder import CONFIG, MULTI_LABEL, WEIGHTS
@@ -61,6 +62,11 @@ class Timm(Format):
             raise UserError(
                 "timm's heads cannot read earlier stages. Choose another --format, or probe or train with "
                 "--head-stages 0."
+            )
+        if "head_rank" in info.options and info.name.startswith(("caformer", "convformer")):
+            raise UserError(
+                f"timm's {info.name} has a hidden layer in its head, and this model's head is linear. "
+                "Choose another --format, or train with --head-rank 0."
             )
         _model_args(info)
         _warn_of_what_timm_lacks(info)
@@ -120,7 +126,10 @@ def _warn_of_what_timm_lacks(info: ModelInfo) -> None:
 
 def write_timm_folder(info: ModelInfo, weights: Weights, path: Path) -> None:
     """`weights` are a model file's, not folded."""
-    weights = dict(weights)
+    load_tensorflow()
+    from model_zoo.weights.timm_tables import tables_at_input_size
+
+    weights = dict(tables_at_input_size(info, weights))
     if "head_rank" in info.options and info.classes:
         weights["output/kernel"] = weights.pop("output/factor/kernel") @ weights["output/kernel"]
     if (shape := _vit_shape(info)) and shape.grid:
@@ -160,10 +169,12 @@ def _vit_shape(info: ModelInfo) -> Vit | None:
 
 def _model_args(info: ModelInfo) -> dict[str, Any]:
     """What tells timm how this model differs from its named architecture."""
-    options = {name: value for name, value in info.options.items() if name not in _NEEDING_NO_ARGUMENT}
+    passed_on = (*_NEEDING_NO_ARGUMENT, *timm_windows.OPTIONS)
+    options = {name: value for name, value in info.options.items() if name not in passed_on}
     shape, family = _vit_shape(info), registry.find(info.name).family or ""
     names = VIT_ARGUMENTS if shape else STAGE_ARGUMENTS.get(family, {})
     arguments = {theirs: options.pop(ours) for theirs, ours in names.items() if ours in options}
+    arguments |= timm_windows.window_arguments(info)
     if shape:
         arguments["img_size"] = info.preprocessing.size
         if {"width", "mlp_width"} & info.options.keys() and "swiglu" not in shape.mlp:

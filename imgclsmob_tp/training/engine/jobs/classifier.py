@@ -178,11 +178,14 @@ def _frozen_blocks(blocks: int, name: str, traced: Trace, is_trained: bool) -> f
 
 
 def check_training_sizes(info: ModelInfo, sizes: Sequence[tuple[int, int]]) -> None:
-    if (smallest := min(sizes)) != info.preprocessing.size:
+    # Every size that a network refuses is too small, or no multiple of 32.
+    for size in sorted(
+        {min(sizes), *(size for size in sizes if size[0] % 32 or size[1] % 32)} - {info.preprocessing.size}
+    ):
         try:
-            trace(replace(info, preprocessing=replace(info.preprocessing, size=smallest)))
-        except UserError:
-            raise UserError(f"{smallest[0]} pixels are too few for {info.name}. Raise --train-sizes.") from None
+            trace(replace(info, preprocessing=replace(info.preprocessing, size=size)))
+        except UserError as error:
+            raise UserError(f"--train-sizes does not suit {info.name}. {error}") from None
 
 
 class RateSetter(tp.HyperParamSetter):
