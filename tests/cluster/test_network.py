@@ -88,7 +88,7 @@ def test_a_partition_that_heals_costs_only_time(job, gate, hosts, unbroken):
     gate.wait()
     partition(hosts)
     gate.open()
-    time.sleep(90)
+    time.sleep(23)  # beyond gRPC's own limit of 20 s
     assert sum(map(hosts.heal, HOSTS)) > 0
     assert_finishes(processes, job, unbroken, is_resumed=False)
 
