@@ -12,11 +12,12 @@ from tests.support import user_environment
 NODES = {"node1": "10.78.0.1", "node2": "10.78.0.2"}  # no name service knows them, as in a cloud
 CONTROLLER = "10.78.0.100"
 # Each node claims twice what the manual's script asks for. No core or card is bound, so none has to exist.
+# A requeued job waits for `cred_expire`. Below 32 s, its earlier srun would still be there to kill the new step.
 SETTINGS = """
 ClusterName=test
 SlurmctldHost={hostname}({controller})
 SlurmUser=root
-AuthInfo=socket={folder}/munge.socket,cred_expire=5
+AuthInfo=socket={folder}/munge.socket,cred_expire=45
 StateSaveLocation={folder}/state
 SlurmctldPidFile={folder}/controller.pid
 SlurmctldLogFile={folder}/controller.log
