@@ -38,6 +38,7 @@ from imgclsmob_tp.runtime.outputs import write_bytes
 T = TypeVar("T")
 
 _ATTEMPTS = 5
+_TOO_MANY_TO_LOSE = 10  # if all of so many photos are gone at once, their disk is more likely not mounted
 
 
 class Entry(NamedTuple):
@@ -248,10 +249,7 @@ class Store:
         """Rows without a label wait in the notes, and those without a photo in the history: training refuses both."""
         missing = {file for file in listed if file not in self.pool.index and not self.pool.exists(file)}
         if missing and missing == listed.keys() and not self.history.events and not self.revision:
-            raise UserError(
-                f"None of the images in {self.file.path} is there, such as {next(iter(listed))}. Their paths start "
-                "from the file's folder. Move the file back, give --image-root, or choose another --labels."
-            )
+            raise self._no_photos(next(iter(listed)))
         is_first = not (self.revision or self.history.events)
         files = dict.fromkeys([*listed, *(self.history.events.keys() - self.history.set_aside)])
         self.history.add(record := Record(OUTSIDE, self._differences(listed, files)))
@@ -297,6 +295,8 @@ class Store:
         gone = [file for file in listed if file in missing and listed[file].is_filled]
         followed = [file for file, new in moved.items() if file in self._listed and new not in missing]
         rows = {file: row for file, row in listed.items() if row.is_filled and file not in missing} | returned
+        if len(gone) >= _TOO_MANY_TO_LOSE and not rows:
+            raise self._no_photos(gone[0])
         is_news = missing != self.missing
         self.missing, self.revision = missing, self.revision + is_news
         is_written = self.may_write and bool(followed or returned or known.intersection(gone))
@@ -318,6 +318,12 @@ class Store:
                 f"{counted(len(gone), 'labelled photo')} cannot be found: {first_few(map(last_path, gone), 3)}. "
                 f"Such rows {when}, and come back with their photos."
             )
+
+    def _no_photos(self, example: str) -> UserError:
+        return UserError(
+            f"None of the images in {self.file.path} is there, such as {last_path(example)}. Their paths start from "
+            "the file's folder. Bring the images or the file back, give --image-root, or choose another --labels."
+        )
 
     def _after(self, change: Change) -> tuple[dict[str, Row], Notes]:
         rows, images = dict(self.rows), dict(self.notes.images)

@@ -162,6 +162,14 @@ def test_ignored_labels_stay_ignored(page):
 
 
 def test_a_file_whose_photos_are_all_elsewhere_is_refused(page):
+    first = page("known.csv")
+    first.label_rounds(1)
+    before = Path("known.csv").read_bytes()
+    Path("photos").rename("unmounted")
+    write_image(Path("photos/other.png"))
+    with pytest.raises(UserError, match=r"known\.csv"):
+        page("known.csv")
+    assert Path("known.csv").read_bytes() == before
     put("labels.csv", "file,label\nother/a.png,a\nother/b.png,b\n")
     with pytest.raises(UserError, match=r"other/a\.png"):
         page()
