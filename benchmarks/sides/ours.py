@@ -129,7 +129,7 @@ def feed(**settings: Any) -> None:
 
             return layers.dense(net / "pixel", images[:, 0, 0] / 255, len(self.classes))
 
-    from imgclsmob_tp.training.engine.jobs import classifier
+    from imgclsmob_tp.training.engine import job
 
-    classifier.TrainingReader = ConstantReader
+    job.TrainingReader = ConstantReader
     train(OnePixel(), **settings)

@@ -5,8 +5,7 @@ import re
 
 import pytest
 
-from imgclsmob_tp.cli import fit as train
-from imgclsmob_tp.cli import main
+from imgclsmob_tp.cli import fit, main
 from imgclsmob_tp.cli.flags import Parser
 from imgclsmob_tp.config import hints
 from tests.support import mentions
@@ -34,7 +33,7 @@ def test_a_suggestion_is_near_in_meaning(given, hint, cli):
 
 def test_every_hint_names_flags_that_exist():
     parser = Parser(argument_default=argparse.SUPPRESS)
-    train.add_flags(parser)
+    fit.add_train_flags(parser)
     flags = parser._option_string_actions.keys()
     assert set(re.findall(r"--[\w-]+", " ".join(hints._OURS.values()))) - flags == {"--json"}
     assert not {f"--{name}" for name in hints._OURS | hints._NOT_SETTINGS} & flags
