@@ -151,7 +151,7 @@ def stopped(release, tmp_path, monkeypatch):
     return folder
 
 
-@pytest.mark.parametrize("release", ["f7dbc1d", "9365654", "d91ec68"])
+@pytest.mark.parametrize("release", ["f7dbc1d", "9365654", "d91ec68", "format-4"])
 @pytest.mark.parametrize("way", ["the same command", "--save-dir", "--resume"])
 def test_a_stopped_run_of_a_recipe_finishes_to_the_weights_of_an_unbroken_one(release, way, stopped, cli):
     flags = {"--save-dir": FINETUNE | {"save_dir": stopped}, "--resume": {"resume": stopped}}.get(way, FINETUNE)
@@ -195,3 +195,13 @@ def test_a_stopped_run_beats_a_recipe_that_has_changed(release, stopped, change_
     with change_recipe("finetune", lr=0.5, mixup=0.3, dropout=None):
         cli("train", FINETUNE | {"save_dir": stopped})
     assert distance(weights(stopped), load_file(f"{release}/finished.safetensors")) < 5e-6
+
+
+@pytest.mark.parametrize("release", ["format-4"])
+def test_version_4_of_an_export_and_version_2_of_a_sweep(release, stopped, cli):
+    (found,) = predict(Config(resume=f"{release}/model.onnx"), "images/1.png")
+    assert (found["top"][0]["label"], found["top"][0]["probability"]) == ("well", pytest.approx(0.670341, abs=1e-5))
+    (folder,) = Path("runs").glob("sweep-*")
+    finished = metrics(folder / "wd-0.01", timed=True)
+    cli("sweep", FINETUNE | {"over": "wd=0.01,0.1", "save_dir": folder})
+    assert metrics(folder / "wd-0.01", timed=True) == finished and len(metrics(folder / "wd-0.1")) == 4
