@@ -48,7 +48,7 @@ def labels_in(columns: Sequence[LabelColumn], cells: Mapping[str, Answer]) -> di
 
 
 def changed_cells(columns: Sequence[LabelColumn], before: Mapping[str, Answer], row: Row | None) -> Cells:
-    """A target that this session does not have is left as it is."""
+    """A target that is not among `columns` is left as it is."""
     now, titles = cells_of(columns, row), {_PART, *(column.title for column in columns)}
     emptied = [title for title in before if title not in now and (title in titles or title.startswith(_OTHER))]
     return dict.fromkeys(emptied) | {title: cell for title, cell in now.items() if cell != before.get(title)}
