@@ -149,7 +149,8 @@ def _proportions(images: Source, steps: Preprocessing, asked: InputSettings) -> 
 
 
 def _patch(info: ModelInfo) -> int | None:
-    if step := {"maxvit": 32, "coatnet": 32, "beit": 16}.get(registry.find(info.name).family or ""):
+    family = registry.find(info.name).family if info.name else None  # the sheet of `check` has no network
+    if step := {"maxvit": 32, "coatnet": 32, "beit": 16}.get(family or ""):
         return step
     shape = (vit_table("vit") | vit_table("eva")).get(info.name)
     return info.options.get("patch", shape.patch) if shape else None
