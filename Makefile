@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed-$(EXTRAS)
 DEV_INSTALLED := .venv/installed-dev
 
-.PHONY: install demo lint test test-slow test-gpu test-cluster test-oracles bench
+.PHONY: install demo lint test test-slow test-gpu test-cluster test-oracles test-lowest bench
 
 install: $(INSTALLED)
 
@@ -57,6 +57,20 @@ test-cluster: $(DEV_INSTALLED)
 
 test-oracles: .venv-oracles/installed
 	.venv-oracles/bin/pytest -n 2 --dist loadfile tests/oracles/test_*.py
+
+# The lowest declared version of each dependency. The second install keeps those, and adds today's test tools.
+LOWEST ?= .venv-lowest
+LOWEST_EXTRAS := dicom heic jxl mlflow onnx parquet search serve tfds tiff wandb xlsx
+$(LOWEST)/installed: setup.py
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --requirements setup.py \
+		$(addprefix --extra ,$(LOWEST_EXTRAS))
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --requirements setup.py --extra dev
+	@touch $@
+
+test-lowest: $(LOWEST)/installed
+	PYTHONPATH=$(CURDIR) $(LOWEST)/bin/pytest -n 2
 
 # make bench ONLY="loader resnet" JSON=ratios.json
 # PyTorch and TensorFlow need different CUDA libraries, so on cards our side runs in .venv.
