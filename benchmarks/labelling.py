@@ -23,7 +23,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 from tabulate import tabulate
 
 from imgclsmob_tp import Config
-from imgclsmob_tp.apps.label.label import listed_round
+from imgclsmob_tp.apps.label.label import listed_round, resolve_request
 from imgclsmob_tp.apps.label.session import Session
 
 ROUND, MARGINS, BUDGETS = 20, 100, (20, 40, 100, 200)
@@ -48,7 +48,7 @@ def session_on(paths, vectors=None) -> Iterator[Session]:
         folder.mkdir()
         for number, path in enumerate(paths):
             (folder / f"{number:06}.jpg").symlink_to(path.absolute())
-        session = Session(Config(data_dir=folder, input_size=112), Path(name, "labels.csv"))
+        session = Session(resolve_request(Config(data_dir=folder, input_size=112)), Path(name, "labels.csv"))
         session.store.file.path.write_text("file,label\n")
         if vectors is None:
             session.embedder.run()

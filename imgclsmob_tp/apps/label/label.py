@@ -9,18 +9,23 @@ from typing import Any
 from imgclsmob_tp.apps.label.label_column import Label
 from imgclsmob_tp.apps.label.photos import take_fingerprints
 from imgclsmob_tp.apps.label.rounds import RANDOM
-from imgclsmob_tp.apps.label.session import Session, check_paths
+from imgclsmob_tp.apps.label.session import LabellingRequest, Session
 from imgclsmob_tp.apps.label.store import InUse, locked
 from imgclsmob_tp.apps.label.workbench import Workbench
 from imgclsmob_tp.apps.listener import Listener
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.config import Config, DataSettings
 from imgclsmob_tp.data.labels.texts import escaped
 from imgclsmob_tp.data.part_names import TRAIN, VAL
+from imgclsmob_tp.data.resolve import resolve_data
+from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import counted, log
 from imgclsmob_tp.runtime.outputs import guarded
 from imgclsmob_tp.runtime.text import File
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
+
+_OF_FEATURES = ("model", "resume", "model_code", "input_size", "input_width", "resize_inv_factor", "resize_mode")
+_OF_PIXELS = ("pixel_range", "bands", "background")
 
 
 def label(
@@ -39,12 +44,12 @@ def label(
 @guarded()
 def serve_page(config: Config, labels: Path, port: int = 0, ignore_labels: bool = False) -> dict[str, Any]:
     """Serve until Ctrl-C or the page's own button. Gives the counts, and the commands that come next."""
-    check_paths(config.data, labels)
+    _check_paths(config.data, labels)
     with locked(labels), Listener("label", port) as listener:
         from imgclsmob_tp.apps.label.access import Access
         from imgclsmob_tp.apps.label.routes import make_app
 
-        session = Session(config, labels, ignore_labels)
+        session = Session(resolve_request(config), labels, ignore_labels)
         session.adopt_labels()
         bench, access = Workbench(session), Access()
         listener.url += f"?token={access.token}"
@@ -65,14 +70,14 @@ def next_images(config: Config, labels: Path, count: int, ignore_labels: bool = 
     """The labels file is written only to follow the data. Beside a running server, nothing is written."""
     if count < 1:
         raise UserError(f"--next must be at least 1, not {count}.")
-    check_paths(config.data, labels)
+    _check_paths(config.data, labels)
     with ExitStack() as lock:
         try:
             lock.enter_context(locked(labels))
             may_write = True
         except InUse:
             may_write = False
-        session = Session(config, labels, ignore_labels, may_write)
+        session = Session(resolve_request(config), labels, ignore_labels, may_write)
         store = session.store
         if may_write and (store.file.is_there() or session.pool.labelled):
             session.adopt_labels()
@@ -84,6 +89,26 @@ def next_images(config: Config, labels: Path, count: int, ignore_labels: bool = 
     session.embedder.run()
     store.parts.know_copies(session.find_copies())
     return listed_round(session, count)
+
+
+def resolve_request(config: Config) -> LabellingRequest:
+    model = resolve_model(config, Purpose.FEATURES)
+    passed_on = {name: getattr(config, name) for name in (*_OF_PIXELS, *_OF_FEATURES)}
+    return LabellingRequest(
+        model, config.data, resolve_data(config, model).settings, config.inputs, config.hardware, passed_on
+    )
+
+
+def _check_paths(settings: DataSettings, labels: Path) -> None:
+    if "data_dir" not in settings.given:
+        raise UserError("Name the images to label with --data-dir.")
+    if labels.suffix.lower() != ".csv":
+        raise UserError(f"--labels {labels} must be a .csv file. It is made if it is not there.")
+    if labels.resolve() == Path(settings.data_dir).expanduser().resolve():
+        raise UserError(
+            f"--data-dir and --labels are both {labels}. Give --data-dir the folder with the images, or give --labels "
+            "a new file, which then starts with these labels."
+        )
 
 
 def listed_round(session: Session, count: int) -> list[dict[str, Any]]:

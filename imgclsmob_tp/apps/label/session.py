@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,16 +23,15 @@ from imgclsmob_tp.apps.label.remembered_kinds import with_remembered_kinds
 from imgclsmob_tp.apps.label.rounds import ALIKE, ANY, RANDOM, ColumnState, Offers, choose_round
 from imgclsmob_tp.apps.label.selection import most_alike
 from imgclsmob_tp.apps.label.store import Store
-from imgclsmob_tp.config import Config, DataSettings
 from imgclsmob_tp.config.setting import flag
+from imgclsmob_tp.config.slices import DataSettings, Hardware, InputSettings
 from imgclsmob_tp.data.labels.class_names import read_class_file
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import TRAIN, VAL
-from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.data.source import GROUP
 from imgclsmob_tp.data.splits.units import copies_in
+from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.names import DEFAULT_BACKBONE
-from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.outputs import declare_output, protect, unprotect
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
@@ -42,26 +41,30 @@ from imgclsmob_tp.tools.features.regression import Standardiser
 _IMAGES_A_RANDOM_ONE = 6
 _MOST_FOR_SCALING = 4000
 _MOST_OF_A_RARE_CLASS = 50
-# `probe` needs these again to get the same features.
-_OF_FEATURES = ("model", "resume", "model_code", "input_size", "input_width", "resize_inv_factor", "resize_mode")
-_OF_PIXELS = ("pixel_range", "bands", "background")
+
+
+@dataclass(frozen=True)
+class LabellingRequest:
+    model: Model
+    data: DataSettings  # as they were given
+    data_of_model: DataSettings  # with the columns and kinds that the model was trained on
+    inputs: InputSettings
+    hardware: Hardware
+    passed_on: Mapping[str, object]  # the settings that `probe` needs again to get the same features
 
 
 class Session:
     """It is not safe for several threads, except that one may run the embedder."""
 
-    def __init__(self, config: Config, labels: Path, ignore_labels: bool = False, may_write: bool = True) -> None:
+    def __init__(
+        self, request: LabellingRequest, labels: Path, ignore_labels: bool = False, may_write: bool = True
+    ) -> None:
         """With `may_write`, the caller holds the file's lock."""
-        check_paths(config.data, labels)
-        self._ignores_labels, notes = ignore_labels, Notes.read(notes_path(labels))
-        self._passed_on = {name: getattr(config, name) for name in (*_OF_PIXELS, *_OF_FEATURES)}
-        model = resolve_model(config, Purpose.FEATURES)
-        settings = (
-            with_remembered_kinds(config.data, labels, notes) if notes.kinds else resolve_data(config, model).settings
-        )
+        self._ignores_labels, self._passed_on, notes = ignore_labels, request.passed_on, Notes.read(notes_path(labels))
+        settings = with_remembered_kinds(request.data, labels, notes) if notes.kinds else request.data_of_model
         self.settings, self.columns = settings, LabelColumn.all_of(settings.target, settings.multi_label)
         self.pool = Pool.open(settings, labels, ignore_labels or notes.follows_data_labels is False)
-        self.embedder = Embedder(model, config.inputs, config.hardware, self.pool)
+        self.embedder = Embedder(request.model, request.inputs, request.hardware, self.pool)
         protect(settings.classes)
         if not (settings.classes and labels.resolve() == Path(settings.classes).expanduser().resolve()):
             unprotect(labels)  # it may be the data's own table
@@ -263,15 +266,3 @@ class Session:
             "probe": shlex.join(["imgclsmob-tp", "probe", *flags]),
             "train": shlex.join(["imgclsmob-tp", "train", "--config", "finetune", *network, *flags]),
         }
-
-
-def check_paths(settings: DataSettings, labels: Path) -> None:
-    if "data_dir" not in settings.given:
-        raise UserError("Name the images to label with --data-dir.")
-    if labels.suffix.lower() != ".csv":
-        raise UserError(f"--labels {labels} must be a .csv file. It is made if it is not there.")
-    if labels.resolve() == Path(settings.data_dir).expanduser().resolve():
-        raise UserError(
-            f"--data-dir and --labels are both {labels}. Give --data-dir the folder with the images, or give --labels "
-            "a new file, which then starts with these labels."
-        )

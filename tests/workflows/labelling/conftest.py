@@ -7,6 +7,7 @@ from fastapi.testclient import TestClient
 
 from imgclsmob_tp import Config, label
 from imgclsmob_tp.apps.label.access import Access
+from imgclsmob_tp.apps.label.label import resolve_request
 from imgclsmob_tp.apps.label.routes import make_app
 from imgclsmob_tp.apps.label.session import Session
 from imgclsmob_tp.apps.label.workbench import Workbench
@@ -40,7 +41,7 @@ def page(backbone, unsorted):
         def opened(labels="labels.csv", ignore_labels=False, **settings):
             threads.close()
             config = Config(**{"data_dir": unsorted, "resume": backbone, "num_data_workers": 0} | settings)
-            session = Session(config, Path(labels), ignore_labels)
+            session = Session(resolve_request(config), Path(labels), ignore_labels)
             session.adopt_labels()
             bench, access = Workbench(session), Access()
             threads.enter_context(bench.embedding())

@@ -15,6 +15,7 @@ import pytest
 from imgclsmob_tp import Config
 from imgclsmob_tp.apps.label import history, labels_file, notes
 from imgclsmob_tp.apps.label.editing import Edit
+from imgclsmob_tp.apps.label.label import resolve_request
 from imgclsmob_tp.apps.label.photos import take_fingerprints
 from imgclsmob_tp.apps.label.session import Session
 from imgclsmob_tp.apps.label.workbench import Workbench
@@ -65,7 +66,7 @@ class World:
             else True
         ):
             flags = {"target": TARGETS}  # flags may drop a target that has no label
-        session = Session(Config(data_dir="photos", resume=self.backbone, **flags), LABELS)
+        session = Session(resolve_request(Config(data_dir="photos", resume=self.backbone, **flags)), LABELS)
         session.adopt_labels()
         self.bench, self.store = Workbench(session), session.store
         self.tabs, self.actions = [self.look(), self.look()], []
