@@ -27,6 +27,19 @@ from imgclsmob_tp.training.plan import Plan
 from imgclsmob_tp.training.request import OUTPUT_FOLDERS
 
 _WHAT_IS_VALIDATED = ("validation_data", "val_samples")
+_WHAT_IS_READ = ("training_data", "validation_data", "unlabelled_data", "first_weights", "teacher_weights")
+
+
+class OtherSettings(UserError):
+    """A folder holds a run that was begun with other settings."""
+
+
+class OtherInputs(OtherSettings):
+    """A folder holds a run that was begun on other data, or from other weights."""
+
+    def __init__(self, message: str, changes: str) -> None:
+        super().__init__(message)
+        self.changes = changes
 
 
 @dataclass(frozen=True)
@@ -106,17 +119,20 @@ def _starting_position(plan: Plan, checkpoint: Checkpoint | None, folder: RunFol
     if checkpoint is None:
         skipped_epochs = plan.settings.start_epoch - 1
         return Position(new_id, skipped_epochs * plan.steps_per_epoch, skipped_epochs, **plan.best._asdict())
+    before, now = checkpoint.run.identity, plan.run.identity
     if plan.model.info.classes != checkpoint.info.classes:
-        raise UserError(f"The data's classes are not those of the run in {folder.path}. Use another --save-dir.")
-    if changes := differences(checkpoint.run.identity, plan.run.identity):
+        refusal = f"The data's classes are not those of the run in {folder.path}. Use another --save-dir."
+        raise OtherInputs(refusal, "the classes")
+    if changes := "; ".join(differences(before, now)):
         if not plan.settings.allow_changes:
-            raise UserError(
-                f"{folder.path} holds a run with other settings or data: {'; '.join(changes)}. "
+            refusal = (
+                f"{folder.path} holds a run with other settings or data: {changes}. "
                 "Use another --save-dir for a new run, or --allow-changes to continue this one so."
             )
-        log.warning("Continuing with changes, under --allow-changes: %s.", "; ".join(changes))
+            has_other_inputs = differences(before, {name: now[name] for name in _WHAT_IS_READ})
+            raise OtherInputs(refusal, changes) if has_other_inputs else OtherSettings(refusal)
+        log.warning("Continuing with changes, under --allow-changes: %s.", changes)
     position = deepcopy(checkpoint.position)
-    before, now = checkpoint.run.identity, plan.run.identity
     if (position.best_key, position.best_is_lowest) != plan.best or any(
         before.get(name) != now[name] for name in _WHAT_IS_VALIDATED
     ):

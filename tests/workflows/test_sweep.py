@@ -13,7 +13,7 @@ from imgclsmob_tp.tools.sweeps.space import folder_name
 from imgclsmob_tp.tools.sweeps.sweep_folder import SweepFolder
 from imgclsmob_tp.training.engine.trainer import LaneTrainer
 from tests.engine.support import assert_same_run
-from tests.support import ROOT, as_flags, finish, overridden, user_environment, write_classes
+from tests.support import ROOT, as_flags, distance, finish, overridden, user_environment, weights, write_classes
 
 GRID = ("lr=0.1,0.05", "seed=1,2")
 
@@ -99,6 +99,23 @@ def test_a_divergence_is_recorded_and_the_winner_can_be_trained(flags, cli, step
     assert (len(steps), result()) == (0, found)
     assert "--num-epochs: 2 -> 3" in cli("sweep", overridden(sweep, ["--num-epochs", "3"]), status=2)
     assert_same_run(train(Config.from_file("sweep/winner.yaml", save_dir="again")).folder, "sweep/lr-0.1")
+
+
+def test_runs_on_data_that_has_changed_are_never_compared_with_new_ones(flags, cli, steps):
+    write_classes(Path("photos"), {"red": 8, "blue": 8})
+    sweep, steps.stop_at = flags("fold=0,1", data_dir="photos", folds=2, num_epochs=1), 3
+    cli("sweep", sweep, 128 + signal.SIGTERM)
+    first = weights("sweep/fold-0")
+    write_classes(Path("photos"), {"red": 12, "blue": 12})
+    steps.clear()
+    steps.stop_at = None
+    assert "--allow-changes" in cli("sweep", sweep, status=2)
+    assert not steps and not Path("sweep/winner.yaml").exists()
+
+    cli("sweep", [*sweep, "--allow-changes"])
+    assert len(steps) == 3 + 3
+    assert [run["best"]["val_samples"] for run in result()["runs"]] == [12, 12]
+    assert distance(weights("sweep/outdated/fold-0.earlier1"), first) == 0
 
 
 def test_a_worker_leaves_another_one_s_trial_alone(flags, cli):

@@ -1,6 +1,6 @@
 """Every file that a command writes or deletes goes through this package, which lets none of the user's be lost."""
 
-from imgclsmob_tp.runtime.outputs.copies import link_or_copy
+from imgclsmob_tp.runtime.outputs.copies import link_or_copy, set_aside
 from imgclsmob_tp.runtime.outputs.files import (
     PARTIAL_FILES,
     append_lines,
@@ -33,6 +33,7 @@ __all__ = [
     "optional_path",
     "protect",
     "remove",
+    "set_aside",
     "text_output",
     "unprotect",
     "write_bytes",

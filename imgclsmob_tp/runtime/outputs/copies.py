@@ -24,6 +24,13 @@ def replace_keeping_copy(draft: Path, path: Path) -> None:
     record_output(path)
 
 
+def set_aside(folder: Path, parent: Path) -> Path:
+    """Move a folder into `parent`, under a name that is free there."""
+    names = (parent / f"{folder.name}.earlier{number}" for number in count(1))
+    parent.mkdir(exist_ok=True)
+    return folder.rename(next(name for name in names if not os.path.lexists(name)))
+
+
 def link_or_copy(source: Path, path: Path) -> bool:
     """Make a hard link, or a copy where the disk allows none. It never replaces a file: False if `path` is taken."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -51,6 +51,7 @@ def conclude(space: Space, trials: Trials, candidates: Sequence[Values]) -> Swee
         (candidate, each)
         for candidate, each in zip(candidates, experiments, strict=True)
         if sum(run.status == FINISHED and bool(run.best) for run in each.runs) == repeats
+        and trials.errors.keys().isdisjoint(map(in_words, space.runs_of(candidate)))
     ]
     if running:
         log.info("Other workers still have %d of the trials. The last of them to end names the winner.", running)

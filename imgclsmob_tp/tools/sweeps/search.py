@@ -119,6 +119,8 @@ class Search:
                     if not is_poor():  # a kill may have come between a verdict and its record
                         self._trials.run(values, title, is_poor)
             except (UserError, RunError):
+                if self._folder.has_begun():  # its data has changed, and it is taken up again once that is settled
+                    raise
                 trial.set_user_attr("refused", True)
                 self._study.tell(trial.number, state=TrialState.FAIL)
                 raise

@@ -107,7 +107,8 @@ def _check_grid(given: Values, file: Path | None, space: Space) -> None:
 
 def _run_grid(space: Space, trials: Trials) -> list[Values]:
     runs = [values for candidate in space.grid() for values in space.runs_of(candidate)]
-    left = dict(enumerate(runs, start=1))
+    # Those that have begun come first, so that a change of the data is found before anything is trained on it.
+    left = dict(sorted(enumerate(runs, start=1), key=lambda run: not trials.folder.run(run[1]).config.exists()))
     for _ in range(2):  # the second round takes up those whose worker has been killed meanwhile
         for number, values in list(left.items()):
             with ExitStack() as claim:

@@ -32,6 +32,7 @@ class SweepFolder:
         self.record = self.path / SWEEP_RECORD
         self.journal = self.path / "optuna.log"
         self.winner = self.path / "winner.yaml"
+        self.outdated = self.path / "outdated"  # for runs on data that has changed since
         self._can_lock = True
 
     def run(self, values: Values) -> RunFolder:

@@ -14,9 +14,11 @@ from imgclsmob_tp.evaluation.run_summary import FINISHED, RunSummary
 from imgclsmob_tp.formats.run_folder import ModelCopies
 from imgclsmob_tp.runtime.errors import Diverged, RunError, UserError
 from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.outputs import set_aside
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.tools.sweeps.space import Values, in_words
 from imgclsmob_tp.tools.sweeps.sweep_folder import SweepFolder
+from imgclsmob_tp.training.startup import OtherInputs, OtherSettings
 from imgclsmob_tp.training.train import train
 
 
@@ -56,8 +58,12 @@ class Trials:
         is_done = bool(summary and summary.status == FINISHED and not self.request(values).allow_changes)
         log.info("%s is finished." if is_done else "\n%s", title)
         try:
-            with _only_warnings() if is_done else nullcontext():
-                train(self._in_own_folders(values), callbacks=[_stopping(is_poor)] if is_poor and not is_done else [])
+            self._train(self._in_own_folders(values), is_done, is_poor)
+        except OtherInputs as error:
+            raise UserError(
+                f"{self.folder.path} holds runs on other data or weights, which cannot be compared with new ones: "
+                f"{error.changes}. Give another --save-dir, or --allow-changes to train those runs again."
+            ) from None
         except Diverged as error:
             log.warning("%s: %s The sweep goes on.", title, error.symptom)
         except (UserError, RunError) as error:
@@ -65,6 +71,24 @@ class Trials:
                 raise
             self.errors[in_words(values)] = str(error)
             log.warning("%s failed: %s The sweep goes on.", title, error)
+
+    def _train(self, config: Config, is_done: bool, is_poor: Callable[[], bool] | None) -> None:
+        """Under --allow-changes a run goes on with other settings, but starts afresh on other data."""
+
+        def start(allow_changes: bool = False) -> None:
+            callbacks = [_stopping(is_poor)] if is_poor and not is_done else []
+            with _only_warnings() if is_done else nullcontext():
+                train(replace(config, allow_changes=allow_changes), callbacks=callbacks)
+
+        try:
+            start()
+        except OtherSettings as change:
+            if not config.allow_changes:
+                raise
+            if isinstance(change, OtherInputs):
+                kept = set_aside(Path(str(config.save_dir)), self.folder.outdated)
+                log.info("Its run had other data or weights, so it is trained again. That run is now %s.", kept)
+            start(allow_changes=not isinstance(change, OtherInputs))
 
     def _in_own_folders(self, values: Values) -> Config:
         config, path = self.request(values), self.folder.run(values).path
