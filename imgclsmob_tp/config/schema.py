@@ -76,7 +76,7 @@ class Settings:
         "with those of --teacher; repeat the flag for more", "MODEL", (*_BOTH, "predict", "export", "calibrate"),
         is_repeated=True)
     tta: bool = setting(
-        False, bool, "model", "average the answers over the flips that the model was trained with", None,
+        False, bool, "model", "average the answers over the flips that are safe for the model's labels", None,
         ("eval", "predict"))
     model_code: str | None = setting(
         None, str, "model", "a Python file that registers networks of your own", "FILE.py", _USING)
@@ -106,7 +106,8 @@ class Settings:
         "dropped and padding is black)", "COLOUR", _READING, COLOUR, shapes_result=True)
 
     freeze: str = setting(
-        "none", str, "fine-tuning", "keep all but the head as it is, or only the BatchNorm layers",
+        "none", str, "fine-tuning", "keep all but the head as it is, or only the BatchNorm layers; trained "
+        "weights get bn where --batch-size is below 4",
         choices=("none", "backbone", "bn"), shapes_result=True)
     freeze_blocks: int = setting(
         0, int, "fine-tuning", "keep the stem and the first N blocks as they are, with their BatchNorm statistics", "N",
@@ -204,8 +205,10 @@ class Settings:
         0.08, float, "augmentation", "the least share of an image that a random crop keeps; under --resize-mode "
         "stretch, pad or whole, and --pad-crop, it is 1 unless given", "X", _SHOWN, UP_TO_ONE, shapes_result=True)
     flip: str | None = setting(
-        None, str, "augmentation", "mirror half of the images (default: as the starting model was trained, or "
-        "horizontal)", None, _SHOWN, choices=("horizontal", "vertical", "both", "none"), shapes_result=True)
+        None, str, "augmentation", "the flips that keep an image's label, for training and --tta; auto takes the "
+        "model's, or horizontal, and drops one that turns a class into another (default: auto)", None,
+        (*_SHOWN, "probe", "eval", "predict"), choices=("auto", "horizontal", "vertical", "both", "none"),
+        shapes_result=True)
     alternate_flips: bool = setting(
         False, bool, "augmentation", "give each image its flips in turn from epoch to epoch, and not at random; this "
         "helps a run of few epochs", shapes_result=True)

@@ -70,7 +70,7 @@ def evaluate(
     declare_output("--predictions", table)
     declare_output("--report", page)
     with log_file() as start_log:
-        models = [resolve_model(config), *([compared_model(os.fspath(compare), config.tta)] if compare else [])]
+        models = [resolve_model(config), *([compared_model(os.fspath(compare), config)] if compare else [])]
         _check_models(models, config.calc_flops)
         margins = _read_margins(models, margin, config.top_ks)
         options = _Options(config.hardware, config.top_ks, repeated(config.by), config.pool_groups)

@@ -23,6 +23,7 @@ from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import protect
 from imgclsmob_tp.runtime.text import check_regular_file
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from model_zoo.weights.classes import readable_name
 from model_zoo.weights.pretrained_folder import local_folder
 from model_zoo.weights.source import WeightSource, names_weights
 
@@ -69,12 +70,15 @@ def resolve_model(config: Settings, purpose: Purpose = Purpose.RUN) -> Model:
         flags = ["--teacher", first, *(word for name in added for word in ("--ensemble", name))]
         raise needs_one_model(" + ".join([first, *added]), len(models), shlex.join(flags))
     models = [model.with_positive_class(config.positive_class) for model in models]
-    return replace(_as_one(models, " + ".join([first, *added]), config.tta and only_runs), code_file=config.model_code)
+    if purpose is Purpose.RUN and not config.tta and config.flip not in (None, "auto", models[0].record.flip):
+        log.warning("Without effect: --flip, which chooses the flips of --tta.")
+    flip = _tta_flip(config) if only_runs else None
+    return replace(_as_one(models, " + ".join([first, *added]), flip), code_file=config.model_code)
 
 
-def compared_model(name: str, tta: bool) -> Model:
+def compared_model(name: str, config: Settings) -> Model:
     """The file, run, sweep, export or published model that --compare names."""
-    return _as_one(models_named("--compare", name, takes_exports=True), name, tta)
+    return _as_one(models_named("--compare", name, takes_exports=True), name, _tta_flip(config))
 
 
 def models_named(flag: str, name: str, takes_exports: bool = False) -> list[Model]:
@@ -152,8 +156,12 @@ def _load(names: ModelSettings, takes_exports: bool) -> Model:
     return Model.of(WeightSource.file(path, names.model), names)
 
 
-def _as_one(models: Sequence[Model], label: str, tta: bool) -> Model:
-    """The models as a command runs them: one as it is, or else their mean."""
+def _tta_flip(config: Settings) -> str | None:
+    return (config.flip or "auto") if config.tta else None
+
+
+def _as_one(models: Sequence[Model], label: str, flip: str | None) -> Model:
+    """The models as a command runs them: one as it is, or else their mean. `flip` is that of --tta."""
     for model in models:
         if subclass := model.record.custom_methods.get("logits"):
             log.warning(
@@ -163,7 +171,7 @@ def _as_one(models: Sequence[Model], label: str, tta: bool) -> Model:
                 printable(subclass),
                 model.info.name,
             )
-    members = [_with_flips(model) if tta else Member(model) for model in models]
+    members = [_with_flips(model, flip) if flip else Member(model) for model in models]
     if len(members) == 1 and len(members[0].flips) == 1:
         return models[0]
     for model in models:
@@ -177,10 +185,16 @@ def _as_one(models: Sequence[Model], label: str, tta: bool) -> Model:
     return ensemble
 
 
-def _with_flips(model: Model) -> Member:
-    flip = model.record.flip or "horizontal"
+def _safe_flip(model: Model) -> str:
+    """Where the record names none, a training has mirrored its images, and so has every one on ImageNet's classes."""
+    is_imagenets = any(readable_name(name) != name for name in model.info.classes[:1])
+    return model.record.flip or ("horizontal" if model.record.step or is_imagenets else "none")
+
+
+def _with_flips(model: Model, asked: str) -> Member:
+    flip = _safe_flip(model) if asked == "auto" else asked
     if flip not in _VIEWS:
-        log.warning("Without effect: --tta on %s, which was trained without flips.", model.label)
+        log.info("--tta does not flip for %s, as no flip is known to be safe. --flip horizontal makes it.", model.label)
         return Member(model)
     if model.info.calibration:
         log.warning("%s was calibrated without --tta, so its promises may not hold under it.", model.label)

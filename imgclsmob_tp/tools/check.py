@@ -19,6 +19,7 @@ from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import declare_output, guarded, optional_path
 from imgclsmob_tp.runtime.text import File
+from imgclsmob_tp.training.flips import with_safe_flips
 from imgclsmob_tp.training.learning import augmentation_of
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import ModelInfo
@@ -63,7 +64,8 @@ def check(config: Config, *, sheet: File | None = None) -> dict[str, Any]:
     if sheet:
         info = ModelInfo("", (), Preprocessing((SIDE, SIDE), **asdict(to_rgb)))
         model = for_new_images(Model(WeightSource(info, ""), info), inputs, first)  # as a new run would see them
-        augmentation = augmentation_of(replace(config, **input_settings_of(model, config)))
+        flip = with_safe_flips(model, config.flip, first).record.flip
+        augmentation = augmentation_of(replace(config, **input_settings_of(model, config) | {"flip": flip}))
         save_sheet(first, augmentation, model.info.preprocessing.size, to_rgb, sheet)
     return report
 

@@ -20,6 +20,7 @@ from imgclsmob_tp.models.inputs import for_new_images, under_input_settings, wit
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.training.flips import with_safe_flips
 from model_zoo.options import HEAD_OPTIONS
 
 _MOST_COUNTED_CLASSES = 100
@@ -64,7 +65,7 @@ def model_for_data(
         or (meaning_of_numbers(train, targets.first.classes) if train else None),
         resize_mode=start.record.resize_mode,
         aspect=start.record.aspect,
-        flip=request.flip or start.record.flip,
+        flip=start.record.flip if train else "none",  # nothing is known of the flips of a user's own DataFlow
         rotate=request.rotate,
         pad_crop=request.pad_crop or None,
         started_from=start.record.started_from if continues else first_weights(start),
@@ -75,6 +76,8 @@ def model_for_data(
         model = for_new_images(model, inputs, learnt.images())
     else:
         model = under_input_settings(model, inputs, learnt.images)
+    if train and not (continues and request.flip in (None, "auto")):
+        model = with_safe_flips(model, request.flip, train)
     head = {name: width for name in HEAD_OPTIONS if (width := getattr(request, name)) is not None}
     options = {name: value for name, value in (start.info.options | head).items() if value}
     if continues and options != start.info.options:

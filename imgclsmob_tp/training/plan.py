@@ -31,6 +31,7 @@ from imgclsmob_tp.targets.figure_styles import lower_is_better
 from imgclsmob_tp.targets.metrics import suite
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.training.batch_norm import batch_norm_settings
 from imgclsmob_tp.training.custom import CustomPieces
 from imgclsmob_tp.training.learning import TrainingData, model_for_data
 from imgclsmob_tp.training.schedule import (
@@ -132,11 +133,14 @@ def make_plan(
         model = model_for_data(start, learnt, request, request.inputs, checkpoint is not None)
         model = model.with_record(custom_methods=custom.methods)
         values |= input_settings_of(model, request) | inherited
+        values["flip"] = model.record.flip if learnt.train else None
     steps = samples // (lanes.count * values["batch_size"])
     if not custom.model:
         _check_targets(model, learnt, request, is_new=checkpoint is None)
         values |= _rate_settings(request, lanes.count * values["batch_size"], checkpoint)
         values["model"] = request.model or model.info.name
+        global_batch = lanes.count * values["batch_size"]
+        values |= batch_norm_settings(request, replace(request, **values), model.info, global_batch, checkpoint)
     if teachers:
         teacher = plan_teacher(teachers, " + ".join([str(request.teacher), *repeated(request.ensemble)]), model)
     settings = replace(request, **values)

@@ -108,7 +108,7 @@ def test_the_thresholds_of_members_are_averaged_whatever_their_class_order(colou
 
 @pytest.mark.parametrize(("flip", "views"), [(None, "h"), ("vertical", "v"), ("both", "hvb"), ("none", "")])
 def test_tta_averages_over_the_flips_of_training_and_no_others(flip, views):
-    model = write_model("a.safetensors", **({"flip": flip} if flip else {}))
+    model = write_model("a.safetensors", **({"flip": flip} if flip else {"epoch": 1, "step": 9}))
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (5, 5, 3), np.uint8)).resize((16, 16))
     flips = {"h": ImageOps.mirror(image), "v": ImageOps.flip(image), "b": image.rotate(180)}
     each = answers([image, *map(flips.get, views)], resume=model, resize_inv_factor=1)

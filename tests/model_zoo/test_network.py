@@ -124,12 +124,13 @@ def test_a_failed_download_says_which_file_to_put_where(tmp_path, monkeypatch):
 
 
 def test_single_images_and_tiny_maps_never_take_onednns_reference_kernel(tiny):
+    settings = tiny(model="residual", batch_size=1, freeze="bn", num_epochs=1, val_samples=17)
     script = f"""
 import imgclsmob_tp, model_zoo, numpy as np
 imgclsmob_tp.load_tensorflow()
 from imgclsmob_tp.models import towers
 towers._MOST_CONSTANT_BYTES = 0
-settings = {json.loads(json.dumps(tiny(model="residual", batch_size=1, num_epochs=1, val_samples=17), default=str))}
+settings = {json.loads(json.dumps(settings, default=str))}
 folder = imgclsmob_tp.train(imgclsmob_tp.Config(**settings)).folder
 imgclsmob_tp.evaluate(imgclsmob_tp.Config(**settings, resume=folder))
 net, images = model_zoo.load(folder / "last.safetensors"), np.arange(1536).reshape(2, 16, 16, 3) % 251
