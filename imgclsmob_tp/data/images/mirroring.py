@@ -100,8 +100,9 @@ def _sample(source: Source) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Equally many images of each of the commonest classes: their indices, their classes, and the classes' names."""
     labels, sizes = source.labels, source.shard_sizes()
     if not source.is_indexed and sizes is not None:  # of remote shards, only the first is fetched for this
-        labels = Labels(source.targets, source.labels_of(np.arange(sizes[sizes > 0][0])))
-    sets, names = labels.sets, source.classes
+        found, codes = np.unique([source.label_name(at) for at in range(sizes[sizes > 0][0])], return_inverse=True)
+        labels = Labels.of_classes(tuple(found.tolist()), codes)
+    sets, names = labels.sets, labels.targets.strata_names
     counts = np.bincount(sets.labels, minlength=len(names))
     classes = np.sort(np.argsort(-counts, kind="stable")[: min(_MOST_CLASSES, np.count_nonzero(counts))])
     ranks, samples = shuffled(len(sets), 0), sets.samples()
