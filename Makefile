@@ -60,7 +60,7 @@ test-oracles: .venv-oracles/installed
 
 # The lowest declared version of each dependency. The second install keeps those, and adds today's test tools.
 LOWEST ?= .venv-lowest
-LOWEST_EXTRAS := dicom heic jxl mlflow onnx parquet search serve tfds tiff wandb xlsx
+LOWEST_EXTRAS := dicom heic jxl mlflow parquet search serve tfds tiff wandb xlsx
 $(LOWEST)/installed: setup.py
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/python -m pip install --quiet uv

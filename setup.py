@@ -6,11 +6,10 @@ from setuptools import find_packages, setup
 IMAGECODECS = "imagecodecs>=2024.9.22"
 PYARROW = "pyarrow>=17"
 EXTRAS = {
-    "dicom": [IMAGECODECS, "pydicom>=3.0"],
+    "dicom": [IMAGECODECS, "pydicom>=3.0.1"],  # 3.0.0 downloads files when it is imported
     "heic": ["pi-heif>=1.0"],
     "jxl": [IMAGECODECS],
     "mlflow": ["alembic>=1.13", "mlflow-skinny>=3.7", "sqlalchemy>=2.0.30"],
-    "onnx": ["onnxruntime>=1.32", "tf2onnx>=1.17"],
     "parquet": [PYARROW],
     "search": ["optuna>=4.3"],
     "serve": ["fastapi>=0.115", "prometheus-client>=0.20", "python-multipart>=0.0.18", "uvicorn>=0.58"],
@@ -45,12 +44,13 @@ setup(
         "markupsafe>=2",
         "ml_dtypes>=0.5",
         "numpy>=2.2",
+        "onnxruntime>=1.32",
         "opencv-python-headless>=4.10.0.84",
         "pillow>=11.3",
         "protobuf>=5",
         "psutil>=5.9",
         "pyyaml>=6",
-        "requests>=2.32",
+        "requests>=2.33",
         "safetensors>=0.5",
         "scipy>=1.13",
         "simplejpeg>=1.8",
@@ -58,6 +58,7 @@ setup(
         "tenacity>=8.2",
         "tensorflow>=2.21,<3",
         "tensorpack==0.11",
+        "tf2onnx>=1.17",
         "tifffile>=2024.8",
         "tqdm>=4.66",
         "urllib3>=2",
@@ -67,7 +68,6 @@ setup(
         **EXTRAS,
         "cuda": ["tensorflow[and-cuda]>=2.22.1,<3"],  # 2.21.0 does not find pip's cuSOLVER
         "bench": [
-            *EXTRAS["onnx"],
             *EXTRAS["serve"],
             "onnxscript",
             "scikit-learn",
