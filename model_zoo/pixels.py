@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, TiffImagePlugin
 
+from model_zoo.colour_profiles import in_srgb
 from model_zoo.tiff_bands import TiffBands, pick_bands
 
 _OVERSHOOT = 0.1  # resampling and denoising leave floats a little outside their range
 _UNSIGNED = 1  # a TIFF's sample format
 _PNG_DEPTH_OFFSET = 24
+_JPEG_2000_START, _JPEG_2000_DEPTH_OFFSET = b"\xff\x4f\xff\x51", 42  # the byte has a sign bit, and the depth less 1
 
 
 @dataclass(frozen=True)
@@ -21,16 +23,20 @@ class RgbConversion:
     pixel_range: tuple[float, float] | None = None  # the black and white of images that have more than 8 bits
     background: tuple[int, int, int] | None = None  # what transparency is laid on; without it, that is dropped
     bands: tuple[int, ...] | None = None  # the red, green and blue, from 1, of images that are neither grey nor RGB
+    srgb: bool = False  # whether an image's ICC profile is applied
+    decodes_as_0_3: bool = False  # a DICOM file's padding counts as image, and a TIFF's fourth band is dropped unasked
 
     def __call__(self, image: Image.Image, data: bytes | None = None) -> Image.Image:
         """`data` is the image's file, for the bits and bands that Pillow drops."""
         if self.bands and isinstance(image, TiffImagePlugin.TiffImageFile):
             tiff = TiffBands(data) if (data := data or file_of(image)) else None
-            if tiff and tiff.takes_choice:
+            if tiff and tiff.takes(self.bands):
                 return self.of_array(tiff.values(self.bands))
         # Without a range, Pillow's own 8 bits of a colour image are the right ones.
         if (values := deep_values(image, data if self.pixel_range else None)) is not None:
-            return self.of_values(values)
+            return self.of_values(values, image.info.get("icc_profile"))
+        if self.srgb:
+            image = in_srgb(image, image.info.get("icc_profile"))
         if self.background and image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, self.background), image.convert("RGBA"))
         return image if image.mode == "RGB" else image.convert("RGB")
@@ -41,14 +47,15 @@ class RgbConversion:
             values = pick_bands(values, self.bands)
         return self(Image.fromarray(values)) if values.dtype == np.uint8 else self.of_values(values)
 
-    def of_values(self, values: np.ndarray) -> Image.Image:
+    def of_values(self, values: np.ndarray, profile: bytes | None = None) -> Image.Image:
         """An image from grey, RGB or RGBA values of more than 8 bits."""
         colours = colour_values(values)
         levels = _to_8_bits(colours, *(self.pixel_range or _usual_range(colours)))
         if colours.shape != values.shape:
             alpha = values[..., 3]
             levels = np.dstack([levels, _to_8_bits(alpha, 0, _usual_range(alpha)[1])])
-        return self(Image.fromarray(levels))
+        image = Image.fromarray(levels)
+        return self(in_srgb(image, profile) if self.srgb else image)
 
 
 def file_of(image: Image.Image) -> bytes | None:
@@ -74,11 +81,13 @@ def is_deep_colour(image: Image.Image, data: bytes) -> bool:
     """Pillow has no mode for 16-bit colours, and keeps only their upper bytes."""
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         return max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8
+    if image.format == "JPEG2000":
+        return data[data.index(_JPEG_2000_START) + _JPEG_2000_DEPTH_OFFSET] % 128 >= 8
     return image.format == "PNG" and data[_PNG_DEPTH_OFFSET] > 8
 
 
 def decode_values(data: bytes) -> np.ndarray:
-    """A PNG's or TIFF's values at their full depth: grey, RGB or RGBA."""
+    """A PNG's, TIFF's or JPEG 2000's values at their full depth: grey, RGB or RGBA."""
     import cv2
 
     values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)

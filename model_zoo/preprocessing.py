@@ -16,7 +16,7 @@ from model_zoo.tiff_bands import pick_bands
 
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 _MAX_ASPECT = 32
-_OPTIONAL_STEPS = ("pad", "pixel_range", "background", "bands")
+_OPTIONAL_STEPS = ("pad", "pixel_range", "background", "bands", "srgb")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Preprocessing:
     pixel_range: tuple[float, float] | None = None
     background: tuple[int, int, int] | None = None
     bands: tuple[int, ...] | None = None
+    srgb: bool = False  # convert an image that has an ICC profile to sRGB
+    decodes_as_0_3: bool = False  # see `RgbConversion`. It is not stored, but follows from the model's file
 
     def __post_init__(self) -> None:
         sound = (
@@ -70,7 +72,7 @@ class Preprocessing:
 
     @property
     def to_rgb(self) -> RgbConversion:
-        return RgbConversion(self.pixel_range, self.background, self.bands)
+        return RgbConversion(self.pixel_range, self.background, self.bands, self.srgb, self.decodes_as_0_3)
 
     def summary(self) -> str:
         fit = "padded, " if self.pad else "stretched, " if self.stretch else ""
@@ -79,10 +81,14 @@ class Preprocessing:
             text += ", pixel range {:g} to {:g}".format(*self.pixel_range)
         if self.bands:
             text += ", bands {},{},{}".format(*self.bands)
-        return f"{text}, background #{bytes(self.background).hex()}" if self.background else text
+        if self.background:
+            text += f", background #{bytes(self.background).hex()}"
+        return f"{text}, sRGB" if self.srgb else text
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value or name not in _OPTIONAL_STEPS}
+        steps = {name: value for name, value in asdict(self).items() if value or name not in _OPTIONAL_STEPS}
+        del steps["decodes_as_0_3"]
+        return steps
 
     @classmethod
     def from_json(cls, described: Mapping[str, Any]) -> Preprocessing:

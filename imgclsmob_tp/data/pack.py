@@ -127,7 +127,8 @@ def pack(
         "bands": to_rgb.bands and ",".join(map(str, to_rgb.bands)),
     }
     data = digest(classes, [each.fingerprint() for each in sources.values()])
-    _claim(output, {**asdict(settings), "data": data, "group_column": group_column, **recorded})
+    colours = "sRGB" if settings.short_side or settings.encoding != "original" else None
+    _claim(output, {**asdict(settings), "data": data, "group_column": group_column, "colours": colours, **recorded})
     warn_of_flat_images(fixed_sample(next(iter(sources.values())), _FLATNESS_SAMPLE), to_rgb)
     tasks = []
     for split, source in sources.items():
@@ -207,7 +208,7 @@ def _encode(data: bytes, settings: PackSettings, to_rgb: RgbConversion) -> tuple
         picture = picture.resize(size, Image.Resampling.BICUBIC)
     elif settings.encoding == "original" or (settings.encoding == "jpeg" and image.is_plain_jpeg):
         return data, image.extension
-    picture.info.clear()  # the pixels are upright and RGB now
+    picture.info.clear()  # the pixels are upright and in sRGB now
     file = io.BytesIO()
     if settings.encoding == "raw":
         picture.save(file, "BMP")  # raw pixels, behind a header that every library reads

@@ -111,7 +111,7 @@ class Checkpoint:
     def _of(cls, metadata: dict[str, str], arrays: Weights, path: Path) -> Checkpoint:
         check_version(path, metadata["format_version"], FORMAT_VERSION)
         metadata = upgrade.checkpoint_metadata(metadata, path.parent.parent)
-        info, run = ModelInfo.from_metadata(metadata), json.loads(metadata["record"])
+        info, run = upgrade.model_info(ModelInfo.from_metadata(metadata)), json.loads(metadata["record"])
         return cls(
             replace(info, training={}),
             Record.from_json(info.training),

@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +63,12 @@ def model_record(training: Mapping[str, Any], run_folder: Path | None = None) ->
         "columns": columns | history.pop("columns", {}),
         "custom_methods": {"logits": subclass} if subclass else {},
     }
+
+
+def model_info(info: ModelInfo) -> ModelInfo:
+    """A model that was trained before colour profiles were applied also goes on with that time's DICOM and TIFF."""
+    is_earlier = bool(info.training) and not info.preprocessing.srgb
+    return replace(info, preprocessing=replace(info.preprocessing, decodes_as_0_3=True)) if is_earlier else info
 
 
 def export_description(described: Mapping[str, Any]) -> Stored:

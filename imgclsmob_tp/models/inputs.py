@@ -43,7 +43,8 @@ def with_inputs(model: Model, asked: InputSettings, images: Images) -> Model:
 
 
 def for_new_images(model: Model, asked: InputSettings, images: Source, measured: Source | None = None) -> Model:
-    """A model that is about to learn from `images`. It drops the proportions of the images that it knew before.
+    """A model that is about to learn from `images`. It drops the proportions of the images that it knew before,
+    and applies colour profiles, whether or not its first weights did.
 
     `auto` looks at `images`, and the range and the proportions are those of `measured`, if that is given.
     """
@@ -56,6 +57,7 @@ def for_new_images(model: Model, asked: InputSettings, images: Source, measured:
                 "--resize-mode whole. To crop them, give --resize-mode crop."
             )
             asked = _resolve_resize_mode(asked, "whole")
+    model = model.with_info(preprocessing=replace(model.info.preprocessing, srgb=True, decodes_as_0_3=False))
     return under_input_settings(model.with_record(aspect=None), asked, lambda: measured or images)
 
 
@@ -114,15 +116,15 @@ def with_packed_settings(asked: InputSettings, source: Source | None) -> InputSe
 
 
 def rgb_conversion(asked: InputSettings, images: Images, recorded: RgbConversion | None = None) -> RgbConversion:
-    """The settings, over those that a model has `recorded`."""
-    recorded = recorded or RgbConversion()
+    """The settings, over those that a model has `recorded`, or else over a new model's."""
+    recorded = recorded or RgbConversion(srgb=True)
     pixel_range, bands = recorded.pixel_range, counts(asked.bands) or recorded.bands
     if asked.pixel_range == "auto":
         pixel_range = pixel_range or measure_pixel_range(images(), bands)
     elif asked.pixel_range:
         pixel_range = range_ends(asked.pixel_range)
     background = colour_levels(asked.background) if asked.background else recorded.background
-    return RgbConversion(pixel_range, background, bands)
+    return replace(recorded, pixel_range=pixel_range, background=background, bands=bands)
 
 
 def log_hidden_share(images: Source, steps: Preprocessing) -> None:

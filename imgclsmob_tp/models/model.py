@@ -17,7 +17,7 @@ from imgclsmob_tp.data.labels.target_columns import under_targets
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.hashes import is_among
 from imgclsmob_tp.formats.record import Record, no_hashes
-from imgclsmob_tp.formats.upgrade import model_record
+from imgclsmob_tp.formats.upgrade import model_info, model_record
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.targets.targets import Targets
@@ -55,7 +55,7 @@ class Model:
             raise UserError(
                 f"The description in {weights.label} is damaged ({error!r}). Copy it again, or use another."
             ) from None
-        return cls(weights, replace(weights.info, training={}), record, names=names)
+        return cls(weights, replace(model_info(weights.info), training={}), record, names=names)
 
     @property
     def label(self) -> str:

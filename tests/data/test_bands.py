@@ -68,6 +68,37 @@ def test_ordinary_tiffs_need_no_choice():
     np.testing.assert_array_equal(decoded(file.getvalue()), colours[..., [0, 0, 0]])
 
 
+def with_alpha(values, band, **options):
+    """As tifffile writes four bands if it is told nothing else."""
+    file, kind = io.BytesIO(), {"photometric": "rgb" if values.shape[2] == 3 else "minisblack", "extrasamples": [2]}
+    stored = np.dstack([values, band]).astype(values.dtype)
+    tifffile.imwrite(file, np.moveaxis(stored, 2, 0) if "planarconfig" in options else stored, **kind, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "lzw"}, {"planarconfig": "separate"}])
+@pytest.mark.parametrize(("dtype", "step"), [("uint8", 1), ("uint16", 257)])
+def test_a_band_that_is_called_alpha_is_dropped_only_if_it_is_transparency(dtype, step, options):
+    colours, measured = (LEVELS[..., :3] * step).astype(dtype), LEVELS[..., 3]
+    shape = np.clip(np.arange(24) * 100 - 800, 0, 255) * np.ones((20, 1), int)
+    for band in (shape * step, np.full_like(shape, 255 * step), shape * 0, shape // 255):
+        np.testing.assert_array_equal(decoded(with_alpha(colours, band, **options)), LEVELS[..., :3])
+    for band in (measured, measured * step * (shape == 0)):  # the second lies at the edge of a scene
+        data = with_alpha(colours, band, **options)
+        with pytest.raises(UnreadableImage, match=r"4 bands.*--bands.*--background"):
+            decoded(data)
+        np.testing.assert_array_equal(decoded(data, (1, 2, 3)), LEVELS[..., :3])
+        for to_rgb in (RgbConversion(background=(0, 0, 0)), RgbConversion(decodes_as_0_3=True)):
+            assert EncodedImage(data, to_rgb).decode().size == (24, 20)
+
+
+def test_a_second_band_that_is_called_alpha():
+    data = with_alpha(LEVELS[..., :1].astype(np.uint8), LEVELS[..., 1])
+    with pytest.raises(UnreadableImage, match=r"2 bands.*--bands"):
+        decoded(data)
+    np.testing.assert_array_equal(decoded(data, (1, 2, 2)), LEVELS[..., [0, 1, 1]])
+
+
 def test_preprocess_chooses_the_same_bands_from_an_image_or_an_array():
     values, steps = LEVELS[..., :6].astype(np.uint8), Preprocessing((20, 24), 1, bands=(6, 1, 4))
     Path("a.tif").write_bytes(data := tiff(values, photometric="rgb"))
@@ -91,7 +122,7 @@ def write_scenes(count=6):
 def test_check_asks_for_bands_where_some_would_be_lost(cli, colours):
     flags = {"data_dir": "scenes", "num_data_workers": 0}
     write_scenes(4)
-    assert "the fourth is dropped" in cli("check", flags)
+    assert "it has 4 bands" in cli("check", flags, status=2)
     write_scenes(6)
     assert "it has 6 bands" in cli("check", flags, status=2)
     assert "Without effect" not in cli("check", flags | {"bands": "1,2,3"})

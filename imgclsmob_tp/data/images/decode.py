@@ -12,12 +12,14 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from imgclsmob_tp.data.images.dicom import HEADER_BYTES, Dicom, is_dicom
+from imgclsmob_tp.data.images.jpeg_xl import JPEG_XL_STARTS, decode_jpeg_xl, jpeg_xl_size
 from imgclsmob_tp.data.images.quick_decode import Bmp, quick_header
 from imgclsmob_tp.data.source import UnreadableImage
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require
+from model_zoo.colour_profiles import srgb_transform
 from model_zoo.pixels import RgbConversion, colour_values, decode_values, deep_values, is_deep_colour
-from model_zoo.tiff_bands import TIFF_STARTS, TiffBands
+from model_zoo.tiff_bands import TIFF_STARTS, TiffBands, is_plain_transparency
 
 MAX_PIXELS = 150_000_000
 
@@ -26,9 +28,21 @@ Box = tuple[int, int, int, int]  # left, top, width, height
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"),
     *(".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".dcm", ".dicom"),
+    *(".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx", ".jxl", ".hif", ".mpo", ".apng", ".pnm", ".pfm", ".dib"),
+    *(".tga", ".pcx", ".pcd", ".psd", ".qoi", ".dds", ".sgi", ".ras", ".fits", ".ico", ".xbm", ".xpm"),
 )
-# Pillow's other formats are rare, and one of them, EPS, would run a program on the file.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
+# These count as images too, so that they are reported as unreadable and do not vanish from their classes.
+FOREIGN_SUFFIXES = (
+    *(".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".dng", ".orf", ".rw2", ".raf", ".pef", ".srw", ".x3f"),
+    *(".exr", ".hdr", ".jxr", ".wdp", ".jls", ".jph", ".bpg", ".flif", ".pam", ".xcf"),
+    *(".svg", ".svgz", ".eps", ".wmf", ".emf"),
+    *(".nii", ".nii.gz", ".nrrd", ".mha", ".mhd", ".czi", ".nd2", ".lif", ".svs", ".ndpi", ".mrxs"),
+)
+_KNOWN_SUFFIXES = IMAGE_SUFFIXES + FOREIGN_SUFFIXES
+_USUAL_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
+# Pillow would run a program on an EPS file, also on one within an IPTC file. Of the others it reads only the header.
+_EXCLUDED_FORMATS = ("EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
+_EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "JPEG2000": "jp2", "SUN": "ras"}
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _AS_STORED = RgbConversion()
 _UPRIGHT = {
@@ -78,14 +92,15 @@ class EncodedImage:
                 return self._open_dicom()
             if self._data.startswith(TIFF_STARTS) and (image := self._open_bands()):
                 return image
-            try:
-                return Image.open(io.BytesIO(self._data), formats=_FORMATS)
-            except UnidentifiedImageError:
-                if self._data[4:8] == b"ftyp" and self._data[8:12] in _HEIC_BRANDS:
-                    return _open_heic(self._data)
-                if self.tiff:
-                    return self._open_deep_tiff(self.tiff)
-                raise
+            with suppress(UnidentifiedImageError):
+                return Image.open(io.BytesIO(self._data), formats=_USUAL_FORMATS)
+            if self.tiff:
+                return self._open_deep_tiff(self.tiff)
+            if _is_heic(self._data):
+                return _open_heic(self._data)
+            if self._data.startswith(JPEG_XL_STARTS):
+                return self._open_jpeg_xl()
+            return Image.open(io.BytesIO(self._data), formats=_pillow_formats())
 
     def _check_size(self, width: int, height: int) -> None:
         if width * height > self._max_pixels:
@@ -97,15 +112,23 @@ class EncodedImage:
         if tiff.is_planar:  # OpenCV takes separate planes of such values for interleaved ones, without an error
             raise UnreadableImage("it is a TIFF of separate planes; save it as grey or interleaved RGB")
         self._values = decode_values(self._data)
-        image = self._to_rgb.of_values(self._values)
+        image = self._to_rgb.of_values(self._values, tiff.profile)
         image.format = "TIFF"
         return image
 
     def _open_dicom(self) -> Image.Image:
         dicom = Dicom(self._data)
         self._check_size(*dicom.size)
-        image, self._values = dicom.decode(self._to_rgb.pixel_range)
+        image, self._values = dicom.decode(self._to_rgb)
         image.format = "DCM"
+        return image
+
+    def _open_jpeg_xl(self) -> Image.Image:
+        self._check_size(*jpeg_xl_size(self._data))
+        values = decode_jpeg_xl(self._data)
+        self._values = None if values.dtype == np.uint8 else values
+        image = Image.fromarray(values) if self._values is None else self._to_rgb.of_values(values)
+        image.format = "JXL"
         return image
 
     def _open_bands(self) -> Image.Image | None:
@@ -114,7 +137,7 @@ class EncodedImage:
             self.tiff = tiff = TiffBands(self._data)
         except Exception:  # Pillow may still read it, or says what is wrong
             return None
-        if self._to_rgb.bands and tiff.takes_choice:
+        if self._to_rgb.bands and tiff.takes(self._to_rgb.bands):
             self._check_size(*tiff.size)
             values = tiff.values(self._to_rgb.bands)
             self._values = None if values.dtype == np.uint8 else values
@@ -122,11 +145,30 @@ class EncodedImage:
             image.format = "TIFF"
             return image
         if tiff.needs_choice:
-            raise UnreadableImage(
-                f"it has {tiff.count} bands or pages of {tiff.size[0]}x{tiff.size[1]} pixels; choose its red, green "
-                f"and blue with --bands, such as --bands {'1,2,3' if tiff.count > 2 else '1,1,1'}"
-            )
+            raise _asking_for_bands(tiff, f"or pages of {tiff.size[0]}x{tiff.size[1]} pixels")
+        if tiff.has_16_bit_planes and (self._to_rgb.pixel_range or not tiff.is_compressed):
+            self._check_size(*tiff.size)
+            colours = (1, 2, 3) if tiff.count > 2 else (1, 1, 1)
+            self._values = tiff.values(colours + (tiff.count,) * tiff.has_alpha)
+            image = self._to_rgb.of_values(self._values, tiff.profile)
+            image.format = "TIFF"
+            return image
         return None
+
+    def _check_spare_band(self, tiff: TiffBands) -> None:
+        """Writers call any fourth band alpha, so only its values tell whether dropping it loses something."""
+        steps = self._to_rgb
+        if steps.decodes_as_0_3 or (steps.bands and tiff.takes(steps.bands)) or (steps.background and tiff.has_alpha):
+            return
+        if self._image.mode in ("RGBA", "LA") and not self.is_deep:
+            band = np.asarray(self._image.getchannel("A"))
+        elif tiff.count == 4 and self.is_deep and not tiff.is_planar:  # OpenCV needs no extra for LZW
+            band = decode_values(self._data)[..., -1]
+        else:
+            band = tiff.values((tiff.count,))
+        if not is_plain_transparency(band):
+            other_way = ", or give --background if it is transparency" if tiff.has_alpha else ""
+            raise _asking_for_bands(tiff, "and the last is no plain transparency", other_way)
 
     @property
     def is_deep(self) -> bool:
@@ -150,12 +192,15 @@ class EncodedImage:
 
     @property
     def extension(self) -> str:
-        return "jpg" if self._image.format in ("JPEG", "MPO") else str(self._image.format).lower()
+        extension = _EXTENSIONS.get(name := str(self._image.format), name.lower())
+        return extension if f".{extension}" in IMAGE_SUFFIXES else "img"
 
     @property
     def is_plain_jpeg(self) -> bool:
         """Whether any decoder gives the same pixels."""
-        return self._image.format == "JPEG" and self._image.mode == "RGB" and self._turn is None
+        image = self._image
+        is_converted = self._to_rgb.srgb and srgb_transform(image.info.get("icc_profile"), "RGB")
+        return image.format == "JPEG" and image.mode == "RGB" and self._turn is None and not is_converted
 
     def decode(self, shrink: int = 1) -> Image.Image:
         """The picture. A JPEG comes up to `shrink` times smaller, which is quicker."""
@@ -164,6 +209,8 @@ class EncodedImage:
             if shrink > 1:
                 image.draft(None, (max(1, image.width // shrink), max(1, image.height // shrink)))
             image.load()
+            if self.tiff and self.tiff.has_spare_band:
+                self._check_spare_band(self.tiff)
             picture = self._to_rgb(image, self._data)
         return picture if self._turn is None else picture.transpose(self._turn)
 
@@ -175,7 +222,9 @@ class EncodedImage:
             factor = self._jpeg_factor(shrink)
             left, top, right, bottom = self._edges(box, -(-self.width // factor), -(-self.height // factor))
             if (rows := self._quick.top_rows(bottom * factor, factor)) is not None:
-                return rows[top:bottom, left:right]
+                part = rows[top:bottom, left:right]
+                transform = srgb_transform(self._quick.profile, "RGB") if self._to_rgb.srgb else None
+                return np.asarray(transform.apply(Image.fromarray(part))) if transform else part
         picture = self.decode(shrink)
         return np.asarray(picture.crop(self._edges(box, *picture.size)))
 
@@ -197,15 +246,35 @@ class EncodedImage:
 
 
 def is_image_name(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
+    return name.lower().endswith(_KNOWN_SUFFIXES)
 
 
 def is_image_file(path: Path) -> bool:
-    with suppress(Exception), Image.open(path, formats=_FORMATS):
+    """By its content alone, since scanners and scrapers give their files no suffix."""
+    # A format without a signature, such as TGA, would take other files for its own.
+    with suppress(Exception), Image.open(path, formats=[name for name in _pillow_formats() if Image.OPEN[name][1]]):
         return True
-    with suppress(OSError), path.open("rb") as file:  # scanners give their files no suffix
-        return is_dicom(file.read(HEADER_BYTES)) and path.name != "DICOMDIR"
+    with suppress(OSError), path.open("rb") as file:
+        start = file.read(HEADER_BYTES)
+        return (is_dicom(start) and path.name != "DICOMDIR") or _is_heic(start) or start.startswith(JPEG_XL_STARTS)
     return False
+
+
+@cache
+def _pillow_formats() -> list[str]:
+    Image.init()
+    return [name for name in Image.ID if name not in _EXCLUDED_FORMATS]
+
+
+def _asking_for_bands(tiff: TiffBands, reason: str, other_way: str = "") -> UnreadableImage:
+    return UnreadableImage(
+        f"it has {tiff.count} bands {reason}; choose its red, green and blue with --bands, "
+        f"such as --bands {'1,2,3' if tiff.count > 2 else '1,1,1'}{other_way}"
+    )
+
+
+def _is_heic(data: bytes) -> bool:
+    return data[4:8] == b"ftyp" and data[8:12] in _HEIC_BRANDS
 
 
 def _orientation(image: Image.Image) -> int:
@@ -238,6 +307,8 @@ def _as_unreadable(max_pixels: int = MAX_PIXELS) -> Iterator[None]:
     except Image.DecompressionBombError:
         raise TooManyPixels(max_pixels) from None
     except UnidentifiedImageError:
-        raise UnreadableImage("it is not a JPEG, PNG, WebP, GIF, BMP, TIFF, PPM, AVIF, HEIC or DICOM image") from None
+        raise UnreadableImage(
+            "it is not a JPEG, a PNG or another image that can be read; if it is a whole image, save it as a PNG"
+        ) from None
     except Exception as error:  # decoders raise all kinds on damaged data
         raise UnreadableImage(" ".join(str(error).split()) or type(error).__name__) from None

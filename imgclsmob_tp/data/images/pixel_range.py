@@ -28,22 +28,17 @@ def warn_of_flat_images(sample: Source, to_rgb: RgbConversion | None = None) -> 
     """Decodes all of `sample`, so give it a few images."""
     counts: Counter[str] = Counter()
     examples: dict[str, int] = {}
-    to_rgb, with_bands = to_rgb or RgbConversion(), []
+    to_rgb, has_bands = to_rgb or RgbConversion(), False
     for index in range(len(sample)):
         try:
             cause = _why_flat(image := EncodedImage(sample.read(index), to_rgb))
         except UnreadableImage:  # whoever reads the image in earnest reports it
             continue
-        if image.tiff and (image.tiff.takes_choice if to_rgb.bands else image.tiff.loses_a_band):
-            with_bands.append(index)
+        has_bands |= bool(image.tiff and to_rgb.bands and image.tiff.takes(to_rgb.bands))
         if cause:
             counts[cause] += 1
             examples.setdefault(cause, index)
-    if with_bands and not to_rgb.bands:
-        log.warning(
-            "%s has 4 bands, and the fourth is dropped. Choose three with --bands.", sample.locate(with_bands[0])
-        )
-    if to_rgb.bands and not with_bands and not sample.details.settings.get("bands"):
+    if to_rgb.bands and not has_bands and not sample.details.settings.get("bands"):
         log.warning("Without effect: --bands, since no sampled image of %s is a TIFF of several bands.", sample.name)
     for cause, count in counts.items():
         if count >= _WARNING_SHARE * len(sample):

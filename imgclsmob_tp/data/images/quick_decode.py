@@ -12,7 +12,8 @@ import cv2
 import numpy as np
 import simplejpeg
 
-_BASELINE_FRAME, _SCAN, _APP1 = 0xC0, 0xDA, 0xE1
+_BASELINE_FRAME, _SCAN, _APP1, _APP2 = 0xC0, 0xDA, 0xE1, 0xE2
+_PROFILE = b"ICC_PROFILE\0"  # then the part's number and the count of parts, in a byte each
 _CONTEXT_ROWS = 4  # upsampling a row's colours looks at those below it
 _LEAST_WIDTH = 8  # below it, two scales may give one size
 _BMP_HEADER = struct.Struct("<2s8xIIiiHHI")
@@ -26,6 +27,7 @@ class Jpeg(NamedTuple):
     height: int
     height_offset: int
     may_be_turned: bool  # it has EXIF or XMP
+    profile: bytes
 
     def top_rows(self, bottom: int, shrink: int) -> np.ndarray | None:
         """At least the rows above `bottom`, `shrink` times smaller. Most of the work is reading bits from the top."""
@@ -60,18 +62,21 @@ def quick_header(data: bytes) -> Jpeg | Bmp | None:
 
 
 def _jpeg(data: bytes) -> Jpeg | None:
-    at, frame, has_metadata = 2, None, False
+    at, frame, has_metadata, parts = 2, None, False, []
     while at + 10 < len(data) and data[at] == 0xFF and data[at + 1] != _SCAN:
         if data[at + 1] == _BASELINE_FRAME:
             frame = at
         has_metadata |= data[at + 1] == _APP1
-        at += 2 + int.from_bytes(data[at + 2 : at + 4])
+        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        if data[at + 1] == _APP2 and data.startswith(_PROFILE, at + 4):
+            parts.append(data[at + 4 + len(_PROFILE) : end])
+        at = end
     # A file that was cut short may still end in an end marker: that of the thumbnail in its header.
     if frame is None or data[at : at + 2] != bytes((0xFF, _SCAN)):
         return None
     height, width, channels = struct.unpack_from(">HHB", data, frame + 5)
     return (
-        Jpeg(data, width, height, frame + 5, has_metadata)
+        Jpeg(data, width, height, frame + 5, has_metadata, b"".join(part[2:] for part in sorted(parts)))
         if channels == 3 and width >= _LEAST_WIDTH and height
         else None
     )

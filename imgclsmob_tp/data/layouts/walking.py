@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from imgclsmob_tp.data.images.decode import is_image_file, is_image_name
+from imgclsmob_tp.data.images.decode import FOREIGN_SUFFIXES, IMAGE_SUFFIXES, is_image_file, is_image_name
 from imgclsmob_tp.data.limits import MAX_FOLDER_DEPTH, MAX_LINKS_TO_A_FOLDER
 from imgclsmob_tp.runtime.errors import UserError
 
@@ -20,7 +20,16 @@ def visible_entries(folder: Path) -> list[os.DirEntry[str]]:
             visible = [entry for entry in entries if entry.name[0] != "." and entry.name not in _SYSTEM_NAMES]
     except OSError as error:
         raise UserError(f"Cannot list {folder}: {error.strerror}. Check the path and its permissions.") from None
-    return sorted(visible, key=lambda entry: entry.name)
+    return sorted(_without_originals(visible), key=lambda entry: entry.name)
+
+
+def _without_originals(entries: list[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
+    """IMG_1.CR3 beside IMG_1.JPG is the same photo, in a format that cannot be read."""
+    if not (foreign := [entry.name for entry in entries if entry.name.lower().endswith(FOREIGN_SUFFIXES)]):
+        return entries
+    stems = {entry.name.rpartition(".")[0] for entry in entries if entry.name.lower().endswith(IMAGE_SUFFIXES)}
+    originals = {name for name in foreign if name.rpartition(".")[0] in stems}
+    return [entry for entry in entries if entry.name not in originals]
 
 
 def is_folder(entry: os.DirEntry[str]) -> bool:

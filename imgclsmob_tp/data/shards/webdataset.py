@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple
 
 from imgclsmob_tp.data.archives import DAMAGE, check_unpacked_size, link_target, tar_members
-from imgclsmob_tp.data.images.decode import is_image_name
+from imgclsmob_tp.data.images.decode import IMAGE_SUFFIXES
 from imgclsmob_tp.data.labels.texts import label_text
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
@@ -91,7 +91,8 @@ def _last(extension: str) -> str:
 
 
 def _is_image(extension: str, columns: Columns) -> bool:
-    return is_image_name(f".{extension}") or extension in ("img", "image", columns.image or columns.recorded_image)
+    named = ("img", "image", columns.image or columns.recorded_image)
+    return f".{extension}".lower().endswith(IMAGE_SUFFIXES) or extension in named
 
 
 def _is_label(extension: str, columns: Columns) -> bool:

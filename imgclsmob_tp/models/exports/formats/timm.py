@@ -116,6 +116,8 @@ def _warn_of_what_timm_lacks(info: ModelInfo) -> None:
         left_to_do.append(f"pad with #{colour.hex()}, where timm takes the mean colour")
     if steps.background:
         left_to_do.append(f"lay transparent images on #{colour.hex()}")
+    if steps.srgb:
+        left_to_do.append("convert images that have a colour profile to sRGB")
     if steps.pixel_range:
         left_to_do.append("scale images of more than 8 bits from {:g} to {:g}".format(*steps.pixel_range))
     if Targets.of(info).first.are_classes_independent:
