@@ -20,9 +20,13 @@ class Stratifier:
     """Minimises the squares of each class's relative distance from its share, the rarest classes first.
 
     `groups` numbers each sample's group from 0. Groups that are alike are dealt in the order of their `ranks`.
+    `bins` are the labels that are only ranges of a number. They count for no more than the parts' sizes do, and a
+    part need not have each of them.
     """
 
-    def __init__(self, sets: LabelSets, groups: np.ndarray, ranks: np.ndarray, shares: Sequence[float]) -> None:
+    def __init__(
+        self, sets: LabelSets, groups: np.ndarray, ranks: np.ndarray, shares: Sequence[float], bins: Sequence[int] = ()
+    ) -> None:
         # Two more classes even out the images without a label, and the sizes of the parts.
         unlabelled = np.flatnonzero(sets.sizes() == 0)
         self._any = int(sets.labels.max(initial=0)) + 2
@@ -31,7 +35,10 @@ class Stratifier:
         pairs, self._sizes = np.unique(owners << 32 | labels, return_counts=True)
         self._labels, self._starts = pairs & 0xFFFFFFFF, np.searchsorted(pairs >> 32, np.arange(len(ranks) + 1))
         totals = np.bincount(labels)
+        self._bins = {label for label in bins if label < self._any - 1}
         self._weights = (1 / np.maximum(totals, 1) ** 2).tolist()
+        for label in self._bins:
+            self._weights[label] = self._weights[self._any]
         largest_share = np.maximum.reduceat(self._sizes / totals[self._labels], self._starts[:-1])
         self._order: list[int] = np.lexsort((ranks, -largest_share)).tolist()
         self._shares, self._samples = shares, len(groups)
@@ -64,6 +71,8 @@ class Stratifier:
 
     def _is_worth_moving(self, group: int, source: int, target: int) -> bool:
         *items, (_, size) = self._items(group)
+        if self._counts[target][self._any]:
+            items = [(label, count) for label, count in items if label not in self._bins]
         lacking = sum(count for label, count in items if not self._counts[target][label] and label < self._any - 1)
         if target == TRAINED:  # a class that is never trained on is worse than one that is never validated
             return lacking > 0 and self._counts[source][self._any] > size
