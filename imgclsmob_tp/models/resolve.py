@@ -18,6 +18,7 @@ from imgclsmob_tp.models.exports.export import read_export
 from imgclsmob_tp.models.exports.formats import format_of, refuse_export
 from imgclsmob_tp.models.model import Member, Model
 from imgclsmob_tp.models.names import DEFAULT_BACKBONE, is_other_network, with_named_weights
+from imgclsmob_tp.models.positive_class import with_likely_positive
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import protect
@@ -70,6 +71,8 @@ def resolve_model(config: Settings, purpose: Purpose = Purpose.RUN) -> Model:
         flags = ["--teacher", first, *(word for name in added for word in ("--ensemble", name))]
         raise needs_one_model(" + ".join([first, *added]), len(models), shlex.join(flags))
     models = [model.with_positive_class(config.positive_class) for model in models]
+    if not any(target.thresholds for target in models[0].targets):  # those were set for the class that was positive
+        models[0] = with_likely_positive(models[0])
     if purpose is Purpose.RUN and not config.tta and config.flip not in (None, "auto", models[0].record.flip):
         log.warning("Without effect: --flip, which chooses the flips of --tta.")
     flip = _tta_flip(config) if only_runs else None

@@ -43,7 +43,7 @@ class Target(ABC):
     name: str = ""  # its column. The one target of a model that was trained without --target has no name
     thresholds: tuple[float, ...] = ()  # from `calibrate`, for the last classes
     labelled_share: float = 1  # of the training images, those that have a label for it
-    positive: str = ""  # from --positive-class. Without it, the second of two classes is the positive one
+    positive: str = ""  # of two classes. Where no flag and no evidence has chosen one, figures are about the second
 
     kind: ClassVar[str]
     figure_styles: ClassVar[Mapping[str, FigureStyle]] = {}  # of the figures that only this kind has

@@ -18,6 +18,7 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.formats.record import History, Record
 from imgclsmob_tp.models.inputs import for_new_images, under_input_settings, with_packed_settings
 from imgclsmob_tp.models.model import Model
+from imgclsmob_tp.models.positive_class import with_likely_positive
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.training.flips import with_safe_flips
@@ -85,7 +86,8 @@ def model_for_data(
             "The run in this folder has another --head-hidden, --head-rank or --head-stages. Use another --save-dir."
         )
     info = targets.with_positive_of(start.targets).recorded_in(replace(model.info, options=options))
-    return replace(model, info=info).with_positive_class(request.positive_class)
+    model = replace(model, info=info).with_positive_class(request.positive_class)
+    return model if continues else with_likely_positive(model)
 
 
 def first_weights(model: Model) -> str | None:

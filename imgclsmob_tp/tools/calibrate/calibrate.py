@@ -24,6 +24,7 @@ from imgclsmob_tp.evaluation.reports.printing import all_figures
 from imgclsmob_tp.evaluation.scoring import ScoredModel
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.model import Model, warn_of_positive_class
+from imgclsmob_tp.models.positive_class import with_likely_positive
 from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE
 from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.errors import UserError
@@ -33,6 +34,7 @@ from imgclsmob_tp.runtime.text import File
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.metrics.base import Outputs
 from imgclsmob_tp.targets.metrics.suite import MOST_SCORES
+from imgclsmob_tp.targets.positive_class import no_positive_class
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.targets.targets import Targets
@@ -56,10 +58,12 @@ def calibrate(config: Config, output: File) -> dict[str, Any]:
     model = resolve_model(config, Purpose.CONVERT)
     model.require_head()
     data = resolve_data(config, model, for_scoring=True)
-    model = with_inputs(model, config.inputs, data.first_part).with_info(calibration=None)
+    model = with_likely_positive(with_inputs(model, config.inputs, data.first_part).with_info(calibration=None))
     targets, info = model.targets, model.info
     if config.sensitivity and not any(each.threshold_odds(np.zeros((1, each.width))).size for each in targets):
         raise UserError(f"--sensitivity is for two classes or several labels, and {model.label} has neither. Drop it.")
+    if config.sensitivity and (undecided := [each for each in targets if each.takes_positive and not each.positive]):
+        raise no_positive_class("--sensitivity is the recall of", undecided[0])
     if output.suffix != ".safetensors":
         raise UserError(f"--output {output} is a model file. End its name in .safetensors.")
     held_out = _open_held_out(data, model)
