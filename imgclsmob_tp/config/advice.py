@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields
 
-from imgclsmob_tp.config.setting import flag
+from imgclsmob_tp.config.schema import OF_ONE_LABEL_COLUMN, SETTINGS
+from imgclsmob_tp.config.setting import flag, repeated
 from imgclsmob_tp.config.slices import DataSettings
 from imgclsmob_tp.runtime.errors import UserError
 
@@ -42,12 +43,18 @@ def advising(settings: DataSettings | None) -> Iterator[None]:
 
 
 def _flags(settings: DataSettings, choice: Choice) -> str:
+    """The flags that were given, as the command line takes them, with the choice's in place of their own."""
     given = [each.name for each in fields(settings) if each.name in settings.given - {"num_data_workers"}]
+    values = {name: getattr(settings, name) for name in given} | dict(choice)
+    if choice.get("target"):
+        values |= dict.fromkeys(OF_ONE_LABEL_COLUMN)
     words = []
-    for name, value in {**{name: getattr(settings, name) for name in given}, **choice}.items():
+    for name, value in values.items():
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
         elif value is not None:
+            if isinstance(value, str) and SETTINGS[name].is_repeated and SETTINGS[name].metavar != "SPEC":
+                value = tuple(repeated(value))
             for text in map(str, value if isinstance(value, tuple) else [value]):
                 words += [f"{flag(name)}={text}"] if text.startswith("-") else [flag(name), text]
     return shlex.join(words)

@@ -38,7 +38,7 @@ _LABELLED = (*_ALL_PARTS, "export", "calibrate")  # those that read a data set
 _LABELLING = (*_LABELLED, "label")  # and the one that reads a data set to complete its labels
 _READING = (*_LABELLING, "predict")
 _SHOWN = ("train", "check")
-_OF_ONE_LABEL_COLUMN = ("label_column", "multi_label", "label_separator", "uncertain", "classes", "num_classes")
+OF_ONE_LABEL_COLUMN = ("label_column", "multi_label", "label_separator", "uncertain", "classes", "num_classes")
 _STAIRCASES = ("step", "exponential")
 _FOR_A_TRAINED_BACKBONE = ("freeze_blocks", "backbone_lr_scale", "layer_decay", "drop_path", "grad_checkpointing")
 _MOST_CLASSES = 1_000_000
@@ -167,6 +167,14 @@ class Settings:
     target: str | None = setting(
         None, str, "data", "a column to predict; repeat the flag for several. KIND is class (the default), grade or "
         "number, and grade=none,mild,severe gives an order (default: as the model was trained)", "COLUMN[:KIND]",
+        _LABELLING, is_repeated=True, shapes_result=True)
+    decimal: str | None = setting(
+        None, str, "data", "the decimal mark in the columns of --target, for cells such as 1.250 (default: as the "
+        "model was trained, or what the column shows)", None, _LABELLING, choices=("point", "comma"),
+        shapes_result=True)
+    missing: str | None = setting(
+        None, str, "data", "a value, such as -9999, that stands for a missing label in the columns of --target; repeat "
+        "the flag for several. none says that all other numbers are meant (default: as the model was trained)", "VALUE",
         _LABELLING, is_repeated=True, shapes_result=True)
     multi_label: bool = setting(
         False, bool, "data", "an image may have any number of labels (default: as the model was trained)", None,
@@ -329,7 +337,8 @@ class Settings:
         None, ("eval",))
     positive_class: str | None = setting(
         None, str, "validation", "the one of two classes that sensitivity, specificity and a threshold are about; with "
-        "several targets, TARGET=NAME (default: as the model file records, or the second)", "NAME",
+        "several targets, TARGET=NAME (default: as the model file records; else 1, true or yes; else the "
+        "clearly rarer one)", "NAME",
         (*_BOTH, "predict", "probe", "calibrate"), is_repeated=True, shapes_result=True)
     val_samples: int | None = setting(
         None, int, "validation", "score only this many images, the same ones each time", "N", _BOTH, POSITIVE,
@@ -529,7 +538,7 @@ class Settings:
             raise UserError("--folds K and --fold I go together: a run validates on fold I of K, from 0. Give both.")
         if self.folds and self.fold is not None and self.fold >= self.folds:
             raise UserError(f"--fold must be from 0 to {self.folds - 1} under --folds {self.folds}, not {self.fold}.")
-        if self.target and (given := next((name for name in _OF_ONE_LABEL_COLUMN if getattr(self, name)), None)):
+        if self.target and (given := next((name for name in OF_ONE_LABEL_COLUMN if getattr(self, name)), None)):
             raise UserError(
                 f"{flag(given)} describes the one label column of a model without --target, and --target names its "
                 "own columns. Give one of the two."

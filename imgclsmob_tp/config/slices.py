@@ -20,6 +20,8 @@ class DataSettings:
     group_column: str | None
     by: str | None
     target: str | None
+    decimal: str | None
+    missing: str | None
     multi_label: bool
     label_separator: str | None
     uncertain: str | None
@@ -31,8 +33,10 @@ class DataSettings:
     cache_gb: float
     num_data_workers: int | None
     given: frozenset[str]  # those that were asked for, even if at their defaults
-    # The columns that a model was trained on, by their settings. They count where no flag does and the data has them.
+    # The columns that a model was trained on, and how their numbers were read, by their settings. They count where no
+    # flag does and the data has them.
     recorded: Mapping[str, str] = field(default_factory=dict)
+    model_classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of its named targets
 
     @property
     def names_data(self) -> bool:

@@ -71,7 +71,7 @@ def check(
             "unreadable": len(unreadable),
             "class_counts": counts,
             "imbalance": max(counts.values(), default=1) / min(counts.values(), default=1),
-            **source.targets.label_facts(source.labels.sets),
+            **source.targets.label_facts(source.labels.values),
         }
         if source.groups is not None:
             report["parts"][part]["groups"] = len(np.unique(source.groups))

@@ -29,6 +29,7 @@ class Columns:
     split: str | None = None  # a source may lack this and the next; its user decides whether that will do
     group: str | None = None
     others: tuple[str, ...] = ()  # further columns to collect, each as `column:NAME`, if the source has them
+    targets: tuple[tuple[str, str], ...] = ()  # those among them that --target names, each with its :KIND
     is_raw: bool = False
     uncertain: str | None = None
     recorded_image: str | None = None  # a model's columns. They count where no flag is given, and a source has them

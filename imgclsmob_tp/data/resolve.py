@@ -12,11 +12,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imgclsmob_tp.config import DEFAULTS, DataSettings
-from imgclsmob_tp.config.advice import advising
+from imgclsmob_tp.config.advice import Choice, Undecided, advising
 from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.data.labels.cells import with_label_sets, with_one_label
 from imgclsmob_tp.data.labels.class_names import check_class_count, read_class_file
-from imgclsmob_tp.data.labels.matching import joined_by_class, meaning_of_numbers, numbers_are_ambiguous, relabel
+from imgclsmob_tp.data.labels.matching import (
+    joined_by_class,
+    meaning_of_numbers,
+    numbers_are_ambiguous,
+    relabel,
+    without_unused_numbers,
+)
+from imgclsmob_tp.data.labels.number_columns import NumberColumns
 from imgclsmob_tp.data.labels.target_columns import columns_for, under_targets, with_target_columns
 from imgclsmob_tp.data.layouts.data_set import DataSet
 from imgclsmob_tp.data.layouts.files import FileSource
@@ -36,7 +43,7 @@ from imgclsmob_tp.data.splits.given_parts import (
 from imgclsmob_tp.data.splits.hashes import can_hash_all_images
 from imgclsmob_tp.data.splits.split_rule import split
 from imgclsmob_tp.data.splits.units import with_near_copies
-from imgclsmob_tp.data.tables.columns import looks_like_groups, looks_like_parts
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, looks_like_groups, looks_like_parts
 from imgclsmob_tp.data.views import Chain
 from imgclsmob_tp.formats.record import Numbers, SplitRule
 from imgclsmob_tp.runtime.errors import RunError, UserError, first_few
@@ -60,7 +67,8 @@ def resolve_data(
     if model is None:
         return Dataset(settings, lazy)
     record, labelling = model.record, labelling_of(model, settings)
-    settings = replace(settings, **labelling, recorded=record.columns)
+    model_classes = {target.name: target.classes for target in model.targets.named}
+    settings = replace(settings, **labelling, recorded=record.columns, model_classes=model_classes)
     if not for_scoring:
         return Dataset(settings, lazy)
     unset = [name for name in ("split_column", "group_column") if not getattr(settings, name)]
@@ -98,6 +106,7 @@ class Dataset:
         self.listed_classes, self._known = listed, {*listed, *known}
         self._options = replace(Options.of(settings, lazy), listed_classes=listed)
         self._targets: Targets | None = None
+        self._number_columns = NumberColumns(settings)
         self._specs = Spec.read_all(settings.target) if settings.target else []
         if self._specs:
             self._options = replace(self._options, columns=columns_for(self._specs, self._options.columns))
@@ -174,6 +183,7 @@ class Dataset:
             columns[name] = first.details.titles.get(
                 name, getattr(settings, name) or (has_fields and settings.recorded.get(name))
             )
+        columns |= self._number_columns.recorded() if self._specs else {}
         return {name: column for name, column in columns.items() if column}
 
     def open_given(self, part: str, lazy: bool = True) -> Source:
@@ -253,7 +263,7 @@ class Dataset:
         return self._opened[part]
 
     def _read(self, part: str, lazy: bool) -> Source:
-        sources = self._sources(part, lazy)
+        sources = self._sources_beside_training(part, lazy)
         for source in sources:
             protect(*source.files(), images=source.origins)
         if self._adopt_packed_labelling(sources):
@@ -264,10 +274,34 @@ class Dataset:
         with advising(self.settings):
             if self._specs:
                 return self._with_targets(sources[0] if len(sources) == 1 else Chain.joining(sources))
+            if unused := [name for name in ("decimal", "missing") if getattr(self.settings, name)]:
+                raise Undecided(
+                    f"--{unused[0]} is for the columns of --target. Name the column with that, or leave it out.",
+                    [dict.fromkeys(unused)],
+                )
             source = joined_by_class([self._under_class_list(self._with_labels_read(each)) for each in sources])
         if part == TRAIN and self._class_file:
             _warn_of_idle_classes(source, self._class_file)
         return source
+
+    def _sources_beside_training(self, part: str, lazy: bool) -> list[Source]:
+        """A table that lacks the training table's labels, as a competition's test.csv does, has no other ones."""
+        train = self._opened.get(TRAIN)
+        if part == TRAIN or not (train and train.details.header):
+            return self._sources(part, lazy)
+        try:
+            sources = self._sources(part, lazy)
+            for source in sources:
+                _check_label_column(source, train)
+        except Undecided as error:
+            lacks_labels = isinstance(error, NoSuchColumn) or any("label_column" in each for each in error.choices)
+            if part == TEST and lacks_labels:
+                problem = f"{error.args[0]} If these images have no labels, give them to `predict` instead."
+                error = NoLabels(problem, [{"test_data": None}] if self.settings.test_data else [])
+            error.choices = [each for each in error.choices if _suits(each, train)]
+            with advising(self.settings):
+                raise error from None
+        return sources
 
     def _sources(self, part: str, lazy: bool) -> list[Source]:
         """With their labels as the layouts give them."""
@@ -358,7 +392,7 @@ class Dataset:
         return [table[part] for table in self._rows if part in table]
 
     def _with_targets(self, source: Source) -> Source:
-        source = with_target_columns(source, self._specs)
+        source = with_target_columns(source, self._specs, self._number_columns, self.settings.model_classes)
         self._targets = self._targets or source.targets
         return under_targets(source, self._targets)
 
@@ -381,10 +415,27 @@ class Dataset:
             return relabel(
                 source, tuple(map(str, range(settings.num_classes))), f"--num-classes {settings.num_classes}"
             )
+        # Training shards that are still unread may have the numbers that validation lacks.
+        if not path and all(each.is_indexed for each in self._opened.values()):
+            source = without_unused_numbers(source)
         if self._classes is None:
             self._classes = read_class_file(path, source.classes) if path else source.classes
             self.numbers = meaning_of_numbers(source, self._classes)
         return relabel(source, self._classes, str(settings.classes), self.numbers) if path else source
+
+
+def _check_label_column(other: Source, train: Source) -> None:
+    """The only column beside the images may be one that the training table has beside its labels."""
+    title, header = other.details.label_title, train.details.header
+    if title and title in header and train.details.label_title not in (*other.details.header, title):
+        problem = f"{other.name} has {title!r}, but not the column with the labels of {train.name}."
+        raise NoSuchColumn(f"{problem} Add that column.", [{"label_column": title}])
+
+
+def _suits(choice: Choice, train: Source) -> bool:
+    """The flags for columns hold for all parts, so advice on another part must suit the training table too."""
+    titles = [str(choice[name]) for name in ("image_column", "label_column") if choice.get(name)]
+    return "target" not in choice and all(candidates(train.details.header, "", title) for title in titles)
 
 
 def _warn_of_idle_classes(train: Source, path: Path) -> None:

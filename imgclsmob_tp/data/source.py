@@ -61,8 +61,10 @@ class Details:
     settings: Mapping[str, Any] = field(default_factory=dict)  # those that `pack` recorded
     # If so, the source's classes are only its distinct label cells, which `label_cells` has yet to read.
     has_raw_labels: bool = False
-    declared: tuple[str, ...] = ()  # the classes that the numbers in such cells stand for
+    declared: tuple[str, ...] = ()  # the classes that the data set lists itself. A number in a cell is a position there
     titles: Mapping[str, str] = field(default_factory=dict)  # of a table's columns, for the record of a model
+    label_title: str = ""  # of the column that has a table's labels
+    delimiter: str = ""  # of a table in text. Other formats store numbers as such
 
 
 @dataclass(frozen=True, eq=False)

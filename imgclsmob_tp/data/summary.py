@@ -20,7 +20,9 @@ def describe(source: Source) -> str:
         shown = [f"{source.classes[index]} ({counts[index]:,})" for index in used[:_CLASSES_SHOWN]]
     more = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
     if counts is not None:
-        facts = source.targets.label_facts(source.labels.sets)
+        facts = source.targets.label_facts(source.labels.values)
+        for name, summary in facts.get("numbers", {}).items():
+            more += "; {} from {min:.9g} to {max:.9g}, median {median:.9g}".format(name, **summary)
         for name, count in facts.get("missing_labels", {}).items():
             more += f"; {counted(count, 'image')} with no {name}" * bool(count)
         if "labels_per_image" in facts:

@@ -145,6 +145,7 @@ class Chain(Source):
         )
         titles = {name: title for part in parts[::-1] for name, title in part.details.titles.items() if title}
         whole.details = replace(whole.details, header=header, titles=titles, settings=packed[0] if packed else {})
+        whole.details = replace(whole.details, label_title=parts[0].details.label_title)
         return whole
 
     def __len__(self) -> int:

@@ -22,6 +22,7 @@ from imgclsmob_tp.targets.named_target import BadCell, NamedTarget
 from imgclsmob_tp.targets.target import Array, FigureStyle, Ops
 
 _MOST_GRADES = 101
+_ROUNDING = 0.1  # of a step: 0.33, 0.67 and 1 are thirds
 _LEAST_PROBABILITY = 1e-12  # two equal logits leave none for the grade between them
 
 
@@ -49,7 +50,7 @@ class GradeTarget(NamedTarget):
             remedy = f"Give the grades in their order, as in --target {name}:grade=none,mild,severe."
             try:
                 numbers = read_numbers(cells, remedy)
-                names, order = list(map(number_text, numbers)), order or _scale_of(numbers)
+                names, order = list(map(number_text, numbers)), order or _scale_of(name, numbers)
             except BadCell:
                 if not order:
                     raise
@@ -139,14 +140,25 @@ class GradeTarget(NamedTarget):
         return np.take_along_axis(scores, labels.astype(np.int64)[:, None], 1), self.width
 
 
-def _scale_of(numbers: np.ndarray) -> tuple[str, ...]:
-    """A whole grade that no image has still counts as a step, as 2 does among 0, 1 and 3."""
+def _scale_of(name: str, numbers: np.ndarray) -> tuple[str, ...]:
+    """A grade that no image has still counts as a step, as 3 to 9 do among 1, 2 and 10."""
     grades = np.unique(numbers)
-    if len(grades) > 1 and (grades == np.round(grades)).all():
-        step = math.gcd(*(int(gap) for gap in np.diff(grades)))
-        if (grades[-1] - grades[0]) / step < 2 * len(grades):
-            grades = np.arange(grades[0], grades[-1] + step / 2, step)
-    return tuple(map(number_text, grades))
+    if not 1 < len(grades) <= _MOST_GRADES:
+        return tuple(map(number_text, grades))
+    gaps = np.diff(grades)
+    are_whole = (grades == np.round(grades)).all()
+    steps = gaps / (math.gcd(*map(int, gaps)) if are_whole else gaps.min())
+    if steps.sum() >= _MOST_GRADES or np.abs(steps - np.round(steps)).max() > _ROUNDING:
+        listed = ",".join(map(number_text, grades))
+        raise BadCell(
+            int(np.argmax(numbers == grades[gaps.argmax() + 1])),
+            f"is in a column whose grades lie on no even scale of up to {_MOST_GRADES} steps. Give --target "
+            f"{name}:number, or take each grade as one step above the last with --target {name}:grade={listed}.",
+        )
+    places = np.concatenate([[0], np.round(steps).cumsum()])
+    scale = np.round(np.interp(np.arange(places[-1] + 1), places, grades), 10)
+    scale[places.astype(int)] = grades
+    return tuple(map(number_text, scale))
 
 
 class _GradeSuite(ClassSuite):

@@ -74,6 +74,10 @@ class NamedTarget(Target):
         """An index in `strata_names` for each of those labels, of which none is missing."""
         return labels.astype(np.int32)
 
+    def summary(self, labels: np.ndarray) -> dict[str, float]:
+        """What `check` shows of those labels, of which none is missing, beside the counts of their strata."""
+        return {}
+
     def label_names(self, label: np.ndarray) -> tuple[str, ...]:
         return (self.classes[int(label)],) if label >= 0 else ()
 

@@ -81,6 +81,9 @@ class NumberTarget(NamedTarget):
     def strata(self, labels: np.ndarray) -> np.ndarray:
         return np.searchsorted(np.sort(labels), labels) * len(_FIFTHS) // max(1, len(labels))
 
+    def summary(self, labels: np.ndarray) -> dict[str, float]:
+        return {"min": float(labels.min()), "median": float(np.median(labels)), "max": float(labels.max())}
+
     def label_names(self, label: np.ndarray) -> tuple[str, ...]:
         return () if np.isnan(label) else (number_text(float(label)),)
 

@@ -207,6 +207,12 @@ class Targets:
             else self.first.classes
         )
 
+    @property
+    def bins(self) -> list[int]:
+        """The indices of those `strata_names` that are no classes, but ranges of a number."""
+        is_bin = [not target.classes for target in self.named for _ in target.strata_names]
+        return np.flatnonzero(is_bin).tolist()
+
     def strata_of(self, labels: np.ndarray) -> LabelSets:
         """For the rows of named targets' labels: each image's indices in `strata_names`."""
         samples, strata, start = [], [], 0
@@ -220,18 +226,19 @@ class Targets:
         """From a count for each of `strata_names`."""
         return np.split(counts, np.cumsum([len(target.strata_names) for target in self.named[:-1]], dtype=int))
 
-    def label_facts(self, sets: LabelSets) -> dict[str, Any]:
+    def label_facts(self, labels: np.ndarray | LabelSets | None) -> dict[str, Any]:
         """What `check` reports of a part's labels, beside their counts."""
-        if self.is_named:
-            counts = zip(self, self._by_target(np.bincount(sets.labels, minlength=len(self.strata_names))), strict=True)
-            return {
-                "missing_labels": {
-                    target.name: len(sets) - int(target_counts.sum()) for target, target_counts in counts
-                }
-            }
-        if isinstance(self.first, MultiLabelTarget):
-            return {"labels_per_image": float(sets.sizes().mean()), "without_labels": int((sets.sizes() == 0).sum())}
-        return {}
+        if isinstance(labels, LabelSets):
+            sizes = labels.sizes()
+            return {"labels_per_image": float(sizes.mean()), "without_labels": int((sizes == 0).sum())}
+        if labels is None or not self.is_named:
+            return {}
+        given = {target: each[~np.isnan(each)] for target, each in zip(self.named, labels.T, strict=True)}
+        summaries = {target.name: target.summary(each) for target, each in given.items() if len(each)}
+        return {
+            "missing_labels": {target.name: len(labels) - len(each) for target, each in given.items()},
+            "numbers": {name: summary for name, summary in summaries.items() if summary},
+        }
 
     def known_labels(self, other: Targets, labels: np.ndarray) -> np.ndarray:
         """Labels that were read for other targets. A label is missing where these lack its target or its class."""

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from imgclsmob_tp import Config
+from imgclsmob_tp.data.labels.matching import training_classes
 from imgclsmob_tp.data.splits.split_rule import hold_out, split
 from imgclsmob_tp.formats.record import History
 from imgclsmob_tp.runtime.text import digest
@@ -83,7 +84,9 @@ def identity(write):
     data = open_training_data(Config(data_dir=write(), val_fraction=0.3, num_data_workers=0).data)
     train, val = split(data.pool, data.rule, hold_out(data.pool, data.rule, History(separates_copies=False)))
     names = digest(sorted(map(data.pool.key, range(len(data.pool)))))
-    return digest(train.fingerprint(), val.fingerprint(), data.classes, names)
+    # A run that began on the labels 0, 1 and 3 has a class 2 as well, and keeps it.
+    classes = training_classes(data.classes, tuple("0123"), resuming=True)
+    return digest(train.fingerprint(), val.fingerprint(), classes, names)
 
 
 @pytest.mark.parametrize("write", RELEASED)

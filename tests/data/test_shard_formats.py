@@ -41,7 +41,8 @@ def test_a_sample_of_links_and_stray_files(mode):
 def test_the_members_that_webdataset_decodes_as_integers(extension):
     path = tar("s.tar", [("a.input.img", b"one"), (f"a.{extension}", b"3")][::-1])
     (theirs,) = webdataset.WebDataset(path, shardshuffle=False).decode()
-    assert list(opened(path, image_column="input.img")) == [(theirs["input.img"], theirs[extension], theirs["__key__"])]
+    ours = opened(path, image_column="input.img", num_classes=4)
+    assert list(ours) == [(theirs["input.img"], theirs[extension], theirs["__key__"])]
 
 
 def test_joined_tars_may_repeat_their_keys():

@@ -38,7 +38,7 @@ class _Labelled(View):
 
     def __init__(self, source: Source, classes: tuple[str, ...], labels: np.ndarray | LabelSets) -> None:
         super().__init__(source, Labels.of_classes(classes, labels))
-        self.details = replace(source.details, has_raw_labels=False, declared=())
+        self.details = replace(source.details, has_raw_labels=False)
 
     def fingerprint(self) -> str:
         sets = self.labels.sets

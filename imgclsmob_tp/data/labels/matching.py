@@ -55,6 +55,14 @@ def relabel(source: Source, classes: tuple[str, ...], owner: str, numbers: Numbe
     return source if is_as_wanted else Relabelled(source, classes, owner, numbers)
 
 
+def without_unused_numbers(source: Source) -> Source:
+    """Readers take labels that are numbers for positions from 0. Unless the data lists its classes, they are names."""
+    counts, classes = source.class_counts(), source.classes
+    if counts is None or counts.all() or source.details.declared or classes != tuple(map(str, range(len(classes)))):
+        return source
+    return Relabelled(source, tuple(classes[index] for index in np.flatnonzero(counts).tolist()), source.name, "names")
+
+
 def joined_by_class(sources: Sequence[Source]) -> Source:
     """Several indexed sources as one, in which the classes of one name are one class."""
     if len(sources) == 1:
@@ -104,13 +112,10 @@ def meaning_of_numbers(train: Source, classes: tuple[str, ...]) -> Numbers | Non
 
 def training_classes(found: tuple[str, ...], start: tuple[str, ...], resuming: bool = False) -> tuple[str, ...]:
     """The starting model's class list if the data has just those classes, so that its head is kept."""
-    if len(found) != len(start):
-        return found
-    if all_integers(found) and not all_integers(start):
-        if resuming:  # the run has called these numbers so from its start
-            return start
-        if start == imagenet_classes():  # any data set may have 1,000 classes
-            return found
+    if resuming and all_integers(found) and (class_mapping(found, start) >= 0).all():
+        return start  # the run has called these numbers so from its start, even if some have no image
+    if len(found) != len(start) or (all_integers(found) and start == imagenet_classes()):
+        return found  # any data set may have 1,000 classes
     return start if len(set(class_mapping(found, start).tolist()) - {-1}) == len(start) else found
 
 

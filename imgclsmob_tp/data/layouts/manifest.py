@@ -23,7 +23,7 @@ from imgclsmob_tp.data.source import Labels
 from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, looks_like_folders
 from imgclsmob_tp.data.tables.listing import Listing, read_listing
 from imgclsmob_tp.data.tables.readers import is_table_name, open_table, table_stem
-from imgclsmob_tp.data.tables.roles import are_measurements, number_choice
+from imgclsmob_tp.data.tables.roles import are_measurements, number_choices
 from imgclsmob_tp.data.tables.table import as_text, outermost
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
@@ -187,7 +187,7 @@ def _decimal_classes(listing: Listing, where: Callable[[int], str], options: Opt
         return []
     row = where(int(np.argmax(listing.codes == listing.texts.index(decimals[0]))))
     problem = f"{row} has the label {decimals[0]!r}"
-    choices = [number_choice(listing.label_column)]
+    choices = number_choices(listing.label_column, texts, listing.details.delimiter)
     if any(map(is_plain_number, texts)):
         raise Undecided(f"{problem} among whole numbers. Correct it, or predict a number with --target.", choices)
     if len(decimals) > max(_FEW_DECIMALS, len(listing.rows) / 2):

@@ -168,7 +168,7 @@ class ShardedSource(Source):
             self.labels = Labels.of_classes(*to_classes(cells, codes, self.locate, listed))
             return
         indices = declared_indices(cells, self._names)[codes]
-        self.labels = Labels.of_classes(self._names, indices)
+        self.labels, self.details = Labels.of_classes(self._names, indices), Details(declared=self._names)
         if len(unknown := np.flatnonzero(indices < 0)):
             problem = f"has the label {self.label_name(int(unknown[0]))!r}, which its description lacks"
             raise UserError(f"{self.locate(int(unknown[0]))} {problem}. Correct it, or remove it.")

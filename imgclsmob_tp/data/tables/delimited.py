@@ -56,7 +56,7 @@ def read_delimited(name: str, kind: str, lines: Iterator[str], columns: Columns,
     if header:
         is_free_text = not (columns.has_labels or columns.extras())
         table = _delimited_table(name, kind, head[start:], rest, start, header, evidence, is_free_text)
-        return replace(table, delimiter=delimiter, title_lines=head[: min(header.number, start)])
+        return replace(table, title_lines=head[: min(header.number, start)])
     assert first is not None
     if delimiter == _LIST:
         return _list_table(kind, head[start:], rest, start, evidence)
@@ -67,7 +67,7 @@ def read_delimited(name: str, kind: str, lines: Iterator[str], columns: Columns,
         return replace(table, header=[str(at + 1) for at in range(len(untitled))], has_header=False)
     order = (1, 0) if _images_come_second(table.head, evidence) else (0, 1)
     pairs = [[row[index] for index in order] for row in table.head]
-    return Table(kind, PAIR, pairs, lambda own: table.rows([order[at] for at in own]), True)
+    return Table(kind, PAIR, pairs, lambda own: table.rows([order[at] for at in own]), True, delimiter=delimiter)
 
 
 def _is_nonblank(line: str) -> bool:
@@ -132,6 +132,13 @@ def _has_columns(lines: list[str], columns: Columns, evidence: Evidence) -> bool
     cells = list(zip(*rows, strict=True))
     words = [own for own in cells if not all(whole_number(cell) is not None or DECIMAL.fullmatch(cell) for cell in own)]
     if any(all(map(is_plain_name, own)) for own in words):
+        return True
+    if (
+        not any(map(evidence.can_be_found, cells[0]))
+        and any(  # AVA's lines start with a count, and then have the id
+            2 * sum(map(evidence.can_be_found, set(own))) > len(rows) for own in outermost(cells[1:])
+        )
+    ):
         return True
     is_label_list = columns.multi_label and words in ([], cells[:1]) and 1.5 * len(set(cells[0])) > len(rows)
     return len(words) < 2 and not is_label_list and any(map(evidence.can_be_found, [*words, *cells][0]))
@@ -273,7 +280,7 @@ def _delimited_table(
             row = [cell.strip() for cell in [*cells, *[""] * width][:width]]
             if sum(map(bool, row)) > 1 and row != titles:
                 first_rows.append(row)
-    return Table(kind, titles, first_rows, rows)
+    return Table(kind, titles, first_rows, rows, delimiter=delimiter)
 
 
 def _check_odd_row(where: str, cells: list[str], indices: Sequence[int], header: _Line, evidence: Evidence) -> None:
@@ -319,7 +326,8 @@ def _list_table(kind: str, head: list[str], lines: Iterable[str], start: int, ev
     def rows(indices: Sequence[int]) -> Iterator[Row]:
         return ((number, tuple(pair[: len(indices)])) for number, pair in numbered(lines))
 
-    return Table(kind.replace("a table", "a list"), PAIR, [pair for _, pair in numbered(head)], rows, True)
+    pairs = [pair for _, pair in numbered(head)]
+    return Table(kind.replace("a table", "a list"), PAIR, pairs, rows, True, delimiter=" ")
 
 
 def _list_cells(line: str) -> list[str]:

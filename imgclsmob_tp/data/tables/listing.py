@@ -27,8 +27,9 @@ from imgclsmob_tp.data.tables.columns import (
     with_recorded,
 )
 from imgclsmob_tp.data.tables.label_cells import LabelCells
+from imgclsmob_tp.data.tables.long_tables import may_be_long, refuse_mixed_quantities, widened
 from imgclsmob_tp.data.tables.readers import open_table
-from imgclsmob_tp.data.tables.roles import Roles, find_roles, mark_columns
+from imgclsmob_tp.data.tables.roles import Roles, find_roles, lacking_targets, mark_columns
 from imgclsmob_tp.data.tables.table import Cell, Evidence, Row, Table, as_text
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
@@ -58,6 +59,8 @@ class Listing:
 def read_listing(path: Path, asked: Columns, evidence: Evidence) -> Listing:
     with open_table(path, asked, evidence) as table:
         columns = with_recorded(asked, table.header) if table.has_header else asked
+        if may_be_long(table) and (quantities := lacking_targets(table, columns)) and columns.has_labels:
+            table = widened(path, quantities, columns, evidence) or table
         roles = find_roles(table, str(path), columns, evidence)
         rows = table.rows([roles.image, *roles.labels, *roles.extras.values()])
         layout = table.kind + _columns_in_words(table, roles, columns.multi_label)
@@ -74,6 +77,9 @@ def read_listing(path: Path, asked: Columns, evidence: Evidence) -> Listing:
         raise NoSuchColumn(f"{path} has no labels, only a list of images. Write each one's label after it.")
     if titles and not roles.are_flags and (marks := mark_columns(table, roles, bool(columns.label))):
         _refuse_absent_labels(path, images, marks, columns, evidence)
+    if titles and may_be_long(table) and not (roles.are_flags or columns.multi_label):
+        targets = [roles.extras[key] for title, _ in columns.targets if (key := COLUMN + title) in roles.extras]
+        refuse_mixed_quantities(path, images, targets or roles.labels, columns, evidence)
     cells = LabelCells(distinct, titles, roles.are_flags, columns)
     texts = []
     for code, label_cells in enumerate(distinct):
@@ -87,6 +93,8 @@ def read_listing(path: Path, asked: Columns, evidence: Evidence) -> Listing:
         has_raw_labels=columns.raw_labels and columns.has_labels,
         declared=tuple(map(normalised, titles)) if roles.are_flags and columns.multi_label else (),
         titles=_titles_to_record(table, roles, columns),
+        label_title=",".join(titles),
+        delimiter=table.delimiter,
         flags_used=frozenset([*_flags_used(table, columns, cells.are_marks), *[RECORDED] * (columns != asked)]),
         unusual_label=None if columns.label or table.label or candidates(titles, "labels", None) else ",".join(titles),
     )
@@ -169,19 +177,23 @@ def _is_labelled_by_folder(table: Table) -> bool:
 
 
 def _with_folders_as_labels(rows: Iterable[Row], path: Path) -> Iterator[Row]:
-    folders: dict[str, dict[str, None]] = defaultdict(dict)
+    """train/cat and val/cat are one class. Whether church/indoor and market/indoor are, only a label can say."""
+    firsts: dict[str, str] = {}
     for number, (image, label) in rows:
         if not as_text(label):
-            label = _folder(image)
-            folders[label][clean_path(as_text(image)).rpartition("/")[0]] = None
+            label, folder = _folder(image), clean_path(as_text(image)).rpartition("/")[0]
+            if (first := firsts.setdefault(label, folder)) != folder and _subjects(first) != _subjects(folder):
+                raise UserError(
+                    f"{path} has no labels, and its folders {first} and {folder} may be one class, {label!r}, or two. "
+                    f"Write each image's label after its path, as in: {as_text(image)} {folder.strip('/')}"
+                )
         yield number, (image, label)
-    for name, paths in [(name, paths) for name, paths in folders.items() if len(paths) > 1][:1]:
-        log.warning(
-            "In %s, the different folders %s all count as the class %r. If they are not one, give each line a label.",
-            path,
-            first_few(paths),
-            name,
-        )
+
+
+def _subjects(folder: str) -> list[str]:
+    """The names above a folder, without those that only say where files lie, and without numbers such as fold2's."""
+    names = (name.rstrip("0123456789") for name in folder.split("/")[:-1])
+    return [name for name in names if name and not is_storage_name(name)]
 
 
 def _folder(image: Cell) -> str:

@@ -19,6 +19,9 @@ from imgclsmob_tp.data.tables.columns import (
     the_one,
 )
 from imgclsmob_tp.data.tables.table import HEAD_ROWS, NULL, Evidence, Table, as_text, outermost
+from imgclsmob_tp.runtime.errors import did_you_mean, first_few
+from imgclsmob_tp.targets.cell_numbers import AmbiguousNumber, column_numbers
+from imgclsmob_tp.targets.named_target import BadCell
 
 _YES_AND_NO = {"yes", "no", "y", "n", "t", "f", "present", "absent", "positive", "negative", "pos", "neg"}
 _ROBOFLOW = "/_classes.csv"  # every column but the image's is a class, whatever its name
@@ -36,24 +39,33 @@ def find_roles(table: Table, name: str, columns: Columns, evidence: Evidence) ->
         return Roles(0, [1] if columns.has_labels else [], False, {})
     wanted = columns.extras() | {DUPLICATE_OF: "duplicate_of"}
     extras = {role: _chosen(table, name, role, title) for role, title in wanted.items() if _matches(table, title)}
-    image = _image_column(table, name, columns, evidence)
+    image = image_column(table, name, columns, evidence)
     if not columns.has_labels:
         return Roles(image, [], False, extras)
     others = [index for index in range(len(table.header)) if index != image and index not in extras.values()]
     # Under --target label, the column of that name has the labels, whatever other usual names the table has.
     is_targeted = columns.is_raw and f"{COLUMN}label" in extras and not columns.multi_label
     chosen = table.label or columns.label or ("label" if is_targeted else None)
+    if columns.targets and chosen and not _matches(table, chosen):
+        raise NoSuchColumn(
+            f"{name} has no column {chosen!r} for --target, only {first_few(table.header, 12)}."
+            f"{did_you_mean(chosen, table.header)} Correct --target, or give the column that title in every table."
+        )
     flags = _flag_columns(table, name, others, chosen, columns) if columns.multi_label else []
     try:
         labels = flags or _label_columns(table, name, others, chosen, columns.multi_label)
     except Undecided as error:
-        error.choices = error.choices or _label_choices(table, image, others, columns)
+        error.choices = [] if columns.targets else error.choices or _label_choices(table, image, others, columns)
         raise
     if labels == [image]:
         raise NoSuchColumn(
             f"{name} would take images and labels from one column. Set --image-column and --label-column."
         )
     return Roles(image, labels, bool(flags) or len(labels) > 1, extras)
+
+
+def lacking_targets(table: Table, columns: Columns) -> list[str]:
+    return [title for title, _ in columns.targets if not _matches(table, title)]
 
 
 def mark_columns(table: Table, roles: Roles, is_label_chosen: bool) -> list[str]:
@@ -89,7 +101,7 @@ def _chosen(table: Table, name: str, role: str, title: str) -> int:
     return the_one(_matches(table, title), table.header, role, title, name)
 
 
-def _image_column(table: Table, name: str, columns: Columns, evidence: Evidence) -> int:
+def image_column(table: Table, name: str, columns: Columns, evidence: Evidence) -> int:
     """The likeliest by name of those whose cells name images."""
     if chosen := table.image or columns.image:
         return _chosen(table, name, "image", chosen)
@@ -190,7 +202,11 @@ def _label_choices(table: Table, image: int, others: list[int], columns: Columns
     choices: list[Choice] = [fixed | {"label_column": flag_value(table.header, at)} for at in fitting[:HEAD_ROWS]]
     numbers = [index for index, cells in values.items() if are_measurements(cells) and len(cells) == len(table.head)]
     if not choices and not columns.multi_label:
-        choices = [{**fixed, **number_choice(flag_value(table.header, index))} for index in numbers[:HEAD_ROWS]]
+        choices = [
+            {**fixed, **choice}
+            for index in numbers[:HEAD_ROWS]
+            for choice in number_choices(flag_value(table.header, index), values[index], table.delimiter)
+        ]
     flags = [
         index for index, cells in values.items() if cells and None not in map(as_mark, cells) and _is_flag(table, index)
     ]
@@ -205,9 +221,14 @@ def _label_choices(table: Table, image: int, others: list[int], columns: Columns
     return [*({**fixed, "label_column": titles, "multi_label": True, **doubt} for doubt in doubts), *choices]
 
 
-def number_choice(column: str) -> Choice:
-    """--target takes the place of the flags that describe classes."""
-    return dict.fromkeys(("label_column", "uncertain", "classes", "num_classes")) | {"target": f"{column}:number"}
+def number_choices(column: str, cells: Sequence[str], delimiter: str) -> list[Choice]:
+    """The readings of those cells as a number to predict."""
+    try:
+        column_numbers(list(dict.fromkeys(cells)), delimiter or ",")
+    except BadCell as error:
+        marks = error.marks if isinstance(error, AmbiguousNumber) else ()
+        return [{"target": f"{column}:number", "decimal": mark} for mark in marks]
+    return [{"target": f"{column}:number"}]
 
 
 def are_measurements(values: Sequence[str]) -> bool:

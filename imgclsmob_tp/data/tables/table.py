@@ -41,7 +41,7 @@ class Table:
     has_header: bool = True  # if not, the columns are called 1, 2, 3, ...
     image: str | None = None  # the image and label columns, if the format says which those are
     label: str | None = None
-    delimiter: str = ","  # of a text file
+    delimiter: str = ""  # of a text file
     title_lines: Sequence[str] = ()  # those above its header
 
 

@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,8 @@ def open_workbook_table(path: Path, columns: Columns, evidence: Evidence) -> Ite
                 titles = first_few(sheet.title for sheet in listing)
                 raise UserError(f"{path} lists images on several sheets: {titles}. Save each as a file of its own.")
             sheets = listing or sheets
-        yield read_delimited(str(path), f"the sheet {sheets[0].title}", _lines(path, sheets[0]), columns, evidence)
+        table = read_delimited(str(path), f"the sheet {sheets[0].title}", _lines(path, sheets[0]), columns, evidence)
+        yield replace(table, delimiter="")
 
 
 @contextmanager
