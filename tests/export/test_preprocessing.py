@@ -1,5 +1,6 @@
 """One preprocessing for training, `eval`, `predict`, `net.preprocess`, the SavedModel and the manual's snippets."""
 
+import io
 import json
 import re
 from pathlib import Path
@@ -17,6 +18,8 @@ from imgclsmob_tp.models.exports.graphs.preprocessing import preprocess_encoded
 from imgclsmob_tp.tools.export.samples import blotches
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import read_info
+from tests.data.profiles import save_in_space
+from tests.export.support import turned_files
 from tests.support import ROOT, SHARED, as_flags, needs_shared_data
 
 PREPARE, ONNX, TFLITE = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[:3]
@@ -58,6 +61,50 @@ def test_every_way_gives_the_loaders_pixels(steps, files):
         if "colour16" not in file.name:
             np.testing.assert_array_equal(prepare(file, json.loads(json.dumps(steps.to_json()))), loaded, file.name)
         assert np.abs(in_graph(tf.constant([file.read_bytes()]))[0].numpy().astype(int) - loaded).max() <= 2, file.name
+
+
+@pytest.fixture(scope="module")
+def graph_and_loader():
+    steps = Preprocessing((20, 28), 1.0, stretch=True, background=(9, 99, 199))
+    graph = tf.function(
+        lambda data: preprocess_encoded(data, steps), [tf.TensorSpec((None,), tf.string)], autograph=False
+    )
+    return (
+        lambda data: graph([data])[0].numpy().astype(int),
+        lambda data: steps.resized(EncodedImage(data, steps.to_rgb).decode()),
+    )
+
+
+def encoded(mode, format, **options):
+    picture = Image.fromarray(np.dstack([blotches((21, 30), 0), blotches((21, 30), 1)[..., 0]]))
+    (picture.convert("RGB").quantize(8) if mode == "P" else picture.convert(mode)).save(
+        file := io.BytesIO(), format, **options
+    )
+    return file.getvalue()
+
+
+def test_the_graph_gives_the_loaders_pixels_however_a_file_is_turned_or_stored(graph_and_loader):
+    graph, loader = graph_and_loader
+    files = {name: Path(name).read_bytes() for name in turned_files()}
+    kinds = [("RGBA", "WEBP"), ("P", "GIF"), ("CMYK", "JPEG"), *((mode, "BMP") for mode in ("L", "P", "RGB", "RGBA"))]
+    files |= {kind: encoded(*kind) for kind in kinds}
+    gaps = {name: np.abs(graph(data) - loader(data)).max() for name, data in files.items()}
+    assert {name: gap for name, gap in gaps.items() if gap > 2} == {}
+
+
+def test_the_graph_refuses_what_it_would_decode_to_other_pixels(graph_and_loader):
+    animated = encoded("RGB", "WEBP", save_all=True, append_images=[Image.new("RGB", (30, 21))])
+    for data in (animated, encoded("P", "GIF", transparency=2), encoded("1", "BMP"), encoded("RGB", "TIFF"), b""):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="cannot decode"):
+            graph_and_loader[0](data)
+
+
+@pytest.mark.parametrize("srgb", [False, True])
+def test_the_manuals_function_applies_a_profile_if_the_model_does(srgb):
+    steps = Preprocessing((20, 20), background=(9, 99, 199), srgb=srgb)
+    file = Path(save_in_space(blotches((30, 30), 0), "ProPhoto", "wide.png"))
+    loaded = steps.resized(EncodedImage(file.read_bytes(), steps.to_rgb).decode())
+    np.testing.assert_array_equal(snippets(PREPARE)["prepare"](file, steps.to_json()), loaded)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])

@@ -17,9 +17,10 @@ from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.models.exports.web.runtime_files import fetch_runtime
 from imgclsmob_tp.tools.export.samples import blotches
 from model_zoo.preprocessing import Preprocessing
+from tests.data.profiles import in_space, profile, save_in_space
 from tests.evaluation.stand_ins import classes, write_reader, write_table
 from tests.evaluation.test_report import HOSTILE, browser, pytestmark
-from tests.export.support import exported
+from tests.export.support import exported, turned_files
 from tests.support import ROOT, SHARED, mentions, needs_shared_data, wait_until, write_classes
 from tests.targets.conftest import dots, three, three_settings
 
@@ -143,7 +144,7 @@ def photos():
 )
 def test_the_module_prepares_images_as_eval_does(steps, browser, visit):
     shutil.copytree(ROOT / "imgclsmob_tp/models/exports/web/static", "static")
-    files = photos()
+    files = photos() + turned_files()
     visit("")
     found = in_browser(browser, PREPARE, files, steps.to_json())
     assert isinstance(found, list), found
@@ -151,6 +152,28 @@ def test_the_module_prepares_images_as_eval_does(steps, browser, visit):
     levels = dict(zip(files, np.abs(np.reshape(found, np.shape(expected)) - expected).max((1, 2, 3)), strict=True))
     # Pillow may stretch the rows before the columns, which rounds otherwise.
     assert {file: level for file, level in levels.items() if level > steps.stretch} == {}
+
+
+@pytest.mark.parametrize(("srgb", "background"), [(False, None), (True, None), (True, (10, 200, 30))])
+def test_the_module_applies_a_profile_if_the_model_does(srgb, background, browser, visit):
+    shutil.copytree(ROOT / "imgclsmob_tp/models/exports/web/static", "static")
+    pixels, steps = blotches((24, 24), 1), Preprocessing((24, 24), 1, background=background, srgb=srgb)
+    files = [
+        save_in_space(pixels, space, f"{space.split()[0]}.{suffix}", quality=100, subsampling="4:4:4")
+        for space in ("ProPhoto", "Adobe RGB", "Display P3", "sRGB")
+        for suffix in ("jpg", "png", "webp", "avif")
+    ]
+    clear = np.dstack([in_space(pixels, "ProPhoto"), blotches((24, 24), 2)[..., 0] // 64 * 85])
+    clear[clear[..., 3] == 0, :3] = 255  # a browser cannot convert a colour that is wholly hidden
+    Image.fromarray(clear).save("clear.png", icc_profile=profile("ProPhoto"))
+    for name in ("grey.png", "grey.jpg"):
+        Image.fromarray(pixels[..., 0]).save(name, icc_profile=profile("grey", 1.8))
+    files += ["clear.png", "grey.png", "grey.jpg"]
+    visit("")
+    found = in_browser(browser, PREPARE, files, steps.to_json())
+    expected = [steps.resized(EncodedImage(Path(file).read_bytes(), steps.to_rgb).decode()) for file in files]
+    gaps = np.abs(np.reshape(found, np.shape(expected)) - expected)
+    assert {file: gap.mean() for file, gap in zip(files, gaps, strict=True) if gap.mean() > srgb} == {}
 
 
 def test_the_module_refuses_bits_that_a_browser_would_drop(browser, visit):

@@ -1,14 +1,18 @@
-"""Decoding, turning upright, resizing and cropping in TensorFlow's own ops, to within a level or two of Pillow."""
+"""Decoding, turning upright, resizing and cropping in TensorFlow's own ops, to within a level or two of Pillow.
+
+A file that TensorFlow would decode to other pixels is refused. It has no op that applies a colour profile.
+"""
 
 import tensorflow as tf
 
+from imgclsmob_tp.models.exports.graphs.orientation import jpeg_exif, png_exif, turned_upright, webp_exif
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.scope import Tensor
 
-_HEADER_BYTES = 2**17  # EXIF is one of a JPEG's first segments, which are at most 64 kB each
-_ORIENTATION_TAG = 0x0112
-_ENTRY_BYTES = 12
-_PNG_START, _PNG_DEPTH_OFFSET = b"\x89PNG", 24
+_PNG_DEPTH_OFFSET = 24
+_WEBP_FLAGS_OFFSET, _WEBP_ANIMATION = 20, 2
+_GIF_FRAME_CONTROL = b"\x21\xf9\x04"  # the lowest bit of the next byte says that a colour is transparent
+_BMP_HEADER_OFFSET, _BMP_DEPTH_OFFSET, _BMP_COMPRESSION_OFFSET = 14, 28, 30
 
 
 def preprocess_encoded(encoded: Tensor, steps: Preprocessing) -> Tensor:
@@ -18,58 +22,82 @@ def preprocess_encoded(encoded: Tensor, steps: Preprocessing) -> Tensor:
 
 
 def _decode(data: Tensor, steps: Preprocessing) -> Tensor:
-    def jpeg() -> Tensor:
-        return _upright(tf.io.decode_jpeg(data, 3, dct_method="INTEGER_ACCURATE"), _orientation(data))
+    decoders = [
+        (0, b"\xff\xd8\xff", lambda: _decode_jpeg(data)),
+        (0, b"\x89PNG", lambda: _decode_png(data, steps)),
+        (8, b"WEBPVP8", lambda: _decode_webp(data, steps)),
+        (0, b"GIF8", lambda: _decode_gif(data)),
+        (0, b"BM", lambda: _decode_bmp(data)),
+    ]
+    is_format = tf.stack([_has(data, offset, mark) for offset, mark, _ in decoders])
+    data = _checked(data, tf.reduce_any(is_format), "a file that is no JPEG, PNG, WebP, GIF or BMP")
+    return tf.switch_case(tf.argmax(is_format, output_type=tf.int32), [decode for *_, decode in decoders])
 
-    is_png = tf.equal(tf.strings.substr(data, 0, len(_PNG_START)), _PNG_START)
-    cases = [(tf.io.is_jpeg(data), jpeg), (is_png, lambda: _decode_png(data, steps))]
-    return tf.case(cases, lambda: tf.io.decode_image(data, 3, expand_animations=False))
+
+def _decode_jpeg(data: Tensor) -> Tensor:
+    return turned_upright(tf.io.decode_jpeg(data, 3, dct_method="INTEGER_ACCURATE"), jpeg_exif(data), data)
 
 
 def _decode_png(data: Tensor, steps: Preprocessing) -> Tensor:
-    """The only one of the formats here that can have 16 bits or degrees of transparency."""
-
     def deep() -> Tensor:
         values = tf.cast(tf.io.decode_png(data, 4, tf.uint16), tf.float64)
         low, high = steps.pixel_range or (0, 65535)
         levels = tf.concat([(values[..., :3] - low) * 255 / (high - low), values[..., 3:] / 257], -1)
         return tf.saturate_cast(tf.round(levels), tf.uint8)
 
-    is_deep = tf.equal(tf.strings.substr(data, _PNG_DEPTH_OFFSET, 1), b"\x10")
-    image = tf.cond(is_deep, deep, lambda: tf.io.decode_png(data, 4))
+    image = tf.cond(_has(data, _PNG_DEPTH_OFFSET, b"\x10"), deep, lambda: tf.io.decode_png(data, 4))
+    return turned_upright(_on_background(image, steps), png_exif(data), data)
+
+
+def _decode_webp(data: Tensor, steps: Preprocessing) -> Tensor:
+    """TensorFlow 2.21 aborts on an animation, and takes the whole server with it."""
+    is_animated = _has(data, 12, b"VP8X") & (_byte(data, _WEBP_FLAGS_OFFSET) // _WEBP_ANIMATION % 2 == 1)
+    image = tf.io.decode_webp(_checked(data, ~is_animated, "an animated WebP"))[0]
+    image = tf.pad(image, [[0, 0], [0, 0], [0, 4 - tf.shape(image)[2]]], constant_values=255)
+    return turned_upright(_on_background(image, steps), webp_exif(data), data)
+
+
+def _decode_gif(data: Tensor) -> Tensor:
+    """TensorFlow makes transparent pixels black."""
+    is_opaque = _byte(tf.strings.split(data + _GIF_FRAME_CONTROL + b"\0", _GIF_FRAME_CONTROL, 1)[1], 0) % 2 == 0
+    return tf.io.decode_image(_checked(data, is_opaque, "a GIF with transparency"), 3, expand_animations=False)
+
+
+def _decode_bmp(data: Tensor) -> Tensor:
+    """TensorFlow takes the indices into a palette for levels of grey."""
+    depth, header_bytes = _byte(data, _BMP_DEPTH_OFFSET), _byte(data, _BMP_HEADER_OFFSET)
+    is_plain = (depth >= 8) & (depth != 16) & (header_bytes >= 40) & (_byte(data, _BMP_COMPRESSION_OFFSET) == 0)
+    image = tf.io.decode_bmp(_checked(data, is_plain, "a BMP that is compressed or has few colours"), 3)
+
+    def from_palette() -> Tensor:
+        table = tf.strings.substr(data, _BMP_HEADER_OFFSET + header_bytes, 1024)
+        palette = tf.reshape(tf.io.decode_raw(table, tf.uint8, fixed_length=1024), (256, 4))[:, 2::-1]
+        return tf.gather(palette, tf.cast(image[..., 0], tf.int32))
+
+    return tf.cond(depth == 8, from_palette, lambda: image)
+
+
+def _on_background(image: Tensor, steps: Preprocessing) -> Tensor:
     if steps.background is None:
         return image[..., :3]
     colours, opacity = tf.cast(image[..., :3], tf.float32), tf.cast(image[..., 3:], tf.float32) / 255
     return tf.cast(tf.round(opacity * colours + (1 - opacity) * steps.background), tf.uint8)
 
 
-def _orientation(data: Tensor) -> Tensor:
-    """EXIF's, or 0."""
-    head = tf.cast(tf.io.decode_raw(tf.strings.substr(data, 0, _HEADER_BYTES), tf.uint8), tf.int32)
-
-    def at(offsets: Tensor) -> Tensor:
-        return tf.gather(head, tf.clip_by_value(offsets, 0, tf.size(head) - 1))
-
-    markers = tf.cast(tf.where(tf.equal(head[:-1] * 256 + head[1:], 0xFFE1)), tf.int32)
-    is_exif = tf.reduce_all(tf.equal(at(markers + 4 + tf.range(6)), list(b"Exif\0\0")), 1)
-    start = tf.concat([tf.boolean_mask(markers[:, 0], is_exif) + 10, [0]], 0)[0]
-    is_little_endian = tf.equal(at(start), ord("I"))
-
-    def short(offsets: Tensor) -> Tensor:
-        first, second = at(start + offsets), at(start + offsets + 1)
-        return tf.where(is_little_endian, first + 256 * second, 256 * first + second)
-
-    directory = short(tf.where(is_little_endian, 4, 6))
-    entries = directory + 2 + _ENTRY_BYTES * tf.range(short(directory) * tf.cast(start > 0, tf.int32))
-    return tf.reduce_sum(tf.where(tf.equal(short(entries), _ORIENTATION_TAG), short(entries + 8), 0))
+def _checked(data: Tensor, is_sound: Tensor, kind: str) -> Tensor:
+    refusal = tf.debugging.Assert(is_sound, [f"This model cannot decode {kind}. Save the image as a PNG or a JPEG."])
+    with tf.control_dependencies([refusal]):
+        return tf.identity(data)
 
 
-def _upright(image: Tensor, orientation: Tensor) -> Tensor:
-    def is_among(*values: int) -> Tensor:
-        return tf.reduce_any(tf.equal(orientation, values))
+def _has(data: Tensor, offset: int, mark: bytes) -> Tensor:
+    return tf.strings.substr(data, tf.minimum(offset, tf.strings.length(data)), len(mark)) == mark
 
-    image = tf.cond(is_among(5, 6, 7, 8), lambda: tf.transpose(image, (1, 0, 2)), lambda: image)
-    return tf.reverse(image, tf.boolean_mask([0, 1], [is_among(3, 4, 7, 8), is_among(2, 3, 6, 7)]))
+
+def _byte(data: Tensor, offset: int) -> Tensor:
+    """0 past the end."""
+    start = tf.io.decode_raw(tf.strings.substr(data, 0, offset + 1), tf.uint8, fixed_length=offset + 1)
+    return tf.cast(start[offset], tf.int32)
 
 
 def _fit(image: Tensor, steps: Preprocessing) -> Tensor:
