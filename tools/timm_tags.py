@@ -69,6 +69,16 @@ def megabytes(name, classes, side):
     return round(4 * sum(each.numel() for each in model.state_dict().values()) / 1e6, 1)
 
 
+def licence(tag, stated):
+    """timm lists PaliGemma's towers as Apache-2.0. Google's README in big_vision puts them under Gemma's terms.
+
+    It gives the transferred checkpoints for research only, and calls `mix` a transfer too.
+    """
+    if tag.startswith(("pali_", "pali2_")):
+        return "gemma" if tag.endswith("_pt") else "gemma-research-only"
+    return LICENCES.get(stated, stated or "unknown")
+
+
 def describe(tagged, errors):
     name, _, tag = tagged.partition(".")
     config = timm.get_pretrained_cfg(tagged)
@@ -90,7 +100,7 @@ def describe(tagged, errors):
         "projection": config.num_classes if is_projection else "",
         "grid": side // shape.patch if has_own_grid else "",
         "quick_gelu": ("quickgelu" not in name and "QuickGELU" in str(config.notes)) or "",
-        "licence": LICENCES.get(config.license, config.license or "unknown"),
+        "licence": licence(tag, config.license),
         "top1_error": top1,
         "top5_error": top5,
         "megabytes": known_megabytes().get((name, tag))

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,8 +15,9 @@ from model_zoo.options import unfit_options
 from model_zoo.weights import timm_config, transformers_config
 from model_zoo.weights.fetch import hub_file, hub_licence
 from model_zoo.weights.foreign import read_foreign
-from model_zoo.weights.licences import show_licence
+from model_zoo.weights.licences import is_permissive, show_licence
 from model_zoo.weights.model_file import ModelInfo, Weights
+from model_zoo.weights.table import published_weights
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 MULTI_LABEL = "multi_label_classification"  # as the problem_type of a config
@@ -85,7 +87,14 @@ class PretrainedFolder:
         return read_foreign(self._weight_files(), self.layout, info.name, info.options)
 
     def licence(self) -> str:
-        """The one that its config states, or else its model card on the hub."""
+        """The one that its config states, or else its model card on the hub. Our table may know of stricter terms."""
+        for published in chain.from_iterable(published_weights().values()):
+            if (
+                published.file == (self.repository or "").partition("@")[0]
+                and published.on_hub
+                and not is_permissive(published.licence)
+            ):
+                return published.licence
         stated = (self.config().get("pretrained_cfg") or {}).get("license")
         return stated or (hub_licence(self.repository) if self.repository else "unknown")
 

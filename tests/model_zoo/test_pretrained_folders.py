@@ -14,7 +14,9 @@ import model_zoo
 from imgclsmob_tp.models.exports.formats.timm import write_timm_folder
 from model_zoo import UserError
 from model_zoo.weights.classes import imagenet_classes, imagenet_names, named_classes
+from model_zoo.weights.pretrained_folder import PretrainedFolder
 from model_zoo.weights.source import WeightSource
+from model_zoo.weights.table import published_weights
 from tests.model_zoo.support import INFO
 
 
@@ -146,3 +148,11 @@ def test_a_tags_licence_is_shown_and_its_projection_dropped(weights, monkeypatch
         found = WeightSource.pretrained("vit_base_patch32_clip_224.metaclip_400m").read()
     assert "CC-BY-NC-4.0" in caplog.text
     assert set(weights) - set(found) == {"output/kernel", "output/bias"}
+
+
+def test_paligemmas_towers_have_gemmas_terms_whatever_their_configs_say():
+    towers = [each for files in published_weights().values() for each in files if each.tag.startswith("pali")]
+    expected = ["gemma" if each.tag.endswith("_pt") else "gemma-research-only" for each in towers]
+    assert (len(towers), [each.licence for each in towers]) == (17, expected)
+    Path("config.json").write_text(json.dumps({"pretrained_cfg": {"license": "apache-2.0"}}))
+    assert [PretrainedFolder(each.file, Path, each.file).licence() for each in towers] == expected
