@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -109,6 +110,19 @@ def test_wandb_continues_a_resumed_run(tiny, local_trackers):
     assert "best_val_error_top1" in values(item for record in records for item in record.summary.update)
     files = {entry.path for record in records for entry in record.artifact.manifest.contents}
     assert files == {"best.safetensors", "config.yaml"}
+
+
+def test_wandb_logs_beside_a_notebooks_open_run(tiny, local_trackers, cli, monkeypatch):
+    """The tracker is told that W&B is online, while both runs stay offline."""
+    import wandb
+
+    with wandb.init() as own:
+        online = SimpleNamespace(settings=SimpleNamespace(mode="online", project=None))
+        monkeypatch.setattr(wandb, "setup", lambda: online)
+        settings = tiny(tracker="wandb", num_epochs=1)
+        assert "--tracker wandb" not in cli("train", settings)
+        assert wandb.run is own
+    assert sum(record.HasField("history") for record in wandb_records(settings["save_dir"])) == 1
 
 
 def test_a_missing_tracker_is_named_before_training(tiny, cli, monkeypatch):

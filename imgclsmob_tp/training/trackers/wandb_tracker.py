@@ -17,7 +17,8 @@ class WandbTracker(Tracker):
         self._files = run.files
         settings = wandb.setup().settings
         is_offline = settings.mode in ("offline", "dryrun", "disabled")
-        if not is_offline and not wandb.login(prompt=False):  # a prompt would wait unseen behind the progress bar
+        # A prompt would wait unseen behind the progress bar. `login` is also false beside a notebook's open run.
+        if not is_offline and wandb.run is None and not wandb.login(prompt=False):
             raise PermissionError("There is no API key. Run `wandb login`, or set WANDB_MODE=offline")
         self._run = wandb.init(
             id=run.key,
