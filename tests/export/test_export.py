@@ -26,7 +26,7 @@ from model_zoo.kernels.stand_ins import standing_in
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.trace import trace
 from tests.engine.support import by_name
-from tests.export.support import run_export
+from tests.export.support import exported, run_export
 from tests.model_zoo.test_families import SMALLEST
 from tests.support import SHARED, needs_shared_data, write_classes
 
@@ -97,6 +97,16 @@ def test_tflite_carries_its_classes(int8, export, colours):
     assert zipfile.ZipFile("out/model").read("labels.txt").decode().split() == CLASSES
     flat = np.array([np.full((16, 16, 3), colour, np.uint8) for colour in ((0, 0, 220), (0, 200, 0), (220, 0, 0))])
     assert run_export("tflite", "out/model", flat)["logits"].argmax(1).tolist() == [0, 1, 2]
+
+
+def test_tflite_says_which_runtime_it_needs(tmp_path):
+    """2.17 brought the scale for each channel that a quantised dense layer has."""
+    model_zoo.get_model("tiny", num_classes=300, seed=0).save("wide.safetensors")
+    versions = []
+    for quantize in (None, "dynamic"):
+        with zipfile.ZipFile(exported("wide.safetensors", "tflite", tmp_path / "model.tflite", quantize)) as archive:
+            versions.append(tuple(map(int, json.loads(archive.read("model.json"))["min_runtime_version"].split("."))))
+    assert versions[0] < versions[1] == (2, 17, 0)
 
 
 def test_a_saved_model_with_groups_runs_without_onednn(export):

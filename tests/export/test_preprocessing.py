@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -13,12 +14,13 @@ import tifffile
 from PIL import Image
 
 import model_zoo
+from imgclsmob_tp import Config, predict
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.models.exports.graphs.preprocessing import preprocess_encoded
 from imgclsmob_tp.tools.export.samples import blotches
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import read_info
-from tests.data.profiles import save_in_space
+from tests.data.profiles import in_space, save_in_space
 from tests.export.support import turned_files
 from tests.support import ROOT, SHARED, as_flags, needs_shared_data
 
@@ -165,6 +167,30 @@ def test_12_bit_flowers_score_as_the_8_bit_ones_in_eval_and_through_onnx(tiny, c
     wrong = [max(scores := classify(file), key=scores.get) != file.parent.name for file in deep.glob("val/*/*")]
     assert errors[0] < 0.74
     assert max(abs(errors[1] - errors[0]), abs(np.mean(wrong) - errors[0])) <= 0.01
+
+
+@needs_shared_data
+@pytest.mark.slow
+def test_the_gap_that_an_ignored_profile_leaves():
+    """The manual's table. A SavedModel sees the values that the file stores."""
+    config = Config(model="resnet18", use_pretrained=True, num_data_workers=0)
+    steps = model_zoo.get_model("resnet18", pretrained=True).preprocess
+    photos = [steps(Image.open(file)) for file in sorted((SHARED / "imagenet200/val").glob("*/*"))]
+
+    def run(images):
+        answers = predict(replace(config, resize_inv_factor=1), images, embeddings=True)
+        return np.array([each["embedding"] for each in answers]), np.array(
+            [each["top"][0]["label"] for each in answers]
+        )
+
+    (features, labels), gaps = run(photos), []
+    for space in ("Display P3", "Adobe RGB", "ProPhoto"):
+        stored = [in_space(photo, space) for photo in photos]
+        moved, other_labels = run(stored)
+        gaps.append(np.mean(np.linalg.norm(moved - features, axis=1) / np.linalg.norm(features, axis=1)))
+        levels = np.abs(np.array(stored, np.int16) - photos).mean()
+        print(f"{space}: {levels:.1f} levels, features {gaps[-1]:.1%}, answers {np.mean(labels != other_labels):.1%}")
+    assert 0.02 < gaps[0] < gaps[2] < 0.5
 
 
 def test_auto_takes_one_range_for_all_images_and_ignores_hot_pixels(tiny, cli, trained):

@@ -50,12 +50,13 @@ class Tflite(Format):
         return TfliteQuantiser(model)
 
     def save(self, model: Conversion, graph: bytes, path: Path) -> None:
-        from imgclsmob_tp.models.exports.graphs.tflite_metadata import label_files, with_metadata
+        from imgclsmob_tp.models.exports.graphs.tflite_metadata import label_files, least_runtime, with_metadata
 
         path.write_bytes(with_metadata(graph, model.info))
         # TFLite's way to carry files is a zip archive at the model's end.
         with zipfile.ZipFile(path, "a") as archive:
-            archive.writestr(DESCRIPTION_FILE, json.dumps(model.description(), indent=2))
+            described = model.description() | {"min_runtime_version": least_runtime(graph)}
+            archive.writestr(DESCRIPTION_FILE, json.dumps(described, indent=2))
             for file, classes in label_files(model.info).items():
                 names = (" ".join(readable_name(name).splitlines()) + "\n" for name in classes)
                 archive.writestr(file, "".join(names).encode(errors="backslashreplace"))

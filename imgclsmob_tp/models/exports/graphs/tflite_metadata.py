@@ -32,6 +32,14 @@ def label_files(info: ModelInfo) -> dict[str, tuple[str, ...]]:
     }
 
 
+def least_runtime(converted: bytes) -> str:
+    """The version of TFLite that has all of the graph's ops, as the converter notes it."""
+    model = schema.Model.GetRootAs(converted)
+    entries = map(model.Metadata, range(model.MetadataLength()))
+    buffer = next(entry.Buffer() for entry in entries if entry.Name() == b"min_runtime_version")
+    return bytes(model.Buffers(buffer).DataAsNumpy()).rstrip(b"\0").decode()
+
+
 def with_metadata(converted: bytes, info: ModelInfo) -> bytes:
     model = schema.ModelT.InitFromPackedBuf(converted, 0)
     (signature,) = model.signatureDefs
