@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,10 +16,9 @@ from model_zoo.weights.fetch import fetch
 from model_zoo.weights.foreign import read_foreign, source_of
 from model_zoo.weights.model_file import ModelInfo, Weights, read_info, read_weights
 from model_zoo.weights.pretrained_folder import PretrainedFolder, is_pretrained_folder
-from model_zoo.weights.table import Published, published_weights, timm_names
+from model_zoo.weights.table import QUICK_GELU, Published, published_weights, timm_names
 
 _TWO_STRIDES = ("resnet50", "resnet101", "resnet152")
-_log = logging.getLogger("model_zoo")
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,6 @@ class WeightSource:
         info = ModelInfo(entry.name, published.classes, published.preprocessing, published.options)
 
         def read() -> Weights:
-            _warn_of_activation(info.name, published.file)
             return _trimmed(read_foreign([fetch(published)], published.source, info.name, info.options), info)
 
         return cls(info, published.file, read)
@@ -81,12 +78,7 @@ class WeightSource:
     def _folder(cls, folder: PretrainedFolder, name: str | None = None) -> WeightSource:
         info = folder.describe()
         _check_name(folder.label, info, name)
-
-        def read() -> Weights:
-            _warn_of_activation(info.name, folder.repository or "")
-            return _trimmed(folder.read(info), info)
-
-        return cls(info, folder.label, read)
+        return cls(info, folder.label, lambda: _trimmed(folder.read(info), info))
 
     @classmethod
     def _foreign(cls, path: Path, source: str, name: str | None) -> WeightSource:
@@ -116,6 +108,9 @@ class WeightSource:
         count = weights["output/kernel"].shape[-1] if "output/kernel" in weights else 0
         if not (config.get("pretrained_cfg") and config.get("label_names")):
             info = replace(info, classes=() if published and count == published.projection else unnamed_classes(count))
+        if published and not config.get("pretrained_cfg"):
+            options = {key: value for key, value in info.options.items() if key not in QUICK_GELU}
+            info = replace(info, options=options | published.activation_of(count))
         return cls(info, str(path), lambda: _trimmed(weights, info))
 
 
@@ -135,16 +130,6 @@ def network_name(name: str) -> str:
 def _check_name(label: object, info: ModelInfo, name: str | None) -> None:
     if name and network_name(name) != info.name:
         raise ArgumentError(f"{label} holds a {info.name}, not a {name}. Leave out the model's name.")
-
-
-def _warn_of_activation(model: str, repository: str) -> None:
-    for each in published_weights().get(model, ()):
-        if each.better_model and each.file == repository.partition("@")[0]:
-            _log.warning(
-                "The weights %s were trained with QuickGELU, but %s computes GELU, so their features are a little off. "
-                "For the original results, use %s.%s.",
-                *(each.tag, model, each.better_model, each.tag),
-            )
 
 
 def _trimmed(weights: Weights, info: ModelInfo) -> Weights:

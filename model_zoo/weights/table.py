@@ -33,6 +33,8 @@ _URLS = {
     "imgclsmob": "https://github.com/osmr/imgclsmob/releases/download/{revision}/{file}.zip",
     "keras": "https://storage.googleapis.com/tensorflow/keras-applications/{file}",
 }
+# The option of the CLIP weights that were trained with QuickGELU, and that timm lists under a network with GELU.
+QUICK_GELU = {"mlp": "quick_gelu"}
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,6 @@ class Published:
     megabytes: float | None = None  # the file's size, where it is known
     num_classes: int = 1000
     projection: int = 0  # the width of a CLIP tower's last layer, which leads to its text space and not to classes
-    better_model: str = ""  # the same network with QuickGELU, if these weights were trained with that and it has GELU
 
     @property
     def on_hub(self) -> bool:
@@ -63,6 +64,11 @@ class Published:
     @property
     def classes(self) -> tuple[str, ...]:
         return unnamed_classes(self.num_classes)
+
+    def activation_of(self, outputs: int) -> dict[str, Any]:
+        """The option for a file that stems from these weights. One with another head was trained on in timm, and so
+        with the activation that its network has there."""
+        return QUICK_GELU if "mlp" in self.options and outputs == self.projection else {}
 
 
 @cache
@@ -85,6 +91,7 @@ def _published(row: dict[str, str]) -> Published:
     side, revision, source = int(row["input_size"]), row.get("revision") or "main", row.get("source", "timm")
     file = row["file"] or f"timm/{row['timm_name'] or row['model']}.{row['tag']}"
     mean, std = NORMALISATIONS[row["normalisation"]]
+    options = {name: kind(row[name]) for name, kind in (("layer_norm_epsilon", float), ("grid", int)) if row.get(name)}
     return Published(
         model=row["model"],
         tag=row["tag"],
@@ -96,16 +103,13 @@ def _published(row: dict[str, str]) -> Published:
         preprocessing=Preprocessing(
             (side, side), float(row["crop_ratio"]), row["interpolation"], mean, std, stretch=bool(row["stretch"])
         ),
-        options={
-            name: kind(row[name]) for name, kind in (("layer_norm_epsilon", float), ("grid", int)) if row.get(name)
-        },
+        options=options | (QUICK_GELU if row.get("quick_gelu") else {}),
         licence=row["licence"],
         top1_error=float(row["top1_error"]) if row["top1_error"] else None,
         top5_error=float(row["top5_error"]) if row["top5_error"] else None,
         megabytes=_timms_megabytes().get((row["model"], row["tag"])),
         num_classes=int(row["classes"]),
         projection=int(row.get("projection") or 0),
-        better_model=row["model"].replace("_clip_", "_clip_quickgelu_") if row.get("quick_gelu") else "",
     )
 
 

@@ -61,7 +61,8 @@ def describe(config: dict[str, Any], model: str) -> ModelInfo:
     arguments = dict(config.get("model_args") or {})
     if "max" in (config.get("global_pool") or ""):  # older releases of timm noted the pooling only there
         arguments.setdefault("global_pool", config["global_pool"])
-    return ModelInfo(model, classes, preprocessing, _options(model, arguments, steps))
+    activation = published.activation_of(count) if published and not labels else {}
+    return ModelInfo(model, classes, preprocessing, _options(model, arguments, steps) | activation)
 
 
 def border_colour(mean: Sequence[float]) -> tuple[int, int, int]:

@@ -116,20 +116,6 @@ def test_a_tag_brings_its_classes():
     assert WeightSource.pretrained("vit_base_patch32_clip_224.openai").info.classes == ()
 
 
-def test_clip_weights_that_want_quick_gelu_name_their_model(monkeypatch, caplog):
-    noted = [each for own in published_weights().values() for each in own if each.better_model]
-    assert len(noted) == 17
-    for each in noted:
-        assert (each.tag, each.file) in [(other.tag, other.file) for other in published_weights()[each.better_model]]
-    monkeypatch.setattr("model_zoo.weights.source.fetch", lambda _: None)
-    monkeypatch.setattr("model_zoo.weights.source.read_foreign", lambda *_: {})
-    for name in ("vit_base_patch32_clip_224.laion2b", "vit_base_patch32_clip_quickgelu_224.openai"):
-        WeightSource.pretrained(name).read()
-    assert not caplog.text
-    WeightSource.pretrained("vit_base_patch32_clip_224.openai").read()
-    assert "use vit_base_patch32_clip_quickgelu_224.openai" in caplog.text
-
-
 def test_listed_networks_are_timed_only_when_asked(listed, cli):
     (row,) = listed("mobilenetv3_small_050 --time")
     assert row.pop("milliseconds") > 0

@@ -26,7 +26,7 @@ from model_zoo.weights import timm_windows
 from model_zoo.weights.classes import readable_name
 from model_zoo.weights.model_file import ModelInfo, Weights, to_bytes
 from model_zoo.weights.pretrained_folder import CONFIG, MULTI_LABEL, WEIGHTS
-from model_zoo.weights.table import timm_names
+from model_zoo.weights.table import QUICK_GELU, timm_names
 from model_zoo.weights.timm_config import POOLS, STAGE_ARGUMENTS, VIT_ARGUMENTS, border_colour
 from model_zoo.weights.timm_layout import to_timm
 
@@ -142,7 +142,7 @@ def write_timm_folder(info: ModelInfo, weights: Weights, path: Path) -> None:
 
 def _config(info: ModelInfo) -> dict[str, Any]:
     steps, arguments = info.preprocessing, _model_args(info)
-    config = {"architecture": timm_names()[info.name], "num_classes": len(info.classes)}
+    config = {"architecture": timm_names()[_with_own_activation(info).name], "num_classes": len(info.classes)}
     if info.classes:
         config["label_names"] = info.classes
     if descriptions := {name: readable_name(name) for name in info.classes if readable_name(name) != name}:
@@ -164,6 +164,14 @@ def _config(info: ModelInfo) -> dict[str, Any]:
     return config | {"format": FORMAT, "format_version": _FORMAT_VERSION}
 
 
+def _with_own_activation(info: ModelInfo) -> ModelInfo:
+    """timm has QuickGELU as an architecture of its own, and not as an argument."""
+    name = info.name.replace("_clip_", "_clip_quickgelu_")
+    if name == info.name or name not in timm_names() or not QUICK_GELU.items() <= info.options.items():
+        return info
+    return replace(info, name=name, options={key: each for key, each in info.options.items() if key not in QUICK_GELU})
+
+
 def _vit_shape(info: ModelInfo) -> Vit | None:
     usual = vit_table(registry.find(info.name).family or "").get(info.name)
     return usual and replace(usual, **{key: value for key, value in info.options.items() if key not in HEAD_OPTIONS})
@@ -171,6 +179,7 @@ def _vit_shape(info: ModelInfo) -> Vit | None:
 
 def _model_args(info: ModelInfo) -> dict[str, Any]:
     """What tells timm how this model differs from its named architecture."""
+    info = _with_own_activation(info)
     passed_on = (*_NEEDING_NO_ARGUMENT, *timm_windows.OPTIONS)
     options = {name: value for name, value in info.options.items() if name not in passed_on}
     shape, family = _vit_shape(info), registry.find(info.name).family or ""
