@@ -19,5 +19,6 @@ rand_augment: 7
 repeats: 3
 label_smoothing: 0.1
 drop_path: 0.05
+flip: horizontal
 precision: auto
 xla: true

@@ -18,5 +18,6 @@ mixup: 0.1
 rand_augment: 7
 repeats: 3
 drop_path: 0.05
+flip: horizontal
 precision: auto
 xla: true

@@ -17,5 +17,6 @@ cutmix: 1
 mixup: 0.1
 rand_augment: 6
 train_sizes: 160
+flip: horizontal
 precision: auto
 xla: true

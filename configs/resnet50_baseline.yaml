@@ -8,5 +8,6 @@ optimizer_name: nag
 lr: 0.1
 schedule: step
 wd: 1.0e-4
+flip: horizontal
 precision: auto
 xla: true

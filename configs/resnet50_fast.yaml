@@ -13,5 +13,6 @@ warmup_epochs: 3
 wd: 1.0e-4
 label_smoothing: 0.1
 color_jitter: 0
+flip: horizontal
 precision: auto
 xla: true

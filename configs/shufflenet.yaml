@@ -9,5 +9,6 @@ lr: 0.5
 schedule: linear
 wd: 4.0e-5
 min_crop_area: 0.49  # small networks underfit, so crops are mild
+flip: horizontal
 precision: auto
 xla: true

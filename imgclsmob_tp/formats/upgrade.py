@@ -126,6 +126,7 @@ def earlier_requests(settings: Settings) -> Iterator[Settings]:
     """The settings for which an earlier release may have named the default folder of this command's run or sweep.
 
     Those names cover a recipe's values. `finetune` has had `resize_mode` since format 3, and its second file since 2.
+    The ImageNet recipes have named their flip since format 4.
     """
     if not settings.recipe:
         return
@@ -135,6 +136,8 @@ def earlier_requests(settings: Settings) -> Iterator[Settings]:
         requests += [merged_with_file(file, asked, "train") for file in files]
     for values in requests:
         yield Settings(**values)
+        if values.get("flip") == "horizontal" and "flip" not in asked:
+            yield Settings(**{name: value for name, value in values.items() if name != "flip"})
         if settings.recipe.startswith("finetune") and "resize_mode" not in asked:
             yield Settings(**{name: value for name, value in values.items() if name != "resize_mode"})
 

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 import yaml
 
-from imgclsmob_tp.config.recipes import recipe_names
+from imgclsmob_tp import Config
+from imgclsmob_tp.config.merging import over_file
+from imgclsmob_tp.config.recipes import find_config, recipe_names
+from imgclsmob_tp.formats.upgrade import earlier_requests
 from tests.support import ROOT, TINY_NETS, as_flags, metrics, weights, write_classes
 
 PUBLISHED_EPOCHS = {"resnet50_baseline": 90, "resnet50_a1": 600, "resnet50_a2": 300, "resnet50_a3": 100}
@@ -70,3 +73,13 @@ def test_balancing_changes_the_mix_of_classes_that_the_loss_sees(tiny, cli, tmp_
         cli("train", settings := tiny(train_data=data, val_data=val, balance_classes=power, lr=1e-9, model="plain"))
         losses.append(metrics(settings["save_dir"])[0]["train_loss"])
     assert abs(losses[0] - losses[1]) > 0.02
+
+
+def test_a_run_in_a_folder_that_is_named_for_a_recipe_without_its_flip_is_found(colours, change_recipe):
+    """Up to version 0.3.0, the name of a default folder covered the recipe's values."""
+    given = {"model": "tiny", "data_dir": str(colours)}
+    with change_recipe("resnet50_baseline", flip=None):
+        earlier = over_file(Config, find_config(Path("resnet50_baseline")), given, "train").given()
+    request = over_file(Config, find_config(Path("resnet50_baseline")), given, "train")
+    assert request.flip == "horizontal"
+    assert earlier in [each.given() for each in earlier_requests(request)]
