@@ -6,8 +6,9 @@ from imgclsmob_tp.apps.listener import LOOPBACK
 from imgclsmob_tp.apps.serve import TOKEN_VARIABLE
 from imgclsmob_tp.cli.flags import Parser, add_json, add_output, add_settings, config_from, write_json
 from imgclsmob_tp.models.exports.formats import FORMATS
-from imgclsmob_tp.models.exports.formats.format import BROKEN_AGREEMENT, QUANTISATIONS
+from imgclsmob_tp.models.exports.formats.format import QUANTISATIONS
 from imgclsmob_tp.runtime.tf_import import hide_gpus
+from imgclsmob_tp.tools.export import LEAST_AGREEMENT
 
 _PORT = 8000
 
@@ -63,7 +64,8 @@ def add_export_flags(parser: Parser) -> None:
         "--min-agreement",
         type=float,
         metavar="X",
-        help=f"fail unless the export answers as the model does on this share of images (default: {BROKEN_AGREEMENT})",
+        help="fail unless each output of the export agrees with the model's on this share of images; a lower share "
+        f"than the default also accepts a higher error (default: {LEAST_AGREEMENT})",
     )
     add_output(parser, "--card", "FILE.md", "also write a model card; with data, it scores the export")
     add_json(parser)

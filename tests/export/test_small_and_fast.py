@@ -15,11 +15,15 @@ from onnxruntime.tools.onnx_model_utils import make_dim_param_fixed
 import model_zoo
 from imgclsmob_tp import Config, evaluate
 from imgclsmob_tp.models.exports.formats.onnx import Onnx
+from imgclsmob_tp.tools.export.reference import Reference
 from imgclsmob_tp.tools.export.samples import drawn_images
 from model_zoo import layers
+from model_zoo.calibration import Acceptance, Calibration, Gate
 from model_zoo.families.vit import vit
 from model_zoo.families.vit_table import vit_table
+from tests.evaluation.stand_ins import classes, write_reader, write_table
 from tests.export.support import assert_same_answers, exported, run_export
+from tests.support import mentions
 
 IMAGES = drawn_images((16, 16), 5)
 SMALL_VIT = replace(vit_table("vit")["vit_tiny_patch16_224"], patch=8, grid=2, width=96, depth=2, mlp_width=512)
@@ -89,22 +93,64 @@ def test_a_broken_export_leaves_no_file_and_names_an_option_that_works(with_outl
     assert not list(Path("out").iterdir())
 
 
-def test_a_stricter_agreement_can_be_asked_for(trained, colours, cli, monkeypatch):
+@pytest.fixture
+def spoil(monkeypatch):
+    """Makes ONNX exports under one --quantize add something to the model's logits."""
+
+    def call(quantize, shift):
+        write = Onnx.write
+
+        def spoilt(self, model, path):
+            bias = model.weights["output/bias"] + np.float32(shift) * (model.quantize == quantize)
+            write(self, replace(model, weights=model.weights | {"output/bias": bias}), path)
+
+        monkeypatch.setattr(Onnx, "write", spoilt)
+
+    return call
+
+
+def test_an_export_that_changes_many_answers_is_kept_only_under_a_lower_bound(trained, colours, cli, spoil):
     """The export is made to call the 7 blue images of the 23 something else."""
-    write = Onnx.write
-
-    def spoilt(self, model, path):
-        bias = model.weights["output/bias"] - np.float32([100, 0, 0])
-        write(self, replace(model, weights=model.weights | {"output/bias": bias}), path)
-
-    monkeypatch.setattr(Onnx, "write", spoilt)
+    spoil("float16", [-100, 0, 0])
     flags = {"resume": trained, "format": "onnx", "quantize": "float16", "output": "small", "num_data_workers": 0}
     assert "Give --data-dir" in cli("export", flags | {"min_agreement": 0.9}, status=2)
     flags["data_dir"] = colours
     assert "such as 0.98" in cli("export", flags | {"min_agreement": 98}, status=2)
-    assert "on 69.6% of 23 images, where 90.0% is needed" in cli("export", flags | {"min_agreement": 0.9}, status=1)
+    assert mentions(cli("export", flags, status=1), "69.6%", 23, "90.0%", "--min-agreement", 0.69)
     assert not Path("small").exists()
-    assert "changes many of this model's answers" in cli("export", flags)
+    cli("export", flags | {"min_agreement": 0.69, "json": "out.json"})
+    (error,) = json.loads(Path("out.json").read_text())["errors"]
+    assert (error["export"], error["model"]) == (7 / 23, 0)
+
+
+def test_an_export_that_agrees_well_and_is_clearly_worse_names_the_option_that_works(cli, spoil):
+    """It misses the 8 narrowest of 100 answers, which were all right."""
+    logits = np.repeat([[4, -4], [0, 1], [-4, 4]], [60, 8, 32], 0)
+    write_table("all.csv", logits, label=["well"] * 60 + ["ill"] * 40)
+    spoil("dynamic", [2, 0])
+    flags = {"resume": write_reader("model.safetensors", classes("well", "ill")), "val_data": "all.csv"}
+    printed = cli(
+        "export", flags | {"format": "onnx", "quantize": "dynamic", "output": "small", "num_data_workers": 0}, 1
+    )
+    assert mentions(printed, "8.00%", "0.00%", "--quantize", "float16")
+    assert not Path("small").exists()
+
+
+@pytest.mark.parametrize("output", ["accepted", "unknown"])
+def test_each_verdict_must_agree_too(output, cli, monkeypatch):
+    """The export accepts nothing, or calls nothing unknown. Only a twentieth of these images are unknown."""
+    write_table("all.csv", np.repeat([[8, -8, -8], [-8, -8, 8]], [38, 2], 0), label=["red"] * 40)
+    calibration = Calibration(
+        gate=replace(Gate.of(np.eye(8)[:1], 1), threshold=0.1), acceptance=Acceptance(0.9, 0.1, 1)
+    )
+    model = write_reader("model.safetensors", classes("red", "green"), calibration=calibration)
+    outputs_of = Reference.outputs_of
+    monkeypatch.setattr(
+        Reference, "outputs_of", lambda *given: (found := outputs_of(*given)) | {output: found[output] & False}
+    )
+    flags = {"resume": model, "val_data": "all.csv", "format": "onnx", "quantize": "float16", "num_data_workers": 0}
+    assert mentions(cli("export", flags | {"output": "small"}, 1), output)
+    assert not Path("small").exists()
 
 
 def test_onnxruntime_fuses_a_transformer(transformer):

@@ -12,7 +12,8 @@ from imgclsmob_tp.models.exports.graphs.conversion import Conversion
 from imgclsmob_tp.runtime.errors import RunError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.tf_import import stderr_held_back
-from imgclsmob_tp.tools.export.reference import Findings, Reference, least_agreement
+from imgclsmob_tp.tools.export import LEAST_AGREEMENT
+from imgclsmob_tp.tools.export.reference import Findings, Reference, error_in_words, least_agreement
 
 _GOOD_AGREEMENT = 0.95  # below it, int8 is repaired, unless --min-agreement sets another bound
 _SHARES_IN_FLOAT = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
@@ -21,20 +22,38 @@ _SHARES_IN_FLOAT = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
 def write_draft(
     format: Format, model: Conversion, reference: Reference, draft: Path, min_agreement: float | None
 ) -> Findings:
-    """Raises RunError if the export agrees too little with the model."""
-    if model.quantize == "int8":
-        findings = _write_int8(format, model, reference, draft, min_agreement or _GOOD_AGREEMENT)
-    else:
-        findings = _write(format, model, reference, draft)
-    bound = min_agreement or BROKEN_AGREEMENT
-    if least_agreement(findings) >= bound:
+    """Raises RunError if the export agrees too little with the model, or is clearly worse."""
+    # A float export is checked on a few images, of which one may be a tie.
+    bound = min_agreement or (LEAST_AGREEMENT if model.quantize else BROKEN_AGREEMENT)
+    try:
+        if model.quantize == "int8":
+            findings = _write_int8(format, model, reference, draft, min_agreement or _GOOD_AGREEMENT)
+        else:
+            findings = _write(format, model, reference, draft)
+    except RunError as error:
+        if not model.quantize:
+            raise
+        raise RunError(f"{error} {_remedy(format, model, reference, draft, bound)}") from None
+    if not (shortfall := _shortfall(findings, bound)):
         return findings
-    what = "answers" if findings["agreement"] < bound else "'unknown' verdict"
-    raise RunError(
-        f"The export agrees with the model's {what} on {least_agreement(findings):.1%} of {findings['samples']} "
-        f"images, where {bound:.1%} is needed, so nothing was written. "
-        + _remedy(format, model, reference, draft, bound)
-    )
+    kept = min(math.floor(100 * least_agreement(findings)) / 100, LEAST_AGREEMENT - 0.01)
+    anyway = f" To keep this file anyway, give --min-agreement {kept:.2f}." if kept >= BROKEN_AGREEMENT else ""
+    if reference.has_drawn_images:
+        anyway = " These images were drawn, and yours may fare better: name them with --data-dir."
+    raise RunError(f"{shortfall}, so nothing was written. {_remedy(format, model, reference, draft, bound)}{anyway}")
+
+
+def _shortfall(findings: Findings, bound: float) -> str | None:
+    """Why the export does not pass. Whoever lowers the bound accepts a higher error too."""
+    if (least := least_agreement(findings)) < bound:
+        output = min(findings["agreements"], key=findings["agreements"].get)
+        what = output.replace("_", " ") if output.endswith("answers") else f"{output!r} verdict"
+        return (
+            f"The export agrees with the model's {what} on {least:.1%} of {findings['samples']} images, where "
+            f"{bound:.1%} is needed"
+        )
+    worse = [each for each in findings["errors"] if each["is_worse"]] if bound >= LEAST_AGREEMENT else []
+    return f"The export is clearly worse than the model: {error_in_words(worse[0])}" if worse else None
 
 
 def _write(format: Format, model: Conversion, reference: Reference, draft: Path) -> Findings:
@@ -69,12 +88,13 @@ def _write_int8(format: Format, model: Conversion, reference: Reference, draft: 
         except RunError as error:  # such as a layer that gives only zeros, and so has no range
             fault = error
             continue
-        if (agreement := least_agreement(findings)) >= goal:
+        if not _shortfall(findings, goal):
             return findings
+        agreement = least_agreement(findings)
         log.info("That int8 file agrees with the model on %.1f%% of the images.", 100 * agreement)
-        tried.append((agreement, in_float))
+        tried.append(((not _shortfall(findings, LEAST_AGREEMENT), agreement), in_float))
     if not tried:
-        raise RunError(f"{fault} {_remedy(format, model, reference, draft, goal)}")
+        raise RunError(str(fault))
     return attempt(max(tried, key=lambda each: each[0])[1])
 
 
@@ -85,8 +105,8 @@ def _remedy(format: Format, model: Conversion, reference: Reference, draft: Path
     for milder in format.quantisations[format.quantisations.index(model.quantize) + 1 :]:
         with suppress(RunError):
             findings = _write(format, replace(model, quantize=milder), reference, draft)
-            if (agreement := least_agreement(findings)) >= bound:
-                return f"Use --quantize {milder}, which agrees on {agreement:.1%}."
+            if not _shortfall(findings, bound):
+                return f"Use --quantize {milder}, which agrees on {least_agreement(findings):.1%}."
     return "Export the model without quantising it."
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from imgclsmob_tp.config import Config, DataSettings
 from imgclsmob_tp.data.resolve import resolve_data
+from imgclsmob_tp.evaluation.prediction.drift import without_features
 from imgclsmob_tp.models.exports.description import Cost
 from imgclsmob_tp.models.exports.export import read_export
 from imgclsmob_tp.models.exports.formats import FORMATS, format_named
@@ -24,10 +25,9 @@ from imgclsmob_tp.runtime.outputs import declare_output, draft_of, guarded, opti
 from imgclsmob_tp.runtime.text import File
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.tools.export.card import figure_tables, write_card
-from imgclsmob_tp.tools.export.reference import Reference
+from imgclsmob_tp.tools.export.reference import Reference, error_in_words
 from imgclsmob_tp.tools.export.samples import images_to_calibrate, images_to_check
 
-_POOR_AGREEMENT = 0.9
 _LISTED_LAYERS = 10
 
 
@@ -54,7 +54,7 @@ def export(
     parts = data.parts if data.settings.names_data else {}
     _check_outputs(writer, output, card)
     workers = machine.worker_count(config.num_data_workers)
-    images = images_to_check(parts, info, bool(quantize or min_agreement), workers)
+    images, truth = images_to_check(parts, replace(start, info=info), bool(quantize or min_agreement), workers)
     load_tensorflow()
     from imgclsmob_tp.models.exports.graphs.conversion import Conversion
     from imgclsmob_tp.tools.export.attempts import write_draft
@@ -64,12 +64,13 @@ def export(
     traced = trace(info)
     writer.check_size(info, [spec.shape for spec in traced.variables.values()])
     weights = starting_weights(start.weights, info, traced, seed=0)
-    model = Conversion(start.record.stored_in(info), traced, weights, quantize)
+    record = replace(start.record, calibration_answers=without_features(start.record.calibration_answers))
+    model = Conversion(record.stored_in(info), traced, weights, quantize)
     if quantize == "int8":
         model = replace(model, calibration_images=images_to_calibrate(parts, info, workers))
     output = output.resolve()
     with _naming_a_full_disk(output), draft_of(output) as draft:
-        findings = write_draft(writer, model, Reference(info, weights, images), draft, min_agreement)
+        findings = write_draft(writer, model, Reference(info, weights, images, truth, not parts), draft, min_agreement)
     size = sum(path.stat().st_size for path in (output, *output.rglob("*")) if path.is_file())
     log.info("Wrote %s from %s to %s, %.1f MB.", info.name, start.label, output, size / 1e6)
     result = {"model": info.name, "format": format, "int8": quantize == "int8", "quantize": quantize}
@@ -141,11 +142,9 @@ def _log_findings(result: dict[str, Any]) -> None:
         log.info("%s its logits are within %.1e of the model's.", where, result["difference"])
     if result["quantize"] and "unknown_agreement" in result:
         log.info("It agrees with the model's 'unknown' verdict on %.1f%% of them.", 100 * result["unknown_agreement"])
+    for error in result["errors"]:
+        log.info("Scored %s.", error_in_words(error))
     if result.get("float_ops"):
         layers = printable(first_few(result["float_layers"], _LISTED_LAYERS))
         log.info("Ops that lose most in int8 stay in float, %d in all. They are in %s.", result["float_ops"], layers)
     log.info("One image takes %.3g ms on this machine's CPU (threads: %d).", result["latency_ms"], machine.cores())
-    if min(result["agreement"], result.get("unknown_agreement", 1)) < _POOR_AGREEMENT:
-        log.warning("The export changes many of this model's answers. Measure its error with eval before you use it.")
-    if (recall := result.get("unknown_recall")) is not None and recall < BROKEN_AGREEMENT:
-        log.warning("The export's gate catches only %.0f%% of the images that the model calls unknown.", 100 * recall)

@@ -8,15 +8,21 @@ import numpy as np
 from PIL import Image
 
 from imgclsmob_tp.config.slices import Hardware
+from imgclsmob_tp.evaluation.comparison import compare_suites
+from imgclsmob_tp.evaluation.reports.printing import title_and_format
 from imgclsmob_tp.models.exports.formats.format import Format
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE, Predictor
 from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import RunError
+from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.metrics.base import Outputs
+from imgclsmob_tp.targets.metrics.statistics import SIGNIFICANCE, sign_test
+from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.targets.targets import ACCEPTED, Targets
 from imgclsmob_tp.tools.export.fresh_process import run_in_fresh_process
-from imgclsmob_tp.tools.export.samples import blotches, drawn_images
+from imgclsmob_tp.tools.export.samples import Truth, blotches, drawn_images
 from model_zoo.weights.model_file import ModelInfo, Weights
 from model_zoo.weights.source import WeightSource
 
@@ -26,19 +32,34 @@ _USUAL_LOGIT = 10  # rounding grows with the logits, so above this the tolerance
 _PIXEL_TOLERANCE = 2
 _BATCH_SIZE = 8
 _STRANGERS = 8
+_LEAST_LOSS = (
+    0.02  # of a target's main error, which is 1 for a useless model. A smaller loss is not held against a file
+)
+UNKNOWN = "unknown"
 
 Findings = dict[str, Any]
 
 
 def least_agreement(findings: Findings) -> float:
-    """Of the answers, or of the verdicts on whether an image is unknown."""
-    return min(findings["agreement"], findings.get("unknown_agreement", 1))
+    """That of the output that agrees least."""
+    return min(findings["agreements"].values(), default=1.0)
+
+
+def error_in_words(error: Findings) -> str:
+    title, style = title_and_format(error["figure"].replace("top1_error", "error_top1"))
+    return (
+        f"on {error['samples']} validation images its {printable(title)} is {error['export'] or 0:{style}}, and the "
+        f"model's is {error['model'] or 0:{style}}"
+    )
 
 
 class Reference:
     """The model is not folded, so the check covers the folding too."""
 
-    def __init__(self, info: ModelInfo, weights: Weights, images: np.ndarray) -> None:
+    def __init__(
+        self, info: ModelInfo, weights: Weights, images: np.ndarray, truth: Truth | None = None, are_drawn: bool = False
+    ) -> None:
+        self._truth, self.has_drawn_images = truth, are_drawn
         self._info, self._targets, self._count = info, Targets.of(info), len(images)
         # A GPU's TensorFloat-32 would be further off than the export.
         model = Model(WeightSource(info, "the model", lambda: weights), info)
@@ -56,13 +77,17 @@ class Reference:
             self._check_decoding(format, found)
         difference = _difference(format, found["logits"], self.logits, is_quantised)
         self._check_outputs(found)
+        agrees = self._agreeing_images(found)
+        answers = [each for name, each in agrees.items() if name != UNKNOWN]
         return {
             "runtime": format.runtime,
             "samples": self._count,
             "difference": difference,
             # A model without a head gives no answers, and its features have just been found equal.
-            "agreement": self._agreement(found) if self._info.classes else 1.0,
+            "agreement": float(np.all(answers, axis=0).mean()),
+            "agreements": {name: float(each.mean()) for name, each in agrees.items()},
             **self._gate_findings(found, is_quantised),
+            "errors": self._errors(found["logits"]),
             "latency_ms": 1000 * float(found["seconds"]),
         }
 
@@ -81,16 +106,41 @@ class Reference:
                     "Try another --format."
                 )
 
-    def _agreement(self, found: Arrays) -> float:
-        """`eval` and `predict` decide from the logits, while an app reads the export's own decisions. Both count."""
-        agrees = self._targets.agrees(found["logits"], self.logits)
-        outputs = self._targets.outputs(numpy_ops, self.logits)
-        if self._info.gate and ACCEPTED in outputs:  # as the graph does, by its own verdict, which is checked apart
-            outputs[ACCEPTED] &= ~found["unknown"]
-        for name, expected in outputs.items():
-            if expected.dtype == bool:
-                agrees &= (found.get(name, expected) == expected).reshape(len(expected), -1).all(axis=1)
-        return float(agrees[: self._count].mean())
+    def _agreeing_images(self, found: Arrays) -> dict[str, np.ndarray]:
+        """For each target's answers and each verdict. `eval` and `predict` decide from the logits, while an app reads
+        the export's own decisions. Both count."""
+        if not self._info.classes:
+            return {}
+        targets, agrees = self._targets, {}
+        parts = zip(targets.prefixes, targets.split(found["logits"]), targets.split(self.logits), strict=True)
+        for prefix, (target, logits), (_, expected) in parts:
+            decisions = target.outputs(numpy_ops, expected).get("decisions")
+            is_decided_alike = True if decisions is None else (found[f"{prefix}decisions"] == decisions).all(axis=1)
+            agrees[f"{prefix}answers"] = target.agrees(logits, expected) & is_decided_alike
+        if gate := self._info.gate:
+            agrees[UNKNOWN] = found[UNKNOWN] == (self._expected[UNKNOWN_SCORE] > gate.threshold)
+        if targets.acceptance:  # the graph turns an answer down by its own verdict, which is checked apart
+            is_accepted = targets.is_accepted(numpy_ops, self.logits) & (~found[UNKNOWN] if gate else True)
+            agrees[ACCEPTED] = found[ACCEPTED] == is_accepted
+        return {name: each[: self._count] for name, each in agrees.items()}
+
+    def _errors(self, logits: np.ndarray) -> list[dict[str, Any]]:
+        """Each target's main figure on the labelled images, for the export and for the model."""
+        if not (truth := self._truth):
+            return []
+        cards, errors = [Scorecard(self._targets, len(truth.rows)) for _ in range(2)], []
+        for card, each in zip(cards, (logits, self.logits), strict=True):
+            card.add(Outputs(np.arange(len(truth.rows)), each[truth.rows], truth.labels))
+        for target, export, model in zip(self._targets, cards[0].suites, cards[1].suites, strict=True):
+            if len(model.predictions):
+                found = compare_suites(export, model, truth.resamples[model.predictions["index"]])
+                loss, figure = (export.main_error() or 0) - (model.main_error() or 0), found["figure"]
+                errors.append(
+                    {"figure": f"{target.name}/{figure}".lstrip("/"), "samples": len(model.predictions)}
+                    | {"export": found["first"][figure], "model": found[figure]}
+                    | {"is_worse": bool(found["significant"] and loss > _LEAST_LOSS)}
+                )
+        return errors
 
     def _gate_findings(self, found: Arrays, is_quantised: bool) -> Findings:
         if not (gate := self._info.gate):
@@ -101,6 +151,12 @@ class Reference:
                 "The export's unknown scores are not the model's, so nothing was written. Try another --format."
             )
         is_unknown = scores > gate.threshold
+        gained, lost = int((found[UNKNOWN] & ~is_unknown).sum()), int((is_unknown & ~found[UNKNOWN]).sum())
+        if lost > is_unknown.sum() / 2 and lost > gained and sign_test(gained, lost) < SIGNIFICANCE:
+            raise RunError(
+                f"The export's gate misses {lost} of the {is_unknown.sum()} images that the model calls unknown, so "
+                "nothing was written."
+            )
         return {
             "unknown_agreement": float(np.mean((found["unknown"] == is_unknown)[: self._count])),
             "unknown_recall": float(found["unknown"][is_unknown].mean()) if is_unknown.any() else None,

@@ -1,5 +1,7 @@
 """The images on which an export is calibrated and checked."""
 
+from typing import NamedTuple
+
 import numpy as np
 from PIL import Image
 
@@ -7,24 +9,43 @@ from imgclsmob_tp.data.labels.matching import relabel
 from imgclsmob_tp.data.loading.batches import ImageBatches
 from imgclsmob_tp.data.part_names import TRAIN, VAL
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.views import fixed_sample
+from imgclsmob_tp.data.views import Subset, fixed_sample
+from imgclsmob_tp.evaluation.known_classes import under_model
+from imgclsmob_tp.evaluation.scoring import resamples_of
+from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.targets.metrics.resampling import Resamples
 from model_zoo.weights.model_file import ModelInfo
 
 _MANY_IMAGES, _DRAWN_IMAGES, _FEW_IMAGES = 200, 32, 4
 _BATCH_SIZE = 32
 
 
-def images_to_check(parts: dict[str, Source], info: ModelInfo, are_counted: bool, workers: int) -> np.ndarray:
+class Truth(NamedTuple):
+    """The labels of those of the check's images that are validation images of the model's classes."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    resamples: Resamples
+
+
+def images_to_check(
+    parts: dict[str, Source], model: Model, are_counted: bool, workers: int
+) -> tuple[np.ndarray, Truth | None]:
     """Validation images, or drawn ones where there is no data. A few will do, unless the answers are counted."""
     if not parts:
-        return drawn_images(info.preprocessing.size, _DRAWN_IMAGES if are_counted else _FEW_IMAGES)
-    return _inputs(parts.get(VAL) or parts[TRAIN], info, _MANY_IMAGES if are_counted else _FEW_IMAGES, workers)
+        return drawn_images(model.info.preprocessing.size, _DRAWN_IMAGES if are_counted else _FEW_IMAGES), None
+    count = _MANY_IMAGES if are_counted else _FEW_IMAGES
+    images, source = _inputs(parts.get(VAL) or parts[TRAIN], model.info, count, workers)
+    if not (are_counted and VAL in parts and source.targets.label_form == model.targets.label_form):
+        return images, None
+    labelled, rows = under_model(source, model)
+    return images, Truth(rows, labelled.labels_of(np.arange(len(rows))), resamples_of(labelled)) if len(rows) else None
 
 
 def images_to_calibrate(parts: dict[str, Source], info: ModelInfo, workers: int) -> np.ndarray:
     """Training images, if the data has any."""
-    return _inputs(parts.get(TRAIN) or parts[VAL], info, _MANY_IMAGES, workers)
+    return _inputs(parts.get(TRAIN) or parts[VAL], info, _MANY_IMAGES, workers)[0]
 
 
 def drawn_images(size: tuple[int, int], count: int) -> np.ndarray:
@@ -37,10 +58,12 @@ def blotches(size: tuple[int, int], seed: int) -> np.ndarray:
     return np.asarray(Image.fromarray(coarse).resize(size[::-1], Image.Resampling.BICUBIC))
 
 
-def _inputs(whole: Source, info: ModelInfo, count: int, workers: int) -> np.ndarray:
+def _inputs(whole: Source, info: ModelInfo, count: int, workers: int) -> tuple[np.ndarray, Source]:
+    """The sampled images that can be read, as the model takes them and as a source."""
     source = fixed_sample(relabel(whole, whole.classes, whole.name), count)
     with ImageBatches(source, info.preprocessing, _BATCH_SIZE, workers if len(source) > _BATCH_SIZE else 0) as batches:
-        images = np.concatenate([batch.arrays["images"] for batch in batches.read()])
+        read = [(batch.arrays["images"], batch.indices) for batch in batches.read()]
+        images, indices = map(np.concatenate, zip(*read, strict=True))
     if not len(images):
         raise UserError(f"None of the sampled images of {whole.name} can be read. Mend the files.")
-    return images
+    return images, Subset(source, indices, source.name)
