@@ -14,6 +14,7 @@ from imgclsmob_tp import Config, train
 from imgclsmob_tp.cli import main
 from imgclsmob_tp.runtime.gpu_faults import why_no_gpu
 from imgclsmob_tp.runtime.tf_import import load_tensorflow, visible_gpus
+from tests.advice import assert_advice_runs
 from tests.support import ROOT, TINY_NETS, as_flags, write_classes, write_image
 from tests.trackers import empty_mlflow_file, local_trackers, mlflow_store  # noqa: F401
 
@@ -113,13 +114,16 @@ def trained(reference):
 
 @pytest.fixture
 def cli(capsys):
-    """Run a command in this process, check its status, and give what it printed."""
+    """Run a command in this process, check its status, follow its `Try:` lines, and give what it printed."""
 
     def call(command, settings, status=0):
         capsys.readouterr()
-        found = main([command, *(as_flags(settings) if isinstance(settings, dict) else map(str, settings))])
+        arguments = as_flags(settings) if isinstance(settings, dict) else [*map(str, settings)]
+        found = main([command, *arguments])
         printed = capsys.readouterr()
         assert found == status, printed.out + printed.err
+        assert_advice_runs(command, arguments, printed.out + printed.err)
+        capsys.readouterr()
         return printed.out + printed.err
 
     return call

@@ -1,5 +1,6 @@
 """Tiny data sets and networks, and ways to run the commands."""
 
+import contextlib
 import json
 import os
 import re
@@ -13,6 +14,8 @@ import numpy as np
 import pytest
 from PIL import Image
 from safetensors.numpy import load_file
+
+from tests.advice import assert_advice_runs
 
 ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("IMGCLSMOB_TP_TEST_DATA") or ROOT.parent / "shared" / "data").expanduser().absolute()
@@ -79,7 +82,10 @@ def finish(process, status=0, timeout=500):
 
 
 def run(command, settings, status=0, timeout=500, **options):
-    return finish(start(command, settings, **options), status, timeout)
+    done = finish(start(command, settings, **options), status, timeout)
+    with contextlib.chdir(options.get("cwd", ".")):
+        assert_advice_runs(command, as_flags(settings), done.stdout + done.stderr)
+    return done
 
 
 def wait_until(condition, timeout=120):

@@ -12,6 +12,7 @@ from imgclsmob_tp.data.layouts import resolver
 from imgclsmob_tp.data.layouts.folders import open_class_folders
 from imgclsmob_tp.data.layouts.place import Claim, Reading
 from imgclsmob_tp.data.source import Labels
+from tests.advice import advice_in, assert_advice_runs
 from tests.data.writers import Picture, put, tar
 from tests.support import mentions
 
@@ -123,6 +124,18 @@ UNDECIDED = {
         {"annotations/trainval.txt": "Aby_1 3 1\nAby_2 3 1\npug_1 4 2\n"},
         "--train-data annotations/trainval.txt",
         ["3=2 4=1", "1=2 2=1"],
+    ),
+    "AVA's ids after a count": (
+        "images/953619.jpg images/953958.jpg images/954184.jpg",
+        {"AVA.txt": "1 953619 0 5 1396\n2 953958 1 5 1396\n3 954184 1 5 1396\n"},
+        "--train-data AVA.txt --image-root images",
+        ["0=1 1=2"],
+    ),
+    "thousands beside repeated flags": (
+        FLAT,
+        {"m.csv": "file;kind;size\na.jpg;x;950\nb.jpg;x;1.250\nc.jpg;z;-\nd.jpg;?;?\n"},
+        "--train-data m.csv --target kind --target size:number --missing ? --missing=-",
+        ["kind=x=2 kind=z=1 size in its lowest fifth=1 size in its middle fifth=1"] * 2,
     ),
     "a table and described shards": (
         FLAT,
@@ -281,6 +294,34 @@ def test_decimal_labels_are_pointed_to_a_number_target(text, flags, status, cli)
     assert lines
     for line in lines:
         assert "(number)" in cli("check", ["-j", 0, *shlex.split(line)])
+
+
+TRAINING = "id,age,male\na,10,1\nb,20,0\n"
+
+
+@pytest.mark.parametrize("flags", ["--target age:number --target male", "--target age:grade", "--label-column age"])
+def test_no_advice_is_given_that_the_training_table_would_refuse(flags, cli):
+    lay_out(FLAT, {"t.csv": TRAINING, "v.csv": "Image ID,Sex,Age (months)\nc,0,12\nd,1,30\n"})
+    printed = cli("check", f"--train-data t.csv --val-data v.csv {flags}".split(), status=2)
+    assert mentions(printed, "v.csv", "'age'")
+    assert not advice_in(printed)
+
+
+@pytest.mark.parametrize("test", ["id,male\nc,1\nd,0\n", "id,male,site\nc,1,x\nd,0,z\n", "id\nc\nd\n"])
+@pytest.mark.parametrize("flags", ["", "--target label", "--target male --target label:number", "--label-column label"])
+def test_a_test_table_without_the_labels_is_not_scored_on_another_column(test, flags, cli):
+    lay_out(FLAT, {"train.csv": "id,male,label\na,1,0\nb,0,1\n", "test.csv": test})
+    assert not advice_in(cli("check", f"--data-dir . -j 0 --json out/found.json {flags}".split()))
+    assert list(json.loads(Path("out/found.json").read_text())["parts"]) == ["train"]
+    printed = cli("check", f"--train-data train.csv --test-data test.csv {flags}".split(), status=2)
+    assert all("--test-data" not in line for line in advice_in(printed))
+
+
+def test_a_line_of_advice_that_is_refused_fails_the_test_that_printed_it():
+    lay_out(FLAT, {"m.csv": TRAINING})
+    assert_advice_runs("check", [], "Try: --train-data m.csv --target male")
+    with pytest.raises(AssertionError, match="--label-column"):
+        assert_advice_runs("check", [], "Try: --train-data m.csv --target male --label-column age")
 
 
 SETTLED = {

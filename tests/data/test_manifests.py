@@ -68,10 +68,10 @@ def manifest(content, name="set/list.data", **settings):
 
 
 def assert_is_the_table(source):
-    assert [(source.key(index), source.label(index)) for index in range(len(source))] == [
-        *zip(FILES, (0, 3, 1), strict=True)
+    assert [(source.key(index), source.label_name(index)) for index in range(len(source))] == [
+        *zip(FILES, "031", strict=True)
     ]
-    assert source.classes == ("0", "1", "2", "3")
+    assert source.classes == ("0", "1", "3")
     assert source.read(1) == (Path("set") / FILES[1]).read_bytes()
 
 

@@ -84,7 +84,7 @@ def write_members(members):
 def test_webdatasets_rules_for_members():
     members = {"a.d": None, "__meta__/x.cls": b"9", "README": b"", "a.d/1.JPG": b"one", "a.d/._1.JPG": b"junk"}
     members |= {"a.d/1.cls": b"4\n", "2.cls.gz": gzip.compress(b"1"), "2.left.png.gz": gzip.compress(b"two")}
-    source = opened(write_members(members))
+    source = opened(write_members(members), num_classes=5)
     assert list(source) == [(b"one", 4, "a.d/1"), (b"two", 1, "2")]
 
 
@@ -134,7 +134,8 @@ def test_classic_imagenet_records(compression):
     write_tfrecord("d/train-00000-of-00001", [record, record | {"image/class/label": 3}], compression)
     write_tfrecord("d/validation-00000-of-00001", [record | {"image/class/synset": "n01440764"}], compression)
     data = open_training_data(Config(data_dir="d").data)
-    assert list(data.train) == [(b"x", 0, "a.JPEG"), (b"x", 2, "a.JPEG")]
+    assert list(data.train) == [(b"x", 0, "a.JPEG"), (b"x", 1, "a.JPEG")]
+    assert data.train.classes == ("0", "2")
     assert data.val.classes == ("n01440764",)
 
 

@@ -83,6 +83,67 @@ def test_probabilities_and_numbers(submit, logits):
     assert len(list(Path().glob("submission*"))) > 1  # the earlier ones are kept
 
 
+def cells_of(text):
+    return [line.split(",")[-1] for line in text.splitlines()[1:]]
+
+
+@pytest.mark.parametrize(
+    ("names", "column", "filler", "place"),
+    [
+        *((("cancer", "normal"), "cancer_probability", filler, 0) for filler in ("", "0", '"0,5"')),
+        (("cancer", "normal"), "P(normal)", "5E-01", 1),
+        (("cancer", "normal"), "isCancer", "0", 0),
+        *((("0", "1"), "label", filler, 1) for filler in ("", "0.0", "5E-01")),
+        (("Yes", "no"), "target", ".5", 0),
+    ],
+)
+def test_the_class_whose_probability_one_column_gets(names, column, filler, place, submit, logits):
+    written = submit(classes(*names), f"id,{column}\n-0,{filler}\n-1,{filler}")[0]
+    assert [*map(float, cells_of(written))] == pytest.approx(softmax(logits[:2, :2], 1)[:, place], abs=1e-4)
+
+
+def test_a_probability_of_no_known_class_is_asked_about(submit):
+    assert "--positive-class cat" in submit(classes("cat", "dog"), "id,label\n-0,0.5", status=2)[1]
+    assert cells_of(submit(classes("cat", "dog"), "id,label\n-0,\n-1,")[0]) == ["cat", "dog"]
+
+
+SIZES = Targets(tuple(NumberTarget((), name, mean=10, deviation=2) for name in ("Dry_Green_g", "Green_g")))
+
+
+@pytest.mark.parametrize(
+    ("header", "row"), [("id", "{}__{}"), ("id", "{}.png_{}"), ("id", "{1}-{0}"), ("image,name", "{},{}")]
+)
+def test_a_row_for_each_image_and_target(header, row, submit, logits):
+    pairs = [(1, 1), (0, 0), (1, 0), (0, 1)]
+    ids = [row.format(f"-{image}", SIZES.members[target].name) for image, target in pairs]
+    written = submit(SIZES, "\n".join([f"{header},target", *(f"{each},0" for each in ids)]))[0]
+    assert [line.rpartition(",")[0] for line in written.splitlines()[1:]] == ids
+    assert [*map(float, cells_of(written))] == pytest.approx([10 + 2 * logits[pair] for pair in pairs], abs=1e-3)
+
+
+def test_a_row_for_each_class_or_a_row_of_probabilities_for_each_target(submit, logits):
+    written = submit(classes("any", "epidural", "c", multi_label=True), "ID,Label\n-1_epidural,0\n-1_any,0")[0]
+    assert [*map(float, cells_of(written))] == pytest.approx(expit(logits[1, [1, 0]]), abs=1e-4)
+    levels = Targets((GradeTarget(("mild", "severe"), "l1_l2"), GradeTarget(("mild", "severe"), "l2_l3")))
+    written = submit(levels, "row_id,mild,severe\n-0_l2_l3,0.5,0.5\n-0_l1_l2,0.5,0.5")[0]
+    assert [*map(float, cells_of(written))] == pytest.approx(expit(logits[0, [1, 0]]), abs=1e-4)
+    assert "-0_l5_s1" in submit(levels, "row_id,mild,severe\n-0_l5_s1,0,0\n-0_l1_l2,0,0", status=2)[1]
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        "id,y,\n-1,a,\n-0,a,\n",
+        "id,y\n-1,a,\n-0,a,\n",
+        "\ufeffSample of 2027,\n,\nid, y\r\n -1 ,a\n\nid,y\n-0,a\n,\n",
+        ",id,y\n0,-1,a\n1,-0,a\n",
+        '[{"id": "-1", "y": "a"}, {"id": "-0", "y": null}]',
+    ],
+)
+def test_a_sample_as_people_save_it(sample, submit):
+    assert submit(classes("a", "b", "c"), sample)[0] == "id,y\n-1,b\n-0,a\n"
+
+
 @pytest.mark.parametrize(
     ("sample", "words"),
     [("id,y\n-0,a\n-7,a", "no image for 1 of the 2 rows"), ("id,a,x\n-0,0,0", "the columns x"), ("id\n-0", "header")],

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from pathlib import Path
 
 from imgclsmob_tp.config.advice import Choice, Undecided, advising
 from imgclsmob_tp.config.setting import flag
@@ -59,7 +60,7 @@ class DataSet:
         for reading in error.readings:
             alike = [each.spec for each in counterparts if each.layout == reading.layout and each.spec]
             nearest = get_close_matches(reading.spec or "", alike, n=1, cutoff=0)
-            if reading.spec:
+            if reading.spec and Path(reading.spec) != Path(self.spec):  # that would be read as it is now
                 choices.append({f"{part}_data": reading.spec} | {f"{other}_data": spec for spec in nearest})
         return choices
 
