@@ -68,7 +68,7 @@ class CsvFile:
             text.readline()
             encoding, line_ends = text.encoding, text.newlines
         dialect = Dialect(
-            table.delimiter.replace(" ", ","),
+            table.delimiter.replace(" ", ",") or ",",
             "utf-8" if encoding == "ascii" else encoding,
             line_ends if isinstance(line_ends, str) else Dialect.line_end,
             table.title_lines,
