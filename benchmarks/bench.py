@@ -238,13 +238,6 @@ def cards(data: Data) -> Iterator[Row]:
             yield Row(f"{name} / timm", 1, ours, peer)
 
 
-def has_cards() -> bool:
-    try:
-        return bool(cuda.cards())
-    except cuda.DriverError:
-        return False
-
-
 GROUPS: dict[str, Callable[[Data], Iterator[Row]]] = {
     "resnet18": partial(training, model="resnet18", batch_size=32, target=1.6),
     "resnet": resnet,
@@ -293,9 +286,9 @@ def main() -> None:
     flags = parser.parse_args()
     if unknown := set(flags.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()}")
-    can_run = {"cards": has_cards(), "bf16": "avx512_bf16" in Path("/proc/cpuinfo").read_text()}
+    can_run = {"cards": cuda.has_cards(), "bf16": "avx512_bf16" in Path("/proc/cpuinfo").read_text()}
     groups = flags.groups or [name for name in GROUPS if can_run.get(name, True)]
-    if "cards" in groups and not has_cards():
+    if "cards" in groups and not cuda.has_cards():
         parser.error("the group cards needs a GPU; imgclsmob-tp doctor says why there is none")
     if groups != ["cards"] and not flags.photos.is_dir():
         parser.error(f"there are no images at {flags.photos}; give --photos")

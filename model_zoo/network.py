@@ -13,6 +13,7 @@ from PIL import Image
 
 from model_zoo import forward
 from model_zoo.errors import UserError
+from model_zoo.inference import Inference
 from model_zoo.layers import global_avg_pool
 from model_zoo.scope import Scope, Tensor
 from model_zoo.stores import HeldVariables
@@ -35,15 +36,21 @@ class Network(tf.Module):
                 name: tf.Variable(weights[name], spec.trainable, name=name, dtype=tf.float32)
                 for name, spec in traced.variables.items()
             }
+        self._inference = Inference(info, self._weights)
 
     def __call__(self, images: Tensor, training: bool = False) -> Tensor:
         """Logits, or a headless network's features. With `training`, BatchNorm learns, and dropout drops."""
-        return forward.logits(Scope(HeldVariables(self._weights), training), self._info, _as_batch(images))
+        batch = _as_batch(images)
+        if not training and (outputs := self._inference(batch)):
+            return outputs[0]
+        return forward.logits(Scope(HeldVariables(self._weights), training), self._info, batch)
 
     def features(self, images: Tensor, training: bool = False) -> Tensor:
         """One vector an image: the pooled input of the head."""
-        net = Scope(HeldVariables(self._weights), training)
-        return global_avg_pool(forward.feature_maps(net, self._info, _as_batch(images)))
+        batch = _as_batch(images)
+        if not training and (outputs := self._inference(batch)):
+            return outputs[1]
+        return global_avg_pool(forward.feature_maps(Scope(HeldVariables(self._weights), training), self._info, batch))
 
     def feature_maps(self, images: Tensor, training: bool = False) -> list[Tensor]:
         """Each stage's output (NHWC), finest first."""

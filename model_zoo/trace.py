@@ -7,17 +7,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from model_zoo import forward
-from model_zoo.errors import ArgumentError, UserError, first_few
+from model_zoo.errors import ArgumentError, UserError
 from model_zoo.kernels.attention import MANY_TOKENS
 from model_zoo.layers import BATCH_NORM_OP
 from model_zoo.relative_positions import LOOKUP_OP
 from model_zoo.scope import Fold, Scope, Tensor, VariableSpec
 from model_zoo.stage_layout import STATISTICS
-from model_zoo.weights.model_file import ModelInfo, Weights
+from model_zoo.weights.model_file import ModelInfo, Weights, check_arrays
 
 _IMAGES = 2  # a single one may take a detour in `convolve`
 _PRODUCTS = {"Conv2D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2"}
@@ -102,22 +101,6 @@ def _explaining_small_input(info: ModelInfo) -> Iterator[None]:
         if not re.search("Negative dimension|would be negative", str(error)):
             raise
         raise _too_small(info) from None
-
-
-def check_arrays(shapes: dict[str, tuple[int, ...]], arrays: Weights, label: str) -> None:
-    """Refuse arrays that are missing, unexpected, of another shape or not finite."""
-    problems = {
-        "missing": [name for name in shapes if name not in arrays],
-        "unexpected": [name for name in arrays if name not in shapes],
-        "of another shape": [
-            f"{name} is {arrays[name].shape}, not {shape}"
-            for name, shape in shapes.items()
-            if name in arrays and arrays[name].shape != shape
-        ],
-        "not finite": [name for name, array in arrays.items() if not np.isfinite(array).all()],
-    }
-    if found := [f"{kind}: {first_few(names, 3)}" for kind, names in problems.items() if names]:
-        raise UserError(f"{label} does not fit the model. Variables {'; '.join(found)}. Use weights made for it.")
 
 
 class _Recorder:

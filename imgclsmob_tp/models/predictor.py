@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from imgclsmob_tp.models.ensemble import LogitMap
 from imgclsmob_tp.models.exports.description import Cost
 from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.models.model import Model
-from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.runtime import cuda, machine
 from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import PROGRESS, counted, log, progress_bar
@@ -28,10 +29,14 @@ from imgclsmob_tp.targets import numpy_ops
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import ModelInfo
 
+if TYPE_CHECKING:
+    from imgclsmob_tp.models.programs import CompiledForm
+
 DEFAULT_BATCH_SIZES = {"GPU": 64, "CPU": 16}  # beyond it, a layer's maps outgrow a CPU's cache
 
 # The outputs. An export has no features, nor has an ensemble, and only a model with a gate has the score.
 LOGITS, FEATURES, UNKNOWN_SCORE = "logits", "features", "unknown_score"
+INT8 = "int8"
 _IS_SEEN = "is_seen"  # an input of an ensemble over folds: for each image and member, whether it has learnt from it
 
 Predict = Callable[[Sequence[Arrays]], list[Arrays]]  # from the inputs of up to one batch for each tower to its outputs
@@ -40,7 +45,8 @@ Predict = Callable[[Sequence[Arrays]], list[Arrays]]  # from the inputs of up to
 class Predictor:
     """Making one refuses what the hardware cannot run. `dtype` and `is_exact` are for a network of the zoo.
 
-    With `is_exact`, its BatchNorms are not folded and it runs on TensorFlow's plain kernels.
+    On a CPU, onnxruntime runs it where it can, and only there may `dtype` be `INT8`. With `is_exact`, its BatchNorms
+    are not folded and it runs on TensorFlow's plain kernels.
     """
 
     def __init__(self, model: Model, hardware: Hardware, dtype: str = "float32", is_exact: bool = False) -> None:
@@ -50,6 +56,8 @@ class Predictor:
             self._runner = _EnsembleRunner(model, hardware)
         elif isinstance(model.weights, Export):
             self._runner = _ExportRunner(model.weights, model.info, hardware)
+        elif dtype in ("float32", INT8) and not is_exact and (form := compiled_for(model, hardware)):
+            self._runner = _CompiledRunner(model, form, dtype)
         else:
             self._runner = _NetworkRunner(model, hardware, dtype, is_exact)
         self.towers, self.place, self.cost = self._runner.towers, self._runner.place, self._runner.cost
@@ -103,6 +111,15 @@ class Predictor:
         return batch_size, machine.worker_count(self._hardware.num_data_workers) if len(source) > batch_size else 0
 
 
+def compiled_for(model: Model, hardware: Hardware) -> CompiledForm | None:
+    """For one CPU tower. Where a GPU is idle, TensorFlow runs the model and says so."""
+    from imgclsmob_tp.models.programs import compiled_form
+
+    has_only_cpus = hardware.device == "auto" and not hardware.num_gpus and not cuda.has_cards()
+    is_on_one_cpu = has_only_cpus or (hardware.device == "cpu" and hardware.num_gpus <= 1)
+    return compiled_form(model.weights, model.info) if is_on_one_cpu else None
+
+
 def _preprocessings(model: Model) -> list[Preprocessing]:
     """Members with the same preprocessing share the decoded images."""
     return list(dict.fromkeys(part.info.preprocessing for part in model.parts))
@@ -146,11 +163,38 @@ class _NetworkRunner(_Runner):
             explaining_gpu_faults(),
             closing(Towers(self._network, self._devices, self._dtype, not self._is_exact)) as towers,
         ):
-            yield lambda batches: [self._named(*outputs) for outputs in towers([each["images"] for each in batches])]
+            info = self._network.info
+            yield lambda batches: [_named(info, *outputs) for outputs in towers([each["images"] for each in batches])]
 
-    def _named(self, logits: np.ndarray, features: np.ndarray) -> Arrays:
-        gate = self._network.info.gate
-        return {LOGITS: logits, FEATURES: features} | ({UNKNOWN_SCORE: gate.scores(features)} if gate else {})
+
+class _CompiledRunner(_Runner):
+    def __init__(self, model: Model, form: CompiledForm, dtype: str) -> None:
+        from model_zoo.compiled import CompiledNetwork
+
+        self._info, self._form, self.cost = model.info, form, form.cost
+        self.place = "the CPU in int8" if dtype == INT8 else "the CPU"
+        weights = form.checked_weights(model.weights, model.info)
+        self._network = CompiledNetwork(form.program, weights, machine.cores(), dtype == INT8)
+        self._favours_single: bool | None = None
+
+    def open(self, batch_size: int) -> AbstractContextManager[Predict]:
+        at_once, pixels = min(batch_size, machine.cores()), 3 * math.prod(self._info.preprocessing.size)
+        machine.check_memory(batch_size, batch_size * pixels + 8 * at_once * self._form.largest_activation)
+        return nullcontext(lambda batches: [self._outputs(each["images"]) for each in batches])
+
+    def _outputs(self, images: np.ndarray) -> Arrays:
+        if not len(images):  # none of the batch could be read
+            black = np.zeros((1, *images.shape[1:]), np.uint8)
+            return {name: values[:0] for name, values in self._outputs(black).items()}
+        # Sharing one image among the cores takes a session of its own, which the last of many images is not worth.
+        if self._favours_single is None:
+            self._favours_single = len(images) == 1
+        is_alone = self._favours_single and len(images) == 1
+        return _named(self._info, *(self._network.alone(images[0]) if is_alone else self._network(images)))
+
+
+def _named(info: ModelInfo, logits: np.ndarray, features: np.ndarray) -> Arrays:
+    return {LOGITS: logits, FEATURES: features} | ({UNKNOWN_SCORE: info.gate.scores(features)} if info.gate else {})
 
 
 class _ExportRunner(_Runner):

@@ -8,9 +8,11 @@ import errno
 import fcntl
 import hashlib
 import json
+import math
 import os
 import re
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import google_crc32c
+import numpy as np
 from filelock import FileLock
 
 from imgclsmob_tp.runtime.cache_folder import cache_dir
@@ -82,15 +85,30 @@ def unsealed(key: bytes, stored: object) -> bytes | None:
 
 
 def remembered(folder: str, key: bytes, work_out: Callable[[], Any]) -> Any:
-    """A small JSON value that takes long to work out."""
+    """A small JSON value that takes long to work out. Where the cache cannot be written, that is done each time."""
     entry = cache_dir() / folder / hashlib.sha256(key).hexdigest()[:32]
     with suppress(OSError):
         if stored := unsealed(key, entry.read_bytes()):
             return json.loads(stored)
     text = json.dumps(work_out())
-    with writing(entry.parent):
+    with suppress(OSError):
+        entry.parent.mkdir(parents=True, exist_ok=True)
         entry.write_bytes(sealed(key, text.encode()))
     return json.loads(text)
+
+
+def scratch_folder() -> Path:
+    """On the cache's disk, since /tmp may be memory."""
+    with writing(folder := cache_dir() / "features"):
+        return folder
+
+
+def scratch_array(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Zeros in a file without a name, which nothing can leave behind."""
+    with writing(scratch_folder()), tempfile.TemporaryFile(dir=scratch_folder()) as file:
+        # With its blocks reserved now, a full disk is an error here and not a crash at some later write.
+        os.posix_fallocate(file.fileno(), 0, max(1, math.prod(shape)) * np.dtype(dtype).itemsize)
+        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
 
 
 def make_whole(folder: Path, fill: Callable[[Path], None], source: str = "", version: str = "") -> None:

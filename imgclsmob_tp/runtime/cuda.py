@@ -53,6 +53,13 @@ def cards() -> list[Card]:
     return found
 
 
+def has_cards() -> bool:
+    try:
+        return bool(cards())
+    except DriverError:
+        return False
+
+
 def visible_names(count: int) -> list[str]:
     """How CUDA_VISIBLE_DEVICES would name each of the visible cards."""
     given = os.environ.get("CUDA_VISIBLE_DEVICES")

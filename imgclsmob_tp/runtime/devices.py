@@ -78,13 +78,8 @@ class Devices:
         return tf.compat.v1.Session(config=self.session_config(training))
 
     def check_memory(self, batch_size: int, bytes_per_image: int, fixed_bytes: int) -> None:
-        """Refuse a batch whose least need is above the machine's memory: the kernel would kill the run unheard."""
-        needed, available = fixed_bytes + batch_size * bytes_per_image, machine.memory_bytes()
-        if self.kind == "CPU" and needed > available:
-            raise UserError(
-                f"--batch-size {batch_size} needs at least {needed / 2**30:.1f} GiB, and this machine has "
-                f"{available / 2**30:.1f} GiB. Lower --batch-size or --input-size."
-            )
+        if self.kind == "CPU":
+            machine.check_memory(batch_size, fixed_bytes + batch_size * bytes_per_image)
 
 
 @contextmanager

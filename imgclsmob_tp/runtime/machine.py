@@ -56,6 +56,15 @@ def memory_bytes() -> int:
     return limit
 
 
+def check_memory(batch_size: int, needed: int) -> None:
+    """Refuse a batch whose least need is above the machine's memory: the kernel would kill the run unheard."""
+    if needed > (available := memory_bytes()):
+        raise UserError(
+            f"--batch-size {batch_size} needs at least {needed / 2**30:.1f} GiB, and this machine has "
+            f"{available / 2**30:.1f} GiB. Lower --batch-size or --input-size."
+        )
+
+
 def _own_cgroups() -> list[Path]:
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():

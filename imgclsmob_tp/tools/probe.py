@@ -40,10 +40,11 @@ from imgclsmob_tp.runtime.outputs import (
 from imgclsmob_tp.runtime.text import digest
 from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.tools.calibrate.fitting import fit_gate
-from imgclsmob_tp.tools.features.backbone import Backbone, in_precision, with_stages
+from imgclsmob_tp.tools.features.backbone import Backbone, with_stages
 from imgclsmob_tp.tools.features.embedding import Features, embed
 from imgclsmob_tp.tools.features.feature_choice import choose_features
 from imgclsmob_tp.tools.features.heads import score_features, side_by_side, with_head, with_joined_head
+from imgclsmob_tp.tools.features.precision import asked_precision, in_precision
 from imgclsmob_tp.tools.features.regression import LabelledFeatures, LinearHead
 from imgclsmob_tp.training.learning import TrainingData, model_for_data
 from imgclsmob_tp.training.request import record_probe_settings
@@ -76,7 +77,9 @@ def probe(config: Config) -> dict[str, Any]:
             backbone, widths = with_stages(
                 backbone, sum(map(len, parts.values())), 0 if has_one_class else config.head_stages
             )
-            features = _embed_parts(backbone, parts, config.precision, config.max_bad_fraction)
+            # A gate keeps training features in the model, so those must be the saved model's own.
+            precision = "fp32" if has_one_class else asked_precision(config)
+            features = _embed_parts(backbone, parts, precision, config.max_bad_fraction)
             head, fit = _fit(parts[TRAIN], features[TRAIN], model.targets, widths)
             if fit["head_stages"]:
                 model = model.with_info(options=model.info.options | {"head_stages": fit["head_stages"]})
@@ -149,7 +152,7 @@ def _refuse_training_run(folder: RunFolder) -> None:
 def _embed_parts(
     backbone: Backbone, parts: Mapping[str, Source], precision: str, max_bad_fraction: float
 ) -> dict[str, Features]:
-    for_training = in_precision(backbone, precision)
+    for_training = in_precision(backbone, precision, parts[TRAIN])
     if for_training is backbone:
         by_part = _embed_together(backbone, parts)
     else:  # the scored parts stay in float32, so that `eval` gives the same figures

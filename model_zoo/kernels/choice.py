@@ -1,16 +1,14 @@
 """Whether a layer may leave TensorFlow's plain op for a fast kernel. No timing has a say, so a run can be repeated."""
 
 import math
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
-from pathlib import Path
 
 import tensorflow as tf
 
 from model_zoo.kernels.tf_private import is_onednn_enabled
+from model_zoo.processor import has_bfloat16, processor
 from model_zoo.scope import Tensor
 
 # The maker, and its widest vectors.
@@ -68,22 +66,3 @@ def is_native_bfloat16(x: Tensor) -> bool:
 
 def is_on_gpu(x: Tensor) -> bool:
     return bool("GPU" in x.device if x.device else tf.config.get_visible_devices("GPU"))
-
-
-@cache
-def processor() -> tuple[str, str]:
-    described = _described_processor()
-    maker = re.search(r"vendor_id\s*: (\w+)", described)
-    vectors = re.search(r"\bavx512f\b", described) or re.search(r"\bavx2\b", described)
-    return (maker[1], vectors[0]) if maker and vectors else ("", "")
-
-
-@cache
-def has_bfloat16() -> bool:
-    return "avx512_bf16" in _described_processor().split()
-
-
-def _described_processor() -> str:
-    with suppress(OSError):
-        return Path("/proc/cpuinfo").read_text()
-    return ""

@@ -14,7 +14,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from model_zoo.calibration import Calibration, Gate
-from model_zoo.errors import NewerFormatError, UserError
+from model_zoo.errors import NewerFormatError, UserError, first_few
 from model_zoo.options import HEAD_OPTIONS, are_known
 from model_zoo.preprocessing import Preprocessing
 
@@ -140,3 +140,19 @@ def read_weights(path: Path) -> Weights:
         return safetensors.numpy.load_file(path)
     except (SafetensorError, OSError, TypeError) as error:
         raise UserError(f"The weights in {path} cannot be read ({error}). Copy it again, or use another.") from None
+
+
+def check_arrays(shapes: dict[str, tuple[int, ...]], arrays: Weights, label: str) -> None:
+    """Refuse arrays that are missing, unexpected, of another shape or not finite."""
+    problems = {
+        "missing": [name for name in shapes if name not in arrays],
+        "unexpected": [name for name in arrays if name not in shapes],
+        "of another shape": [
+            f"{name} is {arrays[name].shape}, not {shape}"
+            for name, shape in shapes.items()
+            if name in arrays and arrays[name].shape != shape
+        ],
+        "not finite": [name for name, array in arrays.items() if not np.isfinite(array).all()],
+    }
+    if found := [f"{kind}: {first_few(names, 3)}" for kind, names in problems.items() if names]:
+        raise UserError(f"{label} does not fit the model. Variables {'; '.join(found)}. Use weights made for it.")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from imgclsmob_tp import RunError
-from imgclsmob_tp.tools.features.embedding import scratch_array
+from imgclsmob_tp.runtime.cache import scratch_array
 from imgclsmob_tp.tools.features.feature_cache import open_feature_cache
 from tests.data.support import full_disk
 

@@ -12,8 +12,10 @@ from imgclsmob_tp.config.slices import Hardware, InputSettings
 from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.models.inputs import for_new_images, with_packed_settings
 from imgclsmob_tp.models.model import Model
+from imgclsmob_tp.runtime.cache import scratch_array
 from imgclsmob_tp.tools.features.backbone import Backbone
-from imgclsmob_tp.tools.features.embedding import Features, embed, scratch_array
+from imgclsmob_tp.tools.features.embedding import Features, embed
+from imgclsmob_tp.tools.features.precision import in_precision
 
 _FIRST_IMAGES = 2000
 _FIRST_SHARE = 0.2
@@ -24,11 +26,11 @@ class _Stopped(Exception):
 
 
 class Embedder:
-    def __init__(self, model: Model, inputs: InputSettings, hardware: Hardware, pool: Pool) -> None:
+    def __init__(self, model: Model, inputs: InputSettings, hardware: Hardware, precision: str, pool: Pool) -> None:
         """It is quick. The weights are read, or downloaded, by `run`."""
         inputs = with_packed_settings(inputs.auto_by_default(), next(iter(pool.labelled.values()), None))
         self._model, self._hardware, self._pool = for_new_images(model, inputs, pool.source), hardware, pool
-        self.to_rgb = self._model.info.preprocessing.to_rgb
+        self._precision, self.to_rgb = precision, self._model.info.preprocessing.to_rgb
         self._vectors: np.ndarray | None = None
         self._is_embedded = np.zeros(len(pool), bool)
         self.is_done, self.stop = False, threading.Event()
@@ -44,7 +46,8 @@ class Embedder:
 
     def run(self, first: np.ndarray | None = None) -> None:
         """With `first`, those images and a random part of the pool come before the rest, which is in folder order."""
-        backbone = Backbone.for_linear_head(self._model, self._hardware)
+        exact = Backbone.for_linear_head(self._model, self._hardware)
+        backbone = in_precision(exact, self._precision, self._pool.source)
         stages = [np.arange(len(self._pool))]
         if first is not None and len(self._pool) * _FIRST_SHARE >= 50:
             is_early = self._pool.random_ranks > 1 - min(_FIRST_SHARE, _FIRST_IMAGES / len(self._pool))

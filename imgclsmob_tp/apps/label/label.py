@@ -23,6 +23,7 @@ from imgclsmob_tp.runtime.logs import counted, log
 from imgclsmob_tp.runtime.outputs import guarded
 from imgclsmob_tp.runtime.text import File
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
+from imgclsmob_tp.tools.features.precision import asked_precision
 
 _OF_FEATURES = ("model", "resume", "model_code", "input_size", "input_width", "resize_inv_factor", "resize_mode")
 _OF_PIXELS = ("pixel_range", "bands", "background")
@@ -94,8 +95,9 @@ def next_images(config: Config, labels: Path, count: int, ignore_labels: bool = 
 def resolve_request(config: Config) -> LabellingRequest:
     model = resolve_model(config, Purpose.FEATURES)
     passed_on = {name: getattr(config, name) for name in (*_OF_PIXELS, *_OF_FEATURES)}
+    of_model = resolve_data(config, model).settings
     return LabellingRequest(
-        model, config.data, resolve_data(config, model).settings, config.inputs, config.hardware, passed_on
+        model, config.data, of_model, config.inputs, config.hardware, asked_precision(config), passed_on
     )
 
 

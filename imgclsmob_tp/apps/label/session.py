@@ -50,6 +50,7 @@ class LabellingRequest:
     data_of_model: DataSettings  # with the columns and kinds that the model was trained on
     inputs: InputSettings
     hardware: Hardware
+    precision: str
     passed_on: Mapping[str, object]  # the settings that `probe` needs again to get the same features
 
 
@@ -64,7 +65,7 @@ class Session:
         settings = with_remembered_kinds(request.data, labels, notes) if notes.kinds else request.data_of_model
         self.settings, self.columns = settings, LabelColumn.all_of(settings.target, settings.multi_label)
         self.pool = Pool.open(settings, labels, ignore_labels or notes.follows_data_labels is False)
-        self.embedder = Embedder(request.model, request.inputs, request.hardware, self.pool)
+        self.embedder = Embedder(request.model, request.inputs, request.hardware, request.precision, self.pool)
         protect(settings.classes)
         if not (settings.classes and labels.resolve() == Path(settings.classes).expanduser().resolve()):
             unprotect(labels)  # it may be the data's own table

@@ -36,7 +36,7 @@ class Backbone:
     # Only for a backbone whose features go on with its stages' statistics. See `stage_layout.part_widths`.
     pooled_width: int | None = None
     stage_shapes: tuple[tuple[int, int], ...] = ()
-    dtype: str = "float32"  # TensorFlow's name for the type that it computes in
+    dtype: str = "float32"  # the type that it computes in
 
     @classmethod
     def of(cls, model: Model, hardware: Hardware) -> Backbone:
@@ -86,20 +86,6 @@ class Backbone:
     def _remembered(self, fact: str, work_out: Callable[[], object]) -> Any:
         """So that a command whose features are all in the cache need not load TensorFlow."""
         return remembered("networks", fact.encode() + self.digest, work_out)
-
-
-def in_precision(backbone: Backbone, precision: str) -> Backbone:
-    """The backbone under --precision. Features of a half type have their own entries in the cache."""
-    if precision == "fp32":  # cached features then need no TensorFlow
-        return backbone
-    load_tensorflow()
-    from imgclsmob_tp.runtime.devices import Devices
-    from imgclsmob_tp.training.engine.optim.precision import compute_type
-
-    dtype = compute_type(precision, Devices.choose(backbone.hardware.device, backbone.hardware.num_gpus)).name
-    if dtype == backbone.dtype:
-        return backbone
-    return replace(backbone, dtype=dtype, digest=hashlib.sha256(backbone.digest + dtype.encode()).digest())
 
 
 def with_stages(backbone: Backbone, images: int, head_stages: int | None) -> tuple[Backbone, dict[int, int]]:

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import math
-import os
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,11 +13,11 @@ from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.predictor import LOGITS, Predictor
-from imgclsmob_tp.runtime.cache import writing
+from imgclsmob_tp.runtime.cache import scratch_array
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import counted, log, printable, progress_bar
 from imgclsmob_tp.tools.features.backbone import Backbone
-from imgclsmob_tp.tools.features.feature_cache import FeatureCache, feature_folder, open_feature_cache
+from imgclsmob_tp.tools.features.feature_cache import FeatureCache, open_feature_cache
 
 _KEY_BYTES = 16
 _LOOKUP_CHUNK, _THREADS = 2048, 8
@@ -65,14 +62,6 @@ def embed(backbone: Backbone, source: Source, watch: Watcher | None = None) -> F
     if table.vectors is None:
         raise UserError(f"None of the {len(source):,} images of {source.name} can be read. Mend the files.")
     return Features(table.vectors, table.is_filled)
-
-
-def scratch_array(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """Zeros on the cache's disk, since /tmp may be memory."""
-    with writing(feature_folder()), tempfile.TemporaryFile(dir=feature_folder()) as file:
-        # With its blocks reserved now, a full disk is an error here and not a crash at some later write.
-        os.posix_fallocate(file.fileno(), 0, max(1, math.prod(shape)) * np.dtype(dtype).itemsize)
-        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
 
 
 class _Table:

@@ -10,8 +10,8 @@ import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.splits.split_rule import Folds
+from imgclsmob_tp.runtime.cache import scratch_array
 from imgclsmob_tp.runtime.logs import log, printable, progress_bar
-from imgclsmob_tp.tools.features.embedding import scratch_array
 from imgclsmob_tp.tools.features.regression import (
     LabelledFeatures,
     LinearHead,

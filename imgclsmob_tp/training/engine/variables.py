@@ -21,8 +21,7 @@ from imgclsmob_tp.training.engine.optim.precision import LOSS_SCALE
 from imgclsmob_tp.training.engine.tasks.tower_store import SPECS
 from imgclsmob_tp.training.engine.trainer import LaneTrainer
 from imgclsmob_tp.training.startup import Run
-from model_zoo.trace import check_arrays
-from model_zoo.weights.model_file import Weights, to_bytes
+from model_zoo.weights.model_file import Weights, check_arrays, to_bytes
 
 _PARTS = {LOSS_SCALE: "loss scale", AVERAGE: "weight average", AVERAGED_STEPS: "weight average", "": "optimizer"}
 

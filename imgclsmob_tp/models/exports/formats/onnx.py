@@ -9,9 +9,6 @@ from typing import TYPE_CHECKING, Any
 from imgclsmob_tp.models.exports.description import FORMAT
 from imgclsmob_tp.models.exports.formats.format import QUANTISATIONS, Format, RunExport, first_bytes, in_batches
 from imgclsmob_tp.runtime import machine
-from imgclsmob_tp.runtime.extras import require
-from imgclsmob_tp.runtime.tf_import import load_tensorflow
-from model_zoo.weights.model_file import ModelInfo
 
 if TYPE_CHECKING:
     from imgclsmob_tp.models.exports.graphs.conversion import Conversion
@@ -23,12 +20,6 @@ _PRODUCERS = (b"tf2onnx", b"onnx.quant")  # a file starts with the name of the t
 class Onnx(Format):
     name, noun, runtime = "onnx", "an ONNX file", "onnxruntime"
     quantisations = QUANTISATIONS
-
-    def prepare(self, info: ModelInfo, quantize: str | None) -> ModelInfo:
-        load_tensorflow()
-        for module in ("onnxruntime", "tf2onnx"):
-            require(module, "onnx", f"--format {self.name}")
-        return info
 
     def write(self, model: Conversion, path: Path) -> None:
         from imgclsmob_tp.models.exports.graphs.onnx_graph import onnx_graph
@@ -64,7 +55,8 @@ class Onnx(Format):
 
 
 def _session(path: Path) -> Any:
-    onnxruntime = require("onnxruntime", "onnx", str(path))
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = machine.cores()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the data workers need the cores too

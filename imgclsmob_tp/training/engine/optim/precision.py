@@ -6,6 +6,8 @@ import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.runtime.devices import Devices
+from model_zoo.kernels.tf_private import is_onednn_enabled
+from model_zoo.processor import has_bfloat16
 from model_zoo.scope import Tensor
 
 LOSS_SCALE = "loss_scale/"  # before the names of its variables
@@ -18,6 +20,8 @@ _TYPES = {"fp32": tf.float32, "fp16": tf.float16, "bf16": tf.bfloat16}
 def compute_type(precision: str, devices: Devices) -> tf.DType:
     if precision != "auto":
         return _TYPES[precision]
+    if devices.kind == "CPU":
+        return tf.bfloat16 if has_bfloat16() and is_onednn_enabled() else tf.float32
     # NVIDIA's tensor cores have float16 from Volta on, and bfloat16 from Ampere on.
     generation = devices.gpu_generation()
     return tf.bfloat16 if generation >= 8 else tf.float16 if generation == 7 else tf.float32
