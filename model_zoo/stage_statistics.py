@@ -13,6 +13,7 @@ from model_zoo.scope import Scope, Tensor
 from model_zoo.stage_layout import EPSILON, POOLED, STATISTICS, damping, part_name
 from model_zoo.weights.model_file import ModelInfo
 
+STATISTICS_SCOPE = "stage_statistics"  # the name scope of their ops
 _LEAST_VARIANCE = 1e-8  # it keeps the gradient of a constant channel's deviation finite
 
 
@@ -34,14 +35,18 @@ def joined_parts(net: Scope, info: ModelInfo, features: Tensor) -> dict[str, Ten
         )
     parts = {POOLED: tf.cast(global_avg_pool(features), tf.float32)}
     for number, stage in enumerate(reversed(stages[-count:]), start=1):
-        maps = tf.cast(net.stages[stage], tf.float32)
+        values = _statistics(net.stages[stage], net.class_tokens.get(stage))
+        parts |= {part_name(number, name): value for name, value in zip(STATISTICS, values, strict=False)}
+    return parts
+
+
+def _statistics(maps: Tensor, class_token: Tensor | None) -> list[Tensor]:
+    with tf.name_scope(STATISTICS_SCOPE):
+        maps = tf.cast(maps, tf.float32)
         mean = tf.reduce_mean(maps, (1, 2), keepdims=True)
         deviation = tf.sqrt(tf.reduce_mean(tf.square(maps - mean), (1, 2)) + _LEAST_VARIANCE)
         values = [mean[:, 0, 0], tf.reduce_max(maps, (1, 2)), deviation]
-        if stage in net.class_tokens:
-            values.append(tf.cast(net.class_tokens[stage], tf.float32))
-        parts |= {part_name(number, name): value for name, value in zip(STATISTICS, values, strict=False)}
-    return parts
+        return values if class_token is None else [*values, tf.cast(class_token, tf.float32)]
 
 
 def standardised(net: Scope, parts: dict[str, Tensor]) -> Tensor:

@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 
 import model_zoo
-from imgclsmob_tp import Config, train
+from imgclsmob_tp import Config, ImageClassifier, train
 from model_zoo import Scope, forward
+from model_zoo.compiled import CompiledNetwork
 from model_zoo.depths import first_units, unit_count
 from model_zoo.scope import Tuning
 from model_zoo.stores import GivenValues
 from model_zoo.trace import trace
 from model_zoo.weights.source import WeightSource
-from tests.engine.support import IMAGES, EachStep, by_name
-from tests.support import mentions, weights
+from tests.engine.support import IMAGES, EachStep, assert_same_run, by_name, stop_at
+from tests.support import distance, mentions, weights
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,28 @@ def test_the_first_blocks_keep_their_values_and_have_no_backward_pass(model, cou
     assert moved == {name for name in before if any(part in name for part in moving)}
     types = [op.type for op in graphs[0].get_operations()]
     assert types.count("Conv2DBackpropFilter") == types.count("FusedBatchNormGradV3") == conv_gradients
+
+
+def test_a_frozen_prefix_is_computed_once_for_each_view_and_changes_no_result(tiny, monkeypatch):
+    computed, compute = [], CompiledNetwork.__call__
+    monkeypatch.setattr(
+        CompiledNetwork, "__call__", lambda net, images: computed.extend(images) or compute(net, images)
+    )
+    shared = {"model": "resnet20_cifar10", "input_size": 16, "freeze_blocks": 8, "head_stages": 2, "num_gpus": 2, "lr": 0.01}
+    shared |= {"resize_mode": "stretch", "color_jitter": 0, "flip": "horizontal", "alternate_flips": True}
+    shared |= {"num_epochs": 3, "batch_size": 12, "val_interval": 3}
+    cached = train(Config(**tiny(**shared))).folder
+    assert len(computed) == 2 * 48
+
+    # With room for few, and a stop on the way, the others are computed again.
+    cramped = Config(**tiny(**shared, cache_gb=1e-4))
+    train(cramped, callbacks=[stop_at(3)])
+    assert_same_run(train(cramped).folder, cached)
+
+    computed.clear()
+    whole = train(Config(**tiny(**shared)), ImageClassifier()).folder
+    assert not computed
+    assert distance(weights(cached), weights(whole)) < 1e-4
 
 
 def test_frozen_blocks_compute_what_inference_does():

@@ -10,9 +10,15 @@ import pytest
 import tensorflow as tf
 
 import model_zoo
+from imgclsmob_tp.runtime.devices import Devices
+from imgclsmob_tp.training.engine.prefix_cache import compile_prefix
+from imgclsmob_tp.training.engine.tasks.frozen_prefix import PrefixRecorder, replace_uses
 from model_zoo import Scope, forward, registry
+from model_zoo.compiled import CompiledNetwork
 from model_zoo.depths import first_units, unit_count, variable_depths
 from model_zoo.folding import FoldedModel
+from model_zoo.kernels.choice import fast_kernels
+from model_zoo.onnx_ops import program_of
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.scope import Tuning
 from model_zoo.stores import GivenValues
@@ -142,6 +148,36 @@ def folds_to_the_same_logits(name):
         assert {key.removeprefix(path) for key in folded.weights if key.startswith(path)} <= {"kernel", "bias"}
 
 
+def compiles_to_the_same_outputs(name):
+    info, traced = small_model(name)
+    weights, images = weights_that_all_count(traced), noise(info.preprocessing.size, 2)
+    program = program_of(lambda net, x: forward.logits_and_features(net, info, x), info.preprocessing.size)
+    expected = forward.logits_and_features(Scope(GivenValues(weights)), info, images)
+    for found, exact in zip(CompiledNetwork(program, weights, 1)(images), expected, strict=True):
+        np.testing.assert_allclose(found, exact, atol=1e-4 * np.abs(exact).max())
+
+
+def has_a_prefix_that_stands_in_for_its_frozen_blocks(name):
+    info = small_model(name)[0]
+    traced = trace(info := replace(info, options=info.options | {"head_stages": 3}))
+    weights, images = weights_that_all_count(traced), noise(info.preprocessing.size)
+    tuning = Tuning(freeze="bn", frozen=first_units(traced.variables, unit_count(traced.variables) * 3 // 4))
+    program, _ = compile_prefix(info, tuning, tf.float32)
+    outputs = CompiledNetwork(program, weights, 1)(images)
+    expected = forward.logits(
+        Scope(GivenValues(weights), True, tf.constant([0, 1], tf.int64), tuning=tuning), info, images
+    )
+    for dtype in (tf.bfloat16, tf.float32):
+        with tf.Graph().as_default() as graph, fast_kernels():
+            unfed, store = tf.compat.v1.placeholder(tf.uint8, images.shape), PrefixRecorder(GivenValues(weights))
+            net = Scope(store, True, tf.constant([0, 1], tf.int64), dtype=dtype, tuning=tuning)
+            logits = forward.logits(net, info, unfed)
+            replace_uses(store.outputs(unfed, logits), list(map(tf.constant, outputs)))
+    with tf.compat.v1.Session(graph=graph, config=Devices("CPU", 1).session_config()) as session:
+        session.run(tf.compat.v1.local_variables_initializer())
+        np.testing.assert_allclose(session.run(logits), expected, atol=1e-3 * np.abs(expected).max())
+
+
 def goes_to_timms_layout_and_back(name):
     weights = weights_that_all_count(small_model(name)[1])
     theirs = to_timm(weights, name, {})
@@ -160,6 +196,8 @@ PROMISES = {
     trains_in_half_precision_with_every_regulariser: {"shufflenet_g3_wd4"},
     has_gpu_kernels_and_lowers_to_xla: {"zfnet"},
     folds_to_the_same_logits: {"fastvit_t8"},
+    compiles_to_the_same_outputs: {"shufflenet_g3_wd4"},
+    has_a_prefix_that_stands_in_for_its_frozen_blocks: set(),
     goes_to_timms_layout_and_back: {"efficientvit_m0"},
 }
 

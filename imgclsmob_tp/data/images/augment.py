@@ -50,6 +50,12 @@ class Augmentation:
             _erase(pixels, random)
         return pixels
 
+    @property
+    def views(self) -> int | None:
+        """How many different pictures it can make of an image, if they are few."""
+        changes_pixels = self.own or self.color_jitter or self.rand_augment or self.random_erasing
+        return None if changes_pixels else self.geometry.views
+
     def _barred_operations(self) -> Sequence[str]:
         """RandAugment must not undo what was chosen for the geometry."""
         if self.geometry.keeps_whole_image:

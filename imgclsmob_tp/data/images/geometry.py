@@ -34,6 +34,12 @@ class Geometry:
     def keeps_whole_image(self) -> bool:
         return self.resize_mode != "crop" and self.min_crop_area == 1
 
+    @property
+    def views(self) -> int | None:
+        """How many different pictures it can make of an image, if they are few."""
+        is_few = self.keeps_whole_image and not (self.rotate or self.pad_crop)
+        return 1 << len(_FLIP_CODES[self.flip]) if is_few else None
+
     def __call__(self, image: EncodedImage, pixels: np.ndarray, random: Random, visit: int = 0) -> None:
         """Fills `pixels`, which must be contiguous. `visit` rises with the epoch, and decides alternating flips."""
         self._fit(image, self._box(image, pixels, random), pixels)

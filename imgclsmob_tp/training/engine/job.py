@@ -124,9 +124,10 @@ class Job(ABC):
         requests = (each._replace(size=self._size_at(each.epoch)) for each in sampling.requests(first_step))
         loader = stack.enter_context(Loader(reader, max(self._loaded_sizes), lanes.towers * batch_size, self.workers))
         batches = log_unreadable(loader.load(requests), source, settings.max_bad_fraction)
-        return (
-            by_tower(self._inputs({"images": batch.images, "labels": batch.labels}), batch.tag) for batch in batches
-        )
+        return (by_tower(self._training_inputs(batch.images, batch.labels), batch.tag) for batch in batches)
+
+    def _training_inputs(self, images: np.ndarray, labels: np.ndarray) -> Arrays:
+        return self._inputs({"images": images, "labels": labels})
 
 
 def by_tower(arrays: Arrays, steps_and_lanes: np.ndarray) -> Pass:

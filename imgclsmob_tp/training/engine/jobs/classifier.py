@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,12 +32,16 @@ from imgclsmob_tp.training.engine.summary import describe_classifier
 from imgclsmob_tp.training.engine.tasks.classifier import ImageClassifier, NetworkSetup
 from imgclsmob_tp.training.schedule import Schedule
 from imgclsmob_tp.training.startup import Run
+from model_zoo import registry
 from model_zoo.depths import first_units, unit_count, variable_depths
 from model_zoo.forward import BODY, HEAD
 from model_zoo.scope import Tuning
 from model_zoo.trace import Trace, trace
-from model_zoo.weights.model_file import ModelInfo
+from model_zoo.weights.model_file import ModelInfo, Weights
 from model_zoo.weights.start import starting_weights
+
+if TYPE_CHECKING:
+    from imgclsmob_tp.training.engine.prefix_cache import PrefixCache
 
 
 class ClassifierJob(Job):
@@ -68,6 +72,9 @@ class ClassifierJob(Job):
             self._first_weights = starting_weights(start, info, self._traced, settings.seed, head_scale)
         if self._learnt.train:
             self._set_new_biases(self._learnt.train)
+        self._prefix: PrefixCache | None = None
+        if devices.kind == "CPU" and not (pieces.model or pieces.dataflow) and self._repeats_its_prefix():
+            self._cache_prefix(run.checkpoint.weights if run.checkpoint else self._first_weights)
 
     def prepare_graph(self) -> UpdateRule:
         settings, rate = self._settings, LearningRate()
@@ -92,7 +99,36 @@ class ClassifierJob(Job):
         return Scorecard.of(self._info, samples, self._settings.top_ks)
 
     def describe(self) -> dict[str, str]:
-        return describe_classifier(self._plan, self._schedule, self._traced.params)
+        rows = describe_classifier(self._plan, self._schedule, self._traced.params)
+        if prefix := self._prefix:
+            kept = f"computed once for {prefix.capacity:,} views of the images, and kept in {prefix.size / 1e9:.1f} GB"
+            rows["frozen part"] = f"{kept}{'; in int8, unlike under --precision fp32' if prefix.is_in_int8 else ''}"
+        return rows
+
+    def _repeats_its_prefix(self) -> bool:
+        """Whether the frozen part of a plain zoo network sees the same few images in every epoch."""
+        settings = self._settings
+        is_plain = not (settings.xla or settings.grad_checkpointing or settings.fake_data or self._plan.teacher)
+        has_few_views = self._augmentation.views and self._network.has_one_size and not settings.mixup + settings.cutmix
+        is_frozen = settings.freeze_blocks or settings.freeze == "backbone"
+        return bool(is_frozen and has_few_views and is_plain and not registry.find(self._info.name).own)
+
+    def _cache_prefix(self, weights: Weights) -> None:
+        from imgclsmob_tp.training.engine.prefix_cache import PrefixCache, compile_prefix
+
+        train, settings = self._learnt.train, self._settings
+        program, specs = compile_prefix(self._info, self._network.tuning, self.dtype)
+        if program and train and (views := self._augmentation.views):
+            self._prefix = PrefixCache(program, specs, weights, views * len(train), settings.cache_gb * 1e9)
+            self._network = replace(self._network, prefix=specs)
+            if settings.precision == "auto":
+                self._prefix.try_int8(train, self._info)
+
+    def _inputs(self, loaded: Arrays) -> Arrays:
+        return super()._inputs(loaded) | (self._prefix.nothing() if self._prefix else {})
+
+    def _training_inputs(self, images: np.ndarray, labels: np.ndarray) -> Arrays:
+        return super()._training_inputs(images, labels) | (self._prefix.outputs(images) if self._prefix else {})
 
     def _set_new_biases(self, train: Source) -> None:
         counts, weights = train.class_counts(), self._first_weights

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from imgclsmob_tp.training.engine.lane import Lane, current_lane
 from imgclsmob_tp.training.engine.optim.groups import LearningRate
 from imgclsmob_tp.training.engine.optim.optimizers import OptimizerSettings, make_optimizer
 from imgclsmob_tp.training.engine.tasks.compiled import compiled_loss
+from imgclsmob_tp.training.engine.tasks.frozen_prefix import PrefixRecorder, replace_uses
 from imgclsmob_tp.training.engine.tasks.recomputing import BlockRecorder
 from imgclsmob_tp.training.engine.tasks.tower_store import TowerStore
 from model_zoo import forward
@@ -38,6 +39,7 @@ class NetworkSetup:
     dtype: tf.DType
     has_one_size: bool  # False if the training images' size changes between epochs
     recomputed: Mapping[str, int] | None = None  # under gradient checkpointing, each variable's block
+    prefix: Sequence[tf.TensorSpec] = ()  # further inputs, which stand in for the outputs of its frozen prefix
 
 
 class ImageClassifier(tp.ModelDesc):
@@ -59,11 +61,12 @@ class ImageClassifier(tp.ModelDesc):
         return [
             tf.TensorSpec((None, *size, 3), tf.uint8, "images"),
             tf.TensorSpec((None, *label.shape), label.dtype, "labels"),
+            *self._network.prefix,
         ]
 
-    def build_graph(self, images: Tensor, labels: Tensor) -> Tensor | None:
+    def build_graph(self, images: Tensor, labels: Tensor, *prefix: Tensor) -> Tensor | None:
         if lane := current_lane():
-            return self._build_training(lane, images, labels)
+            return self._build_training(lane, images, labels, prefix)
         # Always float32 and uncompiled, so that a validation and `eval` give the same number.
         seed = tf.constant([self.config.seed, 0], tf.int64)
         with fast_kernels():
@@ -88,7 +91,7 @@ class ImageClassifier(tp.ModelDesc):
         target, target_logits, given = self._targets.with_labels(logits, labels)[0]
         tf.cast(tf.reduce_any(target.is_wrong(tf_ops, target_logits, given), 1), tf.float32, name="incorrect_vector")
 
-    def _build_training(self, lane: Lane, images: Tensor, labels: Tensor) -> Tensor:
+    def _build_training(self, lane: Lane, images: Tensor, labels: Tensor, prefix: Sequence[Tensor]) -> Tensor:
         config, store, seed = self.config, TowerStore(), lane.seed
         for tensor in (images, labels):
             tensor.set_shape((config.batch_size, *tensor.shape[1:]))
@@ -96,8 +99,12 @@ class ImageClassifier(tp.ModelDesc):
         inputs = [seed, *self._training_inputs(labels, *mixed)]
         depths = self._network.recomputed
         recorder = BlockRecorder(store, depths) if depths and not config.xla else None
+        frozen = PrefixRecorder(store) if prefix else None
         with fast_kernels(not config.xla):
-            loss = self._training_loss(recorder or store, *inputs)
+            loss = self._training_loss(frozen or recorder or store, *inputs)
+        if frozen:
+            computed = frozen.outputs(images, loss)
+            lane.edit_gradients = lambda _: replace_uses(computed, prefix)
         if recorder:
             recorder.end_forward_pass()
             lane.edit_gradients = recorder.recompute
