@@ -20,6 +20,7 @@ _AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _THREE_DIGITS = re.compile(r"[.,][0-9]{3}(?![0-9eE])")
 _DECIMALS = re.compile(r"[.,]([0-9]*)\Z")
 _PLAIN_SIGNS = str.maketrans("\N{MINUS SIGN}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019", "-   '")
+_PLAIN_SIGNS |= {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # the wide forms of East Asian keyboards
 _SWAPPED_MARKS = str.maketrans(".,", ",.")
 _WITHOUT_GROUPS = str.maketrans("", "", ", '")
 _LARGEST = 1e100  # its square is still finite
@@ -47,11 +48,14 @@ def is_ambiguous(cell: str) -> bool:
 
 
 def column_numbers(
-    cells: Sequence[str], delimiter: str = ",", marks: Sequence[DecimalMark] = DECIMAL_MARKS
+    cells: Sequence[str],
+    delimiter: str = ",",
+    marks: Sequence[DecimalMark] = DECIMAL_MARKS,
+    shown: DecimalMark | None = None,
 ) -> tuple[np.ndarray, DecimalMark | None]:
-    """The numbers in a column's distinct cells, with NaN for other text; and its decimal mark, if any cell shows it.
+    """The numbers in a column's distinct cells, with NaN for other text; and the decimal mark that they show, if any.
 
-    `delimiter` is that of the table, and `marks` are those that it may have.
+    `delimiter` is that of the table, `marks` are those that it may have, and `shown` is what its other columns show.
     """
     numbers = {mark: np.array([number_in(cell, mark) for cell in cells], np.float64) for mark in DECIMAL_MARKS}
     point, comma = numbers.values()
@@ -62,24 +66,24 @@ def column_numbers(
         index = int(only[rarer].argmax())
         problem = f"has {cells[index]!r}, which is no number where the decimal mark is a {usual}."
         raise BadCell(index, f"{problem} Write the whole column in one way.")
-    mark, ambiguous = fitting[0], np.flatnonzero(np.abs(point - comma) > 0).tolist()
-    telling = [cells[index] for index in np.flatnonzero(only[mark]).tolist()]
-    if (
-        ambiguous
-        and len(marks) > 1
-        and not _is_settled(cells, [cells[at] for at in ambiguous], telling, mark, delimiter)
-    ):
-        index = ambiguous[0]
-        readings = " or ".join(map(number_text, sorted((point[index], comma[index]), key=abs)))
-        hint = f" {telling[0]!r} has a decimal {mark}, but that may be a typing error." if telling else ""
-        problem = f"has {cells[index]!r}, which may be {readings}.{hint} Write the numbers in one of those two ways."
-        raise AmbiguousNumber(index, problem, fitting)
-    return numbers[mark], mark if telling else None
+    fitting = [shown] if shown in fitting else fitting
+    mark, places = fitting[0], np.flatnonzero(np.abs(point - comma) > 0).tolist()
+    telling = [_with_plain_signs(cells[index]) for index in np.flatnonzero(only[mark]).tolist()]
+    ambiguous = [_with_plain_signs(cells[index]) for index in places]
+    if ambiguous and len(marks) > 1 and not _is_settled(cells, ambiguous, telling, mark, delimiter, mark == shown):
+        readings = " or ".join(map(number_text, sorted((point[places[0]], comma[places[0]]), key=abs)))
+        hint = f" The cell {telling[0]!r} has a decimal {mark}, but that may be a typing error." if telling else ""
+        raise AmbiguousNumber(places[0], f"has {cells[places[0]]!r}, which may be {readings}.{hint}", fitting)
+    is_shown = len(telling) > 1 or any(ambiguous or _THREE_DIGITS.search(cell) for cell in telling)
+    return numbers[mark], mark if is_shown else None
 
 
 def read_numbers(cells: Sequence[str], remedy: str) -> np.ndarray:
     """For cells that must all be numbers."""
-    numbers, _ = column_numbers(cells)
+    try:
+        numbers, _ = column_numbers(cells)
+    except AmbiguousNumber as error:
+        raise BadCell(error.index, f"{error} Write each number as in 1250 or 1.25.") from None
     for index in np.flatnonzero(np.isnan(numbers))[:1].tolist():
         raise BadCell(index, f"has {cells[index]!r}, which is not a number. {remedy}")
     return numbers
@@ -94,7 +98,12 @@ def _with_plain_signs(cell: str) -> str:
 
 
 def _is_settled(
-    cells: Sequence[str], ambiguous: Sequence[str], telling: Sequence[str], mark: DecimalMark, delimiter: str
+    cells: Sequence[str],
+    ambiguous: Sequence[str],
+    telling: Sequence[str],
+    mark: DecimalMark,
+    delimiter: str,
+    is_shown: bool,
 ) -> bool:
     """Whether the `ambiguous` cells may be read under the mark that the `telling` ones have. One may be a typo."""
     signs = {cell[-4] for cell in ambiguous}
@@ -103,12 +112,11 @@ def _is_settled(
         return True
     if len(telling) > len(ambiguous):
         return True
-    if signs != {"." if mark == "point" else ","} or not _has_one_format(cells):
-        return False
+    if signs != {"." if mark == "point" else ","}:  # they would be thousands
+        return is_shown
     # Programs put commas between cells where decimals have points, and semicolons where they have commas.
-    if (mark, delimiter) == ("point", ","):
-        return True
-    return len(telling) + ((mark, delimiter) == ("comma", ";")) > 1
+    is_expected = is_shown or (mark, delimiter) == ("point", ",")
+    return _has_one_format(cells) and (is_expected or len(telling) + ((mark, delimiter) == ("comma", ";")) > 1)
 
 
 def _has_one_format(cells: Sequence[str]) -> bool:

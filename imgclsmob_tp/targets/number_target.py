@@ -51,7 +51,8 @@ class NumberTarget(NamedTarget):
 
     @classmethod
     def read(cls, name: str, cells: Sequence[str], order: tuple[str, ...]) -> tuple[Self, np.ndarray]:
-        return cls((), name), read_numbers(cells, "Write it without a unit, or empty the cell if it is not known.")
+        remedy = "Write it as in -12.5, without a unit, or empty the cell if it is not known."
+        return cls((), name), read_numbers(cells, remedy)
 
     def labels_from(self, other: NamedTarget, labels: np.ndarray) -> np.ndarray:
         return labels

@@ -1,6 +1,5 @@
 """Which of a model's answers belongs in each column of a competition's sample file."""
 
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
@@ -146,15 +145,14 @@ def _places_by_words(classes: tuple[str, ...]) -> dict[tuple[str, ...], list[int
 
 def _takes_probabilities(target: Target, column: str, cells: Collection[str]) -> bool:
     """For one column and two classes. Its placeholders tell most, and where they are whole or empty, its title."""
-    filled, words = set(filter(None, cells)), set(words_in(column))
-    numbers = [number_in(cell.replace(",", ".")) for cell in filled]
-    if not all(0 <= number <= 1 for number in numbers):
-        return False
-    are_classes = bool(filled) and filled <= set(target.classes)
-    if words & _PROBABILITY_WORDS or (not are_classes and class_named_by(column, target.classes)):
+    words, classes = set(words_in(column)), set(cells) & set(target.classes)
+    shares = {cell for cell in cells if 0 <= number_in(cell.replace(",", ".")) <= 1} - classes
+    if (words & _PROBABILITY_WORDS) - set(words_in(target.name)) or not all(cell in ("0", "1") for cell in shares):
         return True
-    if filled:
-        return not are_classes and not all(re.fullmatch("[01]", cell) for cell in filled)
+    if not classes and class_named_by(column, target.classes):
+        return True
+    if any(cells):
+        return False
     return all(name.isdigit() for name in target.classes) or words.isdisjoint([*_LABEL_WORDS, *words_in(target.name)])
 
 

@@ -58,6 +58,7 @@ def test_a_sweep_over_folds_gives_a_valid_submission(folds, competition, cli, ti
             "y;file\n1;test/-1.png\n0;-0.png\n",
         ),
         (classes("a", "b", "c", multi_label=True), "id,tags\n-0,a b\n-2,a b", "id,tags\n-0,a c\n-2,\n"),
+        (classes("a", "b", "c"), "id,y,Usage\n-2,a,Public", "id,y,Usage\n-2,c,Public\n"),
         (classes("a", "b", "c", multi_label=True), "id,tags\n-0,a|b", "id,tags\n-0,a|c\n"),
         (Targets((GradeTarget(("0", "1", "2"), "level"),)), "id,y\n-0,0\n-2,0", "id,y\n-0,1\n-2,0\n"),
     ],
@@ -90,7 +91,7 @@ def cells_of(text):
 @pytest.mark.parametrize(
     ("names", "column", "filler", "place"),
     [
-        *((("cancer", "normal"), "cancer_probability", filler, 0) for filler in ("", "0", '"0,5"')),
+        *((("cancer", "normal"), "cancer_probability", filler, 0) for filler in ("", "0", "n/a", '"0,5"')),
         (("cancer", "normal"), "P(normal)", "5E-01", 1),
         (("cancer", "normal"), "isCancer", "0", 0),
         *((("0", "1"), "label", filler, 1) for filler in ("", "0.0", "5E-01")),

@@ -1,6 +1,7 @@
 """Columns of numbers: their decimal marks, their codes for a missing value, and what a model remembers of them."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,7 @@ def values(spec, part="train", **settings):
         ("1\u202f250,5 12\u00a0500 -7,25", ";", [1250.5, 12_500, -7.25]),
         ("1'250.5 12\u2019500", ";", [1250.5, 12_500]),
         ("1,25,000 2,500", ",", [125_000, 2500]),
+        ("\uff11\uff12\uff0e\uff15 3", ",", [12.5, 3]),
         ("1,25E+03 5E-01", ";", [1250, 0.5]),
     ],
 )
@@ -77,13 +79,23 @@ def test_a_cell_with_the_other_mark_is_named():
 
 
 def test_each_table_has_its_own_mark_and_validation_follows_training():
-    assert values([table(["1,5", "2"], ";", "a.csv"), table(["1.250", "3.125"], ",", "bb.csv")]) == [
+    assert values([table(["1,5", "2,5"], ";", "a.csv"), table(["1.250", "3.125"], ",", "bb.csv")]) == [
         1.5,
-        2,
+        2.5,
         1.25,
         3.125,
     ]
     assert values("a.csv", "val", val_data=table(["1,250"], ";", "val.csv")) == [1.25]
+
+
+@pytest.mark.parametrize(("masses", "sizes"), [("1,5 2,25", [950, 1250]), ("1.250,5 7", [950, 1250]), ("1,5 2", None)])
+def test_another_targets_column_shows_the_mark_unless_by_a_single_cell(masses, sizes):
+    table(["950", "1.250"], ";")
+    lines = Path("all.csv").read_text().splitlines()
+    Path("all.csv").write_text("\n".join(map("{};{}".format, lines, ["mass", *masses.split()])))
+    with nullcontext() if sizes else pytest.raises(Undecided):
+        source = opened(train_data="all.csv", target=[SIZE, "mass:number"])["train"]
+        assert source.labels_of(np.arange(2))[:, 0].tolist() == sizes
 
 
 def test_numbers_that_are_stored_as_such_have_no_decimal_mark(cli):

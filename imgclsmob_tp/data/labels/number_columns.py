@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from imgclsmob_tp.config import DataSettings
 from imgclsmob_tp.config.advice import Undecided
 from imgclsmob_tp.config.setting import REPEAT_SEPARATOR, repeated
+from imgclsmob_tp.data.source import Details
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.targets.cell_numbers import (
     DECIMAL_MARKS,
@@ -41,7 +43,7 @@ class NumberColumns:
         named = settings.decimal or settings.recorded.get("decimal")
         self._decimal = next((mark for mark in DECIMAL_MARKS if mark == named), None)
         self._missing = repeated(settings.missing or settings.recorded.get("missing"))
-        self._shown_marks: dict[tuple[str, str], DecimalMark] = {}  # by the column and its table's delimiter
+        self._shown_marks: dict[str, DecimalMark] = {}  # by the delimiter of the table
         self._earlier_values: dict[str, np.ndarray] = {}
         codes = [text for text in self._missing if text != NONE_MISSING]
         numbers = (number_in(text, "comma" if "," in text else "point") for text in codes)
@@ -51,13 +53,13 @@ class NumberColumns:
         """For the record of a model, by their settings."""
         return {"decimal": self._decimal, "missing": REPEAT_SEPARATOR.join(self._missing)}
 
-    def plainly_spelt(self, spec: Spec, cells: Sequence[str], delimiter: str, where: Callable[[int], str]) -> list[str]:
+    def plainly_spelt(self, spec: Spec, cells: Sequence[str], table: Details, where: Callable[[int], str]) -> list[str]:
         """A column's distinct cells, with each number as Python writes it. `where` tells where a cell is."""
         try:
-            numbers = self._numbers(spec.column, ["" if cell in self.missing else cell for cell in cells], delimiter)
+            numbers = self._numbers(["" if cell in self.missing else cell for cell in cells], table)
         except AmbiguousNumber as error:
-            problem = f"{where(error.index)} {error} Or say which is the decimal mark, with --decimal."
-            raise Undecided(problem, [{"decimal": mark} for mark in error.marks]) from None
+            problem = f"{where(error.index)} {error} Name the decimal mark with --decimal, or correct the table."
+            raise Undecided(problem, [{"decimal": mark} for mark in error.marks if _fits(table, mark)]) from None
         except BadCell as error:
             raise UserError(f"{where(error.index)} {error}") from None
         pairs = zip(cells, numbers.tolist(), np.isnan(numbers).tolist(), strict=True)
@@ -66,7 +68,8 @@ class NumberColumns:
             self._refuse_missing_codes(spec.column, texts, numbers, where)
         return texts
 
-    def _numbers(self, name: str, cells: Sequence[str], delimiter: str) -> np.ndarray:
+    def _numbers(self, cells: Sequence[str], table: Details) -> np.ndarray:
+        delimiter = table.delimiter
         # JSON, Parquet, workbooks and shards store numbers as such, so no decimal mark applies to those.
         if not delimiter and not any("," in cell or (is_ambiguous(cell) and cell[-1] == "0") for cell in cells):
             return column_numbers(cells, marks=["point"])[0]
@@ -78,13 +81,13 @@ class NumberColumns:
                     raise
         try:
             numbers, mark = column_numbers(cells, delimiter or ",")
-        except AmbiguousNumber as error:
-            if (mark := self._shown_marks.get((name, delimiter))) is None or mark not in error.marks:
-                raise
-            self._decimal = self._decimal or mark  # a later command may read this part alone
-            return column_numbers(cells, marks=[mark])[0]
+        except AmbiguousNumber:
+            shown = _mark_shown_by(table)
+            earlier = None if shown else self._shown_marks.get(delimiter)
+            numbers, mark = column_numbers(cells, delimiter or ",", shown=shown or earlier)
+            self._decimal = self._decimal or earlier  # a later command may read this part alone
         if mark:
-            self._shown_marks[name, delimiter] = mark
+            self._shown_marks[delimiter] = mark
         return numbers
 
     def _refuse_missing_codes(
@@ -100,6 +103,26 @@ class NumberColumns:
                 f"label, say so with --missing. If it is meant as a number, give --missing {NONE_MISSING}.",
                 [{"missing": (*self._missing, *spelt)}, {"missing": (*self._missing, NONE_MISSING)}],
             )
+
+
+def _mark_shown_by(table: Details) -> DecimalMark | None:
+    """The one decimal mark that its other columns show, of those that were read."""
+    marks = set()
+    for column in table.columns.values():
+        with suppress(BadCell):
+            marks.add(column_numbers(list(column.texts), table.delimiter or ",")[1])
+    marks.discard(None)
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _fits(table: Details, mark: DecimalMark) -> bool:
+    """Whether --decimal with that mark would pass for all the columns that were read."""
+    try:
+        for column in table.columns.values():
+            column_numbers(list(column.texts), marks=[mark])
+    except BadCell:
+        return False
+    return True
 
 
 def _missing_codes(values: np.ndarray) -> tuple[list[float], np.ndarray]:

@@ -129,7 +129,7 @@ def _plain_cells(source: Source, spec: Spec, numbers: NumberColumns) -> tuple[Se
 
     # Our own tables and shards mark a number as text, so that no spreadsheet changes it.
     cells = [cell if is_missing(text := unescaped(cell)) or text in _NO_VALUE else text for cell in cells]
-    return numbers.plainly_spelt(spec, cells, source.details.delimiter, where), codes, False
+    return numbers.plainly_spelt(spec, cells, source.details, where), codes, False
 
 
 def _cells(source: Source, name: str) -> tuple[Sequence[str], np.ndarray, bool]:

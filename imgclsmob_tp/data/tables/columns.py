@@ -28,8 +28,8 @@ _NUMBERING = r"|unnamed\d*|index|idx|id|split|set|subset|part|partition|usage|ph
 # Columns that are never taken for the label unless --label-column says so. The last line is Label Studio's.
 _BOOKKEEPING = re.compile(
     _NUMBERING
-    + r"|width|height|size|url|caption|text|description|notes?|comments?|date|license|licence|author|source|md5|sha\d+"
-    r"|mask.*|(patient|lesion|group|subject|video|site)(id)?"
+    + r"|width|height|size|url|caption|text|description|notes?|comments?|remarks?|date|licen[sc]e|author|source"
+    r"|md5|sha\d+|mask.*|(patient|lesion|group|subject|video|site)(id)?"
     r"|annotationid|annotator|createdat|updatedat|leadtime|agreement"
 )
 

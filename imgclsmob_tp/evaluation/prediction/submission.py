@@ -16,6 +16,7 @@ import numpy as np
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.source import Labels, Strings
+from imgclsmob_tp.data.tables.columns import is_bookkeeping
 from imgclsmob_tp.data.tables.listing import clean_path
 from imgclsmob_tp.data.tables.readers import open_table
 from imgclsmob_tp.data.tables.table import HEAD_ROWS, as_text, outermost
@@ -49,7 +50,8 @@ class Submission:
             log.info("The submission leaves out %s that %s lacks.", counted(len(images) - len(wanted), "image"), sample)
         paths = Strings(map(images.key, wanted.tolist()))
         self.images = FileSource(images.name, Path(), paths, Labels.none(len(paths)))
-        self._places = {title: place for place, title in enumerate(table.header) if place not in kept}
+        places = {title: place for place, title in enumerate(table.header) if place not in kept}
+        self._places = {title: at for title, at in places.items() if not _has_notes(table, at, ids)} or places
         self._subject_of_row = [subject for _, subject in found]
         examples: dict[Subject | None, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         for row, subject in zip(table.rows, self._subject_of_row, strict=True):
@@ -143,6 +145,14 @@ def _read(sample: Path, ids: _Ids) -> _Sample:
     return _Sample([header[place] for place in kept], [[row[place] for place in kept] for row in rows], delimiter)
 
 
+def _has_notes(table: _Sample, place: int, ids: _Ids) -> bool:
+    """Whether a column, such as Kaggle's `Usage`, takes no answer and stays as it is."""
+    title = table.header[place]
+    if not is_bookkeeping(title) or title in ids.subjects:
+        return False
+    return not any(row[place] in ids.subjects or row[place][:1].isdigit() for row in table.rows)
+
+
 def _match_rows(sample: Path, table: _Sample, ids: _Ids) -> tuple[list[tuple[int, Subject | None]], list[int]]:
     """Each row's image and subject, and the columns that say so."""
     header, rows, images = table.header, table.rows, ids.images
@@ -153,7 +163,7 @@ def _match_rows(sample: Path, table: _Sample, ids: _Ids) -> tuple[list[tuple[int
     if missing := [row[place] for row, each in zip(rows, found, strict=True) if each is None]:
         raise UserError(
             f"{images.name} has no image for {len(missing):,} of the {len(rows):,} rows of {sample}: "
-            f"{printable(first_few(missing))}. The column {header[place]!r} must have the images' names, such as "
+            f"{first_few(map(repr, missing))}. The column {header[place]!r} must have the images' names, such as "
             f"{PurePath(images.key(0)).name} with or without its extension, and may join each to one of "
             f"{printable(first_few(ids.subjects))}. Give the folder of the test images, and a model for this sample."
         )
