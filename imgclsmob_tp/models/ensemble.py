@@ -12,6 +12,7 @@ from imgclsmob_tp.data.labels.matching import class_mapping
 from imgclsmob_tp.formats.record import History, no_hashes
 from imgclsmob_tp.models.model import Member, Model
 from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.logs import log
 from model_zoo.calibration import Gate
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
@@ -50,6 +51,21 @@ def ensemble_of(members: Sequence[Member], label: str) -> Model:
         else first.record
     )
     return Model(WeightSource(info, label), info, record, tuple(members))
+
+
+def without_promises(model: Model, change: str) -> Model:
+    """The error among accepted answers and a number's interval hold only for the model as it was calibrated."""
+    if not (calibration := model.info.calibration):
+        return model
+    log.warning(
+        "%s was calibrated without %s. So it gives no `accepted` and no interval for a number, and any thresholds "
+        "and gate may be off.",
+        model.label,
+        change,
+    )
+    targets = replace(model.targets, members=tuple(target.in_ensemble([target]) for target in model.targets))
+    calibration = replace(calibration, acceptance=None)
+    return replace(model, info=replace(targets.recorded_in(model.info), calibration=calibration))
 
 
 def _check_agreement(first: Model, other: Model) -> None:

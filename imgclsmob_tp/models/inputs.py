@@ -14,7 +14,7 @@ from imgclsmob_tp.config.slices import InputSettings
 from imgclsmob_tp.data.images.pixel_range import measure_pixel_range
 from imgclsmob_tp.data.images.proportions import Proportions, size_with_aspect
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.models.ensemble import ensemble_of
+from imgclsmob_tp.models.ensemble import ensemble_of, without_promises
 from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import UserError
@@ -37,9 +37,7 @@ def with_inputs(model: Model, asked: InputSettings, images: Images) -> Model:
     before, after = model.info.preprocessing, changed.info.preprocessing
     if isinstance(model.weights, Export) and after.size != before.size:
         raise UserError(f"The input size is fixed in {model.label}. Leave out --input-size, or export at that size.")
-    if model.info.calibration and after != before:
-        log.warning("%s was calibrated under other input settings. Calibrate it again under these.", model.label)
-    return changed
+    return changed if after == before else without_promises(changed, "these input settings")
 
 
 def for_new_images(model: Model, asked: InputSettings, images: Source, measured: Source | None = None) -> Model:

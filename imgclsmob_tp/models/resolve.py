@@ -13,7 +13,7 @@ from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.config.setting import repeated
 from imgclsmob_tp.config.slices import ModelSettings
 from imgclsmob_tp.formats.run_folder import RunFolder, is_sweep, needs_one_model
-from imgclsmob_tp.models.ensemble import ensemble_of
+from imgclsmob_tp.models.ensemble import ensemble_of, without_promises
 from imgclsmob_tp.models.exports.export import read_export
 from imgclsmob_tp.models.exports.formats import format_of, refuse_export
 from imgclsmob_tp.models.model import Member, Model
@@ -199,6 +199,4 @@ def _with_flips(model: Model, asked: str) -> Member:
     if flip not in _VIEWS:
         log.info("--tta does not flip for %s, as no flip is known to be safe. --flip horizontal makes it.", model.label)
         return Member(model)
-    if model.info.calibration:
-        log.warning("%s was calibrated without --tta, so its promises may not hold under it.", model.label)
-    return Member(model, _VIEWS[flip])
+    return Member(without_promises(model, "--tta"), _VIEWS[flip])
