@@ -16,6 +16,7 @@ _WHOLE_PART = (
     r"[0-9]+|[1-9][0-9]{0,2}(?:(?:,[0-9]{3})+|(?: [0-9]{3})+|(?:'[0-9]{3})+)|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
 )
 _NUMBER = re.compile(rf"[+-]?(?:(?:{_WHOLE_PART})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{{1,3}})?")
+_PLAINLY_A_NUMBER = re.compile(r"-?[0-9]{1,30}(?:\.(?:[0-9]{1,2}|[0-9]{2}[1-9]|[0-9]{4,}))?")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _THREE_DIGITS = re.compile(r"[.,][0-9]{3}(?![0-9eE])")
 _DECIMALS = re.compile(r"[.,]([0-9]*)\Z")
@@ -57,6 +58,8 @@ def column_numbers(
 
     `delimiter` is that of the table, `marks` are those that it may have, and `shown` is what its other columns show.
     """
+    if delimiter == "," and "point" in marks and all(map(_PLAINLY_A_NUMBER.fullmatch, cells)):  # the usual, quickly
+        return np.array(cells, np.float64), "point" if sum("." in cell for cell in cells) > 1 else None
     numbers = {mark: np.array([number_in(cell, mark) for cell in cells], np.float64) for mark in DECIMAL_MARKS}
     point, comma = numbers.values()
     only = {"point": np.isnan(comma) > np.isnan(point), "comma": np.isnan(point) > np.isnan(comma)}

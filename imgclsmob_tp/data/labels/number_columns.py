@@ -148,8 +148,10 @@ def _lies_far_outside(value: float, others: np.ndarray) -> bool:
     span, gap = high - low, max(low - value, value - high)
     if len(others) < _FEW_VALUES:  # so few say little of the range, as in the grades 0 and 1
         return is_usual_code and gap > 10 * max(abs(low), abs(high))
-    if value < 0 <= low:  # the one negative price is no price, however widely the others are spread
-        return is_usual_code or gap > _FEW_VALUES * np.diff(others[:_LOWEST_VALUES]).mean()
+    # The one negative price is no price, however widely the others are spread. A -1 may be the coldest day.
+    is_apart = value in (-1, -9) and gap > _FEW_VALUES * np.diff(others[:_LOWEST_VALUES]).mean()
+    if value < 0 <= low and (is_usual_code or is_apart):
+        return True
     first_quartile, third_quartile = np.percentile(others, [25, 75])
     has_long_tail = span > 4 * (third_quartile - first_quartile)
     return gap > span * (3 if has_long_tail else 1)
