@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from imgclsmob_tp.targets.metrics import resampled_figures
 from imgclsmob_tp.targets.metrics.base import UNKNOWN, Figures, Outputs
 from imgclsmob_tp.targets.metrics.class_counts import ClassCounts
 from imgclsmob_tp.targets.metrics.intervals import Figure, Resampled, Share
-from imgclsmob_tp.targets.metrics.label_set_predictions import LabelSetPredictions
+from imgclsmob_tp.targets.metrics.label_set_predictions import LabelSetPredictions, chosen_classes
 from imgclsmob_tp.targets.metrics.ranking import rounded
 from imgclsmob_tp.targets.metrics.resampling import Resamples
 from imgclsmob_tp.targets.metrics.suite import Mistake, Suite, Table
@@ -23,6 +24,8 @@ from imgclsmob_tp.targets.target import Array, Ops, Target
 @dataclass(frozen=True)
 class MultiLabelTarget(Target):
     """A label has 0, 1 or `UNKNOWN` for each class."""
+
+    needs_label: bool = False  # every training image had a label, so no answer is empty
 
     kind = "multi_label"
     least_classes = 1
@@ -63,7 +66,14 @@ class MultiLabelTarget(Target):
         return np.log((counts + 1) / (samples - counts + 1))
 
     def decide(self, xp: Ops, logits: Array) -> Array:
-        return logits + self.offsets > 0
+        return chosen_classes(xp, logits + self.offsets, self.needs_label)
+
+    def outputs(self, xp: Ops, logits: Array) -> dict[str, Array]:
+        """The probabilities alone do not tell an export's user that some class is always chosen."""
+        return super().outputs(xp, logits) | ({"decisions": self.decide(xp, logits)} if self.needs_label else {})
+
+    def in_ensemble(self, members: Sequence[Any]) -> Self:
+        return replace(super().in_ensemble(members), needs_label=all(each.needs_label for each in members))
 
     def predicted_labels(self, logits: np.ndarray) -> np.ndarray:
         return self.decide(numpy_ops, logits).astype(np.uint8)
@@ -80,17 +90,20 @@ class MultiLabelTarget(Target):
         if len(columns) == self.width:
             return self, None
         thresholds = tuple(self.thresholds[at] for at in columns) if self.thresholds else ()
-        return replace(self, classes=tuple(self.classes[at] for at in columns), thresholds=thresholds), columns
+        classes = tuple(self.classes[at] for at in columns)  # an image may well have none of these
+        return replace(self, classes=classes, thresholds=thresholds, needs_label=False), columns
 
     def answer(self, logits: np.ndarray, count: int) -> dict[str, Any]:
-        return super().answer(logits, count) | {"labels": list(self.label_names(self.decide(numpy_ops, logits)))}
+        return super().answer(logits, count) | {
+            "labels": list(self.label_names(self.decide(numpy_ops, logits[None])[0]))
+        }
 
     @property
     def meaning(self) -> str:
         return "several labels"
 
     def new_suite(self, samples: int, top_ks: Sequence[int] = ()) -> Suite:
-        return _MultiLabelSuite(self.classes, samples, LabelSetPredictions(self.width, self.offsets))
+        return _MultiLabelSuite(self.classes, samples, LabelSetPredictions(self.width, self.offsets, self.needs_label))
 
     def threshold_odds(self, logits: np.ndarray) -> np.ndarray:
         return logits
@@ -136,7 +149,7 @@ class _MultiLabelSuite(Suite):
             return figures
         truth, scores = self.scores["truth"], self.scores["scores"]
         has = truth == 1
-        is_found = np.where(np.isfinite(scores), scores > self._thresholds, ~has) & (truth != UNKNOWN)
+        is_found = np.where(np.isfinite(scores), self.predictions.chosen(scores), ~has) & (truth != UNKNOWN)
         cells = map(np.nonzero, (has, is_found, has & is_found))
         counts = ClassCounts(*(resamples[rows].tallies(columns, len(self.classes)) for rows, columns in cells))
         figures["micro_f1"] = Resampled(ClassCounts(*(each.sum(axis=1) for each in counts)).f1(), resamples)
@@ -144,10 +157,6 @@ class _MultiLabelSuite(Suite):
 
     def resampled_main_error(self, figures: Mapping[str, Figure]) -> np.ndarray:
         return 1 - figures["exact_match"].values
-
-    @property
-    def _thresholds(self) -> np.ndarray:
-        return numpy_ops.sigmoid(-np.asarray(self.predictions.offsets, np.float64))
 
     def details(self) -> dict[str, Any]:
         return self.predictions.class_counts().macro_averages(of_all=True)
@@ -163,13 +172,10 @@ class _MultiLabelSuite(Suite):
         right, scores = self.predictions.right, self.scores
         if scores is None:
             return Table(["correct"], lambda row: [int(right[row])])
-        thresholds = self._thresholds
 
         def cells(row: int) -> list[object]:
             probabilities = scores["scores"][row]
-            predicted = LABEL_SEPARATOR.join(
-                self.classes[index] for index in np.flatnonzero(probabilities > thresholds)
-            )
+            predicted = LABEL_SEPARATOR.join(compress(self.classes, self.predictions.chosen(probabilities)))
             return [predicted, int(right[row]), *map(rounded, probabilities)]
 
         return Table(["predicted", "correct", *(f"probability_{name}" for name in self.classes)], cells)

@@ -49,6 +49,8 @@ class Targets:
         calibration = info.calibration or Calibration()
         if not info.targets:
             target = Targets.of_classes(info.classes, info.multi_label, calibration.thresholds).first
+            if isinstance(target, MultiLabelTarget):
+                target = replace(target, needs_label=info.needs_label)
             return cls((replace(target, positive=info.positive_class),), calibration.acceptance)
         if unknown := [each.get("kind") for each in info.targets if str(each.get("kind")) not in KINDS]:
             raise NewerFormatError(f"This {info.name} has a target of the kind {unknown[0]!r}. Upgrade imgclsmob-tp.")
@@ -65,6 +67,7 @@ class Targets:
             classes=tuple(name for target in self.named for name in target.logit_names) or self.first.classes,
             targets=tuple(target.to_json() for target in self.named),
             multi_label=isinstance(self.first, MultiLabelTarget),
+            needs_label=isinstance(self.first, MultiLabelTarget) and self.first.needs_label,
             positive_class="" if self.is_named else self.first.positive,
             calibration=None,
         )

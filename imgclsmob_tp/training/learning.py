@@ -86,6 +86,7 @@ def model_for_data(
             "The run in this folder has another --head-hidden, --head-rank or --head-stages. Use another --save-dir."
         )
     info = targets.with_positive_of(start.targets).recorded_in(replace(model.info, options=options))
+    info = replace(info, needs_label=start.info.needs_label if continues else _always_has_a_label(train))
     model = replace(model, info=info).with_positive_class(request.positive_class)
     return model if continues else with_likely_positive(model)
 
@@ -123,6 +124,12 @@ def _training_targets(learnt: TrainingData, start: Model, continues: bool) -> Ta
         return targets
     classes = training_classes(targets.first.classes, start.info.classes, continues)
     return Targets((replace(targets.first, classes=classes),))
+
+
+def _always_has_a_label(train: Source | None) -> bool:
+    """Whether images that may have any number of several classes all have at least one."""
+    facts = train.targets.label_facts(train.labels.values) if train and len(train.classes) > 1 else {}
+    return facts.get("without_labels") == 0
 
 
 def _image_counts(train: Source | None, val: Source | None) -> dict[str, Any]:

@@ -40,6 +40,7 @@ class ModelInfo:
     # The targets of a model that was trained with --target, as JSON. Its `classes` then only name its logits.
     targets: tuple[dict[str, Any], ...] = ()
     positive_class: str = ""  # of two classes, the one that was named; else it is the second
+    needs_label: bool = False  # under `multi_label`: every training image had a label, so every answer has one too
 
     @property
     def gate(self) -> Gate | None:
@@ -63,6 +64,7 @@ class ModelInfo:
             **({"targets": json.dumps(self.targets)} if self.targets else {}),
             **({"positive_class": json.dumps(self.positive_class)} if self.positive_class else {}),
             **({"multi_label": "true"} if self.multi_label else {}),
+            **({"needs_label": "true"} if self.needs_label else {}),
             **({"calibration": json.dumps(self.calibration.to_json())} if self.calibration else {}),
         }
 
@@ -82,6 +84,7 @@ class ModelInfo:
             options=dict(json.loads(metadata["options"])),
             training=dict(json.loads(metadata["training"])),
             multi_label=metadata.get("multi_label") == "true",
+            needs_label=metadata.get("needs_label") == "true",
             calibration=Calibration.from_json(json.loads(calibration), len(classes)) if calibration else None,
             targets=tuple(map(dict, json.loads(metadata.get("targets", "[]")))),
             positive_class=str(json.loads(metadata.get("positive_class", '""'))),

@@ -16,7 +16,6 @@ from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.targets.metrics.base import UNKNOWN
 from imgclsmob_tp.targets.metrics.label_set_predictions import LabelSetPredictions
-from imgclsmob_tp.targets.metrics.ranking import sigmoid
 from imgclsmob_tp.targets.metrics.suite import Suite
 from model_zoo.weights.classes import readable_name
 
@@ -80,8 +79,8 @@ def _wrong_classes(suite: Suite, row: int) -> list[str]:
     """Of several labels, the surest wrong decision first. A suite without room for all scores knows only that one."""
     wrong: Iterable[int] = ()
     if suite.scores is not None:
-        truth, thresholds = suite.scores["truth"][row], sigmoid(-np.asarray(suite.predictions.offsets, np.float64))
-        wrong = np.flatnonzero((truth != UNKNOWN) & ((suite.scores["scores"][row] > thresholds) != truth)).tolist()
+        truth, chosen = suite.scores["truth"][row], suite.predictions.chosen(suite.scores["scores"][row])
+        wrong = np.flatnonzero((truth != UNKNOWN) & (chosen != truth)).tolist()
     return [suite.classes[index] for index in dict.fromkeys([suite.mistake(row).class_index, *wrong])]
 
 

@@ -1,21 +1,29 @@
 """The figures that follow from a yes or a no for each class of each sample."""
 
+from typing import Any
+
 import numpy as np
 
+from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.metrics.base import UNKNOWN, Figures, Outputs, PerSampleMetric, finite_or_none
 from imgclsmob_tp.targets.metrics.class_counts import ClassCounts
 from imgclsmob_tp.targets.metrics.ranking import sigmoid
 
 
+def chosen_classes(xp: Any, margins: Any, needs_label: bool) -> Any:
+    """From each class's log-odds above its threshold. With `needs_label`, the nearest is chosen where none is above."""
+    return (margins > 0) | (margins >= xp.descending(margins)[:, :1]) if needs_label else margins > 0
+
+
 class LabelSetPredictions(PerSampleMetric):
     """What a multi-label model made of each sample: 29 bytes, however many classes there are."""
 
-    def __init__(self, classes: int, offsets: np.ndarray | float = 0) -> None:
+    def __init__(self, classes: int, offsets: np.ndarray | float = 0, needs_label: bool = False) -> None:
         # The last three columns are about the sample's most confident wrong decision.
         worst = [("worst_class", np.int32), ("worst_is_missed", bool), ("confidence", np.float32)]
         super().__init__([("loss", np.float64), ("wrong", np.int32), *worst])
         self._counts = np.zeros((3, classes), np.int64)
-        self.offsets = offsets
+        self._offsets, self._needs_label = offsets, needs_label
 
     def add(self, outputs: Outputs) -> None:
         """An output that is not finite counts as wrong in every class."""
@@ -23,7 +31,8 @@ class LabelSetPredictions(PerSampleMetric):
         is_known = outputs.labels != UNKNOWN
         logits = np.where(is_finite[:, None], outputs.logits, 0).astype(np.float64)
         scores = sigmoid(logits)
-        predicted = np.where(is_finite[:, None], logits + self.offsets > 0, ~truth) & is_known
+        chosen = chosen_classes(numpy_ops, logits + self._offsets, self._needs_label)
+        predicted = np.where(is_finite[:, None], chosen, ~truth) & is_known
         doubts = np.where(predicted != truth, np.abs(scores - truth), 0)
         worst, rows = doubts.argmax(axis=1), np.arange(len(truth))
         losses = (is_known * (np.logaddexp(0, logits) - truth * logits)).sum(axis=1) / is_known.sum(axis=1).clip(1)
@@ -36,6 +45,13 @@ class LabelSetPredictions(PerSampleMetric):
             worst_is_missed=truth[rows, worst],
             confidence=doubts[rows, worst],
         )
+
+    def chosen(self, scores: np.ndarray) -> np.ndarray:
+        """The decisions that go with those probabilities, for one image or for a row of them each."""
+        rows = np.atleast_2d(scores).astype(np.float64)
+        with np.errstate(divide="ignore"):
+            margins = np.log(rows) - np.log1p(-rows) + self._offsets
+        return chosen_classes(numpy_ops, margins, self._needs_label).reshape(scores.shape)
 
     def state(self) -> bytes:
         return self._counts.tobytes() + super().state()
