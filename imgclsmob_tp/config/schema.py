@@ -162,7 +162,8 @@ class Settings:
         "or its position from 1", "NAME",
         _LABELLING, shapes_result=True)
     group_column: str | None = setting(
-        None, str, "data", "the column with the patient, site or video, whose images stay in one part", "NAME",
+        None, str, "data", "the column with the patient, site or video, whose images stay in one part; none splits by "
+        "image (default: the groups that a column or the paths show)", "NAME",
         _LABELLING, shapes_result=True)
     target: str | None = setting(
         None, str, "data", "a column to predict; repeat the flag for several. KIND is class (the default), grade or "

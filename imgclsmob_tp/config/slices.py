@@ -43,6 +43,16 @@ class DataSettings:
         return not self.given.isdisjoint(("data_dir", "train_data", "val_data"))
 
     @property
+    def splits_by_image(self) -> bool:
+        """Under --group-column none, or for a model that was trained so."""
+        return (self.group_column or self.recorded.get("group_column", "")).lower() == "none"
+
+    @property
+    def group_title(self) -> str | None:
+        """The column that --group-column names."""
+        return None if self.splits_by_image else self.group_column
+
+    @property
     def first_spec(self) -> str:
         """The data set that the others are named after."""
         return (*self.train_data, *self.val_data, self.data_dir)[0]

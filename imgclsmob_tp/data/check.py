@@ -12,9 +12,13 @@ from imgclsmob_tp.data.images.pixel_range import warn_of_flat_images
 from imgclsmob_tp.data.labels.matching import class_mapping
 from imgclsmob_tp.data.part_names import TEST, TRAIN, UNLABELLED, VAL
 from imgclsmob_tp.data.resolve import warn_of_sorted_shards
-from imgclsmob_tp.data.source import Source, UnreadableImage
-from imgclsmob_tp.data.views import fixed_sample
-from imgclsmob_tp.formats.record import Numbers
+from imgclsmob_tp.data.source import Grouping, Source, UnreadableImage
+from imgclsmob_tp.data.splits.hashes import content_hashes
+from imgclsmob_tp.data.splits.learnt import group_hashes, learnt_images_and_groups
+from imgclsmob_tp.data.splits.look_alikes import find_look_alikes
+from imgclsmob_tp.data.splits.units import first_of_each, joined
+from imgclsmob_tp.data.views import Chain, fixed_sample
+from imgclsmob_tp.formats.record import Learnt, Numbers, no_hashes
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
 from imgclsmob_tp.runtime.workers.pool import parallel_map
@@ -75,6 +79,7 @@ def check(
         }
         if source.groups is not None:
             report["parts"][part]["groups"] = len(np.unique(source.groups))
+            report["parts"][part]["group_column"] = (source.details.grouping or Grouping()).title or None
         report["unreadable"] += [
             {"part": part, "file": source.locate(index), "reason": reason} for index, reason in unreadable.items()
         ]
@@ -87,6 +92,7 @@ def check(
     if to_rgb.pixel_range:
         report["pixel_range"] = list(to_rgb.pixel_range)
     report |= _duplicates(parts, hashes, names)
+    report["in_trained_groups"] = _in_trained_groups(parts)
     report |= _class_mismatches(report["parts"], classes)
     report["failures"] = _failures(report, first, max_bad_fraction)
     return report
@@ -107,21 +113,26 @@ def _scan(source: Source, part: str, to_rgb: RgbConversion, workers: int) -> tup
 
 
 def _duplicates(parts: dict[str, Source], hashes: Sequence[np.ndarray], names: Sequence[list[str]]) -> dict[str, Any]:
-    values, counts = np.unique(np.concatenate(hashes), return_counts=True)
-    repeated = values[(counts > 1) & (values != 0)]
+    whole, pixels = Chain(list(parts.values()), "the data"), np.concatenate(hashes)
+    same_pixels = np.where(pixels == 0, np.arange(len(whole)), first_of_each(pixels))
+    pictures = joined([same_pixels, find_look_alikes(whole).firsts])
+    is_repeated = (np.bincount(pictures)[pictures] > 1) & (pixels != 0)
     groups: dict[int, list[dict[str, str]]] = {}
-    for (part, source), part_hashes, known in zip(parts.items(), hashes, names, strict=True):
+    for (part, source), start, known in zip(parts.items(), whole.starts, names, strict=False):
         sets = source.labels.sets
-        for index in np.flatnonzero(np.isin(part_hashes, repeated)).tolist():
+        for index in np.flatnonzero(is_repeated[start : start + len(source)]).tolist():
             label = ", ".join(sorted(known[each] for each in sets[index].tolist()))
             copy = {"part": part, "file": source.locate(index), "label": label}
-            groups.setdefault(int(part_hashes[index]), []).append(copy)
+            groups.setdefault(int(pictures[start + index]), []).append(copy)
 
     def copies(key: str, holds: Callable[[set[str]], bool]) -> list[list[dict[str, str]]]:
         return [group for group in groups.values() if holds({copy[key] for copy in group})]
 
     return {
         "repeated_images": len(groups),
+        "look_alikes": [
+            groups[first] for first in np.unique(pictures[is_repeated & (pictures != same_pixels)]).tolist()
+        ],
         "in_train_and_val": copies("part", lambda found: {TRAIN, VAL} <= found),
         "in_test_and_another_part": copies("part", lambda found: TEST in found and len(found - {UNLABELLED}) > 1),
         "under_two_labels": [
@@ -131,6 +142,18 @@ def _duplicates(parts: dict[str, Source], hashes: Sequence[np.ndarray], names: S
         ],
         **({"unlabelled_copies": copies("part", lambda found: UNLABELLED in found)} if UNLABELLED in parts else {}),
     }
+
+
+def _in_trained_groups(parts: dict[str, Source]) -> list[str]:
+    learnt = Learnt.of(no_hashes(), groups=group_hashes(parts[TRAIN]) if TRAIN in parts else None)
+    if len(learnt.groups):
+        learnt |= Learnt.of(content_hashes(parts[TRAIN]))  # which tells a name that is used again from a copy
+    held_out = [parts[part] for part in (VAL, TEST) if part in parts]
+    return [
+        source.locate(index)
+        for source in held_out
+        for index in np.flatnonzero(learnt_images_and_groups(source, learnt)[1]).tolist()
+    ]
 
 
 def _class_mismatches(parts: dict[str, Any], classes: tuple[str, ...]) -> dict[str, list[str]]:

@@ -7,19 +7,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp.data.limits import MAX_REMEMBERED_IMAGES
+from imgclsmob_tp.data.limits import MAX_COMPARED_IMAGES, MAX_REMEMBERED_BYTES
 from imgclsmob_tp.data.part_names import TRAIN, VAL
 from imgclsmob_tp.data.resolve import Dataset
-from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.hashes import can_hash_all_images, content_hashes, is_among
+from imgclsmob_tp.data.source import NEAR_COPIES, Source
+from imgclsmob_tp.data.splits.hashes import can_compare_looks, can_hash_all_images, content_hashes, is_among
+from imgclsmob_tp.data.splits.learnt import group_hashes, is_learnt, learnt_images_and_groups
+from imgclsmob_tp.data.splits.look_alikes import find_look_alikes, same_pictures
 from imgclsmob_tp.data.splits.split_rule import Units, hold_out, is_split_by_class, split
-from imgclsmob_tp.data.splits.units import copies_in, near_copies_of
-from imgclsmob_tp.data.views import Subset
-from imgclsmob_tp.formats.record import History, SplitRule, no_hashes
+from imgclsmob_tp.data.splits.units import copies_in, joined
+from imgclsmob_tp.data.views import Chain, Subset
+from imgclsmob_tp.formats.record import History, Learnt, SplitRule, no_hashes
 from imgclsmob_tp.formats.upgrade import has_split_names
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
@@ -27,26 +30,47 @@ from imgclsmob_tp.runtime.logs import log
 
 class Unseen(NamedTuple):
     source: Source
-    trained_on: int = 0  # how many of the part's images were; as a rule, they are left out of `source`
+    trained_on: int = 0  # how many of the part's images were, or belong to a group that was
+    is_training_score: bool = False  # all of them were, and only then are they in `source`
+
+    def facts(self) -> dict[str, int]:
+        """For a score's result."""
+        return {"trained_on": self.trained_on, "training_score": self.is_training_score}
 
 
-def without_trained(source: Source, hashes: np.ndarray, is_logged: bool = True) -> Unseen:
-    is_trained = is_among(source, hashes)
-    count = int(is_trained.sum())
-    if count == len(source):
-        if is_logged:
-            log.warning("The model has trained on every image of %s, so this is no held-out score.", source.name)
-    elif count:
-        if is_logged:
-            names = first_few(map(source.key, np.flatnonzero(is_trained).tolist()), 3)
-            log.warning(
-                f"%s of the {len(source):,} images of %s have been trained on, and are not scored: %s.",
-                f"{count:,}",
-                source.name,
-                names,
-            )
-        source = Subset(source, np.flatnonzero(~is_trained), f"{source.name}, less {count:,} trained on")
-    return Unseen(source, count)
+def without_trained(source: Source, learnt: Learnt, is_logged: bool = True) -> Unseen:
+    is_seen, is_of_group = learnt_images_and_groups(source, learnt)
+    is_trained = is_seen | is_of_group
+    if is_logged:
+        log_trained(source, is_seen, is_of_group)
+    if (count := int(is_trained.sum())) in (0, len(source)):
+        return Unseen(source, count, count > 0)
+    return Unseen(Subset(source, np.flatnonzero(~is_trained), f"{source.name}, less {count:,} trained on"), count)
+
+
+def check_held_out(source: Source, history: History, subject: str) -> None:
+    """Refuse to calibrate on a part that `without_trained` has kept whole. `subject` is what would be set."""
+    if is_learnt(source, history.trained_on).any():
+        raise UserError(
+            f"{subject} needs held-out images, and the model has trained on all of {source.name}. "
+            "Name others with --val-data."
+        )
+
+
+def log_trained(source: Source, is_seen: np.ndarray, is_of_group: np.ndarray) -> None:
+    """Say which of a part's images are not scored, and why."""
+    rows, groups, by_image = np.flatnonzero(is_seen | is_of_group), "", ""
+    if (is_of_group & ~is_seen).any():
+        grouping = source.details.grouping
+        groups = f", or on others of the same {repr(grouping.title) if grouping and grouping.title else 'group'}"
+        by_image = " If those are other groups under the same names, give --group-column none."
+    if len(rows) == len(source):
+        words = f"The model has trained on every image of {source.name}{groups}"
+        log.warning("%s, so this is a training score, and no held-out score.%s", words, by_image)
+    elif len(rows):
+        words = f"The model has trained on {len(rows):,} of the {len(source):,} images of {source.name}{groups}"
+        names = first_few(map(source.key, rows.tolist()), 3)
+        log.warning("%s, so those are not scored: %s.%s", words, names, by_image)
 
 
 class Split(NamedTuple):
@@ -55,23 +79,39 @@ class Split(NamedTuple):
     held_out: np.ndarray  # for each sample of the pool
 
 
-def with_images(history: History, source: Source | None) -> History:
-    """After training on a source too. One that is too large, or not known, leaves the history incomplete."""
-    if source is not None and can_hash_all_images(source):
-        learnt = np.setdiff1d(
-            np.append(history.own, content_hashes(source)), np.append(history.inherited, np.uint64(0))
-        )
-        if len(learnt) + len(history.inherited) <= MAX_REMEMBERED_IMAGES:
-            return replace(history, own=learnt)
-    return replace(history, is_complete=False)
+def with_images(history: History, source: Source, val: Source | None = None) -> History:
+    """After training on a source too. One that is too large, or not known, leaves the history incomplete.
+
+    No look is recorded that an image of `val` could pass for, so a run that continues keeps its validation.
+    """
+    if not can_hash_all_images(source):
+        return replace(history, is_complete=False)
+    looks = None
+    if history.separates_look_alikes:
+        looks = find_look_alikes(Chain([source, val], source.name) if val else source).distinct_looks[: len(source)]
+    return with_learnt(history, Learnt.of(content_hashes(source), looks))
+
+
+def with_learnt(history: History, learnt: Learnt) -> History:
+    own = history.own | (learnt - history.inherited)
+    if own.size_in_bytes + history.inherited.size_in_bytes > MAX_REMEMBERED_BYTES:
+        return replace(history, is_complete=False)
+    return replace(history, own=own)
 
 
 def split_excluding_trained(
-    data: Dataset, ancestors: History, owner: str, separates_copies: bool = True
+    data: Dataset, ancestors: History, owner: str, separates_copies: bool = True, can_hash_later: bool = False
 ) -> tuple[Dataset, History]:
-    """The data of a run whose first weights and teacher have that history, and the run's own history."""
+    """The data of a run whose first weights and teacher have that history, and the run's own history.
+
+    With `can_hash_later`, a large training part that needs no split stays unread, for the first epoch to hash.
+    """
     history = History(
-        ancestors.trained_on, is_complete=ancestors.is_complete, rule=data.rule, separates_copies=separates_copies
+        ancestors.trained_on,
+        is_complete=ancestors.is_complete,
+        rule=data.rule,
+        separates_copies=separates_copies,
+        separates_look_alikes=separates_copies,
     )
     if (pool := data.pool) and data.rule:
         made = _new_split(pool, data.rule, history)
@@ -79,16 +119,31 @@ def split_excluding_trained(
         history = replace(history, held_out=np.packbits(made.held_out).tobytes())
         if not ancestors.is_complete and not _is_within(made, _recorded_split(pool, ancestors)):
             warn_of_unknown(owner, made.val)
-        is_steered = can_hash_all_images(pool) and is_among(pool, history.inherited).any()
+        is_steered = can_hash_all_images(pool) and is_learnt(pool, history.inherited).any()
         if is_steered and made.val.fingerprint() != ancestors.val:
             log.info("Images that %s has trained on stay in training, so others are held out.", owner)
-    history = with_images(history, data.parts.get(TRAIN))
-    for part in (data.parts.get(VAL), data.test_rows()):
-        if part and TRAIN in data.parts and (near := near_copies_of(data.train, part)):
-            history = with_images(history, near)
+    history = _with_training_part(history, data, can_hash_later and not pool)
     data = _without_trained_validation(data, history)
     train, val = fingerprints(data)
     return data, replace(history, train=train, val=val)
+
+
+def _with_training_part(history: History, data: Dataset, can_hash_later: bool) -> History:
+    """Pixels tell look-alikes better than a record can, so those in the other parts are recorded by their bytes."""
+    train = data.train
+    if not (can_hash_all_images(train) and history.separates_look_alikes):
+        return with_images(history, train)
+    others = [part for part in (data.parts.get(VAL), data.test_rows()) if part and can_hash_all_images(part)]
+    whole, groups = Chain([train, *others], train.name), group_hashes(train)
+    if not can_compare_looks(whole):
+        log.info("Above %s images, copies are known by their bytes alone.", f"{MAX_COMPARED_IMAGES:,}")
+        if can_hash_later and NEAR_COPIES not in whole.details.columns:
+            unread = np.packbits(np.ones(len(train), bool)).tobytes()
+            return with_learnt(replace(history, unread=unread), Learnt.of(no_hashes(), groups=groups))
+    found = find_look_alikes(whole)
+    pictures = joined([found.firsts, copies_in(whole)])
+    hashes = content_hashes(whole)[np.isin(pictures, pictures[: len(train)])]
+    return with_learnt(history, Learnt.of(hashes, found.distinct_looks[: len(train)], groups))
 
 
 def split_as_recorded(data: Dataset, history: History) -> Dataset:
@@ -110,23 +165,7 @@ def open_unseen(data: Dataset, part: str, models: Mapping[str, History]) -> Unse
     first = next(iter(models.values()))
     if part == VAL and (rule := data.rule or (None if data.has(VAL) else first.rule)):
         return Unseen(_unseen_share(data.open(TRAIN, lazy=False), rule, models))
-    source = data.open_given(part)
-    is_wanted_whole = part == VAL and bool(data.settings.val_data) and len(models) == 1
-    validated = without_trained(source, first.kept_from_validation, is_logged=False)
-    is_wanted_whole &= (
-        validated.source.fingerprint() != first.val or not validated.trained_on
-    )  # else it is scored as its run did
-    unseen = without_trained(source, _trained_on(models), is_logged=not is_wanted_whole)
-    if is_wanted_whole and unseen.trained_on:
-        log.warning(
-            "The model has trained on %s of the %s images of %s, so this is no held-out score. --val-data is scored "
-            "whole; a validation part under --data-dir is scored without such images.",
-            f"{unseen.trained_on:,}",
-            f"{len(source):,}",
-            source.name,
-        )
-        return Unseen(source, unseen.trained_on)
-    return unseen
+    return without_trained(data.open_given(part), _trained_on(models))
 
 
 def _unseen_share(pool: Source, rule: SplitRule, models: Mapping[str, History]) -> Source:
@@ -145,8 +184,8 @@ def _unseen_share(pool: Source, rule: SplitRule, models: Mapping[str, History]) 
                 "images. Leave out --val-fraction."
             )
     if recorded and rule == first.rule:
-        made, (val, count) = recorded, without_trained(recorded.val, _trained_on(models))
-        if count == len(made.val):
+        made, (val, _, is_all_trained) = recorded, without_trained(recorded.val, _trained_on(models))
+        if is_all_trained:
             raise UserError(
                 f"Every image that {owner} held out has been trained on, or a copy of it has. "
                 "Name new images with --val-data."
@@ -174,9 +213,9 @@ def seen_by_each(source: Source, models: Sequence[tuple[str, History]], is_pool:
     In the pool that the folds split, a model has also seen the copies and the groups of its training images.
     """
     hashes, found = content_hashes(source), []
-    units = Units.of(source, copies_in(source)).of_samples if is_pool else np.arange(len(source))
+    units = Units.of(source, same_pictures(source)).of_samples if is_pool else np.arange(len(source))
     for name, history in models:
-        is_seen = np.isin(units, units[is_among(source, history.trained_on)])
+        is_seen = np.isin(units, units[is_learnt(source, history.trained_on)])
         if is_pool and not history.is_complete:
             is_seen |= ~_is_held_out(source, name, history)
         found.append(np.setdiff1d(hashes[is_seen], np.uint64(0)))
@@ -196,7 +235,7 @@ def _is_held_out(pool: Source, name: str, history: History) -> np.ndarray:
 
 def _new_split(pool: Source, rule: SplitRule, history: History, is_logged: bool = True) -> Split:
     """What the history has inherited stays in training."""
-    trained = is_among(pool, history.inherited) if can_hash_all_images(pool) else None
+    trained = is_learnt(pool, history.inherited) if can_hash_all_images(pool) else None
     return _split_by(hold_out(pool, rule, history, trained), pool, rule, history, is_logged)
 
 
@@ -236,8 +275,8 @@ def _without_trained_validation(data: Dataset, history: History) -> Dataset:
     return data.with_parts(data.parts | {VAL: without_trained(data.val, history.kept_from_validation).source})
 
 
-def _trained_on(models: Mapping[str, History]) -> np.ndarray:
-    return reduce(np.union1d, (each.trained_on for each in models.values()), no_hashes())
+def _trained_on(models: Mapping[str, History]) -> Learnt:
+    return reduce(or_, (each.trained_on for each in models.values()))
 
 
 def warn_of_unknown(owner: str, val: Source) -> None:

@@ -16,4 +16,8 @@ MAX_MEMBERS = 5_000_000  # of an archive, or samples of a shard
 MIN_MEMBERS, MIN_PACKED_MEMBER_BYTES = 50_000, 32  # more members than the first must average the second, packed
 MAX_FOLDER_DEPTH = 100
 MAX_LINKS_TO_A_FOLDER = 1_000  # within one class
-MAX_REMEMBERED_IMAGES = 250_000  # that a model file knows as trained on, in 2 MB
+MAX_COMPARED_IMAGES = 250_000  # that are searched for look-alikes, which takes a decoding of each
+MAX_REMEMBERED_IMAGES = 5_000_000  # that a model file knows by their bytes
+MAX_REMEMBERED_BYTES = (
+    60_000_000  # of their hashes, looks and groups. As text, those must fit safetensors' 100 MB header
+)

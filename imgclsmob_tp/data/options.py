@@ -70,7 +70,7 @@ class Options:
             settings.label_column,
             multi_label=settings.multi_label,
             split=settings.split_column,
-            group=settings.group_column,
+            group=settings.group_title,
             others=tuple(repeated(settings.by)),
             uncertain=settings.uncertain,
             recorded_image=settings.recorded.get("image_column"),

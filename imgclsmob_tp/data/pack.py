@@ -107,7 +107,6 @@ def pack(
     share: tuple[int, int],
     workers: int,
     to_rgb: RgbConversion,
-    group_column: str | None,
 ) -> dict[str, Any]:
     """Write share I of N of the shards that are not done yet. Whoever finds them all done writes the description."""
     for source in parts.values():
@@ -117,18 +116,23 @@ def pack(
                 "count as absent. Pack with --uncertain positive or negative, or train on the table itself."
             )
     classes, targets = (first := parts.get(TRAIN) or parts[VAL]).classes, first.targets
+    grouping = first.details.grouping  # the groups that paths show stay in the samples' keys
+    group_column = grouping.title if grouping and first.groups is not None else None
+    if grouping and not grouping.is_asked and group_column in _OWN_FIELDS:
+        group_column = f"{group_column}_group"
     if taken := [name for name in (group_column, *(target.name for target in targets)) if name in _OWN_FIELDS]:
         raise UserError(f"Shards have a field of their own that is called {taken[0]!r}. Rename that column.")
     sources = {_SPLIT_NAMES[part]: relabel(source, classes, "the training data") for part, source in parts.items()}
     recorded = {
         **targets.data_settings,
+        "group_column": group_column or None,
         "pixel_range": to_rgb.pixel_range and range_text(to_rgb.pixel_range),
         "background": to_rgb.background and colour_text(to_rgb.background),
         "bands": to_rgb.bands and ",".join(map(str, to_rgb.bands)),
     }
     data = digest(classes, [each.fingerprint() for each in sources.values()])
     colours = "sRGB" if settings.short_side or settings.encoding != "original" else None
-    _claim(output, {**asdict(settings), "data": data, "group_column": group_column, "colours": colours, **recorded})
+    _claim(output, {**asdict(settings), "data": data, "colours": colours, **recorded})
     warn_of_flat_images(fixed_sample(next(iter(sources.values())), _FLATNESS_SAMPLE), to_rgb)
     tasks = []
     for split, source in sources.items():

@@ -108,21 +108,25 @@ def open_partly_labelled(
     return PartlyLabelledData(settings, data, where.blank_rows, refusal)
 
 
-def images_in(settings: DataSettings, except_for: Iterable[str] = ()) -> FileSource | None:
-    """The images at any depth of the data's folder or archive, but for those with some origins."""
-    if not (folder := _folder_of(settings)):
-        return None
+def images_in(settings: DataSettings, except_for: Iterable[str] = ()) -> Source | None:
+    """The images at any depth of each of the data's folders and archives, but for those with some origins."""
+    known, found = set(except_for), []
+    for spec in settings.train_data or settings.val_data or (settings.data_dir,):
+        if folder := _folder_of(settings, spec):
+            every = _unlabelled_files(spec, folder, (path.removeprefix("/") for path in images_below(folder, "")))
+            new = (every.key(index) for index, origin in enumerate(every.origins()) if origin not in known)
+            if len(source := _unlabelled_files(spec, folder, new)):
+                protect(images=source.origins)
+                known.update(source.origins())
+                found.append(source)
+    return without_labels(found, settings.first_spec) if len(found) > 1 else next(iter(found), None)
 
-    def as_source(paths: Iterable[str]) -> FileSource:
-        listed = Strings(paths)
-        return FileSource(settings.first_spec, folder, listed, Labels.none(len(listed)))
 
-    found = as_source(path.removeprefix("/") for path in images_below(folder, ""))
-    if known := set(except_for):
-        found = as_source(found.key(index) for index, origin in enumerate(found.origins()) if origin not in known)
-    found.layout = "images without labels"
-    protect(images=found.origins)
-    return found if len(found) else None
+def _unlabelled_files(name: str, folder: Path, paths: Iterable[str]) -> FileSource:
+    listed = Strings(paths)
+    source = FileSource(name, folder, listed, Labels.none(len(listed)))
+    source.layout = "images without labels"
+    return source
 
 
 def _is_a_bare_list(settings: DataSettings) -> bool:
@@ -140,12 +144,12 @@ def _is_a_bare_list(settings: DataSettings) -> bool:
 
 
 def _has_train_folder(settings: DataSettings) -> bool:
-    folder = _folder_of(settings)
+    folder = _folder_of(settings, settings.first_spec)
     return folder is not None and any(part_of_path(inner.name) == TRAIN for inner in subfolders(folder))
 
 
-def _folder_of(settings: DataSettings) -> Path | None:
-    path, options = Path(settings.first_spec).expanduser(), Options.of(settings, lazy=False)
+def _folder_of(settings: DataSettings, spec: str) -> Path | None:
+    path, options = Path(spec).expanduser(), Options.of(settings, lazy=False)
     if path.is_file() and is_archive(path, options):
         return unpacked(path, options.cache_bytes)
     return path if path.is_dir() else None

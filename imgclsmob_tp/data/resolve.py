@@ -29,7 +29,7 @@ from imgclsmob_tp.data.layouts.data_set import DataSet
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.flat import NoLabels
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
-from imgclsmob_tp.data.options import Options
+from imgclsmob_tp.data.options import Options, is_position
 from imgclsmob_tp.data.order import WINDOW_SHARDS
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.source import GROUP, SPLIT, Source
@@ -38,16 +38,15 @@ from imgclsmob_tp.data.splits.given_parts import (
     check_groups_apart,
     check_test_part,
     parts_by_column,
-    warn_of_overlap,
 )
-from imgclsmob_tp.data.splits.hashes import can_hash_all_images
+from imgclsmob_tp.data.splits.groups import about_found_groups, with_groups, without_groups
 from imgclsmob_tp.data.splits.split_rule import split
 from imgclsmob_tp.data.splits.units import with_near_copies
-from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, looks_like_groups, looks_like_parts
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, looks_like_parts
 from imgclsmob_tp.data.views import Chain
 from imgclsmob_tp.formats.record import Numbers, SplitRule
 from imgclsmob_tp.runtime.errors import RunError, UserError, first_few
-from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import WouldReplace, protect
 from imgclsmob_tp.targets.kinds import Spec
 from imgclsmob_tp.targets.targets import Targets
@@ -61,7 +60,7 @@ def resolve_data(
 ) -> Dataset:
     """The model's record says how labels are read, unless flags do. With `lazy`, remote shards may stay unread.
 
-    A model is scored on the parts of its own training, so `for_scoring` also takes its split and group columns.
+    A model is scored on the parts of its own training, so `for_scoring` also takes its split column.
     """
     settings = config.data
     if model is None:
@@ -71,15 +70,12 @@ def resolve_data(
     settings = replace(settings, **labelling, recorded=record.columns, model_classes=model_classes)
     if not for_scoring:
         return Dataset(settings, lazy)
-    unset = [name for name in ("split_column", "group_column") if not getattr(settings, name)]
-    columns: dict[str, Any] = {name: record.columns[name] for name in unset if name in record.columns}
-    if not columns or settings.val_data or settings.test_data:
-        return Dataset(settings, lazy, model.info.classes)
-    data = Dataset(replace(settings, **columns), lazy, model.info.classes)
-    if columns.keys() <= (present := data.columns_present()):
-        return data
-    columns = {name: column for name, column in columns.items() if name in present}  # it is another data set
-    return Dataset(replace(settings, **columns), lazy, model.info.classes)
+    column = record.columns.get("split_column")
+    if column and not (settings.split_column or settings.val_data or settings.test_data):
+        data = Dataset(replace(settings, split_column=column), lazy, model.info.classes)
+        if data.has_split_column():  # else it is another data set
+            return data
+    return Dataset(settings, lazy, model.info.classes)
 
 
 def labelling_of(model: Model, settings: DataSettings) -> dict[str, Any]:
@@ -105,6 +101,8 @@ class Dataset:
         listed = read_class_file(self._class_file) if self._class_file else ()
         self.listed_classes, self._known = listed, {*listed, *known}
         self._options = replace(Options.of(settings, lazy), listed_classes=listed)
+        self._group_title = _group_title(settings)
+        self._options = replace(self._options, columns=replace(self._options.columns, group=self._group_title))
         self._targets: Targets | None = None
         self._number_columns = NumberColumns(settings)
         self._specs = Spec.read_all(settings.target) if settings.target else []
@@ -178,12 +176,14 @@ class Dataset:
         """For the record of a model that is trained on this data."""
         first, settings = next(iter(self.parts.values())), self.settings
         has_fields = first.details.header or first.shard_sizes() is not None
-        columns = {name: getattr(settings, name) for name in ("split_column", "group_column")}
+        columns = {name: getattr(settings, name) for name in ("split_column",)}
         for name in ("image_column", *(() if settings.target else ("label_column",))):
             columns[name] = first.details.titles.get(
                 name, getattr(settings, name) or (has_fields and settings.recorded.get(name))
             )
         columns |= self._number_columns.recorded() if self._specs else {}
+        grouping = first.details.grouping
+        columns["group_column"] = "none" if settings.splits_by_image else grouping and grouping.title
         return {name: column for name, column in columns.items() if column}
 
     def open_given(self, part: str, lazy: bool = True) -> Source:
@@ -245,10 +245,6 @@ class Dataset:
                 f"No image of {train.name} has a label. Name the right column with --label-column or --target."
             )
         warn_of_sorted_shards(train)
-        if (
-            not self.pool and VAL in self.parts and not can_hash_all_images(train)
-        ):  # else such images are found, and left out
-            warn_of_overlap(train, self.val)
 
     def has(self, part: str) -> bool:
         """Whether the settings name that part. A data set without parts is a training part."""
@@ -259,8 +255,16 @@ class Dataset:
     def open(self, part: str, lazy: bool = True) -> Source:
         """The part as it is stored, or all of a data set without parts. The sources of a repeated flag are joined."""
         if part not in self._opened or not (lazy or self._opened[part].is_indexed):
-            self._opened[part] = self._read(part, lazy)
+            self._opened[part] = self._with_groups(self._read(part, lazy), part)
         return self._opened[part]
+
+    def _with_groups(self, source: Source, part: str) -> Source:
+        if self.settings.splits_by_image:
+            return without_groups(source)
+        source = with_groups(source, self._group_title, is_recorded=not self.settings.group_title)
+        if part == TRAIN and (words := about_found_groups(source)):
+            log.info("%s", printable(words.strip()))
+        return source
 
     def _read(self, part: str, lazy: bool) -> Source:
         sources = self._sources_beside_training(part, lazy)
@@ -269,8 +273,8 @@ class Dataset:
         if self._adopt_packed_labelling(sources):
             return self._read(part, lazy)
         for source in sources:
-            if self.settings.group_column and (part == TRAIN or GROUP in source.details.columns):
-                check_column(source, GROUP, self.settings.group_column)
+            if self.settings.group_title and (part == TRAIN or GROUP in source.details.columns):
+                check_column(source, GROUP, self.settings.group_title)
         with advising(self.settings):
             if self._specs:
                 return self._with_targets(sources[0] if len(sources) == 1 else Chain.joining(sources))
@@ -335,16 +339,17 @@ class Dataset:
             columns = columns_for(self._specs, columns)
         elif "multi_label" in packed and not (self.settings.multi_label or self._specs):
             self.settings, columns = replace(self.settings, multi_label=True), replace(columns, multi_label=True)
+        elif "group_column" in packed and not (self._group_title or self.settings.splits_by_image):
+            self._group_title = packed["group_column"]
+            columns = replace(columns, group=self._group_title)
         else:
             return False
         self._options, self._sets, self._rows = replace(self._options, columns=columns), {}, []
         return True
 
-    def columns_present(self) -> set[str]:
-        """Which of the settings split_column and group_column name a column that the training data has."""
+    def has_split_column(self) -> bool:
         tables = [self._stored(each, TRAIN) for each in self._training_sets()]
-        roles = [role for role in (SPLIT, GROUP) if tables and all(role in table.details.columns for table in tables)]
-        return {f"{role}_column" for role in roles}
+        return bool(tables) and all(SPLIT in table.details.columns for table in tables)
 
     def spec(self, part: str) -> str:
         """What the user has typed for the data sets that a part is looked for in."""
@@ -438,6 +443,14 @@ def _suits(choice: Choice, train: Source) -> bool:
     return "target" not in choice and all(candidates(train.details.header, "", title) for title in titles)
 
 
+def _group_title(settings: DataSettings) -> str | None:
+    """The flag's column, or else the model's. A position means nothing in another table."""
+    if settings.group_column or settings.splits_by_image:
+        return settings.group_title
+    recorded = settings.recorded.get("group_column")
+    return None if is_position(recorded) and (settings.val_data or settings.test_data) else recorded
+
+
 def _warn_of_idle_classes(train: Source, path: Path) -> None:
     """With integer labels, a heading in the class file would shift every name by one."""
     counts = train.class_counts()
@@ -468,12 +481,6 @@ def _warn_of_unused_columns(pool: Source, settings: DataSettings) -> None:
     if not settings.split_column and (column := next(filter(looks_like_parts, pool.details.header), None)):
         log.warning(
             "All rows of %s are split anew. If its column %r names the parts, give --split-column.", pool.name, column
-        )
-    if not settings.group_column and (column := next(filter(looks_like_groups, pool.details.header), None)):
-        log.warning(
-            "One %r of %s may land in both parts, which flatters the error. --group-column keeps each on one side.",
-            column,
-            pool.name,
         )
 
 

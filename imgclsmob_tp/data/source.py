@@ -20,6 +20,10 @@ from imgclsmob_tp.targets.targets import Targets
 T = TypeVar("T")
 
 SPLIT, GROUP = "split", "group"  # the roles of a source's `columns`
+SUBJECTS = (
+    "subjects"  # the groups' names as a record keeps them: empty for an image without one, and perhaps all distinct
+)
+SPARE = "spare:"  # starts the role of a table's column that nothing has asked for, and that may hold groups
 NEAR_COPIES = "near copies"  # a column with the same text for all the rows that `duplicate_of` joins
 
 
@@ -52,6 +56,18 @@ class ColumnBuilder:
         return Column(Strings(self._texts), np.array(self._codes, np.int32))
 
 
+class Grouping(NamedTuple):
+    """Where a source's groups come from."""
+
+    title: str = ""  # of their column. Without one, the paths show them
+    example: str = ""  # of such a path
+    is_asked: bool = False  # by --group-column
+    is_found: bool = True  # unless that flag or a model's record names the column
+
+    def __str__(self) -> str:
+        return f"the column {self.title!r}" if self.title else f"their paths, as in {self.example!r}"
+
+
 @dataclass(frozen=True)
 class Details:
     """What a table or shards say besides each image and its label."""
@@ -65,6 +81,8 @@ class Details:
     titles: Mapping[str, str] = field(default_factory=dict)  # of a table's columns, for the record of a model
     label_title: str = ""  # of the column that has a table's labels
     delimiter: str = ""  # of a table in text. Other formats store numbers as such
+    grouping: Grouping | None = None
+    ignores_groups: bool = False  # under --group-column none
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +177,7 @@ class Source(ABC):
 
     @property
     def groups(self) -> np.ndarray | None:
-        """A number for each sample's patient, site or video, under --group-column."""
+        """A number for each sample's patient, site or video, if it has groups."""
         return self.details.columns[GROUP].codes if GROUP in self.details.columns else None
 
     def label(self, index: int) -> int | np.ndarray:
@@ -209,6 +227,10 @@ class Source(ABC):
     def origins(self) -> Iterator[str]:
         """Where each sample is stored, ending in its name. Two samples of one origin are one image."""
         return (f"{self.name}#{index}/{self.key(index)}" for index in range(len(self)))
+
+    def stamps(self, indices: np.ndarray) -> tuple[str, Iterable[str]] | None:
+        """For a cache: a name for where the samples lie, and for each a text that changes with its bytes."""
+        return None
 
     def files(self) -> Iterable[Path]:
         """The tables, label files, descriptions, archives and local shards that it was read from; no single images."""

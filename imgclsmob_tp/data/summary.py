@@ -30,4 +30,5 @@ def describe(source: Source) -> str:
             more += f"; {facts['labels_per_image']:.1f} labels an image, and {without} with none"
     if source.groups is not None:
         more += f"; {len(np.unique(source.groups)):,} groups"
+        more += f" by {source.details.grouping.title or 'path'}" if source.details.grouping else ""
     return printable(f"{source.layout}; classes {', '.join(shown) or 'not yet read'}{more}")

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
-from imgclsmob_tp.data.source import NEAR_COPIES, Column, Details, Labels, Source, Strings
+from imgclsmob_tp.data.source import GROUP, NEAR_COPIES, SPARE, Column, Details, Labels, Source, Strings
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.text import digest
 
@@ -138,7 +138,7 @@ class Chain(Source):
         whole = cls(parts, " + ".join(part.name for part in parts))
         whole.layout = " + ".join(dict.fromkeys(part.layout for part in parts))
         packed = [part.details.settings for part in parts if part.details.settings]
-        if any(each != packed[0] for each in packed):
+        if any({**each, "group_column": None} != {**packed[0], "group_column": None} for each in packed):
             raise UserError(f"The shards of {whole.name} were packed with different settings. Pack them alike.")
         header = tuple(
             title for title in parts[0].details.header if all(title in part.details.header for part in parts)
@@ -211,11 +211,15 @@ class PartlyLabelled(Chain):
 
 
 def _joined_columns(parts: Sequence[Source]) -> dict[str, Column]:
-    """Those that all the parts have. An image of a part that marks no near-duplicates is only its own."""
+    """Those that all the parts have. An image of a part that names no near-duplicates or groups stands alone."""
     columns = [dict(part.details.columns) for part in parts]
-    if any(NEAR_COPIES in by_role for by_role in columns):
+    for role in {role for by_role in columns for role in by_role}:
         for part, by_role in zip(parts, columns, strict=True):
-            by_role.setdefault(NEAR_COPIES, Column(Strings(part.origins()), np.arange(len(part))))
+            if role not in by_role and role in (NEAR_COPIES, GROUP) and part.is_indexed:
+                names = part.origins() if role == NEAR_COPIES else map(part.key, range(len(part)))
+                by_role[role] = Column(Strings(names), np.arange(len(part)))
+            elif role.startswith(SPARE):
+                by_role.setdefault(role, Column(Strings([""]), np.zeros(len(part), np.int32)))
     return {
         role: joined_column([by_role[role] for by_role in columns]) for role in set.intersection(*map(set, columns))
     }

@@ -15,7 +15,6 @@ from imgclsmob_tp.data.labels.class_names import all_integers
 from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.summary import describe
-from imgclsmob_tp.data.tables.columns import looks_like_groups
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.evaluation import comparison
 from imgclsmob_tp.evaluation.breakdown import Breakdown
@@ -99,7 +98,7 @@ def evaluate(
                 f"{source.name} has no image of the model's own classes, so only its gate can be scored. "
                 "Leave out --compare, --by, --pool-groups and --report."
             )
-        result |= _about_model(model, source) | {"split": config.split, "trained_on": opened.trained_on}
+        result |= _about_model(model, source) | {"split": config.split} | opened.facts
         if "members" in result:
             result["out_of_fold"] = opened.is_out_of_fold
         if unknown_images and len(unknown_images.source):
@@ -174,13 +173,8 @@ def _check_source(source: Source, targets: Targets, options: _Options, settings:
         if options.pool_groups:
             breakdown.check_groups_whole(source)
     warn_of_positive_class(targets, source, settings.classes)
-    if source.groups is None and settings.group_column:
-        log.warning("%s has no column %r, so its images count as independent.", source.name, settings.group_column)
-    elif source.groups is None and (column := next(filter(looks_like_groups, source.details.header), None)):
-        log.warning(
-            "The images of one %r count as independent, which makes the intervals too narrow. Give --group-column.",
-            column,
-        )
+    if source.groups is None and settings.group_title:
+        log.warning("%s has no column %r, so its images count as independent.", source.name, settings.group_title)
 
 
 def _score(model: Model, source: Source, options: _Options, keeps_answers: bool) -> ScoredModel:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp.data.held_out import are_folds, open_unseen, seen_by_each, without_trained
+from imgclsmob_tp.data.held_out import Unseen, are_folds, open_unseen, seen_by_each, without_trained
 from imgclsmob_tp.data.part_names import TRAIN, VAL
 from imgclsmob_tp.data.resolve import Dataset
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.split_rule import split
-from imgclsmob_tp.formats.record import History
+from imgclsmob_tp.formats.record import History, Learnt
 from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import UserError
@@ -21,7 +21,7 @@ from imgclsmob_tp.runtime.logs import log, printable
 
 class ScoredImages(NamedTuple):
     source: Source
-    trained_on: int
+    facts: dict[str, int]  # for the result: what was trained on
     models: list[Model]  # as given, but each fold of an ensemble knows which images it must leave to the others
     is_out_of_fold: bool = False
 
@@ -31,26 +31,26 @@ def open_scored_images(data: Dataset, part: str, models: Sequence[Model]) -> Sco
     is_pool = False
     if is_over_folds(models[0]):
         source, is_pool = _open_for_folds(data, part)
-        trained_on = 0
+        trained_on, is_training_score = 0, False
     else:
         plain = {name: history for each in models if not is_over_folds(each) for name, history in _histories(each)}
-        source, trained_on = open_unseen(data, part, plain)
+        source, trained_on, is_training_score = open_unseen(data, part, plain)
     whole, prepared = source, []
     for model in models:
         if is_over_folds(model):
             seen = seen_by_each(whole, _histories(model), is_pool)
             members = (replace(member, seen=hashes) for member, hashes in zip(model.members, seen, strict=True))
-            model, left_out = replace(model, members=tuple(members)), [reduce(np.intersect1d, seen)]
+            model, left_out = replace(model, members=tuple(members)), [Learnt(reduce(np.intersect1d, seen))]
         else:  # unless the first model is one of folds, `open_unseen` has left out this model's images
             left_out = [history.trained_on for _, history in _histories(model) if is_over_folds(models[0])]
-        for hashes in left_out:
-            size, (source, count) = len(source), without_trained(source, hashes)
-            if count == size:
+        for learnt in left_out:
+            source, count, is_all_trained = without_trained(source, learnt)
+            if is_all_trained:
                 raise UserError(f"{model.label} has trained on all of {source.name}. Name new images with --val-data.")
             trained_on += count
         prepared.append(model)
         _warn_of_unknown_history(model, source)
-    return ScoredImages(source, trained_on, prepared, is_pool)
+    return ScoredImages(source, Unseen(source, trained_on, is_training_score).facts(), prepared, is_pool)
 
 
 def _histories(model: Model) -> list[tuple[str, History]]:

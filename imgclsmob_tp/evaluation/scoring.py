@@ -51,9 +51,9 @@ class Tally:
                 if rank != cluster.rank:
                     metric.merge(state)
 
-    def check(self, source: Source) -> None:
-        """Refuse a score that does not cover `source` exactly."""
-        if self.samples + self.skipped != len(source):
+    def check(self, source: Source, left_out: int = 0) -> None:
+        """Refuse a score that does not cover `source` exactly, but for those that were left out on purpose."""
+        if self.samples + self.skipped != len(source) - left_out:
             raise RunError(f"Validation saw {self.samples + self.skipped:,} of the {len(source):,} images.")
         if not self.samples:
             raise UserError(f"None of the {len(source):,} images of {source.name} can be read. Mend the files.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from imgclsmob_tp.config.schema import Settings
 from model_zoo.weights.model_file import ModelInfo
 
 HASH_BYTES = 6  # of an image's hash. A new image passes for one of 250,000 once in a billion times
+LOOK_BYTES = 36  # of its perceptual hash
 
 # What an integer label means: the class of that name, or the class at that place in the list.
 Numbers = Literal["names", "places"]
@@ -22,6 +23,53 @@ Numbers = Literal["names", "places"]
 
 def no_hashes() -> np.ndarray:
     return np.zeros(0, np.uint64)
+
+
+def no_looks() -> np.ndarray:
+    return np.zeros((0, LOOK_BYTES), np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class Learnt:
+    """Images that a model has learnt from, as hashes. Each array is sorted, and they do not correspond by row."""
+
+    images: np.ndarray = field(default_factory=no_hashes)  # of their bytes
+    looks: np.ndarray = field(default_factory=no_looks)  # of those that no other picture could pass for
+    groups: np.ndarray = field(default_factory=no_hashes)  # of their groups' names
+
+    @classmethod
+    def of(cls, images: np.ndarray, looks: np.ndarray | None = None, groups: np.ndarray | None = None) -> Learnt:
+        """Zeros stand for an image that has no hash or no look."""
+        nothing = cls(np.zeros(1, np.uint64), np.zeros((1, LOOK_BYTES), np.uint8))
+        return cls(images, no_looks() if looks is None else looks, no_hashes() if groups is None else groups) - nothing
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __or__(self, other: Learnt) -> Learnt:
+        return self._combined(np.union1d, other)
+
+    def __sub__(self, other: Learnt) -> Learnt:
+        return self._combined(np.setdiff1d, other)
+
+    def _combined(self, combine: Callable[[np.ndarray, np.ndarray], np.ndarray], other: Learnt) -> Learnt:
+        ours, theirs = (np.ascontiguousarray(each.looks).view(f"S{LOOK_BYTES}") for each in (self, other))
+        looks = np.sort(combine(ours, theirs)).astype(ours.dtype).view(np.uint8).reshape(-1, LOOK_BYTES)
+        return Learnt(np.sort(combine(self.images, other.images)), looks, np.sort(combine(self.groups, other.groups)))
+
+    @property
+    def size_in_bytes(self) -> int:
+        return HASH_BYTES * (len(self.images) + len(self.groups)) + self.looks.size
+
+    def to_json(self, name: str) -> dict[str, str]:
+        more = {f"{name}_looks": _encoded(self.looks.tobytes()), f"{name}_groups": _encoded_hashes(self.groups)}
+        return {name: _encoded_hashes(self.images)} | {key: text for key, text in more.items() if text}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], name: str) -> Learnt:
+        images, looks, groups = (stored.get(name + suffix) or "" for suffix in ("", "_looks", "_groups"))
+        rows = np.frombuffer(_decoded(looks), np.uint8).reshape(-1, LOOK_BYTES)
+        return cls(_decoded_hashes(images), rows, _decoded_hashes(groups))
 
 
 @dataclass(frozen=True)
@@ -46,49 +94,62 @@ class SplitRule:
 class History:
     """What a model has learnt from. The default is that of weights that have not seen the user's images."""
 
-    inherited: np.ndarray = field(default_factory=no_hashes)  # what its ancestors and teachers learnt from, sorted
-    own: np.ndarray = field(default_factory=no_hashes)  # what only it has
+    inherited: Learnt = field(default_factory=Learnt)  # what its ancestors and teachers learnt from
+    own: Learnt = field(default_factory=Learnt)  # what only it has
     is_complete: bool = True  # if not, it or an ancestor has trained on images that these lack
     train: str = ""  # the fingerprints of its parts
     val: str = ""
     rule: SplitRule | None = None
     held_out: bytes = b""  # a bit for each sample that the rule has split, so that no later rule can move the split
     separates_copies: bool = True  # whether its run kept copies of training images out of validation
+    separates_look_alikes: bool = True  # and whether look-alikes too, and the groups that no flag had named
+    # Where its run hashes the training images as it reads them: a bit for each that it has yet to read, or none left.
+    unread: bytes | None = None
     names: str = ""  # where there are no fingerprints: a hash of the names that the rule has split
 
-    @property
-    def trained_on(self) -> np.ndarray:
-        return np.union1d(self.inherited, self.own)
+    @cached_property
+    def trained_on(self) -> Learnt:
+        return self.inherited | self.own
 
     @property
-    def kept_from_validation(self) -> np.ndarray:
-        """The images that its run took out of a validation part that was given."""
+    def kept_from_validation(self) -> Learnt:
+        """What its run took out of a given validation part before it began."""
+        if self.unread is not None:
+            return self.inherited | Learnt(groups=self.own.groups)
         return self.trained_on if self.separates_copies else self.inherited
 
     def with_teacher(self, teacher: History) -> History:
         """What a teacher has learnt from reaches its student through its answers."""
-        inherited, is_complete = (
-            np.union1d(self.inherited, teacher.trained_on),
-            self.is_complete and teacher.is_complete,
-        )
+        inherited, is_complete = self.inherited | teacher.trained_on, self.is_complete and teacher.is_complete
         if self.rule is None and not len(self.trained_on):  # then the teacher's split is the one to compare with
-            return replace(teacher, inherited=inherited, own=no_hashes(), is_complete=is_complete)
+            return replace(teacher, inherited=inherited, own=Learnt(), is_complete=is_complete)
         return replace(self, inherited=inherited, is_complete=is_complete)
 
     def to_json(self) -> dict[str, Any]:
-        hashes = {"inherited": _encoded_hashes(self.inherited), "own": _encoded_hashes(self.own)}
-        return asdict(self) | hashes | {"held_out": base64.b64encode(self.held_out).decode()}
+        plain = ("is_complete", "train", "val", "separates_copies", "separates_look_alikes", "names")
+        return {
+            **self.inherited.to_json("inherited"),
+            **self.own.to_json("own"),
+            **{name: getattr(self, name) for name in plain},
+            "rule": self.rule and asdict(self.rule),
+            "held_out": _encoded(self.held_out),
+            **({} if self.unread is None else {"unread": _encoded(self.unread)}),
+        }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> History:
         readers: dict[str, Callable[[Any], Any]] = {
-            **dict.fromkeys(("inherited", "own"), _decoded_hashes),
             **dict.fromkeys(("is_complete", "separates_copies"), bool),
             **dict.fromkeys(("train", "val", "names"), str),
+            **dict.fromkeys(("held_out", "unread"), _decoded),
             "rule": lambda rule: SplitRule(**rule),
-            "held_out": partial(base64.b64decode, validate=True),
         }
-        return cls(**_read_fields(stored, readers))
+        return cls(
+            Learnt.from_json(stored, "inherited"),
+            Learnt.from_json(stored, "own"),
+            separates_look_alikes=bool(stored.get("separates_look_alikes")),
+            **_read_fields(stored, readers),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +157,8 @@ class Record:
     """It is the `training` of a model file. Its other entries describe the network, its input and its targets."""
 
     history: History = field(default_factory=History)
-    # The columns that it was trained on, by their settings: image_column, label_column, split_column and group_column.
+    # How its tables were read, by the settings: image_column, label_column, split_column, group_column, decimal and
+    # missing. The group column may be one that was found.
     columns: Mapping[str, str] = field(default_factory=dict)
     label_separator: str | None = None
     numbers: Numbers | None = None  # where the class list alone does not tell what they mean
@@ -171,10 +233,18 @@ def _read_fields(stored: Mapping[str, Any], readers: Mapping[str, Callable[[Any]
     return {name: read(stored[name]) for name, read in readers.items() if stored.get(name) is not None}
 
 
+def _encoded(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _decoded(text: str) -> bytes:
+    return base64.b64decode(text, validate=True)
+
+
 def _encoded_hashes(hashes: np.ndarray) -> str:
-    return base64.b64encode(hashes.astype("<u8").view(np.uint8).reshape(-1, 8)[:, :HASH_BYTES].tobytes()).decode()
+    return _encoded(hashes.astype("<u8").view(np.uint8).reshape(-1, 8)[:, :HASH_BYTES].tobytes())
 
 
 def _decoded_hashes(text: str) -> np.ndarray:
-    rows = np.frombuffer(base64.b64decode(text, validate=True), np.uint8).reshape(-1, HASH_BYTES)
+    rows = np.frombuffer(_decoded(text), np.uint8).reshape(-1, HASH_BYTES)
     return np.pad(rows, ((0, 0), (0, 8 - HASH_BYTES))).view("<u8").ravel().astype(np.uint64)

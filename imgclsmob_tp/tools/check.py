@@ -32,9 +32,10 @@ _CLASS_FINDINGS = {
     "only_in_train": "Classes without validation images",
 }
 _DUPLICATE_FINDINGS = {
-    "in_train_and_val": "Images in both training and validation, which flatter the error",
+    "in_train_and_val": "Images in both training and validation, which are not scored",
     "in_test_and_another_part": "Images in both the test part and another",
     "under_two_labels": "Images under two labels",
+    "look_alikes": "Images that were rescaled or saved again, which a split keeps together",
     "unlabelled_copies": "Images without a label that repeat another",
 }
 
@@ -95,6 +96,9 @@ def log_findings(report: dict[str, Any], other_parts: str) -> None:
         findings[title] = [
             first_few("{file} ({label})".format(**copy) for copy in group) for group in report.get(key, ())
         ]
+    findings["Validation or test images of a group that is trained on, which are not scored"] = report[
+        "in_trained_groups"
+    ]
     findings |= {title: report[key] for key, title in _CLASS_FINDINGS.items()}
     for title, lines in findings.items():
         if lines:
@@ -111,4 +115,4 @@ def log_findings(report: dict[str, Any], other_parts: str) -> None:
     if parts and "train" not in parts:
         log.info("There is no training part: this data serves for evaluation only.")
     if not any(findings.values()):
-        log.info("No unreadable images, no duplicates across parts or labels, and no class mismatches.")
+        log.info("No unreadable images, no look-alikes, no duplicates across parts or labels, and no class mismatches.")

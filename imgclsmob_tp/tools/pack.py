@@ -42,7 +42,7 @@ def pack(
     parts = resolve_data(config).parts_and_test()
     first = next(iter(parts.values()))
     to_rgb = rgb_conversion(with_packed_settings(config.inputs, first), lambda: first)
-    result = packing.pack(parts, output, settings, share, workers, to_rgb, config.group_column)
+    result = packing.pack(parts, output, settings, share, workers, to_rgb)
     for message in result["skipped"]:
         log.warning("Left out an image that cannot be read: %s", printable(message))
     is_done = result["shards_done"] == result["shards"]

@@ -13,7 +13,7 @@ import numpy as np
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.schema import Settings
-from imgclsmob_tp.data.held_out import split_excluding_trained, without_trained
+from imgclsmob_tp.data.held_out import check_held_out, split_excluding_trained, without_trained
 from imgclsmob_tp.data.images.pixel_range import warn_of_flat_images
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.resolve import Dataset, labelling_of, resolve_data
@@ -65,7 +65,7 @@ def probe(config: Config) -> dict[str, Any]:
         model = model_for_data(start, learnt, config, config.inputs.auto_by_default(), continues=False)
         backbone = Backbone.for_linear_head(model, config.hardware)
         model = model.with_info(options=backbone.info.options)
-        parts, trained_on = _labelled_parts(learnt, model)
+        parts, test_facts = _labelled_parts(learnt, model)
         warn_of_positive_class(model.targets, parts[TRAIN], config.classes)
         folder = RunFolder(config.save_dir or _default_folder(backbone, model.info, parts))
         _refuse_training_run(folder)
@@ -74,6 +74,8 @@ def probe(config: Config) -> dict[str, Any]:
                 log.info("%-5s %s images of %s: %s", name, f"{len(source):,}", printable(source.name), describe(source))
             warn_of_flat_images(fixed_sample(parts[TRAIN], _FLATNESS_SAMPLE), model.info.preprocessing.to_rgb)
             has_one_class = model.targets.first.least_classes > len(model.info.classes) and not model.targets.is_named
+            if has_one_class:
+                check_held_out(parts[VAL], learnt.history, "The gate's threshold")
             backbone, widths = with_stages(
                 backbone, sum(map(len, parts.values())), 0 if has_one_class else config.head_stages
             )
@@ -97,7 +99,7 @@ def probe(config: Config) -> dict[str, Any]:
                 info, weights = with_head(backbone, model.info, head)
             _write(folder, replace(model, info=info), weights, fit, scored[VAL], _resolved(config, start, model, data))
             if TEST in scored:
-                write_text(folder.test, json.dumps(scored[TEST].result() | {"trained_on": trained_on}, indent=2) + "\n")
+                write_text(folder.test, json.dumps(scored[TEST].result() | test_facts, indent=2) + "\n")
             chosen = {name: fit[name] for name in ("penalty", "head_stages")}
             return _log_outcome(folder, scored) | {"folder": str(folder.path)} | chosen
 
@@ -122,18 +124,14 @@ def _resolved(asked: Settings, start: Model, model: Model, data: Dataset) -> dic
     return asked.given() | names | data_settings | input_settings_of(model, asked)
 
 
-def _labelled_parts(learnt: TrainingData, model: Model) -> tuple[dict[str, Source], int]:
-    """The parts, and how many test images are left out because they are trained on."""
+def _labelled_parts(learnt: TrainingData, model: Model) -> tuple[dict[str, Source], dict[str, int]]:
+    """The parts, and what the test's result says of its images that are trained on."""
     assert learnt.data is not None
-    parts, trained_on = (
-        {name: model.relabelled(part, "the training data") for name, part in learnt.data.parts.items()},
-        0,
-    )
-    if test := learnt.data.open_test(model.info.classes, model.record.numbers):
-        parts[TEST], trained_on = without_trained(
-            model.relabelled(test, "the training data"), learnt.history.trained_on
-        )
-    return parts, trained_on
+    parts = {name: model.relabelled(part, "the training data") for name, part in learnt.data.parts.items()}
+    if not (test := learnt.data.open_test(model.info.classes, model.record.numbers)):
+        return parts, {}
+    unseen = without_trained(model.relabelled(test, "the training data"), learnt.history.trained_on)
+    return parts | {TEST: unseen.source}, unseen.facts()
 
 
 def _default_folder(backbone: Backbone, info: ModelInfo, parts: Mapping[str, Source]) -> Path:

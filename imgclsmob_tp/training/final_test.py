@@ -39,16 +39,16 @@ class FinalTest:
         if subclass := model.record.custom_methods.get("logits"):
             log.info("The test part is passed over: a model file cannot hold %s.logits.", subclass)
             return
-        source, trained_on = without_trained(self._source, model.record.history.trained_on)
+        unseen = without_trained(self._source, model.record.history.trained_on)
         settings = run.plan.settings
         try:
-            result = score_model(model, source, settings.hardware, settings.top_ks).result()
+            result = score_model(model, unseen.source, settings.hardware, settings.top_ks).result() | unseen.facts()
         except UserError as error:
             if self._is_named:
                 raise
             log.info("The test part is passed over: %s", error)
             return
-        write_text(run.folder.test, json.dumps(scored_with | result | {"trained_on": trained_on}, indent=2) + "\n")
+        write_text(run.folder.test, json.dumps(scored_with | result, indent=2) + "\n")
         log.info("Test %s: %s", main_figures(result, model.targets, run.plan.best.best_key), run.folder.test)
 
     @cached_property

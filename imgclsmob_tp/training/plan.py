@@ -185,16 +185,16 @@ def _training_data(
         parts, history = split_as_recorded(data, earlier), earlier
         has_new_teacher = earlier.separates_copies and len(taught.trained_on) > len(earlier.trained_on)
         if request.allow_changes and (has_new_teacher or fingerprints(parts) != (earlier.train, earlier.val)):
-            parts, history = split_excluding_trained(data, taught, owner)
+            parts, history = split_excluding_trained(data, taught, owner, can_hash_later=True)
     elif checkpoint:
         parts, history = split_excluding_trained(data, earlier, owner, earlier.separates_copies)
     else:
-        parts, history = split_excluding_trained(data, taught, owner)
+        parts, history = split_excluding_trained(data, taught, owner, can_hash_later=True)
     learnt = TrainingData.of(parts, history, custom.loads_validation)
     if not (request.unlabelled and teachers):
         return learnt
     unlabelled = unlabelled_images(request.unlabelled, parts, learnt.val, history)
-    return replace(learnt, unlabelled=unlabelled, history=with_images(history, unlabelled))
+    return replace(learnt, unlabelled=unlabelled, history=with_images(history, unlabelled, learnt.val))
 
 
 def _listed_classes(data: Dataset) -> tuple[str, ...]:

@@ -16,10 +16,12 @@ from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import TRAIN
 from imgclsmob_tp.data.resolve import Dataset
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.hashes import content_hashes, is_among
+from imgclsmob_tp.data.splits.hashes import content_hashes
+from imgclsmob_tp.data.splits.learnt import group_hashes, is_learnt
+from imgclsmob_tp.data.splits.look_alikes import find_look_alikes
 from imgclsmob_tp.data.tables.readers import is_table_name
-from imgclsmob_tp.data.views import Subset
-from imgclsmob_tp.formats.record import History
+from imgclsmob_tp.data.views import Chain, Subset
+from imgclsmob_tp.formats.record import History, Learnt, no_hashes
 from imgclsmob_tp.models.ensemble import LogitMap
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.names import canonical_name, first_weights_digest
@@ -69,16 +71,18 @@ def plan_teacher(members: Sequence[Model], label: str, student: Model) -> Teache
 
 
 def unlabelled_images(spec: str, data: Dataset, val: Source | None, history: History) -> Source:
-    """Files that the data set has too are left out, and so are copies of its held-out images."""
+    """Files that the data set has too are left out, and so is all that would give its held-out images away."""
     source = _open_unlabelled(spec, Options.of(data.settings, lazy=False))
     test = data.open_test(data.classes, data.numbers, is_logged=False)
     known = [part for part in (*data.parts.values(), test) if part]
     is_new = ~np.isin(_origins(source), np.concatenate([_origins(part) for part in known]))
-    held_out = [content_hashes(part) for part in (val, test) if part]
-    if history.separates_copies and held_out:
-        is_copy = is_new & is_among(source, np.setdiff1d(np.concatenate(held_out), np.uint64(0)))
+    if history.separates_copies and (held_out := [part for part in (val, test) if part]):
+        is_copy = is_new & _repeats_any(source, held_out, history.separates_look_alikes)
         if is_copy.any():
-            log.warning("%s images of --unlabelled are copies of validation or test images.", f"{is_copy.sum():,}")
+            log.warning(
+                "%s images of --unlabelled are copies of validation or test images, or of their groups.",
+                f"{is_copy.sum():,}",
+            )
         is_new &= ~is_copy
     if not is_new.any():
         raise UserError(f"All the images of --unlabelled {spec} are in the data set. Leave it out.")
@@ -86,6 +90,14 @@ def unlabelled_images(spec: str, data: Dataset, val: Source | None, history: His
         return source
     log.info("%s images of --unlabelled are in the data set, and are left out of it.", f"{(~is_new).sum():,}")
     return Subset(source, np.flatnonzero(is_new), source.name)
+
+
+def _repeats_any(source: Source, parts: Sequence[Source], with_look_alikes: bool) -> np.ndarray:
+    if not with_look_alikes:
+        return is_learnt(source, Learnt.of(np.concatenate([content_hashes(part) for part in parts])))
+    pictures = find_look_alikes(Chain([source, *parts], source.name)).firsts
+    groups = Learnt.of(no_hashes(), groups=np.concatenate([group_hashes(part) for part in parts]))
+    return np.isin(pictures[: len(source)], pictures[len(source) :]) | is_learnt(source, groups)
 
 
 def _open_unlabelled(spec: str, options: Options) -> Source:

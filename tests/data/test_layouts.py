@@ -12,7 +12,6 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from imgclsmob_tp import Config, UserError
-from imgclsmob_tp.data.splits import hashes
 from imgclsmob_tp.data.summary import describe
 from tests.data.support import contents, open_parts, open_training_data, opened
 from tests.data.writers import WRITERS, Picture, put, table
@@ -203,18 +202,6 @@ def test_what_was_read_is_said_with_names_made_safe(cli):
     printed = cli("check", shlex.split("--train-data m.csv -j 0"))
     assert printed.startswith(f"train: m.csv: {said}")
     assert "\x1b" not in printed
-
-
-def test_a_file_in_both_parts_is_warned_of(capsys, monkeypatch):
-    monkeypatch.setattr(hashes, "MAX_REMEMBERED_IMAGES", 0)  # in smaller sets, such files are found and left out
-    tree("train/cat/1.jpg", "train/dog/1.jpg", "val/cat/1.jpg")
-    open_training_data(Config(data_dir=".").data)
-    assert "WARNING" not in capsys.readouterr().err
-    open_training_data(Config(data_dir=".", val_data=put("other/m.txt", "val/../train/dog/1.jpg cat\n")).data)
-    assert mentions(capsys.readouterr().err, "WARNING", "val/../train/dog/1.jpg")
-    shutil.copy("train/cat/1.jpg", "val/cat/1.jpg")
-    open_training_data(Config(data_dir=".").data)
-    assert mentions(capsys.readouterr().err, "WARNING", "cat/1.jpg")
 
 
 @given(rows=st.lists(st.tuples(st.integers(0, 5), st.sampled_from(["", ".//", "x/../"])), max_size=20))

@@ -39,16 +39,16 @@ ROWS = st.lists(st.tuples(st.sampled_from("aab"), st.integers(0, 11)), min_size=
 
 
 @settings(max_examples=25)
-@given(rows=ROWS, folds=st.integers(2, 4), group=st.sampled_from([None, "patient"]), several=st.booleans())
+@given(rows=ROWS, folds=st.integers(2, 4), group=st.sampled_from(["none", "patient"]), several=st.booleans())
 def test_folds_hold_each_image_once_and_no_group_is_in_two(rows, folds, group, several):
     manifest("label patient", rows)
     found = [parts(folds=folds, fold=fold, group_column=group, multi_label=several) for fold in range(folds)]
     assert sorted(row for each in found for row in each["val"]) == list(range(len(rows)))
     for each in found:
         assert sorted(each["train"] + each["val"]) == list(range(len(rows)))
-        if group:
+        if group == "patient":
             assert not {rows[at][1] for at in each["train"]} & {rows[at][1] for at in each["val"]}
-    if not group:
+    if group == "none":
         for label in "ab":
             assert np.ptp([sum(rows[at][0] == label for at in each["val"]) for each in found]) <= 1
 
@@ -144,10 +144,10 @@ def test_mistakes(flags, message, cli):
         config.check_combination(), open_training_data(config.data).parts
 
 
-def test_columns_that_a_split_ignores_are_named(capsys):
+def test_a_split_takes_a_column_of_groups_and_names_one_of_parts(capsys):
     manifest("label patient_id is_valid", [("ab"[at % 2], at // 2, at % 3 == 0) for at in range(8)])
-    parts(val_fraction=0.5)
-    assert {"--group-column", "--split-column."} <= set(capsys.readouterr().err.split())
+    assert len({at // 2 for at in parts(val_fraction=0.5)["val"]}) == 2
+    assert "--split-column." in capsys.readouterr().err.split()
 
 
 def test_groups_from_a_table_beside_class_folders():

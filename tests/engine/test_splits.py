@@ -11,7 +11,6 @@ import pytest
 from safetensors import safe_open
 
 from imgclsmob_tp import Config, evaluate, train
-from imgclsmob_tp.data import held_out
 from imgclsmob_tp.data.splits import hashes
 from imgclsmob_tp.runtime.text import digest
 from model_zoo.weights.model_file import model_file_bytes, read_info, read_weights
@@ -73,8 +72,8 @@ def test_eval_after_edits_scores_nothing_that_was_trained_on(first, edited, cli)
     shutil.copytree(edited, "parts/val")
     assert scored(model, data_dir="parts", images=edited)[0] == images
     assert scored(model, val_data=edited, images=edited, compare=first[1].with_stem("last"))[0] == images
-    whole, result = scored(model, val_data=edited, images=edited)
-    assert (whole, result["trained_on"]) == (contents(edited), 27)
+    named, result = scored(model, val_data=edited, images=edited)
+    assert (named, result["trained_on"]) == (images, 27)
     flags = {"resume": without_history(model, "old.safetensors", first[0]), "data_dir": edited, "num_data_workers": 0}
     assert "may have seen" in cli("eval", flags)
     assert "may have seen" not in cli("eval", flags | {"data_dir": first[0]})
@@ -83,7 +82,8 @@ def test_eval_after_edits_scores_nothing_that_was_trained_on(first, edited, cli)
 def test_the_training_images_can_still_be_scored_by_name(trained, colours, cli):
     printed = cli("eval", {"resume": trained, "val_data": colours / "train", "num_data_workers": 0, "json": "r.json"})
     assert "no held-out score" in printed
-    assert json.loads(Path("r.json").read_text())["samples"] == 48
+    found = json.loads(Path("r.json").read_text())
+    assert (found["samples"], found["training_score"]) == (48, True)
     flags = {"resume": trained, "train_data": colours / "train", "folds": 2, "fold": 0}
     assert "nothing to hold out" in cli("eval", flags, status=2)
 
@@ -128,8 +128,7 @@ def test_compare_scores_what_neither_has_trained_on_and_only_shared_classes(firs
 def test_a_history_is_bounded_and_says_when_it_is_incomplete(first, edited, tiny, cli, monkeypatch):
     with safe_open(first[1], "numpy") as file:
         assert len(json.loads(file.metadata()["training"])["history"]["own"]) == 27 * 8
-    for module in (held_out, hashes):
-        monkeypatch.setattr(module, "MAX_REMEMBERED_IMAGES", 30)
+    monkeypatch.setattr(hashes, "MAX_REMEMBERED_IMAGES", 30)
     large = tiny(**QUICK, data_dir=edited, val_fraction=0.25, resume=first[1])
     cli("train", large)
     assert not scored(large["save_dir"], data_dir=edited)[0] & first[2]

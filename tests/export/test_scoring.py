@@ -15,7 +15,6 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers.table import Table
 
 from imgclsmob_tp import Config, UserError, calibrate, evaluate, export, predict, train
-from imgclsmob_tp.models.exports import description
 from tests.export.support import assert_same_answers, exported, leaves
 from tests.support import ROOT, write_classes
 
@@ -70,13 +69,12 @@ def test_the_first_release_s_exports(name, cli):
     assert "does not record the images that it has trained on" in printed
 
 
-def test_a_long_history_is_left_out_but_the_split_is_kept(held_out, monkeypatch, cli, colours):
-    monkeypatch.setattr(description, "_MOST_HASHES", 10)
+def test_an_export_keeps_the_split_and_the_images_that_were_trained_on(held_out, cli, colours):
     run, flags = held_out / "run", {"resume": "shipped", "num_data_workers": 0}
     exported(run / "best.safetensors", "onnx", "shipped")
     assert_same_answers(run, "shipped", colours / "val" / "red", data_dir=held_out / "data")
     assert "WARNING" not in cli("eval", flags | {"data_dir": held_out / "data"})
-    assert "does not record the images" in cli("eval", flags | {"val_data": held_out / "data"})
+    assert "are not scored" in cli("eval", flags | {"val_data": held_out / "data"})
 
 
 def test_an_export_is_compared_with_its_model(held_out, tflite):

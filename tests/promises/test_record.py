@@ -59,10 +59,11 @@ def test_every_command_reads_the_columns_that_the_model_was_trained_on(model, ph
     assert tuned.metrics[0]["val_error_top1"] == evaluate(Config(resume=tuned.folder, **data))["top1_error"] == 0
 
 
-def test_a_flag_beats_the_record(model, photos):
-    assert (
-        evaluate(Config(resume=model, val_data=photos / "all.csv", label_column="label", **QUIET))["top1_error"] == 0.5
-    )
+def test_a_flag_beats_the_record(model):
+    rows = [(write_image(Path(f"{at}.png"), COLOURS["red"], 50 + at), ("sick", "well")[at % 2]) for at in range(4)]
+    Path("new.csv").write_text("file,scan,diagnosis,label\n" + "".join(f"{at},{at},sick,{name}\n" for at, name in rows))
+    assert evaluate(Config(resume=model, val_data="new.csv", **QUIET))["top1_error"] == 0
+    assert evaluate(Config(resume=model, val_data="new.csv", label_column="label", **QUIET))["top1_error"] == 0.5
 
 
 def test_data_without_those_columns_is_read_by_the_usual_names(model):

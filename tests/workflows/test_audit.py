@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from imgclsmob_tp.tools.audit.duplicates import _close_pairs
+from imgclsmob_tp.data.images.likeness import close_pairs
 from tests.evaluation.test_report import CHROMIUM, DRIVER, HOSTILE, browser, opened  # noqa: F401
 from tests.support import COLOURS, write_image
 from tests.workflows.forms import page
@@ -122,7 +122,7 @@ def test_close_hashes_are_found_among_many_in_linear_memory():
     flips = np.bitwise_or.reduce(np.uint64(1) << random.integers(0, 64, (200, 5)).astype(np.uint64), axis=1)
     hashes[200:400], hashes[1000:4000] = hashes[:200] ^ flips, hashes[1000]
     tracemalloc.start()
-    pairs = _close_pairs(hashes)
+    pairs = close_pairs(hashes.view(np.uint8).reshape(-1, 8))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 10e6

@@ -10,6 +10,7 @@ import numpy as np
 
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.source import Labels, Source, Strings, UnreadableImage
+from imgclsmob_tp.runtime.cache import file_version
 from imgclsmob_tp.runtime.text import digest
 
 _SIZES_IN_FINGERPRINT = 10_000  # asking a network disk for a million sizes would take minutes
@@ -62,6 +63,10 @@ class FileSource(Source):
                 folders[folder] = os.path.realpath(self._root / folder)
             yield f"{folders[folder]}/{name}"
 
+    def stamps(self, indices: np.ndarray) -> tuple[str, Iterator[str]]:
+        root = os.path.realpath(self._root)
+        return root, (_stamp(root, os.fsdecode(self._paths.raw(index))) for index in indices.tolist())
+
     def fingerprint(self) -> str:
         spread = range(0, len(self), -(-len(self) // _SIZES_IN_FINGERPRINT))
         sizes = np.array([self._size(index) for index in spread], np.int64)
@@ -75,3 +80,12 @@ class FileSource(Source):
             return self.path(index).stat().st_size
         except OSError:
             return -1
+
+
+def _stamp(root: str, name: str) -> str:
+    """A Path for each of a million files would take longer than asking the disk."""
+    path = name if name.startswith("/") else f"{root}/{name}"
+    try:
+        return f"{path} {file_version(os.stat(path))}"  # noqa: PTH116
+    except OSError:
+        return path

@@ -16,8 +16,10 @@ from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.manifest import fits, open_manifest
 from imgclsmob_tp.data.layouts.place import Claim, Place, Reading
 from imgclsmob_tp.data.layouts.walking import file_names, has_images, images_below, subfolders
+from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import is_plain_name, is_storage_name, part_named, words
-from imgclsmob_tp.data.source import Labels, Source, Strings
+from imgclsmob_tp.data.source import SPARE, Column, Labels, Source, Strings
+from imgclsmob_tp.data.splits.groups import names_subjects
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 
@@ -63,19 +65,47 @@ def _finish(root: Path, place: Place, source: Source) -> Source:
     """Class folders take their parts or groups from a table that has no labels, such as one of `filename,patient`."""
     _warn_of_doubtful_folders(root, source.classes)
     options = replace(place.options, columns=replace(place.options.columns, has_labels=False))
-    for table in place.tables if options.columns.extras() else ():
-        finder = place.finder(table)
-        if fits(table, options, finder) and (listed := open_manifest(table, options, finder)).details.columns:
+    # A model's group column is wanted too, but its table need not be complete.
+    is_asked = bool(
+        (
+            options.columns
+            if options.settings and options.settings.group_title
+            else replace(options.columns, group=None)
+        ).extras()
+    )
+    for table in place.tables:
+        if listed := _open_side_table(table, options, place, is_asked):
             by_origin = {origin: row for row, origin in enumerate(listed.origins())}
             rows = np.array([by_origin.get(origin, -1) for origin in source.origins()])
-            if rows.min() < 0:
+            if rows.min() < 0 and is_asked:
                 raise UserError(f"{table} has no row for {source.locate(int(rows.argmin()))}. Add one.")
-            columns = {
-                role: column._replace(codes=column.codes[rows]) for role, column in listed.details.columns.items()
-            }
+            columns = {role: _with_blanks(column, rows) for role, column in listed.details.columns.items()}
             source.details, source.inputs = replace(listed.details, columns=columns), (table,)
             break
     return source
+
+
+def _open_side_table(table: Path, options: Options, place: Place, is_asked: bool) -> Source | None:
+    """One that has a column that is wanted. Unless a flag wants one, a column of subjects will do."""
+    finder = place.finder(table)
+    try:
+        listed = open_manifest(table, options, finder) if fits(table, options, finder, not is_asked) else None
+    except UserError:
+        if is_asked:
+            raise
+        return None
+    roles = listed.details.columns.keys() if listed else ()
+    has_subjects = not is_asked and any(
+        role.startswith(SPARE) and names_subjects(role.removeprefix(SPARE)) for role in roles
+    )
+    return listed if has_subjects or any(role in roles for role in options.columns.extras()) else None
+
+
+def _with_blanks(column: Column, rows: np.ndarray) -> Column:
+    """The column's cells in those rows, and an empty one for the row -1."""
+    if rows.min() >= 0:
+        return column._replace(codes=column.codes[rows])
+    return Column(Strings([*column.texts, ""]), np.where(rows < 0, len(column.texts), column.codes[rows]))
 
 
 def _warn_of_doubtful_folders(root: Path, classes: tuple[str, ...]) -> None:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgclsmob_tp.data.loading.reading import Label, Reader, Unreadable, fill
+from imgclsmob_tp.data.loading.reading import Filled, Reader, Unreadable, fill
 from imgclsmob_tp.runtime.arrays import aligned_copy, aligned_empty
 from imgclsmob_tp.runtime.workers.pool import Pool, Worker
 from imgclsmob_tp.runtime.workers.shared_memory import anonymous_file
@@ -37,6 +37,7 @@ class LoadedBatch(NamedTuple):
     labels: np.ndarray
     unreadable: list[Unreadable]
     tag: Any
+    hashes: list[tuple[int, int]]  # samples with the hashes of their bytes, if the reader notes those
 
 
 class Loader:
@@ -90,18 +91,21 @@ class Loader:
 
     def _read_here(self, request: Request) -> LoadedBatch:
         images = aligned_empty(self._batch_shape(request), np.uint8)
-        labels, unreadable = fill(self._reader, request.indices, request.epoch, images)
-        return LoadedBatch(images, np.array(labels), unreadable, request.tag)
+        labels, unreadable, hashes = fill(self._reader, request.indices, request.epoch, images)
+        return LoadedBatch(images, np.array(labels), unreadable, request.tag, hashes)
 
     def _collect(self, slot: int, request: Request, helpers: list[Worker]) -> LoadedBatch:
-        labels, unreadable = [], []
+        labels, unreadable, hashes = [], [], []
         for helper in helpers:
             while not helper.answers:
                 self._pool.listen()
-            own_labels, own_unreadable = helper.answers.popleft()
+            own_labels, own_unreadable, own_hashes = helper.answers.popleft()
             labels += own_labels
             unreadable += own_unreadable
-        return LoadedBatch(self._lend(slot, self._batch_shape(request)), np.array(labels), unreadable, request.tag)
+            hashes += own_hashes
+        return LoadedBatch(
+            self._lend(slot, self._batch_shape(request)), np.array(labels), unreadable, request.tag, hashes
+        )
 
     def _lend(self, slot: int, shape: tuple[int, ...]) -> np.ndarray:
         pixels = np.frombuffer(self._memory, np.uint8, math.prod(shape), slot * self._slot_bytes)
@@ -125,7 +129,7 @@ class _FillSlots:
     def memory(self) -> mmap.mmap:
         return mmap.mmap(self.descriptor, 0)
 
-    def __call__(self, task: tuple[int, tuple[int, ...], int, np.ndarray, int]) -> tuple[list[Label], list[Unreadable]]:
+    def __call__(self, task: tuple[int, tuple[int, ...], int, np.ndarray, int]) -> Filled:
         slot, shape, start, indices, epoch = task
         images = np.ndarray(shape, np.uint8, self.memory, slot * self.slot_bytes)
         return fill(self.reader, indices, epoch, images[start:])

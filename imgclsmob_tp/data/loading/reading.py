@@ -13,6 +13,7 @@ from imgclsmob_tp.data.images.augment import Augmentation
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.order import COPY
 from imgclsmob_tp.data.source import Source, UnreadableImage
+from imgclsmob_tp.data.splits.hashes import hash_of_bytes
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.pixels import RgbConversion
 from model_zoo.preprocessing import Preprocessing
@@ -40,6 +41,8 @@ class TrainingReader:
     augmentation: Augmentation
     seed: int
     to_rgb: RgbConversion = field(default_factory=RgbConversion)
+    hashed_epoch: int | None = None  # in this epoch, it notes each sample that it reads, with the hash of its bytes
+    hashes: list[tuple[int, int]] = field(default_factory=list)
 
     def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Label:
         """`index` is a draw: see `order.COPY`."""
@@ -50,7 +53,10 @@ class TrainingReader:
             chosen = (index % COPY + offset) % len(self.source)
             random = Random(self.seed << 96 | epoch << 64 | index)
             try:
-                self.augmentation(EncodedImage(self.source.read(chosen), self.to_rgb), pixels, random, visit)
+                data = self.source.read(chosen)
+                if epoch == self.hashed_epoch:
+                    self.hashes.append((chosen, hash_of_bytes(data)))
+                self.augmentation(EncodedImage(data, self.to_rgb), pixels, random, visit)
                 return self.source.label(chosen)
             except UnreadableImage as error:
                 unreadable.append(Unreadable(chosen, f"{self.source.locate(chosen)}: {error}"))
@@ -73,8 +79,15 @@ class ValidationReader:
             return self.source.targets.no_label
 
 
-def fill(reader: Reader, indices: np.ndarray, epoch: int, images: np.ndarray) -> tuple[list[Label], list[Unreadable]]:
-    """Read samples into `images`; gives their labels."""
+class Filled(NamedTuple):
+    labels: list[Label]
+    unreadable: list[Unreadable]
+    hashes: list[tuple[int, int]]
+
+
+def fill(reader: Reader, indices: np.ndarray, epoch: int, images: np.ndarray) -> Filled:
+    """Read samples into `images`."""
     unreadable: list[Unreadable] = []
     labels = [reader.read(index, epoch, images[row], unreadable) for row, index in enumerate(indices.tolist())]
-    return labels, unreadable
+    noted = reader.hashes if isinstance(reader, TrainingReader) else []
+    return Filled(labels, unreadable, [noted.pop() for _ in range(len(noted))])

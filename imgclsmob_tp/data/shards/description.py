@@ -22,7 +22,14 @@ from imgclsmob_tp.runtime.errors import UserError, check_version
 from imgclsmob_tp.runtime.text import check_regular_file, parse_json
 
 INFO, TFDS_INFO = "_info.json", "dataset_info.json"
-RECORDED_SETTINGS = ("multi_label", "pixel_range", "background", "bands", "target")  # those that `pack` records
+RECORDED_SETTINGS = (
+    "group_column",
+    "multi_label",
+    "pixel_range",
+    "background",
+    "bands",
+    "target",
+)  # those that `pack` records
 PACK_FORMAT_VERSION = 3
 
 _TFDS_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"

@@ -122,6 +122,10 @@ class Shard:
                 raise cache.cannot_write("what was written there does not read back", is_full=False)
             return data
 
+    def stamp(self) -> str:
+        """Changes with the shard, and with the field that its images are read from."""
+        return self._index_key.decode()
+
     def local_bytes(self) -> float:
         """The size on the disk; a remote shard may be of any."""
         return int(self._version.split()[0]) if isinstance(self.location, LocalFile) else math.inf

@@ -116,6 +116,12 @@ class ShardedSource(Source):
         for number, shard in enumerate(self._shards):
             yield from (f"{shard.location}#{row}/{key}" for row, key in enumerate(self._index(number).keys))
 
+    def stamps(self, indices: np.ndarray) -> tuple[str, Iterator[str]]:
+        shards = np.searchsorted(self._starts, indices, "right") - 1
+        stamps = {shard: self._shards[shard].stamp() for shard in np.unique(shards).tolist()}
+        numbers = (indices - self._starts[shards]).tolist()
+        return str(self._shards[0].location), map("{} {}".format, map(stamps.get, shards.tolist()), numbers)
+
     def shard_sizes(self) -> np.ndarray:
         return np.diff(self._starts)
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 import numpy as np
 
 from imgclsmob_tp.data.labels.texts import is_missing
 from imgclsmob_tp.data.part_names import TRAIN, VAL, part_named
-from imgclsmob_tp.data.source import GROUP, SPLIT, Source, UnreadableImage
+from imgclsmob_tp.data.source import SPLIT, SUBJECTS, Source
+from imgclsmob_tp.data.splits.groups import canonical
 from imgclsmob_tp.data.tables.columns import TRUTH
 from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.runtime.logs import log
 
 _YES_AND_NO = TRUTH | {"yes": True, "no": False, "y": True, "n": False, "t": True, "f": False}
-_MOST_COMPARED = 200  # pairs of one name and class; `check` compares all images
 
 
 def check_column(source: Source, role: str, name: str) -> None:
@@ -54,37 +53,10 @@ def parts_by_column(source: Source, name: str) -> dict[str, Source]:
     }
 
 
-def warn_of_overlap(train: Source, val: Source) -> None:
-    """Finds every file that both parts list, and some copies under the same name. Remote shards stay unread."""
-    if not (train.is_indexed and val.is_indexed):
-        return
-    in_val = {origin: index for index, origin in enumerate(val.origins())}
-    by_name = {(_file_name(origin), val.label_names(index)): index for origin, index in in_val.items()}
-    names = {name for name, _ in by_name}
-    shared, compared = set(), 0
-    for index, origin in enumerate(train.origins()):
-        if origin in in_val:
-            shared.add(in_val[origin])
-        elif compared < _MOST_COMPARED and (name := _file_name(origin)) in names:
-            twin = by_name.get((name, train.label_names(index)))
-            if twin is not None:
-                compared += 1
-                with suppress(UnreadableImage):
-                    if train.read(index) == val.read(twin):
-                        shared.add(twin)
-    if shared:
-        log.warning(
-            "At least %s of the %s validation images are in both parts, which flatters the error: %s. "
-            "`check` lists them all.",
-            f"{len(shared):,}",
-            f"{len(val):,}",
-            first_few(map(val.key, sorted(shared)), 3),
-        )
-
-
 def check_groups_apart(first: Source, second: Source) -> None:
     """Parts that were given, and not split here, must still keep what --group-column promises."""
-    if shared := sorted(_group_names(first) & _group_names(second)):
+    ours, theirs = _asked_groups(first), _asked_groups(second)
+    if shared := sorted(ours[name] for name in ours.keys() & theirs.keys()):
         raise UserError(
             f"{first.name} and {second.name} share {len(shared):,} of the groups of --group-column: "
             f"{first_few(shared)}. Move each group into one part, or leave out --group-column."
@@ -111,10 +83,10 @@ def check_test_part(test: Source, others: Mapping[str, Source], is_named: bool) 
         raise UserError(f"all images of {test.name} have the same label. If that is right, name it with --test-data.")
 
 
-def _group_names(source: Source) -> set[str]:
-    column = source.details.columns.get(GROUP)
-    return {column.texts[code] for code in np.unique(column.codes).tolist()} if column else set()
-
-
-def _file_name(origin: str) -> str:
-    return origin.rpartition("/")[2]
+def _asked_groups(source: Source) -> dict[str, str]:
+    """Their names, by the spelling that they are compared in."""
+    if not (source.details.grouping and source.details.grouping.is_asked):
+        return {}
+    column = source.details.columns[SUBJECTS]
+    names = (column.texts[code] for code in np.unique(column.codes).tolist())
+    return {canonical(name): name for name in names if name}

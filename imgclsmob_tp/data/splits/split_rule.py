@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from imgclsmob_tp.data.source import GROUP, Source
+from imgclsmob_tp.data.splits.groups import about_found_groups, has_found_groups, without_groups
+from imgclsmob_tp.data.splits.hashes import text_hashes
+from imgclsmob_tp.data.splits.look_alikes import same_pictures
 from imgclsmob_tp.data.splits.stratifier import HELD_OUT, Stratifier
 from imgclsmob_tp.data.splits.units import Pairs, copies_in, first_of_each, joined
 from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.formats.record import History, SplitRule
 from imgclsmob_tp.formats.upgrade import split_units
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.text import utf8
+from imgclsmob_tp.runtime.logs import counted, log
 
 _FOLDS = 5
 
@@ -44,10 +46,12 @@ class Units(NamedTuple):
 
 def hold_out(source: Source, rule: SplitRule, history: History, trained: np.ndarray | None = None) -> np.ndarray:
     """Which samples the run with that history holds out. Those marked as `trained`, and their units, never are."""
+    if not history.separates_look_alikes and has_found_groups(source):
+        source = without_groups(source)
     if earlier := split_units(history, source):
-        units = Units(np.unique(earlier[0], return_inverse=True)[1], _hashes(earlier[1]), "images or groups")
+        units = Units(np.unique(earlier[0], return_inverse=True)[1], text_hashes(earlier[1]), "images or groups")
     else:
-        units = Units.of(source, copies_in(source))
+        units = Units.of(source, _pictures(source) if history.separates_look_alikes else copies_in(source))
     trained = np.zeros(len(source), bool) if trained is None else trained
     trained = np.isin(units.of_samples, units.of_samples[trained])
     if rule.folds:
@@ -63,8 +67,18 @@ def hold_out(source: Source, rule: SplitRule, history: History, trained: np.ndar
             "or on others of their groups. Name new images with --val-data in its place, or use that model's own split."
         )
     if not held_out.any():
-        raise UserError(f"--val-fraction cannot split {source.name}: no class has two {units.words}. Use --val-data.")
+        raise UserError(
+            f"--val-fraction cannot split {source.name}: no class has two {units.words}. Use --val-data."
+            f"{about_found_groups(source)}"
+        )
     return held_out
+
+
+def _pictures(source: Source) -> np.ndarray:
+    pictures = same_pictures(source)
+    if count := len(np.unique(copies_in(source))) - len(np.unique(pictures)):
+        log.info("Each look-alike stays on the side of the image that it repeats: %s.", counted(count, "file"))
+    return pictures
 
 
 def is_split_by_class(source: Source) -> bool:
@@ -90,6 +104,7 @@ def folds_of(source: Source, units: Units, folds: int) -> np.ndarray:
     if count < folds:
         raise UserError(
             f"{source.name} has {count:,} {units.words}, which is too few for {folds} folds. Lower --folds."
+            f"{about_found_groups(source)}"
         )
     if source.labels.indices is None or count < len(source):
         return _stratifier(source, units, [1 / folds] * folds).deal()[units.of_samples]
@@ -98,14 +113,14 @@ def folds_of(source: Source, units: Units, folds: int) -> np.ndarray:
     return in_turn
 
 
-def _stratifier(source: Source, units: Units, shares: list[float]) -> Stratifier:
+def _stratifier(source: Source, units: Units, shares: list[float], bins: Sequence[int] = ()) -> Stratifier:
     firsts = np.unique(units.of_samples, return_index=True)[1]
-    return Stratifier(source.labels.sets, units.of_samples, units.ranks[firsts], shares)
+    return Stratifier(source.labels.sets, units.of_samples, units.ranks[firsts], shares, bins)
 
 
 def _share_of_units(source: Source, units: Units, fraction: float, trained: np.ndarray) -> np.ndarray:
     groups = units.of_samples
-    stratifier = _stratifier(source, units, [1 - fraction, fraction])
+    stratifier = _stratifier(source, units, [1 - fraction, fraction], source.targets.bins)
     stratifier.deal(np.bincount(groups, trained) > 0)
     held_out = stratifier.fill_both_parts()[groups] == HELD_OUT
     return held_out & ~held_out.all()
@@ -147,20 +162,14 @@ def _keep_together(held_out: np.ndarray, units: np.ndarray, labels: np.ndarray) 
 def _name_hashes(source: Source) -> np.ndarray:
     """Of each sample's group, or else of its name without the folders that all the names start with."""
     if column := source.details.columns.get(GROUP):
-        return _hashes(column.texts)[column.codes]
+        return text_hashes(column.texts)[column.codes]
     shared = source.key(0)
     for key in map(source.key, range(len(source))):
         while shared and not (shared.endswith("/") and key.startswith(shared)):
             shared = shared[:-1]
         if not shared:
             break
-    return _hashes(source.key(index)[len(shared) :] for index in range(len(source)))
-
-
-def _hashes(texts: Iterable[str]) -> np.ndarray:
-    return np.fromiter(
-        (int.from_bytes(hashlib.blake2b(utf8(text), digest_size=8).digest()) for text in texts), np.uint64
-    )
+    return text_hashes(source.key(index)[len(shared) :] for index in range(len(source)))
 
 
 @dataclass(frozen=True)
@@ -168,12 +177,12 @@ class Folds:
     """Cross-validation within one command, as for a probe's penalty and an audit's verdicts."""
 
     numbers: np.ndarray  # each sample's fold
-    copies: np.ndarray  # the same for all copies of an image
+    copies: np.ndarray  # the same for all copies and look-alikes of an image
 
     @classmethod
     def of(cls, source: Source, near: Pairs = ()) -> Folds:
         """With few groups or different images there are fewer folds, down to one."""
-        copies = copies_in(source, near)
+        copies = same_pictures(source, near)
         # A few copies could join all the groups into one. So groups stay apart here, and `pairs` sees to the copies.
         units = Units.of(source, copies if source.groups is None else np.arange(len(source)))
         return cls(folds_of(source, units, min(_FOLDS, int(units.of_samples.max()) + 1)), copies)

@@ -8,7 +8,7 @@ import numpy as np
 from imgclsmob_tp.data.options import DUPLICATE_OF
 from imgclsmob_tp.data.source import NEAR_COPIES, Column, Source, Strings, first_of_each_origin
 from imgclsmob_tp.data.splits.hashes import can_hash_all_images, content_hashes
-from imgclsmob_tp.data.views import Subset, View
+from imgclsmob_tp.data.views import View
 
 Pairs = Sequence[tuple[int, int]] | np.ndarray
 
@@ -57,12 +57,3 @@ def with_near_copies(table: Source) -> Source:
     linked, near = View(table), Column(Strings(table.origins()), joined([np.array(partners)]))
     linked.details = replace(table.details, columns={**table.details.columns, NEAR_COPIES: near})
     return linked
-
-
-def near_copies_of(train: Source, other: Source) -> Source | None:
-    """The samples of another part that the table names as near-duplicates of training images."""
-    ours, theirs = (each.details.columns.get(NEAR_COPIES) for each in (train, other))
-    if ours is None or theirs is None:
-        return None
-    trained = {ours.texts[code] for code in ours.codes.tolist()}
-    return Subset(other, np.flatnonzero([theirs.texts[code] in trained for code in theirs.codes.tolist()]), other.name)

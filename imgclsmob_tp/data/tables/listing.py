@@ -18,6 +18,7 @@ from imgclsmob_tp.data.labels.texts import as_mark, unescaped
 from imgclsmob_tp.data.options import COLUMN, DUPLICATE_OF, Columns
 from imgclsmob_tp.data.part_names import is_storage_name
 from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Strings, in_blocks
+from imgclsmob_tp.data.splits.groups import spare_columns
 from imgclsmob_tp.data.tables.columns import (
     NoSuchColumn,
     candidates,
@@ -62,13 +63,14 @@ def read_listing(path: Path, asked: Columns, evidence: Evidence) -> Listing:
         if may_be_long(table) and (quantities := lacking_targets(table, columns)) and columns.has_labels:
             table = widened(path, quantities, columns, evidence) or table
         roles = find_roles(table, str(path), columns, evidence)
-        rows = table.rows([roles.image, *roles.labels, *roles.extras.values()])
+        wanted = roles.extras | spare_columns(table, [roles.image, *roles.labels])
+        rows = table.rows([roles.image, *roles.labels, *wanted.values()])
         layout = table.kind + _columns_in_words(table, roles, columns.multi_label)
         if roles.labels and not columns.multi_label and _is_labelled_by_folder(table):
             rows, layout = _with_folders_as_labels(rows, path), f"{layout}, labelled by each path's folder"
         if roles.labels and not roles.are_flags and columns.uncertain == "ignore":
             rows = (row for row in rows if as_mark(as_text(row[1][1])) != -1)
-        extras = {role: ColumnBuilder() for role in roles.extras}
+        extras = {role: ColumnBuilder() for role in wanted}
         if extras:
             rows = _without_extras(rows, list(extras.values()))
         images, numbers, codes, distinct = _collect(path, rows, is_bounded=not columns.multi_label)

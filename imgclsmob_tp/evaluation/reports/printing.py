@@ -73,7 +73,7 @@ def target_results(result: dict[str, Any], targets: Targets) -> list[tuple[Targe
     """Each target with its own part of a result."""
     if not targets.is_named:
         return [(targets.first, result)]
-    shared = {key: result[key] for key in ("calibration",) if key in result}
+    shared = {key: result[key] for key in ("calibration", "training_score") if key in result}
     return [(target, result["targets"][target.name] | shared) for target in targets]
 
 
@@ -115,6 +115,8 @@ def _figure_row(name: str, result: Mapping[str, Any]) -> tuple[str, str, str]:
     notes = [f"95%: {interval}"] if (interval := in_range(result.get(interval_key(key)), style)) else []
     if calibration.get("images") and _is_set_by(calibration, name):
         notes.append(_OPTIMISTIC)
+    if result.get("training_score"):
+        notes.append("a training score")
     return figure_title(name, result), format(result[key], style), "; ".join(notes)
 
 

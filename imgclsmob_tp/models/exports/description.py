@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from imgclsmob_tp.formats.record import HASH_BYTES, Record, no_hashes
+from imgclsmob_tp.formats.record import Record
 from imgclsmob_tp.formats.upgrade import export_description, model_record
 from imgclsmob_tp.targets.targets import Targets
 from model_zoo.calibration import Gate
@@ -18,8 +18,6 @@ DESCRIPTION_FILE = "model.json"
 MOST_DESCRIPTION_BYTES = 2**27
 FORMAT = "imgclsmob-tp-export"
 
-_MOST_HASHES = 20_000  # 160 KB. More would weigh on a model that is meant for a phone
-
 
 class Cost(NamedTuple):
     params: int
@@ -28,7 +26,7 @@ class Cost(NamedTuple):
 
 def describe(info: ModelInfo, cost: Cost) -> dict[str, object]:
     """What the model file says of itself, less what only our own code could use."""
-    info = _lightened(Record.from_json(model_record(info.training))).stored_in(info)
+    info = Record.from_json(model_record(info.training)).stored_in(info)
     recorded = {key: json.loads(text) for key, text in info.to_metadata().items() if key not in ("model", "options")}
     return {
         "format": FORMAT,
@@ -42,15 +40,6 @@ def describe(info: ModelInfo, cost: Cost) -> dict[str, object]:
         **({"output_prefixes": Targets.of(info).prefixes} if info.targets else {}),
         **cost._asdict(),
     }
-
-
-def _lightened(record: Record) -> Record:
-    """Its split's rule always stays, and what it has for each image if those are few."""
-    history = record.history
-    if len(history.trained_on) + len(record.calibrated_on) + len(history.held_out) // HASH_BYTES <= _MOST_HASHES:
-        return record
-    history = replace(history, inherited=no_hashes(), own=no_hashes(), is_complete=False, held_out=b"")
-    return replace(record, history=history, calibrated_on=no_hashes())
 
 
 def described_model(described: Mapping[str, Any]) -> ModelInfo:

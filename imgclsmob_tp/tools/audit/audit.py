@@ -16,8 +16,8 @@ from imgclsmob_tp.data.part_names import TEST, UNLABELLED
 from imgclsmob_tp.data.partly_labelled import open_partly_labelled
 from imgclsmob_tp.data.resolve import Dataset, resolve_data
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.splits.look_alikes import same_pictures
 from imgclsmob_tp.data.splits.split_rule import Folds
-from imgclsmob_tp.data.splits.units import copies_in
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import Concatenation
 from imgclsmob_tp.evaluation.reports.pages import shown_path
@@ -36,6 +36,7 @@ from imgclsmob_tp.tools.audit.label_errors import LabelDoubts, find_label_errors
 from imgclsmob_tp.tools.audit.outliers import find_outliers, neighbour_distances
 from imgclsmob_tp.tools.features.backbone import Backbone, with_stages
 from imgclsmob_tp.tools.features.embedding import Features, embed
+from imgclsmob_tp.tools.features.precision import asked_precision, in_precision
 from imgclsmob_tp.tools.features.regression import LabelledFeatures
 
 
@@ -55,7 +56,7 @@ def audit(config: Config, *, report: File | None = None, csv: File | None = None
     inputs = with_packed_settings(config.inputs.auto_by_default(), whole.parts[0])
     model = for_new_images(model, inputs, whole.parts[0], measured=whole)
     backbone, widths = with_stages(Backbone.for_linear_head(model, config.hardware), len(whole), config.head_stages)
-    joined = embed(backbone, whole)
+    joined = embed(in_precision(backbone, asked_precision(config), whole), whole)
     features = joined.pooled(backbone)
     if csv:
         _refuse_to_reset(csv, archive, whole, features.is_read, Options.of(data.settings, lazy=False))
@@ -70,7 +71,7 @@ def audit(config: Config, *, report: File | None = None, csv: File | None = None
         list(parts),
         doubts,
         pairs,
-        copies_in(whole, pairs),
+        same_pictures(whole, pairs),
         rows[find_outliers(distances)].tolist(),
         features.is_read,
     )

@@ -12,33 +12,35 @@ from itertools import compress
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.images.likeness import (
+    LONGEST_SIDE,
+    close_pairs,
+    picture_to_compare,
+    pixels_agree,
+    resized,
+    thumbnail,
+)
 from imgclsmob_tp.data.source import Source, UnreadableImage
+from imgclsmob_tp.runtime.cache import scratch_array
 from imgclsmob_tp.runtime.logs import progress_bar
 from imgclsmob_tp.runtime.workers.pool import parallel_map
-from imgclsmob_tp.tools.features.embedding import Features, scratch_array
+from imgclsmob_tp.tools.features.embedding import Features
 from model_zoo.calibration import unit_vectors
 from model_zoo.pixels import RgbConversion
 
-_SIDE, _FREQUENCIES, _HASHED = 64, 20, 8
+_FREQUENCIES, _HASHED = 20, 8
 _CHUNK, _PAIRS_A_CHUNK, _MATCHES_A_CHUNK = 256, 8192, 64
-_BITS, _ORDERS, _WINDOW = 64, 24, 4
-_MOST_DIFFERING_BITS = 14
+_BITS = 64
 _LEAST_LIKENESS, _LEAST_COSINE = 0.9, 0.5  # of a rescaled or recompressed copy
 _SHARE_OF_USUAL_DISTANCE = 0.22  # within it, features alone make a copy, such as a slightly cropped one
 _MOST_PAIRS_AN_IMAGE = 4
 # A photo's amplitudes fall with the frequency. This evens them out, so that detail counts as much as layout.
 _WEIGHTS = np.hypot(*np.mgrid[:_FREQUENCIES, :_FREQUENCIES]).astype(np.float32)
 _MIRRORING = np.resize([1, -1], _FREQUENCIES**2)  # left for right negates the odd frequencies across
-_LONGEST_SIDE = 640  # at this size, the print on a page still shows
-_ALIGNING_SIDES, _ALIGNING = (48, 160, _LONGEST_SIDE), (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 1e-4)
-_BLUR, _PATCH = 1.0, (5, 5)  # in pixels. The blur hides what resizing and compression do to edges
-_NOISE, _SHARE_OF_CONTRAST = 3.0, 0.4  # a patch differs beyond this many grey levels and this share of its contrast
-_LEAST_OVERLAP, _MOST_BRIGHTENING = 0.6, 64
-_LEAST_PAPER, _PAPER_LEVELS = 0.5, 24  # a page has this share of its pixels within so many grey levels
-_MOST_DIFFERING_IN_PHOTO = 0.03  # of its area, as under a watermark. On a page, any difference is its content
+_ALIGNING_SIDES, _ALIGNING = (48, 160, LONGEST_SIDE), (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 1e-4)
+_LEAST_OVERLAP = 0.6
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,10 @@ class _Spectra:
         spectra = np.zeros((len(indices), _FREQUENCIES**2), np.float32)
         for row, index in enumerate(indices):
             try:
-                image = EncodedImage(self.source.read(index), self.to_rgb)
-                picture = image.decode(shrink=min(image.width, image.height) // (2 * _SIDE))
+                small = thumbnail(EncodedImage(self.source.read(index), self.to_rgb))
             except UnreadableImage:  # it was named when it was to be embedded
                 continue
-            grey = np.asarray(picture.convert("L").resize((_SIDE, _SIDE), Image.Resampling.BILINEAR), np.float32)
+            grey = np.asarray(small.convert("L"), np.float32)
             spectra[row] = (cv2.dct(grey)[:_FREQUENCIES, :_FREQUENCIES] * _WEIGHTS).ravel()
         return unit_vectors(spectra)
 
@@ -70,7 +71,7 @@ def find_duplicates(
     """
     spectra, hashes = _hash_pixels(source, to_rgb, workers)
     rows, feature_hashes = features.rows, _hash_features(features.vectors)
-    pairs = rows[np.unique(np.vstack([_close_pairs(hashes[rows]), _close_pairs(feature_hashes[rows])]), axis=0)]
+    pairs = rows[np.unique(np.vstack([close_pairs(hashes[rows]), close_pairs(feature_hashes[rows])]), axis=0)]
     likeness = np.maximum(_cosines(spectra, pairs), _cosines(spectra, pairs, _MIRRORING))
     cosines = _cosines(features.vectors, pairs)
     is_copy = (likeness >= _LEAST_LIKENESS) & (cosines >= _LEAST_COSINE)
@@ -107,13 +108,16 @@ def _confirmed(pairs: list[tuple[int, int]], match: PixelMatch, workers: int) ->
 
 def _hash_pixels(source: Source, to_rgb: RgbConversion, workers: int) -> tuple[np.ndarray, np.ndarray]:
     """Each image's spectrum, and its perceptual hash: the signs of the lowest frequencies."""
-    spectra, hashes = scratch_array((len(source), _FREQUENCIES**2), np.float16), np.zeros(len(source), np.uint64)
+    spectra, hashes = (
+        scratch_array((len(source), _FREQUENCIES**2), np.float16),
+        np.zeros((len(source), _BITS // 8), np.uint8),
+    )
     chunks = [range(start, min(start + _CHUNK, len(source))) for start in range(0, len(source), _CHUNK)]
     with progress_bar(len(source), "hashing", "image") as bar:
         for chunk, chunk_spectra in zip(chunks, parallel_map(_Spectra(source, to_rgb), chunks, workers), strict=True):
             spectra[chunk] = chunk_spectra
             lowest = chunk_spectra.reshape(-1, _FREQUENCIES, _FREQUENCIES)[:, :_HASHED, :_HASHED]
-            hashes[chunk] = _packed(lowest.reshape(len(chunk_spectra), _BITS) > 0)
+            hashes[chunk] = np.packbits(lowest.reshape(len(chunk_spectra), _BITS) > 0, axis=1)
             bar.update(len(chunk))
     return spectra, hashes
 
@@ -123,26 +127,7 @@ def _hash_features(vectors: np.ndarray) -> np.ndarray:
     planes = np.random.default_rng(0).normal(size=(vectors.shape[1], _BITS)).astype(np.float32)
     centre = vectors[:: 1 + len(vectors) // 10_000].mean(axis=0)
     chunks = (vectors[start : start + _PAIRS_A_CHUNK] for start in range(0, len(vectors), _PAIRS_A_CHUNK))
-    return np.concatenate([_packed((chunk - centre) @ planes > 0) for chunk in chunks])
-
-
-def _packed(bits: np.ndarray) -> np.ndarray:
-    return np.packbits(bits, axis=1).view(">u8").ravel().astype(np.uint64)
-
-
-def _close_pairs(hashes: np.ndarray) -> np.ndarray:
-    """Sorted under some order of their bits, close hashes are neighbours. So try several orders."""
-    random, found = np.random.default_rng(0), np.zeros(0, np.int64)
-    bits = np.unpackbits(hashes.view(np.uint8).reshape(-1, 8), axis=1)
-    for _ in range(_ORDERS):
-        order = np.argsort(_packed(np.ascontiguousarray(bits[:, random.permutation(_BITS)])), kind="stable")
-        for gap in range(1, _WINDOW + 1):
-            first, second = order[:-gap], order[gap:]
-            is_close = np.bitwise_count(hashes[first] ^ hashes[second]) <= _MOST_DIFFERING_BITS
-            first, second = first[is_close], second[is_close]
-            found = np.append(found, np.minimum(first, second) << 32 | np.maximum(first, second))
-        found = np.unique(found)
-    return np.stack([found >> 32, found & 0xFFFFFFFF], 1)
+    return np.concatenate([np.packbits((chunk - centre) @ planes > 0, axis=1) for chunk in chunks])
 
 
 def _cosines(vectors: np.ndarray, pairs: np.ndarray, signs: np.ndarray | int = 1) -> np.ndarray:
@@ -173,23 +158,17 @@ class PixelMatch:
             return False
 
     def _grey(self, file: bytes) -> np.ndarray:
-        image = EncodedImage(file, self.to_rgb)
-        return np.asarray(image.decode(shrink=max(image.width, image.height) // _LONGEST_SIDE).convert("L"), np.float32)
+        return np.asarray(picture_to_compare(EncodedImage(file, self.to_rgb)).convert("L"), np.float32)
 
 
 def show_the_same(first: np.ndarray, second: np.ndarray) -> bool:
     """Of two grey images. One may be rescaled, recompressed, brightened, mirrored or slightly cropped."""
     shape = min(first.shape, second.shape, key=np.prod)
-    first, second = (_resized(each, shape, _LONGEST_SIDE) for each in (first, second))
+    first, second = (resized(each, shape, LONGEST_SIDE) for each in (first, second))
     views, everywhere = (second, np.ascontiguousarray(second[:, ::-1])), np.ones(first.shape, bool)
-    if any(_agree(first, view, everywhere) for view in views):
+    if any(pixels_agree(first, view, everywhere) for view in views):
         return True
-    return any(_agree(first, *aligned) for view in views if (aligned := _aligned(first, view)))
-
-
-def _resized(image: np.ndarray, shape: Sequence[int], longest: int) -> np.ndarray:
-    scale = min(1, longest / max(shape))
-    return cv2.resize(image, [max(1, round(scale * side)) for side in shape[::-1]], interpolation=cv2.INTER_AREA)
+    return any(pixels_agree(first, *aligned) for view in views if (aligned := _aligned(first, view)))
 
 
 def _aligned(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -197,7 +176,7 @@ def _aligned(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndar
     warp, side = np.eye(2, 3, dtype=np.float32), 1
     for longest in dict.fromkeys(min(each, max(first.shape)) for each in _ALIGNING_SIDES):
         warp[:, 2] *= longest / side
-        side, small = longest, [_resized(each, first.shape, longest) for each in (first, second)]
+        side, small = longest, [resized(each, first.shape, longest) for each in (first, second)]
         try:
             warp = cv2.findTransformECC(small[0], small[1], warp, cv2.MOTION_AFFINE, _ALIGNING)[1].astype(np.float32)
         except cv2.error:  # it does not converge on images that are unlike
@@ -208,19 +187,3 @@ def _aligned(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndar
     )
     is_covered = cv2.erode(covered, np.ones((11, 11), np.uint8)) > 0.99
     return (moved, is_covered) if is_covered.mean() >= _LEAST_OVERLAP else None
-
-
-def _agree(first: np.ndarray, second: np.ndarray, is_covered: np.ndarray) -> bool:
-    first, second = (cv2.GaussianBlur(each, (0, 0), _BLUR) for each in (first, second))
-    ours, theirs = first[is_covered], second[is_covered]
-    if abs(ours.mean() - theirs.mean()) > _MOST_BRIGHTENING:
-        return False
-    second = (second - theirs.mean()) * np.clip((ours.std() + 1) / (theirs.std() + 1), 0.5, 2) + ours.mean()
-    contrast = np.maximum(_local_deviation(first), _local_deviation(second))
-    differing = (_local_deviation(first - second) > _NOISE + _SHARE_OF_CONTRAST * contrast)[is_covered]
-    is_page = np.mean(np.abs(ours - np.median(ours)) < _PAPER_LEVELS / 2) >= _LEAST_PAPER
-    return bool(differing.mean() <= (0 if is_page else _MOST_DIFFERING_IN_PHOTO))
-
-
-def _local_deviation(image: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.maximum(cv2.blur(image**2, _PATCH) - cv2.blur(image, _PATCH) ** 2, 0))

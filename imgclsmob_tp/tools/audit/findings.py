@@ -201,7 +201,8 @@ def manifest_flags(whole: AuditedImages, path: Path, archive: tuple[Path, Path] 
     """The flags that read the manifest of those images."""
     flags = ["--train-data", str(path), *(["--image-root", shown_path(str(archive[0]))] if archive else [])]
     flags += ["--split-column", "split"] if whole.has_labelled_parts else ["--val-fraction", "0.2"]
-    flags += ["--group-column", "group"] if whole.labelled and whole.labelled.details.columns.get(GROUP) else []
+    grouping = whole.parts[0].details.grouping  # groups that were found are found again, and the flag is stricter
+    flags += ["--group-column", "group"] if whole.labelled and grouping and grouping.is_asked else []
     return shlex.join([*flags, *whole.targets.manifest_flags])
 
 

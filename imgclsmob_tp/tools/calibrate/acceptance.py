@@ -4,7 +4,7 @@ import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.data.splits.units import copies_in
+from imgclsmob_tp.data.splits.look_alikes import same_pictures
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.targets import numpy_ops
@@ -64,7 +64,7 @@ def acceptance_in_words(acceptance: Acceptance) -> str:
 
 
 def _units(source: Source) -> np.ndarray:
-    return copies_in(source) if source.groups is None else source.groups
+    return same_pictures(source) if source.groups is None else source.groups
 
 
 def _not_shown(source: Source, max_error: float, count: int, wrong: np.ndarray) -> UserError:

@@ -11,12 +11,13 @@ import numpy as np
 from tabulate import tabulate
 
 from imgclsmob_tp.config import Config
-from imgclsmob_tp.data.held_out import open_unseen
+from imgclsmob_tp.data.held_out import check_held_out, open_unseen
 from imgclsmob_tp.data.labels.matching import relabel
 from imgclsmob_tp.data.part_names import TRAIN, VAL
 from imgclsmob_tp.data.resolve import Dataset, resolve_data
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.hashes import content_hashes, is_among
+from imgclsmob_tp.data.splits.learnt import is_learnt
 from imgclsmob_tp.data.views import Subset, fixed_sample
 from imgclsmob_tp.evaluation.prediction.predict import batch_answers
 from imgclsmob_tp.evaluation.prediction.summary import AnswerCounts
@@ -102,10 +103,9 @@ def calibrate(config: Config, output: File) -> dict[str, Any]:
 
 
 def _open_held_out(data: Dataset, model: Model) -> Source:
-    whole, trained_on = open_unseen(data, VAL, {model.label: model.record.history})
+    whole = open_unseen(data, VAL, {model.label: model.record.history}).source
     model.check_labelling(whole)
-    if trained_on and is_among(whole, model.record.history.trained_on).all():
-        raise UserError(f"{model.label} has trained on all of {whole.name}. Name held-out images with --val-data.")
+    check_held_out(whole, model.record.history, f"The calibration of {model.label}")
     sample = fixed_sample(whole, min(_MOST_HELD_OUT, MOST_SCORES // len(model.info.classes)))
     log.info("Calibrating %s on %s images of %s.", model.label, f"{len(sample):,}", printable(sample.name))
     if len(sample) < _FEW_IMAGES:
@@ -117,7 +117,10 @@ def _open_training_images(data: Dataset, model: Model, held_out: Source) -> Sour
     """What the gate knows: the images that the model has trained on, if it tells, and never the held-out ones."""
     if data.has(TRAIN):
         pool = fixed_sample(data.open(TRAIN), MOST_GATE_IMAGES)
-        is_kept, is_trained = ~is_among(pool, content_hashes(held_out)), is_among(pool, model.record.history.trained_on)
+        is_kept, is_trained = (
+            ~is_among(pool, content_hashes(held_out)),
+            is_learnt(pool, model.record.history.trained_on),
+        )
         if len(rows := np.flatnonzero(is_kept & is_trained if is_trained.any() else is_kept)):
             return Subset(relabel(pool, pool.classes, pool.name), rows, pool.name)
     log.warning('There will be no "unknown" gate, since that needs training images too. Name them with --train-data.')

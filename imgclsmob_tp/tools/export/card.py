@@ -15,7 +15,6 @@ from imgclsmob_tp.config.slices import Hardware
 from imgclsmob_tp.data.held_out import open_unseen
 from imgclsmob_tp.data.part_names import VAL
 from imgclsmob_tp.data.resolve import Dataset
-from imgclsmob_tp.data.splits.hashes import is_among
 from imgclsmob_tp.evaluation.reports.printing import all_figures, title_and_format
 from imgclsmob_tp.evaluation.scoring import score_model
 from imgclsmob_tp.formats.run_folder import RunFolder
@@ -48,9 +47,8 @@ def figure_tables(model: Model, shipped: Model, data: Dataset, hardware: Hardwar
 
 
 def _measured(model: Model, shipped: Model, data: Dataset, hardware: Hardware) -> FigureTable | None:
-    """The model's own history tells which images are held out, since an export's may be cut short."""
     try:
-        whole, _ = open_unseen(data, VAL, {model.label: model.record.history})
+        whole, _, is_training_score = open_unseen(data, VAL, {model.label: model.record.history})
         model.check_labelling(whole)
         source = model.relabelled(whole)
         result = score_model(shipped, source, hardware, _TOP_KS).result()
@@ -61,8 +59,8 @@ def _measured(model: Model, shipped: Model, data: Dataset, hardware: Hardware) -
         result["calibration"] = calibration.summary() | {"images": model.count_calibration_images(source)}
     scored = "The model" if shipped is model else "This export"
     about = f"{scored} was scored on {result['samples']:,} validation images."
-    if seen := int(is_among(source, model.record.history.trained_on).sum()):
-        about += f" The model has trained on {seen:,} of them, so these are no held-out figures."
+    if is_training_score:
+        about += " The model has trained on all of them, so these are no held-out figures."
     elif not model.record.history.is_complete:
         about += " The model does not record all its training images, so some of these may be among them."
     elif model.record.step:

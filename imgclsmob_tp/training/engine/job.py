@@ -26,6 +26,7 @@ from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as 
 from imgclsmob_tp.training.engine.custom_pieces import TensorpackPieces
 from imgclsmob_tp.training.engine.inputs import STEP_AND_LANE, Pass
 from imgclsmob_tp.training.engine.optim.update import UpdateRule
+from imgclsmob_tp.training.first_epoch import ImagesRead
 from imgclsmob_tp.training.learning import augmentation_of
 from imgclsmob_tp.training.startup import Run
 from model_zoo.weights.model_file import Weights
@@ -45,6 +46,7 @@ class Job(ABC):
     """Making one does the checks that need TensorFlow, before anything is written."""
 
     model: tp.ModelDesc
+    images_read: ImagesRead  # the launcher sets it, since it has the hosts
     dtype: tf.DType = tf.float32  # that towers compute in
 
     def __init__(self, run: Run, pieces: TensorpackPieces) -> None:
@@ -119,11 +121,14 @@ class Job(ABC):
 
     def _loaded(self, source: Source, first_step: int, stack: ExitStack) -> Iterator[Pass]:
         settings, lanes, batch_size = self._settings, self._plan.lanes, self._plan.batch_size
-        reader = TrainingReader(source, self._augmentation, settings.seed, self._info.preprocessing.to_rgb)
+        hashed_epoch = first_step // self._plan.steps_per_epoch if self.images_read.is_wanted else None
+        reader = TrainingReader(
+            source, self._augmentation, settings.seed, self._info.preprocessing.to_rgb, hashed_epoch
+        )
         sampling = Sampling(source, lanes, batch_size, settings.seed, settings.balance_classes, settings.repeats)
         requests = (each._replace(size=self._size_at(each.epoch)) for each in sampling.requests(first_step))
         loader = stack.enter_context(Loader(reader, max(self._loaded_sizes), lanes.towers * batch_size, self.workers))
-        batches = log_unreadable(loader.load(requests), source, settings.max_bad_fraction)
+        batches = log_unreadable(self.images_read.noting(loader.load(requests)), source, settings.max_bad_fraction)
         return (by_tower(self._training_inputs(batch.images, batch.labels), batch.tag) for batch in batches)
 
     def _training_inputs(self, images: np.ndarray, labels: np.ndarray) -> Arrays:

@@ -30,6 +30,7 @@ from imgclsmob_tp.training.engine.jobs.distillation import DistillationJob
 from imgclsmob_tp.training.engine.summary import advise_on_hardware, log_summary
 from imgclsmob_tp.training.engine.trainer import LaneTrainer
 from imgclsmob_tp.training.engine.variables import RunVariables, SessionCreator
+from imgclsmob_tp.training.first_epoch import ImagesRead
 from imgclsmob_tp.training.startup import Run
 
 _INEXACT_RESUME = (
@@ -62,13 +63,14 @@ class Launcher:
         plan, settings = run.plan, run.plan.settings
         with ExitStack() as threads, self._own_graph() as stack:
             rule = job.prepare_graph()
+            job.images_read = ImagesRead(plan.model.record.history, plan.learnt.train, cluster)
             data = LaneInput(job.training_passes(run.position.step, stack), plan.steps_per_epoch, devices.count)
             trainer = LaneTrainer(job.model, devices, plan.lanes, settings, rule)
             variables = RunVariables(trainer, cluster, run, job.take_first_weights())
             val_data = job.validation_data(cluster, stack)
             validation = Validation(job, val_data, self._pieces.inferencers, variables, devices, cluster, stop)
             progress = Progress(run, validation.shown_figures, job.workers)
-            supervisor = Supervisor(run, stop, validation, Saver(run, variables), progress)
+            supervisor = Supervisor(run, stop, validation, Saver(run, variables, job.images_read), progress)
             config = tp.TrainConfig(
                 model=job.model,
                 data=data,

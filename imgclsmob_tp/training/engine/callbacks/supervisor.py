@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from imgclsmob_tp.formats.checkpoint import Checkpoint
 from imgclsmob_tp.formats.run_folder import ModelCopies
@@ -14,28 +14,30 @@ from imgclsmob_tp.training.engine.callbacks.stopping import StopRequest, decided
 from imgclsmob_tp.training.engine.callbacks.validation import Validation
 from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.training.engine.variables import RunVariables
+from imgclsmob_tp.training.first_epoch import ImagesRead
 from imgclsmob_tp.training.startup import Run
 
 
 class Saver:
     """All hosts must call `save` at the same step."""
 
-    def __init__(self, run: Run, variables: RunVariables) -> None:
-        self._run, self._variables = run, variables
+    def __init__(self, run: Run, variables: RunVariables, images: ImagesRead) -> None:
+        self._run, self._variables, self._images = run, variables, images
         self._saved_at = time.monotonic()
 
     def is_due(self) -> bool:
         settings = self._run.plan.settings
         return not settings.fake_data and time.monotonic() - self._saved_at >= 60 * settings.checkpoint_minutes
 
-    def save(self) -> None:
+    def save(self, ends_epoch: bool = False) -> None:
         run, plan = self._run, self._run.plan
         self._variables.share_statistics()
         weights, optimizer = self._variables.read()
         check_weights(run, (*weights.values(), *optimizer.values()))
+        record = replace(plan.model.record, history=self._images.history(ends_epoch))
         run.position.saves += 1
         if run.writes:
-            checkpoint = Checkpoint(plan.model.info, plan.model.record, plan.run, run.position, weights, optimizer)
+            checkpoint = Checkpoint(plan.model.info, record, plan.run, run.position, weights, optimizer)
             run.folder.save(checkpoint)
             run.folder.publish(checkpoint, ModelCopies.of(plan.settings))
         self._saved_at = time.monotonic()
@@ -79,7 +81,7 @@ class Supervisor(tp.Callback):
             self.saver.save()  # the epoch's training is sound, so the next start only validates it again
             raise
         row = run.position.close_epoch(figures, run.plan.global_batch, self.trainer.has_loss_scale)
-        self.saver.save()
+        self.saver.save(ends_epoch=True)
         self.progress.show_epoch(row, self.validation.remarks())
 
     def _after_train(self) -> None:

@@ -39,6 +39,7 @@ class _Scorer(tp.callbacks.Inferencer):
         self.waiting: dict[int, Batch] = {}  # those in the queue, by number
         self.scored = 0
         self.tally = Tally(None)
+        self.is_left_out: np.ndarray | None = None  # by sample. The queue fills before that is known
 
     def _get_fetches(self) -> list[str]:
         return [_BATCH_NUMBER, SCORES] if self._has_scores else [_BATCH_NUMBER]
@@ -47,7 +48,15 @@ class _Scorer(tp.callbacks.Inferencer):
         if self._stop.signal_number:
             raise _Abandoned
         number, *scores = results
-        self.tally.add(self.waiting.pop(int(number)), *scores)
+        batch = self.waiting.pop(int(number))
+        if self.is_left_out is not None:
+            kept = ~self.is_left_out[batch.indices]
+            batch = Batch(
+                {name: array[kept] for name, array in batch.arrays.items()}, batch.indices[kept], batch.skipped
+            )
+            scores = [each[kept] for each in scores]
+        if len(batch.indices) or batch.skipped:
+            self.tally.add(batch, *scores)
         self.scored += 1
 
 
@@ -121,6 +130,7 @@ class Validation(tp.Callback):
         self._card = self._job.new_scorecard()
         tally = self._scorer.tally = Tally(self._card)
         self.listener.figures = {}
+        copies = self._scorer.is_left_out = self._job.images_read.copies_in(self._data.source)
         self._variables.share_statistics()
         with suppress(_Abandoned):
             self._score(self._data.length)
@@ -130,7 +140,7 @@ class Validation(tp.Callback):
         if self._data.is_shared_out:
             tally.merge_hosts(self._cluster)
         if self._data.source:
-            tally.check(self._data.source)
+            tally.check(self._data.source, 0 if copies is None else int(copies.sum()))
         figures = {row_key(name): value for name, value in self._card.figures().items()} if self._card else {}
         figures = self._cluster.gather(figures)[0]  # hosts of different makes may round differently
         for name, value in figures.items():
