@@ -176,7 +176,7 @@ class _LabelledRows(Dataset):
     def _sources(self, part: str, lazy: bool) -> list[Source]:
         """Of several sources, one may have no label at all."""
         sources = super()._sources(part, lazy)
-        if part == TEST or self._specs or self.settings.multi_label:
+        if part == TEST or self._specs:
             return sources
         blank = [source for source in sources if _has_no_label(source, self._is_no_label).all()]
         if len(blank) == len(sources):
@@ -186,9 +186,7 @@ class _LabelledRows(Dataset):
         return [source for source in sources if source not in blank]
 
     def _with_labels_read(self, source: Source) -> Source:
-        is_an_answer = self.settings.multi_label and source.details.has_raw_labels  # an empty cell says "none"
-        kept = source if is_an_answer else self._without(source, _has_no_label(source, self._is_no_label))
-        return super()._with_labels_read(kept)
+        return super()._with_labels_read(self._without(source, _has_no_label(source, self._is_no_label)))
 
     def _with_targets(self, source: Source) -> Source:
         blanks = {spec: _is_blank_under(source, spec.column) for spec in self._specs}
@@ -218,7 +216,7 @@ class _LabelledRows(Dataset):
 
 
 def _has_no_label(source: Source, is_empty: Callable[[str], bool]) -> np.ndarray:
-    if source.labels.indices is None:
+    if source.labels.indices is None or source.details.has_label_lists:
         return np.zeros(len(source), bool)
     is_none = is_empty if source.details.has_raw_labels else _NO_CLASS.fullmatch
     return np.array([bool(is_none(text)) for text in source.classes])[source.labels.indices]

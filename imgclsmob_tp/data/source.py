@@ -77,6 +77,7 @@ class Details:
     settings: Mapping[str, Any] = field(default_factory=dict)  # those that `pack` recorded
     # If so, the source's classes are only its distinct label cells, which `label_cells` has yet to read.
     has_raw_labels: bool = False
+    has_label_lists: bool = False  # each such cell holds any number of labels, so an empty one says that there is none
     declared: tuple[str, ...] = ()  # the classes that the data set lists itself. A number in a cell is a position there
     titles: Mapping[str, str] = field(default_factory=dict)  # of a table's columns, for the record of a model
     label_title: str = ""  # of the column that has a table's labels

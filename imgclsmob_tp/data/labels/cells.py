@@ -67,8 +67,6 @@ def with_one_label(source: Source, known: Collection[str] = ()) -> Source:
 
 def with_label_sets(source: Source, separator: str | None, known: Collection[str] = ()) -> Source:
     """`source` with any number of classes for each sample. A cell that is a `known` class is not split."""
-    if isinstance(source.labels.values, LabelSets):
-        return source
     if not source.details.has_raw_labels and separator is None:  # class folders, whose names may hold spaces
         return _Labelled(source, source.classes, source.labels.sets)
     cells, codes = _used_cells(source)

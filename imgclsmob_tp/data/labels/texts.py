@@ -83,14 +83,6 @@ def list_text(items: Iterable[object]) -> str:
     return json.dumps(["" if item is None else str(item).strip() for item in items])
 
 
-def label_text(value: object, several: bool = False) -> str:
-    """A record's value as a cell. Where only one label is expected, a list of one is that one."""
-    items = value if isinstance(value, list) else [value]
-    if several and not isinstance(value, str):
-        return list_text(items)
-    return ", ".join("" if item is None else str(item).strip() for item in items)
-
-
 def declared_indices(texts: Iterable[str], classes: Sequence[str]) -> np.ndarray:
     """The index of each label among the classes that its data set lists, or -1. A number is such an index."""
     by_name = {name: index for index, name in enumerate(classes)}

@@ -183,7 +183,7 @@ def _decimal_classes(listing: Listing, where: Callable[[int], str], options: Opt
     """Decimal labels are most likely numbers to predict. Only a few, with no whole number among them, are classes."""
     texts = [text for text in listing.texts if text or not options.columns.split]  # a test part may have no labels
     decimals = [text for text in texts if is_decimal(text) and text not in options.listed_classes]
-    if not (decimals and are_measurements(texts)) or options.columns.others or options.columns.multi_label:
+    if not (decimals and are_measurements(texts)) or options.columns.others or listing.details.has_label_lists:
         return []
     row = where(int(np.argmax(listing.codes == listing.texts.index(decimals[0]))))
     problem = f"{row} has the label {decimals[0]!r}"

@@ -102,7 +102,7 @@ def _gives_way(one: _Opened, opened: list[_Opened], has_errors: bool, options: O
         return True
     # Folders give an image one label and nothing else, so what asks for more is meant for a table.
     tables = [each.table for each in others if each.table]
-    return any(options.columns.multi_label or table.columns.keys() & options.columns.extras() for table in tables)
+    return any(table.has_label_lists or table.columns.keys() & options.columns.extras() for table in tables)
 
 
 def _may_be_meant(failed: Reading, error: UserError, best: Reading) -> bool:

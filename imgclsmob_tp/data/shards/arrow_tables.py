@@ -7,11 +7,10 @@ from typing import Any
 
 from imgclsmob_tp.data.archives import check_content
 from imgclsmob_tp.data.labels.class_names import check_class_count, normalised, told_apart
-from imgclsmob_tp.data.labels.texts import label_text
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.shards.record import BadShard, ShardRecord
-from imgclsmob_tp.data.tables.columns import candidates, column_by_name, the_one, with_recorded
+from imgclsmob_tp.data.shards.record import BadShard, ShardRecord, field_text, label_cell
+from imgclsmob_tp.data.tables.columns import candidates, label_field, the_one, with_recorded
 from imgclsmob_tp.data.tables.parquet import check_parquet_size
 from imgclsmob_tp.runtime.extras import require
 from imgclsmob_tp.runtime.text import parse_json
@@ -76,9 +75,7 @@ def _records(schema: Any, batches: Callable[[list[str]], Iterable[Any]], columns
             data, key = (stored.get("bytes"), stored.get("path")) if isinstance(stored, dict) else (stored, None)
             if data is None and key:
                 raise BadShard(f"has only the path of its image in row {number}. Save it with the images embedded.")
-            if isinstance(value, dict) or (isinstance(value, list) and len(value) > 1 and not columns.multi_label):
-                raise BadShard(f"has several labels in row {number}. Set --label-column, or give --multi-label.")
-            text = label_text(value, columns.multi_label)
+            text = label_cell(value, columns, f"row {number}")
             yield ShardRecord(key or "", text, len(data or b""), None, data or b"", origin, classes, tuple(extra_cells))
 
 
@@ -86,20 +83,21 @@ def _texts(batch: Any, column: str, names: tuple[str, ...]) -> list[str | None]:
     if column not in batch.schema.names:
         return [None] * len(batch)
     by_number = dict(enumerate(names))
-    return [by_number.get(value) or label_text(value) for value in batch[column].to_pylist()]
+    return [by_number.get(value) or field_text(value) for value in batch[column].to_pylist()]
 
 
 def _roles(schema: Any, features: dict[str, Any], columns: Columns) -> tuple[str, str]:
     """The image and label columns: as chosen, else by their types, and then by their names."""
     header, images, columns = schema.names, _image_columns(schema), with_recorded(columns, schema.names)
     if columns.image or len(images) > 1:
-        images = [images[column_by_name(images, "image", columns.image, "")]]
+        named = next(iter(candidates(images, "image", columns.image)), [])
+        images = [images[the_one(named, images, "image", columns.image, "")]]
     image = images[the_one(range(len(images)), header, "image", None, "")]
     declared = [name for name in header if _class_names(features.get(name)) and name not in columns.extras().values()]
     among = declared if declared and not columns.label else [name for name in header if name != image]
     if among is declared and not candidates(among, "label", None):
         return image, among[the_one(range(len(among)), among, "label", None, "")]
-    return image, among[column_by_name(among, "label", columns.label, "", columns.multi_label)]
+    return image, label_field(among, columns)
 
 
 def _image_columns(schema: Any) -> list[str]:

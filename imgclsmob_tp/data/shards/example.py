@@ -6,9 +6,8 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-from imgclsmob_tp.data.labels.texts import label_text
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.shards.record import BadShard, ShardRecord
+from imgclsmob_tp.data.shards.record import BadShard, ShardRecord, label_cell
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.text import utf8
 
@@ -28,20 +27,18 @@ def parse_example(data: bytes, number: int, columns: Columns) -> ShardRecord:
         entry.key: [*entry.value.bytes.value, *entry.value.floats.value, *entry.value.ints.value] for entry in entries
     }
 
-    def find(role: str, names: tuple[str | None, ...], several: bool = False) -> tuple[str, list[Any]]:
+    def find(role: str, names: tuple[str | None, ...]) -> tuple[str, list[Any]]:
         name = next((name for name in names if name and values.get(name, [b""]) != [b""]), None)
-        is_single = name is not None and len(values[name]) == 1
-        if name is None or not (is_single or several) or (role == "image" and not isinstance(values[name][0], bytes)):
-            remedy = ", or give --multi-label" if name and role == "label" else ""
+        if name is None or (role == "image" and list(map(type, values[name])) != [bytes]):
             raise BadShard(
                 f"has no single {role} in record {number}, whose features are {first_few(sorted(values), 12)}. "
-                f"Name the one to use with --{role}-column{remedy}."
+                f"Name the one to use with --{role}-column."
             )
         return name, values[name]
 
     image_name, (image,) = find("image", (columns.image or columns.recorded_image, *_IMAGES))
     chosen = columns.label or columns.recorded_label
-    name, labels = find("label", (chosen, *_LABELS), columns.multi_label)
+    name, labels = find("label", (chosen, *_LABELS))
     if name == _ONE_BASED and name != chosen:
         if wrong := [label for label in labels if not isinstance(label, int) or label < 1]:
             raise BadShard(
@@ -51,7 +48,7 @@ def parse_example(data: bytes, number: int, columns: Columns) -> ShardRecord:
         labels = [label - 1 for label in labels]
     key = next((_text(values[name][0]) for name in _KEYS if values.get(name)), "")
     is_one_cell = len(labels) == 1 and isinstance(labels[0], bytes)
-    label = label_text(_text(labels[0]) if is_one_cell else [*map(_text, labels)], columns.multi_label)
+    label = label_cell(_text(labels[0]) if is_one_cell else [*map(_text, labels)], columns, f"record {number}")
     layout = f"TensorFlow records, images in {image_name!r} and labels in {name!r}"
     extras = (", ".join(map(_text, values[name])) if name in values else None for name in columns.extras().values())
     return ShardRecord(key, label, len(image), None, image, layout, extras=tuple(extras))

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+from imgclsmob_tp.data.labels.texts import list_text
+from imgclsmob_tp.data.options import Columns
+
 
 class ShardRecord(NamedTuple):
     key: str
@@ -16,3 +19,16 @@ class ShardRecord(NamedTuple):
 
 class BadShard(Exception):
     """The message goes on from the shard's name."""
+
+
+def field_text(value: object) -> str:
+    """A record's value as a cell. A list of one is that one."""
+    items = value if isinstance(value, list) else [value]
+    return ", ".join("" if item is None else str(item).strip() for item in items)
+
+
+def label_cell(value: object, columns: Columns, where: str) -> str:
+    items = value if isinstance(value, list) else [value]
+    if isinstance(value, dict) or (len(items) > 1 and not columns.multi_label):
+        raise BadShard(f"has several labels in {where}. Name another field with --label-column, or give --multi-label.")
+    return list_text(items) if columns.multi_label and not isinstance(value, str) else field_text(value)

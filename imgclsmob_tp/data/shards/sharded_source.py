@@ -164,17 +164,18 @@ class ShardedSource(Source):
             ]
         )
         cells = list(texts)
-        if not columns.multi_label and (columns.uncertain == "ignore" or not columns.raw_labels):
+        has_lists = columns.multi_label  # an empty one is an answer
+        self.details = Details(has_raw_labels=columns.raw_labels, has_label_lists=has_lists, declared=self._names)
+        if not has_lists and (columns.uncertain == "ignore" or not columns.raw_labels):
             cells = self._without_unlabelled(cells, codes, listed, columns.uncertain == "ignore")
         if columns.raw_labels:
             self.labels = Labels.of_classes(tuple(cells), codes)
-            self.details = Details(has_raw_labels=True, declared=self._names)
             return
         if not self._names:
             self.labels = Labels.of_classes(*to_classes(cells, codes, self.locate, listed))
             return
         indices = declared_indices(cells, self._names)[codes]
-        self.labels, self.details = Labels.of_classes(self._names, indices), Details(declared=self._names)
+        self.labels = Labels.of_classes(self._names, indices)
         if len(unknown := np.flatnonzero(indices < 0)):
             problem = f"has the label {self.label_name(int(unknown[0]))!r}, which its description lacks"
             raise UserError(f"{self.locate(int(unknown[0]))} {problem}. Correct it, or remove it.")

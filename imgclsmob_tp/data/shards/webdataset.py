@@ -15,11 +15,10 @@ from typing import IO, BinaryIO, NamedTuple
 
 from imgclsmob_tp.data.archives import DAMAGE, check_unpacked_size, link_target, tar_members
 from imgclsmob_tp.data.images.decode import IMAGE_SUFFIXES
-from imgclsmob_tp.data.labels.texts import label_text
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.options import Columns
-from imgclsmob_tp.data.shards.record import BadShard, ShardRecord
-from imgclsmob_tp.data.tables.columns import NoSuchColumn, column_by_name, with_recorded
+from imgclsmob_tp.data.shards.record import BadShard, ShardRecord, field_text, label_cell
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, label_field, with_recorded
 from imgclsmob_tp.runtime.cache_folder import cache_dir
 from imgclsmob_tp.runtime.text import parse_json
 
@@ -81,7 +80,7 @@ def read_tar(path: Path, columns: Columns, compressed: bool) -> Iterator[ShardRe
             label, field = _label(key, fields, described, columns)
             offset, data = (None, content(image)) if image.is_spooled else (image.offset, None)
             layout = f"WebDataset shards, images in .{image.extension} and labels in {field}"
-            extras = (label_text(described[name]) if name in described else None for name in columns.extras().values())
+            extras = (field_text(described[name]) if name in described else None for name in columns.extras().values())
             own_key = str(described.get(_SOURCE_KEY, key))
             yield ShardRecord(own_key, label, image.size, offset, data, layout, extras=tuple(extras))
 
@@ -212,16 +211,15 @@ def _described(key: str, text: bytes) -> dict[str, object]:
 
 def _json_field(described: dict[str, object], columns: Columns) -> str:
     columns = with_recorded(columns, list(described))
-    if "cls" in described and not columns.label:
-        return "cls"
-    return list(described)[column_by_name(list(described), "label", columns.label, "", columns.multi_label)]
+    return "cls" if "cls" in described and not columns.label else label_field(list(described), columns)
 
 
 def _has_label(described: dict[str, object], columns: Columns) -> bool:
     try:
-        return not isinstance(described[_json_field(described, columns)], dict if columns.multi_label else list | dict)
-    except NoSuchColumn:
+        label_cell(described[_json_field(described, columns)], columns, "")
+    except (NoSuchColumn, BadShard):
         return False
+    return True
 
 
 def _label(key: str, fields: dict[str, bytes], described: dict[str, object], columns: Columns) -> tuple[str, str]:
@@ -245,10 +243,7 @@ def _label(key: str, fields: dict[str, bytes], described: dict[str, object], col
         name = _json_field(described, columns)
     except NoSuchColumn as error:
         raise BadShard(f"has {key}.json, which{error}") from None
-    if not _has_label(described, columns):
-        remedy = "Name another field with --label-column, or give --multi-label."
-        raise BadShard(f"has {key}.json, whose {name} is not one label. {remedy}")
-    return label_text(described[name], columns.multi_label), f"{name!r} of .json"
+    return label_cell(described[name], columns, f"{name!r} of {key}.json"), f"{name!r} of .json"
 
 
 class TarWriter:

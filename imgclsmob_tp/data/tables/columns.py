@@ -51,11 +51,11 @@ def candidates(header: Sequence[str], role: str, chosen: str | None) -> list[lis
 def with_recorded(columns: Columns, header: Sequence[str]) -> Columns:
     """`columns` with those of a model's that the header has, as if their flags had been given."""
 
-    def found(title: str | None, may_list: bool = False) -> str | None:
-        spellings = [[title], title.split(",") if may_list else [title]] if title else []
+    def found(title: str | None) -> str | None:
+        spellings = [[title], title.split(",")] if title else []  # the second has a column for each class
         return title if any(all(candidates(header, "", each) for each in titles) for titles in spellings) else None
 
-    image, label = found(columns.recorded_image), found(columns.recorded_label, columns.multi_label)
+    image, label = found(columns.recorded_image), found(columns.recorded_label)
     return replace(columns, image=columns.image or image, label=columns.label or label)
 
 
@@ -83,10 +83,10 @@ def flag_value(header: Sequence[str], index: int) -> str:
     return header[index] if header[index] and header.count(header[index]) == 1 else str(index + 1)
 
 
-def column_by_name(header: Sequence[str], role: str, chosen: str | None, table: str, several: bool = False) -> int:
-    """With `several`, names such as `tags` are a label column's too."""
-    found = next(iter(candidates(header, "labels" if several else role, chosen)), [])
-    return the_one(found, header, role, chosen, table)
+def label_field(names: Sequence[str], columns: Columns) -> str:
+    """The one of a record's fields that has its label. With several labels, names such as `tags` count too."""
+    found = next(iter(candidates(names, "labels" if columns.multi_label else "label", columns.label)), [])
+    return names[the_one(found, names, "label", columns.label, "")]
 
 
 def header_score(cells: Sequence[str], columns: Columns) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from imgclsmob_tp.config.advice import Choice, Undecided
+from imgclsmob_tp.data.labels.class_names import normalised
 from imgclsmob_tp.data.labels.texts import FOR_DOUBT, UNCERTAIN, UNCERTAIN_CHOICES, as_mark, list_text
 from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.tables.table import Cell, as_text
@@ -21,6 +22,8 @@ class LabelCells:
         spellings = set(map(as_text, set(chain.from_iterable(rows))))
         marks = {as_mark(each) for each in spellings if each}
         self.are_marks = are_flags or None not in marks
+        # Where a row may have several marks, its text has their places among these.
+        self.declared = tuple(map(normalised, titles)) if are_flags and columns.multi_label else ()
         self._has_blanks = "" in spellings
         # -1 is no only in a table that has no other way to say so.
         self._has_doubts = self.are_marks and -1 in marks and (0 in marks or self._has_blanks)
@@ -58,9 +61,7 @@ class LabelCells:
             if mark == -1 and self._has_doubts and not columns.uncertain:
                 raise Undecided(f"has {text!r} under {titles[index]}. {FOR_DOUBT}", UNCERTAIN_CHOICES)
             if mark is None:
-                remedy = (
-                    "list the classes' columns in --label-column A,B,C" if columns.multi_label else "set --label-column"
-                )
+                remedy = "list the classes' columns in --label-column A,B,C" if self.declared else "set --label-column"
                 raise Undecided(f"has {text!r} under {titles[index]}, where 0 or 1 belongs. Correct it, or {remedy}.")
             if mark == 1 or (mark == -1 and columns.uncertain == "positive"):
                 marked.append(index)
@@ -68,7 +69,7 @@ class LabelCells:
                 ignored.append(f"{UNCERTAIN}{index}")
         names = [titles[index] for index in marked]
         if columns.raw_labels:
-            return list_text([*marked, *ignored] if columns.multi_label else names)
+            return list_text([*marked, *ignored] if self.declared else names)
         if len(names) > 1:
             raise Undecided(f"has several labels: {first_few(names)}. {_FOR_SEVERAL}", [_SEVERAL])
         if not names:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from imgclsmob_tp.config.advice import Undecided
-from imgclsmob_tp.data.labels.class_names import check_class_count, normalised
+from imgclsmob_tp.data.labels.class_names import check_class_count
 from imgclsmob_tp.data.labels.doubts import warn_of_doubtful_names
 from imgclsmob_tp.data.labels.texts import as_mark, unescaped
 from imgclsmob_tp.data.options import COLUMN, DUPLICATE_OF, Columns
@@ -65,21 +65,21 @@ def read_listing(path: Path, asked: Columns, evidence: Evidence) -> Listing:
         roles = find_roles(table, str(path), columns, evidence)
         wanted = roles.extras | spare_columns(table, [roles.image, *roles.labels])
         rows = table.rows([roles.image, *roles.labels, *wanted.values()])
-        layout = table.kind + _columns_in_words(table, roles, columns.multi_label)
-        if roles.labels and not columns.multi_label and _is_labelled_by_folder(table):
+        layout, has_lists = table.kind + _columns_in_words(table, roles), columns.multi_label
+        if roles.labels and not has_lists and _is_labelled_by_folder(table):
             rows, layout = _with_folders_as_labels(rows, path), f"{layout}, labelled by each path's folder"
         if roles.labels and not roles.are_flags and columns.uncertain == "ignore":
             rows = (row for row in rows if as_mark(as_text(row[1][1])) != -1)
         extras = {role: ColumnBuilder() for role in wanted}
         if extras:
             rows = _without_extras(rows, list(extras.values()))
-        images, numbers, codes, distinct = _collect(path, rows, is_bounded=not columns.multi_label)
+        images, numbers, codes, distinct = _collect(path, rows, is_bounded=not columns.raw_labels)
     titles = [table.header[index] for index in roles.labels]
     if table.is_pair and distinct == [("",)]:
         raise NoSuchColumn(f"{path} has no labels, only a list of images. Write each one's label after it.")
     if titles and not roles.are_flags and (marks := mark_columns(table, roles, bool(columns.label))):
         _refuse_absent_labels(path, images, marks, columns, evidence)
-    if titles and may_be_long(table) and not (roles.are_flags or columns.multi_label):
+    if titles and may_be_long(table) and not (roles.are_flags or has_lists):
         targets = [roles.extras[key] for title, _ in columns.targets if (key := COLUMN + title) in roles.extras]
         refuse_mixed_quantities(path, images, targets or roles.labels, columns, evidence)
     cells = LabelCells(distinct, titles, roles.are_flags, columns)
@@ -93,7 +93,8 @@ def read_listing(path: Path, asked: Columns, evidence: Evidence) -> Listing:
         () if table.is_pair else tuple(table.header),
         {role: _cleaned(builder.column(), role) for role, builder in extras.items()},
         has_raw_labels=columns.raw_labels and columns.has_labels,
-        declared=tuple(map(normalised, titles)) if roles.are_flags and columns.multi_label else (),
+        has_label_lists=has_lists,
+        declared=cells.declared,
         titles=_titles_to_record(table, roles, columns),
         label_title=",".join(titles),
         delimiter=table.delimiter,
@@ -162,11 +163,11 @@ def _cleaned(column: Column, role: str) -> Column:
     return Column(texts, codes[column.codes])
 
 
-def _columns_in_words(table: Table, roles: Roles, several: bool) -> str:
+def _columns_in_words(table: Table, roles: Roles) -> str:
     if table.is_pair or table.image:
         return ""
     titles = first_few((repr(table.header[index]) for index in roles.labels), 3)
-    kind = ("0/1 labels" if several else "one-hot labels") if roles.are_flags else "labels"
+    kind = "0/1 labels" if roles.are_flags else "labels"
     return f", images in {table.header[roles.image]!r}" + (f" and {kind} in {titles}" if titles else "")
 
 

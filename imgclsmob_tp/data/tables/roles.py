@@ -44,7 +44,7 @@ def find_roles(table: Table, name: str, columns: Columns, evidence: Evidence) ->
         return Roles(image, [], False, extras)
     others = [index for index in range(len(table.header)) if index != image and index not in extras.values()]
     # Under --target label, the column of that name has the labels, whatever other usual names the table has.
-    is_targeted = columns.is_raw and f"{COLUMN}label" in extras and not columns.multi_label
+    is_targeted = "label" in dict(columns.targets) and f"{COLUMN}label" in extras
     chosen = table.label or columns.label or ("label" if is_targeted else None)
     if columns.targets and chosen and not _matches(table, chosen):
         raise NoSuchColumn(
