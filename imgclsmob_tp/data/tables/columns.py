@@ -113,13 +113,10 @@ def looks_like_parts(name: str) -> bool:
     return bool(re.fullmatch("split|subset|partition|usage|is(val|valid|validation|train|training|test)", plain(name)))
 
 
-def looks_like_groups(name: str) -> bool:
-    return bool(re.fullmatch("(patient|subject|lesion|group|video)(id)?", plain(name)))
-
-
 def looks_like_folders(name: str) -> bool:
     """Whether a column names folders that are no classes, as those of patients are."""
-    return looks_like_groups(name) or bool(re.fullmatch("(study|series|case|slide|clip|sequence)(id)?", plain(name)))
+    folders = "patient|subject|lesion|group|video|study|series|case|slide|clip|sequence"
+    return bool(re.fullmatch(f"({folders})(id)?", plain(name)))
 
 
 def plain(name: str) -> str:
