@@ -3,11 +3,11 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 # `make test-lowest` tests the lower bounds, here and in `install_requires`.
-IMAGECODECS = "imagecodecs>=2024.9.22"
+IMAGECODECS = "imagecodecs>=2024.12.30"
 PYARROW = "pyarrow>=17"
 EXTRAS = {
     "dicom": [IMAGECODECS, "pydicom>=3.0.1"],  # 3.0.0 downloads files when it is imported
-    "heic": ["pi-heif>=1.0"],
+    "heic": ["pi-heif>=1.1.1"],
     "jxl": [IMAGECODECS],
     "mlflow": ["alembic>=1.13", "mlflow-skinny>=3.7", "sqlalchemy>=2.0.30"],
     "parquet": [PYARROW],
@@ -45,7 +45,7 @@ setup(
         "fsspec>=2024.2",
         "google-crc32c>=1.6",
         "h5py>=3.11",
-        "huggingface_hub>=0.30",
+        "huggingface_hub>=1.4",  # 1.2 asks for a shard anew after each megabyte
         "jinja2>=3.1",
         "keras>=3.12",
         "markupsafe>=2",
@@ -53,7 +53,7 @@ setup(
         "numpy>=2.2",
         "onnx>=1.18",
         "onnxruntime>=1.32",
-        "opencv-python-headless>=4.10.0.84",
+        "opencv-python-headless>=5.0.0.93",  # 4 does not read 32-bit colour
         "pillow>=11.3",
         "protobuf>=6.31.1",
         "psutil>=5.9",

@@ -60,7 +60,9 @@ def test_float_planes_are_refused_rather_than_scrambled():
 def test_heic_is_turned_upright_once_and_names_its_extra(monkeypatch):
     file, exif = io.BytesIO(), Image.Exif()
     exif[274] = 6
-    pillow_heif.from_pillow(Image.fromarray(COLOUR.astype(np.uint8))).save(file, quality=95, exif=exif.tobytes())
+    pillow_heif.from_pillow(Image.fromarray(COLOUR.astype(np.uint8))).save(
+        file, quality=-1, chroma=444, exif=exif.tobytes()
+    )
     assert np.abs(decoded(file.getvalue()) - np.rot90(COLOUR, -1)).mean() < 3
     decode._register_heic.cache_clear()
     monkeypatch.setitem(sys.modules, "pi_heif", None)

@@ -148,6 +148,7 @@ def hub(monkeypatch):
         monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        huggingface_hub.HfFileSystem.clear_instance_cache()  # an instance keeps the address of an earlier test's server
         yield "hf://datasets/owner/set"
         server.shutdown()
 
