@@ -248,3 +248,23 @@ def test_a_label_with_spaces_after_a_bare_id():
     tree("images/0034309.jpg", "images/0034310.jpg")
     put("variants.txt", "0034309 707-320\n0034310 Cessna 172\n")
     assert list(read(train_data="variants.txt")["train"].values()) == ["707-320", "Cessna 172"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "is_one_class"),
+    [
+        (["/c/church/indoor", "/m/market/indoor"], False),
+        (["images/fold2/indoor", "fold3/indoor"], True),
+        (["batch_1/indoor", "batch_2/indoor"], True),
+    ],
+)
+def test_listed_folders_that_end_alike_are_one_class_only_if_the_rest_says_nothing(folders, is_one_class):
+    paths = [f"{folder}/{number}.jpg" for number, folder in enumerate([*folders, "a/abbey"])]
+    for path in paths:
+        put(f"set/{path}")
+    put("set/list.txt", "\n".join(paths))
+    if not is_one_class:
+        with pytest.raises(UserError, match=r"c/church/indoor and .*m/market/indoor"):
+            opened("set/list.txt")
+        put("set/list.txt", "\n".join(f"{path} {path.rpartition('/')[0].strip('/')}" for path in paths))
+    assert len(opened("set/list.txt").classes) == (2 if is_one_class else 3)
