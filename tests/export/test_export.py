@@ -95,6 +95,7 @@ def test_tflite_carries_its_classes(int8, export, colours):
     printed = export("tflite", quantize=int8, data_dir=colours, num_data_workers=0)
     assert ("agreement with the model is 100.0%" if int8 else "logits are within") in printed
     assert zipfile.ZipFile("out/model").read("labels.txt").decode().split() == CLASSES
+    assert json.loads(Path("out.json").read_text())["min_runtime_version"] in printed
     flat = np.array([np.full((16, 16, 3), colour, np.uint8) for colour in ((0, 0, 220), (0, 200, 0), (220, 0, 0))])
     assert run_export("tflite", "out/model", flat)["logits"].argmax(1).tolist() == [0, 1, 2]
 

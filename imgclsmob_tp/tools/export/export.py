@@ -77,6 +77,9 @@ def export(
     result |= {"output": str(output), "bytes": size, **findings}
     result["drawn_images"] = not parts
     _log_findings(result)
+    if version := writer.least_runtime(output):
+        result["min_runtime_version"] = version
+        log.info("The file needs version %s or later of its runtime.", version)
     if card:
         prepared = replace(start, info=info)
         shipped = Model.of(read_export(output, writer)) if writer.recognises(output) else prepared

@@ -74,6 +74,10 @@ class Format(ABC):
         """Empty if the export has none of ours."""
         return {}
 
+    def least_runtime(self, path: Path) -> str | None:
+        """The oldest version of the format's runtime that runs the export, if the export says."""
+        return None
+
     @abstractmethod
     def load(self, path: Path) -> RunExport:
         """The export in its own runtime, on the CPU."""

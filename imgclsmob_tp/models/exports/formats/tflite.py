@@ -73,6 +73,9 @@ class Tflite(Format):
             with archive.open(DESCRIPTION_FILE) as member:
                 return json.loads(member.read(MOST_DESCRIPTION_BYTES))
 
+    def least_runtime(self, path: Path) -> str | None:
+        return self.stored_description(path).get("min_runtime_version")
+
     def load(self, path: Path) -> RunExport:
         from ai_edge_litert.interpreter import Interpreter
 
