@@ -22,6 +22,7 @@ from imgclsmob_tp.data.options import COLUMN, Options
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL, part_of_path
 from imgclsmob_tp.data.resolve import Dataset
 from imgclsmob_tp.data.source import Labels, Source, Strings
+from imgclsmob_tp.data.tables.columns import NoSuchColumn
 from imgclsmob_tp.data.tables.readers import is_table_name, open_table
 from imgclsmob_tp.data.tables.table import as_text
 from imgclsmob_tp.data.views import Chain, Subset, View
@@ -87,7 +88,8 @@ def open_partly_labelled(
         if choices_of(error):  # such as empty cells that may mean "no"
             raise
         refusal = error
-    if _is_a_bare_list(settings):
+    # A list of paths may be labelled by its folders, and then its refusal is not about missing labels.
+    if (isinstance(refusal, NoSuchColumn) or not as_training_would) and _is_a_bare_list(settings):
         return PartlyLabelledData(
             settings, None, [open_unlabelled([settings.first_spec], Options.of(settings, False))], refusal
         )

@@ -477,10 +477,10 @@ def test_doubtful_class_folders_are_warned_of(folders, words, cli):
     assert words in printed if words else "count" not in printed and "the classes are" not in printed
 
 
-def test_paths_that_end_in_one_folder_name_are_warned_of(cli):
+def test_paths_that_end_in_one_folder_name_are_refused(cli):
     paths = ["barn/outdoor/a.jpg", "church/outdoor/b.jpg", "alley/c.jpg"]
     lay_out(" ".join(paths), {"m.txt": "\n".join(paths)})
-    assert mentions(cli("check", ["-j", 0, "--train-data", "m.txt"]), "barn/outdoor", "church/outdoor", "'outdoor'")
+    assert mentions(cli("check", ["--train-data", "m.txt"], status=2), "barn/outdoor", "church/outdoor")
 
 
 @pytest.mark.parametrize("output", ["train.json", "test.json", "patients.csv"])

@@ -203,3 +203,8 @@ def test_grades_on_no_even_scale_must_be_listed(cells):
     with pytest.raises(UserError, match=f"size:grade={cells}"):
         values(table(cells.split(",")), target="size:grade")
     assert values("all.csv", target=f"size:grade={cells}") == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("images", "fraction", "held_out"), [(3, 0.2, 1), (10, 0.2, 2), (15, 0.2, 3), (30, 0.1, 3)])
+def test_a_small_table_holds_out_its_fraction(images, fraction, held_out):
+    assert len(values(table(range(10, 10 + images)), "val", val_fraction=fraction)) == held_out

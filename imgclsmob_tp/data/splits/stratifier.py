@@ -71,13 +71,13 @@ class Stratifier:
 
     def _is_worth_moving(self, group: int, source: int, target: int) -> bool:
         *items, (_, size) = self._items(group)
-        if self._counts[target][self._any]:
-            items = [(label, count) for label, count in items if label not in self._bins]
+        classes = [(label, count) for label, count in items if label not in self._bins]
+        items = classes if self._counts[target][self._any] else items  # a bin counts only against an empty part
         lacking = sum(count for label, count in items if not self._counts[target][label] and label < self._any - 1)
         if target == TRAINED:  # a class that is never trained on is worse than one that is never validated
             return lacking > 0 and self._counts[source][self._any] > size
         held_out = self._counts[target][self._any]
-        if not lacking or any(self._counts[source][label] == count for label, count in items):
+        if not lacking or any(self._counts[source][label] == count for label, count in classes):
             return False
         # A large group is not held out for the sake of a few of its images.
         return (
