@@ -41,6 +41,12 @@ class Unseen(NamedTuple):
 def without_trained(source: Source, learnt: Learnt, is_logged: bool = True) -> Unseen:
     is_seen, is_of_group = learnt_images_and_groups(source, learnt)
     is_trained = is_seen | is_of_group
+    if is_trained.all() and not is_seen.all():  # its score would be neither a held-out one nor a training score
+        raise UserError(
+            f"No image of {source.name} is held out: the model learns from others of the same {_group_word(source)}, "
+            f"as for {source.key(int(np.argmin(is_seen)))}. Name images of new groups. If these are other groups "
+            "under the same names, give --group-column none."
+        )
     if is_logged:
         log_trained(source, is_seen, is_of_group)
     if (count := int(is_trained.sum())) in (0, len(source)):
@@ -59,18 +65,20 @@ def check_held_out(source: Source, history: History, subject: str) -> None:
 
 def log_trained(source: Source, is_seen: np.ndarray, is_of_group: np.ndarray) -> None:
     """Say which of a part's images are not scored, and why."""
-    rows, groups, by_image = np.flatnonzero(is_seen | is_of_group), "", ""
+    rows, groups, undoing = np.flatnonzero(is_seen | is_of_group), "", ""
     if (is_of_group & ~is_seen).any():
-        grouping = source.details.grouping
-        groups = f", or on others of the same {repr(grouping.title) if grouping and grouping.title else 'group'}"
-        by_image = " If those are other groups under the same names, give --group-column none."
+        groups, undoing = f", or on others of the same {_group_word(source)}", " --group-column none ignores groups."
     if len(rows) == len(source):
-        words = f"The model has trained on every image of {source.name}{groups}"
-        log.warning("%s, so this is a training score, and no held-out score.%s", words, by_image)
+        words = "The model has trained on every image of %s, so this is a training score, and no held-out score."
+        log.warning(words, source.name)
     elif len(rows):
         words = f"The model has trained on {len(rows):,} of the {len(source):,} images of {source.name}{groups}"
         names = first_few(map(source.key, rows.tolist()), 3)
-        log.warning("%s, so those are not scored: %s.%s", words, names, by_image)
+        log.warning("%s, so those are not scored: %s.%s", words, names, undoing)
+
+
+def _group_word(source: Source) -> str:
+    return repr(grouping.title) if (grouping := source.details.grouping) and grouping.title else "group"
 
 
 class Split(NamedTuple):

@@ -65,8 +65,9 @@ def check(config: Config, *, sheet: File | None = None) -> dict[str, Any]:
     if sheet:
         info = ModelInfo("", (), Preprocessing((SIDE, SIDE), **asdict(to_rgb)))
         model = for_new_images(Model(WeightSource(info, ""), info), inputs, first)  # as a new run would see them
-        flip = with_safe_flips(model, config.flip, first).record.flip
-        augmentation = augmentation_of(replace(config, **input_settings_of(model, config) | {"flip": flip}))
+        settings = input_settings_of(model, config)
+        settings["flip"] = with_safe_flips(model, config.flip, first).record.flip
+        augmentation = augmentation_of(replace(config, **settings))
         save_sheet(first, augmentation, model.info.preprocessing.size, to_rgb, sheet)
     return report
 

@@ -26,6 +26,8 @@ class FinalTest:
         """Before training, refuse a --test-data that would fail after it. A part that was only found can wait."""
         if self._is_named and self._run.writes and self._source is None and not self._run.plan.settings.fake_data:
             log.warning("Without effect: --test-data, beside a DataFlow or a ModelDesc of your own.")
+        elif self._is_named and self._run.writes and self._source:
+            without_trained(self._source, self._run.plan.model.record.history.trained_on, is_logged=False)
 
     def score(self) -> None:
         run = self._run
@@ -39,9 +41,9 @@ class FinalTest:
         if subclass := model.record.custom_methods.get("logits"):
             log.info("The test part is passed over: a model file cannot hold %s.logits.", subclass)
             return
-        unseen = without_trained(self._source, model.record.history.trained_on)
         settings = run.plan.settings
         try:
+            unseen = without_trained(self._source, model.record.history.trained_on)
             result = score_model(model, unseen.source, settings.hardware, settings.top_ks).result() | unseen.facts()
         except UserError as error:
             if self._is_named:

@@ -139,6 +139,7 @@ def test_groups_that_a_column_shows(title, cell, cli):
         ("sex", lambda subject, _: "mf"[subject % 2]),
         ("group", lambda subject, _: ("control", "treated", "sham")[subject % 3]),
         ("image_id", lambda subject, view: f"i{4 * subject + view}"),
+        *((title, lambda subject, view: subject // 2 * 4 + view) for title in ("id", "image_id", "n")),
         ("hb", lambda subject, view: np.random.default_rng([subject, view]).integers(30)),
         ("mass", lambda subject, _: subject + 0.5),
     ],
@@ -208,6 +209,22 @@ def test_given_parts_that_share_found_groups_lose_those_images(tiny, cli):
     assert "is finished" in cli("train", settings)
     assert result_of(cli, f"{PROBE} {data} --group-column none")["samples"] == 12
     assert result_of(cli, f"eval --resume model {data}")["samples"] == 12
+
+
+def test_a_part_with_no_new_group_is_refused_before_any_work(tiny, cli):
+    for name in ("m.csv", "later.csv"):
+        photographed({"patient": lambda subject, _: subject}, name, subjects=8, views=2)
+    photographed({"patient": lambda subject, _: subject + 20}, "val.csv", subjects=2, views=1)
+    result_of(cli, f"{PROBE} --train-data m.csv --val-data val.csv")
+    for line in (
+        f"{PROBE}2 --train-data m.csv",
+        "eval --resume model",
+        "calibrate --resume model --output c.safetensors",
+    ):
+        assert mentions(result_of(cli, f"{line} --val-data later.csv", status=2), "patient", "--group-column none")
+    settings = tiny(data_dir=None, train_data="m.csv", val_data="val.csv", test_data="later.csv")
+    assert "--group-column none" in cli("train", settings, status=2)
+    assert not settings["save_dir"].exists()
 
 
 def test_a_model_remembers_its_clips_unless_their_names_start_again(cli):

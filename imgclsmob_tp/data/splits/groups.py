@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -41,6 +41,8 @@ _ATTRIBUTES = re.compile(
     r"|species|breed|variety|genus|family|order|taxon|wnid|synset|diagnosis|dx|colou?r|fold|split|annotator|author|rater"
     r"|licen[sc]e|url|caption|text|description|notes?|comments?|md5|sha|hash|mask|path|file|filename|annotation"
 )
+# Such a column may only count the images, and start again in each class.
+_COUNTERS = re.compile(rf"{_ID}|image|img|photo|picture|sample|row|shot|seq|rep|[a-z]")
 _MOST_SPARE_COLUMNS = 8
 _NO_NAME = ("na", "none", "unknown", "-", "?")
 
@@ -231,10 +233,11 @@ def _by_column(source: Source) -> tuple[Grouping, Column] | None:
     targets = {plain(target.name) for target in source.targets.named}
     for role, column in sorted(source.details.columns.items()):
         name = role.removeprefix(SPARE)
-        if role.startswith(SPARE) and name not in targets:
-            title, names = titles.get(name, name), _merged(column, _NO_NAME)
-            sets, sureness = _Sets(source, names), _sureness(title) or _UNKNOWN
-            if _are_groups(sets, sureness):
+        sureness = _sureness(title := titles.get(name, name)) or _UNKNOWN
+        may_repeat = sureness == _SUBJECT or len(np.unique(column.codes)) < len(source)
+        if role.startswith(SPARE) and name not in targets and may_repeat:
+            sets = _Sets(source, names := _merged(column, _NO_NAME))
+            if _are_groups(sets, sureness) and (sets.labels_agree or not _COUNTERS.fullmatch(subject_of(title))):
                 joins = int(sets.sizes.sum()) - sets.count
                 found.append(((joins > 0, sureness, joins if sureness else sets.count), title, names))
     if not found:
@@ -250,7 +253,10 @@ def _by_paths(source: Source) -> tuple[Grouping, Column] | None:
     for way in (*folders, stems):
         # Most data has at most class folders, which a sample shows without a pass over all the names.
         named = {name: index for key, index in spread if (name := way(key, index))}
-        if all(name.rpartition("/")[2] in source.label_names(index) for name, index in named.items()):
+        if all(
+            canonical(name.rpartition("/")[2]) in map(canonical, source.label_names(index))
+            for name, index in named.items()
+        ):
             continue
         if way is not stems and len(named) < _FEW:
             continue
@@ -277,16 +283,20 @@ def _ways_to_read_paths(source: Source) -> Iterator[Callable[[str, int], str]]:
     yield partial(_stem_name, source)
 
 
-def _folder_name(depth: int, key: str, _: int) -> str:
-    *folders, file = key.split("/")
-    folders = folders[-_DEEPEST_FOLDER:]
-    if len(folders) < depth:
-        return ""
-    name = folders[depth - 1]
+def _folder_name(depth: int, key: str, _index: int) -> str:
+    path, _, file = key.rpartition("/")
+    name, group = _folder_at(depth, path)
     is_by_hash = len(name) <= 3 and name in file[:8] and re.match(r"[0-9a-f]{12}", file)  # as in 0/a/0a1b...jpg
-    if is_by_hash or is_storage_name(name) or part_named(name):
-        return ""
-    return _scoped("/".join(folders[: depth - 1]), name)
+    return "" if is_by_hash else group
+
+
+@lru_cache(maxsize=2**14)
+def _folder_at(depth: int, path: str) -> tuple[str, str]:
+    """The name of one of a path's folders, and what it would be called as a group."""
+    folders = path.split("/")[-_DEEPEST_FOLDER:]
+    name = folders[depth - 1] if depth <= len(folders) else ""
+    is_storage = not name or is_storage_name(name) or part_named(name)
+    return name, "" if is_storage else _scoped("/".join(folders[: depth - 1]), name)
 
 
 def _stem_name(source: Source, key: str, index: int) -> str:
