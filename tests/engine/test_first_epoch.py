@@ -12,7 +12,8 @@ from imgclsmob_tp.formats.record import Record
 from model_zoo.weights.model_file import read_info
 from tests.data.support import open_parts
 from tests.engine.support import stop_at
-from tests.support import metrics
+from tests.engine.test_hosts import free_addresses
+from tests.support import TINY_NETS, finish, metrics, start
 
 
 @pytest.fixture
@@ -66,3 +67,15 @@ def test_a_large_pool_is_split_with_its_copies_on_one_side(large):
     ours, theirs = ({part.read(index) for index in range(len(part))} for part in parts.values())
     assert theirs
     assert not ours & theirs
+
+
+@pytest.mark.slow
+def test_hosts_share_what_each_has_read(large, tiny):
+    lowered = "from imgclsmob_tp.data.splits import hashes\nhashes.MAX_COMPARED_IMAGES = 30\n"
+    Path("lowered.py").write_text(f"import runpy\nrunpy.run_path({str(TINY_NETS)!r})\n{lowered}")
+    settings = tiny(data_dir="set", model_code="lowered.py", batch_size=5, hosts=",".join(free_addresses(2)))
+    for host in [start("train", settings | {"rank": rank}) for rank in range(2)]:
+        finish(host)
+    history = history_of(settings["save_dir"])
+    assert (set(history.own.images.tolist()), history.unread) == (large, b"")
+    assert [row["val_samples"] for row in metrics(settings["save_dir"])] == [23, 23]

@@ -21,9 +21,10 @@ from imgclsmob_tp.models.exports.description import Cost, describe, described_mo
 from model_zoo.weights.model_file import model_file_bytes, read_info, read_weights
 from tests.promises.pictures import parts_of, picture, result_of, save, sides
 from tests.support import SHARED, metrics, needs_shared_data
+from tests.workflows.forms import page
 
 AGAIN = {
-    "recompressed": lambda image, stem: save(image, f"{stem}.jpg", quality=40),
+    "recompressed": lambda image, stem: save(image, f"{stem}.jpg", quality=20),
     "smaller": lambda image, stem: save(image.resize((48, 48)), f"{stem}.jpg"),
     "larger": lambda image, stem: save(image.resize((400, 400)), f"{stem}.jpg"),
     "stretched": lambda image, stem: save(image.resize((64, 128)), f"{stem}.png"),
@@ -80,11 +81,17 @@ def fixed_view(seed):
     return Image.fromarray((np.asarray(picture(0)) + noise).clip(0, 255).astype(np.uint8))
 
 
+def filled_form(seed):
+    return page(0, seed, size=(310, 438), fields=1)
+
+
 def mirror_classes(seed):
     return ImageOps.mirror(picture(seed // 2)) if seed % 2 else picture(seed // 2)
 
 
-@pytest.mark.parametrize("draw", [flawed, lit, fixed_view, mirror_classes, lambda seed: Image.new("L", (9, 9), seed)])
+@pytest.mark.parametrize(
+    "draw", [flawed, lit, filled_form, fixed_view, mirror_classes, lambda seed: Image.new("L", (9, 9), seed)]
+)
 def test_different_images_that_are_very_alike_stay_apart(draw, cli):
     for seed in range(20):
         save(draw(seed), f"set/{'train' if seed < 15 else 'val'}/{'ab'[seed % 2]}/{seed}.png")

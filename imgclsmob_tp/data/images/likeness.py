@@ -25,7 +25,8 @@ LONGEST_SIDE = 640  # at this size, the print on a page still shows
 _SMOOTH_SIDE = 96
 _BLUR, _PATCH = 1.0, (5, 5)  # in pixels. The blur hides what resizing and compression do to edges
 _NOISE, _SHARE_OF_CONTRAST = 3.0, 0.4  # a patch differs beyond this many grey levels and this share of its contrast
-_MOST_BRIGHTENING, _MOST_CHANGE_OF_HUE = 64, 40
+_MOST_ADDED_NOISE = 6
+_MOST_BRIGHTENING, _MOST_CHANGE_OF_HUE = 64, 48
 _LEAST_PAPER, _PAPER_LEVELS = 0.5, 24  # a page has this share of its pixels within so many grey levels
 _MOST_DIFFERING_IN_PHOTO = 0.03  # of its area, as under a watermark. On a page, any difference is its content
 
@@ -107,7 +108,7 @@ def difference_of_copies(first: EncodedImage, second: EncodedImage, is_mirrored:
     ours, theirs = (resized(each[..., 0].astype(np.float32), shape, LONGEST_SIDE) for each in (ours, theirs))
     # Resampling moves edges a little, and compression alone does not.
     is_rescaled = (first.width, first.height) != (second.width, second.height)
-    if not pixels_agree(ours, theirs, np.ones(ours.shape, bool), is_strict=not is_rescaled):
+    if not pixels_agree(ours, theirs, np.ones(ours.shape, bool), not is_rescaled, _MOST_ADDED_NOISE):
         return math.inf
     ours, theirs = (cv2.GaussianBlur(resized(each, each.shape, _SMOOTH_SIDE), (0, 0), 2) for each in (ours, theirs))
     # Edges count for less, since resampling moves them.
@@ -119,15 +120,22 @@ def resized(image: np.ndarray, shape: Sequence[int], longest: int) -> np.ndarray
     return cv2.resize(image, [max(1, round(scale * side)) for side in shape[::-1]], interpolation=cv2.INTER_AREA)
 
 
-def pixels_agree(first: np.ndarray, second: np.ndarray, is_covered: np.ndarray, is_strict: bool = False) -> bool:
-    """Of two grey images of one size. Unless `is_strict`, a small part of a photo may differ."""
+def pixels_agree(
+    first: np.ndarray, second: np.ndarray, is_covered: np.ndarray, is_strict: bool = False, most_added_noise: float = 0
+) -> bool:
+    """Of two grey images of one size. Unless `is_strict`, a small part of a photo may differ.
+
+    Harsh compression leaves noise everywhere, unlike a flaw. Up to `most_added_noise` grey levels are allowed for it.
+    """
     first, second = (cv2.GaussianBlur(each, (0, 0), _BLUR) for each in (first, second))
     ours, theirs = first[is_covered], second[is_covered]
     if abs(ours.mean() - theirs.mean()) > _MOST_BRIGHTENING:
         return False
     second = (second - theirs.mean()) * np.clip((ours.std() + 1) / (theirs.std() + 1), 0.5, 2) + ours.mean()
     contrast = np.maximum(_local_deviation(first), _local_deviation(second))
-    differing = (_local_deviation(first - second) > _NOISE + _SHARE_OF_CONTRAST * contrast)[is_covered].mean()
+    difference = _local_deviation(first - second)
+    noise = _NOISE + min(most_added_noise, 3 * float(np.median(difference[::2, ::2])))
+    differing = (difference > noise + _SHARE_OF_CONTRAST * contrast)[is_covered].mean()
     if is_strict or not 0 < differing <= _MOST_DIFFERING_IN_PHOTO:
         return not differing
     return bool(np.mean(np.abs(ours - np.median(ours)) < _PAPER_LEVELS / 2) < _LEAST_PAPER)

@@ -23,7 +23,7 @@ from imgclsmob_tp.data.views import Chain
 from imgclsmob_tp.formats.record import no_looks
 
 # Pixels are compared within the first distance between looks. A record has no pixels, so it asks for the second.
-_MOST_SIGNS, _MOST_LEVELS = 26, 6
+_MOST_SIGNS, _MOST_LEVELS = 26, 8
 _RECOGNISED = (14, 3)
 # An image with this many brighter or darker near-twins is one of a kind that is all alike, as solar cells are.
 # Different images of such a kind can be as close as a poor copy, so only a good copy counts there.
