@@ -25,7 +25,7 @@ def one_label(vectors, labels):
 def test_the_head_is_scikit_learns(penalty, in_memory, clusters, monkeypatch):
     vectors, labels = clusters
     if not in_memory:
-        monkeypatch.setattr(linear_head, "_MOST_VALUES_IN_MEMORY", 0)
+        monkeypatch.setattr(linear_head, "_MEMORY_SHARE", 0)
         monkeypatch.setattr(linear_head, "_CHUNK_VALUES", 2000)
     standard = (vectors - vectors.mean(0)) / vectors.std(0)
     expected = LogisticRegression(C=1 / penalty, tol=1e-8, max_iter=5000).fit(standard.astype(float), labels)

@@ -17,6 +17,7 @@ import numpy as np
 from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.split_rule import Folds
+from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.logs import progress_bar
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.target import Target
@@ -27,12 +28,15 @@ _USUAL_PENALTY = 10.0  # where there are too few samples to choose one
 _BIAS_PENALTY = 0.01  # it keeps the bias of a class without samples finite
 _LEAST_SLOPE = 1e-20  # products of smaller ones are subnormal numbers, which slow a processor several times over
 _CHUNK_VALUES = 2**22
-_MOST_VALUES_IN_MEMORY = 2**26
+_MEMORY_SHARE = 1 / 8  # of the machine's, for one regression's standardised features
+_CURVATURE_ROWS, _NUDGE = 1024, 0.1
 _MOST_ROWS_FOR_CHOOSING, _ENOUGH_HELD_OUT = 20_000, 2_000
 _TOLERANCE, ROUGH_TOLERANCE = 1e-5, 1e-3
 _MEMORY = 10
 _MOST_STEPS, _MOST_HALVINGS = 200, 12
 _SUFFICIENT_DECREASE = 1e-4
+
+Preconditioner = Callable[[np.ndarray], np.ndarray]
 
 
 class LinearHead(NamedTuple):
@@ -114,8 +118,9 @@ class Regression:
     def __init__(self, data: LabelledFeatures, rows: np.ndarray, standardise: Standardiser) -> None:
         self._data, self._rows, self._standardise = data, rows, standardise
         width = data.vectors.shape[1]
-        fits_in_memory = len(rows) * (width + data.target.width) <= _MOST_VALUES_IN_MEMORY
+        fits_in_memory = 4 * len(rows) * (width + data.target.width) <= _MEMORY_SHARE * machine.memory_bytes()
         self._kept = list(self._read()) if fits_in_memory else None
+        self._few = standardise(data.vectors[rows[:: 1 + len(rows) // _CURVATURE_ROWS]])
         self._solution = np.zeros((width + 1, data.target.width), np.float32)  # the last row is the bias
 
     def fit(
@@ -123,9 +128,6 @@ class Regression:
     ) -> LinearHead:
         standardise, penalties = self._standardise, np.full((len(self._solution), 1), penalty, np.float32)
         penalties[-1] = _BIAS_PENALTY
-        # The Hessian, if every sample's probabilities were as uncertain as they typically end up.
-        weight = 0.1 * len(self._rows) / self._data.target.width
-        curvatures = (weight * standardise.variances + penalty)[:, None]
 
         def objective(solution: np.ndarray) -> tuple[float, np.ndarray]:
             gradient = penalties * solution
@@ -140,12 +142,21 @@ class Regression:
             after_pass()
             return value, gradient
 
-        def precondition(vector: np.ndarray) -> np.ndarray:
-            return np.vstack([standardise.divided_along_axes(vector[:-1], curvatures), vector[-1] / weight])
+        def preconditioner(solution: np.ndarray) -> Preconditioner:
+            """The inverse of the Hessian, if every sample were as uncertain as they are on average."""
+            weight = len(self._rows) * self._mean_curvature(solution) + _BIAS_PENALTY
+            curvatures = np.float32(weight * standardise.variances + penalty)[:, None]
+            return lambda x: np.vstack([standardise.divided_along_axes(x[:-1], curvatures), x[-1] / weight])
 
-        self._solution = minimise(objective, self._solution, precondition, tolerance)
+        self._solution = minimise(objective, self._solution, preconditioner, tolerance)
         kernel = self._solution[:-1] * standardise.scale[:, None]
         return LinearHead(kernel, self._solution[-1] - standardise.mean @ kernel)
+
+    def _mean_curvature(self, solution: np.ndarray) -> float:
+        """Of the loss by a logit, from the slopes of a few samples before and after a nudge."""
+        logits, expected = self._few @ solution[:-1] + solution[-1], partial(self._data.target.expected, numpy_ops)
+        nudge = np.float32(_NUDGE) * np.random.default_rng(0).choice(np.float32([-1, 1]), logits.shape)
+        return max(0, float(np.mean((expected(logits + nudge) - expected(logits)) / nudge)))
 
     def _read(self) -> Iterator[tuple[np.ndarray, ...]]:
         data = self._data
@@ -188,14 +199,14 @@ def _sample(rows: np.ndarray) -> np.ndarray:
 def minimise(
     objective: Callable[[np.ndarray], tuple[float, np.ndarray]],
     start: np.ndarray,
-    precondition: Callable[[np.ndarray], np.ndarray],
+    preconditioner: Callable[[np.ndarray], Preconditioner],
     tolerance: float,
 ) -> np.ndarray:
     """`objective` gives a value and its gradient. It ends when a step promises under `tolerance` of the value."""
     point, (value, gradient) = start, objective(start)
     history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
     for _ in range(_MOST_STEPS):
-        direction = -_times_inverse_hessian(gradient, history, precondition)
+        direction = -_times_inverse_hessian(gradient, history, preconditioner(point))
         slope = float(np.vdot(gradient, direction))
         if history and -slope <= tolerance * value:
             break
@@ -217,7 +228,7 @@ def minimise(
 def _times_inverse_hessian(
     vector: np.ndarray,
     history: deque[tuple[np.ndarray, np.ndarray, float]],
-    precondition: Callable[[np.ndarray], np.ndarray],
+    precondition: Preconditioner,
 ) -> np.ndarray:
     factors = []
     for step, change, curvature in reversed(history):
