@@ -35,7 +35,14 @@ def test_a_frozen_prefix_is_computed_once_for_each_view_and_changes_no_result(ti
     monkeypatch.setattr(
         CompiledNetwork, "__call__", lambda net, images: computed.extend(images) or compute(net, images)
     )
-    shared = {"model": "resnet20_cifar10", "input_size": 16, "freeze_blocks": 8, "head_stages": 2, "num_gpus": 2, "lr": 0.01}
+    shared = {
+        "model": "resnet20_cifar10",
+        "input_size": 16,
+        "freeze_blocks": 8,
+        "head_stages": 2,
+        "num_gpus": 2,
+        "lr": 0.01,
+    }
     shared |= {"resize_mode": "stretch", "color_jitter": 0, "flip": "horizontal", "alternate_flips": True}
     shared |= {"num_epochs": 3, "batch_size": 12, "val_interval": 3}
     cached = train(Config(**tiny(**shared))).folder

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -31,6 +31,8 @@ from imgclsmob_tp.training.engine.optim.gradients import accumulate, all_reduce,
 from imgclsmob_tp.training.engine.optim.groups import RATE, NewOptimizer, shared_name
 from imgclsmob_tp.training.engine.optim.precision import compute_type
 from imgclsmob_tp.training.engine.optim.update import Update, UpdateRule, with_new_variables
+from imgclsmob_tp.training.engine.tasks.classifier import has_equal_towers
+from imgclsmob_tp.training.engine.tower_function import TowerFunction
 from model_zoo.scope import Tensor
 
 
@@ -54,6 +56,7 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
         super().__init__(devices.count)
         del self.devices  # with it the launcher adds a StagingInput, which hangs under accumulation
         self._model, self._devices, self._lanes, self._seed = model, devices, lanes, settings.seed
+        self._has_equal_towers = has_equal_towers(model)
         self._rule, self._replicated = rule, settings.trainer == "replicated"
         self._all_reduce = settings.all_reduce if devices.kind == "GPU" else "ring"
         # Gradients that were computed in bfloat16 cross the network in it, which halves the time on the wire.
@@ -115,20 +118,23 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
         self, input: LaneInput, get_cost_fn: Callable[..., Tensor], get_opt_fn: NewOptimizer
     ) -> list[_Tower]:
         towers: list[_Tower] = []
-        built: list[tuple[Tensor, Lane]] = []
+        built: list[tuple[Tensor, Lane, list[Tensor]]] = []
         scale = self._rule.loss_scale.value if self._rule.loss_scale else None
 
-        def tower_loss(*inputs: Tensor) -> Tensor:
+        def in_turn(inputs: Sequence[Tensor]) -> list[Tensor]:
             # CPU towers share the cores, so running them in turn costs no time and saves much memory.
             turn = [tf.group(towers[-1].gradients)] if towers and self._devices.kind == "CPU" else []
             with tf.control_dependencies(turn):
-                *arrays, step_and_lane = map(tf.identity, inputs)
+                return list(map(tf.identity, inputs))
+
+        def tower_loss(*inputs: Tensor) -> Tensor:
+            *arrays, step_and_lane = taken = in_turn(inputs)
             lane = Lane(self._seed, step_and_lane, scale)
             with lane.as_current():
                 loss = get_cost_fn(*arrays)
             if not tf.is_tensor(loss) or loss.shape.rank != 0:
                 raise UserError(f"{type(self._model).__name__}.build_graph must return a scalar cost, not {loss}.")
-            built.append((loss, lane))
+            built.append((loss, lane, taken))
             return loss if scale is None else loss * scale
 
         def get_optimizer() -> tf1.train.Optimizer:
@@ -136,14 +142,32 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
             self._made_by_optimizer += created
             return optimizer
 
+        @cache
+        def first_tower() -> TowerFunction:
+            return TowerFunction(built[0][2], [towers[0].loss, *towers[0].gradients], self._devices)
+
+        def copy_first_tower() -> None:
+            first, optimizers = towers[0], {each.ref() for each in self._made_by_optimizer}
+            replicated = [each for each in first.created if self._replicated and each.ref() not in optimizers]
+            replicas = {each.ref(): _replica(each) for each in replicated}
+
+            def own(variable: tf.Variable) -> tf.Variable:
+                return replicas.get(variable.ref(), variable)
+
+            loss, *gradients = first_tower()(in_turn(input.get_input_tensors()), own)
+            trained, device = list(map(own, first.trained)), names[len(towers)]
+            towers.append(_Tower(loss, gradients, trained, list(replicas.values()), first.lane, device))
+
         def build_tower() -> None:
+            if towers and self._has_equal_towers:
+                return copy_first_tower()
             known_updates = len(tf1.get_collection(tf1.GraphKeys.UPDATE_OPS))
             pairs, created = with_new_variables(self._make_get_grad_fn(input, tower_loss, get_optimizer))
             if towers:
                 # Only lane 0 moves statistics, in users' own layers too.
                 del tf1.get_collection_ref(tf1.GraphKeys.UPDATE_OPS)[known_updates:]
             gradients, trained = zip(*pairs, strict=True)
-            loss, lane = built[-1]
+            loss, lane, _ = built[-1]
             if lane.edit_gradients:
                 lane.edit_gradients(gradients)
             towers.append(_Tower(loss, gradients, trained, created, lane, names[len(towers)]))
@@ -243,6 +267,12 @@ class _StepCounter(MaintainStepCounter):
         tp.get_global_step_var()
         with tf.control_dependencies([self.trainer.train_op]):
             super()._setup_graph()
+
+
+def _replica(variable: tf.Variable) -> tf.Variable:
+    """In the current tower's variable scope. It gets its value once the session exists."""
+    zeros = tf.zeros_initializer()
+    return tf1.get_variable(variable.op.name, variable.shape, initializer=zeros, trainable=variable.trainable)
 
 
 def _spread(devices: list[str]) -> Callable[..., tf.Variable]:

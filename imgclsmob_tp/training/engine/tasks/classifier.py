@@ -21,7 +21,7 @@ from imgclsmob_tp.training.engine.tasks.compiled import compiled_loss
 from imgclsmob_tp.training.engine.tasks.frozen_prefix import PrefixRecorder, replace_uses
 from imgclsmob_tp.training.engine.tasks.recomputing import BlockRecorder
 from imgclsmob_tp.training.engine.tasks.tower_store import TowerStore
-from model_zoo import forward
+from model_zoo import forward, registry
 from model_zoo.kernels.choice import fast_kernels
 from model_zoo.scope import Scope, Store, Tensor, Tuning
 from model_zoo.weights.model_file import ModelInfo
@@ -130,6 +130,11 @@ class ImageClassifier(tp.ModelDesc):
     def _partners(self, labels: Any) -> Any:
         """The labels of the images that are mixed in. A slice, since tf.reverse has no GPU kernel for int64."""
         return labels[::-1]
+
+
+def has_equal_towers(model: tp.ModelDesc) -> bool:
+    """Whether all its towers are one function of their inputs and variables. A user's code may tell them apart."""
+    return type(model) is ImageClassifier and not registry.find(model._network.info.name).own
 
 
 def mix(images: Tensor, mixup: float, cutmix: float, seed: Tensor) -> tuple[Tensor, Tensor]:
