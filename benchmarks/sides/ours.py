@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import imgclsmob_tp
+from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.resolve import resolve_data
 from sides import tick
 
@@ -93,11 +94,8 @@ def evaluate(**settings: Any) -> None:
 
 def load(data: str, color_jitter: float) -> None:
     from imgclsmob_tp.data.loading.loader import Loader
-    from imgclsmob_tp.data.loading.reading import TrainingReader
     from imgclsmob_tp.data.loading.streams import Sampling
     from imgclsmob_tp.data.order import Lanes
-
-    pass
     from imgclsmob_tp.training.learning import augmentation_of
 
     source = resolve_data(imgclsmob_tp.Config(train_data=data)).train
@@ -111,10 +109,7 @@ def load(data: str, color_jitter: float) -> None:
             tick(len(batch.labels))
 
 
-class ConstantReader:
-    def __init__(self, *_: object) -> None:
-        pass
-
+class ConstantReader(TrainingReader):
     def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Any]) -> int:
         pixels[:] = index % 256
         return 0

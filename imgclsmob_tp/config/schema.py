@@ -387,8 +387,9 @@ class Settings:
         "ring", str, "hardware", "how replicas and hosts sum their gradients on GPUs: by TensorFlow's own ring, or by "
         "NVIDIA's NCCL, which imgclsmob-tp doctor tests", choices=("ring", "nccl"))
     precision: str = setting(
-        "fp32", str, "hardware", "the type that training images are computed in; auto is a GPU's fast one", None,
-        ("train", "probe"), choices=("fp32", "fp16", "bf16", "auto"), shapes_result=True)
+        "fp32", str, "hardware", "the type that training images are computed in; auto is the device's quick one, and "
+        "is the default outside train", None, ("train", *_FITTING, "label"),
+        choices=("fp32", "fp16", "bf16", "auto"), shapes_result=True)
     xla: bool = setting(
         False, bool, "hardware", "compile each tower's forward and backward pass")
     grad_checkpointing: bool = setting(

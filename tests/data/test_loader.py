@@ -13,6 +13,7 @@ from imgclsmob_tp import Config, RunError
 from imgclsmob_tp.data.images.augment import Augmentation
 from imgclsmob_tp.data.images.geometry import Geometry
 from imgclsmob_tp.data.layouts.folders import open_class_folders
+from imgclsmob_tp.data.loading.decoded import DecodedStore
 from imgclsmob_tp.data.loading.loader import Loader, Request
 from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.order import validation_batches
@@ -20,6 +21,8 @@ from imgclsmob_tp.training.learning import augmentation_of
 
 
 class FailingReader:
+    store = DecodedStore()
+
     def read(self, index, epoch, pixels, unreadable):
         raise ZeroDivisionError("the very cause")
 
@@ -55,6 +58,8 @@ def test_the_worker_count_changes_nothing(reader):
 
 
 class IndexReader:
+    store = DecodedStore()
+
     def read(self, index, epoch, pixels, unreadable):
         pixels[:] = index % 256
         return index

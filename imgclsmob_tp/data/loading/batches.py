@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgclsmob_tp.data.loading.decoded import DecodedStore
 from imgclsmob_tp.data.loading.loader import Loader, Request
 from imgclsmob_tp.data.loading.reading import ValidationReader
 from imgclsmob_tp.data.order import validation_batches
@@ -28,11 +29,17 @@ class ImageBatches:
     """One host's share of a source, prepared for a model. As a context manager, it holds the workers."""
 
     def __init__(
-        self, source: Source, steps: Preprocessing, batch_size: int, workers: int, cluster: Cluster | None = None
+        self,
+        source: Source,
+        steps: Preprocessing,
+        batch_size: int,
+        workers: int,
+        cluster: Cluster | None = None,
+        store: DecodedStore | None = None,
     ) -> None:
         cluster = cluster or Cluster()
         self._batches = validation_batches(len(source), batch_size, cluster.size, cluster.rank)
-        self._loader = Loader(ValidationReader(source, steps), steps.size, batch_size, workers)
+        self._loader = Loader(ValidationReader(source, steps, store or DecodedStore()), steps.size, batch_size, workers)
 
     def __enter__(self) -> ImageBatches:
         self._loader.__enter__()

@@ -58,7 +58,7 @@ class Loader:
         if self._worker_count:
             job = _FillSlots(self._reader, anonymous_file(len(self._free) * self._slot_bytes), self._slot_bytes)
             try:
-                self._pool = Pool(job, self._worker_count, [job.descriptor])
+                self._pool = Pool(job, self._worker_count, [job.descriptor, *self._reader.store.descriptors])
                 self._memory = job.memory
             finally:
                 os.close(job.descriptor)

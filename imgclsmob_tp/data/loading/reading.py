@@ -11,6 +11,7 @@ import numpy as np
 
 from imgclsmob_tp.data.images.augment import Augmentation
 from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.loading.decoded import DecodedStore, KeptImage, is_far_larger
 from imgclsmob_tp.data.order import COPY
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.data.splits.hashes import hash_of_bytes
@@ -29,6 +30,9 @@ class Unreadable(NamedTuple):
 
 
 class Reader(Protocol):
+    @property
+    def store(self) -> DecodedStore: ...
+
     def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Label:
         """Fill `pixels`, and give the label. Images that cannot be read are added to `unreadable`."""
 
@@ -43,6 +47,7 @@ class TrainingReader:
     to_rgb: RgbConversion = field(default_factory=RgbConversion)
     hashed_epoch: int | None = None  # in this epoch, it notes each sample that it reads, with the hash of its bytes
     hashes: list[tuple[int, int]] = field(default_factory=list)
+    store: DecodedStore = field(default_factory=DecodedStore)
 
     def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Label:
         """`index` is a draw: see `order.COPY`."""
@@ -56,7 +61,7 @@ class TrainingReader:
                 data = self.source.read(chosen)
                 if epoch == self.hashed_epoch:
                     self.hashes.append((chosen, hash_of_bytes(data)))
-                self.augmentation(EncodedImage(data, self.to_rgb), pixels, random, visit)
+                self.augmentation(KeptImage(data, self.to_rgb, self.store, chosen), pixels, random, visit)
                 return self.source.label(chosen)
             except UnreadableImage as error:
                 unreadable.append(Unreadable(chosen, f"{self.source.locate(chosen)}: {error}"))
@@ -67,11 +72,16 @@ class TrainingReader:
 class ValidationReader:
     source: Source
     preprocessing: Preprocessing
+    store: DecodedStore = field(default_factory=DecodedStore)
 
     def read(self, index: int, epoch: int, pixels: np.ndarray, unreadable: list[Unreadable]) -> Label:
         try:
-            image = EncodedImage(self.source.read(index), self.preprocessing.to_rgb)
-            pixels[:] = self.preprocessing.resized(image.decode())
+            if (prepared := self.store.get(index)) is None:
+                image = EncodedImage(self.source.read(index), self.preprocessing.to_rgb)
+                prepared = self.preprocessing.resized(image.decode())
+                if is_far_larger(image, pixels.shape):
+                    self.store.put(index, prepared)
+            pixels[:] = prepared
             return self.source.label(index)
         except UnreadableImage as error:
             unreadable.append(Unreadable(index, f"{self.source.locate(index)}: {error}"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from imgclsmob_tp.data.loading.batches import Batch, ImageBatches
+from imgclsmob_tp.data.loading.decoded import DecodedStore
 from imgclsmob_tp.data.loading.loader import Loader
 from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.loading.streams import Sampling, log_unreadable
@@ -91,7 +92,8 @@ class Job(ABC):
         steps, batch_size = self._info.preprocessing, max(self._plan.batch_size, _LEAST_VALIDATION_BATCH)
         # The figures of a user's inferencers cannot be merged, so with those every host scores all the images.
         hosts = None if self._has_inferencers else cluster
-        batches = stack.enter_context(ImageBatches(self._learnt.val, steps, batch_size, self.workers, hosts))
+        store = self._decoded_store(self._learnt.val, stack)
+        batches = stack.enter_context(ImageBatches(self._learnt.val, steps, batch_size, self.workers, hosts, store))
         named = (each._replace(arrays=self._inputs(each.arrays)) for each in batches.read(self._settings.num_epochs))
         return ValidationData(named, len(batches), self._learnt.val, hosts is not None)
 
@@ -115,6 +117,13 @@ class Job(ABC):
         columns = zip(self._targets, self._targets.split_labels(loaded["labels"]), strict=True)
         return {target.name: target_labels for target, target_labels in columns if target.name} | loaded
 
+    def _decoded_store(self, source: Source, stack: ExitStack) -> DecodedStore:
+        """The two parts share the bound by their sizes."""
+        parts = self._learnt.train, self._learnt.unlabelled, self._learnt.val
+        share = len(source) / sum(len(part or ()) for part in parts)
+        limit = share * self._settings.cache_gb * 1e9 if self._settings.num_epochs > 1 else 0
+        return stack.enter_context(DecodedStore.open(len(source), limit))
+
     def _size_at(self, epoch: int) -> tuple[int, int]:
         """`epoch` counts from 0. The loader reads ahead, so it may ask for one past the last."""
         return self._loaded_sizes[min(epoch, len(self._loaded_sizes) - 1)]
@@ -125,6 +134,7 @@ class Job(ABC):
         reader = TrainingReader(
             source, self._augmentation, settings.seed, self._info.preprocessing.to_rgb, hashed_epoch
         )
+        reader = replace(reader, store=self._decoded_store(source, stack))
         sampling = Sampling(source, lanes, batch_size, settings.seed, settings.balance_classes, settings.repeats)
         requests = (each._replace(size=self._size_at(each.epoch)) for each in sampling.requests(first_step))
         loader = stack.enter_context(Loader(reader, max(self._loaded_sizes), lanes.towers * batch_size, self.workers))

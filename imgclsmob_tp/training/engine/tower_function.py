@@ -24,9 +24,8 @@ class TowerFunction:
             given = {f"{_argument(number)}:0": value for number, value in enumerate(values)}
             return list(tf.graph_util.import_graph_def(body, given, [each.name for each in outputs], name=""))
 
-        # CPU towers take turns, so they lose nothing by one call each, and TensorFlow optimises the body only once.
-        # A GPU's call is inlined, so that its gradients leave while later ones are computed.
-        function = tf.function(run, autograph=False, experimental_attributes={"_noinline": devices.kind == "CPU"})
+        # The session inlines each call, and so runs the very ops that a tower of its own would have.
+        function = tf.function(run, autograph=False)
         self._function = function.get_concrete_function(*(tf.TensorSpec(each.shape, each.dtype) for each in arguments))
 
     def __call__(
@@ -34,13 +33,7 @@ class TowerFunction:
     ) -> list[Tensor]:
         """`own` gives this tower's copy of a variable of the first."""
         variables = [own(self._variables[read.op.inputs[0].op]) for read in self._reads]
-        outputs = self._function(*inputs, *map(tf.convert_to_tensor, variables))
-        # Otherwise each call optimises the body again, and with passes that the session has turned off.
-        config = tf1.ConfigProto(allow_soft_placement=True)
-        config.graph_options.rewrite_options.disable_meta_optimizer = True
-        config.graph_options.optimizer_options.opt_level = tf1.OptimizerOptions.L0
-        outputs[0].op._set_attr("config_proto", tf1.AttrValue(s=config.SerializeToString()))
-        return list(outputs)
+        return list(self._function(*inputs, *map(tf.convert_to_tensor, variables)))
 
 
 def _between(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[set[str], list[Tensor]]:

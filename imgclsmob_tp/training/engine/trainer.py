@@ -160,7 +160,8 @@ class LaneTrainer(tp.SyncMultiGPUTrainerParameterServer):
 
         def build_tower() -> None:
             if towers and self._has_equal_towers:
-                return copy_first_tower()
+                copy_first_tower()
+                return
             known_updates = len(tf1.get_collection(tf1.GraphKeys.UPDATE_OPS))
             pairs, created = with_new_variables(self._make_get_grad_fn(input, tower_loss, get_optimizer))
             if towers:

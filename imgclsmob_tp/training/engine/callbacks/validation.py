@@ -20,7 +20,8 @@ from imgclsmob_tp.training.engine.callbacks.stopping import StopRequest
 from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.training.engine.inputs import CheckedQueueInput, Datapoint, EndlessFlow
 from imgclsmob_tp.training.engine.job import Job, ValidationData
-from imgclsmob_tp.training.engine.tasks.classifier import SCORES
+from imgclsmob_tp.training.engine.tasks.classifier import SCORES, has_equal_towers
+from imgclsmob_tp.training.engine.tower_function import TowerFunction
 from imgclsmob_tp.training.engine.variables import RunVariables
 
 _BATCH_NUMBER = "validation_batch_number"
@@ -93,7 +94,10 @@ class Validation(tp.Callback):
         flow = EndlessFlow(self._datapoints(), max(1, data.length if data else 0))
         self.input = CheckedQueueInput(flow, capacity=2 * devices.count)
         signature = [*self._specs, tf.TensorSpec((), tf.int64, _BATCH_NUMBER)]
-        tower = tp.tfutils.tower.TowerFunc(lambda *inputs: job.model.build_graph(*inputs[:-1]), signature)
+        self._devices = devices
+        self._first_tower: TowerFunction | None = None
+        self._shares_graph = devices.count > 1 and not inferencers and has_equal_towers(job.model)
+        tower = tp.tfutils.tower.TowerFunc(lambda *inputs: self._build_tower(inputs[:-1]), signature)
         everyone = [self._scorer, *inferencers]
         if devices.count == 1:
             self.runner = tp.InferenceRunner(self.input, everyone, "ValidationTower", tower)
@@ -101,6 +105,16 @@ class Validation(tp.Callback):
         else:
             self.runner = tp.DataParallelInferenceRunner(self.input, everyone, devices.count, "ValidationTower", tower)
             self.runner._devices = devices.names
+
+    def _build_tower(self, inputs: Sequence[tf.Tensor]) -> None:
+        if self._first_tower:
+            tf.identity(self._first_tower(inputs)[0], SCORES)
+        elif self._shares_graph:
+            self._job.model.build_graph(*(inputs := list(map(tf.identity, inputs))))
+            scores = inputs[0].graph.get_tensor_by_name(f"{tf.get_current_name_scope()}/{SCORES}:0")
+            self._first_tower = TowerFunction(inputs, [scores], self._devices)
+        else:
+            self._job.model.build_graph(*inputs)
 
     def _setup_graph(self) -> None:
         if self._data:
