@@ -14,7 +14,8 @@ def add_eval_flags(parser: Parser) -> None:
     parser.add_argument("--compare", metavar="OTHER", help="test against a model file, a run or a pretrained model")
     about = (
         "with --compare, exit with 1 unless this model is shown to be at most X worse: in top-1 error, exact match, "
-        "kappa or MAE, or in the figure that is named, as in auc=0.01; repeat the flag for several"
+        "kappa or MAE and in what its calibration decides, or in the figure that is named, as in auc=0.01; "
+        "repeat the flag for several"
     )
     parser.add_argument("--margin", metavar="[FIGURE=]X", action="append", help=about)
     add_settings(parser, "eval")
@@ -28,8 +29,8 @@ def eval_command(flags: dict[str, Any]) -> None:
     write_json(flags, result)
     if result.get("compare", {}).get("no_worse") is False:
         raise RunError(
-            f"The model is not shown to be within --margin of {flags['compare']}. If the interval of the difference is "
-            "wide, more images may show it."
+            f"The model is not shown to be within --margin of {flags['compare']}. The lines above say in what. If "
+            "an interval is wide, more images may show it."
         )
 
 

@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from imgclsmob_tp.evaluation.scoring import ScoredModel, resamples_of
-from imgclsmob_tp.formats.position import figure_key
-from imgclsmob_tp.runtime.errors import UserError, did_you_mean
-from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.errors import UserError, first_few
+from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.figure_styles import lower_is_better
 from imgclsmob_tp.targets.metrics.base import Outputs
-from imgclsmob_tp.targets.metrics.intervals import Difference
-from imgclsmob_tp.targets.metrics.resampling import Resamples
+from imgclsmob_tp.targets.metrics.intervals import Difference, Figure, Resampled, Share
+from imgclsmob_tp.targets.metrics.resampling import Resamples, ratio
 from imgclsmob_tp.targets.metrics.statistics import SIGNIFICANCE
 from imgclsmob_tp.targets.metrics.suite import Suite, interval_key, result_key, with_intervals
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.targets.targets import Targets
 
 _CHANGED_CLASSES = 10
-_IN_OWN_UNITS = ("mae", "rmse", "loss")  # the other figures are at most 1
-
-Margins = dict[tuple[str, str], float]  # by the name of a target and of its figure
-Given = float | str | Iterable[float | str] | None
+_JUST_ABOVE = 1e-5
+_NEVER = -100.0  # the logit of a class that a model lacks
 
 
 class Side(NamedTuple):
@@ -33,6 +32,23 @@ class Side(NamedTuple):
 
     scored: ScoredModel
     ids: np.ndarray  # for each of its samples, a number that the same image or group has on the other side
+
+    def answers(self, target: Target, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """That target's logits and labels for those samples."""
+        assert self.scored.answers is not None
+        targets, logits = self.scored.card.targets, self.scored.answers.logits[rows]
+        return targets.with_labels(logits, self.scored.source.labels_of(rows))[targets.members.index(target)][1:]
+
+    def suite(self, target: Target) -> Suite:
+        return self.scored.card.suites[self.scored.card.targets.members.index(target)]
+
+
+class Caught(NamedTuple):
+    """Whether each model's gate calls an image unknown, for the images of classes that neither model has."""
+
+    first: np.ndarray
+    other: np.ndarray
+    resamples: Resamples
 
 
 def shared_targets(first: Targets, other: Targets, name: str) -> list[tuple[Target, Target]]:
@@ -47,64 +63,128 @@ def shared_targets(first: Targets, other: Targets, name: str) -> list[tuple[Targ
     return pairs
 
 
-def compare(first: Side, other: Side, top_ks: Sequence[int]) -> dict[str, Any]:
-    """Each target that both models have is compared on the images of the classes that both have."""
+def compare(first: Side, other: Side, top_ks: Sequence[int], caught: Caught | None = None) -> dict[str, Any]:
+    """Each target that both models have is compared on the images of the other model's classes."""
     ours, theirs, label = first.scored.card.targets, other.scored.card.targets, other.scored.model.label
     by_name = {
         pair[0].name: found
         for pair in shared_targets(ours, theirs, label)
-        if (found := _compare_target((first, other), pair, top_ks))
+        if (found := _compare_target(first, other, *pair, top_ks))
     }
     if not by_name:
         raise no_shared_class(first.scored.source.name)
-    return {"model": other.scored.model.info.name, "weights": label} | (
-        {"targets": by_name} if ours.is_named else by_name[""]
-    )
+    result: dict[str, Any] = {"model": other.scored.model.info.name, "weights": label}
+    result |= {"targets": by_name} if ours.is_named else by_name[""]
+    for name, (our_figure, their_figure) in _verdicts(first, other, caught).items():
+        if math.isfinite((gap := _lead(name, our_figure, their_figure)).value):
+            result |= with_intervals({name: their_figure.value}, {name: their_figure})
+            result.setdefault("first", {}).update(with_intervals({name: our_figure.value}, {name: our_figure}))
+            result.setdefault("differences", {}).update({name: gap.value, interval_key(name): gap.interval})
+    return result
 
 
 def no_shared_class(data: str) -> UserError:
     return UserError(f"The two models share no class of {data}. Give --compare a model of the same task.")
 
 
-def _compare_target(sides: Sequence[Side], pair: Sequence[Target], top_ks: Sequence[int]) -> dict[str, Any] | None:
-    numbers = [side.scored.card.targets.members.index(target) for side, target in zip(sides, pair, strict=True)]
-    scored = [side.scored.card.suites[at].predictions["index"] for side, at in zip(sides, numbers, strict=True)]
-    _, *places = np.intersect1d(sides[0].ids[scored[0]], sides[1].ids[scored[1]], return_indices=True)
-    rows = [indices[place] for indices, place in zip(scored, places, strict=True)]
-    views = [pair[0].compared_with(pair[1], pair[0]), pair[1].compared_with(pair[0], pair[0])]
-    if not len(rows[0]) or not views[0][0].width:
+def _compare_target(
+    first: Side, other: Side, ours: Target, theirs: Target, top_ks: Sequence[int]
+) -> dict[str, Any] | None:
+    our_rows, their_rows, lost = _paired_rows(first, other, ours, theirs)
+    kept, our_columns = ours.compared_with(theirs, ours)
+    names = tuple(theirs.classes[at] for at in lost)
+    # A threshold belongs to one of the last classes, so the lost ones go in front.
+    thresholds = (0.5,) * len(lost) * bool(kept.thresholds and kept.are_classes_independent) + kept.thresholds
+    widened = replace(kept, classes=(*names, *kept.classes), thresholds=thresholds) if names else kept
+    their_view, their_columns = theirs.compared_with(widened, ours)
+    if not (our_rows >= 0).any() or not kept.width:
         return None
-    if len(rows[0]) < len(scored[0]):
-        log.info("The comparison is on the %s images of the classes that both models have.", f"{len(rows[0]):,}")
-    elif views[0][0].width < max(target.width for target in pair) and pair[0].are_classes_independent:
-        log.info("The comparison is on the %s classes that both models have.", f"{views[0][0].width:,}")
-    suites = [
-        _suite(side.scored, number, *view, side_rows, top_ks)
-        for side, number, view, side_rows in zip(sides, numbers, views, rows, strict=True)
-    ]
-    resamples = Resamples.of(resamples_of(sides[0].scored.source).groups[rows[0]])
-    counts = {"samples": len(rows[0])} | ({"groups": resamples.group_count} if sides[0].scored.has_groups else {})
-    return counts | compare_suites(suites[0], suites[1], resamples)
+    if names:
+        log.info("Only the other model has %s, so this model is wrong on those images.", printable(first_few(names)))
+    if left_out := len(first.suite(ours).predictions) - int((our_rows >= 0).sum()):
+        log.info(f"The comparison leaves out {left_out:,} images of classes that the other model lacks.")
+    elif kept.width < ours.width:
+        log.info(f"The comparison leaves out {ours.width - kept.width:,} classes that the other model lacks.")
+    our_suite, their_suite = (target.new_suite(len(their_rows), top_ks) for target in (widened, their_view))
+    assert other.scored.answers is not None
+    for places in other.scored.answers.chunks(np.arange(len(their_rows))):
+        their_answers = other.answers(theirs, their_rows[places])
+        our_answers = _picked(ours, *first.answers(ours, our_rows[places].clip(0)), our_columns)
+        if names:
+            our_answers = _with_lost_classes(*our_answers, our_rows[places] >= 0, their_answers[1], lost)
+        our_suite.add(Outputs(places, *our_answers))
+        their_suite.add(Outputs(places, *_picked(theirs, *their_answers, their_columns)))
+    resamples = Resamples.of(resamples_of(other.scored.source).groups[their_rows])
+    counts = {"samples": len(their_rows)} | ({"groups": resamples.group_count} if other.scored.has_groups else {})
+    return counts | {"lost_classes": list(names)} | compare_suites(our_suite, their_suite, resamples)
 
 
-def _suite(
-    scored: ScoredModel,
-    number: int,
-    target: Target,
-    columns: np.ndarray | None,
-    rows: np.ndarray,
-    top_ks: Sequence[int],
-) -> Suite:
-    """One target's suite on those samples, in their order. `columns` picks the logits and labels of some classes."""
-    assert scored.answers is not None
-    suite = target.new_suite(len(rows), top_ks)
-    for places in scored.answers.chunks(np.arange(len(rows))):
-        answers = scored.answers.logits[rows[places]], scored.source.labels_of(rows[places])
-        _, *target_answers = scored.card.targets.with_labels(*answers)[number]
-        suite.add(
-            Outputs(places, *(target_answers if columns is None else [each[:, columns] for each in target_answers]))
-        )
-    return suite
+def _paired_rows(first: Side, other: Side, ours: Target, theirs: Target) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Both sides' samples for the same images, and the other model's classes that have images and that the first lacks.
+
+    The first side has -1 for an image that it did not score because it lacks the class.
+    """
+    our_rows, predictions = first.suite(ours).predictions["index"], other.suite(theirs).predictions
+    their_rows, found = predictions["index"], np.full(len(predictions), -1)
+    _, our_places, their_places = np.intersect1d(first.ids[our_rows], other.ids[their_rows], return_indices=True)
+    found[their_places] = our_rows[our_places]
+    is_lacking, is_kept = ~np.isin(theirs.classes, ours.classes), found >= 0
+    lost = np.zeros(0, int)
+    if theirs.are_classes_independent:
+        lost = np.flatnonzero(is_lacking & (predictions.class_counts().samples > 0))
+        if len(unscored := np.flatnonzero(~is_kept)):
+            is_kept[unscored] = (other.answers(theirs, their_rows[unscored])[1][:, lost] == 1).any(axis=1)
+    elif is_lacking.any():
+        is_lost = ~is_kept & is_lacking[predictions["label"]]
+        lost, is_kept = np.unique(predictions["label"][is_lost]), is_kept | is_lost
+    return found[is_kept], their_rows[is_kept], lost
+
+
+def _picked(
+    target: Target, logits: np.ndarray, labels: np.ndarray, columns: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some of several labels. One that was chosen only as the likeliest of all is lifted over its threshold."""
+    if columns is None:
+        return logits, labels
+    lifted = np.where(target.decide(numpy_ops, logits), np.maximum(logits, _JUST_ABOVE - target.offsets), logits)
+    return lifted[:, columns], labels[:, columns]
+
+
+def _with_lost_classes(
+    logits: np.ndarray, labels: np.ndarray, is_scored: np.ndarray, their_labels: np.ndarray, lost: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first model's answers, after a column for each lost class, which it never gives."""
+    logits = np.pad(logits, ((0, 0), (len(lost), 0)), constant_values=_NEVER)
+    if labels.ndim > 1:
+        logits[~is_scored] = _NEVER
+        return logits, np.hstack([their_labels[:, lost], labels * is_scored[:, None]])
+    logits[~is_scored] = np.nan  # which is wrong at every top-k
+    return logits, np.where(is_scored, labels + len(lost), np.searchsorted(lost, their_labels))
+
+
+def _verdicts(first: Side, other: Side, caught: Caught | None) -> dict[str, tuple[Figure, Figure]]:
+    """Both models' figures for `unknown` and `accepted`. A model without a gate calls no image unknown."""
+    sides, cards = (first, other), (first.scored.card, other.scored.card)
+    scored = [np.flatnonzero(side.scored.answers.is_scored) for side in sides if side.scored.answers]
+    _, *places = np.intersect1d(first.ids[scored[0]], other.ids[scored[1]], return_indices=True)
+    resamples = Resamples.of(resamples_of(first.scored.source).groups[scored[0][places[0]]])
+    each: tuple[dict[str, Figure], dict[str, Figure]] = ({}, {})
+    for figures, card, rows, at in zip(each, cards, scored, places, strict=True):
+        if any(one.unknowns is not None for one in cards):
+            flagged = [] if card.unknowns is None else card.unknowns["index"][card.unknowns.is_unknown]
+            figures["unknown_share"] = Share(np.isin(rows[at], flagged), resamples)
+        if (accepted := card.accepted) is not None:
+            is_accepted, is_judged, is_wrong = (
+                np.isin(rows[at], accepted["index"][accepted["accepted"] & holds])
+                for holds in (True, accepted["wrong"] >= 0, accepted["wrong"] > 0)
+            )
+            errors = ratio(resamples.totals(is_wrong), resamples.totals(is_judged))
+            figures["accepted_share"] = Share(is_accepted, resamples)
+            figures["accepted_error"] = Resampled(errors, resamples)
+    verdicts = {name: (figure, each[1][name]) for name, figure in each[0].items() if name in each[1]}
+    if caught:
+        verdicts["caught_share"] = Share(caught.first, caught.resamples), Share(caught.other, caught.resamples)
+    return verdicts
 
 
 def compare_suites(first: Suite, other: Suite, resamples: Resamples) -> dict[str, Any]:
@@ -163,53 +243,3 @@ def _changed_classes(first: Suite, other: Suite) -> list[dict[str, Any]]:
     ]
     rows.sort(key=lambda row: (-round(abs(row["first_recall"] - row["other_recall"]), 9), -row["samples"]))
     return rows[:_CHANGED_CLASSES]
-
-
-def read_margins(given: Given, targets: Sequence[Target], top_ks: Sequence[int]) -> Margins:
-    """Each value is X, for the figure by which each target is compared, or FIGURE=X."""
-    suites = {target.name: target.new_suite(0, top_ks) for target in targets}
-    known = {
-        f"{name}/{figure_name}".lstrip("/"): (name, figure_name)
-        for name, suite in suites.items()
-        for figure_name in suite.names
-    }
-    margins: Margins = {}
-    for text in map(str, () if given is None else [given] if isinstance(given, int | float | str) else given):
-        figure, _, number = text.rpartition("=")
-        if figure:
-            if (name := figure_key(figure).removeprefix("val_")) not in known:
-                raise UserError(f"--margin {text} names none of {', '.join(known)}.{did_you_mean(figure, known)}")
-            chosen = [known[name]]
-        else:
-            chosen = [(name, suite.compared_name) for name, suite in suites.items()]
-            if len(chosen) > 1 and any(figure_name in _IN_OWN_UNITS for _, figure_name in chosen):
-                flags = " ".join(f"--margin {name}/{figure_name}=X" for name, figure_name in chosen)
-                raise UserError(
-                    f"These targets' figures have different units, so one margin cannot suit all. Give {flags}."
-                )
-        margins |= {pair: _number(text, number, pair[1]) for pair in chosen}
-    return margins
-
-
-def _number(text: str, number: str, figure: str) -> float:
-    try:
-        if 0 <= float(number) < (math.inf if figure in _IN_OWN_UNITS else 1):
-            return float(number)
-    except ValueError:
-        pass
-    wanted = "a number, 0 or more" if figure in _IN_OWN_UNITS else "at least 0 and below 1; 0.01 is one point"
-    raise UserError(f"The margin in --margin {text} must be {wanted}.")
-
-
-def judge(comparison: Mapping[str, Any], margins: Margins) -> dict[str, Any]:
-    """A margin is kept if all of the difference's 95% interval lies above minus the margin."""
-    rows = []
-    for (target, name), margin in margins.items():
-        compared = comparison["targets"].get(target, {}) if target else comparison
-        interval = compared.get("differences", {}).get(interval_key(result_key(name)))
-        worse_by = -interval[0] if interval else None
-        is_kept = worse_by is not None and worse_by <= margin
-        rows.append(
-            {"figure": f"{target}/{name}".lstrip("/"), "margin": margin, "worse_by": worse_by, "no_worse": is_kept}
-        )
-    return {"margins": rows, "no_worse": all(row["no_worse"] for row in rows)}

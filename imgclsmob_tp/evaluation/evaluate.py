@@ -18,15 +18,15 @@ from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.evaluation import comparison
 from imgclsmob_tp.evaluation.breakdown import Breakdown
-from imgclsmob_tp.evaluation.comparison import Given, Margins, judge, read_margins
 from imgclsmob_tp.evaluation.known_classes import UnknownClassImages, lacking_classes, under_model
+from imgclsmob_tp.evaluation.margins import Given, Margins, judge, read_margins
 from imgclsmob_tp.evaluation.pooling import check_pooling, pooled
 from imgclsmob_tp.evaluation.reports.comparison_words import log_findings
 from imgclsmob_tp.evaluation.reports.evaluation_page import write_report
 from imgclsmob_tp.evaluation.reports.prediction_table import write_predictions
 from imgclsmob_tp.evaluation.reports.printing import log_result
 from imgclsmob_tp.evaluation.scored_images import is_over_folds, open_scored_images
-from imgclsmob_tp.evaluation.scoring import ScoredModel, score_model
+from imgclsmob_tp.evaluation.scoring import ScoredModel, resamples_of, score_model
 from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.model import Model, warn_of_positive_class
@@ -79,9 +79,8 @@ def evaluate(
         )
         model, *others = opened.models
         model.check_labelling(opened.source)
-        images, unknown_images = _without_lacking_classes(
-            fixed_sample(opened.source, config.val_samples), opened.models
-        )
+        sample = fixed_sample(opened.source, config.val_samples)
+        images, rows, unknown_images = _without_lacking_classes(sample, opened.models)
         source, columns = model.relabelled(images), options.by
         if config.save_dir or config.logging_file_name:
             start_log(Path(config.save_dir or ".").expanduser() / (config.logging_file_name or "eval.log"))
@@ -108,7 +107,7 @@ def evaluate(
         if scored and columns:
             result["by"] = Breakdown(scored.source, columns).figures(scored)
         if scored and others:
-            result["compare"] = _compare(scored, images, others[0], options)
+            result["compare"] = _compare(scored, rows, unknown_images, sample, others[0], options)
             result["compare"] |= judge(result["compare"], margins) if margins else {}
         log_result(result, config.top_ks, model.targets)
         if scored:
@@ -131,13 +130,13 @@ def _check_models(models: Sequence[Model], calc_flops: bool) -> None:
             raise UserError(f"{weights.label} does not record its MACs. Leave out --calc-flops, or export it anew.")
 
 
-def _read_margins(models: Sequence[Model], margin: Given, top_ks: Sequence[int]) -> Margins:
+def _read_margins(models: Sequence[Model], margin: Given, top_ks: Sequence[int]) -> Margins | None:
     if len(models) > 1:
-        pairs = comparison.shared_targets(models[0].targets, models[1].targets, models[1].label)
-        return read_margins(margin, [target for target, _ in pairs], top_ks)
+        margins = read_margins(margin, models[0], models[1], top_ks)
+        return margins if margins.required else None
     if margin is not None:
         raise UserError("--margin is how much worse than another model this one may be. Name that with --compare.")
-    return {}
+    return None
 
 
 def _may_shards_wait(models: Sequence[Model], options: _Options) -> bool:
@@ -147,21 +146,25 @@ def _may_shards_wait(models: Sequence[Model], options: _Options) -> bool:
     return are_alike and not (options.by or options.pool_groups or info.gate)
 
 
-def _without_lacking_classes(images: Source, models: Sequence[Model]) -> tuple[Source, UnknownClassImages | None]:
-    """A class that the model lacks stays, to be refused, unless it has a gate or the other model has that class."""
-    (model, *others), info = models, models[0].info
+def _without_lacking_classes(
+    images: Source, models: Sequence[Model]
+) -> tuple[Source, np.ndarray, UnknownClassImages | None]:
+    """The images that the first model can get right, and their indices. A class that it lacks stays, to be refused,
+    unless it has a gate or the other model has that class."""
+    (model, *others), info, rows = models, models[0].info, np.arange(len(images))
     if not len(lacking := lacking_classes(images, model)):
-        return images, None
+        return images, rows, None
     if not info.gate and (not others or np.isin(lacking, lacking_classes(images, others[0])).any()):
-        return images, None
-    unknown_images = UnknownClassImages(images, model) if info.gate else None
-    if not unknown_images:
+        return images, rows, None
+    if unknown_images := UnknownClassImages(images, model) if info.gate else None:
+        images, rows = unknown_images.others, unknown_images.others.select(rows)
+    else:
         names = first_few(images.classes[index] for index in lacking)
-        log.info("Only the other model has the classes %s, so they are left out.", printable(names))
-    known = under_model(unknown_images.others if unknown_images else images, model)[0]
+        log.info("This model lacks the classes %s, so only the comparison counts them.", printable(names))
+    known, kept = under_model(images, model)
     if not len(known) and not unknown_images:
         raise comparison.no_shared_class(images.name)
-    return known, unknown_images
+    return known, rows[kept], unknown_images
 
 
 def _check_source(source: Source, targets: Targets, options: _Options, settings: DataSettings) -> None:
@@ -190,15 +193,29 @@ def _about_model(model: Model, source: Source) -> dict[str, Any]:
     return about
 
 
-def _compare(first: ScoredModel, images: Source, model: Model, options: _Options) -> dict[str, Any]:
-    """`images` are the first model's source under their own labels."""
+def _compare(
+    first: ScoredModel,
+    rows: np.ndarray,
+    unknown_images: UnknownClassImages | None,
+    images: Source,
+    model: Model,
+    options: _Options,
+) -> dict[str, Any]:
+    """Of `images`, the first model has scored `rows`, and its gate `unknown_images`."""
     source, indices = under_model(images, model)
     if not len(indices):
         raise comparison.no_shared_class(images.name)
-    other = _score(model, source, options, keeps_answers=True)
-    ids = [each.source.groups for each in (first, other)] if options.pool_groups else [np.arange(len(images)), indices]
+    other, caught = _score(model, source, options, keeps_answers=True), None
+    ids = [each.source.groups for each in (first, other)] if options.pool_groups else [rows, indices]
     assert ids[0] is not None and ids[1] is not None
-    return comparison.compare(comparison.Side(first, ids[0]), comparison.Side(other, ids[1]), options.top_ks)
+    may_catch = model.info.gate and len(lacking_classes(images, model))
+    if unknown_images and may_catch and len((theirs := UnknownClassImages(images, model)).source):
+        theirs.score(options.hardware)
+        (our_rows, we_catch), (their_rows, they_catch) = unknown_images.verdicts(), theirs.verdicts()
+        both, our_places, their_places = np.intersect1d(our_rows, their_rows, return_indices=True)
+        if len(both):
+            caught = comparison.Caught(we_catch[our_places], they_catch[their_places], resamples_of(images)[both])
+    return comparison.compare(comparison.Side(first, ids[0]), comparison.Side(other, ids[1]), options.top_ks, caught)
 
 
 def _numbers_at_chance(images: Source, info: ModelInfo, result: Mapping[str, Any]) -> str | None:

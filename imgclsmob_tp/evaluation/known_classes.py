@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from imgclsmob_tp.config.slices import Hardware
+from imgclsmob_tp.data.labels.doubts import spelling_key
 from imgclsmob_tp.data.labels.matching import class_mapping, within_classes
 from imgclsmob_tp.data.source import Labels, Source
 from imgclsmob_tp.data.views import Subset, View
@@ -48,19 +49,30 @@ class UnknownClassImages:
         is_unknown_class = (lacked > 0) & (
             (lacked == sets.sizes()) | (not images.targets.first.are_classes_independent)
         )
-        self.source = Subset(
-            images, np.flatnonzero(is_unknown_class), f"{images.name}, of classes that the model lacks"
-        )
+        self.indices = np.flatnonzero(is_unknown_class)
+        self.source = Subset(images, self.indices, f"{images.name}, of classes that the model lacks")
         self.others = Subset(images, np.flatnonzero(~is_unknown_class), images.name)
         self._model, gate = model, model.info.gate
         assert gate is not None
         self.unknowns, names = Unknowns(gate.threshold), [images.classes[index] for index in self._lacking]
+        spellings = {spelling_key(name): name for name in model.targets.strata_names}
+        if name := next((name for name in names if spelling_key(name) in spellings), None):
+            raise UserError(
+                f"{images.name} has the label {name!r}, and {model.label} has the class "
+                f"{spellings[spelling_key(name)]!r}. If they are one class, give the label the model's spelling. If "
+                "not, give it a name that differs more."
+            )
         log.warning(
-            "The model lacks the classes %s, so their %s images only test its gate.%s",
+            "%s lacks the classes %s, so their %s images test its gate.%s",
+            model.label,
             printable(first_few(names)),
             f"{len(self.source):,}",
             printable(did_you_mean(names[0], model.info.classes)),
         )
+
+    def verdicts(self) -> tuple[np.ndarray, np.ndarray]:
+        """After `score`: the indices of the scored images among all, and whether each was called unknown."""
+        return self.indices[self.unknowns["index"]], self.unknowns.is_unknown
 
     def score(self, hardware: Hardware) -> dict[str, Any]:
         """For `eval --json`."""

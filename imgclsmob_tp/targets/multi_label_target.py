@@ -85,9 +85,9 @@ class MultiLabelTarget(Target):
         return np.abs(2 * self.probabilities(numpy_ops, logits) - 1).min(axis=1)
 
     def compared_with(self, other: Any, first: Any) -> tuple[Self, np.ndarray | None]:
-        """Only the classes that both models have are scored."""
+        """The classes that both models have are scored, with the decisions that each model has made among all."""
         columns = np.flatnonzero(np.isin(self.classes, other.classes))
-        if len(columns) == self.width:
+        if len(columns) == self.width == other.width:
             return self, None
         thresholds = tuple(self.thresholds[at] for at in columns) if self.thresholds else ()
         classes = tuple(self.classes[at] for at in columns)  # an image may well have none of these

@@ -109,7 +109,7 @@ def test_warm_starts_keep_all_ancestors_images_out_of_validation(first, edited, 
     assert scored(third["save_dir"], test_data=edited, split="test", images=edited)[0] == validated
 
 
-def test_compare_scores_what_neither_has_trained_on_and_only_shared_classes(first, edited, tiny, cli):
+def test_compare_scores_what_neither_has_trained_on_and_the_other_models_classes(first, edited, tiny, cli):
     _, model, trained_on = first
     write_classes(edited, {"other": 8}, seed=7)
     wider = tiny(**QUICK, data_dir=edited, val_fraction=0.5, resume=model, lr=1e-12)
@@ -122,7 +122,8 @@ def test_compare_scores_what_neither_has_trained_on_and_only_shared_classes(firs
     assert result["compare"]["samples"] == result["samples"] - 4
     reversed_images, result = scored(model, data_dir=edited, compare=wider["save_dir"])
     assert reversed_images <= images - contents(edited / "other")
-    assert result["compare"]["samples"] == result["samples"]
+    assert result["compare"]["lost_classes"] == ["other"]
+    assert result["compare"]["samples"] > result["samples"]
 
 
 def test_a_history_is_bounded_and_says_when_it_is_incomplete(first, edited, tiny, cli, monkeypatch):
@@ -177,8 +178,9 @@ def test_a_model_remembers_its_columns_and_its_fold(tiny, cli):
 
 def test_models_of_several_labels_are_compared_on_shared_classes(tiny, cli):
     def listed(name, *more):
+        """Some images have no label, so that an answer may be empty, and a further class changes no decision."""
         rows = [
-            (write_image(Path(f"{at}.jpg"), COLOURS[own], at), " ".join([own, *more]))
+            (write_image(Path(f"{at}.jpg"), COLOURS[own], at), " ".join([own, *more] if at % 9 else []))
             for at, own in enumerate([*COLOURS] * 4)
         ]
         return put(name, table([("file", "labels"), *rows]))

@@ -140,7 +140,7 @@ def test_by_gives_each_part_the_worst_first_and_the_table_has_its_column(study, 
 
 def test_a_comparison_gives_both_models_and_a_margin_decides_the_exit_status(study, result_of):
     flags = ("--resume", study.new, *study.data, "--positive-class", "cancer", "--compare", study.old)
-    result, printed = result_of("eval", *flags, "--margin", 0.01)
+    result, printed = result_of("eval", *flags, "--margin", 0.01, "--group-column", "none")
     found, old_says = result["compare"], study.logits @ [0.2, 1, 0] > 0
     assert (found["first"]["top1_error"], found["top1_error"]) == (
         result["top1_error"],

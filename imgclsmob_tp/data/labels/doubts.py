@@ -1,9 +1,10 @@
-"""Warnings of class names that may not mean what they are taken for."""
+"""Warnings and refusals of class names that may not mean what they are taken for."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
+from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 
 DECIMAL = re.compile(r"[+-]?[0-9]*[.,][0-9]+(?:[eE][+-]?[0-9]+)?")
@@ -14,6 +15,7 @@ _PERHAPS_MISSING = re.compile(
     r"|to[ _-]?(be[ _-]?)?(label|sort)\w*"
     r"|(un|no[nt][ _-]?)(labell?ed|sorted|classified|annotated|assigned|categori[sz]ed|tagged))([\W\d_].*)?)"
 )
+_UNLABELLED = re.compile(r"(?i)(un|no[nt][ _-]?)(labell?|annotat)ed|to[ _-]?(be[ _-]?)?(label|annotat)\w*|unsup")
 # Fillers and variation selectors show nothing, although Unicode counts them as letters, marks or symbols.
 _INVISIBLE = re.compile("[\u034f\u115f\u1160\u2800\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 
@@ -32,6 +34,30 @@ def warn_of_doubtful_names(names: Sequence[str], where: Callable[[str], str]) ->
             name,
             where(name),
         )
+
+
+def refuse_doubtful_classes(names: Sequence[str], confirmed: Collection[str], owner: str, may_list: bool) -> None:
+    """A model must not learn two spellings of one class, or a class of the images that have none."""
+    confirm = "list the classes in a file, and give that as --classes" if may_list else "rename it"
+    first_spellings: dict[tuple[str, ...], str] = {}
+    for name in names:
+        if _UNLABELLED.fullmatch(name) and name not in confirmed:
+            raise UserError(
+                f"{owner} has the label {name!r}, which seems to mark images without a label. Take those images out "
+                f"of the data. If it is a class, {confirm}."
+            )
+        first = first_spellings.setdefault(spelling_key(name), name)
+        if first != name and not (first in confirmed and name in confirmed):
+            raise UserError(
+                f"{owner} has the labels {first!r} and {name!r}, which seem to be one class in two spellings. Give "
+                f"them one spelling. If {name!r} is a class of its own, {confirm}."
+            )
+
+
+def spelling_key(name: str) -> tuple[str, ...]:
+    """It is the same for two spellings of one name. A and a are two letters, though, and 1.5kg is not 15kg."""
+    letters = _letters(name)
+    return (letters, *re.findall(r"\d+", unicodedata.normalize("NFKC", name))) if len(letters) > 1 else (name,)
 
 
 def _letters(name: str) -> str:

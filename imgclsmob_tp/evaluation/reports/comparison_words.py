@@ -1,6 +1,6 @@
 """A comparison of two models and a breakdown by a column, in words and tables for the log and the report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from imgclsmob_tp.evaluation.breakdown import badness
@@ -11,6 +11,12 @@ from imgclsmob_tp.targets.scorecard import Scorecard
 from model_zoo.weights.classes import readable_name
 
 _LOGGED_CLASSES, _LOGGED_PARTS = 5, 30
+_VERDICTS = {
+    "unknown_share": "known images that are called unknown",
+    "caught_share": "images of other classes that are caught",
+    "accepted_share": "accepted answers",
+    "accepted_error": "errors among accepted answers",
+}
 
 
 class Compared(NamedTuple):
@@ -23,13 +29,7 @@ def compared(comparison: Mapping[str, Any], target: str, suite: Suite) -> Compar
     target_comparison = comparison["targets"].get(target) if target else comparison
     if target_comparison is None:
         return None
-    rows = []
-    for name in dict.fromkeys([suite.compared_name, *suite.part_names]):
-        key, style = result_key(name), title_and_format(name)[1]
-        if (gap := target_comparison["differences"].get(key)) is not None:
-            interval = in_range(target_comparison["differences"][interval_key(key)], f"+{style}")
-            values = (format(each[key], style) for each in (target_comparison["first"], target_comparison))
-            rows.append([figure_title(name, target_comparison["first"]), *values, format(gap, f"+{style}"), interval])
+    rows = _rows(target_comparison, dict.fromkeys([suite.compared_name, *suite.part_names]))
     header = [
         f"{target} on {target_comparison['samples']:,}".strip().removeprefix("on ") + " compared",
         "this model",
@@ -64,10 +64,35 @@ def _finding(comparison: Mapping[str, Any], other: str) -> str:
     return " ".join([*sentences, f"The difference in {title} {verdict} ({test}p = {comparison['p_value']:.2g})."])
 
 
+def verdicts_grid(comparison: Mapping[str, Any]) -> Grid:
+    """What the two models' gates and rules of acceptance make of the same images."""
+    names = [name for name in _VERDICTS if name in comparison.get("differences", {})]
+    return Grid(["verdicts", "this model", "the other", "better by", "95% interval"], _rows(comparison, names))
+
+
+def _rows(comparison: Mapping[str, Any], names: Iterable[str]) -> list[list[str]]:
+    rows = []
+    for name in names:
+        key, style = result_key(name), title_and_format(name)[1]
+        if (gap := comparison["differences"].get(key)) is not None:
+            interval = in_range(comparison["differences"][interval_key(key)], f"+{style}")
+            values = (format(each[key], style) for each in (comparison["first"], comparison))
+            rows.append([figure_title(name, comparison["first"]), *values, format(gap, f"+{style}"), interval])
+    return rows
+
+
 def margins_in_words(comparison: Mapping[str, Any]) -> list[str]:
-    sentences = []
+    sentences = [
+        f"Worse: only the other model has the {part}. To pass without it, name the figures, as in --margin FIGURE=X."
+        for part in comparison.get("lost", ())
+    ]
     for row in comparison.get("margins", ()):
         title, style = title_and_format(row["figure"])
+        title = f"share of {_VERDICTS[row['figure']]}" if row["figure"] in _VERDICTS else title
+        if row["margin"] is None:
+            allows = f"--margin {row['figure']}=X allows some loss"
+            sentences += [] if row["no_worse"] else [f"Worse: this model's {title} is worse beyond chance. {allows}."]
+            continue
         margin = f"the margin of {row['margin']:{style}}"
         if row["worse_by"] is None:
             sentences.append(f"Not shown to be no worse: these images give no interval for the difference in {title}.")
@@ -114,5 +139,7 @@ def log_findings(result: Mapping[str, Any], card: Scorecard, columns: Sequence[s
                 if grid.rows:
                     log.info("\n%s", grid)
             log.info("\n%s", printable(target_comparison.finding))
+    if (verdicts := verdicts_grid(result.get("compare", {}))).rows:
+        log.info("\n%s\n", verdicts)
     for sentence in margins_in_words(result.get("compare", {})):
         log.info("%s", printable(sentence))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from imgclsmob_tp.evaluation.reports.comparison_words import compared, margins_in_words, parts_grid
+from imgclsmob_tp.evaluation.reports.comparison_words import compared, margins_in_words, parts_grid, verdicts_grid
 from imgclsmob_tp.evaluation.reports.gallery import gallery_of
 from imgclsmob_tp.evaluation.reports.pages import write_page
 from imgclsmob_tp.evaluation.reports.plots import class_curves, epoch_curves, scatter
@@ -59,6 +59,7 @@ def write_report(
         data=scored.source.name,
         steps=scored.model.info.preprocessing.summary(),
         verdicts=[*margins_in_words(result.get("compare", {})), *filter(None, [strangers_in_words(result)])],
+        compared_verdicts=verdicts_grid(result.get("compare", {})),
         curves=[curve for key, title in titles.items() if (curve := epoch_curves(title, [history], key))],
         sections=sections,
         overall=[row for row in headline_figures(result, top_ks, 0) if row[0] != "loss"],
