@@ -23,6 +23,7 @@ LOG_DOUBT = "log_doubt"
 _MOST_IMAGES = 400
 _WIDTHS = {FEATURES: 128, LOGITS: 16}  # wider rows are projected, which keeps their distances roughly
 _FEWEST_GROUPS = 20
+_RIDGE = 0.1  # as a share of the features' mean variance
 _ROUND, _ALLOWED = 250, 5  # permutations at a time, and how many of all may be as extreme as a shift that counts
 _STORED = np.dtype("<f2")
 
@@ -113,12 +114,16 @@ def _projection(inputs: int, outputs: int) -> np.ndarray:
     return np.random.RandomState(0).normal(0, outputs**-0.5, (inputs, outputs)).astype(np.float32)
 
 
-def have_shifted(rows: np.ndarray, earlier: np.ndarray, level: float) -> bool:
-    """A permutation test of the energy distance between two samples. Equal populations pass but for `level`."""
+def has_shifted(name: str, now: OutputSample, before: OutputSample, level: float) -> bool:
+    """A permutation test of one output's energy distance. Equal populations pass but for the share `level`."""
+    rows, earlier = now.rows[name], before.rows[name]
     pooled = np.concatenate([rows, earlier]).astype(np.float64)
     if pooled.shape[1] == 1:  # by ranks, so that a long tail hides nothing
         pooled = np.searchsorted(np.sort(pooled[:, 0]), pooled) / len(pooled)
     pooled -= pooled.mean(axis=0)
+    if name == FEATURES:  # whitened, since a change of light or focus is small beside the differences between classes
+        directions, spreads, _ = np.linalg.svd(pooled, full_matrices=False)
+        pooled = directions * spreads / np.sqrt(spreads**2 + _RIDGE * np.square(spreads).sum() / pooled.shape[1] + TINY)
     squares = np.square(pooled).sum(axis=1)
     distances = np.sqrt((squares[:, None] + squares - 2 * pooled @ pooled.T).clip(0))
     weights = np.repeat([1 / len(rows), -1 / len(earlier)], [len(rows), len(earlier)])

@@ -13,6 +13,7 @@ import numpy as np
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.evaluation.prediction.drift import OutputSample
 from imgclsmob_tp.evaluation.prediction.folders import HeatMapFolder, SortedFolder
 from imgclsmob_tp.evaluation.prediction.submission import DEFAULT_SUBMISSION, Submission
 from imgclsmob_tp.evaluation.prediction.summary import AnswerCounts, log_summary
@@ -71,7 +72,7 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
         declare_output(flag, path)
     folder = HeatMapFolder(outputs["heatmaps"], source, named) if "heatmaps" in outputs else None
     sorter = SortedFolder(outputs["sort_into"], source, model.targets) if "sort_into" in outputs else None
-    counts = AnswerCounts()
+    counts, outputs_seen = AnswerCounts(), OutputSample(len(source))
     predictor = Predictor(model, config.hardware)
     count, done = config.top_ks[-1], 0
     with ExitStack() as stack:
@@ -92,6 +93,7 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
         for batch, results in stack.enter_context(predictor.run(source, "predicting")):
             predictions = batch_predictions(source, batch.indices, results, count, model)
             rows = list(predictions)
+            outputs_seen.add(model, batch.indices, results)
             if folder and heatmaps and predictions:
                 seen, (target, logits) = batch.arrays["images"][rows], model.targets.split(results[LOGITS][rows])[0]
                 heat = heatmaps(seen, [target.answered_classes(row) for row in logits])
@@ -106,7 +108,7 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
             raise UserError(f"No image of {source.name} gave a prediction. See the warnings above.")
     if outputs:
         log.info("Wrote %s predictions to %s.", f"{done:,}", " and ".join(map(str, outputs.values())))
-    log_summary(counts, model)
+    log_summary(counts, outputs_seen, model)
     if done < len(source):
         raise RunError(
             f"{len(source) - done:,} of the {len(source):,} images have no prediction. See the warnings above."

@@ -1,4 +1,4 @@
-"""The shares of a model's answers, and whether they have moved since its calibration."""
+"""The shares of a model's answers, and whether they or its outputs have moved since its calibration."""
 
 from __future__ import annotations
 
@@ -9,14 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from tabulate import tabulate
 
+from imgclsmob_tp.evaluation.prediction.drift import OutputSample, has_shifted
 from imgclsmob_tp.models.model import Model
-from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.models.predictor import LOGITS
+from imgclsmob_tp.runtime.logs import counted, log, printable
 from model_zoo.weights.classes import readable_name
 
 CLASS, UNKNOWN, ACCEPTED = "class", "unknown", "accepted"
 
 _FALSE_ALARMS = 0.01  # the chance of a warning on images like those of the calibration
 _MOST_CLASSES_SHOWN = 30  # of one target
+_FEW_IMAGES = 100
 _MOST_NAMED = 4  # in the warning
 
 
@@ -75,11 +78,50 @@ class AnswerCounts:
         return earlier if model.info.calibration and is_sound else None
 
 
-def log_summary(now: AnswerCounts, model: Model) -> None:
+def log_summary(now: AnswerCounts, sample: OutputSample, model: Model) -> None:
     """One image needs no summary."""
     if now.images < 2:
         return
-    earlier, shown, hidden = AnswerCounts.at_calibration(model), [], 0
+    _log_shares(now, earlier := AnswerCounts.at_calibration(model), model)
+    if not earlier:
+        if model.info.calibration and len(model.record.calibrated_on):
+            log.info("This model does not record its shares at calibration. Calibrate it again to compare with them.")
+        return
+    earlier_sample = OutputSample.from_json(model.record.calibration_answers.get("sample", {}))
+    if changes := changes_in_words(now, sample, earlier, earlier_sample):
+        log.warning(
+            "These images differ from the %s of the calibration by more than chance: %s. The model's measured error "
+            "may not hold for them. Label a sample of them, and score it with eval.",
+            f"{earlier.images:,}",
+            "; ".join(changes),
+        )
+    elif (count := len(earlier_sample) or earlier.images) < _FEW_IMAGES:
+        log.info(
+            f"No drift shows, but the calibration had only {counted(count, 'independent image')}, too few to tell any "
+            f"but a gross one. Calibrate the model on {_FEW_IMAGES} or more."
+        )
+    elif not len(earlier_sample):
+        log.info("Only the shares are compared. To compare the features and scores too, calibrate the model again.")
+
+
+def changes_in_words(
+    now: AnswerCounts, sample: OutputSample, earlier: AnswerCounts, earlier_sample: OutputSample
+) -> list[str]:
+    """The shares and the outputs each have half of the false alarms."""
+    outputs = sample.shared_with(earlier_sample)
+    level = _FALSE_ALARMS / 2 if outputs else _FALSE_ALARMS
+    moved = moved_outcomes(now, earlier, level)
+    changes = [f"{each} is {now.share(each)} and was {earlier.share(each)}" for each in moved[:_MOST_NAMED]]
+    changes += [f"{len(moved) - _MOST_NAMED:,} more shares have moved"] * (len(moved) > _MOST_NAMED)
+    for name in outputs:
+        is_telling = name != LOGITS or not changes  # nearly any other change moves the logits too
+        if is_telling and has_shifted(name, sample, earlier_sample, level / len(outputs)):
+            changes.append(sample.change_in_words(name, earlier_sample))
+    return changes
+
+
+def _log_shares(now: AnswerCounts, earlier: AnswerCounts | None, model: Model) -> None:
+    shown, hidden = [], 0
     for target in model.targets:
         outcomes = [Outcome(CLASS, target.name, label) for label in target.classes]
         if len(outcomes) > _MOST_CLASSES_SHOWN:
@@ -95,21 +137,9 @@ def log_summary(now: AnswerCounts, model: Model) -> None:
     ]
     table = tabulate(rows, header, colalign=["left", *["right"] * (len(header) - 1)], disable_numparse=True)
     log.info("\n%s%s", table, f"\n{hidden:,} rarer classes are not shown." if hidden else "")
-    if not earlier:
-        if model.info.calibration and len(model.record.calibrated_on):
-            log.info("This model does not record its shares at calibration. Calibrate it again to compare with them.")
-    elif moved := moved_outcomes(now, earlier):
-        named = [f"{each} is {now.share(each)} and was {earlier.share(each)}" for each in moved[:_MOST_NAMED]]
-        more = [f"and {len(moved) - _MOST_NAMED:,} more"] * (len(moved) > _MOST_NAMED)
-        log.warning(
-            "These images differ from the %s of the calibration by more than chance: %s. The model's measured error "
-            "may not hold for them. Label a sample of them, and score it with eval.",
-            f"{earlier.images:,}",
-            "; ".join(named + more),
-        )
 
 
-def moved_outcomes(now: AnswerCounts, earlier: AnswerCounts) -> list[Outcome]:
+def moved_outcomes(now: AnswerCounts, earlier: AnswerCounts, level: float = _FALSE_ALARMS) -> list[Outcome]:
     """Those whose shares differ by more than chance: the verdicts first, and then the classes that are most sure to.
 
     Each kind has its own part of the false alarms, so that a thousand classes do not hide a rise in unknown images.
@@ -120,7 +150,7 @@ def moved_outcomes(now: AnswerCounts, earlier: AnswerCounts) -> list[Outcome]:
         if each.kind == CLASS or (each in now.counts and each in earlier.counts)
     }
     tests = Counter(each.kind for each in chances)
-    moved = [each for each, chance in chances.items() if chance < _FALSE_ALARMS / len(tests) / tests[each.kind]]
+    moved = [each for each, chance in chances.items() if chance < level / len(tests) / tests[each.kind]]
     return sorted(moved, key=lambda each: (each.kind == CLASS, chances[each]))
 
 

@@ -19,6 +19,7 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.hashes import content_hashes, is_among
 from imgclsmob_tp.data.splits.learnt import is_learnt
 from imgclsmob_tp.data.views import Subset, fixed_sample
+from imgclsmob_tp.evaluation.prediction.drift import OutputSample
 from imgclsmob_tp.evaluation.prediction.predict import batch_answers
 from imgclsmob_tp.evaluation.prediction.summary import AnswerCounts
 from imgclsmob_tp.evaluation.reports.printing import all_figures
@@ -26,7 +27,7 @@ from imgclsmob_tp.evaluation.scoring import ScoredModel
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.model import Model, warn_of_positive_class
 from imgclsmob_tp.models.positive_class import with_likely_positive
-from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE
+from imgclsmob_tp.models.predictor import FEATURES, LOGITS, UNKNOWN_SCORE
 from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
@@ -59,7 +60,7 @@ def calibrate(config: Config, output: File) -> dict[str, Any]:
     model = resolve_model(config, Purpose.CONVERT)
     model.require_head()
     data = resolve_data(config, model, for_scoring=True)
-    model = with_likely_positive(with_inputs(model, config.inputs, data.first_part).with_info(calibration=None))
+    model = with_likely_positive(with_inputs(model.with_info(calibration=None), config.inputs, data.first_part))
     targets, info = model.targets, model.info
     if config.sensitivity and not any(each.threshold_odds(np.zeros((1, each.width))).size for each in targets):
         raise UserError(f"--sensitivity is for two classes or several labels, and {model.label} has neither. Drop it.")
@@ -90,7 +91,7 @@ def calibrate(config: Config, output: File) -> dict[str, Any]:
     record = replace(
         model.record,
         calibrated_on=np.unique(content_hashes(held_out)),
-        calibration_answers=_answer_counts(calibrated, cooled).to_json(),
+        calibration_answers=_recorded_answers(calibrated, held_out, cooled, features),
     )
     assert backbone.source.read is not None
     write_bytes(output, model_file_bytes(record.stored_in(calibrated.info), backbone.source.read()))
@@ -152,6 +153,11 @@ def _thresholds(target: Target, logits: np.ndarray, labels: np.ndarray, sensitiv
     is_known = np.broadcast_to(known > 0, encoded.shape)
     columns = [(odds[is_known[:, at], at], encoded[is_known[:, at], at] > 0) for at in range(-odds.shape[1], 0)]
     if idle := sum(is_positive.all() or not is_positive.any() for _, is_positive in columns):
+        if sensitivity and idle == len(columns):
+            raise UserError(
+                "--sensitivity needs held-out images with and without the class, and these are all alike. "
+                "Name others with --val-data."
+            )
         log.warning("%d thresholds stay at 0.5, since their classes lack positive or negative images.", idle)
     if target.is_first_positive:  # the threshold that is kept is always the second class's
         return tuple(1 - fit_threshold(-scores, ~is_second, sensitivity) for scores, is_second in columns)
@@ -163,13 +169,15 @@ def _gate(backbone: Backbone, training: Source, held_out: np.ndarray, classes: i
     return fit_gate(features.vectors[features.rows], held_out, classes, keep)
 
 
-def _answer_counts(model: Model, seen: Outputs) -> AnswerCounts:
+def _recorded_answers(model: Model, held_out: Source, seen: Outputs, features: np.ndarray) -> dict[str, Any]:
     """What `predict` says of the held-out images. It compares later images with that."""
     outputs = {LOGITS: seen.logits} | ({} if seen.unknown_scores is None else {UNKNOWN_SCORE: seen.unknown_scores})
     counts = AnswerCounts()
     for answer in batch_answers(model, outputs, 1):
         counts.add(answer or {})
-    return counts
+    sample = OutputSample(len(held_out), held_out.groups)
+    sample.add(model, seen.indices, outputs | {FEATURES: features})
+    return counts.to_json() | {"sample": sample.to_json()}
 
 
 def _result(model: Model, source: Source, seen: Outputs) -> dict[str, Any]:
