@@ -136,6 +136,7 @@ def test_an_export_that_agrees_well_and_is_clearly_worse_names_the_option_that_w
     assert not Path("small").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", ["accepted", "unknown"])
 def test_each_verdict_must_agree_too(output, cli, monkeypatch):
     """The export accepts nothing, or calls nothing unknown. Only a twentieth of these images are unknown."""

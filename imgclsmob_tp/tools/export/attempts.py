@@ -53,7 +53,7 @@ def _shortfall(findings: Findings, bound: float) -> str | None:
             f"{bound:.1%} is needed"
         )
     worse = [each for each in findings["errors"] if each["is_worse"]] if bound >= LEAST_AGREEMENT else []
-    return f"The export is clearly worse than the model: {error_in_words(worse[0])}" if worse else None
+    return f"The export is clearly worse: it has {error_in_words(worse[0])}" if worse else None
 
 
 def _write(format: Format, model: Conversion, reference: Reference, draft: Path) -> Findings:

@@ -146,7 +146,7 @@ def _log_findings(result: dict[str, Any]) -> None:
     if result["quantize"] and "unknown_agreement" in result:
         log.info("It agrees with the model's 'unknown' verdict on %.1f%% of them.", 100 * result["unknown_agreement"])
     for error in result["errors"]:
-        log.info("Scored %s.", error_in_words(error))
+        log.info("It has %s.", error_in_words(error))
     if result.get("float_ops"):
         layers = printable(first_few(result["float_layers"], _LISTED_LAYERS))
         log.info("Ops that lose most in int8 stay in float, %d in all. They are in %s.", result["float_ops"], layers)

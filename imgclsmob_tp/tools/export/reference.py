@@ -35,6 +35,7 @@ _STRANGERS = 8
 _LEAST_LOSS = (
     0.02  # of a target's main error, which is 1 for a useless model. A smaller loss is not held against a file
 )
+_TIE = 0.1  # as a share of a gate's score
 UNKNOWN = "unknown"
 
 Findings = dict[str, Any]
@@ -48,8 +49,8 @@ def least_agreement(findings: Findings) -> float:
 def error_in_words(error: Findings) -> str:
     title, style = title_and_format(error["figure"].replace("top1_error", "error_top1"))
     return (
-        f"on {error['samples']} validation images its {printable(title)} is {error['export'] or 0:{style}}, and the "
-        f"model's is {error['model'] or 0:{style}}"
+        f"{error['export'] or 0:{style}} {printable(title)}, against the model's {error['model'] or 0:{style}}, on "
+        f"{error['samples']} validation images"
     )
 
 
@@ -118,7 +119,10 @@ class Reference:
             is_decided_alike = True if decisions is None else (found[f"{prefix}decisions"] == decisions).all(axis=1)
             agrees[f"{prefix}answers"] = target.agrees(logits, expected) & is_decided_alike
         if gate := self._info.gate:
-            agrees[UNKNOWN] = found[UNKNOWN] == (self._expected[UNKNOWN_SCORE] > gate.threshold)
+            scores = self._expected[UNKNOWN_SCORE]
+            # Drawn images crowd at the threshold, where the user's are rare, so a near tie does not count for them.
+            is_tie = self.has_drawn_images & np.isclose(found["unknown_score"], scores, rtol=_TIE, atol=0)
+            agrees[UNKNOWN] = (found[UNKNOWN] == (scores > gate.threshold)) | is_tie
         if targets.acceptance:  # the graph turns an answer down by its own verdict, which is checked apart
             is_accepted = targets.is_accepted(numpy_ops, self.logits) & (~found[UNKNOWN] if gate else True)
             agrees[ACCEPTED] = found[ACCEPTED] == is_accepted
