@@ -11,7 +11,7 @@ from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.images.pixel_range import warn_of_flat_images
 from imgclsmob_tp.data.labels.matching import class_mapping
 from imgclsmob_tp.data.part_names import TEST, TRAIN, UNLABELLED, VAL
-from imgclsmob_tp.data.resolve import warn_of_sorted_shards
+from imgclsmob_tp.data.shards.sorting import are_sorted_by_class
 from imgclsmob_tp.data.source import Grouping, Source, UnreadableImage
 from imgclsmob_tp.data.splits.hashes import content_hashes
 from imgclsmob_tp.data.splits.learnt import group_hashes, learnt_images_and_groups
@@ -87,8 +87,8 @@ def check(
         names.append(known)
     if found := report["parts"].pop(UNLABELLED, None):
         report[UNLABELLED] = {key: found[key] for key in ("source", "samples", "unreadable")}
-    if TRAIN in parts:
-        warn_of_sorted_shards(parts[TRAIN])
+    if TRAIN in parts and are_sorted_by_class(parts[TRAIN]):
+        log.info("The shards of %s are sorted by class, which slows training. `pack` shuffles them.", parts[TRAIN].name)
     if to_rgb.pixel_range:
         report["pixel_range"] = list(to_rgb.pixel_range)
     report |= _duplicates(parts, hashes, names)

@@ -30,7 +30,6 @@ from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.flat import NoLabels
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.options import Options, is_position
-from imgclsmob_tp.data.order import WINDOW_SHARDS
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.source import GROUP, SPLIT, Source
 from imgclsmob_tp.data.splits.given_parts import (
@@ -244,7 +243,6 @@ class Dataset:
             raise UserError(
                 f"No image of {train.name} has a label. Name the right column with --label-column or --target."
             )
-        warn_of_sorted_shards(train)
 
     def has(self, part: str) -> bool:
         """Whether the settings name that part. A data set without parts is a training part."""
@@ -463,18 +461,6 @@ def _warn_of_idle_classes(train: Source, path: Path) -> None:
             len(train.classes) - len(idle),
             first_few(train.classes[index] for index in idle),
         )
-
-
-def warn_of_sorted_shards(source: Source) -> None:
-    """A lane mixes only a few shards at a time, which is no shuffle if each holds only a few classes."""
-    sizes = source.shard_sizes()
-    if sizes is None or not source.is_indexed or len(sizes) <= WINDOW_SHARDS:
-        return
-    strata = source.strata()
-    found = [len(np.unique(labels)) for labels in np.split(strata, np.cumsum(sizes)[:-1])]
-    shares = np.bincount(strata) / len(source)
-    if np.mean(found) < 0.55 * (1 - (1 - shares) ** sizes.mean()).sum():  # what a shuffled shard would hold
-        log.warning("The shards of %s are sorted by class, which harms training. `pack` shuffles them.", source.name)
 
 
 def _warn_of_unused_columns(pool: Source, settings: DataSettings) -> None:

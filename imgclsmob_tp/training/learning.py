@@ -12,6 +12,7 @@ from imgclsmob_tp.config.slices import InputSettings
 from imgclsmob_tp.data.images.augment import Augmentation
 from imgclsmob_tp.data.images.custom_augmentation import CustomAugmentation
 from imgclsmob_tp.data.images.geometry import Geometry
+from imgclsmob_tp.data.labels.doubts import refuse_doubtful_classes
 from imgclsmob_tp.data.labels.matching import meaning_of_numbers, training_classes
 from imgclsmob_tp.data.resolve import Dataset
 from imgclsmob_tp.data.source import Source
@@ -57,6 +58,10 @@ def model_for_data(
     if continues and start.targets.label_form != learnt.targets.label_form:
         raise UserError(f"The run in this folder was started {start.targets.flags_in_words}. Use another --save-dir.")
     targets, data, train = _training_targets(learnt, start, continues), learnt.data, learnt.train
+    if train and not (continues or request.classes):
+        known = {name for target in start.targets for name in target.classes}
+        for target in targets:
+            refuse_doubtful_classes(target.classes, known, train.name, may_list=not targets.is_named)
     record = Record(
         history=learnt.history,
         columns=data.columns() if data else {},

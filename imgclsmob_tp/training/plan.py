@@ -16,6 +16,7 @@ from imgclsmob_tp.data.images.custom_augmentation import CustomAugmentation
 from imgclsmob_tp.data.order import Lanes
 from imgclsmob_tp.data.part_names import VAL
 from imgclsmob_tp.data.resolve import Dataset, labelling_of
+from imgclsmob_tp.data.shards.sorting import Unsharded, needs_whole_shuffle
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import FakeSource, fixed_sample
 from imgclsmob_tp.formats.checkpoint import IDENTITY_TITLES, Checkpoint, RunRecord, differences
@@ -146,6 +147,10 @@ def make_plan(
     settings = replace(request, **values)
     identity = _identity(settings, learnt, custom, samples, checkpoint)
     identity |= {"lanes": lanes.count, "teacher_weights": teacher and teacher.identity}
+    if checkpoint:  # a run keeps the order that it began with
+        identity["shuffles_whole"] = checkpoint.run.identity.get("shuffles_whole", False)
+    else:
+        identity["shuffles_whole"] = bool(learnt.train and needs_whole_shuffle(learnt.train, request.cache_gb))
     if checkpoint and not differences(checkpoint.run.identity, identity):
         begun = checkpoint.run.request
     else:
@@ -154,6 +159,7 @@ def make_plan(
     best = _best_figure(request, learnt, custom)
     train = learnt.train and model.relabelled(learnt.train, "the model")
     val = learnt.val and fixed_sample(model.relabelled(learnt.val, "the training data"), request.val_samples)
+    train = Unsharded(train) if train and train.is_indexed and identity["shuffles_whole"] else train
     learnt = replace(learnt, train=train, val=val)
     return Plan(request, settings, lanes, values["batch_size"], run, best, model, learnt, teacher)
 

@@ -7,12 +7,15 @@ import time
 from pathlib import Path
 
 import fsspec
+import numpy as np
 import pytest
 import requests
 
 import model_zoo
 from imgclsmob_tp import Config, RunError, UserError, evaluate, train
 from imgclsmob_tp.data.images.decode import EncodedImage
+from imgclsmob_tp.data.loading.streams import Sampling
+from imgclsmob_tp.data.order import epoch_batches
 from imgclsmob_tp.data.shards import shard, transfer
 from tests.data.support import contents, folder_samples, open_training_data, opened, serving, write_tars, write_tfrecord
 from tests.engine.support import stop_at
@@ -180,10 +183,18 @@ def test_one_shard_feeds_any_lanes_and_workers_like_a_folder(tiny, colours):
     assert distance(weights(shards), weights(train(Config(**tiny(num_gpus=3))).folder)) == 0
 
 
-def test_shards_sorted_by_class_are_warned_of(colours, capsys):
+def test_shards_sorted_by_class_are_shuffled_whole_or_refused(colours, tiny, cli, monkeypatch):
     write_tars("s/%d.tar", folder_samples(colours / "train"), 8)
-    open_training_data(Config(train_data="s", val_fraction=0.2).data)
-    assert mentions(capsys.readouterr().err, "WARNING", "pack")
+    draws, epoch_draws = [], Sampling.epoch_draws
+    monkeypatch.setattr(Sampling, "epoch_draws", lambda *given: draws.append(epoch_draws(*given)) or draws[-1])
+    settings = tiny(train_data="s", val_fraction=0.1, batch_size=8, num_epochs=1)
+    assert mentions(cli("train", settings | {"cache_gb": 1e-6}, status=2), "pack", "--cache-gb")
+    train(Config(**settings), callbacks=[stop_at(1)])
+    train(Config(**settings))
+    size = len(open_training_data(Config(**settings).data).train)
+    assert len(draws) > 1
+    for each in draws:
+        assert any(np.array_equal(each, epoch_batches(size, 1, 8, 1, epoch)) for epoch in range(9))
 
 
 def test_a_dropped_connection_is_retried_and_the_copy_kept(samples):
