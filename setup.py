@@ -37,7 +37,7 @@ setup(
     packages=[*find_packages(include=["imgclsmob_tp*", "model_zoo*"]), "imgclsmob_tp.configs"],
     package_data={"": ["py.typed", "*.csv", "*.txt", "*.yaml", "templates/*", "static/*"]},
     install_requires=[
-        "ai-edge-litert>=2.0.2",
+        "ai-edge-litert>=2.1",
         "braceexpand>=0.1.7",
         "chardet>=7.2,<8",
         "filelock>=4.7",
@@ -56,7 +56,7 @@ setup(
         "opencv-python-headless>=5.0.0.93",  # 4 does not read 32-bit colour
         "pillow>=11.3",
         "protobuf>=6.31.1",
-        "psutil>=5.9",
+        "psutil>=6",
         "pyyaml>=6",
         "requests>=2.33",
         "safetensors>=0.5",
