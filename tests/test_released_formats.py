@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 import model_zoo
 from imgclsmob_tp import Config, evaluate, list_runs, predict, sweep, train
 from imgclsmob_tp.apps.label.notes import Note, Notes
+from model_zoo.weights.model_file import read_info
 from tests.support import as_flags, distance, metrics, weights
 
 RELEASED = Path(__file__).with_name("released")
@@ -57,6 +58,7 @@ def test_the_same_command_finishes_a_run_that_was_stopped_in_mid_epoch(settings,
     assert losses == pytest.approx([0.7749448, 0.8118220, 0.8322978, 0.7116629], abs=1e-5)
     # The last five steps move these weights by about 2e-4.
     assert distance(weights(RECIPE_FOLDER), load_file(RELEASED / "f7dbc1d" / "recipe-finished.safetensors")) < 5e-6
+    assert not read_info(Path(RECIPE_FOLDER, "last.safetensors")).preprocessing.srgb
 
 
 def test_version_2_of_a_run_goes_on_and_of_a_model_keeps_its_calibration(cli, monkeypatch, tmp_path):

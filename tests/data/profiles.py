@@ -33,8 +33,19 @@ def profile(space, grey_gamma=None):
     for letter, primary in zip((b"r", b"g", b"b"), primaries or (), strict=False):
         tags += [(letter + b"XYZ", b"XYZ " + bytes(4) + _numbers(primary)), (letter + b"TRC", curve)]
     tags += [] if primaries else [(b"kTRC", curve)]
+    return _with_header(b"mntr" + (b"RGB " if primaries else b"GRAY") + b"XYZ ", tags)
+
+
+def grey_ink_profile():
+    """Of a press whose cyan prints grey, with the lightness 50 or level 119 of sRGB. Any other ink prints black."""
+    ramp, corners = bytes(range(256)), np.full((2, 2, 2, 2, 3), (0, 128, 128), np.uint8)
+    corners[:, 0, 0, 0, 0] = 255, 128
+    table = b"mft1" + bytes((0, 0, 0, 0, 4, 3, 2, 0)) + _numbers(np.eye(3)) + 4 * ramp + corners.tobytes() + 3 * ramp
+    return _with_header(b"prtrCMYKLab ", [(b"wtpt", b"XYZ " + bytes(4) + _numbers(_D50)), (b"A2B0", table)])
+
+
+def _with_header(kind, tags):
     ends = np.cumsum([132 + 12 * len(tags), *(len(content) for _, content in tags)])
-    kind = b"mntr" + (b"RGB " if primaries else b"GRAY") + b"XYZ "
     header = struct.pack(">I4xI12s12x4s28x12s48xI", ends[-1], 0x02400000, kind, b"acsp", _numbers(_D50), len(tags))
     table = (struct.pack(">4sII", name, at, len(content)) for (name, content), at in zip(tags, ends, strict=False))
     return b"".join((header, *table, *(content for _, content in tags)))

@@ -16,7 +16,7 @@ from model_zoo.pixels import RgbConversion
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import read_info
 from model_zoo.weights.source import WeightSource
-from tests.data.profiles import in_space, profile, save_in_space
+from tests.data.profiles import grey_ink_profile, in_space, profile, save_in_space
 from tests.support import ROOT, TINY_NETS
 
 PIXELS = blotches((48, 64), 0) // 4 * 3 + 40
@@ -65,6 +65,12 @@ def test_linear_grey(dtype):
     values = np.array([[0, 55, 128, 255]], dtype) * (np.iinfo(dtype).max // 255)
     data = saved(Image.fromarray(values), icc_profile=profile("grey", 1))
     np.testing.assert_allclose(decoded(data)[0, :, 0], [0, 128, 188, 255], atol=1)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "TIFF"])
+def test_inks(format):
+    data = saved(Image.new("CMYK", (16, 16), (255, 0, 0, 0)), format, icc_profile=grey_ink_profile())
+    np.testing.assert_allclose(decoded(data), 119, atol=2)
 
 
 def test_a_palette_and_transparency_under_a_profile():
