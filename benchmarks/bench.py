@@ -5,19 +5,19 @@ python benchmarks/bench.py [--json FILE] [--photos DIR] [--cuda-python FILE] [GR
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import commands
 import numpy as np
+import waits
 from data_folder import SHARED
-from tabulate import tabulate
+from rows import Data, Row, against_fastest, rates, table
 from turns import Measured, Side, in_turns, raced, rates_alone, running, seconds_until
 
 from imgclsmob_tp.runtime import cuda
@@ -26,43 +26,6 @@ LEAST_EPOCH = 4000  # images; so that no epoch ends within a measurement
 RESNET50_TRAINING_GFLOP = 3 * 2 * 4.089
 EIGHT_A100S = 17_400  # images/s of ResNet-50
 CARD_BATCH, CARD_ROUNDS = 128, 7
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    target: float | None
-    ours: Sequence[float]
-    peer: Sequence[float]
-    unit: str = "images/s"
-
-    @property
-    def ratios(self) -> list[float]:
-        """One for each round."""
-        is_rate = self.unit.endswith("/s")
-        return [ours / peer if is_rate else peer / ours for ours, peer in zip(self.ours, self.peer, strict=True)]
-
-    @property
-    def ratio(self) -> float:
-        return statistics.median(self.ratios)
-
-
-@dataclass(frozen=True)
-class Data:
-    photos: Path
-    classes: int
-    cuda_python: str  # whose TensorFlow has CUDA's libraries
-
-    def ours(self, model: str, function: str = "train", **changes: Any) -> Side:
-        settings = {"model": model, "train_data": self.photos, "val_data": self.photos, "batch_size": 16}
-        return Side(f"ours.{function}", settings | changes)
-
-    def peer(self, library: str, **changes: Any) -> Side:
-        return Side(f"with_{library}.train", {"data": self.photos, "classes": self.classes, "batch_size": 16} | changes)
-
-
-def rates(name: str, target: float | None, ours: Measured, peer: Measured) -> Row:
-    return Row(name, target, ours.rates, peer.rates)
 
 
 def speedrun(_: Data) -> Iterator[Row]:
@@ -117,11 +80,6 @@ def feed(data: Data) -> Iterator[Row]:
 
 def memory(model: str, ours: Measured, timm: Measured) -> Row:
     return Row(f"{model} training, peak memory / timm", 1 / 1.1, [ours.megabytes], [timm.megabytes], "MB")
-
-
-def against_fastest(name: str, target: float, ours: Side, peers: list[Side]) -> Row:
-    own, *theirs = in_turns([ours, *peers], 9)
-    return rates(name, target, own, max(theirs, key=lambda each: statistics.median(each.rates)))
 
 
 def training(data: Data, model: str, batch_size: int, target: float) -> Iterator[Row]:
@@ -246,6 +204,8 @@ GROUPS: dict[str, Callable[[Data], Iterator[Row]]] = {
     "efficientnet": partial(training, model="efficientnet_b0", batch_size=8, target=1.3),
     **{each.__name__: each for each in (swin, serving, onnx, speedrun, checkpointing, frozen, bf16)},
     **{each.__name__: each for each in (others, keras, evaluation, embedding, loader, feed, towers, launch, cards)},
+    **{each.__name__: each for each in (waits.calls, waits.predict, waits.probe, waits.fit, waits.finetune)},
+    **{each.__name__: each for each in (waits.eight_towers, commands.commands)},
 }
 
 
@@ -256,21 +216,6 @@ def linked_copies(photos: Path, folder: Path) -> Path:
         for number in range(-(-LEAST_EPOCH // len(files))):
             (folder / file.parent.name / f"{number}-{file.name}").symlink_to(file)
     return folder
-
-
-def table(rows: Sequence[Row]) -> str:
-    cells = [
-        (
-            row.name,
-            *(f"{statistics.median(figures):,.1f}" for figures in (row.ours, row.peer)),
-            row.unit,
-            f"{row.ratio:.3f}",
-            f"{min(row.ratios):.2f} to {max(row.ratios):.2f}" if len(row.ratios) > 1 else "",
-            f"{row.target:.2f}{' missed' * (row.ratio < row.target)}" if row.target else "",
-        )
-        for row in rows
-    ]
-    return tabulate(cells, ("work / peer", "ours", "peer", "", "ratio", "spread", "target"), disable_numparse=True)
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -127,3 +127,24 @@ def raced(side: Side, word: str) -> tuple[float, float]:
 def seconds_until(side: Side) -> float:
     """Until its first tick."""
     return raced(side, "tick")[0]
+
+
+class Finished(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak of its largest process
+    printed: str
+
+
+def to_the_end(*arguments: object, cache: Path | None = None, status: int | None = 0) -> Finished:
+    """Python with those arguments, from its launch to its exit. `cache` is this package's folder for that."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, _FOLDERS))}
+    environment |= {"IMGCLSMOB_TP_CACHE": str(cache)} if cache else {}
+    began, line = time.perf_counter(), [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(
+        line, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        printed = process.stdout.read()
+        _, ending, usage = os.wait4(process.pid, 0)
+    if status not in (None, os.waitstatus_to_exitcode(ending)):
+        raise RuntimeError(f"{' '.join(line)} failed:\n{printed[-3000:]}")
+    return Finished(time.perf_counter() - began, usage.ru_maxrss / 1e3, printed)

@@ -1,20 +1,18 @@
 """The accuracy of `probe`, `audit`, `calibrate` and distillation on the flowers, through the real commands.
 
-python benchmarks/workflows.py [probe few_shot audit copies unknown left_out distil speed]
+python benchmarks/workflows.py [probe few_shot audit copies unknown left_out distil]
     [--flowers DIR] [--others DIR]
 
-All but `speed` share the feature cache. `speed` runs sides/transformers_probe.py too, so it needs .venv-bench.
+They share the feature cache.
 """
 
 import argparse
 import contextlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -155,23 +153,8 @@ def distil(flowers: Path, _: Path) -> None:
         )
 
 
-def speed(flowers: Path, _: Path) -> None:
-    shutil.copytree(flowers, "photos")
-    marks = [time.perf_counter()]
-    subprocess.run(
-        [sys.executable, Path(__file__).with_name("sides") / "transformers_probe.py", "photos", "112"], check=True
-    )
-    for _round in range(2):
-        marks.append(time.perf_counter())
-        command("probe", "--data-dir", "photos", "--input-size", 112, IMGCLSMOB_TP_CACHE="cache")
-        for file in sorted(Path("photos/train/roses").iterdir())[:5]:
-            file.rename(f"photos/train/tulips/{file.name}")
-    peer, first, again = np.diff([*marks, time.perf_counter()])
-    print(f"script {peer:.1f} s, probe {first:.1f} s ({first / peer:.2f}x), again {again:.1f} s ({again / peer:.2f}x)")
-
-
 def main() -> None:
-    groups = {each.__name__: each for each in (probe, few_shot, audit, copies, unknown, left_out, distil, speed)}
+    groups = {each.__name__: each for each in (probe, few_shot, audit, copies, unknown, left_out, distil)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=", ".join(groups))
     parser.add_argument("--flowers", type=Path, default=SHARED / "flowers")

@@ -62,20 +62,26 @@ def overhead(**settings: Any) -> None:
 def embed(data: str, precision: str = "fp32") -> None:
     """The first pass of `probe`, with an empty cache."""
     os.environ["IMGCLSMOB_TP_CACHE"] = "cache"
-    imgclsmob_tp.load_tensorflow()
-    from imgclsmob_tp.models.towers import Towers
+    from imgclsmob_tp.tools.features import embedding
 
-    run = Towers.__call__
+    put = embedding._put
 
-    def counted(towers: Towers, batches: Any) -> Any:
-        results = run(towers, batches)
-        tick(sum(len(batch.indices) for batch in batches))
-        return results
+    def counted(cache: Any, backbone: Any, keys: list[bytes], vectors: np.ndarray) -> None:
+        put(cache, backbone, keys, vectors)
+        tick(len(keys))
 
-    Towers.__call__ = counted
-    imgclsmob_tp.probe(
-        imgclsmob_tp.Config(**_FIXED, train_data=data, val_data=data, input_size=224, precision=precision)
-    )
+    embedding._put, embedding._ROWS_A_COMMIT = counted, 16
+    imgclsmob_tp.probe(imgclsmob_tp.Config(**_FIXED, train_data=data, input_size=224, precision=precision))
+
+
+def call(model: str, batch_size: int) -> None:
+    """As the README does it."""
+    import model_zoo
+
+    net = model_zoo.get_model(model, pretrained=True)
+    images = np.random.default_rng(0).integers(0, 256, (batch_size, 224, 224, 3), np.uint8)
+    while True:
+        tick(len(net(images).numpy()))
 
 
 def evaluate(**settings: Any) -> None:

@@ -55,6 +55,15 @@ def evaluate(model: str, data: str, batch_size: int) -> None:
         tick(batch_size)
 
 
+@torch.inference_mode()
+def call(model: str, batch_size: int, channels_last: bool) -> None:
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    net = timm.create_model(model, pretrained=True).eval().to(memory_format=layout)
+    images = torch.randn(batch_size, 3, 224, 224).contiguous(memory_format=layout)
+    while True:
+        tick(len(net(images)))
+
+
 def embed(data: str, batch_size: int, precision: str = "fp32") -> None:
     """The weights are random, which takes no less time."""
     net = _model("vit_small_patch14_dinov2", img_size=224).eval()
