@@ -67,35 +67,43 @@ def _write_int8(format: Format, model: Conversion, reference: Reference, draft: 
     with _quietly():
         quantiser = format.quantiser(model)
 
-    def attempt(in_float: list[str]) -> Findings:
-        with _quietly():
-            format.save(model, quantiser.quantised(in_float), draft)
-        layers = dict.fromkeys(op.layer for name, op in quantiser.ops.items() if name in in_float)
-        return reference.check(format, draft, True) | {"float_ops": len(in_float), "float_layers": list(layers)}
+    tried: dict[int, tuple[Findings, bytes]] = {}  # by the number of ops in float
+    faults = []
 
-    def attempts() -> Iterator[list[str]]:
-        yield []
+    def meets_goal(in_float: list[str]) -> bool:
+        try:
+            with _quietly():
+                format.save(model, graph := quantiser.quantised(in_float), draft)
+            findings = reference.check(format, draft, True)
+        except RunError as error:  # such as a layer that gives only zeros, and so has no range
+            faults.append(error)
+            return False
+        layers = dict.fromkeys(op.layer for name, op in quantiser.ops.items() if name in in_float)
+        tried[len(in_float)] = findings | {"float_ops": len(in_float), "float_layers": list(layers)}, graph
+        share = 100 * least_agreement(findings)
+        log.info("With %d ops in float, int8 agrees with the model on %.1f%% of the images.", len(in_float), share)
+        return not _shortfall(findings, goal)
+
+    if not meets_goal([]):
         with _quietly():
             ranked = quantiser.ops_by_loss()
-        for count in sorted({math.ceil(share * len(ranked)) for share in _SHARES_IN_FLOAT}):
-            log.info("Trying int8 again, with %d of its %d ops in float.", count, len(ranked))
-            yield ranked[:count]
-
-    tried, fault = [], None
-    for in_float in attempts():
-        try:
-            findings = attempt(in_float)
-        except RunError as error:  # such as a layer that gives only zeros, and so has no range
-            fault = error
-            continue
-        if not _shortfall(findings, goal):
-            return findings
-        agreement = least_agreement(findings)
-        log.info("That int8 file agrees with the model on %.1f%% of the images.", 100 * agreement)
-        tried.append(((not _shortfall(findings, LEAST_AGREEMENT), agreement), in_float))
+        *fewer, most = sorted({math.ceil(share * len(ranked)) for share in _SHARES_IN_FLOAT})
+        # If even the most that may stay in float do not help, fewer are not worth the minutes.
+        if meets_goal(ranked[:most]):
+            for count in fewer:
+                if meets_goal(ranked[:count]):
+                    break
     if not tried:
-        raise RunError(str(fault))
-    return attempt(max(tried, key=lambda each: each[0])[1])
+        raise RunError(str(faults[-1]))
+
+    def merit(count: int) -> tuple[bool, float]:
+        return not _shortfall(tried[count][0], LEAST_AGREEMENT), least_agreement(tried[count][0])
+
+    good = [count for count, (findings, _) in tried.items() if not _shortfall(findings, goal)]
+    findings, graph = tried[min(good) if good else max(tried, key=merit)]
+    with _quietly():
+        format.save(model, graph, draft)
+    return findings
 
 
 def _remedy(format: Format, model: Conversion, reference: Reference, draft: Path, bound: float) -> str:

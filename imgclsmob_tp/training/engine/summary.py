@@ -36,6 +36,7 @@ _ORDER = (
     "unlabelled",
     "validation",
     "hardware",
+    "frozen part",
     "batch",
     "optimizer",
     "recipe",

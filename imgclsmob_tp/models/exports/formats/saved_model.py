@@ -40,7 +40,7 @@ class SavedModel(Format):
         from imgclsmob_tp.models.exports.graphs.preprocessing import preprocess_encoded
         from imgclsmob_tp.runtime import tf_ops
 
-        info, targets, module = model.info, Targets.of(model.info), model.module()
+        info, targets, module = model.info, Targets.of(model.info), model.module(model.large_matrices())
         description = path.with_name(DESCRIPTION_FILE)
         description.write_text(json.dumps(model.description(), indent=2))
         module.description = tf.saved_model.Asset(str(description))

@@ -16,6 +16,8 @@ from model_zoo.scope import Tensor
 from model_zoo.trace import Trace
 from model_zoo.weights.model_file import ModelInfo, Weights
 
+_LARGE_KERNEL = 2**16
+
 
 @dataclass(frozen=True)
 class Conversion:
@@ -42,18 +44,19 @@ class Conversion:
     def large_matrices(self) -> Weights:
         return {name: array for name, array in self._folded.weights.items() if is_large_matrix(array.shape)}
 
-    def kernels(self, least_values: int) -> Weights:
-        """Those of the dense layers and convolutions, but not the depthwise ones, which are reshaped."""
+    def large_kernels(self) -> Weights:
+        """A converter would hold some fifty copies of them as constants. Depthwise ones are reshaped, and left out."""
         kernels = {name: array for name, array in self._folded.weights.items() if name.endswith("/kernel")}
-        return {name: array for name, array in kernels.items() if array.size >= least_values and array.shape[-2] > 1}
+        large = {name: array for name, array in kernels.items() if array.size >= _LARGE_KERNEL and array.shape[-2] > 1}
+        return self.large_matrices() | large
 
     def outputs(self, images: Tensor, matrices: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return export_outputs(self._folded, images, matrices)
 
-    def module(self, dtype: tf.DType = tf.uint8) -> tf.Module:
-        """Its `scores` function gives the outputs."""
+    def module(self, variables: Weights, dtype: tf.DType = tf.uint8) -> tf.Module:
+        """Its `scores` function gives the outputs. The other weights are constants."""
         module = tf.Module()
-        module.matrices = {name: tf.Variable(array, trainable=False) for name, array in self.large_matrices().items()}
+        module.matrices = {name: tf.Variable(array, trainable=False) for name, array in variables.items()}
         module.scores = tf.function(
             lambda images: self.outputs(images, module.matrices), [self.images(dtype)], autograph=False
         )

@@ -14,12 +14,9 @@ from imgclsmob_tp.models.exports.graphs.conversion import Conversion
 from model_zoo.kernels.stand_ins import standing_in
 from model_zoo.onnx_ops import OPSET, REWRITERS, STAND_INS, lacking_ops
 
-_LARGE_KERNEL = 2**16
-
 
 def onnx_graph(model: Conversion) -> onnx.ModelProto:
-    # As constants, tf2onnx would hold some fifty copies of them. They go in as inputs, and get their values after it.
-    matrices = model.large_matrices() | model.kernels(_LARGE_KERNEL)
+    matrices = model.large_kernels()  # they go in as inputs, and get their values afterwards
     inputs = [tf.TensorSpec(array.shape, name=f"matrix{index}") for index, array in enumerate(matrices.values())]
     scores = tf.function(
         lambda images, *values: model.outputs(images, dict(zip(matrices, values, strict=True))), autograph=False

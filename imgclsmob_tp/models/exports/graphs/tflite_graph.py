@@ -25,7 +25,7 @@ from model_zoo.scope import Tensor
 def tflite_graph(model: Conversion) -> bytes:
     """For int8, the graph is still in float, and notes each tensor's range on the calibration images."""
     is_int8 = model.quantize == "int8"
-    module = model.module(tf.float32 if is_int8 else tf.uint8)
+    module = model.module(model.large_kernels(), tf.float32 if is_int8 else tf.uint8)
     with standing_in({layers.multiply_last_axis: tf.matmul} | ({pad_for_maximum: repeat_edges} if is_int8 else {})):
         converter = tf.lite.TFLiteConverter.from_concrete_functions([module.scores.get_concrete_function()], module)
     if model.quantize:
