@@ -128,7 +128,9 @@ def _share_of_wrong_labels(logits: np.ndarray, labels: np.ndarray, *, target: Ta
             if abs(chance - before) < 1e-5:
                 break
         fits.append((np.log(likelihood).sum(), float((1 - (1 - is_wrong).prod(axis=1)).mean())))
-    return max(fits)[1]
+    # The best fit alone would jump between two temperatures that explain the labels equally well.
+    likelihoods, shares = np.transpose(fits)
+    return float(np.average(shares, weights=np.exp(likelihoods - likelihoods.max())))
 
 
 def find_small_classes(
