@@ -162,7 +162,7 @@ def test_a_small_table_that_unpacks_to_a_great_deal(case, refused, monkeypatch):
     monkeypatch.setattr(limits, "MIN_TABLE_ROWS", 1000)
     monkeypatch.setattr(limits, "MIN_UNPACKED_TABLE_BYTES", 100_000)
     name = SMALL_BUT_HUGE[case]()
-    assert f"{name} holds more than the limit" in refused(f"--train-data {name}")
+    assert mentions(refused(f"--train-data {name}"), name, "limit")
 
 
 def test_an_archive_above_the_cache_size_needs_a_larger_one(refused):

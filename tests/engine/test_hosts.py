@@ -14,7 +14,7 @@ from imgclsmob_tp import Config, train
 from imgclsmob_tp.formats.run_folder import RunFolder
 from tests.engine.overflow import overflowing
 from tests.engine.support import RECIPE, assert_same_run, start_sabotaged, stop_at, wait_for_line
-from tests.support import distance, finish, metrics, start, weights, write_classes, write_image
+from tests.support import distance, finish, mentions, metrics, start, weights, write_classes, write_image
 
 
 def free_addresses(count):
@@ -142,7 +142,7 @@ def test_hosts_compare_their_settings_and_data(tiny, colours, launch):
 def test_a_host_that_never_comes_is_named(tiny):
     own, absent = free_addresses(2)
     errors = finish(start("train", tiny(hosts=f"{own},{absent}", rank=0, peer_timeout=1)), 1).stderr
-    assert f"No answer from rank 1 ({absent})" in errors
+    assert mentions(errors, "rank 1", absent)
 
 
 @pytest.mark.slow

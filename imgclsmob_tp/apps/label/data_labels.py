@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from imgclsmob_tp.apps.label.class_list import count_classes
-from imgclsmob_tp.apps.label.history import DATA, Record
+from imgclsmob_tp.apps.label.history import DATA, HistoryLine
 from imgclsmob_tp.apps.label.label_column import Label
 from imgclsmob_tp.apps.label.labels_file import read_answers
 from imgclsmob_tp.apps.label.notes import notes_path
@@ -29,7 +29,7 @@ def copy_data_labels(store: Store, listed: Sequence[str], ignore_labels: bool, i
     elif follows is None:
         # Nothing tells which photos are new, and a row that is missing may have been removed on purpose.
         follows = _agree(store, found)
-        store.history.add(Record(DATA, {file: {} for file in found if file not in store.history.events}))
+        store.history.add(HistoryLine(DATA, {file: {} for file in found if file not in store.history.events}))
     store.notes = replace(
         notes,
         has_data_labels=True,

@@ -37,7 +37,7 @@ class Event(NamedTuple):
 
 
 @dataclass
-class Record:
+class HistoryLine:
     by: str
     cells: dict[str, Cells] = field(default_factory=dict)  # by file, after `moved`
     moved: Mapping[str, str] = field(default_factory=dict)  # from a photo's old path to its new one
@@ -49,7 +49,7 @@ class Record:
         return {name: value for name, value in vars(self).items() if value}
 
     @classmethod
-    def from_json(cls, found: dict[str, Any]) -> Record:
+    def from_json(cls, found: dict[str, Any]) -> HistoryLine:
         cells = {
             file: {title: None if value is None else tuple(value) for title, value in row.items()}
             for file, row in found.get("cells", {}).items()
@@ -68,7 +68,7 @@ class History:
         self.moves: list[Mapping[str, str]] = []
         self.has_saved = False  # whether `label` has ever written the labels file
         self._count = 0
-        self._announced: Record | None = None  # a change that a kill may or may not have stopped
+        self._announced: HistoryLine | None = None  # a change that a kill may or may not have stopped
         self._owed: list[dict[str, Any]] = [{"version": _VERSION}]  # lines that come before the next one
         if path.exists():
             self._replay()
@@ -82,10 +82,10 @@ class History:
                 if "version" in found:
                     check_version(self.path, found["version"], _VERSION)
                 elif "saving" in found:
-                    self._announced = Record.from_json(found["saving"])
+                    self._announced = HistoryLine.from_json(found["saving"])
                     continue
                 elif found != _SAVED:
-                    self._apply(Record.from_json(found))
+                    self._apply(HistoryLine.from_json(found))
                 elif self._announced:
                     self._apply(self._announced)
                     self.has_saved = True
@@ -116,14 +116,14 @@ class History:
     def is_from_page(self, file: str) -> bool:
         return any(event.by == PAGE for events in self.events.get(file, {}).values() for event in events)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: HistoryLine) -> None:
         """For what is so already."""
         if record.cells or record.moved or record.fingerprints:
             self._append(record.to_json())
             self._apply(record)
 
     @contextmanager
-    def saving(self, record: Record) -> Iterator[None]:
+    def saving(self, record: HistoryLine) -> Iterator[None]:
         """Around the writing of the labels file."""
         self._append({"saving": record.to_json()})
         yield
@@ -135,7 +135,7 @@ class History:
         if announced and self.is_shown_by(announced, table):
             self._confirm(announced)
 
-    def is_shown_by(self, record: Record, table: Mapping[str, Mapping[str, Answer]]) -> bool:
+    def is_shown_by(self, record: HistoryLine, table: Mapping[str, Mapping[str, Answer]]) -> bool:
         """Whether the filled cells of a table are more like the state after a change than like the state before it."""
         origins, set_aside, lead = {new: old for old, new in record.moved.items()}, set(record.set_aside), 0
         for file in {*record.cells, *record.moved, *origins, *set_aside}:
@@ -147,7 +147,7 @@ class History:
                 lead += (shown.get(title) == after.get(title)) - (shown.get(title) == before.get(title))
         return lead > 0
 
-    def _confirm(self, record: Record) -> None:
+    def _confirm(self, record: HistoryLine) -> None:
         self._apply(record)
         self.has_saved = True
         self._owed.append(_SAVED)
@@ -159,7 +159,7 @@ class History:
             append_lines(self.path, [json.dumps(each) for each in (*self._owed, *found)])
         self._owed = []
 
-    def _apply(self, record: Record) -> None:
+    def _apply(self, record: HistoryLine) -> None:
         self._count += 1
         if record.moved:
             self._move(record.moved)

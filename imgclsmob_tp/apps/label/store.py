@@ -19,7 +19,7 @@ from imgclsmob_tp.apps.label.class_list import (
     renamings_between,
     with_keys,
 )
-from imgclsmob_tp.apps.label.history import DATA, OUTSIDE, PAGE, Cells, History, Record, history_path
+from imgclsmob_tp.apps.label.history import DATA, OUTSIDE, PAGE, Cells, History, HistoryLine, history_path
 from imgclsmob_tp.apps.label.label_column import Answer, Label, LabelColumn, Row, kind_settings
 from imgclsmob_tp.apps.label.labels_file import EditedMeanwhile, LabelsFile
 from imgclsmob_tp.apps.label.notes import SKIPPED, Answers, Note, Notes, notes_path
@@ -134,7 +134,7 @@ class Store:
     def accept_losses(self) -> None:
         lost = self.lost_labels()
         self.history.add(
-            Record(PAGE, {file: {title: self.history.value(file, title) for title in lost[file]} for file in lost})
+            HistoryLine(PAGE, {file: {title: self.history.value(file, title) for title in lost[file]} for file in lost})
         )
         self.revision += 1
 
@@ -159,7 +159,7 @@ class Store:
             undoing, keys = Change({file: self.entry(file) for file in entries}), self.notes.keys
             rows, notes = self._after(replace(change, entries=entries))
             if entries or notes.keys != keys:
-                self._save(rows, notes, Record(by), entries)
+                self._save(rows, notes, HistoryLine(by), entries)
                 self.is_edited |= by == PAGE
             undoing.classes = {title: keys[title] for title in (*change.classes, *change.new_classes)}
             return undoing
@@ -174,7 +174,7 @@ class Store:
             rows, notes = self._after(Change())
             is_gone = self.is_file_gone
             if is_gone or rows.keys() != self._listed.keys() or (self.is_split and rows != self._listed):
-                self._save(rows, notes, Record(DATA))
+                self._save(rows, notes, HistoryLine(DATA))
             if is_gone:
                 self.tell(f"{self.file.path} was gone, and has been written again.")
 
@@ -194,7 +194,7 @@ class Store:
         if self.file.is_there() or self.history.events:
             self._write_notes(self.notes)
         else:
-            self._save({}, self.notes, Record(DATA))
+            self._save({}, self.notes, HistoryLine(DATA))
 
     def unknown_photos(self) -> list[str]:
         """The files with a history or a note, whose fingerprints have yet to be taken."""
@@ -203,7 +203,7 @@ class Store:
 
     def know_photos(self, fingerprints: Mapping[str, Fingerprint]) -> None:
         new = {file: fingerprint for file, fingerprint in fingerprints.items() if file not in self.history.fingerprints}
-        self.history.add(Record(DATA, fingerprints=new))
+        self.history.add(HistoryLine(DATA, fingerprints=new))
 
     def _retried(self, attempt: Callable[[], T]) -> T:
         for _ in range(_ATTEMPTS):
@@ -215,7 +215,7 @@ class Store:
         given = self.notes.unrecorded
         new = given.keys() - self.history.events.keys()
         self.history.add(
-            Record(PAGE, {file: {title: tuple(given[file][title]) for title in given[file]} for file in new})
+            HistoryLine(PAGE, {file: {title: tuple(given[file][title]) for title in given[file]} for file in new})
         )
         self.notes = replace(self.notes, unrecorded={})
 
@@ -230,11 +230,11 @@ class Store:
             photos = compare_photos(
                 self.pool.folder, self.history.fingerprints, [*self.pool.files, *table], self.history.set_aside
             )
-            record = Record(DATA, moved=photos.moved, fingerprints=photos.fingerprints)
+            record = HistoryLine(DATA, moved=photos.moved, fingerprints=photos.fingerprints)
             # A script that renames the photos may have given the file their new names too.
             if not photos.moved or (listed is not None and self.history.is_shown_by(record, table)):
                 self.history.add(record)
-                record = Record(DATA)
+                record = HistoryLine(DATA)
             if listed is not None:
                 self._take(listed)
         except BaseException:
@@ -252,7 +252,7 @@ class Store:
             raise self._no_photos(next(iter(listed)))
         is_first = not (self.revision or self.history.events)
         files = dict.fromkeys([*listed, *(self.history.events.keys() - self.history.set_aside)])
-        self.history.add(record := Record(OUTSIDE, self._differences(listed, files)))
+        self.history.add(record := HistoryLine(OUTSIDE, self._differences(listed, files)))
         rows = {file: row for file, row in listed.items() if row.is_filled and file not in missing}
         notes = self.notes.after_moves(self.history.moves)
         waiting = {
@@ -276,7 +276,7 @@ class Store:
         if count and not is_first:
             self.tell(f"Another program has changed {counted(count, 'label')} in {self.file.path}.")
 
-    def _follow_photos(self, record: Record) -> None:
+    def _follow_photos(self, record: HistoryLine) -> None:
         """Rows follow the photos that `record` moves, leave with those that are gone, and come back with them."""
         moved, history, exists = record.moved, self.history, self.pool.exists
         listed: dict[str, Row] = {}
@@ -355,7 +355,7 @@ class Store:
             notes, classes=notes.classes | {title: list(class_keys) for title, class_keys in keys.items()}, keys=keys
         )
 
-    def _save(self, rows: dict[str, Row], notes: Notes, record: Record, changed: Collection[str] = ()) -> None:
+    def _save(self, rows: dict[str, Row], notes: Notes, record: HistoryLine, changed: Collection[str] = ()) -> None:
         """The labels file comes last, and overrules the notes. So a kill between the writes changes no label."""
         assert self.may_write
         self._keep_original()

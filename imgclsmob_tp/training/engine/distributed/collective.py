@@ -22,9 +22,9 @@ from imgclsmob_tp.runtime.hosts import Cluster, Hosts, split_address
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.training.engine.distributed.port_filter import admit_only, bear_outages
 from imgclsmob_tp.training.engine.distributed.rendezvous import Meeting, meeting
+from imgclsmob_tp.training.engine.distributed.sums import MESSAGES, collective_sum
 from imgclsmob_tp.training.engine.distributed.watchdog import Watchdog, WatchedSession
 
-_GROUP_KEY = 2  # gradients have their own
 _CHUNK_BYTES = 32 * 2**20
 _FAREWELL_SECONDS = 1.0
 _CONNECT_SECONDS, _ANSWER_SECONDS = 2, 10
@@ -61,15 +61,7 @@ class CollectiveCluster(Cluster):
             self._instance = tf1.placeholder(tf.int32, ())
             self._inputs = {name: tf1.placeholder(name, (None,)) for name in ("int64", "float64")}
             self._sums = {
-                name: tf.raw_ops.CollectiveReduceV2(
-                    input=values,
-                    group_size=self.size,
-                    group_key=_GROUP_KEY,
-                    instance_key=self._instance,
-                    ordering_token=[],
-                    merge_op="Add",
-                    final_op="Id",
-                )
+                name: collective_sum(values, MESSAGES, self.size, self._instance)
                 for name, values in self._inputs.items()
             }
             self._session = self.session()

@@ -6,11 +6,11 @@ from functools import reduce
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
+from imgclsmob_tp.training.engine.distributed.sums import BALLOTS, GRADIENTS, collective_sum
 from imgclsmob_tp.training.engine.optim import packing
 from model_zoo.scope import Tensor
 
 BUCKET_BYTES = 16 * 2**20
-_GROUP_KEY, _BALLOT_GROUP_KEY = 1, 3  # the hosts' other messages have 2
 _BALLOT_INSTANCE_KEY, _FIRST_INSTANCE_KEY = 99, 100
 
 
@@ -68,16 +68,7 @@ def all_reduce(
         with tf.device(device):
             packed = packing.pack(gathered)
             with tf.control_dependencies(earlier):
-                total = tf.raw_ops.CollectiveReduceV2(
-                    input=tf.cast(packed, dtype),
-                    group_size=copies,
-                    group_key=_GROUP_KEY,
-                    instance_key=_FIRST_INSTANCE_KEY + number,
-                    ordering_token=[],
-                    merge_op="Add",
-                    final_op="Id",
-                    communication_hint=method,
-                )
+                total = collective_sum(tf.cast(packed, dtype), GRADIENTS, copies, _FIRST_INSTANCE_KEY + number, method)
             parts = packing.unpack(tf.cast(total, packed.dtype), members)
         # NCCL hangs unless all devices launch in one order. The ring takes any.
         earlier = [total] if method == "nccl" else []
@@ -89,15 +80,7 @@ def all_reduce(
 def sum_over_hosts(ballot: Tensor, hosts: int) -> Tensor:
     """Of a few numbers, on the CPU. They go round the ring while the gradients do, and so cost no time of their own."""
     with tf.device("/device:CPU:0"):
-        return tf.raw_ops.CollectiveReduceV2(
-            input=ballot,
-            group_size=hosts,
-            group_key=_BALLOT_GROUP_KEY,
-            instance_key=_BALLOT_INSTANCE_KEY,
-            ordering_token=[],
-            merge_op="Add",
-            final_op="Id",
-        )
+        return collective_sum(ballot, BALLOTS, hosts, _BALLOT_INSTANCE_KEY)
 
 
 def _buckets(gradients: Sequence[Tensor]) -> Iterator[list[int]]:
