@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imgclsmob_tp.config import DEFAULTS, DataSettings
-from imgclsmob_tp.config.advice import Choice, Undecided, advising
+from imgclsmob_tp.config.advice import Undecided, advising
 from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.data.labels.cells import with_label_sets, with_one_label
 from imgclsmob_tp.data.labels.class_names import check_class_count, read_class_file
@@ -25,6 +25,7 @@ from imgclsmob_tp.data.labels.matching import (
 )
 from imgclsmob_tp.data.labels.number_columns import NumberColumns
 from imgclsmob_tp.data.labels.target_columns import columns_for, under_targets, with_target_columns
+from imgclsmob_tp.data.layouts.across_parts import check_label_column, suiting_other_parts, suiting_training
 from imgclsmob_tp.data.layouts.data_set import DataSet
 from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.flat import NoLabels
@@ -41,7 +42,7 @@ from imgclsmob_tp.data.splits.given_parts import (
 from imgclsmob_tp.data.splits.groups import about_found_groups, with_groups, without_groups
 from imgclsmob_tp.data.splits.split_rule import split
 from imgclsmob_tp.data.splits.units import with_near_copies
-from imgclsmob_tp.data.tables.columns import NoSuchColumn, candidates, looks_like_parts
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, looks_like_parts
 from imgclsmob_tp.data.views import Chain
 from imgclsmob_tp.formats.record import Numbers, SplitRule
 from imgclsmob_tp.runtime.errors import RunError, UserError, first_few
@@ -265,7 +266,7 @@ class Dataset:
         return source
 
     def _read(self, part: str, lazy: bool) -> Source:
-        sources = self._sources_beside_training(part, lazy)
+        sources = self._sources_with_advice(part, lazy)
         for source in sources:
             protect(*source.files(), images=source.origins)
         if self._adopt_packed_labelling(sources):
@@ -286,21 +287,24 @@ class Dataset:
             _warn_of_idle_classes(source, self._class_file)
         return source
 
-    def _sources_beside_training(self, part: str, lazy: bool) -> list[Source]:
+    def _sources_with_advice(self, part: str, lazy: bool) -> list[Source]:
         """A table that lacks the training table's labels, as a competition's test.csv does, has no other ones."""
         train = self._opened.get(TRAIN)
-        if part == TRAIN or not (train and train.details.header):
-            return self._sources(part, lazy)
+        beside = train if part != TRAIN and train and train.details.header else None
         try:
             sources = self._sources(part, lazy)
             for source in sources:
-                _check_label_column(source, train)
+                if beside:
+                    check_label_column(source, beside)
         except Undecided as error:
             lacks_labels = isinstance(error, NoSuchColumn) or any("label_column" in each for each in error.choices)
-            if part == TEST and lacks_labels:
+            if part == TRAIN:
+                error.choices = suiting_other_parts(error.choices, self._options)
+            elif beside and part == TEST and lacks_labels:
                 problem = f"{error.args[0]} If these images have no labels, give them to `predict` instead."
                 error = NoLabels(problem, [{"test_data": None}] if self.settings.test_data else [])
-            error.choices = [each for each in error.choices if _suits(each, train)]
+            elif beside:
+                error.choices = suiting_training(error.choices, beside)
             with advising(self.settings):
                 raise error from None
         return sources
@@ -425,20 +429,6 @@ class Dataset:
             self._classes = read_class_file(path, source.classes) if path else source.classes
             self.numbers = meaning_of_numbers(source, self._classes)
         return relabel(source, self._classes, str(settings.classes), self.numbers) if path else source
-
-
-def _check_label_column(other: Source, train: Source) -> None:
-    """The only column beside the images may be one that the training table has beside its labels."""
-    title, header = other.details.label_title, train.details.header
-    if title and title in header and train.details.label_title not in (*other.details.header, title):
-        problem = f"{other.name} has {title!r}, but not the column with the labels of {train.name}."
-        raise NoSuchColumn(f"{problem} Add that column.", [{"label_column": title}])
-
-
-def _suits(choice: Choice, train: Source) -> bool:
-    """The flags for columns hold for all parts, so advice on another part must suit the training table too."""
-    titles = [str(choice[name]) for name in ("image_column", "label_column") if choice.get(name)]
-    return "target" not in choice and all(candidates(train.details.header, "", title) for title in titles)
 
 
 def _group_title(settings: DataSettings) -> str | None:

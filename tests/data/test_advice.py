@@ -317,6 +317,13 @@ def test_a_test_table_without_the_labels_is_not_scored_on_another_column(test, f
     assert all("--test-data" not in line for line in advice_in(printed))
 
 
+@pytest.mark.parametrize(("part", "expected"), [("val", ["1=1 2=1 / 1=1"]), ("test", ["x=1 z=1", "1=1 2=1 / 1=1"])])
+def test_advice_on_the_training_table_suits_the_other_part(part, expected, cli):
+    lay_out(FLAT, {"t.csv": "id,dx,ward\na,x,1\nb,z,2\n", "other.csv": "id,ward\nc,1\n"})
+    printed = cli("check", ["--train-data", "t.csv", f"--{part}-data", "other.csv"], status=2)
+    assert [counts(cli, line) for line in advice_in(printed)] == expected
+
+
 def test_a_line_of_advice_that_is_refused_fails_the_test_that_printed_it():
     lay_out(FLAT, {"m.csv": TRAINING})
     assert_advice_runs("check", [], "Try: --train-data m.csv --target male")
