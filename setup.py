@@ -16,7 +16,7 @@ EXTRAS = {
         "fastapi>=0.115.3",
         "prometheus-client>=0.20",
         "pydantic>=2.9",
-        "python-multipart>=0.0.18",
+        "python-multipart>=0.0.20",
         "starlette>=0.40",
         "uvicorn>=0.58",
     ],
