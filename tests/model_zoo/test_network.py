@@ -124,7 +124,7 @@ def test_a_failed_download_says_which_file_to_put_where(tmp_path, monkeypatch):
 
 
 def test_single_images_and_tiny_maps_never_take_onednns_reference_kernel(tiny):
-    settings = tiny(model="residual", batch_size=1, freeze="bn", num_epochs=1, val_samples=17)
+    settings = tiny(model="residual", batch_size=1, freeze="bn", lr=1e-3, num_epochs=1, val_samples=17)
     script = f"""
 import imgclsmob_tp, model_zoo, numpy as np
 imgclsmob_tp.load_tensorflow()
