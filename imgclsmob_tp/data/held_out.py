@@ -16,6 +16,7 @@ from imgclsmob_tp.data.limits import MAX_COMPARED_IMAGES, MAX_REMEMBERED_BYTES
 from imgclsmob_tp.data.part_names import TRAIN, VAL
 from imgclsmob_tp.data.resolve import Dataset
 from imgclsmob_tp.data.source import NEAR_COPIES, Source
+from imgclsmob_tp.data.splits.groups import without_found_groups
 from imgclsmob_tp.data.splits.hashes import can_compare_looks, can_hash_all_images, content_hashes, is_among
 from imgclsmob_tp.data.splits.learnt import group_hashes, is_learnt, learnt_images_and_groups
 from imgclsmob_tp.data.splits.look_alikes import find_look_alikes, same_pictures
@@ -131,7 +132,7 @@ def split_excluding_trained(
         if is_steered and made.val.fingerprint() != ancestors.val:
             log.info("Images that %s has trained on stay in training, so others are held out.", owner)
     history = _with_training_part(history, data, can_hash_later and not pool)
-    data = _without_trained_validation(data, history)
+    data = _with_its_groups(_without_trained_validation(data, history), history)
     train, val = fingerprints(data)
     return data, replace(history, train=train, val=val)
 
@@ -157,10 +158,17 @@ def _with_training_part(history: History, data: Dataset, can_hash_later: bool) -
 def split_as_recorded(data: Dataset, history: History) -> Dataset:
     """The data as the run with that history has split it. Data that has changed since is split by the same means."""
     if not (data.pool and data.rule):
-        return _without_trained_validation(data, history)
+        return _with_its_groups(_without_trained_validation(data, history), history)
     recorded = _recorded_split(data.pool, history) if data.rule == history.rule else None
     train, val, _ = recorded or _new_split(data.pool, data.rule, history)
-    return data.with_parts({TRAIN: train, VAL: val})
+    return _with_its_groups(data.with_parts({TRAIN: train, VAL: val}), history)
+
+
+def _with_its_groups(data: Dataset, history: History) -> Dataset:
+    """A run that looked for no groups must not come to record any, or its next start would split by them."""
+    if history.separates_look_alikes:
+        return data
+    return data.with_parts({name: without_found_groups(part) for name, part in data.parts.items()})
 
 
 def fingerprints(data: Dataset) -> tuple[str, str]:

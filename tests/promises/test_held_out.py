@@ -182,3 +182,11 @@ def test_a_run_that_a_release_began_keeps_its_split(name, cli):
     cli("eval", ["--resume", name, "--data-dir", "all.csv" if name == "split" else "set", "--json", "r.json", "-j", 0])
     found = json.loads(Path("r.json").read_text())
     assert 0 < found["samples"] < first["val_samples"]  # the copies that flattered the run are left out now
+
+
+def test_a_run_that_a_release_began_takes_no_groups_that_are_found_now(cli):
+    shutil.copytree(ROOT / "tests/released/9365654/copies", ".", dirs_exist_ok=True)
+    header, *lines = Path("all.csv").read_text().splitlines()
+    put("all.csv", "\n".join([f"{header},patient", *(f"{line},p{at % 5}" for at, line in enumerate(lines))]))
+    assert "Continuing at step" in cli("train", ["--resume", "split"])
+    assert "is finished" in cli("train", ["--resume", "split"])

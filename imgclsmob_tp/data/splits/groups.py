@@ -95,10 +95,6 @@ def names_in_path(source: Source, index: int) -> list[str]:
     return [name for way in _ways_to_read_paths(source) if (name := way(key, index))]
 
 
-def has_found_groups(source: Source) -> bool:
-    return source.groups is not None and bool(source.details.grouping and source.details.grouping.is_found)
-
-
 def about_found_groups(source: Source) -> str:
     """A sentence, with a space before it, if the source has groups that no flag has asked for."""
     if source.groups is None or not (grouping := source.details.grouping) or grouping.is_asked:
@@ -125,6 +121,10 @@ def without_groups(source: Source) -> Source:
     kept = {role: columns[role] for role in columns if role not in (GROUP, SUBJECTS) and not role.startswith(SPARE)}
     view.details = replace(source.details, columns=kept, grouping=None, ignores_groups=True)
     return view if source.is_indexed else source
+
+
+def without_found_groups(source: Source) -> Source:
+    return without_groups(source) if source.details.grouping and source.details.grouping.is_found else source
 
 
 def _grouped(source: Source, grouping: Grouping, names: Column) -> Source:

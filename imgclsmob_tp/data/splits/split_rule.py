@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgclsmob_tp.data.source import GROUP, Source
-from imgclsmob_tp.data.splits.groups import about_found_groups, has_found_groups, without_groups
+from imgclsmob_tp.data.splits.groups import about_found_groups, without_found_groups
 from imgclsmob_tp.data.splits.hashes import text_hashes
 from imgclsmob_tp.data.splits.look_alikes import same_pictures
 from imgclsmob_tp.data.splits.stratifier import HELD_OUT, Stratifier
@@ -46,8 +46,8 @@ class Units(NamedTuple):
 
 def hold_out(source: Source, rule: SplitRule, history: History, trained: np.ndarray | None = None) -> np.ndarray:
     """Which samples the run with that history holds out. Those marked as `trained`, and their units, never are."""
-    if not history.separates_look_alikes and has_found_groups(source):
-        source = without_groups(source)
+    if not history.separates_look_alikes:
+        source = without_found_groups(source)
     if earlier := split_units(history, source):
         units = Units(np.unique(earlier[0], return_inverse=True)[1], text_hashes(earlier[1]), "images or groups")
     else:
