@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -19,6 +20,10 @@ LOOK_BYTES = 36  # of its perceptual hash
 
 # What an integer label means: the class of that name, or the class at that place in the list.
 Numbers = Literal["names", "places"]
+
+
+def hash_of_bytes(data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(data).digest()[:HASH_BYTES])
 
 
 def no_hashes() -> np.ndarray:

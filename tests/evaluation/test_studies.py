@@ -43,6 +43,7 @@ def study(tmp_path_factory):
         logits=logits,
         is_ill=is_ill,
         data=("--val-data", root / "scans.csv"),
+        singly=("--val-data", root / "scans.csv", "--group-column", "none"),
         grouped=("--val-data", root / "scans.csv", "--group-column", "patient"),
         new=write_reader(root / "new.safetensors", two, [[1, 0], [0, 0], [0, 0]]),
         old=write_reader(root / "old.safetensors", classes("normal", "cancer"), [[0, 0.2], [0, 1], [0, 0]]),
@@ -89,9 +90,9 @@ def test_training_records_the_positive_class_and_tests_by_the_best_metric(tiny, 
 
 
 def test_groups_widen_every_interval_and_are_pooled(study, result_of):
-    singly, printed = result_of("eval", "--resume", study.new, *study.data)
-    assert "Give --group-column" in printed
+    singly = result_of("eval", "--resume", study.new, *study.singly)[0]
     grouped = result_of("eval", "--resume", study.new, *study.grouped)[0]
+    assert result_of("eval", "--resume", study.new, *study.data)[0] == grouped
     assert grouped["groups"] == 20
     for name in ("top1", "auc", "sensitivity", "balanced_accuracy", "loss"):
         assert np.ptp(grouped[f"{name}_interval"]) > np.ptp(singly[f"{name}_interval"]), name
@@ -101,7 +102,7 @@ def test_groups_widen_every_interval_and_are_pooled(study, result_of):
     assert pooled["auc"] == pytest.approx(metrics.roc_auc_score(study.is_ill[::4], means))
     found = {int(row["group"]): float(row["probability_cancer"]) for row in rows_of("rows.csv")}
     assert found == pytest.approx(dict(enumerate(means)), abs=1e-4)
-    assert "--group-column" in result_of("eval", "--resume", study.new, *study.data, "--pool-groups", status=2)[1]
+    assert "--group-column" in result_of("eval", "--resume", study.new, *study.singly, "--pool-groups", status=2)[1]
     mixed = result_of("eval", "--resume", study.new, *study.data, "--group-column", "site", "--pool-groups", status=2)
     assert "both 'cancer' and 'normal'" in mixed[1]
 

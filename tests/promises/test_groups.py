@@ -62,6 +62,7 @@ def assert_kept_together(made, **data):
         "{label}/run_{subject}_frame_{view}.jpg",
         "{label}/person{subject}_virus_{view}.jpeg",
         "{label}/walk{subject}_mp4-{view}_jpg.rf.{random:032x}.jpg",
+        "{label}/img{subject}{version}.jpg",
         "{other}/p{subject}/{view}.jpg",
     ],
 )
@@ -70,6 +71,7 @@ def test_groups_that_paths_show(name, capsys):
     for subject, view in np.ndindex(16, 4):
         fields = {"label": "ab"[subject % 2], "other": "ab"[view % 2], "rank": subject // 2, "half": view // 2}
         fields |= {"random": (4 * subject + view + 7) ** 9, "word": "ann" + chr(97 + subject)}
+        fields["version"] = f"_aug{view}" if view else ""
         made[file("set/" + name.format(subject=subject, view=view, **fields))] = subject
     assert_kept_together(made, data_dir="set")
     assert len(set(parts_of(data_dir="set")["train"].groups)) == 16

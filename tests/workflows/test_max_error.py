@@ -31,7 +31,7 @@ def table(tmp_path_factory):
     noisy = logits + random.normal(0, 1.5, logits.shape)
     tags = [" ".join(np.array(list("abc"))[own > 0]) for own in noisy]
     columns = {"label": np.array(list("abc"))[noisy.argmax(axis=1)], "tags": tags, "size": noisy[:, 2].round(2)}
-    write_table(path, logits, **columns, stage=(noisy[:, :2] > 0).sum(axis=1), patient=np.arange(300) // 30)
+    write_table(path, logits, **columns, stage=(noisy[:, :2] > 0).sum(axis=1), site=np.arange(300) // 30)
     return path
 
 
@@ -58,7 +58,7 @@ def test_it_refuses_with_the_number_of_images_that_it_needs(table, command):
     flags = {"resume": write_reader("m.safetensors", TARGETS["class"][0]), "val_data": table, "output": "o.safetensors"}
     assert "at least 598, even if" in command("calibrate", 2, **flags, max_error=0.005)["printed"]
     assert "judging by" in command("calibrate", 2, **flags, max_error=0.01)["printed"]
-    assert "10 groups" in command("calibrate", 2, **flags, max_error=0.1, group_column="patient")["printed"]
+    assert "10 groups" in command("calibrate", 2, **flags, max_error=0.1, group_column="site")["printed"]
     flags["resume"] = write_reader("wrong.safetensors", classes("b", "c", "a"))
     assert "surest answers" in command("calibrate", 2, **flags, max_error=0.1)["printed"]
     flags["resume"] = write_reader("size.safetensors", Targets((NumberTarget((), "size"),)))

@@ -14,7 +14,7 @@ from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.loading.decoded import DecodedStore, KeptImage, is_far_larger
 from imgclsmob_tp.data.order import COPY
 from imgclsmob_tp.data.source import Source, UnreadableImage
-from imgclsmob_tp.data.splits.hashes import hash_of_bytes
+from imgclsmob_tp.formats.record import hash_of_bytes
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.pixels import RgbConversion
 from model_zoo.preprocessing import Preprocessing

@@ -49,11 +49,11 @@ _NO_NAME = ("na", "none", "unknown", "-", "?")
 _FEW, _MANY = 3, 6  # groups, where the name is sure and where it is not
 _SMALL = 30  # images in the average group
 _LEAST_AGREEMENT = 0.8  # of labels or sizes, where nothing else speaks for groups
-_SAMPLED_KEYS, _DEEPEST_FOLDER = 256, 6
+_SAMPLED_KEYS, _DEEPEST_FOLDER, _LONGEST_NAME = 256, 6, 255
 
 _ROBOFLOW = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|webp|tiff?))?\.rf\.[0-9a-z]+\.\w+$", re.IGNORECASE)
 _PIECE = re.compile(
-    r"(.+?_(?:mp4|mov|avi)(?=-)|.*\d.*?(?=[-_ .]+(?:frame|slice|tile|patch|crop|aug[a-z]*)[-_ ]?\d))", re.IGNORECASE
+    r"(.+?_(?:mp4|mov|avi)(?=-)|\D*\d.*?(?=[-_ .]+(?:frame|slice|tile|patch|crop|aug[a-z]*)[-_ ]?\d))", re.IGNORECASE
 )
 _NAMED = re.compile(rf"((?:.*[-_ .])??(?:{_SUBJECTS})[-_ ]?\d+)[-_ .]+[^.]+\.", re.IGNORECASE)
 # Such a name means one thing in every class's folder. `clip1` starts again in each.
@@ -92,7 +92,7 @@ def canonical(name: str) -> str:
 def names_in_path(source: Source, index: int) -> list[str]:
     """Every name that a sample's group could have, if paths made the groups."""
     key = source.key(index)
-    return [name for way in _ways_to_read_paths(source) if (name := way(key, index))]
+    return [name for way in _ways_to_read_paths(source) if (name := way(key, index))] + [_whole_stem(key)]
 
 
 def about_found_groups(source: Source) -> str:
@@ -260,7 +260,11 @@ def _by_paths(source: Source) -> tuple[Grouping, Column] | None:
             continue
         if way is not stems and len(named) < _FEW:
             continue
-        names = _column_of(way(source.key(index), index) for index in range(len(source)))
+        texts = [way(source.key(index), index) for index in range(len(source))]
+        if way is stems and (known := set(texts)):  # img7.jpg belongs with img7_aug1.jpg
+            wholes = map(_whole_stem, map(source.key, range(len(source))))
+            texts = [text or whole * (whole in known) for text, whole in zip(texts, wholes, strict=True)]
+        names = _column_of(texts)
         sets = _Sets(source, names)
         count = sets.count + len(source) - sets.sizes.sum()
         if not sets.are_classes and (count >= _FEW if way is stems else _are_folders_groups(sets)):
@@ -302,11 +306,17 @@ def _folder_at(depth: int, path: str) -> tuple[str, str]:
 def _stem_name(source: Source, key: str, index: int) -> str:
     """Roboflow's versions of one photo, the frames or tiles of one recording, or a subject that the name spells out."""
     folder, _, file = key.rpartition("/")
+    file = file[:_LONGEST_NAME]
     original = _ROBOFLOW.match(file)
     if match := _NAMED.match(file) or _PIECE.match(file) or original:
         # Roboflow's folders are its parts, and each class may have had a 1.jpg.
         return _scoped(" ".join(source.label_names(index)) if original else folder, match[1])
     return ""
+
+
+def _whole_stem(key: str) -> str:
+    folder, _, file = key.rpartition("/")
+    return _scoped(folder, file[:_LONGEST_NAME].rpartition(".")[0])
 
 
 def _scoped(folder: str, name: str) -> str:

@@ -21,7 +21,7 @@ from imgclsmob_tp.data.images.likeness import look_of
 from imgclsmob_tp.data.limits import MAX_COMPARED_IMAGES, MAX_REMEMBERED_IMAGES
 from imgclsmob_tp.data.source import Source, UnreadableImage
 from imgclsmob_tp.data.views import Chain, View
-from imgclsmob_tp.formats.record import HASH_BYTES, LOOK_BYTES
+from imgclsmob_tp.formats.record import LOOK_BYTES, hash_of_bytes
 from imgclsmob_tp.runtime import cache, machine
 from imgclsmob_tp.runtime.cache_folder import cache_dir
 from imgclsmob_tp.runtime.logs import log, progress_bar
@@ -43,10 +43,6 @@ def can_hash_all_images(source: Source) -> bool:
 
 def can_compare_looks(source: Source) -> bool:
     return len(source) <= MAX_COMPARED_IMAGES
-
-
-def hash_of_bytes(data: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(data).digest()[:HASH_BYTES])
 
 
 def text_hashes(texts: Iterable[str], size: int = 8) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.splits.groups import about_found_groups
 from imgclsmob_tp.data.splits.look_alikes import same_pictures
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
@@ -94,4 +95,5 @@ def _too_few(source: Source, max_error: float, count: int, needed: int | None, c
     return UserError(
         f"{source.name} has {count:,} {unit}, too few to show an error below {max_error:g} with {1 - RISK:.0%} "
         f"confidence. That takes {amount}, {condition}. Name more with --val-data, or raise --max-error."
+        f"{about_found_groups(source)}"
     )
