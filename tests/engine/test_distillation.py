@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.special
 import tensorflow as tf
+from safetensors.numpy import load_file
 
 import model_zoo
 from imgclsmob_tp import Config, train
@@ -47,7 +48,7 @@ def test_unlabelled_images_teach_a_class_that_no_label_shows(tiny, trained, colo
     assert metrics(alone["save_dir"])[-1]["val_error_top1"] > 0.3
     assert weights(settings["save_dir"]).keys() == weights(alone["save_dir"]).keys()
     (checkpoint, *_), (plain, *_) = (list(each["save_dir"].glob("checkpoints/state-*")) for each in (settings, alone))
-    assert checkpoint.stat().st_size < plain.stat().st_size + 2000
+    assert load_file(checkpoint).keys() == load_file(plain).keys()
 
 
 def test_the_loss_is_half_the_labels_and_half_the_teachers(tiny, trained, reference):
