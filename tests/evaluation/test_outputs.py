@@ -13,7 +13,7 @@ from tests.support import write_classes, write_image
 
 def test_predictions_have_a_row_an_image_and_no_formula(trained, colours, cli):
     data = shutil.copytree(colours / "val", Path("val"))
-    write_image(data / "red" / "really blue.jpg", (40, 40, 220))
+    write_image(data / "red" / "really blue.jpg", (40, 40, 220), seed=7)
     (data / "green" / "broken.jpg").write_text("no image")
     lines = [f"{path},{path.parent.name}" for path in sorted(data.glob("*/*"))]
     write_image(Path("=cmd().jpg"), (220, 40, 40))

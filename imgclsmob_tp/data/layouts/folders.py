@@ -19,7 +19,7 @@ from imgclsmob_tp.data.layouts.walking import file_names, has_images, images_bel
 from imgclsmob_tp.data.options import Options
 from imgclsmob_tp.data.part_names import is_plain_name, is_storage_name, part_named, words
 from imgclsmob_tp.data.source import SPARE, Column, Labels, Source, Strings
-from imgclsmob_tp.data.splits.groups import names_subjects
+from imgclsmob_tp.data.tables.group_columns import names_subjects
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 

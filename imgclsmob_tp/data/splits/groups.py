@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from imgclsmob_tp.data.labels.texts import as_mark, is_decimal, is_missing
+from imgclsmob_tp.data.labels.texts import is_decimal, is_missing
 from imgclsmob_tp.data.part_names import is_storage_name, part_named
 from imgclsmob_tp.data.source import (
     GROUP,
@@ -23,27 +23,10 @@ from imgclsmob_tp.data.source import (
     Strings,
     first_of_each_origin,
 )
-from imgclsmob_tp.data.tables.columns import is_numbering, plain
-from imgclsmob_tp.data.tables.table import Table, as_text
+from imgclsmob_tp.data.tables.columns import plain
+from imgclsmob_tp.data.tables.group_columns import SUBJECT_WORDS, Sureness, may_count_images, sureness_of
 from imgclsmob_tp.data.views import View
 
-# How sure a column's name alone is that it holds groups.
-_UNKNOWN, _NUMBERED, _SUBJECT = range(3)
-_ID = "id|ids|uid|uuid|no|nr|num|number|code|key|name"
-_SUBJECTS = "patient|subject|participant|person|individual|lesion|study|series|case|exam|video|clip|slide|specimen"
-# What is said of an image, and is no thing that several images show.
-_ATTRIBUTES = re.compile(
-    r"site|sites|hospital|cent(er|re)|clinic|institution|lab|scanner|device|camera|sensor|machine|source|domain|batch"
-    r"|country|city|state|region|zip|zipcode|postcode|postal|location|locali[sz]ation|lat|latitude|lon|lng|longitude"
-    r"|sex|gender|age|race|ethnicity|weight|height|width|length|depth|size|area|price|cost|count|score|rating|bmi"
-    r"|year|years|month|months|week|day|days|date|time|timestamp|hour|view|side|laterality|position|angle|channel"
-    r"|frame|slice|x|y|z|[xy](min|max|1|2)|label|labels|class|classes|category|target|tags?|type|kind|grade|stage|level"
-    r"|species|breed|variety|genus|family|order|taxon|wnid|synset|diagnosis|dx|colou?r|fold|split|annotator|author|rater"
-    r"|licen[sc]e|url|caption|text|description|notes?|comments?|md5|sha|hash|mask|path|file|filename|annotation"
-)
-# Such a column may only count the images, and start again in each class.
-_COUNTERS = re.compile(rf"{_ID}|image|img|photo|picture|sample|row|shot|seq|rep|[a-z]")
-_MOST_SPARE_COLUMNS = 8
 _NO_NAME = ("na", "none", "unknown", "-", "?")
 
 _FEW, _MANY = 3, 6  # groups, where the name is sure and where it is not
@@ -55,31 +38,11 @@ _ROBOFLOW = re.compile(r"(.+?)(?:_(?:jpe?g|png|bmp|webp|tiff?))?\.rf\.[0-9a-z]+\
 _PIECE = re.compile(
     r"(.+?_(?:mp4|mov|avi)(?=-)|\D*\d.*?(?=[-_ .]+(?:frame|slice|tile|patch|crop|aug[a-z]*)[-_ ]?\d))", re.IGNORECASE
 )
-_NAMED = re.compile(rf"((?:.*[-_ .])??(?:{_SUBJECTS})[-_ ]?\d+)[-_ .]+[^.]+\.", re.IGNORECASE)
+_NAMED = re.compile(rf"((?:.*[-_ .])??(?:{SUBJECT_WORDS})[-_ ]?\d+)[-_ .]+[^.]+\.", re.IGNORECASE)
 # Such a name means one thing in every class's folder. `clip1` starts again in each.
 _PERSON = re.compile(
     r"(?:patient|subject|participant|person|case|study|pat|sub|p)[-_ ]?\d+|[^/]*[1-9]\d{4}[^/]*", re.IGNORECASE
 )
-
-
-def spare_columns(table: Table, taken: Iterable[int]) -> dict[str, int]:
-    """The columns of a table that may hold groups, by role. Only all their cells can tell, so they are collected."""
-    found = []
-    for index in sorted({*range(len(table.header))} - {*taken}) if table.has_header and not table.is_pair else ():
-        if (sureness := _sureness(table.header[index])) is not None:
-            cells = {as_text(row[index]) for row in table.head} - {""}
-            is_measured = any(map(is_decimal, cells)) or all(as_mark(cell) is not None for cell in cells)
-            found += [(-sureness, index)] if sureness > _UNKNOWN or not is_measured else []
-    return {SPARE + plain(table.header[index]): index for _, index in sorted(found)[:_MOST_SPARE_COLUMNS]}
-
-
-def names_subjects(title: str) -> bool:
-    return _sureness(title) == _SUBJECT
-
-
-def subject_of(title: str) -> str:
-    """`patient`, `patient_id` and `PatientID` are one thing."""
-    return re.sub(f"(?<=.)(?:instance)?(?:{_ID})$", "", plain(title))
 
 
 def canonical(name: str) -> str:
@@ -160,23 +123,6 @@ def _is_blank(names: Column) -> np.ndarray:
     return (np.diff(names.texts.ends) == 0)[names.codes]
 
 
-def _sureness(title: str) -> int | None:
-    """None for a name that rules groups out."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", title)]
-    subject = subject_of(title)
-    if re.fullmatch(_SUBJECTS, subject):
-        return _SUBJECT
-    is_said_of_image = _ATTRIBUTES.fullmatch(subject) or any(map(_ATTRIBUTES.fullmatch, words))
-    if is_said_of_image or (is_numbering(title) and subject != "id") or subject == "duplicateof":
-        return None
-    is_id = (
-        subject in ("group", "id")
-        or re.search("(?<!val)id$", plain(title))
-        or re.fullmatch(_ID, "".join(words[1:][-1:]))
-    )
-    return _NUMBERED if is_id or re.fullmatch(_SUBJECTS, "".join(words[-1:])) else _UNKNOWN
-
-
 class _Sets:
     """What the values say of a way to put a source's images into sets."""
 
@@ -210,12 +156,12 @@ def _pairs(sizes: Sequence[int] | np.ndarray) -> float:
     return float(np.dot(np.asarray(sizes, float), np.asarray(sizes, float) - 1))
 
 
-def _are_groups(sets: _Sets, sureness: int) -> bool:
-    if sets.are_classes or sets.count < (_FEW if sureness == _SUBJECT else _MANY):
+def _are_groups(sets: _Sets, sureness: Sureness) -> bool:
+    if sets.are_classes or sets.count < (_FEW if sureness == Sureness.SUBJECT else _MANY):
         return False
-    if sureness == _SUBJECT:
+    if sureness == Sureness.SUBJECT:
         return True
-    if sureness == _NUMBERED or sets.share_like(r"(?=.*\d)[^\W\d]\S*") >= _LEAST_AGREEMENT:  # such as s12
+    if sureness == Sureness.NUMBERED or sets.share_like(r"(?=.*\d)[^\W\d]\S*") >= _LEAST_AGREEMENT:  # such as s12
         return sets.repeated >= _FEW and (sets.is_small or sets.labels_agree)
     is_measured = any(map(is_decimal, sets.texts))
     return (
@@ -233,11 +179,11 @@ def _by_column(source: Source) -> tuple[Grouping, Column] | None:
     targets = {plain(target.name) for target in source.targets.named}
     for role, column in sorted(source.details.columns.items()):
         name = role.removeprefix(SPARE)
-        sureness = _sureness(title := titles.get(name, name)) or _UNKNOWN
-        may_repeat = sureness == _SUBJECT or len(np.unique(column.codes)) < len(source)
+        sureness = sureness_of(title := titles.get(name, name)) or Sureness.UNKNOWN
+        may_repeat = sureness == Sureness.SUBJECT or len(np.unique(column.codes)) < len(source)
         if role.startswith(SPARE) and name not in targets and may_repeat:
             sets = _Sets(source, names := _merged(column, _NO_NAME))
-            if _are_groups(sets, sureness) and (sets.labels_agree or not _COUNTERS.fullmatch(subject_of(title))):
+            if _are_groups(sets, sureness) and (sets.labels_agree or not may_count_images(title)):
                 joins = int(sets.sizes.sum()) - sets.count
                 found.append(((joins > 0, sureness, joins if sureness else sets.count), title, names))
     if not found:

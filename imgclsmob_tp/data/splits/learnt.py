@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from imgclsmob_tp.data.source import SPARE, SUBJECTS, Column, Source
-from imgclsmob_tp.data.splits.groups import canonical, names_in_path, subject_of
+from imgclsmob_tp.data.splits.groups import canonical, names_in_path
 from imgclsmob_tp.data.splits.hashes import is_among, text_hashes
 from imgclsmob_tp.data.splits.look_alikes import looks_like_any
+from imgclsmob_tp.data.tables.group_columns import subject_of
 from imgclsmob_tp.formats.record import HASH_BYTES, Learnt, no_hashes
 
 # Each name is hashed with what it is the name of: a column's subject, or one of these.

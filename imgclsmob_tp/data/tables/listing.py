@@ -18,7 +18,6 @@ from imgclsmob_tp.data.labels.texts import as_mark, unescaped
 from imgclsmob_tp.data.options import COLUMN, DUPLICATE_OF, Columns
 from imgclsmob_tp.data.part_names import is_storage_name
 from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Strings, in_blocks
-from imgclsmob_tp.data.splits.groups import spare_columns
 from imgclsmob_tp.data.tables.columns import (
     NoSuchColumn,
     candidates,
@@ -27,6 +26,7 @@ from imgclsmob_tp.data.tables.columns import (
     is_numbering,
     with_recorded,
 )
+from imgclsmob_tp.data.tables.group_columns import spare_columns
 from imgclsmob_tp.data.tables.label_cells import LabelCells
 from imgclsmob_tp.data.tables.long_tables import may_be_long, refuse_mixed_quantities, widened
 from imgclsmob_tp.data.tables.readers import open_table
