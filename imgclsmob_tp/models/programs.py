@@ -66,7 +66,9 @@ def _compile(info: ModelInfo) -> dict[str, Any] | None:
     if (traced := trace(info)).folds:
         return None
     program = program_of(lambda net, images: logits_and_features(net, info, images), info.preprocessing.size)
-    return program and {
+    if program is None:
+        return None
+    return {
         "graph": base64.b64encode(zlib.compress(program.graph)).decode(),
         "inputs": program.variables,
         "shapes": {name: spec.shape for name, spec in traced.variables.items()},

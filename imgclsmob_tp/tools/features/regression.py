@@ -145,7 +145,7 @@ class Regression:
         def preconditioner(solution: np.ndarray) -> Preconditioner:
             """The inverse of the Hessian, if every sample were as uncertain as they are on average."""
             weight = len(self._rows) * self._mean_curvature(solution) + _BIAS_PENALTY
-            curvatures = np.float32(weight * standardise.variances + penalty)[:, None]
+            curvatures = (weight * standardise.variances + penalty).astype(np.float32)[:, None]
             return lambda x: np.vstack([standardise.divided_along_axes(x[:-1], curvatures), x[-1] / weight])
 
         self._solution = minimise(objective, self._solution, preconditioner, tolerance)
@@ -155,7 +155,7 @@ class Regression:
     def _mean_curvature(self, solution: np.ndarray) -> float:
         """Of the loss by a logit, from the slopes of a few samples before and after a nudge."""
         logits, expected = self._few @ solution[:-1] + solution[-1], partial(self._data.target.expected, numpy_ops)
-        nudge = np.float32(_NUDGE) * np.random.default_rng(0).choice(np.float32([-1, 1]), logits.shape)
+        nudge = np.random.default_rng(0).choice([-_NUDGE, _NUDGE], logits.shape).astype(np.float32)
         return max(0, float(np.mean((expected(logits + nudge) - expected(logits)) / nudge)))
 
     def _read(self) -> Iterator[tuple[np.ndarray, ...]]:

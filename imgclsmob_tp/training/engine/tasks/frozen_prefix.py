@@ -31,7 +31,8 @@ class PrefixRecorder:
     def outputs(self, images: Tensor, result: Tensor) -> list[Tensor]:
         """The prefix's tensors that `result` needs. They are the same in any precision and on any kernels."""
         operations = self._graph.get_operations()[self._start :]
-        early, drawn, from_images = set(operations[: (self._end or 0) - self._start]), set(), {images.op}
+        early, from_images = set(operations[: (self._end or 0) - self._start]), {images.op}
+        drawn: set[tf.Operation] = set()  # those that depend on a random number
         for operation in operations:
             sources = {tensor.op for tensor in operation.inputs}
             if "Random" in operation.type or sources & drawn:
