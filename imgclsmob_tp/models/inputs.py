@@ -11,7 +11,7 @@ from typing import Any
 from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.config.setting import colour_levels, colour_text, counts, flag, range_ends, range_text
 from imgclsmob_tp.config.slices import InputSettings
-from imgclsmob_tp.data.images.pixel_range import measure_pixel_range
+from imgclsmob_tp.data.images.pixel_range import measure_pixel_range, with_flat_images_mended
 from imgclsmob_tp.data.images.proportions import Proportions, size_with_aspect
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.models.ensemble import ensemble_of, without_promises
@@ -56,7 +56,11 @@ def for_new_images(model: Model, asked: InputSettings, images: Source, measured:
             )
             asked = _resolve_resize_mode(asked, "whole")
     model = model.with_info(preprocessing=replace(model.info.preprocessing, srgb=True, decodes_as_0_3=False))
-    return under_input_settings(model.with_record(aspect=None), asked, lambda: measured or images)
+    model = under_input_settings(model.with_record(aspect=None), asked, lambda: measured or images)
+    if not images.is_indexed:  # remote shards that have not been read
+        return model
+    to_rgb = with_flat_images_mended(measured or images, model.info.preprocessing.to_rgb)
+    return model.with_info(preprocessing=replace(model.info.preprocessing, **asdict(to_rgb)))
 
 
 def under_input_settings(model: Model, asked: InputSettings, images: Images) -> Model:

@@ -7,6 +7,7 @@ from typing import Any
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.pack_settings import PackSettings
 from imgclsmob_tp.data import pack as packing
+from imgclsmob_tp.data.images.pixel_range import with_flat_images_mended
 from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.data.shards.description import INFO
 from imgclsmob_tp.models.inputs import rgb_conversion, with_packed_settings
@@ -42,6 +43,8 @@ def pack(
     parts = resolve_data(config).parts_and_test()
     first = next(iter(parts.values()))
     to_rgb = rgb_conversion(with_packed_settings(config.inputs, first), lambda: first)
+    if settings.short_side or settings.encoding != "original":  # other files keep their values for a training to judge
+        to_rgb = with_flat_images_mended(first, to_rgb)
     result = packing.pack(parts, output, settings, share, workers, to_rgb)
     for message in result["skipped"]:
         log.warning("Left out an image that cannot be read: %s", printable(message))

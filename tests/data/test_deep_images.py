@@ -14,6 +14,7 @@ from imgclsmob_tp import Config
 from imgclsmob_tp.data.images import decode
 from imgclsmob_tp.data.images.pixel_range import warn_of_flat_images
 from imgclsmob_tp.data.source import UnreadableImage
+from model_zoo.weights.model_file import read_info
 from tests.data.support import open_parts
 
 GREY = np.linspace(0, 255, 48 * 64).round().reshape(48, 64)
@@ -94,10 +95,23 @@ def test_flat_images_are_warned_of(pixels, remedy, capsys):
     assert remedy in warned if remedy else not warned
 
 
-def test_training_warns_of_flat_images_until_the_remedy_is_given(tiny, cli):
+@pytest.mark.parametrize(
+    ("pixels", "expected", "undoing", "undone"),
+    [
+        (drawing(0), {"background": (255, 255, 255)}, {"background": "gray"}, {"background": (128, 128, 128)}),
+        (
+            np.eye(16, dtype=np.uint16) * 4095,
+            {"pixel_range": (0, 4095)},
+            {"pixel_range": "0,65535"},
+            {"pixel_range": (0, 65535)},
+        ),
+    ],
+)
+def test_a_new_model_does_not_learn_from_flat_images(pixels, expected, undoing, undone, trained, cli):
     for shift, name in enumerate(("a/1", "a/2", "b/1", "b/2")):
-        Path("ink", name).parent.mkdir(exist_ok=True, parents=True)
-        Image.fromarray(np.roll(drawing(0), shift, axis=1)).save(f"ink/{name}.png")
-    settings = {"data_dir": "ink", "val_fraction": 0.5, "batch_size": 2, "num_epochs": 1}
-    assert "--background white" in cli("train", tiny(**settings))
-    assert "nearly flat" not in cli("train", tiny(**settings, background="white"))
+        Path("set", name).parent.mkdir(exist_ok=True, parents=True)
+        Image.fromarray(np.roll(pixels, 3 * shift, axis=1)).save(f"set/{name}.png")
+    settings = {"resume": trained, "data_dir": "set", "val_fraction": 0.5, "save_dir": "run", "num_data_workers": 0}
+    for flags, values in (({}, expected), (undoing, undone)):
+        cli("probe", settings | flags)
+        assert vars(read_info(Path("run/best.safetensors")).preprocessing).items() >= values.items()

@@ -63,3 +63,9 @@ def test_a_sensitivity_is_not_promised_without_positive_images():
     with pytest.raises(UserError, match="--sensitivity"):
         calibrate(config, "sure.safetensors")
     assert not Path("sure.safetensors").exists()
+
+
+def test_measurements_are_not_learnt_as_classes(trained):
+    with pytest.raises(UserError) as refusal:
+        probed(trained, [f"{10 + number / 4:g}" for number in range(12)])
+    assert mentions(str(refusal.value), "--target", "--classes")

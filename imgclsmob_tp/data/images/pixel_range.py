@@ -1,7 +1,8 @@
-"""The range of a source's pixel values: measuring it, and warning of images that it leaves flat."""
+"""The range of a source's pixel values: measuring it, and finding images that come out flat."""
 
-from collections import Counter
+from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,16 +20,43 @@ _CAUSES = {
     "alpha": "Their picture is in their transparency. Lay it on another colour, as with --background white.",
     "blank": "The files themselves are almost blank. Check how they were written.",
 }
-_SAMPLE = 200
+_SAMPLE, _QUICK_SAMPLE = 200, 16
 _MOST_VALUES = 250_000  # of one image
 _OUTLIERS = 0.001  # at each end of an image's values, such as a sensor's dead and hot pixels
 
 
 def warn_of_flat_images(sample: Source, to_rgb: RgbConversion | None = None) -> None:
     """Decodes all of `sample`, so give it a few images."""
-    counts: Counter[str] = Counter()
-    examples: dict[str, int] = {}
-    to_rgb, has_bands = to_rgb or RgbConversion(), False
+    to_rgb = to_rgb or RgbConversion()
+    flat, has_bands = _survey(sample, to_rgb)
+    if to_rgb.bands and not has_bands and not sample.details.settings.get("bands"):
+        log.warning("Without effect: --bands, since no sampled image of %s is a TIFF of several bands.", sample.name)
+    for cause, indices in flat.items():
+        found = f"{len(indices)} of {len(sample)} sampled images come out nearly flat"
+        log.warning("%s, such as %s. %s", found, sample.locate(indices[0]), _CAUSES[cause])
+
+
+def with_flat_images_mended(source: Source, to_rgb: RgbConversion) -> RgbConversion:
+    """With a range or a background, where it has none and many of the images would come out flat without."""
+    flat, _ = _survey(fixed_sample(source, _QUICK_SAMPLE), to_rgb)
+    if "depth" in flat and not to_rgb.pixel_range and (ends := measure_pixel_range(source, to_rgb.bands)):
+        log.info(
+            "The images use little of their range of values, so %g becomes black and %g white, as with --pixel-range "
+            "auto. To keep the whole range, give it, as in --pixel-range 0,65535.",
+            *ends,
+        )
+        to_rgb = replace(to_rgb, pixel_range=ends)
+    if "alpha" in flat and not to_rgb.background:
+        for name, levels in (("white", (255, 255, 255)), ("black", (0, 0, 0))):
+            if "alpha" not in _survey(fixed_sample(source, _QUICK_SAMPLE), replace(to_rgb, background=levels))[0]:
+                log.info("The pictures are in their transparency, so they lie on %s. --background changes that.", name)
+                return replace(to_rgb, background=levels)
+    return to_rgb
+
+
+def _survey(sample: Source, to_rgb: RgbConversion) -> tuple[dict[str, list[int]], bool]:
+    """The images that come out flat, by each cause that many have; and whether any has the bands that are asked for."""
+    flat, has_bands = defaultdict(list), False
     for index in range(len(sample)):
         try:
             cause = _why_flat(image := EncodedImage(sample.read(index), to_rgb))
@@ -36,14 +64,8 @@ def warn_of_flat_images(sample: Source, to_rgb: RgbConversion | None = None) -> 
             continue
         has_bands |= bool(image.tiff and to_rgb.bands and image.tiff.takes(to_rgb.bands))
         if cause:
-            counts[cause] += 1
-            examples.setdefault(cause, index)
-    if to_rgb.bands and not has_bands and not sample.details.settings.get("bands"):
-        log.warning("Without effect: --bands, since no sampled image of %s is a TIFF of several bands.", sample.name)
-    for cause, count in counts.items():
-        if count >= _WARNING_SHARE * len(sample):
-            found = f"{count} of {len(sample)} sampled images come out nearly flat"
-            log.warning("%s, such as %s. %s", found, sample.locate(examples[cause]), _CAUSES[cause])
+            flat[cause].append(index)
+    return {cause: rows for cause, rows in flat.items() if len(rows) >= _WARNING_SHARE * len(sample)}, has_bands
 
 
 def _why_flat(image: EncodedImage) -> str | None:

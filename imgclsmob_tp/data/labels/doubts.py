@@ -9,6 +9,7 @@ from imgclsmob_tp.runtime.logs import log
 
 DECIMAL = re.compile(r"[+-]?[0-9]*[.,][0-9]+(?:[eE][+-]?[0-9]+)?")
 FOR_NUMBERS = "To predict a number, give --target COLUMN:number."
+_MOST_DECIMAL_CLASSES = 10  # a few, such as 0.5 and 1.5, may well be the names of grades or sizes
 # Each of these is also the name of a class somewhere.
 _PERHAPS_MISSING = re.compile(
     r"NA|-|\?|(?i:none|null|nan|unknown|unsup|todo|(.*[\W_])?((no|without|missing)[ _-]?(label|class|category)s?"
@@ -37,8 +38,16 @@ def warn_of_doubtful_names(names: Sequence[str], where: Callable[[str], str]) ->
 
 
 def refuse_doubtful_classes(names: Sequence[str], confirmed: Collection[str], owner: str, may_list: bool) -> None:
-    """A model must not learn two spellings of one class, or a class of the images that have none."""
+    """A model must not learn two spellings of one class, a class of the images that have none, or a measurement."""
     confirm = "list the classes in a file, and give that as --classes" if may_list else "rename it"
+    new = [name for name in names if name not in confirmed]
+    are_numbers = len(new) > _MOST_DECIMAL_CLASSES and all(DECIMAL.fullmatch(name) or name.isdecimal() for name in new)
+    fractions = [name for name in new if DECIMAL.fullmatch(name) and name.rstrip("0")[-1] not in ".,"]
+    if are_numbers and fractions and may_list:
+        raise UserError(
+            f"{owner} has {len(new):,} different numbers as labels, such as {fractions[0]}, and each would be a class. "
+            f"{FOR_NUMBERS} If they are classes, {confirm}."
+        )
     first_spellings: dict[tuple[str, ...], str] = {}
     for name in names:
         if _UNLABELLED.fullmatch(name) and name not in confirmed:
