@@ -6,6 +6,7 @@ resize_inv_factor: 0.85
 num_epochs: 6
 val_interval: 2
 batch_size: 32
+precision: auto
 optimizer_name: adamw
 lr: 2.5e-3
 schedule: cosine

@@ -5,6 +5,7 @@ resize_mode: auto
 resize_inv_factor: 0.85
 num_epochs: 3
 batch_size: 32
+precision: auto
 optimizer_name: adamw
 lr: 1.0e-3
 backbone_lr_scale: 0.03
