@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from imgclsmob_tp.apps.label.label import label
     from imgclsmob_tp.evaluation.evaluate import evaluate
     from imgclsmob_tp.evaluation.prediction.given_images import predict
+    from imgclsmob_tp.evaluation.prediction.loaded_model import LoadedModel, load
     from imgclsmob_tp.tools.audit.audit import audit
     from imgclsmob_tp.tools.calibrate.calibrate import calibrate
     from imgclsmob_tp.tools.check import check
@@ -31,6 +32,7 @@ __all__ = [
     "Config",
     "ImageClassifier",
     "Interrupted",
+    "LoadedModel",
     "RunError",
     "UserError",
     "audit",
@@ -41,6 +43,7 @@ __all__ = [
     "find_models",
     "label",
     "list_runs",
+    "load",
     "pack",
     "predict",
     "probe",
@@ -51,6 +54,7 @@ __all__ = [
 
 _HOMES = {
     "ImageClassifier": "training.engine.tasks.classifier",
+    "LoadedModel": "evaluation.prediction.loaded_model",
     "audit": "tools.audit.audit",
     "calibrate": "tools.calibrate.calibrate",
     "check": "tools.check",
@@ -59,6 +63,7 @@ _HOMES = {
     "find_models": "tools.find_models",
     "label": "apps.label.label",
     "list_runs": "tools.runs",
+    "load": "evaluation.prediction.loaded_model",
     "pack": "tools.pack",
     "predict": "evaluation.prediction.given_images",
     "probe": "tools.probe",

@@ -16,6 +16,7 @@ MEMBERS = {
     model_zoo.Scope: "__truediv__ training variable exact update uniform mark_stage",
     imgclsmob_tp.ImageClassifier: "logits loss optimizer",
     imgclsmob_tp.Config: "from_file",
+    imgclsmob_tp.LoadedModel: "classes targets predict predict_proba embed",
 }
 
 

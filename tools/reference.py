@@ -76,6 +76,11 @@ def _entries(package: ModuleType) -> Iterator[str]:
             yield f"```python\n{name}{_signature(member)}\n```"
         if text := inspect.getdoc(member):
             yield text
+        if member is imgclsmob_tp.LoadedModel:
+            for title, method in vars(member).items():
+                if not title.startswith("_"):
+                    call = _signature(method).replace("self, ", "") if inspect.isfunction(method) else ""
+                    yield f"- `{title}{call}`: {inspect.getdoc(method)}"
 
 
 def _signature(function: object) -> str:

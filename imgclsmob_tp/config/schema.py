@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import InitVar, dataclass, fields
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,6 +41,7 @@ _LABELLING = (*_LABELLED, "label")  # and the one that reads a data set to compl
 _READING = (*_LABELLING, "predict")
 _SHOWN = ("train", "check")
 OF_ONE_LABEL_COLUMN = ("label_column", "multi_label", "label_separator", "uncertain", "classes", "num_classes")
+_TAKING_DATA = ("data_dir", "train_data", "val_data", "test_data")  # from Python, also in memory
 _STAIRCASES = ("step", "exponential")
 _FOR_A_TRAINED_BACKBONE = ("freeze_blocks", "backbone_lr_scale", "layer_decay", "drop_path", "grad_checkpointing")
 _MOST_CLASSES = 1_000_000
@@ -460,6 +463,11 @@ class Settings:
         named, given = _given | vars(self)["_given"], set()
         for name, default in DEFAULTS.items():
             value = getattr(self, name)
+            if name in _TAKING_DATA and not isinstance(value, str | os.PathLike | Real | None):
+                from imgclsmob_tp.config.in_memory import as_specs
+
+                cache_gb = SETTINGS["cache_gb"].checked("cache_gb", self.cache_gb or DEFAULTS["cache_gb"])
+                value = as_specs(name, value, round(cache_gb * 1e9))
             checked = default if value is None else SETTINGS[name].checked(name, value)
             object.__setattr__(self, name, checked)
             if value is not None and (name in named or checked != default):

@@ -74,9 +74,10 @@ class Predictor:
         return f"{steps}; {self.place}, batch {batch_size}, {counted(workers, 'data worker')}"
 
     @contextmanager
-    def run(self, source: Source, activity: str) -> Iterator[Iterator[tuple[Batch, Arrays]]]:
+    def run(self, source: Source, activity: str, has_workers: bool = True) -> Iterator[Iterator[tuple[Batch, Arrays]]]:
         """The source's batches in order, each with its outputs. `activity` is the word that shows the progress."""
         batch_size, workers = self._loading(source)
+        workers = workers if has_workers else 0
         unreadable, seen = (
             set[int](),
             [is_among(source, member.seen) for member in self.model.members if member.seen is not None],

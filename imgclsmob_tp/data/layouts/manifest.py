@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from imgclsmob_tp.config.advice import Undecided
+from imgclsmob_tp.config.in_memory import working_folder_of
 from imgclsmob_tp.data.archives import unpacked
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.labels.class_names import is_integer
@@ -137,6 +138,8 @@ def finder_for(path: Path, options: Options, index: ImageIndex | None = None, ne
         root = Path(options.image_root).expanduser()
         root = unpacked(root, options.cache_bytes) if root.is_file() else root
         return ImageFinder([root], ImageIndex(root), part)
+    if folder := working_folder_of(path):
+        return ImageFinder([folder], ImageIndex(folder), part)
     if index is None:
         is_apart = path.absolute().parent.name.lower() in TABLE_FOLDERS
         index = ImageIndex(path.absolute().parents[1] if is_apart else path.parent)

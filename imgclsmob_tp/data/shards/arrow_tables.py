@@ -100,10 +100,14 @@ def _roles(schema: Any, features: dict[str, Any], columns: Columns) -> tuple[str
     return image, label_field(among, columns)
 
 
+def is_named_for_image_bytes(column: str) -> bool:
+    return bool(candidates([column], "image", None)) or column in ("jpg", "png", "image_bytes")
+
+
 def _image_columns(schema: Any) -> list[str]:
     def is_image(field: Any) -> bool:
         kind = str(field.type)
-        is_named = bool(candidates([field.name], "image", None)) or field.name in ("jpg", "png", "image_bytes")
+        is_named = is_named_for_image_bytes(field.name)
         return (kind.startswith("struct<") and "bytes: " in kind) or (kind.endswith("binary") and is_named)
 
     return [field.name for field in schema if is_image(field)]

@@ -4,86 +4,149 @@ from __future__ import annotations
 
 import io
 import os
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
+from imgclsmob_tp.data.options import Options, is_position
 from imgclsmob_tp.data.resolve import Dataset, resolve_data
+from imgclsmob_tp.data.shards.arrow_tables import is_named_for_image_bytes
 from imgclsmob_tp.data.source import Labels, Source, UnreadableImage
+from imgclsmob_tp.data.tables.columns import candidates, the_one, with_recorded
 from imgclsmob_tp.evaluation.prediction.predict import batch_predictions, refuse_features_of_export
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.predictor import Predictor
 from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.frames import (
+    cells_of,
+    columns_of,
+    count_rows,
+    has_pixels,
+    is_path,
+    is_table,
+    to_arrow,
+    write_parquet,
+)
 from model_zoo.pixels import RgbConversion, file_of
-
-Input = str | os.PathLike[str] | Image.Image | np.ndarray
+from model_zoo.weights.source import names_weights
 
 _NO_PREDICTION = "It cannot be read, or the model's output for it is not finite. The warning has the reason."
 
 
-def predict(config: Config, inputs: Input | Iterable[Input], *, embeddings: bool = False) -> list[dict[str, Any]]:
+def predict(config: Config | str | os.PathLike[str], inputs: Any, *, embeddings: bool = False) -> list[dict[str, Any]]:
     """A dict for each image, in order, with its `file` and `top` classes, or else an `error`.
 
     An input is the path of an image, a folder or a manifest; a Pillow image; or an RGB or grey array, or a batch.
+    `inputs` is one of those, a list of them, or a table in memory. `config` may be just a model's path or name.
     """
-    if not (given := _listed(inputs)):
-        return []
+    config = config_for(config)
     model = resolve_model(config, Purpose.EMBED if embeddings else Purpose.RUN)
     refuse_features_of_export(model, ["embeddings"] if embeddings else [])
     if not embeddings:
         model.require_head("With embeddings=True, this gives its features.")
     data = resolve_data(config, model)
-    files = data.open_unlabelled(list(map(os.fspath, given))) if all(map(_is_path, given)) else None
-    model = with_inputs(model, config.inputs, lambda: files or _refuse_to_measure())
-    source = files or _InMemory(given, data, model.info.preprocessing.to_rgb)
-    hardware = config.hardware if files else replace(config.hardware, num_data_workers=0)
+    if not (given := listed(inputs, data)):
+        return []
+    files = data.open_unlabelled(list(map(os.fspath, given))) if all(map(is_path, given)) else None
+    model = with_inputs(model, config.inputs, lambda: files or refuse_to_measure())
+    source = files or InMemory(given, data, model.info.preprocessing.to_rgb)
     answers = {}
-    with Predictor(model, hardware).run(source, "predicting") as results:
+    with Predictor(model, config.hardware).run(source, "predicting", has_workers=bool(files)) as results:
         for batch, outputs in results:
             for row, each in batch_predictions(source, batch.indices, outputs, config.top_ks[-1], model).items():
                 answers[int(batch.indices[row])] = each.answer | ({"embedding": each.embedding} if embeddings else {})
     if not answers:
         raise UserError(f"No image of {source.name} gave a prediction. See the warnings above.")
-    name_of = source.file if isinstance(source, _InMemory) else source.key
+    name_of = source.file if isinstance(source, InMemory) else source.key
     return [{"file": name_of(index)} | answers.get(index, {"error": _NO_PREDICTION}) for index in range(len(source))]
 
 
-def _refuse_to_measure() -> NoReturn:
+def refuse_to_measure() -> NoReturn:
     raise UserError("pixel_range='auto' measures files. For images in memory, give it as LOW,HIGH.")
 
 
-def _is_path(item: object) -> bool:
-    return isinstance(item, str | os.PathLike)
+def config_for(model: str | os.PathLike[str] | Config, **settings: Any) -> Config:
+    """The request that names a model. Whatever lies at a path comes before a published model of that name."""
+    if isinstance(model, Config):
+        return Config(**model.given() | settings) if settings else model
+    if not is_path(model):
+        raise UserError(f"A model is given by its path, its published name or a Config, not {type(model).__name__}.")
+    name = os.fspath(model)
+    is_published = not Path(name).expanduser().exists() and names_weights(name)
+    naming: dict[str, Any] = {"model": name, "use_pretrained": True} if is_published else {"resume": name}
+    return Config(**naming | settings)
 
 
-def _listed(inputs: Any) -> list[Any]:
-    if _is_path(inputs) or isinstance(inputs, Image.Image):
+def listed(inputs: Any, data: Dataset) -> list[Any]:
+    """Paths and images. A table gives one for each of its rows."""
+    if is_path(inputs) or isinstance(inputs, Image.Image):
         return [inputs]
+    if is_table(inputs):
+        return _images_of_rows(columns_of(inputs)[0], data)
     if hasattr(inputs, "__array__") and (array := np.asarray(inputs)).ndim in (2, 3) and array.dtype.kind != "O":
         return [array]
     if isinstance(inputs, bytes) or not isinstance(inputs, Iterable):
-        raise UserError(f"predict takes paths, Pillow images and arrays, not {type(inputs).__name__}.")
-    return list(inputs)
+        raise UserError(f"predict takes paths, tables, Pillow images and arrays, not {type(inputs).__name__}.")
+    return [_image_in(cell) for cell in cells_of(inputs, "The input")]
 
 
-class _InMemory(Source):
+def _image_in(cell: Any) -> Any:
+    """Hugging Face's cell has an image's bytes, or else its path."""
+    return cell.get("path") if isinstance(cell, dict) and not has_pixels(cell) else cell
+
+
+def _images_of_rows(columns: dict[str, list[Any]], data: Dataset) -> list[Any]:
+    if not count_rows(columns):
+        return []
+    header, settings = list(columns), data.settings
+    chosen = with_recorded(Options.of(settings, lazy=False).columns, header).image
+    if chosen and is_position(chosen) and chosen not in header and int(chosen) <= len(header):
+        chosen = header[int(chosen) - 1]
+    held = [name for name in header if any(has_pixels(cell) or _is_file(name, cell) for cell in columns[name])]
+    named = next(iter(candidates(held, "image", chosen)), [])
+    if named or (held and not chosen):
+        name = held[the_one(named or range(len(held)), held, "image", chosen, "The table")]
+        return [{"bytes": cell} if isinstance(cell, bytes) else _image_in(cell) for cell in columns[name]]
+    # The reader of manifests finds the column of paths, and the files that its cells mean.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "table.parquet")
+        write_parquet(
+            to_arrow({name: [None] * len(cells) if name in held else cells for name, cells in columns.items()}, {}),
+            path,
+        )
+        options = replace(Options.of(settings, lazy=False), image_root=settings.image_root or ".")
+        try:
+            files = open_unlabelled([str(path)], options)
+        except UserError as error:
+            raise UserError(str(error.args[0]).replace(str(path), "the table")) from None
+    return [files.key(index) for index in range(len(files))]
+
+
+def _is_file(column: str, cell: object) -> bool:
+    return isinstance(cell, bytes) and is_named_for_image_bytes(column)
+
+
+class InMemory(Source):
     """Each image is handed to the loader as a file of its pixels would be, so that both give the same answer."""
 
     def __init__(self, given: Sequence[Any], data: Dataset, to_rgb: RgbConversion) -> None:
         self._items: list[Any] = []
         self._to_rgb = to_rgb
-        for are_paths, items in groupby(given, _is_path):
+        for are_paths, items in groupby(given, is_path):
             if are_paths:
                 files = data.open_unlabelled(list(map(os.fspath, items)))
                 self._items += [(files, index) for index in range(len(files))]
             else:
-                self._items += [item if isinstance(item, Image.Image) else self._checked(item) for item in items]
+                self._items += [item if isinstance(item, Image.Image | dict) else self._checked(item) for item in items]
         self.name, self.labels = "the inputs", Labels.none(len(self._items))
 
     def _checked(self, item: object) -> np.ndarray:
@@ -109,6 +172,8 @@ class _InMemory(Source):
         item, encoded = self._items[index], io.BytesIO()
         if isinstance(item, tuple):
             return item[0].read(item[1])
+        if isinstance(item, dict):
+            return item["bytes"]
         try:
             self._picture(item).save(encoded, "PPM")
         except (OSError, ValueError) as error:  # Pillow reads a file only when its pixels are needed
@@ -125,6 +190,8 @@ class _InMemory(Source):
 
     def file(self, index: int) -> str | None:
         item = self._items[index]
+        if isinstance(item, dict):
+            return item.get("path")
         return item[0].key(item[1]) if isinstance(item, tuple) else str(getattr(item, "filename", "")) or None
 
     def key(self, index: int) -> str:
