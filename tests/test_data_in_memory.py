@@ -1,5 +1,6 @@
 """Tables and images that a program holds give what their files give."""
 
+import io
 import json
 import os
 import shutil
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from imgclsmob_tp import Config, UserError, check, predict, train
 from imgclsmob_tp.data.images.decode import is_image_name
@@ -158,3 +159,16 @@ def test_the_image_column_of_rows_to_predict_can_be_chosen(rows, trained):
         assert predict(Config(resume=trained, image_column=column), table)[0]["top"][0]["label"] == label
     with pytest.raises(UserError, match="several image columns: left, right"):
         predict(trained, table)
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGBA", "CMYK", "I;16", "I", "F"])
+def test_a_picture_keeps_its_values_and_which_way_is_up(mode):
+    def picture():
+        made = Image.fromarray(np.arange(0, 240, 10, np.uint8).reshape(4, 6)).convert(mode)
+        made.getexif()[274] = 6
+        return made
+
+    config = Config(train_data=([picture()] * 2, ["a", "b"]), num_data_workers=0)
+    stored = Image.open(io.BytesIO(resolve_data(config).open("train").read(0)))
+    np.testing.assert_array_equal(ImageOps.exif_transpose(stored), np.rot90(picture(), -1))
+    assert Config(train_data=([picture()] * 2, ["a", "b"])).train_data == config.train_data
