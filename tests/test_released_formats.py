@@ -6,14 +6,17 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file
 
 import model_zoo
 from imgclsmob_tp import Config, evaluate, list_runs, predict, sweep, train
 from imgclsmob_tp.apps.label.notes import Note, Notes
+from imgclsmob_tp.training.default_folder import default_folder
 from model_zoo.weights.model_file import read_info
 from tests.support import as_flags, distance, metrics, weights
 
@@ -207,3 +210,37 @@ def test_version_4_of_an_export_and_version_2_of_a_sweep(release, stopped, cli):
     finished = metrics(folder / "wd-0.01", timed=True)
     cli("sweep", FINETUNE | {"over": "wd=0.01,0.1", "save_dir": folder})
     assert metrics(folder / "wd-0.01", timed=True) == finished and len(metrics(folder / "wd-0.1")) == 4
+
+
+def test_version_4_of_a_model_knows_the_looks_and_the_groups_that_it_learnt_from(monkeypatch, tmp_path):
+    monkeypatch.chdir(shutil.copytree(RELEASED / "4", tmp_path / "4"))
+    info, config = (
+        read_info(Path("calibrated.safetensors")),
+        Config(resume="calibrated.safetensors", num_data_workers=0),
+    )
+    assert info.needs_label and info.preprocessing.srgb
+    result = evaluate(replace(config, train_data="photos.csv"))
+    assert (result["samples"], result["loss"]) == (8, pytest.approx(0.5624817, abs=1e-5))
+    table = Path("photos.csv").read_text()
+    for file in Path("images").glob("*.png"):
+        Image.open(file).save(file.with_suffix(".bmp"))
+        Image.open(file).rotate(90).save(file.with_suffix(".tif"))
+    Path("saved_again.csv").write_text(table.replace(".png,p", ".bmp,other"))
+    Path("same_patients.csv").write_text(table.replace(".png", ".tif"))
+    for name in ("saved_again.csv", "same_patients.csv"):
+        assert evaluate(replace(config, val_data=name))["samples"] == 8
+
+
+@pytest.mark.parametrize(
+    ("recipe", "flags", "folder"),
+    [
+        ("leaves", {}, "vit_small_patch14_dinov2-17627566"),
+        ("leaves", {"num_epochs": 3, "lr": 0.0005}, "vit_small_patch14_dinov2-8774459a"),
+        ("finetune", {"model": "vit_small_patch14_dinov2"}, "vit_small_patch14_dinov2-4014638c"),
+        ("finetune", {"model": "mobilenetv3_small_100"}, "mobilenetv3_small_100-14340857"),
+    ],
+)
+def test_the_default_folder_of_version_0_3_is_found_although_its_recipe_has_changed(recipe, flags, folder):
+    shutil.copytree("run", Path("runs", folder))
+    request = Config.from_file(recipe, data_dir="/photos", val_fraction=0.2, **flags)
+    assert default_folder(request, 1, request.model, {}) == (Path("runs", folder), True)

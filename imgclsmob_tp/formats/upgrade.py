@@ -18,7 +18,7 @@ import numpy as np
 from imgclsmob_tp.config import DEFAULTS
 from imgclsmob_tp.config.files import read_recorded_settings
 from imgclsmob_tp.config.merging import merged_with_file
-from imgclsmob_tp.config.recipes import find_config
+from imgclsmob_tp.config.recipes import find_config, scaled_to_epochs
 from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.formats.record import History
 from imgclsmob_tp.runtime.errors import UserError
@@ -122,11 +122,21 @@ def was_minimised(figure: str) -> bool:
     return not is_targets and bool(re.search("err|loss|cost|entropy|wrong|mse|mae", figure.lower()))
 
 
+# Where they differ from today's. None is a setting that the recipe did not have.
+_RECIPES_OF_FORMAT_3: dict[str, dict[str, Any]] = {
+    "finetune": {"precision": None},
+    "finetune_transformer": {"precision": None},
+    "leaves": dict.fromkeys(("precision", "freeze_blocks", "head_stages"))
+    | {"num_epochs": 6, "val_interval": 2, "batch_size": 32, "warmup_epochs": 0.5}
+    | {"lr": 1e-3, "backbone_lr_scale": 0.06, "layer_decay": 0.8},
+}
+
+
 def earlier_requests(settings: Settings) -> Iterator[Settings]:
     """The settings for which an earlier release may have named the default folder of this command's run or sweep.
 
     Those names cover a recipe's values. `finetune` has had `resize_mode` since format 3, and its second file since 2.
-    The ImageNet recipes have named their flip since format 4.
+    The ImageNet recipes have named their flip since format 4, which changed some values of others.
     """
     if not settings.recipe:
         return
@@ -134,7 +144,8 @@ def earlier_requests(settings: Settings) -> Iterator[Settings]:
     if settings.recipe == "finetune":
         files = (find_config(Path(name)) for name in ("finetune", "finetune_transformer"))
         requests += [merged_with_file(file, asked, "train") for file in files]
-    for values in requests:
+    earlier = scaled_to_epochs(_RECIPES_OF_FORMAT_3.get(settings.recipe, {}), asked) | asked
+    for values in (each | earlier for each in requests):
         yield Settings(**values)
         if values.get("flip") == "horizontal" and "flip" not in asked:
             yield Settings(**{name: value for name, value in values.items() if name != "flip"})
