@@ -38,11 +38,14 @@ def is_recipe(path: Path) -> bool:
 
 
 def file_for_network(recipe: Path, given: dict[str, Any]) -> Path:
-    """The file that a recipe means for the given model. `finetune` has a second for networks without BatchNorm."""
+    """The file that a recipe means for the given model. `finetune` has others for networks that need lower rates."""
     if recipe.stem == "finetune" and given.get("freeze") != "backbone":
         with suppress(UserError):  # a network of the user's own, or weights that are gone since their run began
-            if registry.find(_network(given)).family in _LIKE_TRANSFORMERS:
+            network = registry.find(_network(given))
+            if network.family in _LIKE_TRANSFORMERS:
                 return recipe.with_stem("finetune_transformer")
+            if network.family == "mobilenet_timm" and "mobilenetv3_small" in network.name:
+                return recipe.with_stem("finetune_small")
     return recipe
 
 

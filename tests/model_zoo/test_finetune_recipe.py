@@ -26,6 +26,8 @@ def _model_file(weights):
         ({"model": "registered_later"}, False),
         ({"model": "vit_small_patch14_dinov2", "freeze": "backbone"}, False),
         ({"model": "vit_small_patch14_dinov2"}, True),
+        ({"model": "mobilenetv3_large_100"}, False),
+        ({"model": "mobilenetv3_small_100.lamb_in1k"}, True),
         ({"model": "eva02_tiny_patch14_224"}, True),
         ({"model": "convnext_tiny.fb_in22k"}, True),
         ({"model": "hf-hub:owner/name"}, True),
