@@ -29,7 +29,11 @@ lint: $(DEV_INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Many tests start a command, which would compile its source each time where Python is told to write no bytecode.
+COMPILE := -m compileall -q imgclsmob_tp model_zoo
+
 test: lint
+	$(BIN)/python $(COMPILE)
 	$(BIN)/pytest -n 2
 
 test-slow: $(DEV_INSTALLED)
@@ -64,18 +68,20 @@ LOWEST_EXTRAS := dicom heic jxl mlflow parquet search serve tfds tiff wandb xlsx
 $(LOWEST)/installed: setup.py
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/python -m pip install --quiet uv
-	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --requirements setup.py \
+	$(LOWEST)/bin/uv pip install --quiet --compile-bytecode --python $(LOWEST) --resolution lowest-direct --requirements setup.py \
 		$(addprefix --extra ,$(LOWEST_EXTRAS))
-	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --requirements setup.py --extra dev
+	$(LOWEST)/bin/uv pip install --quiet --compile-bytecode --python $(LOWEST) --requirements setup.py --extra dev
 	@touch $@
 
+# The stand-in GPUs need the TensorFlow of the extra cuda, which is later than the least for a CPU.
 test-lowest: $(LOWEST)/installed
-	PYTHONPATH=$(CURDIR) $(LOWEST)/bin/pytest -n 2
+	PYTHONPATH=$(CURDIR) $(LOWEST)/bin/pytest -n 2 --ignore tests/gpu/test_stand_ins.py
 
 # make bench ONLY="loader resnet" JSON=ratios.json
 # PyTorch and TensorFlow need different CUDA libraries, so on cards our side runs in .venv.
 HAS_CARDS = $(shell nvidia-smi -L 2>/dev/null | grep -m 1 '^GPU')
 bench: .venv-bench/installed
 	$(if $(HAS_CARDS),$(MAKE) .venv/installed-cuda)
+	.venv-bench/bin/python $(COMPILE)
 	.venv-bench/bin/python benchmarks/bench.py $(if $(HAS_CARDS),--cuda-python $(BIN)/python) \
 		$(if $(JSON),--json "$(JSON)") $(ONLY)

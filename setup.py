@@ -62,7 +62,7 @@ setup(
         "safetensors>=0.5",
         "scipy>=1.13",
         "simplejpeg>=1.8",
-        "tabulate>=0.9",
+        "tabulate>=0.10",
         "tenacity>=8.2",
         "tensorflow>=2.21,<3",
         "tensorpack==0.11",

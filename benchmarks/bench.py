@@ -205,7 +205,8 @@ GROUPS: dict[str, Callable[[Data], Iterator[Row]]] = {
     **{each.__name__: each for each in (swin, serving, onnx, speedrun, checkpointing, frozen, bf16)},
     **{each.__name__: each for each in (others, keras, evaluation, embedding, loader, feed, towers, launch, cards)},
     **{each.__name__: each for each in (waits.calls, waits.predict, waits.probe, waits.fit, waits.finetune)},
-    **{each.__name__: each for each in (waits.eight_towers, commands.commands)},
+    "eight_towers": waits.eight_towers,
+    **{name: partial(commands.commands, work=work) for name, work in commands.WORKS.items()},
 }
 
 

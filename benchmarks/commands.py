@@ -1,4 +1,4 @@
-"""A group of `bench.py`: each command and Python entry point, on small and large inputs that nothing was tuned to.
+"""Groups of `bench.py`: each command and Python entry point, on small and large inputs that nothing was tuned to.
 
 Beside each stands a bound: the time that the network alone takes for its images, or for one that runs no network,
 Pillow's time to decode them. A command without either has only its seconds and its memory.
@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 from rows import Data, Row
-from tabulate import tabulate
 from turns import to_the_end
 
 CORES = len(os.sched_getaffinity(0))
@@ -30,11 +29,11 @@ class Work(NamedTuple):
     input_size: int
 
 
-WORKS = (
-    Work("60 small photos", 60, 3, (400, 300), "vit_small_patch14_dinov2", 224),
-    Work("100 photos of 12 megapixels", 100, 4, (4000, 3000), "efficientnet_b0", 224),
-    Work("50,000 tiny images in 1,000 classes", 50_000, 1000, (32, 32), "efficientnet_b0", 32),
-)
+WORKS = {
+    "few_photos": Work("60 small photos", 60, 3, (400, 300), "vit_small_patch14_dinov2", 224),
+    "large_photos": Work("60 photos of 12 megapixels", 60, 4, (4000, 3000), "efficientnet_b0", 224),
+    "many_images": Work("50,000 tiny images in 1,000 classes", 50_000, 1000, (32, 32), "efficientnet_b0", 32),
+}
 
 
 def draw(work: Work, folder: Path) -> list[Path]:
@@ -93,24 +92,21 @@ def jobs(work: Work, folder: Path, network: float, decoding: float) -> dict[str,
     }
 
 
-def commands(data: Data) -> Iterator[Row]:
-    """Every command starts with an empty cache. Its Python entry point is the function that it calls."""
-    lines = []
-    for number, work in enumerate(WORKS):
-        folder = data.photos.with_name(f"commands{number}")
-        decoding, network = seconds_to_decode(draw(work, folder / "photos")), seconds_in_network(work)
-        arguments = {
-            name: (["-m", "imgclsmob_tp", *line.split()], bound)
-            for name, (line, bound) in jobs(work, folder, network, decoding).items()
-        }
-        in_memory = (
-            f"import glob, imgclsmob_tp as it, PIL.Image; files = glob.glob('{folder}/photos/*/*')[:1000]; "
-            f"it.predict(it.Config(resume='{folder}/probe'), list(map(PIL.Image.open, files)))"
-        )
-        arguments["predict() on Pillow images"] = ["-c", in_memory], (network + decoding) * min(1, 1000 / work.images)
-        for name, (line, bound) in arguments.items():
-            done = to_the_end(*line, cache=folder / f"cache of {name}")
-            lines.append((work.name, name, f"{done.seconds:.1f}", f"{done.megabytes:,.0f}"))
-            if bound:
-                yield Row(f"{name}, {work.name} / its bound", None, [done.seconds], [bound], "s")
-    print(tabulate(lines, ("input", "command", "seconds", "peak MB"), disable_numparse=True), file=sys.stderr)
+def commands(data: Data, work: Work) -> Iterator[Row]:
+    """They share one cache, in the order that a user would run them. Each one's Python entry point is what it calls."""
+    folder = data.photos.with_name(f"commands-{work.images}-{work.size[0]}")
+    decoding, network = seconds_to_decode(draw(work, folder / "photos")), seconds_in_network(work)
+    lines = {
+        name: (["-m", "imgclsmob_tp", *line.split()], bound)
+        for name, (line, bound) in jobs(work, folder, network, decoding).items()
+    }
+    in_memory = (
+        f"import glob, imgclsmob_tp, PIL.Image; files = glob.glob('{folder}/photos/*/*')[:1000]; "
+        f"imgclsmob_tp.load('{folder}/probe').predict(list(map(PIL.Image.open, files)))"
+    )
+    lines["load().predict on Pillow images"] = ["-c", in_memory], (network + decoding) * min(1, 1000 / work.images)
+    for name, (line, bound) in lines.items():
+        done = to_the_end(*line, cache=folder / "cache")
+        print(f"{name}, {work.name}: {done.seconds:.1f} s, {done.megabytes:,.0f} MB at the peak", file=sys.stderr)
+        if bound:
+            yield Row(f"{name}, {work.name} / its bound", None, [done.seconds], [bound], "s")

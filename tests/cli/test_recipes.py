@@ -30,6 +30,7 @@ def few_steps(name, colours):
 @pytest.mark.parametrize("name", recipe_names())
 def test_each_recipe_runs_on_a_tiny_network(name, colours, cli):
     small = {"model": "residual", "model_code": TINY_NETS, "input_size": 16, "global_batch": 16}
+    small |= {"model": "staged", "freeze_blocks": 1, "head_stages": 2} if name == "leaves" else {}
     cli("train", [*as_flags(few_steps(name, colours) | small), "--no-use-pretrained"])
     assert np.isfinite([row["train_loss"] for row in metrics("run")]).sum() == 2
     stored, used = (

@@ -11,17 +11,20 @@ from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.training.engine.optim import precision
 from imgclsmob_tp.training.engine.tasks import compiled
 from model_zoo.layers import max_pool
+from model_zoo.processor import has_bfloat16
 from model_zoo.scope import VariableSpec
 from tests.engine.overflow import overflowing
 from tests.engine.support import RECIPE, EachStep, assert_same_run, stop_at
 from tests.support import distance, metrics, weights
+
+ON_THIS_CPU = tf.bfloat16 if has_bfloat16() else tf.float32
 
 
 def op_types(graph, kind):
     return {op.outputs[0].dtype for op in graph.get_operations() if op.type == kind and op.name.startswith("tower0")}
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("fp16", tf.float16), ("bf16", tf.bfloat16), ("auto", tf.float32)])
+@pytest.mark.parametrize(("name", "dtype"), [("fp16", tf.float16), ("bf16", tf.bfloat16), ("auto", ON_THIS_CPU)])
 def test_towers_compute_in_half_and_keep_float32(name, dtype, tiny, reference):
     graphs, short = [], {"num_epochs": 1, "batch_size": 16, "lr": 0.05}
     result = train(
@@ -31,7 +34,7 @@ def test_towers_compute_in_half_and_keep_float32(name, dtype, tiny, reference):
     assert op_types(graphs[0], "SparseSoftmaxCrossEntropyWithLogits") == {tf.float32}
     assert {variable.dtype for variable in graphs[0].get_collection("variables")} == {tf.float32, tf.int64}
     apart = distance(weights(result.folder), weights(reference(**short)))
-    assert apart == 0 if name == "auto" else 0 < apart < 0.02
+    assert apart == 0 if dtype == tf.float32 else 0 < apart < 0.02
 
 
 @pytest.mark.parametrize(("capability", "dtype"), [(6, tf.float32), (7, tf.float16), (8, tf.bfloat16)])

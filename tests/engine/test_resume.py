@@ -178,7 +178,7 @@ def test_a_rate_that_was_worked_out_follows_another_optimizer(tiny, cli):
 def test_a_run_records_what_was_worked_out_and_an_edited_rate_counts_as_asked_for(tiny, cli):
     folder = RunFolder(stopped(tiny(lr=None, batch_size=None), 5))
     expected = {"input_size": 16, "resize_inv_factor": 0.875, "batch_size": 8, "lr": 0.003125, "warmup_epochs": 0}
-    assert folder.derived_settings() == expected | {"accum_steps": 1}
+    assert folder.derived_settings() == expected | {"accum_steps": 1, "flip": "horizontal"}
     folder.config.write_text(folder.config.read_text().replace("lr: 0.003125", "lr: 0.002"))
     assert "--lr: 0.003125 -> 0.002" in cli("train", {"resume": folder.path, "allow_changes": True})
     assert folder.derived_settings().keys() & {"lr", "batch_size"} == {"batch_size"}

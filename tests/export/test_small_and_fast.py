@@ -87,7 +87,7 @@ def test_int8_keeps_the_layers_that_lose_most_in_float(kind, with_outliers, cli)
 
 
 def test_a_broken_export_leaves_no_file_and_names_an_option_that_works(with_outliers, cli, monkeypatch):
-    monkeypatch.setattr("imgclsmob_tp.tools.export.attempts._SHARES_IN_FLOAT", ())
+    monkeypatch.setattr("imgclsmob_tp.tools.export.attempts._SHARES_IN_FLOAT", (0,))
     printed = cli("export", with_outliers | {"format": "onnx", "quantize": "int8", "output": "out/small"}, status=1)
     assert "nothing was written. Use --quantize float16, which agrees on 100.0%" in printed  # dynamic fails too
     assert not list(Path("out").iterdir())

@@ -48,7 +48,7 @@ MAY_WRITE_DIRECTLY = (
     "data/layouts/demo.py",
     "models/exports/",
 )
-MAY_WRITE_DIRECTLY += ("data/shards/locations.py", "tools/features/feature_cache.py")
+MAY_WRITE_DIRECTLY += ("data/shards/locations.py", "data/loading/decoded.py", "tools/features/feature_cache.py")
 WRITING_METHODS = {"unlink", "rmtree", "rename", "write_text", "write_bytes", "truncate"}
 
 
@@ -76,7 +76,7 @@ def output_flags(command):
 def test_no_output_of_any_command_replaces_an_input(command, files, cli):
     assert command in CALLS, "Say how the new command is run, and what it reads."
     inputs, before = CALLS[command][1], everything()
-    for flag in output_flags(command):
+    for flag in set(output_flags(command)) - {"--submission"}:  # that is a sample to read, in any kind of table
         for path in inputs:
             assert path in cli(command, overridden(CALLS[command][0].split(), [flag, path]), status=2)
             assert everything().items() >= before.items()
