@@ -18,6 +18,11 @@ from typing import Any, NamedTuple
 import psutil
 
 _LEAST_TURN_SECONDS = 1.0
+# A child's peak of memory starts at its parent's, so a small process stands in between.
+_MEASURE = (
+    "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "
+    "print('', resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr); sys.exit(status)"
+)
 _FOLDERS = Path(__file__).absolute().parents[:2]  # the sides, and this checkout
 
 
@@ -135,16 +140,13 @@ class Finished(NamedTuple):
     printed: str
 
 
-def to_the_end(*arguments: object, cache: Path | None = None, status: int | None = 0) -> Finished:
+def to_the_end(*arguments: object, cache: Path | None = None) -> Finished:
     """Python with those arguments, from its launch to its exit. `cache` is this package's folder for that."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, _FOLDERS))}
     environment |= {"IMGCLSMOB_TP_CACHE": str(cache)} if cache else {}
     began, line = time.perf_counter(), [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(
-        line, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
-        printed = process.stdout.read()
-        _, ending, usage = os.wait4(process.pid, 0)
-    if status not in (None, os.waitstatus_to_exitcode(ending)):
-        raise RuntimeError(f"{' '.join(line)} failed:\n{printed[-3000:]}")
-    return Finished(time.perf_counter() - began, usage.ru_maxrss / 1e3, printed)
+    done = subprocess.run([sys.executable, "-c", _MEASURE, *line], env=environment, capture_output=True, text=True)
+    seconds = time.perf_counter() - began
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(line)} failed:\n{done.stdout[-1500:]}{done.stderr[-1500:]}")
+    return Finished(seconds, int(done.stderr.split()[-1]) / 1e3, done.stdout)

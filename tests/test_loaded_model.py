@@ -81,3 +81,12 @@ def test_several_labels_are_an_indicator_matrix(tiny_settings, colours):
 def test_what_is_no_model_is_refused(model, message):
     with pytest.raises(UserError, match=message):
         load(model)
+
+
+def test_an_image_that_is_still_its_file_answers_as_that_file_and_stays_unloaded(trained, colours):
+    path = colours / "val/red/000.jpg"
+    model, image = load(trained), Image.open(path)
+    np.testing.assert_array_equal(model.predict_proba([image]), model.predict_proba([path]))
+    assert image.tile
+    image.paste((40, 40, 220), (0, 0, *image.size))
+    assert list(model.predict([image])) == ["blue"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import secrets
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +29,7 @@ from imgclsmob_tp.formats.run_folder import RunFolder
 from imgclsmob_tp.models.inputs import input_settings_of
 from imgclsmob_tp.models.model import Model, warn_of_positive_class
 from imgclsmob_tp.models.names import canonical_name
+from imgclsmob_tp.models.predictor import compiled_for
 from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, log_file, printable
@@ -50,6 +52,7 @@ from imgclsmob_tp.training.learning import TrainingData, model_for_data
 from imgclsmob_tp.training.request import record_probe_settings
 from model_zoo.calibration import Calibration
 from model_zoo.weights.model_file import ModelInfo, Weights, model_file_bytes
+from model_zoo.weights.source import WeightSource
 
 _VAL_FRACTION = 0.2
 _FLATNESS_SAMPLE = 16
@@ -98,6 +101,8 @@ def probe(config: Config) -> dict[str, Any]:
             else:
                 info, weights = with_head(backbone, model.info, head)
             _write(folder, replace(model, info=info), weights, fit, scored[VAL], _resolved(config, start, model, data))
+            if "tensorflow" in sys.modules:  # then this takes a second, and the model's first command need not load it
+                compiled_for(Model(WeightSource(info, "", lambda: weights), info), config.hardware)
             if TEST in scored:
                 write_text(folder.test, json.dumps(scored[TEST].result() | test_facts, indent=2) + "\n")
             chosen = {name: fit[name] for name in ("penalty", "head_stages")}

@@ -70,3 +70,13 @@ def test_planted_wrong_labels_come_first_and_are_counted(count, clusters):
     assert len(found) >= 0.8 * count
     assert sum(doubts.suggestions[index] == (str(labels[index]),) for index in found) >= 0.9 * len(found)
     assert doubts.estimate == pytest.approx(count, rel=0.2, abs=8)
+
+
+def test_the_penalty_for_many_classes_is_chosen_on_a_sample_of_them(monkeypatch):
+    random, labels = np.random.default_rng(0), np.arange(600) % 30
+    vectors = (0.5 * random.normal(size=(30, 40))[labels] + random.normal(size=(600, 40))).astype(np.float32)
+    data = LabelledFeatures(vectors, labels.__getitem__, ClassTarget(tuple(map(str, range(30)))))
+    _, losses = choose_penalty(data, ROWS, FOLDS, Standardiser(vectors, ROWS))
+    monkeypatch.setattr(linear_head, "_MOST_CLASSES_FOR_CHOOSING", 10)
+    chosen, fewer_losses = choose_penalty(data, ROWS, FOLDS, Standardiser(vectors, ROWS))
+    assert fewer_losses[chosen] < losses[chosen] < 1.1 * min(losses.values())

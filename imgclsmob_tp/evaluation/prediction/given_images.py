@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
@@ -135,6 +135,13 @@ def _is_file(column: str, cell: object) -> bool:
     return isinstance(cell, bytes) and is_named_for_image_bytes(column)
 
 
+def _is_unopened(item: object) -> bool:
+    """Whether a Pillow image is still just its file: not loaded, at its first frame, and with no draft asked for."""
+    if not isinstance(item, ImageFile.ImageFile) or item.format not in ("JPEG", "MPO", "PNG"):
+        return False
+    return bool(item.tile) and not item.decoderconfig and item.tell() == 0
+
+
 class InMemory(Source):
     """Each image is handed to the loader as a file of its pixels would be, so that both give the same answer."""
 
@@ -175,6 +182,9 @@ class InMemory(Source):
         if isinstance(item, dict):
             return item["bytes"]
         try:
+            # Loading it would leave its pixels with the caller's image, and a list of photos would fill the memory.
+            if _is_unopened(item) and (data := file_of(item)):
+                return data
             self._picture(item).save(encoded, "PPM")
         except (OSError, ValueError) as error:  # Pillow reads a file only when its pixels are needed
             raise UnreadableImage(str(error)) from None

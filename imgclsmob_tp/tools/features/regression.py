@@ -20,6 +20,7 @@ from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.logs import progress_bar
 from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.targets.targets import Targets
 
@@ -31,6 +32,7 @@ _CHUNK_VALUES = 2**22
 _MEMORY_SHARE = 1 / 8  # of the machine's, for one regression's standardised features
 _CURVATURE_ROWS, _NUDGE = 1024, 0.1
 _MOST_ROWS_FOR_CHOOSING, _ENOUGH_HELD_OUT = 20_000, 2_000
+_MOST_CLASSES_FOR_CHOOSING = 200
 _TOLERANCE, ROUGH_TOLERANCE = 1e-5, 2e-4
 _MEMORY = 10
 _MOST_STEPS, _MOST_HALVINGS = 200, 12
@@ -63,6 +65,18 @@ class LabelledFeatures:
             return targets.split_labels(source.labels_of(rows))[number]
 
         return [cls(vectors, partial(labels_of, number), target) for number, target in enumerate(targets)]
+
+    def of_few_classes(self, rows: np.ndarray) -> tuple[LabelledFeatures, np.ndarray]:
+        """The task among a fixed sample of its classes, and their rows. The work falls with their share, squared."""
+        if not isinstance(self.target, ClassTarget) or self.target.width <= _MOST_CLASSES_FOR_CHOOSING:
+            return self, rows
+        labels, places = self.labels_of(rows), np.full(self.target.width + 1, -1)
+        present = np.unique(labels)
+        kept = np.sort(present[shuffled(len(present), 0)[:_MOST_CLASSES_FOR_CHOOSING]])
+        places[kept] = np.arange(len(kept))
+        target = ClassTarget(tuple(self.target.classes[index] for index in kept), self.target.name)
+        fewer = LabelledFeatures(self.vectors, lambda chosen: places[self.labels_of(chosen)], target)
+        return fewer, rows[places[labels] >= 0]
 
     def labelled(self, rows: np.ndarray) -> np.ndarray:
         """Those of the rows that have a label for the target."""
@@ -167,6 +181,7 @@ def choose_penalty(
     data: LabelledFeatures, rows: np.ndarray, folds: Folds, standardise: Standardiser
 ) -> tuple[float, dict[float, float]]:
     """The penalty with the least loss on held-out folds, and the mean loss of each one that was tried."""
+    data, rows = data.of_few_classes(rows)
     trials: list[tuple[Regression, np.ndarray]] = []
     for learnt, held_out in folds.pairs(_sample(rows)):
         if sum(len(held_out) for _, held_out in trials) < _ENOUGH_HELD_OUT:
