@@ -39,7 +39,7 @@ setup(
     install_requires=[
         "ai-edge-litert>=2.1",
         "braceexpand>=0.1.7",
-        "chardet>=7.2,<8",
+        "chardet>=7.4.3,<8",
         "filelock>=4.7",
         "flatbuffers>=25.9.23",
         "fsspec>=2024.2",
