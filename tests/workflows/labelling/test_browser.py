@@ -199,7 +199,8 @@ def test_every_kind_of_target_is_entered(tab):
 def test_only_what_the_person_meant_is_saved(tab):
     tab, _ = tab(target="label;size:number")
     files = tab.files()
-    tab.press("unripe", Keys.ENTER, "ripe", Keys.ENTER, "daisies and sundews", Keys.ENTER, "1", Keys.ESCAPE)
+    tab.press("unripe", Keys.ENTER, "ripe", Keys.ENTER, "daisies and sundews", Keys.ENTER)
+    tab.press("1", Keys.ESCAPE)  # a class has its key only once the server has answered
     assert labels() == dict(zip(files, ("unripe", "ripe", "daisies and sundews", "unripe"), strict=False))
 
     tab.press("t", *[Keys.LEFT] * 4, "1", Keys.ENTER, "2", Keys.ENTER, "3 cm", Keys.ENTER)
