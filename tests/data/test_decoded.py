@@ -38,10 +38,11 @@ def test_a_run_decodes_each_photo_once_and_learns_the_same_without_room(tiny, mo
     decoded, decode = [], EncodedImage.decode
     monkeypatch.setattr(EncodedImage, "decode", lambda image, shrink=1: decoded.append(None) or decode(image, shrink))
     counts, folders = [], []
-    for changes in ({}, {"cache_gb": 1e-9}, {"num_data_workers": 1}):
+    # The first run also decodes each photo to find look-alikes, so the two later ones are compared.
+    for changes in ({"num_data_workers": 1}, {}, {"cache_gb": 1e-9}):
         decoded.clear()
         folders.append(train(Config(**tiny(**settings | changes))).folder)
         counts.append(len(decoded))
-    assert counts[1] - counts[0] >= 2 * 8
+    assert counts[2] - counts[1] >= 2 * 8
     assert_same_run(folders[0], folders[1])
     assert_same_run(folders[0], folders[2])
