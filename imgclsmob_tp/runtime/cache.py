@@ -98,9 +98,14 @@ def remembered(folder: str, key: bytes, work_out: Callable[[], Any]) -> Any:
 
 
 def scratch_folder() -> Path:
-    """On the cache's disk, since /tmp may be memory."""
+    """That of the features. Files without a name lie there too, since /tmp may be memory."""
     with writing(folder := cache_dir() / "features"):
         return folder
+
+
+def scratch_room(limit: float) -> int:
+    """The bytes that a file without a name may take: at most `limit`, and half of what is free."""
+    return int(min(limit, shutil.disk_usage(scratch_folder()).free / 2))
 
 
 def scratch_array(shape: tuple[int, ...], dtype: type) -> np.ndarray:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import fcntl
 import os
-import shutil
 import struct
 import tempfile
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from imgclsmob_tp.data.images.decode import Box, EncodedImage
-from imgclsmob_tp.runtime.cache import scratch_folder, sealed, unsealed
+from imgclsmob_tp.runtime.cache import scratch_folder, scratch_room, sealed, unsealed
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.pixels import RgbConversion
 
@@ -42,7 +41,7 @@ class DecodedStore:
             with suppress(UserError, OSError):  # a run does without it where the cache cannot be written
                 file = stack.enter_context(tempfile.TemporaryFile(dir=scratch_folder()))
                 file.truncate(samples * len(_FACTORS) * _ENTRY.size)
-                store = cls(file.fileno(), int(min(limit, shutil.disk_usage(scratch_folder()).free / 2)))
+                store = cls(file.fileno(), scratch_room(limit))
             yield store
 
     @property

@@ -12,8 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from imgclsmob_tp.runtime.cache import cannot_write, sealed, unsealed, writing
-from imgclsmob_tp.runtime.cache_folder import cache_dir
+from imgclsmob_tp.runtime.cache import cannot_write, scratch_folder, sealed, unsealed, writing
 from imgclsmob_tp.runtime.logs import log
 
 T = TypeVar("T")
@@ -30,14 +29,10 @@ CREATE INDEX IF NOT EXISTS uses_by_time ON uses (time);
 """
 
 
-def feature_folder() -> Path:
-    return cache_dir() / "features"
-
-
 @contextmanager
 def open_feature_cache(limit_gb: float) -> Iterator[FeatureCache]:
-    with writing(feature_folder()):
-        yield FeatureCache(feature_folder() / "features-1.sqlite", round(limit_gb * 1e9))
+    with writing(folder := scratch_folder()):
+        yield FeatureCache(folder / "features-1.sqlite", round(limit_gb * 1e9))
 
 
 class FeatureCache:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +17,7 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.models.agreement import LEAST_IMAGES, agrees, is_mostly_dense, relative_gap, sample_pixels
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.arrays import Arrays
-from imgclsmob_tp.runtime.cache import scratch_array, scratch_folder
+from imgclsmob_tp.runtime.cache import scratch_array, scratch_room
 from imgclsmob_tp.training.engine.tasks.frozen_prefix import PrefixRecorder
 from model_zoo import forward
 from model_zoo.compiled import CompiledNetwork, Program
@@ -52,7 +51,7 @@ class PrefixCache:
         self._weights = {name: weights[name] for name in program.variables.values()}
         self._network, self.is_in_int8 = CompiledNetwork(program, self._weights, machine.cores()), False
         each = sum(math.prod(spec.shape[1:]) * spec.dtype.size for spec in specs)
-        self.capacity = min(views, int(min(limit, shutil.disk_usage(scratch_folder()).free / 2) // each))
+        self.capacity = min(views, scratch_room(limit) // each)
         self.size = self.capacity * each
         self._kept = [scratch_array((self.capacity or 1, *spec.shape[1:]), spec.dtype.as_numpy_dtype) for spec in specs]
         self._rows: dict[bytes, int] = {}  # by the hash of an image's pixels
