@@ -170,7 +170,8 @@ class Settings:
         _LABELLING, shapes_result=True)
     target: str | None = setting(
         None, str, "data", "a column to predict; repeat the flag for several. KIND is class (the default), grade or "
-        "number, and grade=none,mild,severe gives an order (default: as the model was trained)", "COLUMN[:KIND]",
+        "number. grade=none,mild,severe gives an order. A skewed number is fitted by its logarithm, which number=log "
+        "and number=linear overrule (default: as the model was trained)", "COLUMN[:KIND]",
         _LABELLING, is_repeated=True, shapes_result=True)
     decimal: str | None = setting(
         None, str, "data", "the decimal mark in the columns of --target, for cells such as 1.250 (default: as the "

@@ -13,6 +13,9 @@ from imgclsmob_tp.formats.record import History, no_hashes
 from imgclsmob_tp.models.model import Member, Model
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.target import Array, Ops
+from imgclsmob_tp.targets.targets import Targets
 from model_zoo.calibration import Gate
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
@@ -22,21 +25,24 @@ class LogitMap(NamedTuple):
     """Turns one model's logits into those of another model, whose classes may be in another order."""
 
     columns: np.ndarray  # -1 for a logit that the giving model lacks
-    factors: np.ndarray  # with `terms`, these put a number on the taking model's scale
-    terms: np.ndarray
+    given: Targets
+    taken: Targets
 
     @classmethod
     def between(cls, giver: Model, taker: Model) -> LogitMap:
         """The giving model has all the targets of the taking one."""
-        theirs = giver.targets
-        scales = [
-            target.logits_from(theirs.counterpart(target)) for target in taker.targets for _ in range(target.width)
-        ]
-        factors, terms = np.array(scales, np.float32).T
-        return cls(class_mapping(taker.info.classes, giver.info.classes, giver.record.numbers), factors, terms)
+        columns = class_mapping(taker.info.classes, giver.info.classes, giver.record.numbers)
+        mapping = cls(columns, giver.targets, taker.targets)
+        mapping.rescaled(numpy_ops, np.zeros((1, len(columns))))  # so that a target refuses before any model runs
+        return mapping
 
     def __call__(self, logits: np.ndarray) -> np.ndarray:
-        return logits[:, self.columns] * self.factors + self.terms
+        return self.rescaled(numpy_ops, logits[:, self.columns])
+
+    def rescaled(self, xp: Ops, logits: Array) -> Array:
+        """Logits that are in the taking model's order already, with each number on that model's scale."""
+        parts = self.taken.split(logits)
+        return xp.join([target.logits_from(xp, self.given.counterpart(target), each) for target, each in parts])
 
 
 def ensemble_of(members: Sequence[Member], label: str) -> Model:

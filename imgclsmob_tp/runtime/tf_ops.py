@@ -6,6 +6,7 @@ from model_zoo.scope import Tensor
 
 where, log, mean, stop_gradient = tf.where, tf.math.log, tf.reduce_mean, tf.stop_gradient
 log_softmax, softmax, softplus, sigmoid = tf.nn.log_softmax, tf.nn.softmax, tf.nn.softplus, tf.sigmoid
+exp, minimum, maximum = tf.exp, tf.minimum, tf.maximum
 sparse_cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
 
 

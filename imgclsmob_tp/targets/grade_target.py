@@ -74,11 +74,11 @@ class GradeTarget(NamedTarget):
     def logit_names(self) -> tuple[str, ...]:
         return tuple(f"{self.name}>{grade}" for grade in self.classes[:-1])
 
-    def logits_from(self, other: Any) -> tuple[float, float]:
+    def logits_from(self, xp: Ops, other: Any, logits: Array) -> Array:
         places = [other.classes.index(grade) for grade in self.classes if grade in other.classes]
         if places != sorted(places):
             raise UserError(f"The teacher has the grades of {self.name} in another order. Give --target {other.spec}.")
-        return super().logits_from(other)
+        return logits
 
     def check_comparable(self, other: Any) -> None:
         if other.classes != self.classes:

@@ -26,12 +26,17 @@ class NamedTarget(Target):
     """Its label for an image is one number, which is NaN if the cell is empty. By default it is a class's index."""
 
     takes_order: ClassVar[bool] = False  # whether KIND=a,b,c may list its classes
+    scales: ClassVar[tuple[str, ...]] = ()  # those that KIND=SCALE may ask for
     are_cells_names: ClassVar[bool] = False  # whether its cells are read as the names of classes are
 
     @classmethod
     @abstractmethod
     def read(cls, name: str, cells: Sequence[str], order: tuple[str, ...]) -> tuple[Self, np.ndarray]:
         """The target that a column's distinct cells make, and each cell's label. None of them is empty."""
+
+    def on_scale(self, scale: str) -> Self:
+        """As --target asks for it. `scale` is one of `scales`, or empty."""
+        return self
 
     def labels_from(self, other: NamedTarget, labels: np.ndarray) -> np.ndarray:
         """Labels that were read for the same target in other data. The BadCell has an index in `labels`."""
@@ -50,6 +55,10 @@ class NamedTarget(Target):
     def fitted_to(self, labels: np.ndarray, earlier: Any) -> Self:
         """With what it takes from its training labels. `earlier` is the same target in the starting model, or None."""
         return replace(self, labelled_share=float(np.mean(~np.isnan(labels))))
+
+    def fitting_in_words(self, asked: Any, earlier: Any) -> str:
+        """What `fitted_to` has chosen by itself, if a user should hear of it. `asked` is the target before that."""
+        return ""
 
     @property
     def spec(self) -> str:

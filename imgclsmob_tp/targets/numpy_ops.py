@@ -5,7 +5,7 @@ Arrays have a row for each image. Reductions go along the rows, and keep a singl
 
 import numpy as np
 
-where, log = np.where, np.log
+where, log, exp, minimum, maximum = np.where, np.log, np.exp, np.minimum, np.maximum
 
 
 def floats(values: np.ndarray) -> np.ndarray:

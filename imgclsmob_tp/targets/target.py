@@ -128,9 +128,9 @@ class Target(ABC):
         """For a new head, given how many of the training images have each class."""
         return np.zeros(self.width)
 
-    def logits_from(self, other: Any) -> tuple[float, float]:
-        """The factor and the term that turn the logits of a teacher's target into its own."""
-        return 1, 0
+    def logits_from(self, xp: Ops, other: Any, logits: Array) -> Array:
+        """Its own logits for the answers of `other`, which is the same target in a teacher or an ensemble's member."""
+        return logits
 
     # Answers
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from imgclsmob_tp.config.setting import REPEAT_SEPARATOR
 from imgclsmob_tp.runtime.errors import NewerFormatError, UserError, did_you_mean, first_few
-from imgclsmob_tp.runtime.logs import printable
+from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.kinds import KINDS
@@ -113,7 +113,9 @@ class Targets:
                 raise UserError(
                     f"{owner} has fewer than two different labels under {target.name!r}. Training needs two."
                 )
-            members.append(target.fitted_to(target_labels, start.counterpart(target)))
+            members.append(target.fitted_to(target_labels, earlier := start.counterpart(target)))
+            if words := members[-1].fitting_in_words(target, earlier):
+                log.info("%s", printable(words))
         return Targets(tuple(members))
 
     def __iter__(self) -> Iterator[Target]:

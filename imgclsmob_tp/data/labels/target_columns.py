@@ -109,7 +109,7 @@ def _read_column(
         raise UserError(f"{where(given[error.index])} {error}") from None
     by_cell = np.full(len(used), np.nan)
     by_cell[given] = labels
-    return target, by_cell[codes]
+    return target.on_scale(spec.scale), by_cell[codes]
 
 
 def _plain_cells(source: Source, spec: Spec, numbers: NumberColumns) -> tuple[Sequence[str], np.ndarray, bool]:

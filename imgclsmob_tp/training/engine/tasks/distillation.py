@@ -42,7 +42,7 @@ class Teacher:
         with tf.device(None), tf.device(tower):  # or the parameter server would spread them, to be copied every step
             values = {name: self._variable(array) for name, array in model.weights.items()}
         logits, _ = model(resized(images, model.info.preprocessing.size), values)
-        return tf.stop_gradient(tf.gather(logits, mapping.columns, axis=1) * mapping.factors + mapping.terms)
+        return tf.stop_gradient(mapping.rescaled(tf_ops, tf.gather(logits, mapping.columns, axis=1)))
 
     def _variable(self, array: np.ndarray) -> tf.Variable:
         value = tf1.placeholder(tf.float32, array.shape)
