@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from imgclsmob_tp.targets.class_target import ClassTarget
-from imgclsmob_tp.tools.features import regression
-from imgclsmob_tp.tools.features.regression import LabelledFeatures, LinearHead, Regression, Standardiser, minimise
+from imgclsmob_tp.training import regression
+from imgclsmob_tp.training.regression import LabelledFeatures, LinearHead, Regression, Standardiser, minimise
 
 CLASSES, WIDTH, PENALTY = 100, 768, 10.0
 

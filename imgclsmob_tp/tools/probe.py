@@ -47,8 +47,8 @@ from imgclsmob_tp.tools.features.embedding import Features, embed
 from imgclsmob_tp.tools.features.feature_choice import choose_features
 from imgclsmob_tp.tools.features.heads import score_features, side_by_side, with_head, with_joined_head
 from imgclsmob_tp.tools.features.precision import asked_precision, in_precision
-from imgclsmob_tp.tools.features.regression import LabelledFeatures, LinearHead
 from imgclsmob_tp.training.learning import TrainingData, model_for_data
+from imgclsmob_tp.training.regression import LabelledFeatures, LinearHead
 from imgclsmob_tp.training.request import record_probe_settings
 from model_zoo.calibration import Calibration
 from model_zoo.weights.model_file import ModelInfo, Weights, model_file_bytes

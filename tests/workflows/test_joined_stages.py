@@ -14,7 +14,7 @@ import model_zoo
 from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.numpy_ops import softmax
 from imgclsmob_tp.tools.features.feature_choice import PrincipalComponents
-from imgclsmob_tp.tools.features.regression import LabelledFeatures, Regression
+from imgclsmob_tp.training.regression import LabelledFeatures, Regression
 from model_zoo.trace import trace
 from model_zoo.weights.model_file import model_file_bytes, read_info
 from tests.model_zoo.support import INFO

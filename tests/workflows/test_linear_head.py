@@ -9,8 +9,8 @@ from imgclsmob_tp.targets.class_target import ClassTarget
 from imgclsmob_tp.targets.multi_label_target import MultiLabelTarget
 from imgclsmob_tp.targets.numpy_ops import sigmoid, softmax
 from imgclsmob_tp.tools.audit.label_errors import find_label_errors
-from imgclsmob_tp.tools.features import regression as linear_head
-from imgclsmob_tp.tools.features.regression import LabelledFeatures, Regression, Standardiser, choose_penalty
+from imgclsmob_tp.training import regression as linear_head
+from imgclsmob_tp.training.regression import LabelledFeatures, Regression, Standardiser, choose_penalty
 
 ROWS = np.arange(600)
 FOLDS = Folds(ROWS % 5, ROWS)

@@ -8,7 +8,7 @@ import numpy as np
 
 from imgclsmob_tp.apps.label.label_column import Answer, LabelColumn
 from imgclsmob_tp.targets.target import Target
-from imgclsmob_tp.tools.features.regression import (
+from imgclsmob_tp.training.regression import (
     ROUGH_TOLERANCE,
     LabelledFeatures,
     LinearHead,

@@ -13,7 +13,7 @@ from imgclsmob_tp.targets.metrics.base import Outputs
 from imgclsmob_tp.targets.metrics.resampling import Resamples
 from imgclsmob_tp.targets.metrics.suite import Suite, with_intervals
 from imgclsmob_tp.targets.target import Target
-from imgclsmob_tp.tools.features.regression import LabelledFeatures, Standardiser
+from imgclsmob_tp.training.regression import LabelledFeatures, Standardiser
 
 _LEAST_VALIDATION = 20
 _LEAST_FITTED, _POINTS = 10, 5

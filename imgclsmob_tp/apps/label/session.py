@@ -36,7 +36,7 @@ from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.outputs import declare_output, protect, unprotect
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
 from imgclsmob_tp.tools.features.embedding import Features
-from imgclsmob_tp.tools.features.regression import Standardiser
+from imgclsmob_tp.training.regression import Standardiser
 
 _IMAGES_A_RANDOM_ONE = 6
 _MOST_FOR_SCALING = 4000

@@ -37,7 +37,7 @@ from imgclsmob_tp.tools.audit.outliers import find_outliers, neighbour_distances
 from imgclsmob_tp.tools.features.backbone import Backbone, with_stages
 from imgclsmob_tp.tools.features.embedding import Features, embed
 from imgclsmob_tp.tools.features.precision import asked_precision, in_precision
-from imgclsmob_tp.tools.features.regression import LabelledFeatures
+from imgclsmob_tp.training.regression import LabelledFeatures
 
 
 @guarded()

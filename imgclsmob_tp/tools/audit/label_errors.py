@@ -14,7 +14,7 @@ from imgclsmob_tp.runtime.logs import progress_bar
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.tools.features.feature_choice import FeatureChoice, choose_features
-from imgclsmob_tp.tools.features.regression import (
+from imgclsmob_tp.training.regression import (
     ROUGH_TOLERANCE,
     LabelledFeatures,
     Regression,

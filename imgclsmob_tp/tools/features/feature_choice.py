@@ -12,7 +12,7 @@ from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.runtime.cache import scratch_array
 from imgclsmob_tp.runtime.logs import log, printable, progress_bar
-from imgclsmob_tp.tools.features.regression import (
+from imgclsmob_tp.training.regression import (
     LabelledFeatures,
     LinearHead,
     Regression,

@@ -15,7 +15,7 @@ from imgclsmob_tp.targets.metrics.base import Outputs
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.tools.features.backbone import Backbone
 from imgclsmob_tp.tools.features.embedding import Features, embed
-from imgclsmob_tp.tools.features.regression import LinearHead
+from imgclsmob_tp.training.regression import LinearHead
 from model_zoo.options import HEAD, HEAD_OPTIONS
 from model_zoo.stage_layout import EPSILON, damping, part_widths
 from model_zoo.weights.model_file import ModelInfo, Weights

@@ -115,6 +115,10 @@ class Standardiser:
         """There is a divisor for each of `variances`."""
         return self.axes @ (self.axes.T @ weights / divisors)
 
+    def penalties(self, penalty: float) -> np.ndarray | float:
+        """The one of each feature, if they differ. No axis may then mix features of different penalties."""
+        return penalty
+
     def on_features(self, head: LinearHead) -> LinearHead:
         """A head that was fitted under this standardiser, for the vectors that it was made from."""
         return head
@@ -140,8 +144,8 @@ class Regression:
     def fit(
         self, penalty: float, tolerance: float = _TOLERANCE, after_pass: Callable[[], object] = lambda: None
     ) -> LinearHead:
-        standardise, penalties = self._standardise, np.full((len(self._solution), 1), penalty, np.float32)
-        penalties[-1] = _BIAS_PENALTY
+        standardise, penalties = self._standardise, np.empty((len(self._solution), 1), np.float32)
+        penalties[:-1, 0], penalties[-1] = standardise.penalties(penalty), _BIAS_PENALTY
 
         def objective(solution: np.ndarray) -> tuple[float, np.ndarray]:
             gradient = penalties * solution
@@ -159,7 +163,7 @@ class Regression:
         def preconditioner(solution: np.ndarray) -> Preconditioner:
             """The inverse of the Hessian, if every sample were as uncertain as they are on average."""
             weight = len(self._rows) * self._mean_curvature(solution) + _BIAS_PENALTY
-            curvatures = (weight * standardise.variances + penalty).astype(np.float32)[:, None]
+            curvatures = (weight * standardise.variances + penalties[:-1, 0]).astype(np.float32)[:, None]
             return lambda x: np.vstack([standardise.divided_along_axes(x[:-1], curvatures), x[-1] / weight])
 
         self._solution = minimise(objective, self._solution, preconditioner, tolerance)
