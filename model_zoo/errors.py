@@ -46,3 +46,9 @@ def how_to_install(extra: str) -> str:
         return f'In the project\'s folder, run: pip install ".[{extra}]"'
     # pip keeps the installed package, and fetches only what the extra needs.
     return f'Run: pip install "imgclsmob-tp[{extra}]"'
+
+
+def size_in_words(byte_count: int) -> str:
+    """Such as "32 MiB"."""
+    power = min(max(byte_count.bit_length() - 1, 0) // 10, 3)
+    return f"{byte_count / 1024**power:.4g} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"

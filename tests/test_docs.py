@@ -40,7 +40,7 @@ def test_every_link_leads_somewhere(page):
 @each_page
 def test_every_command_has_real_flags_with_valid_values(page):
     for name, *arguments in commands_in(page):
-        if "--help" not in arguments:
+        if not {"--help", "--help-all"} & set(arguments):
             for setting, value in parser_for(name).read(arguments).items():
                 if setting in SETTINGS and name not in ("pack", "models"):
                     SETTINGS[setting].checked(setting, value)
@@ -60,7 +60,7 @@ def test_the_readme_leads_to_every_page():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_commands_help_opens_with_an_example_that_it_can_read(name):
     parser = parser_for(name, f"imgclsmob-tp {name}")
-    assert f"imgclsmob-tp {name} {COMMANDS[name].example}".strip() in parser.format_help().split("options:")[0]
+    assert f"imgclsmob-tp {name} {COMMANDS[name].example}".strip() in parser.format_help().split("\n  -")[0]
     parser.read(shlex.split(COMMANDS[name].example))
 
 

@@ -35,7 +35,7 @@ def settings_page() -> str:
         for action in parser_for(name)._actions:
             if action.dest in SETTINGS and action.help.startswith(SETTINGS[action.dest].help.replace("%", "%%")):
                 shared.setdefault(action.dest, (action, []))[1].append(name)
-            elif action.dest not in ("help", "config"):
+            elif action.dest not in ("help", "help_all", "config"):
                 own.append(_flag_cells(action))
         lines += [f"### `{name}`", command.summary, f"```sh\nimgclsmob-tp {name} {command.example}".rstrip() + "\n```"]
         lines += [_table(["Flag", "Meaning"], own)] if own else []

@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -15,20 +16,38 @@ from imgclsmob_tp.config.setting import Setting, flag
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.outputs import text_output
 
-_USUAL = (
-    *("data_dir", "val_fraction", "model", "use_pretrained", "input_size", "num_epochs", "batch_size", "lr"),
-    *("num_gpus", "save_dir", "resume"),
-)
-
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
+    """`--help` has the command's own flags and the settings in `usual`, and `--help-all` has every flag."""
+
+    def __init__(self, *arguments: Any, usual: Sequence[str] = (), **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.register("action", None, _OneValue)
+        self.add_argument("--help-all", action=_HelpAll, nargs=0, help="show every flag, by topic, and exit")
+        self.usual = usual
         self.values_read: dict[str, Any] = {}
 
+    def format_help(self) -> str:
+        flags = {action.dest: action for action in self._actions if action.dest not in ("help", "help_all")}
+        shown = [flags[name] for name in dict.fromkeys([*self.usual, *flags]) if self._is_usual(name) and name in flags]
+        formatter, hidden = self._get_formatter(), len(flags) - len(shown)
+        formatter.add_usage(self.usage, [], [])
+        formatter.add_text(self.description)
+        formatter.start_section("the flags that most runs need" if hidden else "flags")
+        formatter.add_arguments(shown)
+        formatter.end_section()
+        formatter.add_text(self.epilog)
+        formatter.add_text(f"--help-all shows {hidden} more flags, by topic." if hidden else None)
+        return formatter.format_help()
+
+    def format_whole_help(self) -> str:
+        return super().format_help()
+
+    def _is_usual(self, name: str) -> bool:
+        return name in self.usual or name not in (*SETTINGS, "config")
+
     def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}. See --help.")
+        raise UserError(f"{message}. See --help-all.")
 
     def read(self, arguments: Sequence[str] | None) -> dict[str, Any]:
         """The flags that were given, by field name."""
@@ -40,9 +59,15 @@ class Parser(argparse.ArgumentParser):
             name = unknown[0].partition("=")[0]
             if not name.startswith("-"):
                 raise UserError(f"{name!r} belongs to no flag. Put one before it, or quote a value that has spaces.")
-            hint = hint_for_flag(name, self._option_string_actions) or " See --help."
+            hint = hint_for_flag(name, self._option_string_actions) or " See --help-all."
             raise UserError(f"There is no flag {name} here.{hint}")
         return vars(given)
+
+
+class _HelpAll(argparse.Action):
+    def __call__(self, parser: Any, *_: Any) -> None:
+        parser._print_message(parser.format_whole_help(), sys.stdout)
+        parser.exit()
 
 
 class _OneValue(argparse.Action):
@@ -68,15 +93,12 @@ class _Switch(argparse.BooleanOptionalAction):
 def add_settings(parser: Parser, command: str, without_group: str | None = None) -> None:
     """A flag for each setting that `command` uses. Values stay text: `Config` checks them."""
     about = f"these settings in a file, a file of iNaturalist's, or a recipe: {', '.join(recipe_names())}"
-    usual = parser.add_argument_group("the flags that most runs need") if command == "train" else None
-    (usual or parser).add_argument(
+    parser.add_argument(
         "--config", "--config_file", "--config-file", type=Path, metavar="FILE", help=f"{about}. Flags override it"
     )
-    for name in _USUAL if usual else ():
-        add_flag(usual, name, SETTINGS[name], DEFAULTS[name])
     groups: dict[str, Any] = {}
     for name, setting in SETTINGS.items():
-        if command not in setting.commands or setting.group == without_group or (usual and name in _USUAL):
+        if command not in setting.commands or setting.group == without_group:
             continue
         if setting.group not in groups:
             groups[setting.group] = parser.add_argument_group(setting.group)

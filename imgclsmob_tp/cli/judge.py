@@ -8,7 +8,7 @@ from imgclsmob_tp.runtime.errors import RunError
 
 
 def add_eval_flags(parser: Parser) -> None:
-    add_json(parser)
+    add_output(parser, "--json", "FILE", "write every figure to a file; only the main ones are printed")
     add_output(parser, "--predictions", "FILE.csv", "write a row for each image")
     add_output(parser, "--report", "FILE.html", "write a page with curves, the worst classes and confident mistakes")
     parser.add_argument("--compare", metavar="OTHER", help="test against a model file, a run or a pretrained model")

@@ -53,7 +53,7 @@ def _settings(pairs: list[tuple[yaml.Node, yaml.Node]], path: Path) -> dict[str,
         if name == VERSION_KEY:
             check_version(path, node.value, RUN_FORMAT_VERSION)
         elif name not in SETTINGS:
-            hint = hint_for_setting(name) or " The keys are the flags that --help lists."
+            hint = hint_for_setting(name) or " The keys are the flags that --help-all lists."
             raise UserError(f"{where}: there is no setting {key.value!r}.{hint}")
         elif name in settings:
             raise UserError(f"{where}: {key.value} is set twice. Remove one.")

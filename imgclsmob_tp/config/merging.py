@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any, TypeVar
 
-from imgclsmob_tp.config.files import is_run_config, read_settings, refuse_recorded_commands
+from imgclsmob_tp.config.files import entries, is_run_config, read_settings, refuse_recorded_commands
 from imgclsmob_tp.config.inat import is_inat_config, read_inat_config
 from imgclsmob_tp.config.recipes import file_for_network, is_recipe, scaled_to_epochs
 from imgclsmob_tp.config.schema import SETTINGS, Settings
+from imgclsmob_tp.runtime.logs import log
 
 # Each group names one thing in different ways: the first weights, the validation images, the class list, the labels.
 _ALTERNATIVES = (
@@ -61,6 +62,8 @@ def over_record(settings: S, recorded: dict[str, Any]) -> S:
 
 def merged_with_file(path: Path, given: dict[str, Any], command: str) -> dict[str, Any]:
     stored = read_inat_config(path, command, given) if is_inat_config(path) else read_settings(path)
+    if not stored and not entries(path):
+        log.warning("%s is empty, so it sets nothing. It takes one setting a line, such as `data_dir: photos`.", path)
     if is_recipe(path):
         stored = scaled_to_epochs(stored, given)
     if is_recipe(path) or is_run_config(path):

@@ -26,7 +26,7 @@ from imgclsmob_tp.data.limits import (
 )
 from imgclsmob_tp.runtime.cache import DISK_FULL, file_version, make_whole, source_of, trim
 from imgclsmob_tp.runtime.cache_folder import cache_dir
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.errors import UserError, size_in_words
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.text import check_regular_file, digest
 
@@ -77,7 +77,9 @@ def decompressed(path: Path) -> Path:
 def check_unpacked_size(archive: Path, name: str, size: int) -> None:
     """No image is above the limit, and a table or a shard that is does not pack to next to nothing."""
     if size > MAX_MEMBER_BYTES and (is_image_name(name) or size > MAX_PACKING_RATIO * archive.stat().st_size):
-        raise UserError(f"{archive}: {name} unpacks to more than the limit of {MAX_MEMBER_BYTES:,} bytes. Remove it.")
+        raise UserError(
+            f"{archive}: {name} unpacks to more than the limit of {size_in_words(MAX_MEMBER_BYTES)}. Remove it."
+        )
 
 
 def check_content(archive: Path, members: int, size: int, archive_bytes: int) -> None:
@@ -117,7 +119,7 @@ class _BoundedHeader(tarfile.TarInfo):
 
     def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
         if self.type in b"LKxXg" and self.size > MAX_LINE_BYTES:
-            raise tarfile.ReadError(f"a header is above the limit of {MAX_LINE_BYTES:,} bytes")
+            raise tarfile.ReadError(f"a header is above the limit of {size_in_words(MAX_LINE_BYTES)}")
         return super()._proc_member(tar)  # type: ignore[misc]
 
 

@@ -113,7 +113,7 @@ def evaluate(
         if scored:
             log_findings(result, scored.card, columns)
         if table:
-            write_predictions(table, scored, unknown_images, columns)
+            write_predictions(table, scored, unknown_images, columns, opened.is_out_of_fold)
         if page and scored:
             write_report(page, result, config.top_ks, scored, columns)
             log.info("The report is in %s.", page)

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterable
 
 # One class for both packages, so that a program which catches either name catches all.
-from model_zoo.errors import ArgumentError, NewerFormatError, UserError, how_to_install
+from model_zoo.errors import ArgumentError, NewerFormatError, UserError, how_to_install, size_in_words
 
 __all__ = [
     "ArgumentError",
@@ -18,6 +18,7 @@ __all__ = [
     "did_you_mean",
     "first_few",
     "how_to_install",
+    "size_in_words",
 ]
 
 

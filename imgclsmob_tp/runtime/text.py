@@ -13,7 +13,7 @@ from typing import Any, TextIO
 import chardet
 import numpy as np
 
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.errors import UserError, size_in_words
 from imgclsmob_tp.runtime.logs import log
 
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252"]
@@ -32,7 +32,7 @@ def check_regular_file(path: Path, max_bytes: int | None = None) -> os.stat_resu
         kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
         raise UserError(f"{path} is {kind}, where a file belongs. Give an ordinary file.")
     if max_bytes is not None and status.st_size > max_bytes:
-        raise UserError(f"{path} has {status.st_size:,} bytes, above the limit of {max_bytes:,}. Check the file.")
+        raise UserError(f"{path} is above the limit of {size_in_words(max_bytes)}. Check the file.")
     return status
 
 

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from imgclsmob_tp.cli import fit, main
+from imgclsmob_tp.cli.commands import COMMANDS, Command, parser_for
 from imgclsmob_tp.cli.flags import Parser
 from imgclsmob_tp.config import hints
 from tests.support import mentions
@@ -24,7 +25,7 @@ from tests.support import mentions
         ("--no-use-pretraind", "Did you mean --no-use-pretrained?"),
         ("--calc-flops", "It is for eval."),
         ("--mean", "The normalisation comes with the model."),
-        *((name, "See --help.") for name in ("--no-prefetcher", "--no-cuda", "--pin-mem", "--gp", "--fuser")),
+        *((name, "See --help-all.") for name in ("--no-prefetcher", "--no-cuda", "--pin-mem", "--gp", "--fuser")),
     ],
 )
 def test_a_suggestion_is_near_in_meaning(given, hint, cli):
@@ -49,3 +50,18 @@ def test_the_help_opens_with_the_usual_flags(capsys):
         main(["train", "--help"])
     listed = re.findall(r"^  (--[\w-]+)", capsys.readouterr().out, re.MULTILINE)
     assert {"--config", "--data-dir", "--model", "--lr", "--num-epochs", "--num-gpus", "--resume"} <= set(listed[:12])
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_help_fits_two_screens_and_help_all_has_every_flag(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    printed = {}
+    for flag in ("--help", "--help-all"):
+        with pytest.raises(SystemExit, match="0"):
+            main([command, flag])
+        printed[flag] = capsys.readouterr().out
+    parser = parser_for(command)
+    assert len(printed["--help"].splitlines()) <= 64
+    assert set(parser._option_string_actions) <= set(re.findall(r"-[\w-]+", printed["--help-all"]))
+    if COMMANDS[command].usual != Command._field_defaults["usual"]:
+        assert set(parser.usual) <= {action.dest for action in parser._actions}

@@ -91,7 +91,7 @@ def test_one_long_label_many_times_in_one_row():
     labels = pyarrow.ListArray.from_arrays([0, 5000], repeated("y" * 2**20, 5000))
     table = pyarrow.table({"image": [b"x"], "label": labels})
     pyarrow.parquet.write_table(table, "s.parquet", compression="zstd", store_schema=False)
-    with pytest.raises(UserError, match=r"s\.parquet.* [\d,]{7,}"):
+    with pytest.raises(UserError, match=r"s\.parquet.* 64 MiB"):
         opened("s.parquet", multi_label=True)
 
 

@@ -113,7 +113,7 @@ def test_a_link_that_gives_images_a_second_class(link, target, refused):
 
 def test_members_that_unpack_to_too_much(refused, monkeypatch):
     for module in (archives, webdataset):
-        monkeypatch.setattr(module, "MAX_MEMBER_BYTES", 10_000)
+        monkeypatch.setattr(module, "MAX_MEMBER_BYTES", 10 * 1024)
     large = bytes(1_000_000)
     with zipfile.ZipFile("a.zip", "w", zipfile.ZIP_DEFLATED) as zipped:
         zipped.writestr("cat/1.jpg", large)
@@ -121,7 +121,7 @@ def test_members_that_unpack_to_too_much(refused, monkeypatch):
     tar("s.tar", [("1.cls", b"0"), ("1.jpg.gz", gzip.compress(large))])
     put("l.csv.gz", gzip.compress(large))
     for name in ("a.zip", "a.tgz", "s.tar", "l.csv.gz"):
-        assert mentions(refused(f"--train-data {name}"), name, "10,000")
+        assert mentions(refused(f"--train-data {name}"), name, "10 KiB")
 
 
 LONG = "y" * 10_000

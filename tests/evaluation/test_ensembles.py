@@ -121,14 +121,16 @@ def test_a_sweep_is_the_ensemble_of_its_runs_and_is_scored_out_of_fold(folds, co
     each = [answers(competition / "test_images", resume=run) for run in runs]
     moved = shutil.copytree(folds, "moved")
     np.testing.assert_allclose(answers(competition / "test_images", resume=moved), np.mean(each, axis=0), atol=1e-5)
-    expected = {}
+    expected, fold_of = {}, {}
     for run in runs:
         result_of("eval", "--resume", run, "--data-dir", competition, "--predictions", "own.csv")
         expected |= {row["file"]: float(row["label_probability"]) for row in rows_of("own.csv")}
+        fold_of |= {row["file"]: run.name.removeprefix("fold-") for row in rows_of("own.csv")}
     result, _ = result_of("eval", "--resume", moved, "--data-dir", competition, "--predictions", "oof.csv")
     assert (result["samples"], result["out_of_fold"], len(result["members"])) == (36, True, 3)
     found = {row["file"]: float(row["label_probability"]) for row in rows_of("oof.csv")}
     assert found == pytest.approx(expected, abs=1e-5)
+    assert {row["file"]: row["fold"] for row in rows_of("oof.csv")} == fold_of
     two = result_of("eval", "--resume", runs[0], "--ensemble", runs[1], "--data-dir", competition)[0]
     assert (two["samples"], two["trained_on"]) == (24, 12)
 

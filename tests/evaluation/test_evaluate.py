@@ -66,3 +66,29 @@ def test_the_input_and_logging_flags_take_effect(trained, colours, cli, tmp_path
     logged = (tmp_path / "out" / "my.log").read_text()
     for expected in ("input 20x20", "crop 0.5", " 10/23", " 20/23", "cv2 ", "top-1 error"):
         assert expected in logged
+
+
+def test_only_the_figures_that_suit_the_task_are_printed(trained, colours, cli, tmp_path):
+    printed = cli("eval", {"resume": trained, "data_dir": colours, "json": "out.json", "num_data_workers": 0})
+    titles = [line.split("  ")[0] for line in printed.splitlines() if "(95%" in line or "  95%: " in line]
+    assert titles == ["top-1 error", "balanced accuracy", "macro F1"]
+    assert {"loss", "auc", "macro_recall", "calibration_error"} <= json.loads(
+        (tmp_path / "out.json").read_text()
+    ).keys()
+
+
+def test_a_target_called_label_has_plain_columns_and_one_epoch_has_no_curves(tiny, colours, cli, tmp_path):
+    settings = tiny(target="label", num_epochs=1)
+    cli("train", settings)
+    model = ["--resume", settings["save_dir"], "-j", 0]
+    cli("predict", [*model, "--csv", "answers.csv", colours / "val" / "red"])
+    cli("eval", [*model, "--data-dir", colours, "--predictions", "rows.csv", "--report", "report.html"])
+    assert (tmp_path / "answers.csv").read_text().startswith("file,label,name,probability,label_2,")
+    assert (tmp_path / "rows.csv").read_text().startswith("file,label,predicted,probability,correct,label_probability,")
+    assert "training curves" not in (tmp_path / "report.html").read_text().lower()
+
+
+def test_an_empty_config_file_is_named_before_the_missing_data(cli, tmp_path):
+    (tmp_path / "empty.yaml").touch()
+    printed = cli("train", {"config": "empty.yaml", "model": "resnet18"}, status=2)
+    assert printed.index("empty.yaml is empty") < printed.index("No flag or config file names the data")

@@ -157,9 +157,9 @@ def test_no_path_or_url_is_opened(calibrated, photos):
 
 
 def test_too_many_bytes_pixels_or_files_get_413(calibrated, photos, photo):
-    with in_thread({"resume": calibrated}, request_bytes=200_000, queued_images=4) as (_, client):
+    with in_thread({"resume": calibrated}, request_bytes=200 * 1024, queued_images=4) as (_, client):
         ways = {
-            "200,000 bytes": [{"content": bytes(200_001)}, {"content": iter([bytes(150_000)] * 2)}],
+            "200 KiB": [{"content": bytes(200 * 1024 + 1)}, {"content": iter([bytes(150_000)] * 2)}],
             "67,108,864 pixels": [{"content": encoded((side, side), "PNG")} for side in (8200, 14_000)],
             "Too many files": [{"files": form(photos[:5])}],
         }

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from imgclsmob_tp.apps.serve.limits import Limits
+from imgclsmob_tp.runtime.errors import size_in_words
 
 
 class RankedClass(BaseModel):
@@ -62,7 +63,7 @@ def predict_responses(limits: Limits) -> dict[int | str, dict[str, Any]]:
         HTTPStatus.BAD_REQUEST: "An image cannot be read, or the request has none.",
         HTTPStatus.UNAUTHORIZED: "The server has a token, and the request lacks it.",
         HTTPStatus.REQUEST_TIMEOUT: f"The request took over {limits.upload_seconds:g} seconds to arrive.",
-        HTTPStatus.REQUEST_ENTITY_TOO_LARGE: f"The request has over {limits.request_bytes:,} bytes or "
+        HTTPStatus.REQUEST_ENTITY_TOO_LARGE: f"The request has over {size_in_words(limits.request_bytes)} or "
         f"{limits.queued_images:,} files, or an image has over {limits.image_pixels:,} pixels.",
         HTTPStatus.SERVICE_UNAVAILABLE: "The queue is full. Try again after the seconds in Retry-After.",
     }

@@ -10,6 +10,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
 from imgclsmob_tp.apps.serve.limits import Limits
+from imgclsmob_tp.runtime.errors import size_in_words
 
 _HOW = "Send the bytes of an image as the body, or files in a form (curl -F file=@photo.jpg). No URL or path is opened."
 
@@ -40,7 +41,7 @@ async def read_uploads(request: Request, limits: Limits, take_bytes: Callable[[i
 async def _bounded_body(request: Request, most: int, take_bytes: Callable[[int], None]) -> AsyncGenerator[bytes, None]:
     def check(size: int) -> None:
         if size > most:
-            problem = f"The request is above the limit of {most:,} bytes. Send smaller or fewer images."
+            problem = f"The request is above the limit of {size_in_words(most)}. Send smaller or fewer images."
             raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, problem)
 
     check(int(request.headers.get("content-length", 0)))

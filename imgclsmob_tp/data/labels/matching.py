@@ -14,6 +14,8 @@ from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.targets.label_sets import LabelSets
 from model_zoo.weights.table import imagenet_classes
 
+_SHARED = ", of the shared classes"
+
 
 class Relabelled(View):
     """A source with labels that index `classes`. Those known now are checked now, and the rest as they are read."""
@@ -133,7 +135,7 @@ def within_classes(source: Source, classes: tuple[str, ...], numbers: Numbers | 
     indices = source.labels.indices
     kept = np.arange(len(source)) if indices is None else np.flatnonzero(mapping[indices] >= 0)
     if len(kept) < len(source):
-        source = Subset(source, kept, f"{source.name}, of the shared classes")
+        source = Subset(source, kept, source.name.removesuffix(_SHARED) + _SHARED)
     if isinstance(sets := source.labels.values, LabelSets):
         known = sets.mapped(np.where(mapping >= 0, np.arange(len(mapping)), -1))
         source = View(source, replace(source.labels, values=known))

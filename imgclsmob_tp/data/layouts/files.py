@@ -11,6 +11,7 @@ import numpy as np
 from imgclsmob_tp.data.limits import MAX_MEMBER_BYTES
 from imgclsmob_tp.data.source import Labels, Source, Strings, UnreadableImage
 from imgclsmob_tp.runtime.cache import file_version
+from imgclsmob_tp.runtime.errors import size_in_words
 from imgclsmob_tp.runtime.text import digest
 
 _SIZES_IN_FINGERPRINT = 10_000  # asking a network disk for a million sizes would take minutes
@@ -42,7 +43,7 @@ class FileSource(Source):
             if not stat.S_ISREG(status.st_mode):  # opening a FIFO would wait for ever
                 raise UnreadableImage("it is not an ordinary file")
             if status.st_size > 4 * MAX_MEMBER_BYTES:
-                raise UnreadableImage(f"it has more than {4 * MAX_MEMBER_BYTES:,} bytes")
+                raise UnreadableImage(f"it has more than {size_in_words(4 * MAX_MEMBER_BYTES)}")
             return path.read_bytes()
         except OSError as error:
             if error.errno not in _FAULTS_OF_A_FILE:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from imgclsmob_tp.config import DEFAULTS
 from imgclsmob_tp.data.archives import unpacked
 from imgclsmob_tp.data.images.decode import is_image_name
 from imgclsmob_tp.data.layouts.demo import DEMO, demo_folder
@@ -56,6 +57,10 @@ def contents_of(spec: str, options: Options) -> Contents:
         return _in_remote_folder(name, split, options)
     if is_remote(spec) or _PATTERN.search(spec):
         return _of_pattern(spec, options)
+    if spec == DEFAULTS["data_dir"]:
+        raise UserError(
+            f"No flag or config file names the data, and the default folder is not there. {_LAYOUT.format(spec)}"
+        )
     raise UserError(f"There is no data at {Path(spec).expanduser()}. {_LAYOUT.format(spec)}")
 
 

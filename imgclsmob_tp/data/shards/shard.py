@@ -26,7 +26,7 @@ from imgclsmob_tp.data.shards.transfer import is_disk_full
 from imgclsmob_tp.data.source import Strings
 from imgclsmob_tp.data.tables.columns import NoSuchColumn
 from imgclsmob_tp.runtime import cache
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.errors import UserError, size_in_words
 from imgclsmob_tp.runtime.outputs import atomic_write, write_bytes
 from imgclsmob_tp.runtime.text import digest
 
@@ -195,7 +195,7 @@ class Shard:
             for count, record in enumerate(read(path, self.columns), 1):
                 size += record.size + len(record.key) + len(record.label) + sum(map(len, filter(None, record.extras)))
                 if record.size > MAX_MEMBER_BYTES:
-                    raise BadShard(f"has an image above the limit of {MAX_MEMBER_BYTES:,} bytes. Remove it.")
+                    raise BadShard(f"has an image above the limit of {size_in_words(MAX_MEMBER_BYTES)}. Remove it.")
                 check_content(path, count, size, shard_bytes)
                 yield record
         except (BadShard, NoSuchColumn) as error:

@@ -16,6 +16,7 @@ from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.arrow_tables import parquet_batches
 from imgclsmob_tp.data.shards.example import make_example, parse_example
 from imgclsmob_tp.data.shards.record import BadShard, ShardRecord
+from imgclsmob_tp.runtime.errors import size_in_words
 from imgclsmob_tp.runtime.extras import require
 
 HEADER_BYTES = 12
@@ -34,7 +35,9 @@ def read_tfrecord(path: Path, columns: Columns, compressed: bool) -> Iterator[Sh
                 start = 0 if compressed else file.tell()
                 size = int.from_bytes(header[:8], "little")
                 if is_tfrecord(header) and size > MAX_MEMBER_BYTES:
-                    raise BadShard(f"has a record, number {number}, above the limit of {MAX_MEMBER_BYTES:,} bytes.")
+                    raise BadShard(
+                        f"has a record, number {number}, above the limit of {size_in_words(MAX_MEMBER_BYTES)}."
+                    )
                 total += size if is_tfrecord(header) else 0
                 check_unpacked_size(path, "its content", total)
                 data = file.read(size) if is_tfrecord(header) else None

@@ -20,6 +20,7 @@ from imgclsmob_tp.data.options import Columns
 from imgclsmob_tp.data.shards.record import BadShard, ShardRecord, field_text, label_cell
 from imgclsmob_tp.data.tables.columns import NoSuchColumn, label_field, with_recorded
 from imgclsmob_tp.runtime.cache_folder import cache_dir
+from imgclsmob_tp.runtime.errors import size_in_words
 from imgclsmob_tp.runtime.text import parse_json
 
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
@@ -144,7 +145,9 @@ def _copy(file: IO[bytes] | gzip.GzipFile, spool: IO[bytes], name: str) -> None:
 
 
 def _too_large(name: str) -> BadShard:
-    return BadShard(f"has {name}, which unpacks to more than the limit of {MAX_MEMBER_BYTES:,} bytes. Remove it.")
+    return BadShard(
+        f"has {name}, which unpacks to more than the limit of {size_in_words(MAX_MEMBER_BYTES)}. Remove it."
+    )
 
 
 def _with_dotted_keys(members: list[_Member], columns: Columns) -> list[_Member]:

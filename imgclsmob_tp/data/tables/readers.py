@@ -15,7 +15,7 @@ from imgclsmob_tp.data.tables.parquet import read_parquet_table
 from imgclsmob_tp.data.tables.records import read_json, read_json_lines
 from imgclsmob_tp.data.tables.table import HEAD_ROWS, Evidence, Table, check_table_size
 from imgclsmob_tp.data.tables.workbook import open_workbook_table
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.errors import UserError, size_in_words
 from imgclsmob_tp.runtime.text import check_regular_file, open_text
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt", ".lst")
@@ -82,7 +82,9 @@ def _check_text_size(path: Path, name: str, packed: int, is_json: bool) -> None:
             first_end = re.search(b"[\r\n]", block) if line_ends else None
             length += first_end.start() if first_end else len(block)
             if length > MAX_LINE_BYTES and not is_json:
-                raise UserError(f"{name} has a line above the limit of {MAX_LINE_BYTES:,} bytes. Check the file.")
+                raise UserError(
+                    f"{name} has a line above the limit of {size_in_words(MAX_LINE_BYTES)}. Check the file."
+                )
             if first_end:
                 length = len(block) - 1 - max(block.rfind(b"\n"), block.rfind(b"\r"))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from imgclsmob_tp.data import limits
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.errors import UserError, size_in_words
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ def check_table_size(name: object, packed: int, unpacked: int, count: int = 0, u
     most_bytes = min(max(limits.MIN_UNPACKED_TABLE_BYTES, limits.MAX_PACKING_RATIO * packed), limits.MAX_TABLE_BYTES)
     most = min(max(limits.MIN_TABLE_ROWS, limits.MAX_ROWS_A_BYTE * packed), limits.MAX_TABLE_ROWS)
     if unpacked > most_bytes or count > most:
-        limit = f"{most:,} {unit}" if count > most else f"{most_bytes:,} bytes"
+        limit = f"{most:,} {unit}" if count > most else f"{size_in_words(most_bytes)}"
         raise UserError(
             f"{name} holds more than the limit of {limit} for a file of its size. "
             "Save only the rows and columns that are needed, as plain CSV."

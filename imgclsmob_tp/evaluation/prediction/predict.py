@@ -17,6 +17,7 @@ from imgclsmob_tp.evaluation.prediction.drift import OutputSample
 from imgclsmob_tp.evaluation.prediction.folders import HeatMapFolder, SortedFolder
 from imgclsmob_tp.evaluation.prediction.submission import DEFAULT_SUBMISSION, Submission
 from imgclsmob_tp.evaluation.prediction.summary import AnswerCounts, log_summary
+from imgclsmob_tp.evaluation.reports.prediction_table import column_name
 from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.model import Model
@@ -216,7 +217,7 @@ def _cells(answer: dict[str, Any]) -> dict[str, Any]:
             }
         elif key == "targets":
             cells |= {
-                f"{target}_{name}": cell
+                column_name(target, name): cell
                 for target, target_answer in value.items()
                 for name, cell in _cells(target_answer).items()
             }

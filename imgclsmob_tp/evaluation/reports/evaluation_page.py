@@ -51,6 +51,8 @@ def write_report(
         if target_result["samples"]
     ]
     titles = _CURVES | {key: f"Validation {title_and_format(key)[0]}" for key in card.shown_names if "/" in key}
+    lines = [history] if len(history) > 1 else []  # a probe has one row, which would make curves of one dot
+    curves = [curve for key, title in titles.items() if (curve := epoch_curves(title, lines, key))]
     write_page(
         path,
         "report.html",
@@ -60,7 +62,8 @@ def write_report(
         steps=scored.model.info.preprocessing.summary(),
         verdicts=[*margins_in_words(result.get("compare", {})), *filter(None, [strangers_in_words(result)])],
         compared_verdicts=verdicts_grid(result.get("compare", {})),
-        curves=[curve for key, title in titles.items() if (curve := epoch_curves(title, [history], key))],
+        curves=curves,
+        is_outside_run=not history,
         sections=sections,
         overall=[row for row in headline_figures(result, top_ks, 0) if row[0] != "loss"],
         shown=_LISTED,

@@ -8,6 +8,7 @@ import numpy as np
 
 from imgclsmob_tp.data.options import COLUMN
 from imgclsmob_tp.data.source import GROUP, Source
+from imgclsmob_tp.data.splits.hashes import is_among
 from imgclsmob_tp.evaluation.known_classes import UnknownClassImages
 from imgclsmob_tp.evaluation.scoring import ScoredModel
 from imgclsmob_tp.runtime.outputs import csv_output
@@ -19,10 +20,14 @@ from imgclsmob_tp.targets.metrics.verdicts import Unknowns
 
 
 def write_predictions(
-    path: Path, scored: ScoredModel | None, unknown_images: UnknownClassImages | None, by: Sequence[str]
+    path: Path,
+    scored: ScoredModel | None,
+    unknown_images: UnknownClassImages | None,
+    by: Sequence[str],
+    is_out_of_fold: bool,
 ) -> None:
     """The images of classes that the model lacks come last, with only their labels and the gate's verdict."""
-    parts = [(scored.source, _answers(scored))] if scored else []
+    parts = [(scored.source, [*_answers(scored), *([_folds(scored)] if is_out_of_fold else [])])] if scored else []
     if unknown_images and len(unknown_images.source):
         source: Source = unknown_images.source
         labels = [_labels(source, number) for number in range(len(source.targets.members))]
@@ -41,20 +46,38 @@ def write_predictions(
                 write([source.key(index), *cells])
 
 
+def column_name(target: str, name: str) -> str:
+    """A target's columns start with its name. One that is called label has the columns of a model without targets."""
+    return name if target in ("", "label") else f"{target}_{name}"
+
+
 def _answers(scored: ScoredModel) -> list[Table]:
     source, card, tables = scored.source, scored.card, []
     for number, (target, suite) in enumerate(zip(card.targets, card.suites, strict=True)):
         table = _by_sample(suite.table(), suite.predictions, len(source))
         tables.append(_labels(source, number))
-        tables.append(
-            table._replace(columns=[f"{target.name}_{name}" if target.name else name for name in table.columns])
-        )
+        tables.append(table._replace(columns=[column_name(target.name, name) for name in table.columns]))
     if card.unknowns is not None:
         tables.append(_verdicts(card.unknowns, len(source)))
     if card.accepted is not None:
         is_accepted = card.accepted["accepted"]
         tables.append(_by_sample(Table(["accepted"], lambda row: [int(is_accepted[row])]), card.accepted, len(source)))
     return tables
+
+
+def _folds(scored: ScoredModel) -> Table:
+    """The folds that scored each image, which are those that did not learn from it."""
+    members = [
+        (rule.fold, is_among(scored.source, member.seen))
+        for member in scored.model.members
+        if member.seen is not None and (rule := member.model.record.history.rule)
+    ]
+
+    def cells(index: int) -> list[object]:
+        return [LABEL_SEPARATOR.join(dict.fromkeys(str(fold) for fold, is_seen in members if not is_seen[index]))]
+
+    is_taken = any(target.name == "fold" for target in scored.card.targets)
+    return Table(["scored_by_fold" if is_taken else "fold"], cells)
 
 
 def _labels(source: Source, target: int) -> Table:

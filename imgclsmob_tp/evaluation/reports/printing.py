@@ -26,6 +26,7 @@ _COUNTS = {
 }
 _LISTED_CLASSES = 10
 _OF_THE_POSITIVE_CLASS = ("sensitivity", "specificity", "average_precision")
+_DETAILS = ("loss", "macro_precision", "macro_recall")
 _OPTIMISTIC = "calibrated on these images"
 
 
@@ -162,8 +163,22 @@ def _log_classes(result: dict[str, Any], name: str) -> None:
     log.info("\n%s\n", _table(classes, (title, "images", *columns.values()), 1 + len(columns)))
 
 
+def _without_details(result: dict[str, Any], targets: Targets) -> dict[str, Any]:
+    """The figures that suit each target's task, and those of its calibration. The JSON and the report have all."""
+    details = {*_DETAILS, *(() if "calibration" in result else ("calibration_error",))}
+
+    def short(target: Target) -> dict[str, Any]:
+        suite, figures = target.new_suite(0, ()), result["targets"][target.name] if target.name else result
+        left_out = (details | {name for name in suite.names if name in FIGURE_STYLES}) - set(suite.part_names)
+        return {key: value for key, value in figures.items() if key not in left_out}
+
+    if not targets.is_named:
+        return short(targets.first)
+    return result | {"loss": None, "targets": {target.name: short(target) for target in targets}}
+
+
 def log_result(result: dict[str, Any], top_ks: Sequence[int], targets: Targets) -> None:
-    figures = all_figures(result, top_ks, targets) if result["samples"] else []
+    figures = all_figures(_without_details(result, targets), top_ks, targets) if result["samples"] else []
     for target, target_result in target_results(result, targets) if figures else ():
         if target_result.get("per_class"):
             _log_classes(target_result, printable(target.name))
