@@ -9,19 +9,26 @@ from model_zoo.blocks import layered_head, linear_head
 from model_zoo.errors import UserError
 from model_zoo.layers import dropout, global_avg_pool
 from model_zoo.options import BODY, HEAD, HEAD_OPTIONS
+from model_zoo.pieces import cut_into_pieces, join_pieces
 from model_zoo.scope import Scope, Tensor
 from model_zoo.stage_statistics import collecting, joined_parts, standardised
 from model_zoo.weights.model_file import ModelInfo
 
 
 def feature_maps(net: Scope, info: ModelInfo, images: Tensor) -> Tensor:
-    """The body's output for RGB images in 0..255."""
+    """The body's output for images in 0..255. For a model that sees an image in pieces, it is their joined vector."""
+    return join_pieces(net, maps_of_pieces(net, info, images), info.preprocessing)
+
+
+def maps_of_pieces(net: Scope, info: ModelInfo, images: Tensor) -> Tensor:
+    """The body's output for each of the pieces that `cut_into_pieces` gives."""
     mean = [255 * value for value in info.preprocessing.mean]
     scale = [1 / (255 * value) for value in info.preprocessing.std]
     normalised = tf.cast((tf.cast(images, tf.float32) - mean) * scale, net.dtype)
+    pieces = cut_into_pieces(normalised, info.preprocessing)
     scope = net.frozen() if net.tuning.freeze == "backbone" else net
     options = {name: value for name, value in info.options.items() if name not in HEAD_OPTIONS}
-    return registry.find(info.name).architecture.body(scope / BODY, normalised, **options)
+    return registry.find(info.name).architecture.body(scope / BODY, pieces, **options)
 
 
 def stage_maps(net: Scope, info: ModelInfo, images: Tensor) -> list[Tensor]:
@@ -62,11 +69,16 @@ def head(net: Scope, info: ModelInfo, features: Tensor) -> Tensor:
 
 def is_linear_on_pooled_features(info: ModelInfo) -> bool:
     """Whether the model's head is one dense layer, with a bias, on the features that a headless one gives."""
-    own = registry.find(info.name).architecture.head or linear_head
+    own = _own_head(info)
     has_layers = any(name in info.options for name in HEAD_OPTIONS)
     return (
         not has_layers and getattr(own, "func", own) is linear_head and getattr(own, "keywords", {}).get("bias", True)
     )
+
+
+def _own_head(info: ModelInfo) -> registry.Head:
+    """A network's own head may need the maps of one whole image, which pieces do not give."""
+    return linear_head if info.preprocessing.pieces > 1 else registry.find(info.name).architecture.head or linear_head
 
 
 def _uncalibrated_scores(net: Scope, info: ModelInfo, features: Tensor) -> Tensor:
@@ -74,9 +86,9 @@ def _uncalibrated_scores(net: Scope, info: ModelInfo, features: Tensor) -> Tenso
     if options := {name: info.options[name] for name in HEAD_OPTIONS if name in info.options}:
         options.pop("head_stages", None)
         return layered_head(scope, features, count, drop=drop or 0, **options)
-    own = entry.architecture.head or linear_head
+    own = _own_head(info)
     if drop is None:
         return own(scope, features, count)
-    if entry.own and entry.own.head:  # a user's head takes no rate
+    if entry.own and entry.own.head is own:  # a user's head takes no rate
         return own(scope, dropout(scope / "input", features, drop), count)
     return own(scope, features, count, drop=drop)

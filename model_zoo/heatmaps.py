@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from model_zoo import forward
 from model_zoo.errors import UserError
+from model_zoo.pieces import join_pieces, stitch
 from model_zoo.scope import Scope, Tensor
 from model_zoo.stage_statistics import collecting
 from model_zoo.weights.model_file import ModelInfo
@@ -28,10 +29,11 @@ def heatmaps(net: Scope, info: ModelInfo, images: Tensor, contrasts: Tensor) -> 
     stages: dict[int, Tensor] = {}
     tokens: dict[str, Tensor] = {}
     net = collecting(replace(net, stages=stages, tokens=tokens), info)
-    features = forward.feature_maps(net, info, images)
+    features = forward.maps_of_pieces(net, info, images)
     # A head that reads stages gets copies, whose gradients are then those of that route alone.
     copies = {stage: tf.identity(maps) for stage, maps in stages.items()}
-    score = tf.reduce_sum(contrasts * forward.head(replace(net, stages=copies), info, features))
+    whole = replace(net, stages=dict(copies))
+    score = tf.reduce_sum(contrasts * forward.head(whole, info, join_pieces(whole, features, info.preprocessing)))
     read = list(copies.values())[-info.options["head_stages"] :] if "head_stages" in info.options else []
     if tokens:
         grid = stages[0].shape[1:3]
@@ -78,16 +80,17 @@ def _gradient(info: ModelInfo, score: Tensor, activations: Tensor) -> Tensor:
 
 def _on_pixels(cells: Tensor, info: ModelInfo) -> Tensor:
     """What a map has above 0 and its mean, spread smoothly around the pixels that its cells are centred on."""
+    steps, counts = info.preprocessing, cells.shape[1:]
+    cells = stitch(tf.add_n(tf.split(cells, steps.threes))[..., None], steps)[..., 0]
     # What every cell adds alike is no more than a bias, and would colour the whole image.
     cells -= tf.nn.relu(tf.reduce_mean(cells, (1, 2), keepdims=True))
     spreads = []
-    for axis, pixels in enumerate(info.preprocessing.size, start=1):
-        count = cells.shape[axis]
+    for axis, (pixels, count, tiles) in enumerate(zip(steps.tile_size, counts, steps.grid, strict=True), start=1):
         even = (pixels / count - 1) / 2, pixels / count
         first, stride = _cell_centres(cells.graph, axis, pixels).get(count, even)
         gaps = np.clip((np.arange(pixels) - first) / stride, -1, count)[:, None] - np.arange(count)
         weights = np.exp(-2 * gaps**2)
-        spreads.append((weights / weights.sum(1, keepdims=True)).astype(np.float32))
+        spreads.append(np.kron(np.eye(tiles), weights / weights.sum(1, keepdims=True)).astype(np.float32))
     return tf.einsum("yr,nrc,xc->nyx", spreads[0], tf.nn.relu(cells), spreads[1])
 
 
@@ -128,7 +131,7 @@ def _is_map(x: Tensor, info: ModelInfo) -> bool:
     """Whether it is a batch with a grid of about the image's proportions. Weights have a known first axis."""
     if x.shape.rank != 4 or x.shape[0] is not None or not x.shape[1:].is_fully_defined() or not x.dtype.is_floating:
         return False
-    (rows, columns), (height, width) = x.shape[1:3], info.preprocessing.size
+    (rows, columns), (height, width) = x.shape[1:3], info.preprocessing.tile_size
     return bool(rows * columns > 1 and abs(rows * width - columns * height) <= 2 * max(height, width))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,14 @@ from model_zoo.tiff_bands import pick_bands
 
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 _MAX_ASPECT = 32
-_OPTIONAL_STEPS = ("pad", "pixel_range", "background", "bands", "srgb")
+_OPTIONAL_STEPS = ("pad", "pixel_range", "background", "bands", "srgb", "tiles", "bands_in_threes")
 
 
 @dataclass(frozen=True)
 class Preprocessing:
     """The resize, centre crop and normalisation that a set of weights expects."""
 
-    size: tuple[int, int] = (224, 224)  # height, width
+    size: tuple[int, int] = (224, 224)  # height, width; of all tiles together
     crop_ratio: float = 0.875
     interpolation: str = "bilinear"
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
@@ -35,6 +35,8 @@ class Preprocessing:
     bands: tuple[int, ...] | None = None
     srgb: bool = False  # convert an image that has an ICC profile to sRGB
     decodes_as_0_3: bool = False  # see `RgbConversion`. It is not stored, but follows from the model's file
+    tiles: tuple[int, int] | None = None  # the rows and columns that the model cuts its input into
+    bands_in_threes: bool = False  # the body runs on three bands at a time, and has no wider first layer
 
     def __post_init__(self) -> None:
         sound = (
@@ -49,6 +51,7 @@ class Preprocessing:
             and (self.pixel_range is None or _is_range(self.pixel_range))
             and (self.background is None or _is_colour(self.background))
             and (self.bands is None or _are_bands(self.bands))
+            and (self.tiles is None or _are_tiles(self.tiles, self.size))
         )
         if not sound:
             raise UserError(f"{self} is not valid.")
@@ -71,12 +74,54 @@ class Preprocessing:
         return np.array(canvas)
 
     @property
+    def channels(self) -> int:
+        return max(3, len(self.bands or ()))
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """That of one image as the model takes it."""
+        return *self.size, self.channels
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The rows and columns of tiles. An image that is not cut is one tile."""
+        return self.tiles or (1, 1)
+
+    @property
+    def tile_count(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def tile_size(self) -> tuple[int, int]:
+        """The height and width that the network's body sees."""
+        return self.size[0] // self.grid[0], self.size[1] // self.grid[1]
+
+    @property
+    def threes(self) -> int:
+        """How many times the body runs on each tile."""
+        return math.ceil(self.channels / 3) if self.bands_in_threes else 1
+
+    @property
+    def pieces(self) -> int:
+        """How many times the body runs on each image."""
+        return self.tile_count * self.threes
+
+    def with_tile_size(self, size: tuple[int, int]) -> Preprocessing:
+        return replace(self, size=(size[0] * self.grid[0], size[1] * self.grid[1]))
+
+    def images_for(self, pieces: int) -> int:
+        """How many images take about the memory of that many plain ones."""
+        return max(1, pieces // self.pieces)
+
+    @property
     def to_rgb(self) -> RgbConversion:
         return RgbConversion(self.pixel_range, self.background, self.bands, self.srgb, self.decodes_as_0_3)
 
     def summary(self) -> str:
         fit = "padded, " if self.pad else "stretched, " if self.stretch else ""
         text = f"input {self.size[0]}x{self.size[1]}, {self.interpolation}, {fit}crop {self.crop_ratio:g}"
+        if self.tiles:
+            text += ", in {}x{} tiles of {}x{}".format(*self.tiles, *self.tile_size)
         if self.pixel_range:
             text += ", pixel range {:g} to {:g}".format(*self.pixel_range)
         if self.bands:
@@ -149,6 +194,12 @@ def _is_colour(levels: tuple[int, ...]) -> bool:
 
 def _are_bands(bands: tuple[int, ...]) -> bool:
     return len(bands) == 3 and all(isinstance(band, int) and band > 0 for band in bands)
+
+
+def _are_tiles(tiles: tuple[int, ...], size: tuple[int, ...]) -> bool:
+    if len(tiles) != 2 or not all(isinstance(count, int) and count > 0 for count in tiles):
+        return False
+    return math.prod(tiles) > 1 and size[0] % tiles[0] == size[1] % tiles[1] == 0
 
 
 def _trim_long_side(picture: Image.Image, aspect: int) -> Image.Image:

@@ -63,7 +63,7 @@ def trace(info: ModelInfo) -> Trace:
     folds: dict[str, Fold] = {}
     net = Scope(recorder, folds=folds)
     with tf.Graph().as_default() as graph, _explaining_small_input(info):
-        output = forward.logits(net, info, tf.compat.v1.placeholder(tf.uint8, (_IMAGES, *info.preprocessing.size, 3)))
+        output = forward.logits(net, info, tf.compat.v1.placeholder(tf.uint8, (_IMAGES, *info.preprocessing.shape)))
     if info.classes and output.shape != (_IMAGES, len(info.classes)):
         raise UserError(f"{info.name} gives logits of shape {output.shape}, not ({_IMAGES}, {len(info.classes)}).")
     operations = [op for op in graph.get_operations() if LOOKUP_OP not in op.name]
@@ -82,14 +82,14 @@ def stage_shapes(info: ModelInfo) -> tuple[int, list[tuple[int, int]]]:
     stages: dict[int, Tensor] = {}
     tokens: dict[int, Tensor] = {}
     with tf.Graph().as_default(), _explaining_small_input(info):
-        images = tf.compat.v1.placeholder(tf.uint8, (_IMAGES, *info.preprocessing.size, 3))
+        images = tf.compat.v1.placeholder(tf.uint8, (_IMAGES, *info.preprocessing.shape))
         features = forward.feature_maps(Scope(_Recorder(), stages=stages, class_tokens=tokens), info, images)
     counts = {stage: len(STATISTICS) - (stage not in tokens) for stage in stages}
     return features.shape[-1], [(stages[stage].shape[-1], counts[stage]) for stage in reversed(stages)]
 
 
 def _too_small(info: ModelInfo) -> ArgumentError:
-    height, width = info.preprocessing.size
+    height, width = info.preprocessing.tile_size
     return ArgumentError(f"{height}x{width} pixels are too few for {info.name}. Raise the input size.", "input_size")
 
 

@@ -19,6 +19,7 @@ from imgclsmob_tp.config.setting import (
     PIXEL_RANGE,
     POSITIVE,
     SHARE,
+    TILES,
     UP_TO_ONE,
     Rule,
     Setting,
@@ -98,6 +99,10 @@ class Settings:
         "training, probe and audit where a crop would hide much (default: the model's, which is mostly crop; auto "
         "for probe and audit)", None, (*_USING, "check"), choices=("crop", "stretch", "pad", "whole", "auto"),
         shapes_result=True)
+    tiles: str | None = setting(
+        None, str, "model", "run the network on that many tiles of each image, and pool their features, so that small "
+        "details in large images are seen; --input-size is then a tile's, and 1x1 is none (default: the model's)",
+        "ROWSxCOLUMNS", _USING, TILES, shapes_result=True)
     pixel_range: str | None = setting(
         None, str, "model", "the values of black and white in 16-bit and float images; auto measures the training "
         "images (default: the model's)", "LOW,HIGH|auto", _READING, PIXEL_RANGE, shapes_result=True)

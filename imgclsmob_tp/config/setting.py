@@ -18,6 +18,7 @@ from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 REPEAT_SEPARATOR = ";"  # between the values of a repeated flag, in its one setting
 SPEC_SEPARATOR = "\n"  # takes its place between data sets, since a path or a pipe's command may have a semicolon
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_MOST_TILES = 256  # those of one image run together
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -45,6 +46,11 @@ BANDS = Rule(
     lambda text: COUNTS.holds(text) and len(counts(text)) == 3,
     "three bands counted from 1, with commas between, such as 4,3,2",
     COUNTS.spelling,
+)
+TILES = Rule(
+    lambda text: _parses(tile_grid, text),
+    f"rows and columns with an x between, such as 3x4, for at most {_MOST_TILES} tiles",
+    lambda text: "{}x{}".format(*tile_grid(text)),
 )
 PIXEL_RANGE = Rule(
     lambda text: text.lower() == "auto" or _parses(range_ends, text),
@@ -116,6 +122,14 @@ def data_specs(text: str | None) -> tuple[str, ...]:
 def counts(text: str | None) -> tuple[int, ...]:
     """The numbers in a value that keeps the rule `COUNTS`."""
     return tuple(map(int, re.findall("[0-9]+", text or "")))
+
+
+def tile_grid(text: str) -> tuple[int, int]:
+    """Rows and columns. Raises ValueError for any other text."""
+    rows, columns = map(int, text.lower().split("x"))
+    if min(rows, columns) < 1 or rows * columns > _MOST_TILES:
+        raise ValueError(text)
+    return rows, columns
 
 
 def range_ends(text: str) -> tuple[float, float]:

@@ -80,11 +80,17 @@ class InputSettings:
     pixel_range: str | None
     bands: str | None
     background: str | None
+    tiles: str | None = None
+
+    @property
+    def asks_for_tiles(self) -> bool:
+        return self.tiles not in (None, "1x1")
 
     @property
     def shows_whole_images(self) -> bool:
         """Whether images are cropped only as far as a setting asks for that."""
-        return self.resize_mode in ("stretch", "pad", "whole") or self.pad_crop > 0
+        is_tiled = self.asks_for_tiles and not self.resize_mode
+        return self.resize_mode in ("stretch", "pad", "whole") or self.pad_crop > 0 or is_tiled
 
     def auto_by_default(self) -> Self:
         """For the commands that read features, which see all of a long image unless a crop is asked for."""

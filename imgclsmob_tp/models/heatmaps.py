@@ -25,12 +25,13 @@ class HeatMaps:
 
     def __init__(self, trained: Model, devices: Devices) -> None:
         info, model, self._targets = trained.info, folded(trained), trained.targets
+        self._batch_size = info.preprocessing.images_for(_BATCH_SIZE)
         with tf.Graph().as_default(), tf.device(devices.names[0]):
             fed = {name: tf.compat.v1.placeholder(tf.float32, array.shape) for name, array in model.weights.items()}
             net = Scope(GivenValues({name: tf.Variable(value) for name, value in fed.items()}), folded=model.left)
-            self._images = tf.compat.v1.placeholder(tf.uint8, (None, *info.preprocessing.size, 3))
+            self._images = tf.compat.v1.placeholder(tf.uint8, (None, *info.preprocessing.shape))
             self._contrasts = tf.compat.v1.placeholder(tf.float32, (None, len(info.classes)))
-            images = padded_batch(self._images)
+            images = padded_batch(self._images, info.preprocessing.images_for(2))
             contrasts = tf.pad(self._contrasts, [(0, tf.shape(images)[0] - tf.shape(self._contrasts)[0]), (0, 0)])
             self._maps = heatmaps(net, info, images, contrasts)
             self._session = devices.session(training=False)
@@ -47,8 +48,8 @@ class HeatMaps:
         """For each prepared image, how much each pixel speaks for its `classes` of a target: from 0 up to 1."""
         contrasts = np.stack([self._targets.contrast(target, image_classes) for image_classes in classes])
         heat = np.zeros(images.shape[:3], np.float32)
-        for start in range(0, len(images), _BATCH_SIZE):
-            part = slice(start, start + _BATCH_SIZE)
+        for start in range(0, len(images), self._batch_size):
+            part = slice(start, start + self._batch_size)
             found = self._session.run(self._maps, {self._images: images[part], self._contrasts: contrasts[part]})
             heat[part] = np.nan_to_num(found[: len(contrasts[part])], posinf=0)
         return heat / heat.max((1, 2), keepdims=True).clip(np.finfo(np.float32).tiny)
@@ -58,4 +59,4 @@ def overlay(image: np.ndarray, heat: np.ndarray) -> Image.Image:
     """From the plain image where the heat is 0, through blue and yellow, to red where it is 1."""
     colours = cv2.applyColorMap(np.round(255 * (0.15 + 0.75 * heat)).astype(np.uint8), cv2.COLORMAP_TURBO)[..., ::-1]
     opacity = _MOST_OPACITY * np.minimum(1, 2.5 * heat)[..., None]
-    return Image.fromarray(np.round(image * (1 - opacity) + colours * opacity).astype(np.uint8))
+    return Image.fromarray(np.round(image[..., :3] * (1 - opacity) + colours * opacity).astype(np.uint8))

@@ -1,15 +1,17 @@
 """How images reach a model: its own preprocessing, under the settings that change it.
 
 `--resize-mode whole` is a stretch to an input with the images' proportions. The record has the mode and the
-proportions, so that `--input-size` goes on meaning an area. `auto` takes it where a crop would hide much.
+proportions, so that `--input-size` goes on meaning an area. `auto` takes it where a crop would hide much, and so does
+`--tiles`, under which the size and the proportions that the settings speak of are those of one tile.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
 from imgclsmob_tp.config.schema import Settings
-from imgclsmob_tp.config.setting import colour_levels, colour_text, counts, flag, range_ends, range_text
+from imgclsmob_tp.config.setting import colour_levels, colour_text, counts, flag, range_ends, range_text, tile_grid
 from imgclsmob_tp.config.slices import InputSettings
 from imgclsmob_tp.data.images.pixel_range import measure_pixel_range, with_flat_images_mended
 from imgclsmob_tp.data.images.proportions import Proportions, size_with_aspect
@@ -23,7 +25,7 @@ from model_zoo import registry
 from model_zoo.families.vit_table import vit_table
 from model_zoo.pixels import RgbConversion
 from model_zoo.preprocessing import Preprocessing
-from model_zoo.weights.model_file import ModelInfo
+from model_zoo.weights.model_file import MOST_INPUT_PIXELS, ModelInfo
 
 Images = Callable[[], Source]  # is called only if `--pixel-range auto` or whole images have to be measured
 
@@ -35,6 +37,13 @@ def with_inputs(model: Model, asked: InputSettings, images: Images) -> Model:
         return ensemble_of(members, model.label)
     changed = under_input_settings(model, asked, images)
     before, after = model.info.preprocessing, changed.info.preprocessing
+    if isinstance(model.weights, Export) and after.tiles != before.tiles:
+        raise UserError(f"The tiles are fixed in {model.label}. Leave out --tiles, or export with those.")
+    if model.info.classes and bool(after.tiles) != bool(before.tiles):
+        raise UserError(
+            f"The head of {model.label} was trained {'on' if before.tiles else 'without'} tiles, and takes no other "
+            f"features. Leave out --tiles, or probe or train a model with --tiles {asked.tiles}."
+        )
     if isinstance(model.weights, Export) and after.size != before.size:
         raise UserError(f"The input size is fixed in {model.label}. Leave out --input-size, or export at that size.")
     return changed if after == before else without_promises(changed, "these input settings")
@@ -46,9 +55,14 @@ def for_new_images(model: Model, asked: InputSettings, images: Source, measured:
 
     `auto` looks at `images`, and the range and the proportions are those of `measured`, if that is given.
     """
-    if asked.resize_mode == "auto" and model.record.resize_mode is None:
+    is_open = asked.resize_mode in (None, "auto")
+    if is_open and asked.asks_for_tiles and model.record.resize_mode in (None, "crop"):
+        log.info("The tiles cover whole images, as with --resize-mode whole. To crop them, give --resize-mode crop.")
+        asked = replace(_resolve_resize_mode(asked, "whole"), resize_mode="whole")
+    elif asked.resize_mode == "auto" and model.record.resize_mode is None:
         steps = model.info.preprocessing
-        crop = replace(steps, size=_asked_size(steps, asked), crop_ratio=asked.resize_inv_factor or steps.crop_ratio)
+        crop = replace(steps, crop_ratio=asked.resize_inv_factor or steps.crop_ratio)
+        crop = crop.with_tile_size(_asked_size(steps, asked))
         if hidden := _proportions(images, steps, asked).hidden_share_if_large(crop):
             log.info(
                 f"A crop would hide {hidden:.0%} of a typical image, so the network gets whole images, as with "
@@ -66,27 +80,35 @@ def for_new_images(model: Model, asked: InputSettings, images: Source, measured:
 def under_input_settings(model: Model, asked: InputSettings, images: Images) -> Model:
     asked, steps = _resolve_resize_mode(asked, model.record.resize_mode), model.info.preprocessing
     mode, size, aspect = asked.resize_mode or model.record.resize_mode, _asked_size(steps, asked), model.record.aspect
+    rows, columns = grid = tile_grid(asked.tiles) if asked.tiles else steps.grid
     if mode != "whole":
         aspect = None
     elif asked.input_width:
-        aspect = round(size[1] / size[0], 4)
-    elif asked.input_size or not aspect:
+        aspect = round(size[1] * columns / (size[0] * rows), 4)
+    elif asked.input_size or not aspect or grid != steps.grid:
         aspect = aspect or _proportions(images(), steps, asked).usual
-        size = size_with_aspect(size, aspect, _patch(model.info))
+        size = size_with_aspect(size, aspect * rows / columns, _patch(model.info))
     if asked.resize_mode:
         steps = replace(steps, stretch=mode in ("stretch", "whole"), pad=mode == "pad")
     steps = replace(
         steps,
-        size=size,
+        size=(rows * size[0], columns * size[1]),
+        tiles=grid if rows * columns > 1 else None,
         crop_ratio=asked.resize_inv_factor or (1.0 if asked.shows_whole_images else steps.crop_ratio),
         **asdict(rgb_conversion(asked, images, steps.to_rgb)),
     )
+    if math.prod(steps.least_size) > MOST_INPUT_PIXELS:
+        raise UserError(
+            f"An input of {steps.size[0]}x{steps.size[1]} is above the limit of {MOST_INPUT_PIXELS:,} pixels. "
+            f"Lower --input-size{' or --tiles' if steps.tiles else ''}."
+        )
     return model.with_info(preprocessing=steps).with_record(resize_mode=mode, aspect=aspect)
 
 
 def input_settings_of(model: Model, asked: Settings) -> dict[str, Any]:
     """The values of the settings that a model for new images has settled."""
-    steps, (height, width), mode = model.info.preprocessing, model.info.preprocessing.size, model.record.resize_mode
+    steps, mode = model.info.preprocessing, model.record.resize_mode
+    height, width = steps.tile_size
     # Beside `auto`, a crop's area is for the case that it crops.
     area: dict[str, Any] = {"min_crop_area": None} if asked.resize_mode == "auto" and mode not in (None, "crop") else {}
     return {
@@ -94,6 +116,7 @@ def input_settings_of(model: Model, asked: Settings) -> dict[str, Any]:
         "input_width": width if width != height or mode == "whole" else None,
         "resize_inv_factor": steps.crop_ratio,
         "resize_mode": mode,
+        "tiles": "{}x{}".format(*steps.tiles) if steps.tiles else None,
         "min_crop_area": replace(asked, resize_mode=mode, **area).least_crop_area,
         "flip": model.record.flip or asked.flip,
         "pixel_range": range_text(steps.pixel_range) if steps.pixel_range else None,
@@ -144,7 +167,7 @@ def _resolve_resize_mode(asked: InputSettings, mode: str | None) -> InputSetting
 
 
 def _asked_size(steps: Preprocessing, asked: InputSettings) -> tuple[int, int]:
-    height, width = steps.size
+    height, width = steps.tile_size
     return asked.input_size or height, asked.input_width or asked.input_size or width
 
 

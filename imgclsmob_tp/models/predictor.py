@@ -61,8 +61,10 @@ class Predictor:
         else:
             self._runner = _NetworkRunner(model, hardware, dtype, is_exact)
         self.towers, self.place, self.cost = self._runner.towers, self._runner.place, self._runner.cost
-        self.batch_size = hardware.batch_size or DEFAULT_BATCH_SIZES[self._runner.device_kind]  # of a tower
         self.preprocessings = _preprocessings(model)  # the inputs have images for each, under `images_key`
+        usual = min(steps.images_for(DEFAULT_BATCH_SIZES[self._runner.device_kind]) for steps in self.preprocessings)
+        is_compiled = isinstance(self._runner, _CompiledRunner)  # it gives each core an image
+        self.batch_size = hardware.batch_size or max(usual, min(machine.cores(), 4) if is_compiled else 1)  # of a tower
 
     def open(self, batch_size: int | None = None) -> AbstractContextManager[Predict]:
         """The loaded model, for batches that the caller has prepared."""
@@ -179,7 +181,7 @@ class _CompiledRunner(_Runner):
         self._favours_single: bool | None = None
 
     def open(self, batch_size: int) -> AbstractContextManager[Predict]:
-        at_once, pixels = min(batch_size, machine.cores()), 3 * math.prod(self._info.preprocessing.size)
+        at_once, pixels = min(batch_size, machine.cores()), math.prod(self._info.preprocessing.shape)
         machine.check_memory(batch_size, batch_size * pixels + 8 * at_once * self._form.largest_activation)
         return nullcontext(lambda batches: [self._outputs(each["images"]) for each in batches])
 

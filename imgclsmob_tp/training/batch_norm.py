@@ -42,7 +42,8 @@ def batch_norm_settings(
 
 
 def _must_hold(request: Settings, batch_size: int, info: ModelInfo, is_trained: bool) -> bool:
-    if batch_size >= _LEAST_BATCH_SIZE:
+    # The body normalises over all the tiles of a batch, and a head with `head_stages` over its images.
+    if batch_size * (1 if "head_stages" in info.options else info.preprocessing.tile_count) >= _LEAST_BATCH_SIZE:
         return False
     may_hold = is_trained and request.freeze == "none" and "freeze" not in request.asked()
     if not (may_hold or batch_size == 1) or not _has_live_norms(request, info):

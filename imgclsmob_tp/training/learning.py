@@ -90,6 +90,8 @@ def model_for_data(
         raise UserError(
             "The run in this folder has another --head-hidden, --head-rank or --head-stages. Use another --save-dir."
         )
+    if continues and not model.info.has_head_layers_of(start.info):
+        raise UserError("The run in this folder has a head for other --tiles or --bands. Use another --save-dir.")
     info = targets.with_positive_of(start.targets).recorded_in(replace(model.info, options=options))
     info = replace(info, needs_label=start.info.needs_label if continues else _always_has_a_label(train))
     model = replace(model, info=info).with_positive_class(request.positive_class)

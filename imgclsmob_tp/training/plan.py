@@ -36,6 +36,7 @@ from imgclsmob_tp.training.batch_norm import batch_norm_settings
 from imgclsmob_tp.training.custom import CustomPieces
 from imgclsmob_tp.training.learning import TrainingData, model_for_data
 from imgclsmob_tp.training.schedule import (
+    batch_size_for_pieces,
     choose_lanes,
     default_batch_size,
     default_warmup_epochs,
@@ -78,7 +79,8 @@ class Plan:
     @property
     def sizes(self) -> list[tuple[int, int]]:
         """Of each epoch's training images."""
-        return training_sizes(self.settings, self.model.info.preprocessing.size)
+        steps = self.model.info.preprocessing
+        return [steps.with_tile_size(size).size for size in training_sizes(self.settings, steps.tile_size)]
 
     @property
     def steps_per_epoch(self) -> int:
@@ -126,8 +128,7 @@ def make_plan(
     learnt = _training_data(request, start, data, custom, checkpoint, teachers)
     samples = custom.train_batches * cluster.size * (request.batch_size or 0) or _epoch_size(learnt)
     lanes = choose_lanes(request, checkpoint, cluster.size, cluster.rank, samples)
-    values = _step_settings(request, lanes, samples, checkpoint)
-    values["seed"] = request.seed if request.seed >= 0 else seed
+    values: dict[str, Any] = {"seed": request.seed if request.seed >= 0 else seed}
     inherited = {} if checkpoint else labelling_of(start, request.data)
     model, teacher = start, None
     if not custom.model or learnt.train or learnt.val:
@@ -135,6 +136,7 @@ def make_plan(
         model = model.with_record(custom_methods=custom.methods)
         values |= input_settings_of(model, request) | inherited
         values["flip"] = model.record.flip if learnt.train else None
+    values |= _step_settings(request, lanes, samples, checkpoint, model.info.preprocessing.pieces)
     steps = samples // (lanes.count * values["batch_size"])
     if not custom.model:
         _check_targets(model, learnt, request, is_new=checkpoint is None)
@@ -237,7 +239,9 @@ def _worked_out_before(name: str, request: Settings, checkpoint: Checkpoint | No
     return checkpoint.run.identity.get(name)
 
 
-def _step_settings(request: Settings, lanes: Lanes, samples: int, checkpoint: Checkpoint | None) -> dict[str, Any]:
+def _step_settings(
+    request: Settings, lanes: Lanes, samples: int, checkpoint: Checkpoint | None, pieces: int
+) -> dict[str, Any]:
     batch_size, global_batch = request.batch_size, request.global_batch
     if global_batch and not batch_size:
         batch_size, rest = divmod(global_batch, lanes.count)
@@ -246,8 +250,10 @@ def _step_settings(request: Settings, lanes: Lanes, samples: int, checkpoint: Ch
                 f"--global-batch {global_batch} cannot be shared evenly by {lanes.count} {IDENTITY_TITLES['lanes']}. "
                 "Change one."
             )
+    if batch_size and not global_batch and "batch_size" not in request.asked():  # it is a recipe's
+        batch_size = batch_size_for_pieces(batch_size, pieces)
     batch_size = batch_size or _worked_out_before("batch_size", request, checkpoint)
-    batch_size = batch_size or default_batch_size(samples, lanes.count)
+    batch_size = batch_size or batch_size_for_pieces(default_batch_size(samples, lanes.count), pieces)
     if samples < lanes.count * batch_size:
         remedy = "--global-batch" if global_batch and not request.batch_size else "--batch-size or --num-gpus"
         raise UserError(

@@ -66,7 +66,7 @@ class Schedule:
 
 
 def training_sizes(settings: Settings, full: tuple[int, int]) -> list[tuple[int, int]]:
-    """Each epoch's image height and width. A run of fewer epochs than sizes still ends at the last."""
+    """Each epoch's height and width, of an image or of a tile. A run of fewer epochs than sizes ends at the last."""
     sides, epochs = counts(settings.train_sizes) or full[:1], settings.num_epochs
     heights = [sides[math.ceil(epoch * len(sides) / epochs) - 1] for epoch in range(1, epochs + 1)]
     if settings.resize_mode == "whole" and settings.train_sizes:  # each side stands for an area, as --input-size does
@@ -78,6 +78,14 @@ def default_batch_size(samples: int, lanes: int) -> int:
     """64, halved while an epoch would have only a few steps."""
     size = _BATCH_SIZE
     while size > 2 and samples // (lanes * size) < (_FEW_STEPS if size > _SMALL_BATCH_SIZE else 1):
+        size //= 2
+    return size
+
+
+def batch_size_for_pieces(size: int, pieces: int) -> int:
+    """A batch size that was meant for plain images, halved until their pieces take about as much memory."""
+    most = max(size, _BATCH_SIZE)
+    while size > 3 and size * pieces > most:
         size //= 2
     return size
 

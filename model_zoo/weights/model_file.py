@@ -21,7 +21,7 @@ from model_zoo.preprocessing import Preprocessing
 FORMAT = "imgclsmob-tp-model"
 FORMAT_VERSION = 4
 VARIABLES_FORMAT = "imgclsmob-tp-variables"  # of a graph that only its author's code can build
-_MOST_INPUT_PIXELS = 150_000_000
+MOST_INPUT_PIXELS = 150_000_000
 
 Weights = dict[str, np.ndarray]
 
@@ -52,6 +52,9 @@ class ModelInfo:
 
     def has_head_layers_of(self, other: ModelInfo) -> bool:
         """Whether both heads take the same features through the same layers."""
+        ours, theirs = self.preprocessing, other.preprocessing
+        if (bool(ours.tiles), ours.threes) != (bool(theirs.tiles), theirs.threes):
+            return False
         return all(self.options.get(name) == other.options.get(name) for name in (*HEAD_OPTIONS, "pool"))
 
     def to_metadata(self) -> dict[str, str]:
@@ -73,8 +76,8 @@ class ModelInfo:
         """Raises ValueError, KeyError or TypeError if it is damaged."""
         classes, calibration = tuple(map(str, json.loads(metadata["classes"]))), metadata.get("calibration")
         preprocessing = Preprocessing.from_json(json.loads(metadata["preprocessing"]))
-        if math.prod(preprocessing.least_size) > _MOST_INPUT_PIXELS:
-            raise ValueError(f"it resizes images to more than the limit of {_MOST_INPUT_PIXELS:,} pixels")
+        if math.prod(preprocessing.least_size) > MOST_INPUT_PIXELS:
+            raise ValueError(f"it resizes images to more than the limit of {MOST_INPUT_PIXELS:,} pixels")
         if len(set(classes)) < len(classes):
             raise ValueError("two classes have one name")
         return cls(

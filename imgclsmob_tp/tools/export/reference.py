@@ -62,9 +62,10 @@ class Reference:
     ) -> None:
         self._truth, self.has_drawn_images = truth, are_drawn
         self._info, self._targets, self._count = info, Targets.of(info), len(images)
+        self._batch_size = info.preprocessing.images_for(_BATCH_SIZE)
         # A GPU's TensorFloat-32 would be further off than the export.
         model = Model(WeightSource(info, "the model", lambda: weights), info)
-        self._predictor = Predictor(model, Hardware(device="cpu", batch_size=_BATCH_SIZE), is_exact=True)
+        self._predictor = Predictor(model, Hardware(device="cpu", batch_size=self._batch_size), is_exact=True)
         # A gate that never fires would agree on most of the user's images, so drawn ones join them.
         strangers = [drawn_images(info.preprocessing.size, _STRANGERS)] if info.gate else []
         self._images = np.concatenate([images, *strangers])
@@ -176,9 +177,8 @@ class Reference:
 
     def _run(self, images: np.ndarray) -> Arrays:
         with self._predictor.open() as predict:
-            batches = [
-                predict([{"images": images[at : at + _BATCH_SIZE]}])[0] for at in range(0, len(images), _BATCH_SIZE)
-            ]
+            size = self._batch_size
+            batches = [predict([{"images": images[at : at + size]}])[0] for at in range(0, len(images), size)]
         return {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
 
 

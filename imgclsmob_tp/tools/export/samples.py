@@ -1,5 +1,6 @@
 """The images on which an export is calibrated and checked."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from model_zoo.weights.model_file import ModelInfo
 
 _MANY_IMAGES, _DRAWN_IMAGES, _FEW_IMAGES = 200, 32, 4
 _BATCH_SIZE = 32
+_MOST_BYTES = 2**28  # of the sampled images, which are all held at once
 
 
 class Truth(NamedTuple):
@@ -60,8 +62,10 @@ def blotches(size: tuple[int, int], seed: int) -> np.ndarray:
 
 def _inputs(whole: Source, info: ModelInfo, count: int, workers: int) -> tuple[np.ndarray, Source]:
     """The sampled images that can be read, as the model takes them and as a source."""
+    steps, size = info.preprocessing, info.preprocessing.images_for(_BATCH_SIZE)
+    count = min(count, max(_FEW_IMAGES, _MOST_BYTES // math.prod(steps.shape)))
     source = fixed_sample(relabel(whole, whole.classes, whole.name), count)
-    with ImageBatches(source, info.preprocessing, _BATCH_SIZE, workers if len(source) > _BATCH_SIZE else 0) as batches:
+    with ImageBatches(source, steps, size, workers if len(source) > _BATCH_SIZE else 0) as batches:
         read = [(batch.arrays["images"], batch.indices) for batch in batches.read()]
         images, indices = map(np.concatenate, zip(*read, strict=True))
     if not len(images):

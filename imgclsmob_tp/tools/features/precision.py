@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 from dataclasses import replace
 
+import numpy as np
+
 from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.models.agreement import LEAST_IMAGES, agrees, is_mostly_dense, relative_gap, sample_pixels
@@ -38,8 +40,10 @@ def in_precision(backbone: Backbone, precision: str, source: Source) -> Backbone
     def measure() -> float:
         features = []
         for each in (backbone, quick):
-            with Predictor(Model(each.source, each.info), each.hardware, each.dtype).open(len(pixels)) as predict:
-                features.append(predict([{"images": pixels}])[0][LOGITS])
+            size = each.info.preprocessing.images_for(len(pixels))
+            with Predictor(Model(each.source, each.info), each.hardware, each.dtype).open(size) as predict:
+                batches = np.split(pixels, range(size, len(pixels), size))
+                features.append(np.concatenate([predict([{"images": batch}])[0][LOGITS] for batch in batches]))
         return relative_gap(*features)
 
     key = quick.digest + b"%d" % len(backbone.stage_shapes) + hashlib.sha256(pixels.data).digest()

@@ -89,7 +89,8 @@ class Job(ABC):
             return ValidationData(self._val_flow.validation_batches(self._checked_arrays), len(self._val_flow))
         if self._learnt.val is None:
             return None
-        steps, batch_size = self._info.preprocessing, max(self._plan.batch_size, _LEAST_VALIDATION_BATCH)
+        steps = self._info.preprocessing
+        batch_size = max(self._plan.batch_size, steps.images_for(_LEAST_VALIDATION_BATCH))
         # The figures of a user's inferencers cannot be merged, so with those every host scores all the images.
         hosts = None if self._has_inferencers else cluster
         store = self._decoded_store(self._learnt.val, stack)

@@ -119,7 +119,9 @@ def _log_new_head(start: WeightSource, info: ModelInfo) -> None:
         log.info("The head is replaced: %s has %d other classes, and the data %d.", start.label, before, after)
     elif not info.has_head_of(start.info):
         log.info(
-            "The head is replaced: that of %s has another --head-hidden, --head-rank or --head-stages.", start.label
+            "The head is replaced: that of %s has another --head-hidden, --head-rank, --head-stages, "
+            "--tiles or --bands.",
+            start.label,
         )
 
 

@@ -25,7 +25,7 @@ RunExport = Callable[[np.ndarray], Arrays]  # from a batch of RGB uint8 NHWC ima
 QUANTISATIONS = ("int8", "dynamic", "float16")  # from the one that changes a model most
 BROKEN_AGREEMENT = 0.5  # an export that agrees with its model on a smaller share of the images is never kept
 
-_BATCH_SIZE = 8
+_BATCH_SIZE, _BATCH_BYTES = 8, 2**22  # large inputs, such as those of tiles, go in smaller batches
 _TIMED_SECONDS, _TIMED_CALLS = 0.5, (3, 30)
 _MOST_BYTES = 2**31 - 2**26  # of a protocol buffer or a FlatBuffer, less room for its ops and description
 
@@ -102,7 +102,8 @@ def in_batches(run: RunExport, size: int | None, is_fixed: bool = True) -> RunEx
 
 def timed_outputs(run: RunExport, images: np.ndarray) -> Arrays:
     """The outputs, and under `seconds` the median time for one image alone."""
-    outputs, seconds = in_batches(run, _BATCH_SIZE, is_fixed=False)(images), list[float]()
+    size = min(_BATCH_SIZE, max(1, _BATCH_BYTES // images[0].nbytes))
+    outputs, seconds = in_batches(run, size, is_fixed=False)(images), list[float]()
     least, most = _TIMED_CALLS
     while len(seconds) < least or (len(seconds) < most and sum(seconds) < _TIMED_SECONDS):
         began = time.perf_counter()

@@ -54,6 +54,8 @@ class Timm(Format):
             )
         if info.name not in timm_names():
             raise UserError(f"timm has no network like {info.name}. Choose another --format, or train one of timm's.")
+        if info.preprocessing.tiles:
+            raise UserError("timm's networks cannot cut an image into tiles. Choose another --format.")
         if "head_hidden" in info.options:
             raise UserError(
                 "timm's heads have no hidden layer. Choose another --format, or train with --head-hidden 0."

@@ -110,7 +110,8 @@ class ClassifierJob(Job):
         settings = self._settings
         is_plain = not (settings.xla or settings.grad_checkpointing or settings.fake_data or self._plan.teacher)
         has_few_views = self._augmentation.views and self._network.has_one_size and not settings.mixup + settings.cutmix
-        is_frozen = settings.freeze_blocks or settings.freeze == "backbone"
+        # Within the body, the pieces of an image are rows of their own, which the cache cannot keep for it.
+        is_frozen = settings.freeze == "backbone" or (settings.freeze_blocks and self._info.preprocessing.pieces == 1)
         return bool(is_frozen and has_few_views and is_plain and not registry.find(self._info.name).own)
 
     def _cache_prefix(self, weights: Weights) -> None:
