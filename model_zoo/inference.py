@@ -52,7 +52,9 @@ class Inference:
         """A user's own network may use any op, and in ways that no test has compared with ONNX's."""
         if registry.find(self._info.name).own:
             return None
-        return program_of(lambda net, x: forward.logits_and_features(net, self._info, x), self._info.preprocessing.size)
+        return program_of(
+            lambda net, x: forward.logits_and_features(net, self._info, x), self._info.preprocessing.shape
+        )
 
     @cached_property
     def _read_all(self) -> Callable[[], list[Tensor]]:

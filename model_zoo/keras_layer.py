@@ -33,7 +33,7 @@ class NetworkLayer(keras.layers.Layer):
             raise UserError(f"Keras runs on {keras.backend.backend()} here. Set KERAS_BACKEND=tensorflow.")
         super().__init__(**options)
         self._info = ModelInfo.from_metadata(description)
-        self.input_spec = keras.InputSpec(shape=(None, None, None, 3))
+        self.input_spec = keras.InputSpec(shape=(None, None, None, self._info.preprocessing.channels))
         self._held = {}
         for name, spec in trace(self._info).variables.items():
             value = shared[name] if shared else keras.ops.zeros(spec.shape, "float32")

@@ -40,21 +40,25 @@ class Network(tf.Module):
 
     def __call__(self, images: Tensor, training: bool = False) -> Tensor:
         """Logits, or a headless network's features. With `training`, BatchNorm learns, and dropout drops."""
-        batch = _as_batch(images)
+        batch = _as_batch(images, self._info.preprocessing.channels)
         if not training and (outputs := self._inference(batch)):
             return outputs[0]
         return forward.logits(Scope(HeldVariables(self._weights), training), self._info, batch)
 
     def features(self, images: Tensor, training: bool = False) -> Tensor:
         """One vector an image: the pooled input of the head."""
-        batch = _as_batch(images)
+        batch = _as_batch(images, self._info.preprocessing.channels)
         if not training and (outputs := self._inference(batch)):
             return outputs[1]
         return global_avg_pool(forward.feature_maps(Scope(HeldVariables(self._weights), training), self._info, batch))
 
     def feature_maps(self, images: Tensor, training: bool = False) -> list[Tensor]:
         """Each stage's output (NHWC), finest first."""
-        return forward.stage_maps(Scope(HeldVariables(self._weights), training), self._info, _as_batch(images))
+        return forward.stage_maps(
+            Scope(HeldVariables(self._weights), training),
+            self._info,
+            _as_batch(images, self._info.preprocessing.channels),
+        )
 
     def as_keras(self) -> Any:
         """A Keras 3 layer that computes the same from the same variables, so that `fit` trains this network too."""
@@ -121,11 +125,11 @@ def _build(source: WeightSource, info: ModelInfo, seed: int) -> Network:
     return Network(info, traced, starting_weights(source, info, traced, seed))
 
 
-def _as_batch(images: Tensor) -> Tensor:
+def _as_batch(images: Tensor, channels: int) -> Tensor:
     batch = tf.convert_to_tensor(images)
-    if not batch.shape.is_compatible_with((None, None, None, 3)):
+    if not batch.shape.is_compatible_with((None, None, None, channels)):
         raise UserError(
-            f"A network takes a batch of RGB images, of shape (count, height, width, 3), not {batch.shape}. "
+            f"This network takes a batch of images of shape (count, height, width, {channels}), not {batch.shape}. "
             "For one image, pass image[None]."
         )
-    return tf.ensure_shape(batch, (None, None, None, 3))
+    return tf.ensure_shape(batch, (None, None, None, channels))

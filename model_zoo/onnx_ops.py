@@ -26,14 +26,14 @@ _PLACEHOLDER = "PyFuncStateless"  # TensorFlow's optimiser leaves it alone, and 
 logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
 
 
-def program_of(outputs_of: Callable[[Scope, Tensor], Sequence[Tensor]], size: tuple[int, int]) -> Program | None:
-    """That function of a scope and images, without weights. None if it needs an op that ONNX lacks.
+def program_of(outputs_of: Callable[[Scope, Tensor], Sequence[Tensor]], shape: tuple[int, int, int]) -> Program | None:
+    """That function of a scope and images of that shape, without weights. None if it needs an op that ONNX lacks.
 
     It skips tf2onnx's optimisers, which take seconds, since onnxruntime does their work as it loads the graph.
     """
     store = _Placeholders()
     with tf.Graph().as_default() as graph, standing_in(STAND_INS):
-        images = tf.compat.v1.placeholder(tf.float32, (None, *size, 3), IMAGES)
+        images = tf.compat.v1.placeholder(tf.float32, (None, *shape), IMAGES)
         outputs = [tf.identity(each).name for each in outputs_of(Scope(store, is_exported=True), images)]
     converted = process_tf_graph(
         graph, opset=OPSET, custom_rewriter=REWRITERS, input_names=[images.name, *store.names], output_names=outputs

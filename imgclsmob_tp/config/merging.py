@@ -36,7 +36,7 @@ def without_outdated_crops(stored: dict[str, Any], given: dict[str, Any]) -> dic
     if stored.get("resize_mode") == "whole" and given.get("input_size"):
         stored = {name: value for name, value in stored.items() if name != "input_width"}  # it follows the size
     before, after = (
-        Settings(resize_mode=each.get("resize_mode"), pad_crop=each.get("pad_crop", 0)).inputs
+        Settings(resize_mode=each.get("resize_mode"), pad_crop=each.get("pad_crop", 0), tiles=each.get("tiles")).inputs
         for each in (stored, stored | given)
     )
     if before.shows_whole_images == after.shows_whole_images:

@@ -16,7 +16,7 @@ _MOST_GAP = 0.35
 def sample_pixels(source: Source, steps: Preprocessing) -> np.ndarray:
     """The same images whatever the seed. One that cannot be read is black."""
     sample = fixed_sample(source, _SAMPLE)
-    pixels = np.zeros((len(sample), *steps.size, 3), np.uint8)
+    pixels = np.zeros((len(sample), *steps.shape), np.uint8)
     fill(ValidationReader(sample, steps), np.arange(len(sample)), 0, pixels)
     return pixels
 

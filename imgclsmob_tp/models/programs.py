@@ -66,7 +66,7 @@ def _compile(info: ModelInfo) -> dict[str, Any] | None:
 
     if (traced := trace(info)).folds:
         return None
-    program = program_of(lambda net, images: logits_and_features(net, info, images), info.preprocessing.size)
+    program = program_of(lambda net, images: logits_and_features(net, info, images), info.preprocessing.shape)
     if program is None:
         return None
     return {

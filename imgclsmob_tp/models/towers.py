@@ -28,7 +28,7 @@ class Towers:
             for device in devices.names:
                 with tf.device(device), fast_kernels(has_fast_kernels):
                     variables = {name: tf.Variable(value) for name, value in values.items()}
-                    images = tf.compat.v1.placeholder(tf.uint8, (None, *model.info.preprocessing.size, 3))
+                    images = tf.compat.v1.placeholder(tf.uint8, (None, *model.info.preprocessing.shape))
                     # A batch is empty if none of its images can be read. With constants, a single image is fast.
                     self._outputs.append(model(padded_batch(images, 2 if fed else 1), variables, tf.as_dtype(dtype)))
                     self._inputs.append(images)

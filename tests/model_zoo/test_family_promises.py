@@ -151,7 +151,7 @@ def folds_to_the_same_logits(name):
 def compiles_to_the_same_outputs(name):
     info, traced = small_model(name)
     weights, images = weights_that_all_count(traced), noise(info.preprocessing.size, 2)
-    program = program_of(lambda net, x: forward.logits_and_features(net, info, x), info.preprocessing.size)
+    program = program_of(lambda net, x: forward.logits_and_features(net, info, x), info.preprocessing.shape)
     expected = forward.logits_and_features(Scope(GivenValues(weights)), info, images)
     for found, exact in zip(CompiledNetwork(program, weights, 1)(images), expected, strict=True):
         np.testing.assert_allclose(found, exact, atol=1e-4 * np.abs(exact).max())

@@ -29,7 +29,7 @@ class ServedModel:
         """The model has answered once by then, so one that cannot run is refused before any client comes."""
         with predictor.open() as predict:
             model = cls(predictor, predict, top_k)
-            model.answers([[np.zeros((*steps.size, 3), np.uint8) for steps in predictor.preprocessings]])
+            model.answers([[np.zeros(steps.shape, np.uint8) for steps in predictor.preprocessings]])
             yield model
 
     def prepare(self, data: bytes, max_pixels: int) -> Views:

@@ -58,9 +58,9 @@ class CustomAugmentation:
             )
         return result
 
-    def check(self, size: tuple[int, int]) -> None:
+    def check(self, size: tuple[int, int], channels: int = 3) -> None:
         """Try the function on noise, so that its faults show before the run starts."""
-        noise = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+        noise = np.random.default_rng(0).integers(0, 256, (*size, channels), np.uint8)
         first, second = ([self(noise, seed).copy() for seed in range(_TRIED_SEEDS)] for _ in range(2))
         if not np.array_equal(first, second):
             log.warning(

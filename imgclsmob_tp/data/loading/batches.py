@@ -39,7 +39,8 @@ class ImageBatches:
     ) -> None:
         cluster = cluster or Cluster()
         self._batches = validation_batches(len(source), batch_size, cluster.size, cluster.rank)
-        self._loader = Loader(ValidationReader(source, steps, store or DecodedStore()), steps.size, batch_size, workers)
+        reader = ValidationReader(source, steps, store or DecodedStore())
+        self._loader = Loader(reader, steps.size, batch_size, workers, steps.channels)
 
     def __enter__(self) -> ImageBatches:
         self._loader.__enter__()

@@ -47,11 +47,11 @@ class Loader:
     filled again only when nothing refers to them any more.
     """
 
-    def __init__(self, reader: Reader, size: tuple[int, int], batch_size: int, workers: int) -> None:
-        self._reader, self._size, self._worker_count = reader, size, workers
+    def __init__(self, reader: Reader, size: tuple[int, int], batch_size: int, workers: int, channels: int = 3) -> None:
+        self._reader, self._size, self._worker_count, self._channels = reader, size, workers, channels
         self._chunk = max(_LEAST_CHUNK, math.ceil(batch_size / max(workers, 1)))
         self._ahead = max(_LEAST_AHEAD, math.ceil(2 * workers / math.ceil(batch_size / self._chunk)))
-        self._slot_bytes = mmap.PAGESIZE * math.ceil(batch_size * math.prod(size) * 3 / mmap.PAGESIZE)
+        self._slot_bytes = mmap.PAGESIZE * math.ceil(batch_size * math.prod(size) * channels / mmap.PAGESIZE)
         self._free = list(range(self._ahead + _MOST_LENT))  # a stack, so that slots never needed take no memory
 
     def __enter__(self) -> Loader:
@@ -87,7 +87,7 @@ class Loader:
             yield self._collect(*pending.popleft())
 
     def _batch_shape(self, request: Request) -> tuple[int, ...]:
-        return len(request.indices), *(request.size or self._size), 3
+        return len(request.indices), *(request.size or self._size), self._channels
 
     def _read_here(self, request: Request) -> LoadedBatch:
         images = aligned_empty(self._batch_shape(request), np.uint8)

@@ -62,7 +62,7 @@ class Job(ABC):
         self._loaded_sizes = run.plan.sizes  # of each epoch's training images, as the loader gives them
         self._augmentation = augmentation_of(self._settings)
         if self._augmentation.own and self._learnt.train:
-            self._augmentation.own.check(self._loaded_sizes[0])
+            self._augmentation.own.check(self._loaded_sizes[0], self._info.preprocessing.channels)
         has_loader = not self._settings.fake_data and (run.plan.is_classifier or self._learnt.train or self._learnt.val)
         self.workers = machine.worker_count(self._settings.num_data_workers) if has_loader else 0
 
@@ -138,7 +138,8 @@ class Job(ABC):
         reader = replace(reader, store=self._decoded_store(source, stack))
         sampling = Sampling(source, lanes, batch_size, settings.seed, settings.balance_classes, settings.repeats)
         requests = (each._replace(size=self._size_at(each.epoch)) for each in sampling.requests(first_step))
-        loader = stack.enter_context(Loader(reader, max(self._loaded_sizes), lanes.towers * batch_size, self.workers))
+        size, channels = max(self._loaded_sizes), self._info.preprocessing.channels
+        loader = stack.enter_context(Loader(reader, size, lanes.towers * batch_size, self.workers, channels))
         batches = log_unreadable(self.images_read.noting(loader.load(requests)), source, settings.max_bad_fraction)
         return (by_tower(self._training_inputs(batch.images, batch.labels), batch.tag) for batch in batches)
 

@@ -38,7 +38,7 @@ def compile_prefix(info: ModelInfo, tuning: Tuning, dtype: tf.DType) -> tuple[Pr
             specs.append(tf.TensorSpec([None, *shape[1:]], dtype if shape.rank > 2 else tf.float32, f"prefix{number}"))
         return outputs
 
-    program = program_of(outputs_of, info.preprocessing.size)
+    program = program_of(outputs_of, info.preprocessing.shape)
     return program if all(spec.shape[1:].is_fully_defined() for spec in specs) else None, specs
 
 

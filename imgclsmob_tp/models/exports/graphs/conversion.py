@@ -39,7 +39,7 @@ class Conversion:
         return UserError(f"{self.info.name} needs {operations}, which {format} lacks. Use --format savedmodel.")
 
     def images(self, dtype: tf.DType = tf.uint8) -> tf.TensorSpec:
-        return tf.TensorSpec((None, *self.info.preprocessing.size, 3), dtype, "images")
+        return tf.TensorSpec((None, *self.info.preprocessing.shape), dtype, "images")
 
     def large_matrices(self) -> Weights:
         return {name: array for name, array in self._folded.weights.items() if is_large_matrix(array.shape)}

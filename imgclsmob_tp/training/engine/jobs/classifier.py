@@ -152,7 +152,7 @@ class ClassifierJob(Job):
         keeps_all = not (is_frozen or self._settings.freeze_blocks or self._settings.grad_checkpointing)
         values = traced.training_activations if keeps_all else traced.largest_activation
         computed = self.dtype.size * values * pixels // math.prod(self._info.preprocessing.size)
-        queued = 8 * devices.count * 3 * pixels
+        queued = 8 * devices.count * self._info.preprocessing.channels * pixels
         devices.check_memory(
             self._plan.batch_size,
             computed + queued,
@@ -162,7 +162,8 @@ class ClassifierJob(Job):
     def _noise(self) -> Iterator[Pass]:
         """One batch of noise for every pass, at the last epoch's size."""
         random, rows = np.random.default_rng(0), self._plan.lanes.towers * self._plan.batch_size
-        images = aligned_copy(random.integers(0, 256, (rows, *self._loaded_sizes[-1], 3), np.uint8))
+        shape = rows, *self._loaded_sizes[-1], self._info.preprocessing.channels
+        images = aligned_copy(random.integers(0, 256, shape, np.uint8))
         labels = self._targets.predicted_labels(random.normal(size=(rows, len(self._info.classes))))
         arrays = {"images": images, "labels": labels}
         for step in range(self._plan.total_steps + 1):
@@ -172,7 +173,7 @@ class ClassifierJob(Job):
     def _checked_arrays(self, datapoint: Any, rows: int | None = None) -> Arrays:
         arrays = named_arrays(datapoint, self.model.get_input_signature())
         images, labels = arrays["images"], arrays["labels"]
-        shape = (rows or len(images), *self._info.preprocessing.size, 3)
+        shape = (rows or len(images), *self._info.preprocessing.shape)
         if images.shape != shape or images.dtype != np.uint8:
             raise UserError(f"The DataFlow gave {images.dtype} images of shape {images.shape}, not uint8 of {shape}.")
         self._targets.first.check_labels(labels, shape[0])

@@ -56,5 +56,6 @@ class CustomModelJob(Job):
                 source.labels_of(np.arange(len(source))) if self._targets.is_named else self._targets.no_label[None]
             )
             for size in {*self._loaded_sizes, self._info.preprocessing.size}:
-                arrays = self._inputs({"images": np.zeros((1, *size, 3), np.uint8), "labels": labels})
+                images = np.zeros((1, *size, self._info.preprocessing.channels), np.uint8)
+                arrays = self._inputs({"images": images, "labels": labels})
                 check_fit(arrays, self._specs, "The loader")

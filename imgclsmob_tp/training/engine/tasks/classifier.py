@@ -59,7 +59,7 @@ class ImageClassifier(tp.ModelDesc):
         size = self._network.info.preprocessing.size if self._network.has_one_size else (None, None)
         label = self._targets.no_label
         return [
-            tf.TensorSpec((None, *size, 3), tf.uint8, "images"),
+            tf.TensorSpec((None, *size, self._network.info.preprocessing.channels), tf.uint8, "images"),
             tf.TensorSpec((None, *label.shape), label.dtype, "labels"),
             *self._network.prefix,
         ]

@@ -62,7 +62,7 @@ class Distillation(ImageClassifier):
     def _training_inputs(self, labels: Tensor, images: Tensor, own_share: Tensor | None = None) -> list[Any]:
         students = images
         if self._loaded_size:
-            images.set_shape((None, *self._loaded_size, 3))
+            images.set_shape((None, *self._loaded_size, images.shape[-1]))
             students = resized(images, self._network.info.preprocessing.size)
         return super()._training_inputs((self._teacher.logits(images), labels), students, own_share)
 
