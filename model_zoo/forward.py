@@ -7,8 +7,9 @@ import tensorflow as tf
 from model_zoo import registry
 from model_zoo.blocks import layered_head, linear_head
 from model_zoo.errors import UserError
+from model_zoo.initializers import zeros
 from model_zoo.layers import dropout, global_avg_pool
-from model_zoo.options import BODY, HEAD, HEAD_OPTIONS
+from model_zoo.options import BODY, COLUMN_WEIGHTS, HEAD, HEAD_OPTIONS
 from model_zoo.pieces import cut_into_pieces, join_pieces
 from model_zoo.scope import Scope, Tensor
 from model_zoo.stage_statistics import collecting, joined_parts, standardised
@@ -64,6 +65,10 @@ def head(net: Scope, info: ModelInfo, features: Tensor) -> Tensor:
     if not info.classes:
         return global_avg_pool(features)
     scores = _uncalibrated_scores(net, info, features)
+    if info.input_columns:
+        weights = net.exact().variable(COLUMN_WEIGHTS, (info.column_width, len(info.classes)), zeros)
+        if net.columns is not None:
+            scores = tf.cast(scores, tf.float32) + tf.matmul(net.columns, weights)
     return scores / info.calibration.temperature if info.calibration else scores
 
 

@@ -117,6 +117,8 @@ def get_model(
 def load(path: str | os.PathLike[str], name: str | None = None) -> Network:
     """The network in a model file, or in a folder of timm's or transformers'. A bare foreign file needs `name`."""
     source = WeightSource.file(Path(path).expanduser(), name)
+    if source.info.input_columns:
+        raise UserError(f"{path} takes columns beside the image, and a Network takes none. Use imgclsmob_tp.load.")
     return _build(source, source.info, seed=0)
 
 

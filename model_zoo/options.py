@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 BODY, HEAD = "features", "output"  # the scopes of a model's variables
+COLUMN_WEIGHTS = f"{HEAD}/columns/weights"  # no weight decay reaches these few, since they are no `kernel`
 HEAD_OPTIONS = ("head_hidden", "head_rank", "head_stages")
 
 Check = Callable[[Any], bool]

@@ -70,6 +70,7 @@ class Scope:
     class_tokens: dict[int, Tensor] | None = None  # likewise for a transformer's class token after each stage
     tokens: dict[str, Tensor] | None = None  # likewise for `mark_tokens`
     folds: dict[str, Fold] | None = None  # likewise for `mark_foldable`
+    columns: Tensor | None = None  # the encoded input columns. Without them, the logits are the image's share
 
     def __truediv__(self, name: str) -> Scope:
         child = replace(self, path=f"{self.path}{name}/")

@@ -178,14 +178,18 @@ class Settings:
         "number. grade=none,mild,severe gives an order. A skewed number is fitted by its logarithm, which number=log "
         "and number=linear overrule (default: as the model was trained)", "COLUMN[:KIND]",
         _LABELLING, is_repeated=True, shapes_result=True)
+    input_column: str | None = setting(
+        None, str, "data", "a column that the model takes beside the image, such as an age; repeat the flag for "
+        "several. KIND is number or category (default: what its cells show). none takes no column (default: the "
+        "model's)", "NAME[:KIND]", ("probe", "check", "pack"), is_repeated=True, shapes_result=True)
     decimal: str | None = setting(
-        None, str, "data", "the decimal mark in the columns of --target, for cells such as 1.250 (default: as the "
-        "model was trained, or what the column shows)", None, _LABELLING, choices=("point", "comma"),
+        None, str, "data", "the decimal mark in the columns of --target and --input-column, for cells such as 1.250 "
+        "(default: as the model was trained, or what the column shows)", None, _READING, choices=("point", "comma"),
         shapes_result=True)
     missing: str | None = setting(
-        None, str, "data", "a value, such as -9999, that stands for a missing label in the columns of --target; repeat "
-        "the flag for several. none says that all other numbers are meant (default: as the model was trained)", "VALUE",
-        _LABELLING, is_repeated=True, shapes_result=True)
+        None, str, "data", "a value, such as -9999, that stands for no value in the columns of --target and "
+        "--input-column; repeat the flag for several. none says that all other numbers are meant (default: as the "
+        "model was trained)", "VALUE", _READING, is_repeated=True, shapes_result=True)
     multi_label: bool = setting(
         False, bool, "data", "an image may have any number of labels (default: as the model was trained)", None,
         _LABELLING, shapes_result=True)

@@ -20,6 +20,7 @@ class DataSettings:
     group_column: str | None
     by: str | None
     target: str | None
+    input_column: str | None
     decimal: str | None
     missing: str | None
     multi_label: bool
@@ -37,6 +38,7 @@ class DataSettings:
     # flag does and the data has them.
     recorded: Mapping[str, str] = field(default_factory=dict)
     model_classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of its named targets
+    model_inputs: tuple[str, ...] = ()  # the columns that it takes beside the image, each as NAME:KIND
 
     @property
     def names_data(self) -> bool:

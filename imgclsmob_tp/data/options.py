@@ -10,6 +10,7 @@ from imgclsmob_tp.config.setting import repeated
 from imgclsmob_tp.runtime import machine
 
 COLUMN = "column:"  # starts the key, in `Details.columns`, of a column that is wanted by its name
+INPUT = "input:"  # likewise for a column that a model takes beside the image, until its cells are read
 DUPLICATE_OF = f"{COLUMN}duplicate_of"  # any table's column of that name: the key of the image that a row repeats
 
 
@@ -30,6 +31,7 @@ class Columns:
     group: str | None = None
     others: tuple[str, ...] = ()  # further columns to collect, each as `column:NAME`, if the source has them
     targets: tuple[tuple[str, str], ...] = ()  # those among them that --target names, each with its :KIND
+    inputs: tuple[str, ...] = ()  # those of --input-column, each collected as `input:NAME` if the source has it
     is_raw: bool = False
     uncertain: str | None = None
     recorded_image: str | None = None  # a model's columns. They count where no flag is given, and a source has them
@@ -43,7 +45,7 @@ class Columns:
     def extras(self) -> dict[str, str]:
         """The names of the other columns that are wanted, by role."""
         roles = {role: name for role, name in (("split", self.split), ("group", self.group)) if name}
-        return roles | {f"{COLUMN}{name}": name for name in self.others}
+        return roles | {COLUMN + name: name for name in self.others} | {INPUT + name: name for name in self.inputs}
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from imgclsmob_tp.data.shards.description import INFO, PACK_FORMAT_VERSION
 from imgclsmob_tp.data.shards.tfrecord import TFRecordWriter
 from imgclsmob_tp.data.shards.webdataset import TarWriter
 from imgclsmob_tp.data.source import GROUP, Source, UnreadableImage
+from imgclsmob_tp.data.tables.input_columns import InputSpec, digest_of_inputs, setting_of
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import PROGRESS, log, progress_bar
@@ -58,6 +59,7 @@ class _Packer:
     output: Path
     to_rgb: RgbConversion
     group_column: str | None
+    inputs: tuple[InputSpec, ...]
 
     def __call__(self, task: _Task) -> None:
         for leftover in self.output.glob(f".{task.name}.*.partial"):
@@ -81,9 +83,12 @@ class _Packer:
         write_text(self._receipt_path(task), json.dumps({"samples": samples, "skipped": skipped, "bytes": size}))
 
     def _extras(self, source: Source, index: int) -> dict[str, str]:
-        """A sample keeps its named targets' cells, and its group, so that the shards can be split by it."""
+        """A sample keeps its targets' and inputs' cells, and its group, so that the shards can be split by it."""
         cells = {target.name: source.label_names_for(index, at) for at, target in enumerate(source.targets.named)}
         extras = {name: escaped(texts[0]) if texts else _NO_LABEL for name, texts in cells.items()}
+        for spec in self.inputs:
+            texts, codes = source.details.columns[spec.key]
+            extras[spec.name] = texts[codes[index]] or _NO_LABEL
         if self.group_column and (column := source.details.columns.get(GROUP)):
             extras.setdefault(self.group_column, column.texts[column.codes[index]])
         return extras
@@ -107,6 +112,7 @@ def pack(
     share: tuple[int, int],
     workers: int,
     to_rgb: RgbConversion,
+    inputs: tuple[InputSpec, ...] = (),
 ) -> dict[str, Any]:
     """Write share I of N of the shards that are not done yet. Whoever finds them all done writes the description."""
     for source in parts.values():
@@ -120,17 +126,20 @@ def pack(
     group_column = grouping.title if grouping and first.groups is not None else None
     if grouping and not grouping.is_asked and group_column in _OWN_FIELDS:
         group_column = f"{group_column}_group"
-    if taken := [name for name in (group_column, *(target.name for target in targets)) if name in _OWN_FIELDS]:
+    fields = group_column, *(target.name for target in targets), *(spec.name for spec in inputs)
+    if taken := [name for name in fields if name in _OWN_FIELDS]:
         raise UserError(f"Shards have a field of their own that is called {taken[0]!r}. Rename that column.")
     sources = {_SPLIT_NAMES[part]: relabel(source, classes, "the training data") for part, source in parts.items()}
     recorded = {
         **targets.data_settings,
         "group_column": group_column or None,
+        "input_column": setting_of(inputs),
         "pixel_range": to_rgb.pixel_range and range_text(to_rgb.pixel_range),
         "background": to_rgb.background and colour_text(to_rgb.background),
         "bands": to_rgb.bands and ",".join(map(str, to_rgb.bands)),
     }
     data = digest(classes, [each.fingerprint() for each in sources.values()])
+    data = digest(data, [digest_of_inputs(each, inputs) for each in sources.values()]) if inputs else data
     colours = "sRGB" if settings.short_side or settings.encoding != "original" else None
     _claim(output, {**asdict(settings), "data": data, "colours": colours, **recorded})
     warn_of_flat_images(fixed_sample(next(iter(sources.values())), _FLATNESS_SAMPLE), to_rgb)
@@ -140,7 +149,7 @@ def pack(
         for number, positions in enumerate(even_parts(len(source), count)):
             tasks.append(_Task(split, f"{split}-{number:05}-of-{count:05}.{_SUFFIXES[settings.format]}", positions))
     orders = {split: shuffled(len(source), settings.seed) for split, source in sources.items()}
-    packer = _Packer(sources, orders, settings, output, to_rgb, group_column)
+    packer = _Packer(sources, orders, settings, output, to_rgb, group_column, inputs)
 
     share_tasks = tasks[share[0] :: share[1]]
     waiting = [task for task in share_tasks if packer.receipt(task) is None]

@@ -14,6 +14,7 @@ import numpy as np
 from imgclsmob_tp.config import DEFAULTS, DataSettings
 from imgclsmob_tp.config.advice import Undecided, advising
 from imgclsmob_tp.config.schema import Settings
+from imgclsmob_tp.config.setting import REPEAT_SEPARATOR
 from imgclsmob_tp.data.labels.cells import with_label_sets, with_one_label
 from imgclsmob_tp.data.labels.class_names import check_class_count, read_class_file
 from imgclsmob_tp.data.labels.matching import (
@@ -23,7 +24,7 @@ from imgclsmob_tp.data.labels.matching import (
     relabel,
     without_unused_numbers,
 )
-from imgclsmob_tp.data.labels.number_columns import NumberColumns
+from imgclsmob_tp.data.labels.number_columns import NONE_MISSING, NumberColumns
 from imgclsmob_tp.data.labels.target_columns import columns_for, under_targets, with_target_columns
 from imgclsmob_tp.data.layouts.across_parts import check_label_column, suiting_other_parts, suiting_training
 from imgclsmob_tp.data.layouts.data_set import DataSet
@@ -42,7 +43,8 @@ from imgclsmob_tp.data.splits.given_parts import (
 from imgclsmob_tp.data.splits.groups import about_found_groups, with_groups, without_groups
 from imgclsmob_tp.data.splits.split_rule import split
 from imgclsmob_tp.data.splits.units import with_near_copies
-from imgclsmob_tp.data.tables.columns import NoSuchColumn, looks_like_parts
+from imgclsmob_tp.data.tables.columns import NoSuchColumn, looks_like_parts, plain
+from imgclsmob_tp.data.tables.input_columns import InputReader, InputSpec
 from imgclsmob_tp.data.views import Chain
 from imgclsmob_tp.formats.record import Numbers, SplitRule
 from imgclsmob_tp.runtime.errors import RunError, UserError, first_few
@@ -56,11 +58,16 @@ if TYPE_CHECKING:
 
 
 def resolve_data(
-    config: Settings, model: Model | None = None, for_scoring: bool = False, lazy: bool = False
+    config: Settings,
+    model: Model | None = None,
+    for_scoring: bool = False,
+    lazy: bool = False,
+    others: Sequence[Model] = (),
 ) -> Dataset:
     """The model's record says how labels are read, unless flags do. With `lazy`, remote shards may stay unread.
 
-    A model is scored on the parts of its own training, so `for_scoring` also takes its split column.
+    A model is scored on the parts of its own training, so `for_scoring` also takes its split column. `others` are
+    further models that will run on the data, and so need their input columns read.
     """
     settings = config.data
     if model is None:
@@ -68,8 +75,11 @@ def resolve_data(
     record, labelling = model.record, labelling_of(model, settings)
     model_classes = {target.name: target.classes for target in model.targets.named}
     settings = replace(settings, **labelling, recorded=record.columns, model_classes=model_classes)
+    taken = (spec for each in (model, *others) for spec in each.input_specs)
+    settings = replace(settings, model_inputs=tuple(map(str, dict.fromkeys(taken))))
     if not for_scoring:
         return Dataset(settings, lazy)
+    settings = replace(settings, input_column=None)
     column = record.columns.get("split_column")
     if column and not (settings.split_column or settings.val_data or settings.test_data):
         data = Dataset(replace(settings, split_column=column), lazy, model.info.classes)
@@ -108,12 +118,38 @@ class Dataset:
         self._specs = Spec.read_all(settings.target) if settings.target else []
         if self._specs:
             self._options = replace(self._options, columns=columns_for(self._specs, self._options.columns))
+        asked = InputSpec.read_all(settings.input_column) if settings.input_column else None
+        self._take_inputs(self._model_inputs if asked is None else asked, is_asked=bool(asked))
         self._classes: tuple[str, ...] | None = None
         self._sets: dict[str, DataSet] = {}
         self._stored_parts: dict[tuple[DataSet, str], Source] = {}
         self._opened: dict[str, Source] = {}
         self._rows: list[dict[str, Source]] = []
         self.numbers: Numbers | None = None  # what integer labels mean, where the class list alone does not tell
+
+    @property
+    def _model_inputs(self) -> list[InputSpec]:
+        return [spec for text in self.settings.model_inputs for spec in InputSpec.read_all(text)]
+
+    def _take_inputs(self, specs: Sequence[InputSpec], is_asked: bool) -> None:
+        names = tuple(dict.fromkeys(spec.name for spec in specs))
+        labels = [*(spec.column for spec in self._specs), *(self.settings.label_column or "").split(",")]
+        if is_asked and (both := [name for name in names if plain(name) in map(plain, filter(None, labels))]):
+            raise UserError(
+                f"--input-column {both[0]} gives the label away: it is the column to predict. Leave it out."
+            )
+        self._inputs = InputReader(specs, self._number_columns, is_asked)
+        self._options = replace(self._options, columns=replace(self._options.columns, inputs=names))
+
+    @property
+    def input_specs(self) -> tuple[InputSpec, ...]:
+        """The columns beside the images. Their kinds are settled once a part has been opened."""
+        return self._inputs.specs
+
+    def new_inputs(self) -> InputReader:
+        """For the model's columns beside new images. These may be too few to tell a code for no value by its size."""
+        missing = REPEAT_SEPARATOR.join([*self._number_columns.asked_missing, NONE_MISSING])
+        return InputReader(self._model_inputs, NumberColumns(replace(self.settings, missing=missing)))
 
     @cached_property
     def pool(self) -> Source | None:
@@ -181,7 +217,7 @@ class Dataset:
             columns[name] = first.details.titles.get(
                 name, getattr(settings, name) or (has_fields and settings.recorded.get(name))
             )
-        columns |= self._number_columns.recorded() if self._specs else {}
+        columns |= self._number_columns.recorded() if self._specs or self.input_specs else {}
         grouping = first.details.grouping
         columns["group_column"] = "none" if settings.splits_by_image else grouping and grouping.title
         return {name: column for name, column in columns.items() if column}
@@ -202,9 +238,12 @@ class Dataset:
             self.open(TRAIN)  # it decides what the numbers mean
         return self.open(part, lazy)
 
-    def open_unlabelled(self, names: Sequence[str]) -> FileSource:
-        """Files, folders and manifests that a command names beside the settings. Their labels are not read."""
-        return open_unlabelled(names, Options.of(self.settings, lazy=False))
+    def open_unlabelled(self, names: Sequence[str], with_inputs: bool = False) -> FileSource:
+        """Files, folders and manifests that a command names beside the settings. Their labels are not read.
+
+        `with_inputs` reads the model's input columns too, and refuses images that come without them.
+        """
+        return open_unlabelled(names, Options.of(self.settings, lazy=False), self.new_inputs() if with_inputs else None)
 
     def open_test(self, classes: tuple[str, ...], numbers: Numbers | None, is_logged: bool = True) -> Source | None:
         """The test part under those classes, if there is one. One that was only found need not be of any use."""
@@ -275,11 +314,14 @@ class Dataset:
             if self.settings.group_title and (part == TRAIN or GROUP in source.details.columns):
                 check_column(source, GROUP, self.settings.group_title)
         with advising(self.settings):
+            sources = list(map(self._inputs.with_inputs, sources))
             if self._specs:
                 return self._with_targets(sources[0] if len(sources) == 1 else Chain.joining(sources))
-            if unused := [name for name in ("decimal", "missing") if getattr(self.settings, name)]:
+            unused = [name for name in ("decimal", "missing") if getattr(self.settings, name)]
+            if unused and not self.input_specs:
                 raise Undecided(
-                    f"--{unused[0]} is for the columns of --target. Name the column with that, or leave it out.",
+                    f"--{unused[0]} is for the columns of --target and --input-column. Name the column with one of "
+                    "those, or leave it out.",
                     [dict.fromkeys(unused)],
                 )
             source = joined_by_class([self._under_class_list(self._with_labels_read(each)) for each in sources])
@@ -344,6 +386,9 @@ class Dataset:
         elif "group_column" in packed and not (self._group_title or self.settings.splits_by_image):
             self._group_title = packed["group_column"]
             columns = replace(columns, group=self._group_title)
+        elif "input_column" in packed and not (self.input_specs or self.settings.input_column):
+            self._take_inputs(InputSpec.read_all(packed["input_column"]), is_asked=False)
+            columns = self._options.columns
         else:
             return False
         self._options, self._sets, self._rows = replace(self._options, columns=columns), {}, []

@@ -158,6 +158,25 @@ class History:
 
 
 @dataclass(frozen=True, eq=False)
+class ColumnsAlone:
+    """A linear head on a model's input columns without the image. It is what the image has to improve on."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    def logits(self, encoded: np.ndarray) -> np.ndarray:
+        return encoded @ self.kernel + self.bias
+
+    def to_json(self) -> dict[str, str]:
+        return {name: _encoded(values.astype("<f4").tobytes()) for name, values in vars(self).items()}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, str]) -> ColumnsAlone:
+        kernel, bias = (np.frombuffer(_decoded(stored[name]), "<f4") for name in ("kernel", "bias"))
+        return cls(kernel.reshape(-1, len(bias)), bias)
+
+
+@dataclass(frozen=True, eq=False)
 class Record:
     """It is the `training` of a model file. Its other entries describe the network, its input and its targets."""
 
@@ -167,6 +186,7 @@ class Record:
     columns: Mapping[str, str] = field(default_factory=dict)
     label_separator: str | None = None
     numbers: Numbers | None = None  # where the class list alone does not tell what they mean
+    columns_alone: ColumnsAlone | None = None  # of a model with input columns, fitted to the same training rows
 
     # How its training showed it images. A flip or a crop can decide what a class means, so later commands follow it.
     resize_mode: str | None = None
@@ -188,6 +208,7 @@ class Record:
     def to_json(self) -> dict[str, Any]:
         """The figures stand beside the fields, as in metrics.jsonl."""
         values = vars(self) | {"history": self.history.to_json(), "calibrated_on": _encoded_hashes(self.calibrated_on)}
+        values["columns_alone"] = self.columns_alone and self.columns_alone.to_json()
         used = {name: value for name, value in values.items() if value not in (None, "", {}) and name != "figures"}
         return {**self.figures, **used, "columns": dict(self.columns)}
 
@@ -201,6 +222,7 @@ class Record:
             **dict.fromkeys(("image_counts", "calibration_answers"), dict),
             **dict.fromkeys(("columns", "custom_methods"), lambda texts: {name: str(texts[name]) for name in texts}),
             "history": History.from_json,
+            "columns_alone": ColumnsAlone.from_json,
             "calibrated_on": _decoded_hashes,
         }
         others = {name: value for name, value in stored.items() if name not in readers}

@@ -16,8 +16,10 @@ from imgclsmob_tp.data.labels.matching import relabel
 from imgclsmob_tp.data.labels.target_columns import under_targets
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.hashes import is_among
+from imgclsmob_tp.data.tables.input_columns import InputSpec
 from imgclsmob_tp.formats.record import Record, no_hashes
 from imgclsmob_tp.formats.upgrade import model_info, model_record
+from imgclsmob_tp.models.input_columns import InputColumns
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.targets.targets import Targets
@@ -51,7 +53,8 @@ class Model:
         run_folder = path.parent if path.name in ("best.safetensors", "last.safetensors") else None
         try:
             record = Record.from_json(model_record(weights.info.training, run_folder))
-        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            InputColumns.of(weights.info)
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise UserError(
                 f"The description in {weights.label} is damaged ({error!r}). Copy it again, or use another."
             ) from None
@@ -64,6 +67,16 @@ class Model:
     @cached_property
     def targets(self) -> Targets:
         return Targets.of(self.info)
+
+    @cached_property
+    def input_columns(self) -> InputColumns:
+        """Those that its head reads beside the image. Each member of an ensemble has its own."""
+        return InputColumns.of(self.info)
+
+    @property
+    def input_specs(self) -> tuple[InputSpec, ...]:
+        """The columns that it needs beside each image, for all its members."""
+        return tuple(dict.fromkeys(spec for part in self.parts for spec in part.input_columns.specs))
 
     @property
     def parts(self) -> list[Model]:

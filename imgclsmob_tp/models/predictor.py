@@ -19,13 +19,15 @@ from imgclsmob_tp.data.splits.hashes import is_among
 from imgclsmob_tp.models.ensemble import LogitMap
 from imgclsmob_tp.models.exports.description import Cost
 from imgclsmob_tp.models.exports.export import Export
+from imgclsmob_tp.models.input_columns import rows_of
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime import cuda, machine
 from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import PROGRESS, counted, log, progress_bar
+from imgclsmob_tp.runtime.logs import PROGRESS, counted, log, printable, progress_bar
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.targets import numpy_ops
+from model_zoo.options import COLUMN_WEIGHTS
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import ModelInfo
 
@@ -60,15 +62,24 @@ class Predictor:
             self._runner = _CompiledRunner(model, form, dtype)
         else:
             self._runner = _NetworkRunner(model, hardware, dtype, is_exact)
+        is_compiled = isinstance(self._runner, _CompiledRunner)  # it gives each core an image
+        if model.info.input_columns and not (model.members or isinstance(model.weights, Export)):
+            self._runner = _WithColumns(self._runner, model)
         self.towers, self.place, self.cost = self._runner.towers, self._runner.place, self._runner.cost
         self.preprocessings = _preprocessings(model)  # the inputs have images for each, under `images_key`
         usual = min(steps.images_for(DEFAULT_BATCH_SIZES[self._runner.device_kind]) for steps in self.preprocessings)
-        is_compiled = isinstance(self._runner, _CompiledRunner)  # it gives each core an image
         self.batch_size = hardware.batch_size or max(usual, min(machine.cores(), 4) if is_compiled else 1)  # of a tower
 
     def open(self, batch_size: int | None = None) -> AbstractContextManager[Predict]:
         """The loaded model, for batches that the caller has prepared."""
         return self._runner.open(batch_size or self.batch_size)
+
+    def about_novel(self, columns: Arrays) -> list[str]:
+        """A sentence for each input column with new categories, or with numbers far from those of the training."""
+        taken = (column for part in self.model.parts for column in part.input_columns)
+        return list(
+            {each.name: words for each in taken if (words := each.about_novel(columns[each.spec.key]))}.values()
+        )
 
     def describe(self, source: Source) -> str:
         batch_size, workers = self._loading(source)
@@ -85,9 +96,15 @@ class Predictor:
             [is_among(source, member.seen) for member in self.model.members if member.seen is not None],
         )
 
+        columns = {spec.key: spec.values_in(source) for spec in self.model.input_specs}
+        for sentence in self.about_novel(columns):
+            log.warning("%s", printable(sentence))
+
         def inputs(batch: Batch) -> Arrays:
-            return batch.arrays | (
-                {_IS_SEEN: np.stack([is_seen[batch.indices] for is_seen in seen], 1)} if seen else {}
+            return (
+                batch.arrays
+                | rows_of(columns, batch.indices)
+                | ({_IS_SEEN: np.stack([is_seen[batch.indices] for is_seen in seen], 1)} if seen else {})
             )
 
         def results() -> Iterator[tuple[Batch, Arrays]]:
@@ -200,6 +217,25 @@ def _named(info: ModelInfo, logits: np.ndarray, features: np.ndarray) -> Arrays:
     return {LOGITS: logits, FEATURES: features} | ({UNKNOWN_SCORE: info.gate.scores(features)} if info.gate else {})
 
 
+class _WithColumns(_Runner):
+    """A network gives the image's share of the logits. The columns' share is one small product."""
+
+    def __init__(self, network: _Runner, model: Model) -> None:
+        assert model.weights.read is not None
+        self._network, self._columns, calibration = network, model.input_columns, model.info.calibration
+        self.device_kind, self.towers, self.place = network.device_kind, network.towers, network.place
+        self.cost, temperature = network.cost, calibration.temperature if calibration else 1
+        self._weights = model.weights.read()[COLUMN_WEIGHTS] / np.asarray(temperature, np.float32)
+
+    @contextmanager
+    def open(self, batch_size: int) -> Iterator[Predict]:
+        with self._network.open(batch_size) as predict:
+            yield lambda batches: list(map(self._with_columns, batches, predict(batches)))
+
+    def _with_columns(self, batch: Arrays, outputs: Arrays) -> Arrays:
+        return outputs | {LOGITS: outputs[LOGITS] + self._columns.encoded(batch) @ self._weights}
+
+
 class _ExportRunner(_Runner):
     def __init__(self, export: Export, info: ModelInfo, hardware: Hardware) -> None:
         if hardware.device == "gpu":
@@ -253,9 +289,10 @@ class _EnsembleRunner(_Runner):
 
     def _views(self, number: int, predict: Predict, batches: Sequence[Arrays]) -> list[tuple[Arrays, ...]]:
         """For each batch, one member's outputs for each view."""
-        images = [batch[self._keys[number]][_rows(batch, number)] for batch in batches]
+        keys = {"images": self._keys[number]} | {each.key: each.key for each in self._members[number].model.input_specs}
+        inputs = [{name: batch[key][_rows(batch, number)] for name, key in keys.items()} for batch in batches]
         outputs = [
-            predict([{"images": np.ascontiguousarray(np.flip(batch, axes))} for batch in images])
+            predict([each | {"images": np.ascontiguousarray(np.flip(each["images"], axes))} for each in inputs])
             for axes in self._members[number].flips
         ]
         return list(zip(*outputs, strict=True))

@@ -50,6 +50,7 @@ def compiled_form(source: WeightSource, info: ModelInfo) -> CompiledForm | None:
     steps, temperature = info.preprocessing, info.calibration and info.calibration.temperature
     key = [_code_version(), info.name, info.options, len(info.classes), steps.size, steps.mean, steps.std, temperature]
     key += [steps.tiles, steps.threes]
+    key += [info.column_width]
     stored = remembered("networks", json.dumps(key, sort_keys=True, default=float).encode(), lambda: _compile(info))
     if not stored:
         return None

@@ -40,12 +40,13 @@ def pack(
     declare_output("--output", output, is_folder=True)
     declare_output("--output", output / INFO)
     workers = machine.worker_count(config.num_data_workers)
-    parts = resolve_data(config).parts_and_test()
+    data = resolve_data(config)
+    parts = data.parts_and_test()
     first = next(iter(parts.values()))
     to_rgb = rgb_conversion(with_packed_settings(config.inputs, first), lambda: first)
     if settings.short_side or settings.encoding != "original":  # other files keep their values for a training to judge
         to_rgb = with_flat_images_mended(first, to_rgb)
-    result = packing.pack(parts, output, settings, share, workers, to_rgb)
+    result = packing.pack(parts, output, settings, share, workers, to_rgb, data.input_specs)
     for message in result["skipped"]:
         log.warning("Left out an image that cannot be read: %s", printable(message))
     is_done = result["shards_done"] == result["shards"]

@@ -21,11 +21,13 @@ from imgclsmob_tp.data.resolve import Dataset, labelling_of, resolve_data
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.data.summary import describe
+from imgclsmob_tp.data.tables.input_columns import digest_of_inputs
 from imgclsmob_tp.data.views import Concatenation, fixed_sample
 from imgclsmob_tp.evaluation.reports.printing import log_result, main_figures
 from imgclsmob_tp.evaluation.scoring import ScoredModel
 from imgclsmob_tp.formats.position import row_key
 from imgclsmob_tp.formats.run_folder import RunFolder
+from imgclsmob_tp.models.input_columns import EncodedColumns, InputColumns
 from imgclsmob_tp.models.inputs import input_settings_of
 from imgclsmob_tp.models.model import Model, warn_of_positive_class
 from imgclsmob_tp.models.names import canonical_name
@@ -85,7 +87,7 @@ def probe(config: Config) -> dict[str, Any]:
             # A gate keeps training features in the model, so those must be the saved model's own.
             precision = "fp32" if has_one_class else asked_precision(config)
             features = _embed_parts(backbone, parts, precision, config.max_bad_fraction)
-            head, fit = _fit(parts[TRAIN], features[TRAIN], model.targets, widths)
+            head, fit = _fit(parts[TRAIN], features[TRAIN], model.targets, widths, model.input_columns)
             if fit["head_stages"]:
                 model = model.with_info(options=model.info.options | {"head_stages": fit["head_stages"]})
             if has_one_class:
@@ -141,6 +143,8 @@ def _labelled_parts(learnt: TrainingData, model: Model) -> tuple[dict[str, Sourc
 
 def _default_folder(backbone: Backbone, info: ModelInfo, parts: Mapping[str, Source]) -> Path:
     shaping = digest(backbone.digest.hex(), info.classes, [source.fingerprint() for source in parts.values()])
+    if specs := InputColumns.of(info).specs:
+        shaping = digest(shaping, [digest_of_inputs(source, specs) for source in parts.values()])
     return Path("runs") / f"probe-{canonical_name(info.name)}-{shaping[:8]}"
 
 
@@ -178,11 +182,11 @@ def _embed_together(backbone: Backbone, parts: Mapping[str, Source]) -> dict[str
 
 
 def _fit(
-    train: Source, features: Features, targets: Targets, widths: Mapping[int, int]
+    train: Source, features: Features, targets: Targets, widths: Mapping[int, int], columns: InputColumns
 ) -> tuple[LinearHead, dict[str, Any]]:
     """The head, and what is recorded of its fitting. Each target is a regression with its own features and penalty."""
     labelled = LabelledFeatures.for_each_target(features.vectors, train, targets)
-    choices = choose_features(labelled, features.rows, Folds.of(train), widths)
+    choices = choose_features(labelled, features.rows, Folds.of(train), widths, EncodedColumns(columns, train))
     heads, losses = zip(*(each.fit(each.data.labelled(features.rows)) for each in choices), strict=True)
     penalties = {each.data.target.name: each.penalty for each in choices}
     return side_by_side(heads), {

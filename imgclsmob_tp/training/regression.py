@@ -46,9 +46,13 @@ class LinearHead(NamedTuple):
 
     kernel: np.ndarray
     bias: np.ndarray
+    columns: np.ndarray | None = None  # the weights of the encoded input columns, if it reads any
 
-    def logits(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors @ self.kernel + self.bias
+    def logits(self, vectors: np.ndarray, encoded: np.ndarray | None = None) -> np.ndarray:
+        if self.columns is None:
+            return vectors @ self.kernel + self.bias
+        assert encoded is not None
+        return vectors @ self.kernel + self.bias + encoded @ self.columns
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,12 @@ class ModelInfo:
     targets: tuple[dict[str, Any], ...] = ()
     positive_class: str = ""  # of two classes, the one that was named; else it is the second
     needs_label: bool = False  # under `multi_label`: every training image had a label, so every answer has one too
+    # The columns that the head reads beside the image, as JSON. Each has the `width` of the numbers that it becomes.
+    input_columns: tuple[dict[str, Any], ...] = ()
+
+    @property
+    def column_width(self) -> int:
+        return sum(column["width"] for column in self.input_columns)
 
     @property
     def gate(self) -> Gate | None:
@@ -48,7 +54,10 @@ class ModelInfo:
 
     def has_head_of(self, other: ModelInfo) -> bool:
         """Whether the weights of one's head suit the other's."""
-        return self.has_head_layers_of(other) and self.classes == other.classes
+        return self.has_head_layers_of(other) and (self.classes, self.input_columns) == (
+            other.classes,
+            other.input_columns,
+        )
 
     def has_head_layers_of(self, other: ModelInfo) -> bool:
         """Whether both heads take the same features through the same layers."""
@@ -65,6 +74,7 @@ class ModelInfo:
             "preprocessing": json.dumps(self.preprocessing.to_json()),
             "training": json.dumps(self.training),
             **({"targets": json.dumps(self.targets)} if self.targets else {}),
+            **({"input_columns": json.dumps(self.input_columns)} if self.input_columns else {}),
             **({"positive_class": json.dumps(self.positive_class)} if self.positive_class else {}),
             **({"multi_label": "true"} if self.multi_label else {}),
             **({"needs_label": "true"} if self.needs_label else {}),
@@ -90,6 +100,7 @@ class ModelInfo:
             needs_label=metadata.get("needs_label") == "true",
             calibration=Calibration.from_json(json.loads(calibration), len(classes)) if calibration else None,
             targets=tuple(map(dict, json.loads(metadata.get("targets", "[]")))),
+            input_columns=tuple(map(dict, json.loads(metadata.get("input_columns", "[]")))),
             positive_class=str(json.loads(metadata.get("positive_class", '""'))),
         )
 

@@ -1,6 +1,7 @@
 """The weights that a model starts from."""
 
 from model_zoo.forward import HEAD
+from model_zoo.options import COLUMN_WEIGHTS
 from model_zoo.trace import Trace, trace
 from model_zoo.weights.classes import numbered
 from model_zoo.weights.model_file import ModelInfo, Weights
@@ -53,6 +54,8 @@ def _keep_rows(head: Weights, old: Weights, places: list[int], old_places: list[
     last = [name for name in head if name.endswith("kernel")][-1:]
     for name, values in head.items():
         is_last = any(name.rpartition("/")[0] == kernel.rpartition("/")[0] for kernel in last)
+        if name == COLUMN_WEIGHTS:  # they suit only the very columns and classes that they were fitted to
+            continue
         if values.shape == old[name].shape and not is_last:
             head[name] = old[name]
         elif values.shape[:-1] == old[name].shape[:-1]:

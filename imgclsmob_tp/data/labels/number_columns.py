@@ -42,16 +42,16 @@ class NumberColumns:
         self._is_given = bool(settings.decimal)
         named = settings.decimal or settings.recorded.get("decimal")
         self._decimal = next((mark for mark in DECIMAL_MARKS if mark == named), None)
-        self._missing = repeated(settings.missing or settings.recorded.get("missing"))
+        self.asked_missing = repeated(settings.missing or settings.recorded.get("missing"))
         self._shown_marks: dict[str, DecimalMark] = {}  # by the delimiter of the table
         self._earlier_values: dict[str, np.ndarray] = {}
-        codes = [text for text in self._missing if text != NONE_MISSING]
+        codes = [text for text in self.asked_missing if text != NONE_MISSING]
         numbers = (number_in(text, "comma" if "," in text else "point") for text in codes)
         self.missing = {*codes, *(number_text(number) for number in numbers if not np.isnan(number))}
 
     def recorded(self) -> dict[str, str | None]:
         """For the record of a model, by their settings."""
-        return {"decimal": self._decimal, "missing": REPEAT_SEPARATOR.join(self._missing)}
+        return {"decimal": self._decimal, "missing": REPEAT_SEPARATOR.join(self.asked_missing)}
 
     def plainly_spelt(self, spec: Spec, cells: Sequence[str], table: Details, where: Callable[[int], str]) -> list[str]:
         """A column's distinct cells, with each number as Python writes it. `where` tells where a cell is."""
@@ -64,7 +64,7 @@ class NumberColumns:
             raise UserError(f"{where(error.index)} {error}") from None
         pairs = zip(cells, numbers.tolist(), np.isnan(numbers).tolist(), strict=True)
         texts = [cell if is_text else number_text(number) for cell, number, is_text in pairs]
-        if NONE_MISSING not in self._missing and not spec.order:
+        if NONE_MISSING not in self.asked_missing and not spec.order:
             self._refuse_missing_codes(spec.column, texts, numbers, where)
         return texts
 
@@ -100,8 +100,8 @@ class NumberColumns:
             raise Undecided(
                 f"{where(texts.index(spelt[0]))} has {spelt[0]}, and the other values run from "
                 f"{number_text(others[0])} to {number_text(others[-1])}. If {first_few(spelt)} stands for a missing "
-                f"label, say so with --missing. If it is meant as a number, give --missing {NONE_MISSING}.",
-                [{"missing": (*self._missing, *spelt)}, {"missing": (*self._missing, NONE_MISSING)}],
+                f"value, say so with --missing. If it is meant as a number, give --missing {NONE_MISSING}.",
+                [{"missing": (*self.asked_missing, *spelt)}, {"missing": (*self.asked_missing, NONE_MISSING)}],
             )
 
 

@@ -9,34 +9,49 @@ from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.manifest import open_manifest
 from imgclsmob_tp.data.layouts.walking import images_below
 from imgclsmob_tp.data.options import Options
-from imgclsmob_tp.data.source import Labels, Strings
+from imgclsmob_tp.data.source import Details, Labels, Source, Strings
+from imgclsmob_tp.data.tables.input_columns import InputReader
 from imgclsmob_tp.data.tables.readers import is_table_name
+from imgclsmob_tp.data.views import joined_column
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.outputs import protect
 
 
-def open_unlabelled(names: Sequence[str], options: Options) -> FileSource:
+def open_unlabelled(names: Sequence[str], options: Options, inputs: InputReader | None = None) -> FileSource:
     """A sample's key is its path from the working folder. A missing file is kept, to be reported in its turn."""
-    options = replace(options, columns=replace(options.columns, has_labels=False, split=None, group=None))
+    inputs = inputs if inputs and inputs.specs else None
+    wanted = tuple(dict.fromkeys(spec.name for spec in inputs.specs)) if inputs else ()
+    columns = replace(options.columns, has_labels=False, split=None, group=None, inputs=wanted)
+    options, tables = replace(options, columns=columns), list[Source]()
+
+    def paths_in(given: Path) -> Iterator[str]:
+        if given.is_file() and is_table_name(given.name):
+            table, here = open_manifest(given, options), Path.cwd()
+            tables.append(inputs.with_inputs(table) if inputs else table)
+            for path in map(table.path, range(len(table))):
+                yield str(path.relative_to(here) if path.is_relative_to(here) else path)
+        elif inputs:
+            raise UserError(
+                f"{given} is no table, and the model takes {first_few(wanted)} beside each image. Give a table, such "
+                "as a CSV file, with each image's path and those columns. An empty cell is a missing value."
+            )
+        elif given.is_dir():
+            found = list(images_below(given, str(given).rstrip("/")))
+            if not found:
+                log.warning("%s has no images.", given)
+            yield from found
+        else:
+            yield str(given)
+
     with advising(options.settings):
-        paths = Strings(path for name in names for path in _paths(Path(name).expanduser(), options))
+        paths = Strings(path for name in names for path in paths_in(Path(name).expanduser()))
     if not len(paths):
         raise UserError(f"There are no images in {first_few(names)}. Give image files, folders or manifests.")
     source = FileSource(first_few(names), Path(), paths, Labels.none(len(paths)))
+    if inputs:
+        keys = (spec.key for spec in inputs.specs)
+        joined = {key: joined_column([table.details.columns[key] for table in tables]) for key in keys}
+        source.details = Details(columns=joined)
     protect(*names, images=source.origins)
     return source
-
-
-def _paths(given: Path, options: Options) -> Iterator[str]:
-    if given.is_dir():
-        found = list(images_below(given, str(given).rstrip("/")))
-        if not found:
-            log.warning("%s has no images.", given)
-        yield from found
-    elif given.is_file() and is_table_name(given.name):
-        source, here = open_manifest(given, options), Path.cwd()
-        for path in map(source.path, range(len(source))):
-            yield str(path.relative_to(here) if path.is_relative_to(here) else path)
-    else:
-        yield str(given)

@@ -29,6 +29,7 @@ RECORDED_SETTINGS = (
     "background",
     "bands",
     "target",
+    "input_column",
 )  # those that `pack` records
 PACK_FORMAT_VERSION = 3
 

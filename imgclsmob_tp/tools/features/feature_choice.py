@@ -10,8 +10,10 @@ import numpy as np
 
 from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.splits.split_rule import Folds
+from imgclsmob_tp.models.input_columns import EncodedColumns
 from imgclsmob_tp.runtime.cache import scratch_array
 from imgclsmob_tp.runtime.logs import log, printable, progress_bar
+from imgclsmob_tp.tools.features.joined_columns import JoinedColumns, JoinedScale
 from imgclsmob_tp.training.regression import (
     LabelledFeatures,
     LinearHead,
@@ -53,24 +55,38 @@ class FeatureChoice:
 
 
 def choose_features(
-    labelled: list[LabelledFeatures], rows: np.ndarray, folds: Folds, widths: Mapping[int, int]
+    labelled: list[LabelledFeatures],
+    rows: np.ndarray,
+    folds: Folds,
+    widths: Mapping[int, int],
+    columns: EncodedColumns | None = None,
 ) -> list[FeatureChoice]:
-    """`widths` has the candidates, the smallest first: a number of stages, and how many of the features it takes."""
+    """`widths` has the candidates, the smallest first: a number of stages, and how many of the features it takes.
+
+    `columns` are a model's input columns, which each head then reads too.
+    """
     candidates = {
         stages: _standardised(labelled[0].vectors[:, :width], rows, stages) for stages, width in widths.items()
     }
+    if joined := JoinedColumns(columns, rows) if columns else None:
+        candidates = {stages: joined.before(*candidate) for stages, candidate in candidates.items()}
     choices = []
     for data in labelled:
         labelled_rows, tried = data.labelled(rows), {}
         best: FeatureChoice | None = None
         for stages, (vectors, standardise) in candidates.items():
             candidate = replace(data, vectors=vectors)
+            if joined and isinstance(standardise, JoinedScale):
+                standardise = standardise.with_penalties(joined.penalty_alone(candidate, labelled_rows, folds), None)
             penalty, tried[stages] = choose_penalty(candidate, labelled_rows, folds, standardise)
             if best is None or (
                 tried[stages] and tried[stages][penalty] < (1 - _LEAST_GAIN) * tried[best.stages][best.penalty]
             ):
                 best = FeatureChoice(stages, candidate, standardise, penalty, tried)
         assert best is not None
+        if isinstance(scale := best.standardise, JoinedScale):  # beside the image, the columns may count more or less
+            of_columns, _ = choose_penalty(best.data, labelled_rows, folds, scale.with_penalties(None, best.penalty))
+            best = replace(best, standardise=scale.with_penalties(of_columns, None))
         _log_choice(best)
         choices.append(best)
     return choices

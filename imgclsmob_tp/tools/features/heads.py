@@ -8,6 +8,7 @@ import numpy as np
 from imgclsmob_tp.data.loading.batches import Batch
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.evaluation.scoring import ScoredModel, Tally
+from imgclsmob_tp.models.input_columns import EncodedColumns
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.predictor import FEATURES, LOGITS, Predictor
 from imgclsmob_tp.runtime.errors import UserError
@@ -16,7 +17,7 @@ from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.tools.features.backbone import Backbone
 from imgclsmob_tp.tools.features.embedding import Features, embed
 from imgclsmob_tp.training.regression import LinearHead
-from model_zoo.options import HEAD, HEAD_OPTIONS
+from model_zoo.options import COLUMN_WEIGHTS, HEAD, HEAD_OPTIONS
 from model_zoo.stage_layout import EPSILON, damping, part_widths
 from model_zoo.weights.model_file import ModelInfo, Weights
 
@@ -25,7 +26,7 @@ _CHUNK, _MOST_NORM_ROWS = 256, 4096
 
 def with_head(backbone: Backbone, info: ModelInfo, head: LinearHead) -> tuple[ModelInfo, Weights]:
     """The whole model. A network whose own head is no plain dense layer gets a factorised one, which can be any."""
-    kernel, head_weights = head.kernel, {f"{HEAD}/bias": head.bias}
+    kernel, head_weights = head.kernel, {f"{HEAD}/bias": head.bias} | _column_weights(head)
     if not backbone.has_linear_head:
         rank = min(kernel.shape)
         identity = np.eye(rank, dtype=np.float32)
@@ -52,25 +53,32 @@ def with_joined_head(
     for name, values in norm.items():
         pieces = np.split(values, np.cumsum(list(widths.values()))[:-1])
         head_weights |= {f"{HEAD}/{part}/bn/{name}": piece for part, piece in zip(widths, pieces, strict=True)}
-    return info, backbone.weights | head_weights
+    return info, backbone.weights | head_weights | _column_weights(head)
+
+
+def _column_weights(head: LinearHead) -> Weights:
+    return {} if head.columns is None else {COLUMN_WEIGHTS: head.columns}
 
 
 def side_by_side(heads: Sequence[LinearHead]) -> LinearHead:
     """One head for all targets. A target that reads fewer features has zeros for the rest."""
     width = max(len(head.kernel) for head in heads)
     kernels = [np.pad(head.kernel, ((0, width - len(head.kernel)), (0, 0))) for head in heads]
-    return LinearHead(np.hstack(kernels), np.hstack([head.bias for head in heads]))
+    columns = [head.columns for head in heads if head.columns is not None]
+    return LinearHead(
+        np.hstack(kernels), np.hstack([head.bias for head in heads]), np.hstack(columns) if columns else None
+    )
 
 
 def score_features(
     backbone: Backbone, head: LinearHead, model: Model, source: Source, features: Features, top_ks: Sequence[int]
 ) -> ScoredModel:
     card, rows = Scorecard.of(model.info, len(source), top_ks), features.rows
-    tally = Tally(card)
+    tally, encoded = Tally(card), EncodedColumns(model.input_columns, source)
     for start in range(0, len(rows), _CHUNK):
         chunk = rows[start : start + _CHUNK]
         vectors = features.vectors[chunk]
-        logits = head.logits(vectors[:, : len(head.kernel)])
+        logits = head.logits(vectors[:, : len(head.kernel)], encoded[chunk])
         scores = model.info.gate.scores(vectors[:, : backbone.pooled_width]) if model.info.gate else None
         tally.add(Batch({"labels": source.labels_of(chunk)}, chunk), logits, scores)
     tally.skipped = len(source) - len(rows)
@@ -85,7 +93,8 @@ def model_outputs(backbone: Backbone, model: Model, source: Source) -> tuple[Out
     if model.info.options.keys().isdisjoint(HEAD_OPTIONS) and backbone.has_linear_head:
         features = embed(backbone, source)
         rows, vectors = features.rows, features.vectors[features.rows]
-        logits = LinearHead(weights[f"{HEAD}/kernel"], weights[f"{HEAD}/bias"]).logits(vectors)
+        head = LinearHead(weights[f"{HEAD}/kernel"], weights[f"{HEAD}/bias"], weights.get(COLUMN_WEIGHTS))
+        logits = head.logits(vectors, EncodedColumns(model.input_columns, source)[rows])
     else:  # another kind of head may need the maps, which the cache does not keep
         with Predictor(replace(model, weights=backbone.source), backbone.hardware).run(source, "scoring") as results:
             found = [(batch.indices, outputs[LOGITS], outputs[FEATURES]) for batch, outputs in results]
