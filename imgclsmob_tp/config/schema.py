@@ -346,9 +346,9 @@ class Settings:
     by: str | None = setting(
         None, str, "validation", "also give the figures for each value of this column, such as a site or a camera; "
         "repeat the flag for combinations", "COLUMN", ("eval",), is_repeated=True)
-    pool_groups: bool = setting(
-        False, bool, "validation", "score one answer for each group of --group-column: the mean of its images' answers",
-        None, ("eval",))
+    pool_groups: bool | None = setting(
+        None, bool, "validation", "take each group of --group-column as one case, with one label and one answer for "
+        "all its images (default: as the model was made)", None, ("eval", "probe"), shapes_result=True)
     positive_class: str | None = setting(
         None, str, "validation", "the one of two classes that sensitivity, specificity and a threshold are about; with "
         "several targets, TARGET=NAME (default: as the model file records; else 1, true or yes; else the "

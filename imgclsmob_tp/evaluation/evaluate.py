@@ -11,6 +11,7 @@ import numpy as np
 from imgclsmob_tp.config import Config, DataSettings
 from imgclsmob_tp.config.setting import repeated
 from imgclsmob_tp.config.slices import Hardware
+from imgclsmob_tp.data.cases import Cases, sample_of_cases
 from imgclsmob_tp.data.labels.class_names import all_integers
 from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.data.source import Source
@@ -20,13 +21,13 @@ from imgclsmob_tp.evaluation import comparison
 from imgclsmob_tp.evaluation.breakdown import Breakdown
 from imgclsmob_tp.evaluation.known_classes import UnknownClassImages, lacking_classes, under_model
 from imgclsmob_tp.evaluation.margins import Given, Margins, judge, read_margins
-from imgclsmob_tp.evaluation.pooling import check_pooling, pooled
 from imgclsmob_tp.evaluation.reports.comparison_words import log_findings
 from imgclsmob_tp.evaluation.reports.evaluation_page import write_report
 from imgclsmob_tp.evaluation.reports.prediction_table import write_predictions
 from imgclsmob_tp.evaluation.reports.printing import log_result
 from imgclsmob_tp.evaluation.scored_images import is_over_folds, open_scored_images
 from imgclsmob_tp.evaluation.scoring import ScoredModel, resamples_of, score_model
+from imgclsmob_tp.models.cases import with_pool_groups
 from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.model import Model, warn_of_positive_class
@@ -71,15 +72,17 @@ def evaluate(
     with log_file() as start_log:
         models = [resolve_model(config), *([compared_model(os.fspath(compare), config)] if compare else [])]
         _check_models(models, config.calc_flops)
+        pool_groups = any(each.record.pooling for each in models) if config.pool_groups is None else config.pool_groups
+        models = [with_pool_groups(each, pool_groups) for each in models]
         margins = _read_margins(models, margin, config.top_ks)
-        options = _Options(config.hardware, config.top_ks, repeated(config.by), config.pool_groups)
+        options = _Options(config.hardware, config.top_ks, repeated(config.by), pool_groups)
         data = resolve_data(config, models[0], for_scoring=True, lazy=_may_shards_wait(models, options))
         opened = open_scored_images(
             data, config.split, [with_inputs(each, config.inputs, data.first_part) for each in models]
         )
         model, *others = opened.models
         model.check_labelling(opened.source)
-        sample = fixed_sample(opened.source, config.val_samples)
+        sample = (sample_of_cases if pool_groups else fixed_sample)(opened.source, config.val_samples)
         images, rows, unknown_images = _without_lacking_classes(sample, opened.models)
         source, columns = model.relabelled(images), options.by
         if config.save_dir or config.logging_file_name:
@@ -90,7 +93,7 @@ def evaluate(
         if len(source):
             log.info("%s: %s", printable(source.name), describe(source))
             _check_source(source, model.targets, options, data.settings)
-            scored = _score(model, source, options, keeps_answers=bool(others or columns))
+            scored = score_model(model, source, options.hardware, options.top_ks, keeps_answers=bool(others or columns))
             result = scored.result(config.calc_flops)
         elif others or columns or options.pool_groups or page:
             raise UserError(
@@ -170,19 +173,14 @@ def _without_lacking_classes(
 def _check_source(source: Source, targets: Targets, options: _Options, settings: DataSettings) -> None:
     """What can be refused before the model runs, and warnings of figures that may mislead."""
     if options.pool_groups:
-        check_pooling(source, targets)
+        Cases(source)
     if options.by:
         breakdown = Breakdown(source, options.by)
-        if options.pool_groups:
+        if options.pool_groups and source.groups is not None:
             breakdown.check_groups_whole(source)
     warn_of_positive_class(targets, source, settings.classes)
-    if source.groups is None and settings.group_title:
+    if source.groups is None and settings.group_title and not options.pool_groups:
         log.warning("%s has no column %r, so its images count as independent.", source.name, settings.group_title)
-
-
-def _score(model: Model, source: Source, options: _Options, keeps_answers: bool) -> ScoredModel:
-    scored = score_model(model, source, options.hardware, options.top_ks, keeps_answers or options.pool_groups)
-    return pooled(scored) if options.pool_groups else scored
 
 
 def _about_model(model: Model, source: Source) -> dict[str, Any]:
@@ -205,8 +203,8 @@ def _compare(
     source, indices = under_model(images, model)
     if not len(indices):
         raise comparison.no_shared_class(images.name)
-    other, caught = _score(model, source, options, keeps_answers=True), None
-    ids = [each.source.groups for each in (first, other)] if options.pool_groups else [rows, indices]
+    other, caught = score_model(model, source, options.hardware, options.top_ks, keeps_answers=True), None
+    ids = [each.source.groups for each in (first, other)] if first.is_pooled and first.has_groups else [rows, indices]
     assert ids[0] is not None and ids[1] is not None
     may_catch = model.info.gate and len(lacking_classes(images, model))
     if unknown_images and may_catch and len((theirs := UnknownClassImages(images, model)).source):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from imgclsmob_tp.config.slices import Hardware
+from imgclsmob_tp.data.cases import Cases
 from imgclsmob_tp.data.loading.batches import Batch
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.models.exports.description import Cost
@@ -18,11 +19,12 @@ from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE, Predictor
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.hosts import Cluster
 from imgclsmob_tp.runtime.logs import counted, log
+from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.metrics.base import Outputs
 from imgclsmob_tp.targets.metrics.resampling import Resamples
 from imgclsmob_tp.targets.metrics.suite import MOST_SCORES
+from imgclsmob_tp.targets.pooling import case_gate_scores, case_logits
 from imgclsmob_tp.targets.scorecard import Scorecard
-from imgclsmob_tp.targets.targets import Targets
 
 _CHUNK_VALUES = 2**21
 
@@ -84,6 +86,17 @@ class KeptAnswers:
         size = max(1, _CHUNK_VALUES // self.logits.shape[1])
         return (indices[start : start + size] for start in range(0, len(indices), size))
 
+    def of_cases(self, source: Source, model: Model) -> tuple[Cases, KeptAnswers]:
+        """The source's cases, and the model's answer for each from those of its images that are scored."""
+        cases, pooling = Cases(source, np.flatnonzero(self.is_scored)), model.record.pooling
+        answers = KeptAnswers(len(cases), self.logits.shape[1])
+        with np.errstate(invalid="ignore"):  # an output that is not finite stays so
+            for chunk in self.chunks(np.arange(len(cases))):
+                rows, sizes = cases.members(chunk), cases.sizes[chunk]
+                logits = case_logits(numpy_ops, model.targets, pooling, self.logits[rows].astype(np.float64), sizes)
+                answers.add(chunk, logits, case_gate_scores(pooling, self.gate_scores[rows], sizes))
+        return cases, answers
+
 
 @dataclass(frozen=True)
 class ScoredModel:
@@ -103,16 +116,25 @@ class ScoredModel:
     def has_groups(self) -> bool:
         return self.source.groups is not None
 
-    def card_of(self, indices: np.ndarray, targets: Targets | None = None) -> Scorecard:
+    def card_of(self, indices: np.ndarray) -> Scorecard:
         """The scorecard of some samples, from the kept answers. They are numbered from 0 in it."""
         assert self.answers is not None
-        card = Scorecard(targets or self.card.targets, len(indices), self.card.top_ks, self.model.info.gate)
+        card = Scorecard(self.card.targets, len(indices), self.card.top_ks, self.model.info.gate)
         for places in self.answers.chunks(np.arange(len(indices))):
             rows = indices[places]
             card.add(
                 Outputs(places, self.answers.logits[rows], self.source.labels_of(rows), self.answers.gate_scores[rows])
             )
         return card
+
+    def by_case(self) -> ScoredModel:
+        """From the kept answers for the images, if the model answers for cases."""
+        if not self.model.record.pooling:
+            return self
+        assert self.answers is not None
+        cases, answers = self.answers.of_cases(self.source, self.model)
+        scored = replace(self, source=cases, answers=answers, is_pooled=True)
+        return replace(scored, card=scored.card_of(np.arange(len(cases))))
 
     def result(self, with_flops: bool = False) -> dict[str, Any]:
         """What `eval --json` writes."""
@@ -121,7 +143,7 @@ class ScoredModel:
             result["params"] = self.cost.params
         if self.cost and with_flops:
             result |= {"macs": self.cost.macs, "flops": 2 * self.cost.macs}
-        if self.has_groups:
+        if self.has_groups or self.is_pooled:
             result |= {"groups": resamples_of(self.source).group_count, "pooled": self.is_pooled}
         return result | self.card.result(resamples_of(self.source))
 
@@ -133,7 +155,13 @@ def resamples_of(source: Source) -> Resamples:
 def score_model(
     model: Model, source: Source, hardware: Hardware, top_ks: Sequence[int], keeps_answers: bool = False
 ) -> ScoredModel:
+    """A model of cases is scored on the source's cases."""
     predictor, info = Predictor(model, hardware), model.info
+    if model.record.pooling:
+        keeps_answers = True
+        log.info(
+            "The figures are those of %s, each with one answer for its images.", counted(len(Cases(source)), "group")
+        )
     log.info("Scoring %s from %s on %s images of %s", info.name, model.label, f"{len(source):,}", source.name)
     log.info("%s", predictor.describe(source))
     card = Scorecard.of(info, len(source), top_ks)
@@ -144,12 +172,13 @@ def score_model(
             if answers:
                 answers.add(batch.indices, outputs[LOGITS], outputs.get(UNKNOWN_SCORE))
     tally.check(source)
-    if card.left_out:
+    scored = ScoredModel(model, predictor.cost, source, card, tally.skipped, answers).by_case()
+    if scored.card.left_out:
         log.info(
             "ROC AUC, average precision and the table's class probabilities are left out: they take up to %s images "
             "x classes.",
             f"{MOST_SCORES:,}",
         )
-    for sign in card.warning_signs():
+    for sign in scored.card.warning_signs():
         log.info("%s", sign)
-    return ScoredModel(model, predictor.cost, source, card, tally.skipped, answers)
+    return scored

@@ -95,6 +95,20 @@ class SplitRule:
         return f"--folds {self.folds} --fold {self.fold}" if self.folds else f"--val-fraction {self.fraction:g}"
 
 
+@dataclass(frozen=True)
+class Pooling:
+    """How one target's logits for the images of a case become the case's. See `targets/pooling.py`."""
+
+    rule: str  # mean or max
+    baseline: str = ""  # under max, the class whose logit is first taken from all of an image's
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Pooling:
+        if stored["rule"] not in ("mean", "max"):
+            raise ValueError(f"it pools a case's images by {stored['rule']!r}")
+        return cls(stored["rule"], str(stored.get("baseline", "")))
+
+
 @dataclass(frozen=True, eq=False)
 class History:
     """What a model has learnt from. The default is that of weights that have not seen the user's images."""
@@ -195,6 +209,10 @@ class Record:
     rotate: float | None = None
     pad_crop: int | None = None
 
+    # Under --pool-groups, its answers and its calibration are for cases. There is an entry for each target's name.
+    pooling: Mapping[str, Pooling] = field(default_factory=dict)
+    largest_case: int | None = None  # the most images that a case of its data had
+
     started_from: str | None = None  # the weights at the root of its line
     image_counts: Mapping[str, Any] = field(default_factory=dict)  # of each part, and `train_classes`
     custom_methods: Mapping[str, str] = field(default_factory=dict)  # those that a subclass overrode, with its name
@@ -209,6 +227,7 @@ class Record:
         """The figures stand beside the fields, as in metrics.jsonl."""
         values = vars(self) | {"history": self.history.to_json(), "calibrated_on": _encoded_hashes(self.calibrated_on)}
         values["columns_alone"] = self.columns_alone and self.columns_alone.to_json()
+        values["pooling"] = {name: asdict(each) for name, each in self.pooling.items()}
         used = {name: value for name, value in values.items() if value not in (None, "", {}) and name != "figures"}
         return {**self.figures, **used, "columns": dict(self.columns)}
 
@@ -218,10 +237,11 @@ class Record:
         readers: dict[str, Callable[[Any], Any]] = {
             **dict.fromkeys(("label_separator", "numbers", "resize_mode", "flip", "started_from"), str),
             **dict.fromkeys(("aspect", "rotate"), float),
-            **dict.fromkeys(("pad_crop", "epoch", "step"), int),
+            **dict.fromkeys(("pad_crop", "largest_case", "epoch", "step"), int),
             **dict.fromkeys(("image_counts", "calibration_answers"), dict),
             **dict.fromkeys(("columns", "custom_methods"), lambda texts: {name: str(texts[name]) for name in texts}),
             "history": History.from_json,
+            "pooling": lambda stored: {name: Pooling.from_json(each) for name, each in stored.items()},
             "columns_alone": ColumnsAlone.from_json,
             "calibrated_on": _decoded_hashes,
         }

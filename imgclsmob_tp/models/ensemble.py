@@ -60,11 +60,14 @@ def ensemble_of(members: Sequence[Member], label: str) -> Model:
 
 
 def without_promises(model: Model, change: str) -> Model:
-    """The error among accepted answers and a number's interval hold only for the model as it was calibrated."""
+    """The error among accepted answers and a number's interval hold only for the model as it was calibrated.
+
+    `change` says how that was, such as "without --tta".
+    """
     if not (calibration := model.info.calibration):
         return model
     log.warning(
-        "%s was calibrated without %s. So it gives no `accepted` and no interval for a number, and any thresholds "
+        "%s was calibrated %s. So it gives no `accepted` and no interval for a number, and any thresholds "
         "and gate may be off.",
         model.label,
         change,
@@ -81,6 +84,11 @@ def _check_agreement(first: Model, other: Model) -> None:
         problem = f"{first.label} predicts {words[0]}, and {other.label} predicts {words[1]}"
     elif unshared := set(first.info.classes) ^ set(other.info.classes):
         problem = f"Only one of {first.label} and {other.label} has {first_few(sorted(unshared))}"
+    elif first.record.pooling != other.record.pooling:
+        raise UserError(
+            f"{first.label} and {other.label} do not pool the images of a case in the same way (--pool-groups), so "
+            "their answers for an image cannot be averaged. Leave one out."
+        )
     else:
         return
     raise UserError(f"{problem}. The members of an ensemble must have the same targets and classes. Leave one out.")

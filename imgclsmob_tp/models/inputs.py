@@ -46,7 +46,7 @@ def with_inputs(model: Model, asked: InputSettings, images: Images) -> Model:
         )
     if isinstance(model.weights, Export) and after.size != before.size:
         raise UserError(f"The input size is fixed in {model.label}. Leave out --input-size, or export at that size.")
-    return changed if after == before else without_promises(changed, "these input settings")
+    return changed if after == before else without_promises(changed, "without these input settings")
 
 
 def for_new_images(model: Model, asked: InputSettings, images: Source, measured: Source | None = None) -> Model:

@@ -199,4 +199,4 @@ def _with_flips(model: Model, asked: str) -> Member:
     if flip not in _VIEWS:
         log.info("--tta does not flip for %s, as no flip is known to be safe. --flip horizontal makes it.", model.label)
         return Member(model)
-    return Member(without_promises(model, "--tta"), _VIEWS[flip])
+    return Member(without_promises(model, "without --tta"), _VIEWS[flip])

@@ -1,5 +1,7 @@
 """The names of `targets/numpy_ops.py` for a TensorFlow graph, and the few more that a training loss needs."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from model_zoo.scope import Tensor
@@ -32,3 +34,16 @@ def join(parts: list[Tensor]) -> Tensor:
 
 def total(values: Tensor) -> Tensor:
     return tf.reduce_sum(values, 1, keepdims=True)
+
+
+def means_of_runs(values: Tensor, sizes: Sequence[int] | None) -> Tensor:
+    return tf.reduce_mean(_by_run(values, sizes), 1)
+
+
+def maxima_of_runs(values: Tensor, sizes: Sequence[int] | None) -> Tensor:
+    return tf.reduce_max(_by_run(values, sizes), 1)
+
+
+def _by_run(values: Tensor, sizes: Sequence[int] | None) -> Tensor:
+    """In a graph, all runs have one size. Segment sums would take any, but a GPU adds those up in no fixed order."""
+    return tf.expand_dims(values, 0) if sizes is None else tf.reshape(values, (len(sizes), sizes[0], -1))

@@ -3,7 +3,11 @@
 Arrays have a row for each image. Reductions go along the rows, and keep a single column.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+
+Sizes = Sequence[int] | np.ndarray | None
 
 where, log, exp, minimum, maximum = np.where, np.log, np.exp, np.minimum, np.maximum
 
@@ -47,3 +51,13 @@ def softplus(logits: np.ndarray) -> np.ndarray:
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.exp(-softplus(-logits))
+
+
+def means_of_runs(values: np.ndarray, sizes: Sizes) -> np.ndarray:
+    """A row for each run of rows. Without `sizes`, all rows are one run."""
+    counts = np.array([len(values)] if sizes is None else sizes)
+    return (np.add.reduceat(values, counts.cumsum() - counts, dtype=np.float64) / counts[:, None]).astype(values.dtype)
+
+
+def maxima_of_runs(values: np.ndarray, sizes: Sizes) -> np.ndarray:
+    return np.maximum.reduceat(values, [0] if sizes is None else np.cumsum(sizes) - sizes)

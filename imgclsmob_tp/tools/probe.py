@@ -14,6 +14,7 @@ import numpy as np
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.schema import Settings
+from imgclsmob_tp.data.cases import Cases
 from imgclsmob_tp.data.held_out import check_held_out, split_excluding_trained, without_trained
 from imgclsmob_tp.data.images.pixel_range import warn_of_flat_images
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
@@ -42,7 +43,6 @@ from imgclsmob_tp.runtime.outputs import (
     write_text,
 )
 from imgclsmob_tp.runtime.text import digest
-from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.tools.calibrate.fitting import fit_gate
 from imgclsmob_tp.tools.features.backbone import Backbone, with_stages
 from imgclsmob_tp.tools.features.embedding import Features, embed
@@ -53,7 +53,7 @@ from imgclsmob_tp.training.learning import TrainingData, model_for_data
 from imgclsmob_tp.training.regression import LabelledFeatures, LinearHead
 from imgclsmob_tp.training.request import record_probe_settings
 from model_zoo.calibration import Calibration
-from model_zoo.weights.model_file import ModelInfo, Weights, model_file_bytes
+from model_zoo.weights.model_file import Weights, model_file_bytes
 from model_zoo.weights.source import WeightSource
 
 _VAL_FRACTION = 0.2
@@ -72,7 +72,7 @@ def probe(config: Config) -> dict[str, Any]:
         model = model.with_info(options=backbone.info.options)
         parts, test_facts = _labelled_parts(learnt, model)
         warn_of_positive_class(model.targets, parts[TRAIN], config.classes)
-        folder = RunFolder(config.save_dir or _default_folder(backbone, model.info, parts))
+        folder = RunFolder(config.save_dir or _default_folder(backbone, model, parts))
         _refuse_training_run(folder)
         with folder.locked(secrets.token_hex(8)):
             for name, source in parts.items():
@@ -87,9 +87,7 @@ def probe(config: Config) -> dict[str, Any]:
             # A gate keeps training features in the model, so those must be the saved model's own.
             precision = "fp32" if has_one_class else asked_precision(config)
             features = _embed_parts(backbone, parts, precision, config.max_bad_fraction)
-            head, fit = _fit(parts[TRAIN], features[TRAIN], model.targets, widths, model.input_columns)
-            if fit["head_stages"]:
-                model = model.with_info(options=model.info.options | {"head_stages": fit["head_stages"]})
+            model, head, fit = _fit(model, parts[TRAIN], features[TRAIN], widths)
             if has_one_class:
                 model = model.with_info(calibration=_gate_alone(features, config.keep_known))
             scored = {
@@ -128,7 +126,8 @@ def _resolved(asked: Settings, start: Model, model: Model, data: Dataset) -> dic
         "use_pretrained": start.names.use_pretrained or None,
     }
     data_settings = labelling_of(start, asked.data) | {"val_fraction": data.settings.val_fraction}
-    return asked.given() | names | data_settings | input_settings_of(model, asked)
+    cases = {"pool_groups": True} if model.record.pooling else {}
+    return asked.given() | names | data_settings | cases | input_settings_of(model, asked)
 
 
 def _labelled_parts(learnt: TrainingData, model: Model) -> tuple[dict[str, Source], dict[str, int]]:
@@ -141,10 +140,13 @@ def _labelled_parts(learnt: TrainingData, model: Model) -> tuple[dict[str, Sourc
     return parts | {TEST: unseen.source}, unseen.facts()
 
 
-def _default_folder(backbone: Backbone, info: ModelInfo, parts: Mapping[str, Source]) -> Path:
+def _default_folder(backbone: Backbone, model: Model, parts: Mapping[str, Source]) -> Path:
+    info = model.info
     shaping = digest(backbone.digest.hex(), info.classes, [source.fingerprint() for source in parts.values()])
     if specs := InputColumns.of(info).specs:
         shaping = digest(shaping, [digest_of_inputs(source, specs) for source in parts.values()])
+    if model.record.pooling:
+        shaping = digest(shaping, [Cases(source).numbers.tolist() for source in parts.values()])
     return Path("runs") / f"probe-{canonical_name(info.name)}-{shaping[:8]}"
 
 
@@ -182,19 +184,28 @@ def _embed_together(backbone: Backbone, parts: Mapping[str, Source]) -> dict[str
 
 
 def _fit(
-    train: Source, features: Features, targets: Targets, widths: Mapping[int, int], columns: InputColumns
-) -> tuple[LinearHead, dict[str, Any]]:
-    """The head, and what is recorded of its fitting. Each target is a regression with its own features and penalty."""
-    labelled = LabelledFeatures.for_each_target(features.vectors, train, targets)
-    choices = choose_features(labelled, features.rows, Folds.of(train), widths, EncodedColumns(columns, train))
+    model: Model, train: Source, features: Features, widths: Mapping[int, int]
+) -> tuple[Model, LinearHead, dict[str, Any]]:
+    """The model with what the fitting chose, its head, and what is recorded of the fitting.
+
+    Each target is a regression with its own features, penalty and pooling of a case's images.
+    """
+    targets, cases = model.targets, Cases(train, features.rows) if model.record.pooling else None
+    labelled = LabelledFeatures.for_each_target(features.vectors, cases.images() if cases else train, targets)
+    columns = EncodedColumns(model.input_columns, train)
+    choices = choose_features(labelled, features.rows, Folds.of(train), widths, columns, cases)
+    if stages := max(each.stages for each in choices):
+        model = model.with_info(options=model.info.options | {"head_stages": stages})
+    model = model.with_record(pooling={each.data.target.name: each.pooling for each in choices if each.pooling})
     heads, losses = zip(*(each.fit(each.data.labelled(features.rows)) for each in choices), strict=True)
     penalties = {each.data.target.name: each.penalty for each in choices}
-    return side_by_side(heads), {
+    fit = {
         "penalty": penalties if targets.is_named else penalties[""],
-        "head_stages": max(each.stages for each in choices),
+        "head_stages": stages,
         "train_loss": float(np.mean(losses)),
         "cross_validation": [trial for each in choices for trial in each.trials()],
     }
+    return model, side_by_side(heads), fit
 
 
 def _gate_alone(features: Mapping[str, Features], keep: float) -> Calibration:

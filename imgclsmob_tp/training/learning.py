@@ -22,6 +22,7 @@ from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.positive_class import with_likely_positive
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.targets.targets import Targets
+from imgclsmob_tp.training.cases import with_cases
 from imgclsmob_tp.training.flips import with_safe_flips
 from imgclsmob_tp.training.input_columns import with_input_columns
 from model_zoo.options import HEAD_OPTIONS
@@ -96,6 +97,7 @@ def model_for_data(
     info = targets.with_positive_of(start.targets).recorded_in(replace(model.info, options=options))
     info = replace(info, needs_label=start.info.needs_label if continues else _always_has_a_label(train))
     model = replace(model, info=info).with_positive_class(request.positive_class)
+    model = with_cases(model, start, train, learnt.val, request.pool_groups)
     model = with_input_columns(model, data, train, start if continues else None)
     return model if continues else with_likely_positive(model)
 

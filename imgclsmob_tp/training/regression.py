@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -25,6 +25,7 @@ from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.targets.targets import Targets
 
 _PENALTIES = tuple(10 ** (power / 2) for power in range(8, -5, -1))  # from 10,000 down to 0.01
+LEAST_GAIN = 0.05  # of the held-out loss. For less, a less plain choice is as likely to do worse on new images
 _USUAL_PENALTY = 10.0  # where there are too few samples to choose one
 _BIAS_PENALTY = 0.01  # it keeps the bias of a class without samples finite
 _LEAST_SLOPE = 1e-20  # products of smaller ones are subnormal numbers, which slow a processor several times over
@@ -55,6 +56,13 @@ class LinearHead(NamedTuple):
         return vectors @ self.kernel + self.bias + encoded @ self.columns
 
 
+class Pooled(NamedTuple):
+    """The logits of some rows, and the way from the slopes by those to the slopes by their vectors' logits."""
+
+    logits: np.ndarray
+    to_vectors: Callable[[np.ndarray], np.ndarray]
+
+
 @dataclass(frozen=True)
 class LabelledFeatures:
     """Features, and their labels for one target."""
@@ -79,12 +87,26 @@ class LabelledFeatures:
         kept = np.sort(present[shuffled(len(present), 0)[:_MOST_CLASSES_FOR_CHOOSING]])
         places[kept] = np.arange(len(kept))
         target = ClassTarget(tuple(self.target.classes[index] for index in kept), self.target.name)
-        fewer = LabelledFeatures(self.vectors, lambda chosen: places[self.labels_of(chosen)], target)
+        fewer = replace(self, labels_of=lambda chosen: places[self.labels_of(chosen)], target=target)
         return fewer, rows[places[labels] >= 0]
 
     def labelled(self, rows: np.ndarray) -> np.ndarray:
         """Those of the rows that have a label for the target."""
         return np.concatenate([chunk[self.encoded(chunk)[1].any(axis=1)] for chunk in self.chunks(rows)])
+
+    def vectors_of(self, rows: np.ndarray) -> np.ndarray:
+        """A subclass may give several for a row, as for the images of a case, and then pools their logits."""
+        return self.vectors[rows]
+
+    def count_vectors(self, rows: np.ndarray) -> int:
+        return len(rows)
+
+    def logits(self, head: LinearHead, rows: np.ndarray) -> np.ndarray:
+        return head.logits(self.vectors_of(rows))
+
+    def pooled(self, logits: np.ndarray, rows: np.ndarray) -> Pooled:
+        """For the fit, from the logits of those rows' vectors."""
+        return Pooled(logits, lambda slopes: slopes)
 
     def encoded(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.target.encode(numpy_ops, self.labels_of(rows))
@@ -98,7 +120,7 @@ class LabelledFeatures:
 
     def loss(self, head: LinearHead, rows: np.ndarray, per_decision: bool = False) -> float:
         """The sum over those samples."""
-        chunks = (self.losses(head.logits(self.vectors[chunk]), *self.encoded(chunk)) for chunk in self.chunks(rows))
+        chunks = (self.losses(self.logits(head, chunk), *self.encoded(chunk)) for chunk in self.chunks(rows))
         return sum(float(losses.sum(dtype=np.float64)) / (losses.shape[1] if per_decision else 1) for losses in chunks)
 
 
@@ -140,9 +162,10 @@ class Regression:
     def __init__(self, data: LabelledFeatures, rows: np.ndarray, standardise: Standardiser) -> None:
         self._data, self._rows, self._standardise = data, rows, standardise
         width = data.vectors.shape[1]
-        fits_in_memory = 4 * len(rows) * (width + data.target.width) <= _MEMORY_SHARE * machine.memory_bytes()
+        count = data.count_vectors(rows)
+        fits_in_memory = 4 * count * (width + data.target.width) <= _MEMORY_SHARE * machine.memory_bytes()
         self._kept = list(self._read()) if fits_in_memory else None
-        self._few = standardise(data.vectors[rows[:: 1 + len(rows) // _CURVATURE_ROWS]])
+        self._few = standardise(data.vectors_of(rows[:: 1 + count // _CURVATURE_ROWS]))
         self._solution = np.zeros((width + 1, data.target.width), np.float32)  # the last row is the bias
 
     def fit(
@@ -154,10 +177,10 @@ class Regression:
         def objective(solution: np.ndarray) -> tuple[float, np.ndarray]:
             gradient = penalties * solution
             value = float(np.vdot(gradient, solution)) / 2
-            for inputs, encoded, known in self._kept or self._read():
-                logits = inputs @ solution[:-1] + solution[-1]
+            for rows, inputs, encoded, known in self._kept or self._read():
+                logits, to_vectors = self._data.pooled(inputs @ solution[:-1] + solution[-1], rows)
                 value += float(self._data.losses(logits, encoded, known).sum(dtype=np.float64))
-                slopes = known * (self._data.target.expected(numpy_ops, logits) - encoded)
+                slopes = to_vectors(known * (self._data.target.expected(numpy_ops, logits) - encoded))
                 slopes[np.abs(slopes) < _LEAST_SLOPE] = 0
                 gradient[:-1] += (slopes.T @ inputs).T
                 gradient[-1] += slopes.sum(axis=0)
@@ -182,7 +205,8 @@ class Regression:
 
     def _read(self) -> Iterator[tuple[np.ndarray, ...]]:
         data = self._data
-        return ((self._standardise(data.vectors[chunk]), *data.encoded(chunk)) for chunk in data.chunks(self._rows))
+        for chunk in data.chunks(self._rows):
+            yield chunk, self._standardise(data.vectors_of(chunk)), *data.encoded(chunk)
 
 
 def choose_penalty(
@@ -241,9 +265,10 @@ def minimise(
         else:  # rounding hides any further gain
             break
         change = next_gradient - gradient
-        if (curvature := float(np.vdot(step, change))) <= 0:
+        if (curvature := float(np.vdot(step, change))) > 0:
+            history.append((step, change, curvature))
+        elif value - next_value <= tolerance * value:  # rounding again, since only a maximum's loss truly curves down
             break
-        history.append((step, change, curvature))
         point, value, gradient = point + step, next_value, next_gradient
     return point
 

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from imgclsmob_tp.data.cases import Cases
 from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.splits.split_rule import Folds
+from imgclsmob_tp.formats.record import Pooling
 from imgclsmob_tp.models.input_columns import EncodedColumns
 from imgclsmob_tp.runtime.cache import scratch_array
 from imgclsmob_tp.runtime.logs import log, printable, progress_bar
+from imgclsmob_tp.targets.pooling import pooling_in_words
 from imgclsmob_tp.tools.features.joined_columns import JoinedColumns, JoinedScale
+from imgclsmob_tp.training.case_features import ways_to_pool
 from imgclsmob_tp.training.regression import (
+    LEAST_GAIN,
     LabelledFeatures,
     LinearHead,
     Regression,
@@ -23,7 +29,6 @@ from imgclsmob_tp.training.regression import (
     mean_and_scale,
 )
 
-_LEAST_GAIN = 0.05  # of the held-out loss. For less, a larger head is as likely to do worse on new images
 _MOST_COMPONENTS = 3072  # the time grows with their cube. Beyond it, the span is that of a fixed sample
 _LEAST_VARIANCE = 1e-6  # as a share of the largest; below it there is only rounding
 _CHUNK = 1024
@@ -37,7 +42,8 @@ class FeatureChoice:
     data: LabelledFeatures
     standardise: Standardiser
     penalty: float
-    held_out_losses: dict[int, dict[float, float]]  # by stages and penalty, of all that were tried
+    held_out_losses: dict[tuple[Pooling | None, int], dict[float, float]]  # by pooling and stages, and then by penalty
+    pooling: Pooling | None = None  # of a case's images, under --pool-groups
 
     def fit(self, rows: np.ndarray) -> tuple[LinearHead, float]:
         """A head on the start of the backbone's features, and its mean loss on those rows."""
@@ -48,8 +54,10 @@ class FeatureChoice:
     def trials(self) -> list[dict[str, Any]]:
         name = {"target": self.data.target.name} if self.data.target.name else {}
         return [
-            {"penalty": penalty, "loss": loss, "head_stages": stages} | name
-            for stages, losses in self.held_out_losses.items()
+            {"penalty": penalty, "loss": loss, "head_stages": stages}
+            | name
+            | ({"pooling": asdict(pooling)} if pooling else {})
+            for (pooling, stages), losses in self.held_out_losses.items()
             for penalty, loss in losses.items()
         ]
 
@@ -60,10 +68,12 @@ def choose_features(
     folds: Folds,
     widths: Mapping[int, int],
     columns: EncodedColumns | None = None,
+    cases: Cases | None = None,
 ) -> list[FeatureChoice]:
     """`widths` has the candidates, the smallest first: a number of stages, and how many of the features it takes.
 
-    `columns` are a model's input columns, which each head then reads too.
+    `columns` are a model's input columns, which each head then reads too. With `cases`, the heads are fitted to those,
+    and the way to pool their images is chosen as well.
     """
     candidates = {
         stages: _standardised(labelled[0].vectors[:, :width], rows, stages) for stages, width in widths.items()
@@ -72,17 +82,17 @@ def choose_features(
         candidates = {stages: joined.before(*candidate) for stages, candidate in candidates.items()}
     choices = []
     for data in labelled:
-        labelled_rows, tried = data.labelled(rows), {}
+        ways, tried = ways_to_pool(data, cases), {}
+        labelled_rows, least = ways[0][1].labelled(rows), np.inf
         best: FeatureChoice | None = None
-        for stages, (vectors, standardise) in candidates.items():
-            candidate = replace(data, vectors=vectors)
+        for (pooling, pooled), (stages, (vectors, standardise)) in product(ways, candidates.items()):
+            candidate = replace(pooled, vectors=vectors)
             if joined and isinstance(standardise, JoinedScale):
                 standardise = standardise.with_penalties(joined.penalty_alone(candidate, labelled_rows, folds), None)
-            penalty, tried[stages] = choose_penalty(candidate, labelled_rows, folds, standardise)
-            if best is None or (
-                tried[stages] and tried[stages][penalty] < (1 - _LEAST_GAIN) * tried[best.stages][best.penalty]
-            ):
-                best = FeatureChoice(stages, candidate, standardise, penalty, tried)
+            penalty, tried[pooling, stages] = choose_penalty(candidate, labelled_rows, folds, standardise)
+            loss = tried[pooling, stages].get(penalty, np.inf)
+            if best is None or loss < (1 - LEAST_GAIN) * least:
+                best, least = FeatureChoice(stages, candidate, standardise, penalty, tried, pooling), loss
         assert best is not None
         if isinstance(scale := best.standardise, JoinedScale):  # beside the image, the columns may count more or less
             of_columns, _ = choose_penalty(best.data, labelled_rows, folds, scale.with_penalties(None, best.penalty))
@@ -100,13 +110,15 @@ def _standardised(vectors: np.ndarray, rows: np.ndarray, stages: int) -> tuple[n
 
 
 def _log_choice(choice: FeatureChoice) -> None:
-    if not choice.held_out_losses[choice.stages]:
+    if not choice.held_out_losses[choice.pooling, choice.stages]:
         return
     whose = printable(f" for {choice.data.target.name}") if choice.data.target.name else ""
     features = ""
-    if len(choice.held_out_losses) > 1:
+    if len({stages for _, stages in choice.held_out_losses}) > 1:
         joined = f"the features of {choice.stages} stages joined (--head-stages {choice.stages})"
         features = f"{joined if choice.stages else 'the pooled features alone'} and "
+    if choice.pooling:
+        features = f"{pooling_in_words(choice.pooling)}, with {features}"
     log.info("Cross-validation chose %sa penalty of %.3g%s.", features, choice.penalty, whose)
 
 

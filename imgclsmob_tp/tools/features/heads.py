@@ -7,7 +7,7 @@ import numpy as np
 
 from imgclsmob_tp.data.loading.batches import Batch
 from imgclsmob_tp.data.source import Source
-from imgclsmob_tp.evaluation.scoring import ScoredModel, Tally
+from imgclsmob_tp.evaluation.scoring import KeptAnswers, ScoredModel, Tally
 from imgclsmob_tp.models.input_columns import EncodedColumns
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.predictor import FEATURES, LOGITS, Predictor
@@ -75,15 +75,18 @@ def score_features(
 ) -> ScoredModel:
     card, rows = Scorecard.of(model.info, len(source), top_ks), features.rows
     tally, encoded = Tally(card), EncodedColumns(model.input_columns, source)
+    answers = KeptAnswers(len(source), len(model.info.classes)) if model.record.pooling else None
     for start in range(0, len(rows), _CHUNK):
         chunk = rows[start : start + _CHUNK]
         vectors = features.vectors[chunk]
         logits = head.logits(vectors[:, : len(head.kernel)], encoded[chunk])
         scores = model.info.gate.scores(vectors[:, : backbone.pooled_width]) if model.info.gate else None
         tally.add(Batch({"labels": source.labels_of(chunk)}, chunk), logits, scores)
+        if answers:
+            answers.add(chunk, logits, scores)
     tally.skipped = len(source) - len(rows)
     tally.check(source)
-    return ScoredModel(model, None, source, card, tally.skipped)
+    return ScoredModel(model, None, source, card, tally.skipped, answers).by_case()
 
 
 def model_outputs(backbone: Backbone, model: Model, source: Source) -> tuple[Outputs, np.ndarray]:
