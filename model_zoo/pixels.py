@@ -1,11 +1,11 @@
-"""Images of any depth, with or without transparency, as 8-bit RGB."""
+"""Images of any depth, with or without transparency, as 8-bit RGB. Further bands become further such pictures."""
 
 import io
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, TiffImagePlugin
+from PIL import Image, ImageOps, TiffImagePlugin
 
 from model_zoo.colour_profiles import in_srgb
 from model_zoo.tiff_bands import TiffBands, pick_bands
@@ -22,9 +22,21 @@ class RgbConversion:
 
     pixel_range: tuple[float, float] | None = None  # the black and white of images that have more than 8 bits
     background: tuple[int, int, int] | None = None  # what transparency is laid on; without it, that is dropped
-    bands: tuple[int, ...] | None = None  # the red, green and blue, from 1, of images that are neither grey nor RGB
+    # From 1. Three are the red, green and blue of images that are neither grey nor RGB; for others, see `is_stack`.
+    bands: tuple[int, ...] | None = None
     srgb: bool = False  # whether an image's ICC profile is applied
     decodes_as_0_3: bool = False  # a DICOM file's padding counts as image, and a TIFF's fourth band is dropped unasked
+    band_ranges: tuple[tuple[float, float], ...] | None = None  # a stack's; `pixel_range` beats its first three
+
+    @property
+    def is_stack(self) -> bool:
+        """Whether more or fewer bands than three are chosen. Every image must then have them."""
+        return self.bands is not None and len(self.bands) != 3
+
+    @property
+    def channels(self) -> int:
+        """Those of a model's input. Of fewer bands than three, the last is repeated."""
+        return max(3, len(self.bands or ()))
 
     def __call__(self, image: Image.Image, data: bytes | None = None) -> Image.Image:
         """`data` is the image's file, for the bits and bands that Pillow drops."""
@@ -47,6 +59,17 @@ class RgbConversion:
             values = pick_bands(values, self.bands)
         return self(Image.fromarray(values)) if values.dtype == np.uint8 else self.of_values(values)
 
+    def of_stack(self, values: np.ndarray) -> list[Image.Image]:
+        """A picture for each three of the chosen bands, which are the last axis. The last band fills the last one."""
+        bands = list(np.moveaxis(values, -1, 0))
+        if values.dtype != np.uint8:
+            ranges = list(self.band_ranges or map(_usual_range, bands))
+            if self.pixel_range:
+                ranges[:3] = [self.pixel_range] * len(ranges[:3])
+            bands = [_to_8_bits(band, *ends) for band, ends in zip(bands, ranges, strict=True)]
+        bands += bands[-1:] * (-len(bands) % 3)
+        return [Image.fromarray(np.dstack(bands[first : first + 3])) for first in range(0, len(bands), 3)]
+
     def of_values(self, values: np.ndarray, profile: bytes | None = None) -> Image.Image:
         """An image from grey, RGB or RGBA values of more than 8 bits."""
         colours = colour_values(values)
@@ -63,6 +86,18 @@ def file_of(image: Image.Image) -> bytes | None:
     if name := getattr(image, "filename", None):
         return Path(name).read_bytes()
     return file.getvalue() if isinstance(file := getattr(image, "fp", None), io.BytesIO) else None
+
+
+def stack_values(image: Image.Image, data: bytes | None, bands: tuple[int, ...]) -> np.ndarray:
+    """Those bands of an image that Pillow has opened, upright and as they are stored. `data` is its file."""
+    if data and image.format == "TIFF" and (tiff := TiffBands(data)).count > 1:
+        return tiff.values(bands)
+    upright = ImageOps.exif_transpose(image)
+    if (values := deep_values(upright, None)) is None and data and is_deep_colour(image, data):
+        values = decode_values(data)
+    if values is None:
+        values = np.asarray(upright.convert({"1": "L", "P": "RGB"}.get(image.mode, image.mode)))
+    return pick_bands(np.atleast_3d(values), bands)
 
 
 def colour_values(values: np.ndarray) -> np.ndarray:

@@ -11,12 +11,12 @@ import numpy as np
 from PIL import Image
 
 from model_zoo.errors import UserError
-from model_zoo.pixels import RgbConversion, file_of
+from model_zoo.pixels import RgbConversion, file_of, stack_values
 from model_zoo.tiff_bands import pick_bands
 
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 _MAX_ASPECT = 32
-_OPTIONAL_STEPS = ("pad", "pixel_range", "background", "bands", "srgb", "tiles", "bands_in_threes")
+_OPTIONAL_STEPS = ("pad", "pixel_range", "background", "bands", "srgb", "tiles", "band_ranges", "bands_in_threes")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Preprocessing:
     srgb: bool = False  # convert an image that has an ICC profile to sRGB
     decodes_as_0_3: bool = False  # see `RgbConversion`. It is not stored, but follows from the model's file
     tiles: tuple[int, int] | None = None  # the rows and columns that the model cuts its input into
+    band_ranges: tuple[tuple[float, float], ...] | None = None
     bands_in_threes: bool = False  # the body runs on three bands at a time, and has no wider first layer
 
     def __post_init__(self) -> None:
@@ -44,24 +45,28 @@ class Preprocessing:
             and all(isinstance(side, int) and side > 0 for side in self.size)
             and 0 < self.crop_ratio <= 1
             and self.interpolation in _FILTERS
-            and len(self.mean) == len(self.std) == 3
+            and len(self.mean) == len(self.std) == self.channels
             and all(map(math.isfinite, (*self.mean, *self.std)))
             and min(self.std) > 0
             and not (self.stretch and self.pad)
             and (self.pixel_range is None or _is_range(self.pixel_range))
             and (self.background is None or _is_colour(self.background))
             and (self.bands is None or _are_bands(self.bands))
+            and (self.band_ranges is None or len(self.band_ranges) == len(self.bands or ()))
+            and all(map(_is_range, self.band_ranges or ()))
             and (self.tiles is None or _are_tiles(self.tiles, self.size))
         )
         if not sound:
             raise UserError(f"{self} is not valid.")
 
     def __call__(self, image: np.ndarray | Image.Image) -> np.ndarray:
-        """Resize and crop one image. The result is RGB uint8: the network normalises it."""
-        return self.resized(self._as_rgb(image))
+        """Resize and crop one image. The result is uint8, in RGB or the model's bands: the network normalises it."""
+        return self.resized(*self._as_threes(image)) if self.to_rgb.is_stack else self.resized(self._as_rgb(image))
 
-    def resized(self, picture: Image.Image) -> np.ndarray:
-        """Resize and crop an image that has been through `to_rgb`."""
+    def resized(self, picture: Image.Image, *further: Image.Image) -> np.ndarray:
+        """Resize and crop an image that has been through `to_rgb`, with the pictures of any further bands."""
+        if further:
+            return np.dstack([self.resized(each) for each in (picture, *further)])[..., : self.channels]
         if not (self.stretch or self.pad):
             picture = _trim_long_side(picture, self.longest_aspect)
         height, width = self.size
@@ -75,7 +80,7 @@ class Preprocessing:
 
     @property
     def channels(self) -> int:
-        return max(3, len(self.bands or ()))
+        return self.to_rgb.channels
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -102,6 +107,10 @@ class Preprocessing:
         return math.ceil(self.channels / 3) if self.bands_in_threes else 1
 
     @property
+    def first_layer_channels(self) -> int:
+        return 3 if self.bands_in_threes else self.channels
+
+    @property
     def pieces(self) -> int:
         """How many times the body runs on each image."""
         return self.tile_count * self.threes
@@ -115,7 +124,9 @@ class Preprocessing:
 
     @property
     def to_rgb(self) -> RgbConversion:
-        return RgbConversion(self.pixel_range, self.background, self.bands, self.srgb, self.decodes_as_0_3)
+        return RgbConversion(
+            self.pixel_range, self.background, self.bands, self.srgb, self.decodes_as_0_3, self.band_ranges
+        )
 
     def summary(self) -> str:
         fit = "padded, " if self.pad else "stretched, " if self.stretch else ""
@@ -125,7 +136,7 @@ class Preprocessing:
         if self.pixel_range:
             text += ", pixel range {:g} to {:g}".format(*self.pixel_range)
         if self.bands:
-            text += ", bands {},{},{}".format(*self.bands)
+            text += f", bands {','.join(map(str, self.bands))}{' in threes' if self.bands_in_threes else ''}"
         if self.background:
             text += f", background #{bytes(self.background).hex()}"
         return f"{text}, sRGB" if self.srgb else text
@@ -137,9 +148,7 @@ class Preprocessing:
 
     @classmethod
     def from_json(cls, described: Mapping[str, Any]) -> Preprocessing:
-        steps: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in described.items()
-        }
+        steps: dict[str, Any] = {key: _with_tuples(value) for key, value in described.items()}
         return cls(**steps)
 
     @property
@@ -160,6 +169,15 @@ class Preprocessing:
         if least_height * width >= least_width * height:
             return least_height, least_height * width // height
         return least_width * height // width, least_width
+
+    def _as_threes(self, image: np.ndarray | Image.Image) -> list[Image.Image]:
+        assert self.bands
+        if isinstance(image, Image.Image):
+            return self.to_rgb.of_stack(stack_values(image, file_of(image), self.bands))
+        pixels = np.asarray(image)
+        if not pixels.size or pixels.ndim not in (2, 3) or pixels.dtype.kind not in "uif":
+            raise UserError(f"preprocess takes one image with its bands last, not {pixels.dtype} of {pixels.shape}.")
+        return self.to_rgb.of_stack(pick_bands(np.atleast_3d(pixels), self.bands))
 
     def _as_rgb(self, image: np.ndarray | Image.Image) -> Image.Image:
         if isinstance(image, Image.Image):
@@ -184,6 +202,10 @@ def fitting_size(image: tuple[int, int], frame: tuple[int, int]) -> tuple[int, i
     return max(1, min(frame[0], frame[1] * height // width)), max(1, min(frame[1], frame[0] * width // height))
 
 
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
 def _is_range(ends: tuple[float, ...]) -> bool:
     return len(ends) == 2 and -math.inf < ends[0] < ends[1] < math.inf
 
@@ -193,7 +215,7 @@ def _is_colour(levels: tuple[int, ...]) -> bool:
 
 
 def _are_bands(bands: tuple[int, ...]) -> bool:
-    return len(bands) == 3 and all(isinstance(band, int) and band > 0 for band in bands)
+    return len(bands) > 0 and all(isinstance(band, int) and band > 0 for band in bands)
 
 
 def _are_tiles(tiles: tuple[int, ...], size: tuple[int, ...]) -> bool:

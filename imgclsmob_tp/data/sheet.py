@@ -33,10 +33,10 @@ def save_sheet(
     width, height = across + _GAP, down + _CAPTION + _GAP
     sheet = Image.new("RGB", (_COLUMNS * width + _GAP, -(-len(chosen) // _COLUMNS) * height + _GAP), "white")
     for number, index in enumerate(chosen):
-        pixels = np.empty((down, across, 3), np.uint8)
+        pixels = np.empty((down, across, to_rgb.channels), np.uint8)
         caption = ", ".join(source.targets.label_texts(np.asarray(reader.read(index, 0, pixels, []))))
         tile = Image.new("RGB", (across, down + _CAPTION), "white")
-        tile.paste(Image.fromarray(pixels))
+        tile.paste(Image.fromarray(pixels[..., :3]))
         ImageDraw.Draw(tile).text((2, down + 2), caption, "black", ImageFont.load_default(14))
         sheet.paste(tile, (_GAP + number % _COLUMNS * width, _GAP + number // _COLUMNS * height))
     with atomic_write(path) as file:

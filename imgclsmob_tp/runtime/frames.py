@@ -90,7 +90,7 @@ def to_arrow(columns: Mapping[str, list[Any]], features: Mapping[str, Any]) -> A
     arrays = {}
     for name, cells in columns.items():
         if name in embedded:
-            files = [_as_file(cell, f"Image {row} under {name!r}") for row, cell in enumerate(cells)]
+            files = [image_as_file(cell, f"Image {row} under {name!r}") for row, cell in enumerate(cells)]
             arrays[name] = arrow.array(files, arrow.struct({"bytes": arrow.binary(), "path": arrow.string()}))
             continue
         names = () if is_shard else _class_names(features.get(name))
@@ -131,7 +131,7 @@ def _plain(cell: Any, names: Any) -> Any:
     return os.fspath(cell) if isinstance(cell, os.PathLike) else cell
 
 
-def _as_file(cell: Any, name: str) -> dict[str, Any]:
+def image_as_file(cell: Any, name: str) -> dict[str, Any]:
     """The image as a file that loses nothing of it, so that it is decoded as any other file is."""
     if isinstance(cell, dict):
         if has_pixels(cell):

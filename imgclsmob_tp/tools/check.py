@@ -1,6 +1,6 @@
 """`check`: reading a whole data set, and printing what would spoil a training."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from tabulate import tabulate
@@ -63,7 +63,7 @@ def check(config: Config, *, sheet: File | None = None) -> dict[str, Any]:
     if opened and data.refusal:
         log.warning("Training refuses the data as it is: %s", data.refusal)
     if sheet:
-        info = ModelInfo("", (), Preprocessing((SIDE, SIDE), **asdict(to_rgb)))
+        info = ModelInfo("", (), Preprocessing((SIDE, SIDE), pixel_range=to_rgb.pixel_range))
         model = for_new_images(Model(WeightSource(info, ""), info), inputs, first)  # as a new run would see them
         settings = input_settings_of(model, config)
         settings["flip"] = with_safe_flips(model, config.flip, first).record.flip

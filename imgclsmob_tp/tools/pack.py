@@ -45,6 +45,11 @@ def pack(
     first = next(iter(parts.values()))
     to_rgb = rgb_conversion(with_packed_settings(config.inputs, first), lambda: first)
     if settings.short_side or settings.encoding != "original":  # other files keep their values for a training to judge
+        if to_rgb.is_stack:
+            raise UserError(
+                "A JPEG or raw image has three bands, so only the original files can be packed under these --bands. "
+                "Leave out --short-side and --encoding, or name three bands."
+            )
         to_rgb = with_flat_images_mended(first, to_rgb)
     result = packing.pack(parts, output, settings, share, workers, to_rgb, data.input_specs)
     for message in result["skipped"]:

@@ -1,5 +1,7 @@
 """`--flip auto`: the flips that are safe for a data set's labels."""
 
+import math
+
 from imgclsmob_tp.data.images.mirroring import MirrorTest
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.models.model import Model
@@ -17,9 +19,10 @@ def with_safe_flips(model: Model, asked: str | None, train: Source) -> Model:
     if wanted not in _FLIPS:
         log.info("Images are not mirrored, as %s records --flip none. --flip horizontal mirrors them.", model.label)
         return model
-    test, safe = MirrorTest.of(train, model.info.preprocessing.to_rgb), []
+    to_rgb, safe = model.info.preprocessing.to_rgb, []
+    tests = [MirrorTest.of(train, to_rgb, three) for three in range(math.ceil(to_rgb.channels / 3))]
     for flip in _FLIPS[wanted]:
-        if swapped := test.swapped_classes(flip):
+        if swapped := next(filter(None, (test.swapped_classes(flip) for test in tests)), None):
             first, second = map(printable, swapped)
             log.info(
                 f"A {flip} flip confuses '{first}' with '{second}', so neither training nor --tta uses it. "

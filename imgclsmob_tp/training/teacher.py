@@ -57,6 +57,12 @@ def plan_teacher(members: Sequence[Model], label: str, student: Model) -> Teache
                 f"--teacher {name} was trained {member.targets.flags_in_words}, unlike this run. "
                 "Use a teacher of the same task."
             )
+        taught, own = member.info.preprocessing.to_rgb, student.info.preprocessing.to_rgb
+        if (taught.is_stack or own.is_stack) and taught.bands != own.bands:
+            raise UserError(
+                f"--teacher {name} takes other bands than this run, and would be shown the student's. "
+                "Give the same --bands to both."
+            )
         mapping = LogitMap.between(member, student)
         if missing := [
             label for label, column in zip(student.info.classes, mapping.columns, strict=True) if column < 0

@@ -1,5 +1,7 @@
 """The weights that a model starts from."""
 
+import numpy as np
+
 from model_zoo.forward import HEAD
 from model_zoo.options import COLUMN_WEIGHTS
 from model_zoo.trace import Trace, trace
@@ -16,16 +18,34 @@ def starting_weights(source: WeightSource, info: ModelInfo, traced: Trace, seed:
     if source.read is None:
         return traced.initial_weights(seed) | _new_head(traced, seed, head_scale)
     old = source.read()
+    added_bands = info.preprocessing.first_layer_channels - source.info.preprocessing.first_layer_channels
+    if added_bands > 0 or not info.has_head_of(source.info):
+        trace(source.info).check(old, source.label)
+    if added_bands > 0:
+        old = _widened(old, traced, added_bands)
     if info.has_head_of(source.info):
         traced.check(old, source.label)
         return old
-    trace(source.info).check(old, source.label)
     head = _new_head(traced, seed, head_scale)
     if shared := shared_classes(source.info, info):
         _keep_rows(head, old, _places(info, shared), _places(source.info, shared))
     weights = {name: head[name] if name in head else old[name] for name in traced.variables}
     traced.check(weights, source.label)
     return weights
+
+
+def _widened(old: Weights, traced: Trace, added_bands: int) -> Weights:
+    """The kernels that read the image get room for further bands, which at first add nothing to any answer."""
+    widened = {}
+    for name, spec in traced.variables.items():
+        kernel = old.get(name)
+        if kernel is None or kernel.ndim != 4 or name.startswith(f"{HEAD}/") or kernel.shape == spec.shape:
+            continue
+        room = np.zeros((*kernel.shape[:2], added_bands, kernel.shape[3]), kernel.dtype)
+        if name.removesuffix("kernel") in traced.folds:  # a standardised filter, in which its mean becomes zero
+            room += kernel.mean((0, 1, 2))
+        widened[name] = np.concatenate([kernel, room], 2)
+    return old | widened
 
 
 def _new_head(traced: Trace, seed: int, scale: float) -> Weights:

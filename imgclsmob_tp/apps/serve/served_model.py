@@ -35,7 +35,7 @@ class ServedModel:
     def prepare(self, data: bytes, max_pixels: int) -> Views:
         """Raises UnreadableImage. Any number of threads may call it at once."""
         return [
-            steps.resized(EncodedImage(data, steps.to_rgb, max_pixels).decode())
+            steps.resized(*EncodedImage(data, steps.to_rgb, max_pixels).decode_threes())
             for steps in self._predictor.preprocessings
         ]
 

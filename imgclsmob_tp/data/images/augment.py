@@ -1,8 +1,12 @@
-"""Training augmentation: the geometry, a user's own function, one colour matrix, RandAugment and random erasing."""
+"""Training augmentation: the geometry, a user's own function, one colour matrix, RandAugment and random erasing.
+
+What moves pixels moves those of all bands alike. What changes colours changes only the first three bands.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from copy import copy
 from dataclasses import dataclass
 from random import Random
 
@@ -38,17 +42,24 @@ class Augmentation:
 
     def __call__(self, image: EncodedImage, pixels: np.ndarray, random: Random, visit: int = 0) -> np.ndarray:
         """Fills `pixels`, which must be contiguous, and returns them."""
-        self.geometry(image, pixels, random, visit)
+        threes = [pixels]
+        if pixels.shape[2] > 3:
+            threes = [np.empty((*pixels.shape[:2], 3), np.uint8) for _ in range(0, pixels.shape[2], 3)]
+        for three, part, draws in zip(threes, (image, *image.further_bands()), _alike(random, threes), strict=False):
+            self.geometry(part, three, draws, visit)
         if self.own:
-            pixels[:] = self.own(pixels, random.getrandbits(128))
+            changed = self.own(_joined(threes, pixels), random.getrandbits(128))
+            for first, three in zip(range(0, pixels.shape[2], 3), threes, strict=True):
+                three[..., : pixels.shape[2] - first] = changed[..., first : first + 3]
         if self.color_jitter:
-            mean_grey = _dot(_LUMA, cv2.sumElems(pixels)[:3]) * 3 / pixels.size
-            pixels[:] = cv2.transform(pixels, colour_matrix(self.color_jitter, mean_grey, random))
-        if self.rand_augment:
-            pixels[:] = rand_augment(pixels, self.rand_augment, random, self._barred_operations())
-        if self.random_erasing and random.random() < self.random_erasing:
-            _erase(pixels, random)
-        return pixels
+            mean_grey = _dot(_LUMA, cv2.sumElems(threes[0])[:3]) * 3 / threes[0].size
+            threes[0][:] = cv2.transform(threes[0], colour_matrix(self.color_jitter, mean_grey, random))
+        for three, draws in zip(threes, _alike(random, threes), strict=True):
+            if self.rand_augment:
+                three[:] = rand_augment(three, self.rand_augment, draws, self._barred_operations(), three is threes[0])
+            if self.random_erasing and draws.random() < self.random_erasing:
+                _erase(three, draws)
+        return _joined(threes, pixels)
 
     @property
     def views(self) -> int | None:
@@ -61,6 +72,17 @@ class Augmentation:
         if self.geometry.keeps_whole_image:
             return MOVING_OPERATIONS
         return () if self.geometry.rotate is None else ("rotate",)
+
+
+def _alike(random: Random, threes: Sequence[np.ndarray]) -> list[Random]:
+    """For each three bands, a source of the same numbers."""
+    return [random, *(copy(random) for _ in threes[1:])]
+
+
+def _joined(threes: Sequence[np.ndarray], pixels: np.ndarray) -> np.ndarray:
+    if len(threes) > 1:
+        pixels[:] = np.dstack(threes)[..., : pixels.shape[2]]
+    return pixels
 
 
 def colour_matrix(strength: float, mean_grey: float, random: Random) -> np.ndarray:
@@ -87,13 +109,17 @@ def _erase(pixels: np.ndarray, random: Random) -> None:
         pixels[top : top + down, left : left + across] = noise.reshape(down, across, 3)
 
 
-def rand_augment(pixels: np.ndarray, magnitude: float, random: Random, without: Collection[str] = ()) -> np.ndarray:
-    operations = [operation for name, operation in OPERATIONS.items() if name not in without]
+def rand_augment(
+    pixels: np.ndarray, magnitude: float, random: Random, without: Collection[str] = (), has_colours: bool = True
+) -> np.ndarray:
+    names = [name for name in OPERATIONS if name not in without]
     for _ in range(_DRAWS):
-        operation = operations[int(random.random() * len(operations))]
+        name = names[int(random.random() * len(names))]
         if random.random() < _CHANCE:
             strength = min(max(random.gauss(magnitude, _MAGNITUDE_DEVIATION) / _LARGEST_MAGNITUDE, 0), 1)
-            pixels = operation(pixels, strength if random.random() < 0.5 else -strength)
+            strength = strength if random.random() < 0.5 else -strength
+            if has_colours or name in MOVING_OPERATIONS:
+                pixels = OPERATIONS[name](pixels, strength)
     return pixels
 
 

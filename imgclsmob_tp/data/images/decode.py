@@ -18,7 +18,7 @@ from imgclsmob_tp.data.source import UnreadableImage
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.extras import require
 from model_zoo.colour_profiles import srgb_transform
-from model_zoo.pixels import RgbConversion, colour_values, decode_values, deep_values, is_deep_colour
+from model_zoo.pixels import RgbConversion, colour_values, decode_values, deep_values, is_deep_colour, stack_values
 from model_zoo.tiff_bands import TIFF_STARTS, TiffBands, is_plain_transparency
 
 MAX_PIXELS = 150_000_000
@@ -72,7 +72,8 @@ class EncodedImage:
 
     def __init__(self, data: bytes, to_rgb: RgbConversion = _AS_STORED, max_pixels: int = MAX_PIXELS) -> None:
         self._max_pixels = max_pixels
-        self._data, self._to_rgb, self._quick = data, to_rgb, quick_header(data)
+        self._data, self._to_rgb, self._quick = data, to_rgb, None if to_rgb.is_stack else quick_header(data)
+        self._threes: list[Image.Image] = []  # the pictures of a stack of bands
         self._values: np.ndarray | None = None  # of more than 8 bits, in a file that Pillow has not read
         self.tiff: TiffBands | None = None
         is_upright = isinstance(self._quick, Bmp) or (self._quick is not None and not self._quick.may_be_turned)
@@ -88,6 +89,8 @@ class EncodedImage:
     @cached_property
     def _image(self) -> Image.Image:
         with _as_unreadable(self._max_pixels):
+            if self._to_rgb.is_stack:
+                return self._open_stack()
             if is_dicom(self._data):  # first, since its preamble may be a TIFF's header
                 return self._open_dicom()
             if self._data.startswith(TIFF_STARTS) and (image := self._open_bands()):
@@ -105,6 +108,20 @@ class EncodedImage:
     def _check_size(self, width: int, height: int) -> None:
         if width * height > self._max_pixels:
             raise TooManyPixels(self._max_pixels)
+
+    def _open_stack(self) -> Image.Image:
+        """The picture of the first three bands."""
+        assert self._to_rgb.bands
+        if tiff := _tiff_of_bands(self._data):
+            self._check_size(*tiff.size)
+            values, format = tiff.values(self._to_rgb.bands), "TIFF"
+        else:
+            image = Image.open(io.BytesIO(self._data), formats=_pillow_formats())
+            self._check_size(*image.size)
+            values, format = stack_values(image, self._data, self._to_rgb.bands), str(image.format)
+        self._values, self._threes = None if values.dtype == np.uint8 else values, self._to_rgb.of_stack(values)
+        self._threes[0].format = format
+        return self._threes[0]
 
     def _open_deep_tiff(self, tiff: TiffBands) -> Image.Image:
         """Pillow has no mode for floats or 32 bits in colour, nor for doubles."""
@@ -177,7 +194,9 @@ class EncodedImage:
         return self._values is not None or image.mode.startswith(("I", "F")) or is_deep_colour(image, self._data)
 
     def deep_values(self) -> np.ndarray | None:
-        """Its colours as they are stored, if they have more than 8 bits."""
+        """Its colours as they are stored, if they have more than 8 bits. Of a stack, they are all its chosen bands."""
+        if self._threes:
+            return self._values
         with _as_unreadable():
             values = deep_values(self._image, self._data)
         values = self._values if values is None else values
@@ -205,6 +224,8 @@ class EncodedImage:
     def decode(self, shrink: int = 1) -> Image.Image:
         """The picture. A JPEG comes up to `shrink` times smaller, which is quicker."""
         image = self._image
+        if self._threes:
+            return image
         with _as_unreadable():
             if shrink > 1:
                 image.draft(None, (max(1, image.width // shrink), max(1, image.height // shrink)))
@@ -213,6 +234,14 @@ class EncodedImage:
                 self._check_spare_band(self.tiff)
             picture = self._to_rgb(image, self._data)
         return picture if self._turn is None else picture.transpose(self._turn)
+
+    def decode_threes(self, shrink: int = 1) -> list[Image.Image]:
+        """The picture, and one for each three further bands."""
+        return [self.decode(shrink), *self._threes[1:]]
+
+    def further_bands(self) -> list["EncodedImage"]:
+        """An image for each three bands after the first three."""
+        return list(map(_Decoded, self._threes[1:]))
 
     def crop(self, box: Box, shrink: int = 1) -> np.ndarray:
         """That part of `decode(shrink)`, with as little of the rest decoded as may be."""
@@ -245,6 +274,29 @@ class EncodedImage:
         )
 
 
+class _Decoded(EncodedImage):
+    """A picture that needs no more decoding, for code that crops an `EncodedImage`."""
+
+    def __init__(self, picture: Image.Image) -> None:
+        self._image, self._threes, self._quick, self._turn = picture, [picture], None, None
+        self.width, self.height = picture.size
+
+
+def count_bands(data: bytes) -> int:
+    """From the file's header. Formats that Pillow does not read, such as DICOM, have only grey or RGB here."""
+    with _as_unreadable():
+        if tiff := _tiff_of_bands(data):
+            return int(tiff.count)
+        with suppress(UnidentifiedImageError):
+            return len(Image.open(io.BytesIO(data), formats=_pillow_formats()).getbands())
+    return len(EncodedImage(data).decode().getbands())
+
+
+def _tiff_of_bands(data: bytes) -> TiffBands | None:
+    tiff = TiffBands(data) if data.startswith(TIFF_STARTS) and not is_dicom(data) else None
+    return tiff if tiff and tiff.count > 1 else None
+
+
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(_KNOWN_SUFFIXES)
 
@@ -269,7 +321,7 @@ def _pillow_formats() -> list[str]:
 def _asking_for_bands(tiff: TiffBands, reason: str, other_way: str = "") -> UnreadableImage:
     return UnreadableImage(
         f"it has {tiff.count} bands {reason}; choose its red, green and blue with --bands, "
-        f"such as --bands {'1,2,3' if tiff.count > 2 else '1,1,1'}{other_way}"
+        f"such as --bands {'1,2,3' if tiff.count > 2 else '1,1,1'}, or read them all with --bands all{other_way}"
     )
 
 

@@ -40,14 +40,14 @@ class MirrorTest:
     folds: np.ndarray
 
     @classmethod
-    def of(cls, source: Source, to_rgb: RgbConversion) -> MirrorTest:
-        """Reads a sample that is the same whatever the seed."""
+    def of(cls, source: Source, to_rgb: RgbConversion, three: int = 0) -> MirrorTest:
+        """Reads a sample that is the same whatever the seed. Of a stack of bands, it looks at that `three`."""
         indices, members, classes = _sample(source)
         thumbnails = {}
         for row, index in enumerate(indices.tolist()):
             with suppress(UnreadableImage):  # whoever reads the image in earnest reports it
                 image = EncodedImage(source.read(index), to_rgb)
-                picture = image.decode(shrink=min(image.width, image.height) // _SIDE)
+                picture = image.decode_threes(shrink=min(image.width, image.height) // _SIDE)[three]
                 thumbnails[row] = np.asarray(picture.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
         rows = np.array(list(thumbnails), int)
         members = members[rows]

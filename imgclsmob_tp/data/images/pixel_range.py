@@ -20,7 +20,7 @@ _CAUSES = {
     "alpha": "Their picture is in their transparency. Lay it on another colour, as with --background white.",
     "blank": "The files themselves are almost blank. Check how they were written.",
 }
-_SAMPLE, _QUICK_SAMPLE = 200, 16
+RANGE_SAMPLE, _QUICK_SAMPLE = 200, 16
 _MOST_VALUES = 250_000  # of one image
 _OUTLIERS = 0.001  # at each end of an image's values, such as a sensor's dead and hot pixels
 
@@ -28,6 +28,8 @@ _OUTLIERS = 0.001  # at each end of an image's values, such as a sensor's dead a
 def warn_of_flat_images(sample: Source, to_rgb: RgbConversion | None = None) -> None:
     """Decodes all of `sample`, so give it a few images."""
     to_rgb = to_rgb or RgbConversion()
+    if to_rgb.is_stack:  # its bands have their own ranges, and the first three need not show anything
+        return
     flat, has_bands = _survey(sample, to_rgb)
     if to_rgb.bands and not has_bands and not sample.details.settings.get("bands"):
         log.warning("Without effect: --bands, since no sampled image of %s is a TIFF of several bands.", sample.name)
@@ -38,6 +40,8 @@ def warn_of_flat_images(sample: Source, to_rgb: RgbConversion | None = None) -> 
 
 def with_flat_images_mended(source: Source, to_rgb: RgbConversion) -> RgbConversion:
     """With a range or a background, where it has none and many of the images would come out flat without."""
+    if to_rgb.is_stack:
+        return to_rgb
     flat, _ = _survey(fixed_sample(source, _QUICK_SAMPLE), to_rgb)
     if "depth" in flat and not to_rgb.pixel_range and (ends := measure_pixel_range(source, to_rgb.bands)):
         log.info(
@@ -80,17 +84,23 @@ def _why_flat(image: EncodedImage) -> str | None:
 
 def measure_pixel_range(source: Source, bands: tuple[int, ...] | None = None) -> tuple[float, float] | None:
     """One range that holds all but the outliers of each image of a fixed sample."""
-    sample, ends = fixed_sample(source, _SAMPLE), []
+    sample, ends = fixed_sample(source, RANGE_SAMPLE), []
     for index in range(len(sample)):
         with suppress(UnreadableImage):  # whoever reads the image in earnest reports it
-            if (values := EncodedImage(sample.read(index), RgbConversion(bands=bands)).deep_values()) is not None:
-                finite = values[np.isfinite(values)]
-                if finite.size:
-                    # A stride that 2 and 3 do not divide visits every channel.
-                    stride = 6 * (finite.size // (6 * _MOST_VALUES)) + 1
-                    ends.append(np.quantile(finite[::stride], [_OUTLIERS, 1 - _OUTLIERS], method="nearest"))
+            values = EncodedImage(sample.read(index), RgbConversion(bands=bands)).deep_values()
+            if values is not None and (found := ends_without_outliers(values)):
+                ends.append(found)
     if not ends:
         log.warning("Without effect: --pixel-range auto, since no sampled image of %s has over 8 bits.", source.name)
         return None
     low, high = float(np.min(ends)), float(np.max(ends))
     return low, high if high > low else low + 1
+
+
+def ends_without_outliers(values: np.ndarray) -> tuple[float, float] | None:
+    """The low and the high end of one image's values, or None if none is finite."""
+    if not (finite := values[np.isfinite(values)]).size:
+        return None
+    stride = 6 * (finite.size // (6 * _MOST_VALUES)) + 1  # one that 2 and 3 do not divide visits every channel
+    low, high = np.quantile(finite[::stride], [_OUTLIERS, 1 - _OUTLIERS], method="nearest")
+    return float(low), float(high)

@@ -78,8 +78,8 @@ class ValidationReader:
         try:
             if (prepared := self.store.get(index)) is None:
                 image = EncodedImage(self.source.read(index), self.preprocessing.to_rgb)
-                prepared = self.preprocessing.resized(image.decode())
-                if is_far_larger(image, pixels.shape):
+                prepared = self.preprocessing.resized(*image.decode_threes())
+                if pixels.shape[2] == 3 and is_far_larger(image, pixels.shape):
                     self.store.put(index, prepared)
             pixels[:] = prepared
             return self.source.label(index)

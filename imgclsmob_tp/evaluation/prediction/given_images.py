@@ -31,6 +31,7 @@ from imgclsmob_tp.runtime.frames import (
     columns_of,
     count_rows,
     has_pixels,
+    image_as_file,
     is_path,
     is_table,
     to_arrow,
@@ -165,7 +166,7 @@ class InMemory(Source):
                 "An array must be one image of shape (height, width), or with 3 channels (RGB) or 4 (RGBA) last, "
                 f"not {array.dtype} of shape {array.shape}. Give a stack of grey images as a list."
             )
-        if array.dtype not in (np.uint8, np.uint16) and not self._to_rgb.pixel_range:
+        if array.dtype not in (np.uint8, np.uint16) and not (self._to_rgb.pixel_range or self._to_rgb.band_ranges):
             raise UserError(
                 f"An array of {array.dtype} does not say which value is white. Give uint8 pixels that are not "
                 "normalised, or set pixel_range, such as '0,1'."
@@ -185,6 +186,9 @@ class InMemory(Source):
             # Loading it would leave its pixels with the caller's image, and a list of photos would fill the memory.
             if _is_unopened(item) and (data := file_of(item)):
                 return data
+            if self._to_rgb.is_stack:  # Pillow may have opened only some bands of a TIFF
+                is_tiff = isinstance(item, Image.Image) and item.format == "TIFF"
+                return (is_tiff and file_of(item)) or image_as_file(item, self.key(index))["bytes"]
             self._picture(item).save(encoded, "PPM")
         except (OSError, ValueError) as error:  # Pillow reads a file only when its pixels are needed
             raise UnreadableImage(str(error)) from None

@@ -67,7 +67,9 @@ class Reference:
         model = Model(WeightSource(info, "the model", lambda: weights), info)
         self._predictor = Predictor(model, Hardware(device="cpu", batch_size=self._batch_size), is_exact=True)
         # A gate that never fires would agree on most of the user's images, so drawn ones join them.
-        strangers = [drawn_images(info.preprocessing.size, _STRANGERS)] if info.gate else []
+        strangers = (
+            [drawn_images(info.preprocessing.size, _STRANGERS, info.preprocessing.channels)] if info.gate else []
+        )
         self._images = np.concatenate([images, *strangers])
         self._expected = self._run(self._images)
         self.logits = self._expected[LOGITS]

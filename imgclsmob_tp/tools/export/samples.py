@@ -36,7 +36,8 @@ def images_to_check(
 ) -> tuple[np.ndarray, Truth | None]:
     """Validation images, or drawn ones where there is no data. A few will do, unless the answers are counted."""
     if not parts:
-        return drawn_images(model.info.preprocessing.size, _DRAWN_IMAGES if are_counted else _FEW_IMAGES), None
+        steps = model.info.preprocessing
+        return drawn_images(steps.size, _DRAWN_IMAGES if are_counted else _FEW_IMAGES, steps.channels), None
     count = _MANY_IMAGES if are_counted else _FEW_IMAGES
     images, source = _inputs(parts.get(VAL) or parts[TRAIN], model.info, count, workers)
     if not (are_counted and VAL in parts and source.targets.label_form == model.targets.label_form):
@@ -50,8 +51,9 @@ def images_to_calibrate(parts: dict[str, Source], info: ModelInfo, workers: int)
     return _inputs(parts.get(TRAIN) or parts[VAL], info, _MANY_IMAGES, workers)[0]
 
 
-def drawn_images(size: tuple[int, int], count: int) -> np.ndarray:
-    return np.stack([blotches(size, seed) for seed in range(count)])
+def drawn_images(size: tuple[int, int], count: int, channels: int = 3) -> np.ndarray:
+    threes = [[blotches(size, seed + count * first) for first in range(0, channels, 3)] for seed in range(count)]
+    return np.stack([np.dstack(each)[..., :channels] for each in threes])
 
 
 def blotches(size: tuple[int, int], seed: int) -> np.ndarray:

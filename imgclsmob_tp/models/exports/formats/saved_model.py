@@ -63,6 +63,8 @@ class SavedModel(Format):
             "serving_bytes": (lambda encoded: classify(**preprocess(encoded)), encoded),
             "preprocess": (preprocess, encoded),
         }
+        if info.preprocessing.to_rgb.is_stack:  # TensorFlow has no op that decodes a TIFF
+            del functions["serving_bytes"], functions["preprocess"]
         signatures = {name: tf.function(each, [spec], autograph=False) for name, (each, spec) in functions.items()}
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, str(path), signatures, options)
@@ -88,7 +90,10 @@ class SavedModel(Format):
         """TensorFlow is imported as a user's program would, without our choice of kernels."""
         model, encoded = _restored(path), np.array([inputs["encoded"].tobytes()], object)
         outputs = timed_outputs(partial(_call, model, "serving_default"), inputs["images"])
-        return {name: value for name, value in outputs.items() if value.dtype != object} | {
+        outputs = {name: value for name, value in outputs.items() if value.dtype != object}
+        if "preprocess" not in model.signatures:
+            return outputs
+        return outputs | {
             "decoded": _call(model, "preprocess", encoded)["images"],
             "decoded_logits": _call(model, "serving_bytes", encoded)["logits"],
         }

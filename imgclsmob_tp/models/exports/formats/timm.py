@@ -56,6 +56,8 @@ class Timm(Format):
             raise UserError(f"timm has no network like {info.name}. Choose another --format, or train one of timm's.")
         if info.preprocessing.tiles:
             raise UserError("timm's networks cannot cut an image into tiles. Choose another --format.")
+        if info.preprocessing.to_rgb.is_stack:
+            raise UserError("timm's format describes RGB images, not a choice of bands. Choose another --format.")
         if "head_hidden" in info.options:
             raise UserError(
                 "timm's heads have no hidden layer. Choose another --format, or train with --head-hidden 0."

@@ -16,6 +16,7 @@ from imgclsmob_tp.models.exports.description import DESCRIPTION_FILE, FORMAT
 from imgclsmob_tp.models.exports.formats.format import RunExport
 from imgclsmob_tp.models.exports.formats.onnx import Onnx
 from imgclsmob_tp.models.exports.web.runtime_files import fetch_runtime, runtime_folder
+from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.targets import Targets
@@ -35,6 +36,8 @@ class Web(Onnx):
     is_folder = True
 
     def prepare(self, info: ModelInfo, quantize: str | None) -> ModelInfo:
+        if info.preprocessing.to_rgb.is_stack:
+            raise UserError("A browser reads only RGB pictures, and the model takes other bands. Use --format onnx.")
         if info.preprocessing.pixel_range or info.preprocessing.bands:
             log.warning(
                 "The model has a pixel range or a choice of bands, but a browser reads only 8-bit pictures. "

@@ -51,7 +51,7 @@ def with_metadata(converted: bytes, info: ModelInfo) -> bytes:
     graph.outputs = sorted(graph.outputs, key=lambda tensor: places.get(names[tensor], len(places)))
     files = {prefix + name: prefix + _LABELS_FILE for prefix in prefixes for name in _PER_CLASS}
     files["logits"] = _LABELS_FILE
-    tensors = {2: [_input()], 3: [_output(names[tensor], files.get(names[tensor])) for tensor in graph.outputs]}
+    tensors = {2: [_input(info)], 3: [_output(names[tensor], files.get(names[tensor])) for tensor in graph.outputs]}
     builder = flatbuffers.Builder()
     builder.Finish(_write(builder, {0: info.name, 3: [tensors], 7: "1.0.0"}), b"M001")
 
@@ -73,8 +73,10 @@ def packed(model: Any, size: int) -> bytes:
     return bytes(builder.Output())
 
 
-def _input() -> Table:
+def _input(info: ModelInfo) -> Table:
     """The model normalises the pixels itself, so a reader is told to leave them as they are."""
+    if info.preprocessing.to_rgb.is_stack:  # an image in this metadata is RGB or grey
+        return {0: "images", 3: {0: _FEATURE, 1: {}}}
     unchanged = {0: _NORMALISATION, 1: {0: np.zeros(1, np.float32), 1: np.ones(1, np.float32)}}
     return {0: "images", 3: {0: _IMAGE, 1: {0: _RGB}}, 4: [unchanged]}
 
