@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+UNKNOWN_LABEL = "unknown"  # a one-class model's other answer
+
 _LEVELS = 127  # references are kept in 8 bits, which moves a cosine by about 0.001
 
 
@@ -27,6 +29,13 @@ class Gate:
     packed: bytes = b""
     width: int = 0
     neighbours: int = 0
+    # Where its verdict is the model's whole answer, what it judges: the "image", or its "patches". For patches it has
+    # no references, since the network's head gives the score.
+    judges: str = ""
+
+    def __post_init__(self) -> None:
+        if self.judges not in ("", "image", "patches"):
+            raise ValueError("the gate is of an unknown kind")
 
     @classmethod
     def of(cls, references: np.ndarray, neighbours: int) -> Gate:
@@ -80,6 +89,8 @@ class Calibration:
         """All but the gate's references."""
         threshold = self.gate.threshold if self.gate else None
         summary = {"temperature": self.temperature, "thresholds": list(self.thresholds), "unknown_threshold": threshold}
+        if self.gate and self.gate.judges:
+            summary["judges"] = self.gate.judges
         return summary | ({"acceptance": asdict(self.acceptance)} if self.acceptance else {})
 
     @classmethod
@@ -88,10 +99,9 @@ class Calibration:
         gate = None
         if described["unknown_threshold"] is not None:
             packed = base64.b64decode(described["references"], validate=True)
-            gate = Gate(
-                float(described["unknown_threshold"]), packed, int(described["width"]), int(described["neighbours"])
-            )
-            if not 1 <= gate.neighbours <= len(gate.references):
+            sizes = int(described["width"]), int(described["neighbours"])
+            gate = Gate(float(described["unknown_threshold"]), packed, *sizes, described.get("judges", ""))
+            if gate.judges != "patches" and not 1 <= gate.neighbours <= len(gate.references):
                 raise ValueError("the gate has too few references")
         temperature, thresholds = np.array(described["temperature"], float), tuple(map(float, described["thresholds"]))
         is_sound = temperature.shape in ((), (classes,)) and ((temperature > 0) & (temperature < math.inf)).all()

@@ -43,11 +43,10 @@ class FoldedModel:
 
     def __call__(
         self, images: Tensor, values: Mapping[str, Tensor] | None = None, dtype: tf.DType = tf.float32
-    ) -> tuple[Tensor, Tensor]:
-        """Float32 logits and embeddings, computed in `dtype`. The weights are constants, except those in `values`."""
+    ) -> tuple[Tensor, ...]:
+        """`all_outputs` in float32, computed in `dtype`. The weights are constants, except those in `values`."""
         net = Scope(GivenValues({**self.weights, **(values or {})}), dtype=dtype, folded=self.left)
-        logits, features = forward.logits_and_features(net, self.info, images)
-        return tf.cast(logits, tf.float32), tf.cast(features, tf.float32)
+        return tuple(tf.cast(each, tf.float32) for each in forward.all_outputs(net, self.info, images))
 
 
 def _take(weights: Weights, path: str, name: str) -> np.ndarray:

@@ -9,7 +9,8 @@ from model_zoo.blocks import layered_head, linear_head
 from model_zoo.errors import UserError
 from model_zoo.initializers import zeros
 from model_zoo.layers import dropout, global_avg_pool
-from model_zoo.options import BODY, COLUMN_WEIGHTS, HEAD, HEAD_OPTIONS
+from model_zoo.options import BODY, COLUMN_WEIGHTS, HEAD, HEAD_OPTIONS, PATCH_BANK
+from model_zoo.patch_bank import bank_logits, patch_distances, patches
 from model_zoo.pieces import cut_into_pieces, join_pieces
 from model_zoo.scope import Scope, Tensor
 from model_zoo.stage_statistics import collecting, joined_parts, standardised
@@ -49,16 +50,27 @@ def logits(net: Scope, info: ModelInfo, images: Tensor) -> Tensor:
 
 def logits_and_features(net: Scope, info: ModelInfo, images: Tensor) -> tuple[Tensor, Tensor]:
     """The logits, and the pooled features from the same pass."""
+    scores, features, *_ = all_outputs(net, info, images)
+    return scores, features
+
+
+def all_outputs(net: Scope, info: ModelInfo, images: Tensor) -> tuple[Tensor, ...]:
+    """The logits and the pooled features. A model with a bank of patches adds the map of its patches' distances."""
     net = collecting(net, info)
     maps = feature_maps(net, info, images)
+    if PATCH_BANK in info.options and info.classes:
+        distances = patch_distances(net, info, maps)
+        return bank_logits(info, distances), global_avg_pool(maps), distances
     return head(net, info, maps), global_avg_pool(maps)
 
 
 def head(net: Scope, info: ModelInfo, features: Tensor) -> Tensor:
     """A score for each class, from the body's output. A model without classes gives what a head would read.
 
-    For a model with `head_stages`, `net` is the scope from `collecting` that the body ran in.
+    For a head that reads stages, `net` is the scope from `collecting` that the body ran in.
     """
+    if PATCH_BANK in info.options:
+        return bank_logits(info, patch_distances(net, info, features)) if info.classes else patches(net, info, features)
     if "head_stages" in info.options:
         parts = joined_parts(net, info, features)
         features = standardised(net / HEAD, parts) if info.classes else tf.concat(list(parts.values()), -1)

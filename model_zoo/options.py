@@ -4,13 +4,20 @@ Besides the head's, they let a checkpoint of an unusual size be built by the nea
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 BODY, HEAD = "features", "output"  # the scopes of a model's variables
 COLUMN_WEIGHTS = f"{HEAD}/columns/weights"  # no weight decay reaches these few, since they are no `kernel`
+PATCH_BANK = "patch_bank"  # a one-class model's head. Its value is a `BankShape`, as a list
 HEAD_OPTIONS = ("head_hidden", "head_rank", "head_stages")
 
 Check = Callable[[Any], bool]
+
+
+class BankShape(NamedTuple):
+    stage: int  # whose patches are compared, counted from the last, which is 1
+    size: int  # the number of entries
+    worst: int  # how many of an image's patches make its score
 
 
 def _whole(most: float, least: int = 1) -> Check:
@@ -37,8 +44,12 @@ def _side_or_pair(check: Check) -> Check:
     return lambda value: check(value) or _pair(check)(value)
 
 
+def _bank_shape(values: Any) -> bool:
+    return type(values) is list and len(values) == len(BankShape._fields) and all(map(_WIDTH, values))
+
+
 _WIDTH, _DEPTH = _whole(65536), _whole(256)
-_HEAD = dict.fromkeys(HEAD_OPTIONS, _whole(float("inf")))
+_HEAD = dict.fromkeys(HEAD_OPTIONS, _whole(float("inf"))) | {PATCH_BANK: _bank_shape}
 _STAGES = {"widths": _for_each_stage(_WIDTH), "depths": _for_each_stage(_DEPTH)}
 _VIT = {
     **dict.fromkeys(("width", "mlp_width"), _WIDTH),

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from model_zoo.errors import UserError
 from model_zoo.layers import batch_norm, global_avg_pool
+from model_zoo.options import PATCH_BANK
 from model_zoo.scope import Scope, Tensor
 from model_zoo.stage_layout import EPSILON, POOLED, STATISTICS, damping, part_name
 from model_zoo.weights.model_file import ModelInfo
@@ -19,7 +20,7 @@ _LEAST_VARIANCE = 1e-8  # it keeps the gradient of a constant channel's deviatio
 
 def collecting(net: Scope, info: ModelInfo) -> Scope:
     """The scope to give to both the body and the head, so that the head gets the stages that it reads."""
-    if "head_stages" not in info.options:
+    if info.options.keys().isdisjoint(("head_stages", PATCH_BANK)):
         return net
     return replace(net, stages={} if net.stages is None else net.stages, class_tokens={})
 

@@ -75,7 +75,15 @@ def compare(first: Side, other: Side, top_ks: Sequence[int], caught: Caught | No
         raise no_shared_class(first.scored.source.name)
     result: dict[str, Any] = {"model": other.scored.model.info.name, "weights": label}
     result |= {"targets": by_name} if ours.is_named else by_name[""]
-    for name, (our_figure, their_figure) in _verdicts(first, other, caught).items():
+    for key, value in compare_figures(_verdicts(first, other, caught)).items():
+        result[key] = result.get(key, {}) | value if isinstance(value, dict) else value
+    return result
+
+
+def compare_figures(pairs: Mapping[str, tuple[Figure, Figure]]) -> dict[str, Any]:
+    """The other model's figures stand at the top, and the first one's in `first`."""
+    result: dict[str, Any] = {}
+    for name, (our_figure, their_figure) in pairs.items():
         if math.isfinite((gap := _lead(name, our_figure, their_figure)).value):
             result |= with_intervals({name: their_figure.value}, {name: their_figure})
             result.setdefault("first", {}).update(with_intervals({name: our_figure.value}, {name: our_figure}))

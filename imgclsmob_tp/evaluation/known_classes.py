@@ -16,7 +16,7 @@ from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.targets.metrics.base import Outputs
 from imgclsmob_tp.targets.metrics.intervals import Share
-from imgclsmob_tp.targets.metrics.verdicts import Unknowns
+from imgclsmob_tp.targets.metrics.verdicts import Unknowns, unknown_auc
 
 
 def lacking_classes(images: Source, model: Model) -> np.ndarray:
@@ -29,6 +29,18 @@ def lacking_classes(images: Source, model: Model) -> np.ndarray:
     else:
         is_lacking = class_mapping(images.classes, model.info.classes, model.record.numbers) < 0
     return np.flatnonzero(is_lacking & (counts > 0))
+
+
+def check_spellings(images: Source, model: Model, lacking: np.ndarray) -> None:
+    """Refuse a label that would count as another class only for its spelling."""
+    spellings = {spelling_key(name): name for name in model.targets.strata_names}
+    for name in (images.classes[index] for index in lacking):
+        if spelling_key(name) in spellings:
+            raise UserError(
+                f"{images.name} has the label {name!r}, and {model.label} has the class "
+                f"{spellings[spelling_key(name)]!r}. If they are one class, give the label the model's spelling. If "
+                "not, give it a name that differs more."
+            )
 
 
 def under_model(images: Source, model: Model) -> tuple[Source, np.ndarray]:
@@ -55,13 +67,7 @@ class UnknownClassImages:
         self._model, gate = model, model.info.gate
         assert gate is not None
         self.unknowns, names = Unknowns(gate.threshold), [images.classes[index] for index in self._lacking]
-        spellings = {spelling_key(name): name for name in model.targets.strata_names}
-        if name := next((name for name in names if spelling_key(name) in spellings), None):
-            raise UserError(
-                f"{images.name} has the label {name!r}, and {model.label} has the class "
-                f"{spellings[spelling_key(name)]!r}. If they are one class, give the label the model's spelling. If "
-                "not, give it a name that differs more."
-            )
+        check_spellings(images, model, self._lacking)
         log.warning(
             "%s lacks the classes %s, so their %s images test its gate.%s",
             model.label,
@@ -81,22 +87,30 @@ class UnknownClassImages:
                 self.unknowns.add(Outputs(batch.indices, outputs[LOGITS], batch.indices, outputs[UNKNOWN_SCORE]))
         if not len(self.unknowns):
             raise UserError(f"None of the images of {self.source.name} can be read. Mend the files, or remove them.")
-        rows, is_caught = self.unknowns["index"], self.unknowns.is_unknown
-        sets, size = self.source.labels.sets.take(rows), len(self.source.classes)
-        samples, caught = (
-            np.bincount(sets.labels, None, size),
-            np.bincount(sets.labels, is_caught[sets.samples()], size),
-        )
-        share = Share(is_caught, resamples_of(self.source)[rows])
-        return {
-            "samples": len(rows),
-            "skipped": len(self.source) - len(rows),
-            "caught": int(is_caught.sum()),
-            "caught_share": share.value,
-            "caught_share_interval": share.interval(),
-            "per_class": [
-                {"class": self.source.classes[index], "samples": int(samples[index]), "caught": int(caught[index])}
-                for index in self._lacking[np.argsort((caught / samples.clip(1))[self._lacking], kind="stable")]
-                if samples[index]
-            ],
-        }
+        return caught_figures(self.source, self.unknowns["index"], self.unknowns.is_unknown, self._lacking)
+
+    def auc_against(self, known: Unknowns, rows: np.ndarray, images: Source) -> dict[str, Any]:
+        """After `score`. `known` has the scores of the model's own classes, which are those `rows` of all `images`."""
+        places = np.concatenate([rows[known["index"]], self.indices[self.unknowns["index"]]])
+        scores = np.concatenate([known["score"], self.unknowns["score"]])
+        auc = unknown_auc(scores, np.arange(len(scores)) >= len(known), resamples_of(images)[places])
+        return {"unknown_auc": auc.value, "unknown_auc_interval": auc.interval()}
+
+
+def caught_figures(source: Source, rows: np.ndarray, is_caught: np.ndarray, lacking: np.ndarray) -> dict[str, Any]:
+    """Of a source's images of the `lacking` classes, `rows` have been scored."""
+    sets, size = source.labels.sets.take(rows), len(source.classes)
+    samples, caught = np.bincount(sets.labels, None, size), np.bincount(sets.labels, is_caught[sets.samples()], size)
+    share = Share(is_caught, resamples_of(source)[rows])
+    return {
+        "samples": len(rows),
+        "skipped": len(source) - len(rows),
+        "caught": int(is_caught.sum()),
+        "caught_share": share.value,
+        "caught_share_interval": share.interval(),
+        "per_class": [
+            {"class": source.classes[index], "samples": int(samples[index]), "caught": int(caught[index])}
+            for index in lacking[np.argsort((caught / samples.clip(1))[lacking], kind="stable")]
+            if samples[index]
+        ],
+    }

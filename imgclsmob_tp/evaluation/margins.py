@@ -31,15 +31,16 @@ def read_margins(given: Given, first: Model, other: Model, top_ks: Sequence[int]
     """Each value is FIGURE=X, or X for all that the two models decide: each target's main figure, the figures that
     its thresholds move, and the verdicts `unknown` and `accepted`."""
     pairs, models = shared_targets(first.targets, other.targets, other.label), (first, other)
-    suites = {target.name: target.new_suite(0, top_ks) for target, _ in pairs}
+    of_one_class = [("", "unknown_auc")] * first.info.has_one_class  # it has no other figure than its gate's
+    suites = {target.name: target.new_suite(0, top_ks) for target, _ in pairs if not of_one_class}
     verdicts = [
         *_OF_A_GATE * any(model.info.gate for model in models),
         *_OF_ACCEPTANCE * all(model.targets.acceptance for model in models),
     ]
     keys = [(target, name) for target, suite in suites.items() for name in suite.names]
     keys += [(target.name, "macro_recall") for target, _ in pairs if target.are_classes_independent]
-    known = {_spelt(key): key for key in (*keys, *(("", name) for name in verdicts))}
-    main = [(target, suite.compared_name) for target, suite in suites.items()]
+    known = {_spelt(key): key for key in (*keys, *of_one_class, *(("", name) for name in verdicts))}
+    main = [(target, suite.compared_name) for target, suite in suites.items()] + of_one_class
     has_own_units = any(name in _IN_OWN_UNITS for _, name in main)
     named, general = {}, None
     for text in map(str, [given] if isinstance(given, int | float | str) else given or ()):

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.towers import folded, padded_batch
@@ -17,7 +15,6 @@ from model_zoo.scope import Scope
 from model_zoo.stores import GivenValues
 
 _BATCH_SIZE = 8
-_MOST_OPACITY = 0.65
 
 
 class HeatMaps:
@@ -53,10 +50,3 @@ class HeatMaps:
             found = self._session.run(self._maps, {self._images: images[part], self._contrasts: contrasts[part]})
             heat[part] = np.nan_to_num(found[: len(contrasts[part])], posinf=0)
         return heat / heat.max((1, 2), keepdims=True).clip(np.finfo(np.float32).tiny)
-
-
-def overlay(image: np.ndarray, heat: np.ndarray) -> Image.Image:
-    """From the plain image where the heat is 0, through blue and yellow, to red where it is 1."""
-    colours = cv2.applyColorMap(np.round(255 * (0.15 + 0.75 * heat)).astype(np.uint8), cv2.COLORMAP_TURBO)[..., ::-1]
-    opacity = _MOST_OPACITY * np.minimum(1, 2.5 * heat)[..., None]
-    return Image.fromarray(np.round(image[..., :3] * (1 - opacity) + colours * opacity).astype(np.uint8))

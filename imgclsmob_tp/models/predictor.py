@@ -38,6 +38,7 @@ DEFAULT_BATCH_SIZES = {"GPU": 64, "CPU": 16}  # beyond it, a layer's maps outgro
 
 # The outputs. An export has no features, nor has an ensemble, and only a model with a gate has the score.
 LOGITS, FEATURES, UNKNOWN_SCORE = "logits", "features", "unknown_score"
+PATCH_DISTANCES = "patch_distances"  # a map for each image, from a model that compares patches
 INT8 = "int8"
 _IS_SEEN = "is_seen"  # an input of an ensemble over folds: for each image and member, whether it has learnt from it
 
@@ -213,7 +214,9 @@ class _CompiledRunner(_Runner):
         return _named(self._info, *(self._network.alone(images[0]) if is_alone else self._network(images)))
 
 
-def _named(info: ModelInfo, logits: np.ndarray, features: np.ndarray) -> Arrays:
+def _named(info: ModelInfo, logits: np.ndarray, features: np.ndarray, *distances: np.ndarray) -> Arrays:
+    if info.compares_patches:
+        return {LOGITS: logits, FEATURES: features, UNKNOWN_SCORE: -logits[:, 0], PATCH_DISTANCES: distances[0]}
     return {LOGITS: logits, FEATURES: features} | ({UNKNOWN_SCORE: info.gate.scores(features)} if info.gate else {})
 
 
@@ -253,7 +256,7 @@ class _ExportRunner(_Runner):
         found = self._run(images)
         if any(np.shape(found.get(name, ())) != (len(images), *shape) for name, shape in self._shapes.items()):
             raise UserError(f"The outputs of {self._label} do not fit its description. Export it anew.")
-        return {name: found[name] for name in self._shapes}
+        return {name: found[name] for name in (*self._shapes, PATCH_DISTANCES) if name in found}
 
 
 class _EnsembleRunner(_Runner):

@@ -28,7 +28,7 @@ from model_zoo.weights.source import WeightSource
 
 @dataclass(frozen=True)
 class CompiledForm:
-    """Its program gives the logits and the features."""
+    """Its program gives the model's `all_outputs`."""
 
     program: Program
     shapes: dict[str, tuple[int, ...]]  # of the variables
@@ -61,13 +61,13 @@ def compiled_form(source: WeightSource, info: ModelInfo) -> CompiledForm | None:
 
 def _compile(info: ModelInfo) -> dict[str, Any] | None:
     load_tensorflow()
-    from model_zoo.forward import logits_and_features
+    from model_zoo.forward import all_outputs
     from model_zoo.onnx_ops import program_of
     from model_zoo.trace import trace
 
     if (traced := trace(info)).folds:
         return None
-    program = program_of(lambda net, images: logits_and_features(net, info, images), info.preprocessing.shape)
+    program = program_of(lambda net, images: all_outputs(net, info, images), info.preprocessing.shape)
     if program is None:
         return None
     return {

@@ -37,13 +37,11 @@ class Towers:
             self._session.run(tf.compat.v1.global_variables_initializer(), feed)
             self._session.run(tf.compat.v1.local_variables_initializer())
 
-    def __call__(self, batches: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The logits and the features of up to one batch of images on each tower."""
+    def __call__(self, batches: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
+        """The logits, the features and any other outputs of up to one batch of images on each tower."""
         with true_float32:
             results = self._session.run(self._outputs[: len(batches)], dict(zip(self._inputs, batches, strict=False)))
-        return [
-            (logits[: len(own)], vectors[: len(own)]) for own, (logits, vectors) in zip(batches, results, strict=True)
-        ]
+        return [[each[: len(own)] for each in outputs] for own, outputs in zip(batches, results, strict=True)]
 
     def close(self) -> None:
         self._session.close()

@@ -21,6 +21,7 @@ FIGURE_STYLES = {
     "micro_f1": FigureStyle("micro F1", ".2%"),
     "exact_match": FigureStyle("exact match", ".2%"),
     "calibration_error": FigureStyle("calibration error", ".2%", decreasing=True),
+    "unknown_auc": FigureStyle("AUC for other classes", ".4f"),
     "unknown_share": FigureStyle("called unknown", ".2%", decreasing=True),
     "caught_share": FigureStyle("other classes caught", ".2%"),
     "accepted_share": FigureStyle("accepted", ".2%"),

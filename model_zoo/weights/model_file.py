@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 
 from model_zoo.calibration import Calibration, Gate
 from model_zoo.errors import NewerFormatError, UserError, first_few
-from model_zoo.options import HEAD_OPTIONS, are_known
+from model_zoo.options import HEAD_OPTIONS, PATCH_BANK, are_known
 from model_zoo.preprocessing import Preprocessing
 
 FORMAT = "imgclsmob-tp-model"
@@ -51,6 +51,20 @@ class ModelInfo:
     @property
     def gate(self) -> Gate | None:
         return self.calibration.gate if self.calibration else None
+
+    @property
+    def has_one_class(self) -> bool:
+        """Whether all that it can tell is if an image is like those of its only class."""
+        return self.gate is not None and len(self.classes) == 1 and not (self.multi_label or self.targets)
+
+    @property
+    def answers_by_gate(self) -> bool:
+        """Whether it answers with its class or "unknown", and with no probability."""
+        return self.gate is not None and bool(self.gate.judges)
+
+    @property
+    def compares_patches(self) -> bool:
+        return self.gate is not None and self.gate.judges == "patches"
 
     def has_head_of(self, other: ModelInfo) -> bool:
         """Whether the weights of one's head suit the other's."""
@@ -148,6 +162,8 @@ def read_info(path: Path) -> ModelInfo:
         raise UserError(f"The description in {path} is damaged ({error!r}). Copy it again, or use another.") from None
     if not are_known(info.options):
         raise NewerFormatError(f"{path} uses model options that this release lacks. Upgrade imgclsmob-tp.")
+    if info.compares_patches != (PATCH_BANK in info.options) or (info.answers_by_gate and not info.has_one_class):
+        raise UserError(f"{path} is damaged: its gate does not suit its head. Copy it again, or use another.")
     return info
 
 

@@ -19,12 +19,13 @@ from imgclsmob_tp.evaluation.prediction.given_images import InMemory, config_for
 from imgclsmob_tp.evaluation.prediction.predict import refuse_features_of_export
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.model import Model
-from imgclsmob_tp.models.predictor import FEATURES, LOGITS, Predict, Predictor
+from imgclsmob_tp.models.predictor import FEATURES, LOGITS, UNKNOWN_SCORE, Predict, Predictor
 from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.frames import is_path
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.target import Target
+from model_zoo.calibration import UNKNOWN_LABEL
 
 
 def load(model: str | os.PathLike[str] | Config, **settings: Any) -> LoadedModel:
@@ -58,7 +59,13 @@ class LoadedModel:
         return _one_or_all([_classes_of(target) for target in self._model.targets])
 
     def predict(self, inputs: Any) -> np.ndarray:
-        """Each image's class or number; with several labels, a 0 or 1 for each class. Targets stand side by side."""
+        """Each image's class or number; with several labels, a 0 or 1 for each class. Targets stand side by side.
+
+        A one-class model gives its class or "unknown".
+        """
+        if (gate := self._model.info.gate) and gate.judges:
+            labels = np.array([*_classes_of(self._model.targets.first).tolist(), UNKNOWN_LABEL], object)
+            return labels[(self._output(inputs, UNKNOWN_SCORE) > gate.threshold).astype(np.int64)]
         answers = []
         for target, logits in self._logits(inputs):
             labels = target.predicted_labels(logits)
@@ -69,6 +76,10 @@ class LoadedModel:
 
     def predict_proba(self, inputs: Any) -> np.ndarray | list[np.ndarray]:
         """A column for each of `classes`. Several targets give a list, in which a number's array has no columns."""
+        if self._model.info.answers_by_gate:
+            raise UserError(
+                f"{self._model.label} has one class, and no probabilities. imgclsmob_tp.predict has scores."
+            )
         if self.targets and not any(target.classes for target in self._model.targets):
             raise UserError(f"{self._model.label} predicts numbers, which have no probabilities. Use predict.")
         return _one_or_all(
@@ -102,7 +113,7 @@ class LoadedModel:
         with self._lock, self._predictor.run(source, "predicting", has_workers=are_files) as results:
             for batch, outputs in results:
                 rows.append(outputs[name])
-                is_answered[batch.indices] = np.isfinite(outputs[name]).all(axis=1)
+                is_answered[batch.indices] = np.isfinite(outputs[name]).all(axis=tuple(range(1, outputs[name].ndim)))
         if lacking := np.flatnonzero(~is_answered).tolist():
             raise UserError(
                 f"There is no answer for {len(lacking):,} of the {len(source):,} images: "

@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.resolve import resolve_data
@@ -21,7 +22,8 @@ from imgclsmob_tp.evaluation.reports.prediction_table import column_name
 from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.model import Model
-from imgclsmob_tp.models.predictor import FEATURES, LOGITS, UNKNOWN_SCORE, Predictor
+from imgclsmob_tp.models.overlays import defect_picture, overlay
+from imgclsmob_tp.models.predictor import FEATURES, LOGITS, PATCH_DISTANCES, UNKNOWN_SCORE, Predictor
 from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import RunError, UserError
@@ -36,7 +38,12 @@ from imgclsmob_tp.runtime.outputs import (
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
 from imgclsmob_tp.targets.metrics.ranking import rounded
 from imgclsmob_tp.targets.targets import ACCEPTED
+from model_zoo.calibration import UNKNOWN_LABEL
+from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.table import readable_name
+
+if TYPE_CHECKING:
+    from imgclsmob_tp.models.heatmaps import HeatMaps
 
 _MOST_PRINTED = 20  # images, when the results also go to a file
 
@@ -63,6 +70,7 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
         model.require_head("With --embeddings FILE.npz as the only output, this writes its features.")
     if "embeddings" in outputs and outputs["embeddings"].suffix not in (".npz", ".npy"):
         raise UserError(f"--embeddings {outputs['embeddings']} must end in .npz, or .npy for the bare array.")
+    _check_one_class(model, outputs, sample)
     images = resolve_data(config, model).open_unlabelled(inputs)
     model = with_inputs(model, config.inputs, lambda: images)
     submission = Submission(sample, images, model, asks_positive=bool(config.positive_class)) if sample else None
@@ -85,8 +93,8 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
         if sorter:
             writers.append(lambda each: sorter.add(Path(each.file), each.answer))
         heatmaps = None
-        if folder:
-            from imgclsmob_tp.models.heatmaps import HeatMaps, overlay
+        if folder and not model.info.compares_patches:
+            from imgclsmob_tp.models.heatmaps import HeatMaps
             from imgclsmob_tp.runtime.devices import Devices
 
             devices = Devices.choose(config.device, config.num_gpus)
@@ -95,10 +103,9 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
             predictions = batch_predictions(source, batch.indices, results, count, model)
             rows = list(predictions)
             outputs_seen.add(model, batch.indices, results)
-            if folder and heatmaps and predictions:
-                seen, (target, logits) = batch.arrays["images"][rows], model.targets.split(results[LOGITS][rows])[0]
-                heat = heatmaps(seen, [target.answered_classes(row) for row in logits])
-                for row, picture in zip(rows, map(overlay, seen, heat), strict=True):
+            if folder and predictions:
+                pictures = _heat_pictures(model, heatmaps, batch.arrays["images"], results, rows)
+                for row, picture in zip(rows, pictures, strict=True):
                     predictions[row].answer["heatmap"] = str(folder.write(int(batch.indices[row]), picture))
             if submit:
                 submit(batch.indices[rows], results[LOGITS][rows])
@@ -116,12 +123,34 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
         )
 
 
+def _check_one_class(model: Model, outputs: Collection[str], sample: Path | None) -> None:
+    if sample and model.info.answers_by_gate:
+        raise UserError(f"{model.label} has one class, and no probabilities for --submission. --csv writes its scores.")
+    if "heatmaps" in outputs and model.info.has_one_class and not model.info.compares_patches:
+        raise UserError(
+            f"{model.label} has one class and compares whole images, so it cannot tell where one differs. For heat "
+            "maps, run `probe` on the good parts again, without --head-stages 0, which makes it compare patches."
+        )
+
+
+def _heat_pictures(
+    model: Model, heatmaps: "HeatMaps | None", images: np.ndarray, results: Arrays, rows: list[int]
+) -> list[Image.Image]:
+    """A model that compares patches has given its maps with its answers, and needs no gradients."""
+    if heatmaps is None:
+        assert model.info.gate is not None
+        return [defect_picture(images[row], results[PATCH_DISTANCES][row], model.info.gate.threshold) for row in rows]
+    target, logits = model.targets.split(results[LOGITS][rows])[0]
+    return list(map(overlay, images[rows], heatmaps(images[rows], [target.answered_classes(row) for row in logits])))
+
+
 def refuse_features_of_export(model: Model, wanted: Collection[str]) -> None:
     for name in ("embeddings", "heatmaps"):
         first, *others = model.parts
         if name in wanted and others:
             raise UserError(f"{model.label} is an ensemble, which gives no {name}. Give one member: {first.label}.")
-        if name in wanted and isinstance(first.weights, Export):
+        is_output = name == "heatmaps" and model.info.compares_patches
+        if name in wanted and isinstance(first.weights, Export) and not is_output:
             raise UserError(f"{model.label} is an export, which gives no {name}. Give its run or model file.")
 
 
@@ -132,14 +161,21 @@ def batch_answers(model: Model, outputs: Arrays, count: int) -> list[dict[str, A
         if not np.isfinite(logits).all():
             answers.append(None)
             continue
-        answer = model.targets.answer(logits, count) if model.info.classes else {}
-        if gate := model.info.gate:
-            score = outputs[UNKNOWN_SCORE][row]
-            answer |= {"unknown": bool(score > gate.threshold), "unknown_score": rounded(score)}
+        answer = model.targets.answer(logits, count) if model.info.classes and not model.info.answers_by_gate else {}
+        if model.info.gate:
+            answer |= gate_answer(model.info, outputs[UNKNOWN_SCORE][row])
         if answer.get("unknown") and ACCEPTED in answer:
             answer[ACCEPTED] = False
         answers.append(answer)
     return answers
+
+
+def gate_answer(info: ModelInfo, score: float) -> dict[str, Any]:
+    """For a one-class model, this is the whole answer."""
+    assert info.gate is not None
+    is_unknown = bool(score > info.gate.threshold)
+    label = {"label": UNKNOWN_LABEL if is_unknown else info.classes[0]} if info.answers_by_gate else {}
+    return label | {"unknown": is_unknown, "unknown_score": rounded(score)}
 
 
 def batch_predictions(
@@ -161,7 +197,9 @@ def _print(prediction: Prediction) -> None:
     title, answer = prediction.file, prediction.answer
     if "labels" in answer:
         title += f": {', '.join(map(readable_name, answer['labels'])) or 'no label'}"
-    if answer.get("unknown"):
+    if "label" in answer:
+        title += f": {answer['label']} (score {answer['unknown_score']:.3g})"
+    elif answer.get("unknown"):
         title += " (unknown: unlike the training images)"
     elif ACCEPTED in answer:
         title += " (accepted)" if answer[ACCEPTED] else " (not accepted: check it)"

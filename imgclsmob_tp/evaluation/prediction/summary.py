@@ -37,6 +37,8 @@ class Outcome(NamedTuple):
 
 def given_classes(answer: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
     """Each target's name, and the classes that one of `predict`'s answers gives it. A number has no classes."""
+    if "label" in answer:  # of a one-class model
+        yield "", [] if answer[UNKNOWN] else [answer["label"]]
     for target, target_answer in answer.get("targets", {"": answer}).items():
         if "top" in target_answer:
             yield target, target_answer.get("labels", [target_answer["top"][0]["label"]])

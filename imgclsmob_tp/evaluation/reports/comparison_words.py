@@ -66,7 +66,7 @@ def _finding(comparison: Mapping[str, Any], other: str) -> str:
 
 def verdicts_grid(comparison: Mapping[str, Any]) -> Grid:
     """What the two models' gates and rules of acceptance make of the same images."""
-    names = [name for name in _VERDICTS if name in comparison.get("differences", {})]
+    names = [name for name in ("unknown_auc", *_VERDICTS) if name in comparison.get("differences", {})]
     return Grid(["verdicts", "this model", "the other", "better by", "95% interval"], _rows(comparison, names))
 
 
@@ -128,9 +128,7 @@ def parts_grid(by: Mapping[str, Any], columns: Sequence[str], target: str, suite
 def log_findings(result: Mapping[str, Any], card: Scorecard, columns: Sequence[str]) -> None:
     for target, suite in zip(card.targets, card.suites, strict=True):
         if "by" in result:
-            grid = parts_grid(result["by"], columns, target.name, suite)
-            more = f"\nThese are the worst {_LOGGED_PARTS}; --json has all." if len(grid.rows) > _LOGGED_PARTS else ""
-            log.info("\n%s%s", grid._replace(rows=grid.rows[:_LOGGED_PARTS]), more)
+            log_parts(parts_grid(result["by"], columns, target.name, suite))
         if "compare" in result and (target_comparison := compared(result["compare"], target.name, suite)):
             for grid in (
                 target_comparison.figures,
@@ -139,7 +137,16 @@ def log_findings(result: Mapping[str, Any], card: Scorecard, columns: Sequence[s
                 if grid.rows:
                     log.info("\n%s", grid)
             log.info("\n%s", printable(target_comparison.finding))
-    if (verdicts := verdicts_grid(result.get("compare", {}))).rows:
+    log_verdicts(result.get("compare", {}))
+
+
+def log_parts(grid: Grid) -> None:
+    more = f"\nThese are the worst {_LOGGED_PARTS}; --json has all." if len(grid.rows) > _LOGGED_PARTS else ""
+    log.info("\n%s%s", grid._replace(rows=grid.rows[:_LOGGED_PARTS]), more)
+
+
+def log_verdicts(comparison: Mapping[str, Any]) -> None:
+    if (verdicts := verdicts_grid(comparison)).rows:
         log.info("\n%s\n", verdicts)
-    for sentence in margins_in_words(result.get("compare", {})):
+    for sentence in margins_in_words(comparison):
         log.info("%s", printable(sentence))

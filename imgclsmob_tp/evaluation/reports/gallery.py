@@ -119,7 +119,8 @@ def _heat_pictures(
     model, *others = scored.model.parts
     if not inputs or others or isinstance(model.weights, Export):
         return []
-    from imgclsmob_tp.models.heatmaps import HeatMaps, overlay
+    from imgclsmob_tp.models.heatmaps import HeatMaps
+    from imgclsmob_tp.models.overlays import overlay
     from imgclsmob_tp.runtime.devices import Devices
 
     try:

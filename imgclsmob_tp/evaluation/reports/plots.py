@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgclsmob_tp.targets.metrics.class_scores import Curve
 from imgclsmob_tp.targets.metrics.suite import Suite
 
 Points = list[tuple[float, float]]
@@ -91,11 +92,15 @@ def class_curves(suite: Suite) -> list[ClassCurves]:
     found = []
     for average_precision, index in sorted(judged)[:MOST_LINES]:
         curve = scores.curve(index)
-        roc = _thinned(curve.false_positive_rate(), curve.recall())
+        roc = roc_points(curve)
         # Each precision holds from the recall before it, so the area under these steps is the average precision.
         steps = _thinned(np.repeat(curve.recall(), 2)[1:-1], np.repeat(curve.precision()[1:], 2))
         found.append(ClassCurves(suite.classes[index], areas[index]["auc"] or 0, average_precision, roc, steps))
     return found
+
+
+def roc_points(curve: Curve) -> Points:
+    return _thinned(curve.false_positive_rate(), curve.recall())
 
 
 def _thinned(across: np.ndarray, up: np.ndarray) -> Points:

@@ -33,7 +33,7 @@ def write_predictions(
         labels = [_labels(source, number) for number in range(len(source.targets.members))]
         parts.append((source, [*labels, _verdicts(unknown_images.unknowns, len(source))]))
     taken = {"file", *(name for table in parts[0][1] for name in table.columns)}
-    parts = [(source, [*tables, _given_columns(source, by, taken)]) for source, tables in parts]
+    parts = [(source, [*tables, given_columns(source, by, taken)]) for source, tables in parts]
     header = [name for table in parts[0][1] for name in table.columns]
     with csv_output(path, ["file", *header]) as write:
         for source, tables in parts:
@@ -94,7 +94,7 @@ def _verdicts(unknowns: Unknowns, samples: int) -> Table:
     return _by_sample(verdicts, unknowns, samples)
 
 
-def _given_columns(source: Source, by: Sequence[str], taken: set[str]) -> Table:
+def given_columns(source: Source, by: Sequence[str], taken: set[str]) -> Table:
     """The data's own columns of --group-column and --by. A name that the table already has gets a prefix."""
     keys = ({GROUP: GROUP} if source.groups is not None else {}) | {name: COLUMN + name for name in by}
     columns = [source.details.columns[key] for key in keys.values()]

@@ -125,7 +125,7 @@ def _is_set_by(calibration: Mapping[str, Any], figure: str) -> bool:
     """The areas under curves depend on neither the temperature nor the thresholds."""
     if not calibration["thresholds"]:
         return figure in ("loss", "calibration_error", "unknown_share", "coverage", "accepted_share", "accepted_error")
-    return figure != "auc" and not figure.endswith("average_precision")
+    return not figure.endswith(("auc", "average_precision"))
 
 
 def worst_classes(result: dict[str, Any]) -> list[dict[str, Any]]:

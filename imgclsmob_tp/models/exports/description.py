@@ -49,6 +49,6 @@ def described_model(described: Mapping[str, Any]) -> ModelInfo:
     texts = {key: json.dumps(value) for key, value in recorded.items()}
     info = ModelInfo.from_metadata(texts | {"model": str(described["model"])})
     if info.calibration and summary["unknown_threshold"] is not None:
-        gate = Gate(float(summary["unknown_threshold"]))
+        gate = Gate(float(summary["unknown_threshold"]), judges=summary.get("judges", ""))
         return replace(info, calibration=replace(info.calibration, gate=gate))
     return info

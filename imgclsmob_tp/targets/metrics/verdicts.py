@@ -3,7 +3,9 @@
 import numpy as np
 
 from imgclsmob_tp.targets.metrics.base import Figures, Outputs, PerSampleMetric
-from imgclsmob_tp.targets.metrics.intervals import Share
+from imgclsmob_tp.targets.metrics.class_scores import ClassScores
+from imgclsmob_tp.targets.metrics.intervals import Figure, Share
+from imgclsmob_tp.targets.metrics.resampled_figures import areas
 from imgclsmob_tp.targets.metrics.resampling import Resamples
 
 
@@ -49,3 +51,10 @@ class Unknowns(PerSampleMetric):
 
     def figures(self) -> Figures:
         return {"unknown_share": float(self.is_unknown.mean())}
+
+
+def unknown_auc(scores: np.ndarray, is_other_class: np.ndarray, resamples: Resamples) -> Figure:
+    """The chance that an image of a class that the model lacks scores above one of its own, whatever the threshold."""
+    curve = ClassScores(1)
+    curve.add(Outputs(np.arange(len(scores)), scores[:, None], is_other_class[:, None]))
+    return areas(curve, [0], resamples)["auc"]

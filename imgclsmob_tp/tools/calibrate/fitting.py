@@ -60,11 +60,14 @@ def fit_gate(training: np.ndarray, held_out: np.ndarray, classes: int, keep: flo
         references = k_means(vectors, vectors[shuffled(len(vectors), 0)[:count]], _CLUSTER_ROUNDS, on_sphere=True)
     # A class must have enough references to supply all the neighbours.
     gate = Gate.of(references, min(max(1, len(references) // (4 * classes)), _MOST_NEIGHBOURS))
-    scores = np.sort(
-        np.concatenate([gate.scores(held_out[at : at + _CHUNK]) for at in range(0, len(held_out), _CHUNK)])
-    )
+    scores = [gate.scores(held_out[at : at + _CHUNK]) for at in range(0, len(held_out), _CHUNK)]
+    return replace(gate, threshold=fit_gate_threshold(np.concatenate(scores), keep))
+
+
+def fit_gate_threshold(scores: np.ndarray, keep: float) -> float:
+    """At least the share `keep` of the scores lie below it."""
+    scores = np.sort(scores)
     kept = math.ceil(keep * len(scores) - 1e-9)
     above = scores[scores > scores[kept - 1]]
     # Half way to the next image, or just past the last.
-    threshold = (scores[kept - 1] + above[0]) / 2 if len(above) else scores[-1] + 1e-3
-    return replace(gate, threshold=float(threshold))
+    return float((scores[kept - 1] + above[0]) / 2 if len(above) else scores[-1] + 1e-3)

@@ -64,6 +64,15 @@ def embed(backbone: Backbone, source: Source, watch: Watcher | None = None) -> F
     return Features(table.vectors, table.is_filled)
 
 
+def check_readable(source: Source, read: int, max_bad_fraction: float) -> None:
+    """Refuse training images of which too few have been read."""
+    if (unreadable := len(source) - read) > max_bad_fraction * len(source) or not read:
+        raise UserError(
+            f"{unreadable:,} of the {len(source):,} images of {source.name} cannot be read, which is above "
+            f"--max-bad-fraction {max_bad_fraction:g}. Mend the files, or raise it."
+        )
+
+
 class _Table:
     """Its width is that of the first vector."""
 

@@ -1,0 +1,27 @@
+"""A heat map laid over its image. Loads without TensorFlow."""
+
+import cv2
+import numpy as np
+from PIL import Image
+
+_MOST_OPACITY = 0.65
+_RED_FROM = 1.25  # times the threshold. The map of a good part so stays cool
+
+
+def overlay(image: np.ndarray, heat: np.ndarray) -> Image.Image:
+    """From the plain image where the heat is 0, through blue and yellow, to red where it is 1."""
+    colours = cv2.applyColorMap(np.round(255 * (0.15 + 0.75 * heat)).astype(np.uint8), cv2.COLORMAP_TURBO)[..., ::-1]
+    opacity = _MOST_OPACITY * np.minimum(1, 2.5 * heat)[..., None]
+    return Image.fromarray(np.round(image[..., :3] * (1 - opacity) + colours * opacity).astype(np.uint8))
+
+
+def defect_heat(distances: np.ndarray, size: tuple[int, int], threshold: float) -> np.ndarray:
+    """From 0 up to 1 for each pixel of an image of that height and width, from its patches' distances."""
+    above = (distances - (usual := np.median(distances))).clip(0).astype(np.float32)
+    spread = cv2.resize(above, size[::-1], interpolation=cv2.INTER_CUBIC).clip(0)
+    return np.square(spread / max(spread.max(), _RED_FROM * threshold - usual, np.finfo(np.float32).tiny))
+
+
+def defect_picture(image: np.ndarray, distances: np.ndarray, threshold: float) -> Image.Image:
+    """A one-class model's input, in red where it is least like any good part."""
+    return overlay(image, defect_heat(distances, image.shape[:2], threshold))
