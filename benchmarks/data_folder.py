@@ -1,4 +1,4 @@
-"""Where the real data sets are. docs/testing.md lists them."""
+"""Where the real data sets are. CONTRIBUTING.md lists them."""
 
 import os
 from pathlib import Path

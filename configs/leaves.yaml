@@ -1,7 +1,7 @@
 # Whole photos that have no up or down, such as leaves, where small spots decide the label. Add the data and its targets.
 # The frozen blocks see only four views of an image, so a run on a CPU computes them once.
 # Chosen on the training and validation parts of the coffee leaves.
-# docs/targets.md has the command, its time and its result.
+# docs/accuracy.md has its result, and docs/performance.md its time.
 model: vit_small_patch14_dinov2
 use_pretrained: true
 input_size: 160

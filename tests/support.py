@@ -22,7 +22,7 @@ SHARED = Path(os.environ.get("IMGCLSMOB_TP_TEST_DATA") or ROOT.parent / "shared"
 TINY_NETS = Path(__file__).with_name("tiny_nets.py")
 COLOURS = {"blue": (40, 40, 220), "green": (40, 200, 40), "red": (220, 40, 40)}
 
-needs_shared_data = pytest.mark.skipif(not SHARED.is_dir(), reason=f"no test data at {SHARED}: see docs/testing.md")
+needs_shared_data = pytest.mark.skipif(not SHARED.is_dir(), reason=f"no test data at {SHARED}: see CONTRIBUTING.md")
 
 
 def write_image(path, colour=(128, 128, 128), seed=0, size=(24, 20)):

@@ -61,7 +61,7 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def api_page() -> str:
-    about = "[Python](python.md) and [the zoo](zoo.md) show how these names are used."
+    about = "[Python](python.md) shows how these names are used."
     lines = ["# Python API", MARK, about]
     for package in (imgclsmob_tp, model_zoo):
         lines += [f"## `{package.__name__}`", *_entries(package)]

@@ -1,4 +1,4 @@
-"""How large an input may be. Each limit is well above real use, and docs/data.md states it."""
+"""How large an input may be. Each limit is well above real use."""
 
 MAX_CLASSES = 1_000_000
 MAX_LABEL_CHARACTERS = 1_000

@@ -11,7 +11,7 @@ from model_zoo.preprocessing import Preprocessing
 from tests.export.support import run_export
 from tests.support import COLOURS, ROOT, commands_in, overridden, write_classes, write_image
 
-COMMANDS = commands_in(ROOT / "docs/probe.md")
+COMMANDS = commands_in(ROOT / "docs/distillation.md")
 
 
 @pytest.mark.parametrize("is_tiny", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["tiny", "as written"])
