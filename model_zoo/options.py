@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 BODY, HEAD = "features", "output"  # the scopes of a model's variables
 COLUMN_WEIGHTS = f"{HEAD}/columns/weights"  # no weight decay reaches these few, since they are no `kernel`
 PATCH_BANK = "patch_bank"  # a one-class model's head. Its value is a `BankShape`, as a list
-HEAD_OPTIONS = ("head_hidden", "head_rank", "head_stages")
+HEAD_OPTIONS = ("head_hidden", "head_rank", "head_stages", PATCH_BANK)
 
 Check = Callable[[Any], bool]
 

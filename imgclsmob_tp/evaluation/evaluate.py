@@ -21,8 +21,10 @@ from imgclsmob_tp.evaluation import comparison
 from imgclsmob_tp.evaluation.breakdown import Breakdown
 from imgclsmob_tp.evaluation.known_classes import UnknownClassImages, lacking_classes, under_model
 from imgclsmob_tp.evaluation.margins import Given, Margins, judge, read_margins
+from imgclsmob_tp.evaluation.one_class import Inspection
 from imgclsmob_tp.evaluation.reports.comparison_words import log_findings
 from imgclsmob_tp.evaluation.reports.evaluation_page import write_report
+from imgclsmob_tp.evaluation.reports.one_class_report import log_inspection, write_inspection_page, write_scores
 from imgclsmob_tp.evaluation.reports.prediction_table import write_predictions
 from imgclsmob_tp.evaluation.reports.printing import log_result
 from imgclsmob_tp.evaluation.scored_images import is_over_folds, open_scored_images
@@ -83,11 +85,15 @@ def evaluate(
         model, *others = opened.models
         model.check_labelling(opened.source)
         sample = (sample_of_cases if pool_groups else fixed_sample)(opened.source, config.val_samples)
-        images, rows, unknown_images = _without_lacking_classes(sample, opened.models)
-        source, columns = model.relabelled(images), options.by
         if config.save_dir or config.logging_file_name:
             start_log(Path(config.save_dir or ".").expanduser() / (config.logging_file_name or "eval.log"))
         log.info("%s", versions(config.log_packages, config.log_pip_packages))
+        if model.info.has_one_class:
+            facts = {"split": config.split} | opened.facts
+            facts |= {"out_of_fold": opened.is_out_of_fold} if len(model.parts) > 1 else {}
+            return _evaluate_one_class(opened.models, sample, facts, options, margins, config.calc_flops, table, page)
+        images, rows, unknown_images = _without_lacking_classes(sample, opened.models)
+        source, columns = model.relabelled(images), options.by
         result: dict[str, Any] = {"model": model.info.name, "samples": 0, "skipped": 0}
         scored = None
         if len(source):
@@ -105,6 +111,8 @@ def evaluate(
             result["out_of_fold"] = opened.is_out_of_fold
         if unknown_images and len(unknown_images.source):
             result["unknown_classes"] = unknown_images.score(options.hardware)
+            if scored and scored.card.unknowns is not None and not scored.is_pooled:
+                result |= unknown_images.auc_against(scored.card.unknowns, rows, sample)
         if sign := _numbers_at_chance(images, model.info, result):
             log.warning("%s", sign)
         if scored and columns:
@@ -123,11 +131,44 @@ def evaluate(
     return result
 
 
+def _evaluate_one_class(
+    models: Sequence[Model],
+    images: Source,
+    facts: Mapping[str, Any],
+    options: _Options,
+    margins: Margins | None,
+    calc_flops: bool,
+    table: Path | None,
+    page: Path | None,
+) -> dict[str, Any]:
+    (model, *others), hardware = models, options.hardware
+    breakdown = Breakdown(images, options.by) if options.by else None
+    seen = Inspection.of(model, images, hardware)
+    result = seen.result(calc_flops) | _about_model(model, images) | dict(facts)
+    if breakdown:
+        result["by"] = seen.by(breakdown)
+    if others:
+        result["compare"] = seen.compared_with(others[0], hardware)
+        result["compare"] |= judge(result["compare"], margins) if margins else {}
+    log_inspection(result, seen, options.by)
+    if table:
+        write_scores(table, seen, options.by)
+    if page:
+        write_inspection_page(page, result, seen, options.by, hardware)
+        log.info("The report is in %s.", page)
+    return result
+
+
 def _check_models(models: Sequence[Model], calc_flops: bool) -> None:
     first, *others = models
     first.require_head("`predict --embeddings FILE.npz` writes its features.")
     for other in others:
         other.require_head()
+        if first.info.has_one_class != other.info.has_one_class:
+            raise UserError(
+                f"Only one of {first.label} and {other.label} is a one-class model, so they share no figure. "
+                "Score each by itself."
+            )
     for weights in (part.weights for part in first.parts):
         if calc_flops and isinstance(weights, Export) and not weights.cost:
             raise UserError(f"{weights.label} does not record its MACs. Leave out --calc-flops, or export it anew.")

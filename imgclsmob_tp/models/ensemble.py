@@ -103,5 +103,7 @@ def _joint_info(models: Sequence[Model]) -> ModelInfo:
     if not any(model.info.calibration for model in models):
         return info
     limits = [model.info.gate.threshold for model in models if model.info.gate]
-    gate = Gate(float(np.mean(limits))) if limits else None
+    # The members' patches lie on different grids, so their mean has no map.
+    judges = "image" if any(model.info.gate and model.info.gate.judges for model in models) else ""
+    gate = Gate(float(np.mean(limits)), judges=judges) if limits else None
     return replace(info, calibration=targets.calibration([1.0] * len(each), gate))

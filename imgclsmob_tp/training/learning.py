@@ -86,7 +86,8 @@ def model_for_data(
         model = under_input_settings(model, inputs, learnt.images)
     if train and not (continues and request.flip in (None, "auto")):
         model = with_safe_flips(model, request.flip, train)
-    head = {name: width for name in HEAD_OPTIONS if (width := getattr(request, name)) is not None}
+    # No setting asks for a bank of patches, so the first weights' bank is dropped.
+    head = {name: width for name in HEAD_OPTIONS if (width := getattr(request, name, 0)) is not None}
     options = {name: value for name, value in (start.info.options | head).items() if value}
     if continues and options != start.info.options:
         raise UserError(

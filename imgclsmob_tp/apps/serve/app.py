@@ -25,6 +25,7 @@ from imgclsmob_tp.apps.serve.schemas import PREDICT_BODY, predict_responses
 _HERE = Path(__file__).parent
 _PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src blob: data:; frame-ancestors 'none'"}
 _LINGER_SECONDS = 5
+_NO = (None, "0", "false")
 _BEARER = HTTPBearer(auto_error=False, description=f"The value of {TOKEN_VARIABLE} where the server was started.")
 
 
@@ -65,8 +66,11 @@ def _model_routes(classifier: Classifier) -> APIRouter:
         openapi_extra={"requestBody": PREDICT_BODY},
     )
     async def predict(request: Request) -> Response:
-        """The answers are the same as in the JSON file of the predict command."""
-        return _json(*await classifier.respond(request))
+        """The answers are the same as in the JSON file of the predict command.
+
+        With ?heatmap in the address, a one-class model adds a picture of where each image is unlike the good parts.
+        """
+        return _json(*await classifier.respond(request, request.query_params.get("heatmap") not in _NO))
 
     @routes.get("/model", summary="Describe the model", response_description="A JSON object.")
     async def model() -> Response:

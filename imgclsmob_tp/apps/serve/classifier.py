@@ -16,6 +16,7 @@ from imgclsmob_tp.apps.serve.served_model import Answer, ServedModel, Views
 from imgclsmob_tp.apps.serve.uploads import Upload, read_uploads
 from imgclsmob_tp.data.images.decode import TooManyPixels
 from imgclsmob_tp.data.source import UnreadableImage
+from imgclsmob_tp.models.predictor import PATCH_DISTANCES
 from imgclsmob_tp.runtime.logs import log
 
 Item = TypeVar("Item")
@@ -44,20 +45,20 @@ class Classifier:
         for threads in (self._decoders, self._model_thread):
             threads.shutdown(cancel_futures=True)
 
-    async def respond(self, request: Request) -> tuple[int, Any]:
+    async def respond(self, request: Request, wants_heatmaps: bool = False) -> tuple[int, Any]:
         """The status and the JSON. As under `predict`, a bad file fails the request, and the others are answered."""
         with self._images.share() as take_images, self._bytes.share() as take_bytes:
             take_images(1)  # before the body is read, so that a full queue costs no memory
             uploads = await read_uploads(request, self.limits, take_bytes)
             take_images(len(uploads) - 1)
-            results = await asyncio.gather(*map(self._answer, uploads))
+            results = await asyncio.gather(*(self._answer(upload, wants_heatmaps) for upload in uploads))
         answers = [result for result in results if not isinstance(result, Failure)]
         if failures := [result for result in results if isinstance(result, Failure)]:
             detail = " ".join(failure.cause for failure in failures)
             return max(failure.status.value for failure in failures), {"detail": detail, "predictions": answers}
         return HTTPStatus.OK.value, answers
 
-    async def _answer(self, upload: Upload) -> Answer | Failure:
+    async def _answer(self, upload: Upload, wants_heatmap: bool) -> Answer | Failure:
         loop, name = asyncio.get_running_loop(), upload.name or "The image"
         prepare = partial(self.model.prepare, upload.data, self.limits.image_pixels)
         try:
@@ -71,6 +72,8 @@ class Classifier:
         answer = await self._batcher.result_for(views)
         if isinstance(answer, Failure):
             return answer
+        if (distances := answer.pop(PATCH_DISTANCES, None)) is not None and wants_heatmap:
+            answer["heatmap"] = await loop.run_in_executor(self._decoders, self.model.heatmap, views, distances)
         self.monitor.count_answer(answer)
         return {"file": upload.name, **answer}
 

@@ -37,6 +37,8 @@ class Prediction(BaseModel):
     top: list[RankedClass] = Field([], description="The answer, and then the next likeliest classes.")
     labels: list[str] = Field([], description="For a model of several labels: those that the image has.")
     targets: dict[str, TargetAnswer] = Field({}, description="For a model of named targets, in place of top.")
+    label: str = Field("", description='For a one-class model, in place of top: its class, or "unknown".')
+    heatmap: str = Field("", description="For a one-class model under ?heatmap: a JPEG, as a data URL.")
     unknown: bool = Field(False, description="For a model with a gate: the image is unlike the training images.")
     unknown_score: float = Field(0, description="The higher it is, the less alike they are.")
     accepted: bool = Field(False, description="After calibrate --max-error: the answer is sure enough to use.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +13,9 @@ import numpy as np
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.loading.batches import images_key
 from imgclsmob_tp.evaluation.prediction.predict import batch_answers
-from imgclsmob_tp.models.predictor import Predict, Predictor
+from imgclsmob_tp.models.overlays import defect_picture
+from imgclsmob_tp.models.predictor import PATCH_DISTANCES, Predict, Predictor
+from imgclsmob_tp.runtime.arrays import Arrays
 from model_zoo.weights.classes import readable_name
 
 Answer = dict[str, Any]
@@ -45,8 +49,22 @@ class ServedModel:
         for rows in np.array_split(np.arange(len(images)), min(self._predictor.towers, len(images))):
             views = zip(*(images[row] for row in rows), strict=True)
             batches.append({images_key(number): np.stack(pixels) for number, pixels in enumerate(views)})
-        model = self._predictor.model
-        return [answer for outputs in self._predict(batches) for answer in batch_answers(model, outputs, self._top_k)]
+        return [answer for outputs in self._predict(batches) for answer in self._with_distances(outputs)]
+
+    def _with_distances(self, outputs: Arrays) -> list[Answer | None]:
+        """The patches' distances ride along for `heatmap`, and are taken out before an answer is sent."""
+        answers = batch_answers(self._predictor.model, outputs, self._top_k)
+        if PATCH_DISTANCES not in outputs:
+            return answers
+        pairs = zip(answers, outputs[PATCH_DISTANCES], strict=True)
+        return [answer and answer | {PATCH_DISTANCES: distances} for answer, distances in pairs]
+
+    def heatmap(self, views: Views, distances: np.ndarray) -> str:
+        """As a data URL. Any number of threads may call it at once."""
+        assert self._info.gate is not None
+        picture, file = defect_picture(views[0], distances, self._info.gate.threshold), io.BytesIO()
+        picture.save(file, "JPEG", quality=90)
+        return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
     def description(self) -> dict[str, Any]:
         """It has nothing of the model's training, whose record names the owner's files."""

@@ -15,6 +15,7 @@ from imgclsmob_tp.config.slices import Hardware
 from imgclsmob_tp.data.held_out import open_unseen
 from imgclsmob_tp.data.part_names import VAL
 from imgclsmob_tp.data.resolve import Dataset
+from imgclsmob_tp.evaluation.one_class import Inspection
 from imgclsmob_tp.evaluation.reports.printing import all_figures, title_and_format
 from imgclsmob_tp.evaluation.scoring import score_model
 from imgclsmob_tp.formats.run_folder import RunFolder
@@ -50,8 +51,10 @@ def _measured(model: Model, shipped: Model, data: Dataset, hardware: Hardware) -
     try:
         whole, _, is_training_score = open_unseen(data, VAL, {model.label: model.record.history})
         model.check_labelling(whole)
-        source = model.relabelled(whole)
-        result = score_model(shipped, source, hardware, _TOP_KS).result()
+        if shipped.info.has_one_class:
+            result = Inspection.of(shipped, source := whole, hardware).result()
+        else:
+            result = score_model(shipped, source := model.relabelled(whole), hardware, _TOP_KS).result()
     except UserError as error:
         log.warning("The card has only the recorded figures, since the export could not be scored: %s", error)
         return None

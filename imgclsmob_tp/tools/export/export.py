@@ -48,6 +48,7 @@ def export(
     start = resolve_model(config, Purpose.CONVERT)
     if writer.needs_head:
         start.require_head("--format timm needs none.")
+    _check_bank(start, config.data, quantize)
     data = resolve_data(config, start, for_scoring=config.data.names_data)
     start = with_inputs(start, config.inputs, data.first_part)
     info = writer.prepare(start.info, quantize)
@@ -106,6 +107,19 @@ def _check_request(data: DataSettings, quantize: str | None, min_agreement: floa
         raise UserError("int8 is calibrated on images like those that it will get. Give --data-dir or --train-data.")
     if min_agreement and not data.names_data:
         raise UserError("--min-agreement is measured on your images. Give --data-dir or --val-data.")
+
+
+def _check_bank(model: Model, data: DataSettings, quantize: str | None) -> None:
+    if model.info.compares_patches and quantize == "int8":
+        raise UserError(
+            f"int8 takes its ranges from good parts, and would clip the very distances by which {model.label} finds a "
+            "defect. Use --quantize dynamic or --quantize float16."
+        )
+    if model.info.compares_patches and quantize == "dynamic" and not data.names_data:
+        raise UserError(
+            "--quantize dynamic moves each patch's distance, and only your images can show that good parts still pass. "
+            "Give --data-dir or --val-data, or use --quantize float16."
+        )
 
 
 @contextmanager

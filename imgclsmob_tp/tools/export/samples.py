@@ -40,7 +40,8 @@ def images_to_check(
         return drawn_images(steps.size, _DRAWN_IMAGES if are_counted else _FEW_IMAGES, steps.channels), None
     count = _MANY_IMAGES if are_counted else _FEW_IMAGES
     images, source = _inputs(parts.get(VAL) or parts[TRAIN], model.info, count, workers)
-    if not (are_counted and VAL in parts and source.targets.label_form == model.targets.label_form):
+    has_errors = source.targets.label_form == model.targets.label_form and not model.info.has_one_class
+    if not (are_counted and VAL in parts and has_errors):
         return images, None
     labelled, rows = under_model(source, model)
     return images, Truth(rows, labelled.labels_of(np.arange(len(rows))), resamples_of(labelled)) if len(rows) else None

@@ -6,6 +6,8 @@ const [about, token, drop, files, answers] = ["about", "token", "drop", "files",
   document.getElementById(id),
 );
 
+let threshold; // of the model's gate, once the server has told it
+
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
@@ -48,9 +50,10 @@ async function checkReadable(file) {
 
 async function describeModel() {
   try {
-    const { model, classes, targets, runtime } = await ask("model");
+    const { model, classes, targets, runtime, calibration } = await ask("model");
     const knows = targets ? targets.map(({ name }) => name).join(", ") : `${classes.length.toLocaleString()} classes`;
-    say(`${model}: ${knows}. It runs through ${runtime}.`);
+    threshold = calibration?.unknown_threshold;
+    say(`${model}: ${calibration?.judges ? `${classes[0]} or unknown` : knows}. It runs through ${runtime}.`);
   } catch (error) {
     say(error.message, error.message !== NO_TOKEN);
   }
@@ -74,7 +77,23 @@ function targetRows({ top = [], labels, value, interval, coverage }) {
   return labels ? [element("p", {}, `Labels: ${shown(labels.join(", ")) || "none"}`), ...rows] : rows;
 }
 
+/** A one-class model gives no probability. */
+function verdictRows({ label, unknown, unknown_score: score }) {
+  const limit = threshold ? ` A part is unknown above ${threshold.toPrecision(3)}.` : "";
+  return [
+    element("div", { className: `rank chosen${unknown ? " alert" : ""}` }, element("span", {}, shown(label))),
+    element("p", { className: "soft" }, `The score is ${score.toPrecision(3)}.${limit}`),
+  ];
+}
+
+function showHeatmap(card, source) {
+  const alt = "Where the image is unlike the good parts";
+  const heatmap = element("img", { className: "heatmap", src: source, alt, title: alt });
+  card.prepend(element("div", { className: "pair" }, ...card.querySelectorAll("img"), heatmap));
+}
+
 function answerRows(answer) {
+  if (answer.label !== undefined) return verdictRows(answer);
   const alert = (text) => element("p", { className: "alert" }, text);
   const named = Object.entries(answer.targets ?? {});
   return [
@@ -94,7 +113,8 @@ async function classify(file) {
   answers.children[MOST_CARDS]?.remove();
   try {
     await checkReadable(file);
-    const [answer] = await ask("predict", { method: "POST", body: file });
+    const [answer] = await ask("predict?heatmap", { method: "POST", body: file });
+    if (answer.heatmap) showHeatmap(waiting.parentElement, answer.heatmap);
     waiting.replaceWith(...answerRows(answer));
   } catch (error) {
     waiting.replaceWith(element("p", { className: "alert" }, shown(error.message)));

@@ -15,6 +15,7 @@ from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.text import read_text
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.targets.targets import Targets
+from model_zoo.calibration import UNKNOWN_LABEL
 from model_zoo.weights.classes import readable_name
 from model_zoo.weights.model_file import ModelInfo
 
@@ -52,6 +53,8 @@ class SavedModel(Format):
                     best = tf.argmax(target.ranking(tf_ops, logits), 1)
                     scores[f"{prefix}label"] = tf.gather(target.classes, best)
                     scores[f"{prefix}name"] = tf.gather([*map(readable_name, target.classes)], best)
+            if info.answers_by_gate:
+                scores |= {key: tf.where(scores["unknown"], UNKNOWN_LABEL, scores[key]) for key in ("label", "name")}
             return scores
 
         def preprocess(encoded: Tensor) -> dict[str, Tensor]:

@@ -52,6 +52,11 @@ class Timm(Format):
                 "timm's format has one list of classes, so it cannot describe a model that was trained with --target. "
                 "Choose another --format."
             )
+        if info.has_one_class:
+            raise UserError(
+                "timm's format has no place for the good parts that a one-class model compares an image with. "
+                "Choose another --format."
+            )
         if info.name not in timm_names():
             raise UserError(f"timm has no network like {info.name}. Choose another --format, or train one of timm's.")
         if info.preprocessing.tiles:

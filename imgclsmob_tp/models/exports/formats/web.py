@@ -78,6 +78,8 @@ class Web(Onnx):
 
 def _answers(info: ModelInfo) -> list[dict[str, Any]]:
     """For each target, the graph's outputs that the module makes its answer of."""
+    if info.answers_by_gate:
+        return []
     targets = Targets.of(info)
     return [
         {

@@ -37,11 +37,13 @@ def export_outputs(model: FoldedModel, images: Tensor, matrices: Mapping[str, Te
     info = model.info
     with ExitStack() as name_scope:
         net = Scope(_NamingOps({**model.weights, **matrices}, name_scope), folded=model.left, is_exported=True)
-        logits, features = forward.logits_and_features(net, info, images)
+        logits, features, *distances = forward.all_outputs(net, info, images)
     with tf.name_scope(ANSWERS):
-        outputs = {"logits": logits, **Targets.of(info).outputs(tf_ops, logits)}
+        outputs = {"logits": logits} | ({} if info.answers_by_gate else Targets.of(info).outputs(tf_ops, logits))
+        if distances:
+            outputs["patch_distances"] = distances[0]
         if gate := info.gate:
-            outputs["unknown_score"] = _unknown_scores(features, gate)
+            outputs["unknown_score"] = -logits[:, 0] if distances else _unknown_scores(features, gate)
             outputs["unknown"] = outputs["unknown_score"] > gate.threshold
             if ACCEPTED in outputs:
                 outputs[ACCEPTED] &= ~outputs["unknown"]

@@ -53,12 +53,16 @@ export interface Prediction extends Answer {
   /** Of a model with a gate, whether the image is unlike the training images. */
   unknown?: boolean;
   unknown_score?: number;
+  /** Of a one-class model, in place of `top`: its class, or "unknown". */
+  label?: string;
+  /** Of such a model, how far each patch of its input is from the good ones, row by row. */
+  patch_distances?: number[][];
 }
 
 export interface Description {
   model: string;
   preprocessing: { size: [number, number]; [step: string]: unknown };
-  /** One for each target. `target` is empty if the model was trained without --target. */
+  /** One for each target, and none for a one-class model. `target` is empty without --target. */
   answers: { target: string; classes: string[]; class_names: string[] }[];
   [key: string]: unknown;
 }

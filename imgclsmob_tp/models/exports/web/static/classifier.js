@@ -36,11 +36,18 @@ export class Classifier {
     if (!outputs.logits.data.every(Number.isFinite)) throw new Error("The model's output is not finite.");
 
     const named = answers.map((each) => [each.target, answer(each, outputs, top)]);
-    const prediction = answers[0].target ? { targets: Object.fromEntries(named) } : named[0][1];
+    // A one-class model has no answer but its gate's.
+    const first = named[0]?.[1] ?? { label: outputs.unknown.data[0] ? "unknown" : this.description.classes[0] };
+    const prediction = answers[0]?.target ? { targets: Object.fromEntries(named) } : first;
     if (outputs.accepted) prediction.accepted = Boolean(outputs.accepted.data[0]);
     if (outputs.unknown) {
       prediction.unknown = Boolean(outputs.unknown.data[0]);
       prediction.unknown_score = outputs.unknown_score.data[0];
+    }
+    if (outputs.patch_distances) {
+      const { dims, data } = outputs.patch_distances;
+      const row = (_, index) => Array.from(data.subarray(index * dims[2], (index + 1) * dims[2]));
+      prediction.patch_distances = Array.from({ length: dims[1] }, row);
     }
     return { file: image instanceof File ? image.name : null, ...prediction };
   }

@@ -34,6 +34,13 @@ function rows({ top = [], labels, value, interval, coverage }) {
 }
 
 function answerRows(prediction, description) {
+  if (prediction.label !== undefined) {
+    const [score, threshold] = [prediction.unknown_score, description.calibration.unknown_threshold];
+    return [
+      element("p", prediction.label, prediction.unknown ? "value warning" : "value"),
+      element("p", `The score is ${score.toPrecision(3)}, and the threshold ${threshold.toPrecision(3)}.`, "soft"),
+    ];
+  }
   const lines = description.answers.flatMap(({ target }) =>
     target ? [element("h3", target), ...rows(prediction.targets[target])] : rows(prediction),
   );
