@@ -38,6 +38,7 @@ _MARKS = {
     "metrics.jsonl": b'"train_loss"',
     "test.json": b'"skipped"',
     "probe.json": b'"cross_validation"',
+    "auto.json": b'"trials"',
     "failure.json": b'"diverged"',
     "tracker.json": b'"identity"',
 }
@@ -79,6 +80,7 @@ class RunFolder:
         self.last = self.path / "last.safetensors"
         self.best = self.path / "best.safetensors"
         self.probe = self.path / "probe.json"  # only a probe's folder has it
+        self.auto = self.path / "auto.json"  # only a folder of auto's has it
         self.failure = self.path / "failure.json"  # only while the last start has ended in an error
         self.tracker = self.path / "tracker.json"
         self.checkpoints = self.path / "checkpoints"
@@ -111,6 +113,9 @@ class RunFolder:
         if not is_run_config(self.config):
             raise UserError(f"{self.config} is not a run's, and a run here would replace it. Use another --save-dir.")
         return read_settings(self.config)
+
+    def holds_a_run(self) -> bool:
+        return bool(self.settings() or self.has_checkpoints() or self.best.exists() or self.last.exists())
 
     def derived_settings(self) -> dict[str, Any]:
         """The recorded settings that were worked out, not asked for."""

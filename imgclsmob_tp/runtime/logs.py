@@ -69,7 +69,26 @@ class _File(logging.FileHandler):
         """A full disk is reported by the next save; a traceback for each line would bury that."""
 
 
-log.addHandler(_Console())
+_CONSOLE = _Console()
+log.addHandler(_CONSOLE)
+
+
+@contextmanager
+def in_the_background(said: set[str]) -> Iterator[None]:
+    """For the steps of a longer command. The console gets only their progress, and the warnings not yet in `said`."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return record.levelno == PROGRESS
+        is_new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return is_new
+
+    _CONSOLE.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        _CONSOLE.removeFilter(is_shown)
 
 
 def on_terminal() -> bool:

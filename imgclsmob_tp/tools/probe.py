@@ -6,7 +6,7 @@ import json
 import secrets
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,15 +45,15 @@ from imgclsmob_tp.runtime.outputs import (
 from imgclsmob_tp.runtime.text import digest
 from imgclsmob_tp.tools.calibrate.fitting import fit_gate
 from imgclsmob_tp.tools.features.backbone import Backbone, with_stages
-from imgclsmob_tp.tools.features.embedding import Features, embed
-from imgclsmob_tp.tools.features.feature_choice import choose_features
+from imgclsmob_tp.tools.features.embedding import Features, Watcher, embed
+from imgclsmob_tp.tools.features.feature_choice import FeatureChoice, choose_features
 from imgclsmob_tp.tools.features.heads import score_features, side_by_side, with_head, with_joined_head
 from imgclsmob_tp.tools.features.precision import asked_precision, in_precision
 from imgclsmob_tp.training.learning import TrainingData, model_for_data
 from imgclsmob_tp.training.regression import LabelledFeatures, LinearHead
 from imgclsmob_tp.training.request import record_probe_settings
 from model_zoo.calibration import Calibration
-from model_zoo.weights.model_file import Weights, model_file_bytes
+from model_zoo.weights.model_file import model_file_bytes
 from model_zoo.weights.source import WeightSource
 
 _VAL_FRACTION = 0.2
@@ -64,7 +64,32 @@ _FLATNESS_SAMPLE = 16
 def probe(config: Config) -> dict[str, Any]:
     """Fit a linear head to a pretrained network's features. Gives its validation figures and its run's `folder`."""
     with log_file() as start_log:
-        start = resolve_model(config, Purpose.FEATURES)
+        task = Probe.of(config, resolve_model(config, Purpose.FEATURES))
+        folder = RunFolder(config.save_dir or task.default_folder())
+        _refuse_training_run(folder)
+        with folder.locked(secrets.token_hex(8)):
+            task.describe_data()
+            fitted = task.fit()
+            start_log(folder.path / "train.log")
+            fitted.write(folder)
+            if "tensorflow" in sys.modules:  # then this takes a second, and the model's first command need not load it
+                compiled_for(fitted.model, config.hardware)
+            return _log_outcome(folder, fitted.scored) | {"folder": str(folder.path)} | fitted.chosen
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A probe's backbone and data, before any image is embedded."""
+
+    config: Settings
+    model: Model  # it has the data's targets, and no head for them yet
+    backbone: Backbone
+    parts: dict[str, Source]
+    test_facts: dict[str, int]
+    settings: dict[str, Any]  # those that repeat it
+
+    @classmethod
+    def of(cls, config: Settings, start: Model) -> Probe:
         data = _with_validation(resolve_data(config, start))
         learnt = TrainingData.of(*split_excluding_trained(data, start.record.history, start.label))
         model = model_for_data(start, learnt, config, config.inputs.auto_by_default(), continues=False)
@@ -72,41 +97,98 @@ def probe(config: Config) -> dict[str, Any]:
         model = model.with_info(options=backbone.info.options)
         parts, test_facts = _labelled_parts(learnt, model)
         warn_of_positive_class(model.targets, parts[TRAIN], config.classes)
-        folder = RunFolder(config.save_dir or _default_folder(backbone, model, parts))
-        _refuse_training_run(folder)
-        with folder.locked(secrets.token_hex(8)):
-            for name, source in parts.items():
-                log.info("%-5s %s images of %s: %s", name, f"{len(source):,}", printable(source.name), describe(source))
-            warn_of_flat_images(fixed_sample(parts[TRAIN], _FLATNESS_SAMPLE), model.info.preprocessing.to_rgb)
-            has_one_class = model.targets.first.least_classes > len(model.info.classes) and not model.targets.is_named
-            if has_one_class:
-                check_held_out(parts[VAL], learnt.history, "The gate's threshold")
-            backbone, widths = with_stages(
-                backbone, sum(map(len, parts.values())), 0 if has_one_class else config.head_stages
-            )
-            # A gate keeps training features in the model, so those must be the saved model's own.
-            precision = "fp32" if has_one_class else asked_precision(config)
-            features = _embed_parts(backbone, parts, precision, config.max_bad_fraction)
-            model, head, fit = _fit(model, parts[TRAIN], features[TRAIN], widths)
-            if has_one_class:
-                model = model.with_info(calibration=_gate_alone(features, config.keep_known))
-            scored = {
-                name: score_features(backbone, head, model, parts[name], part_features, config.top_ks)
-                for name, part_features in features.items()
-                if name != TRAIN
-            }
-            start_log(folder.path / "train.log")
-            if fit["head_stages"]:
-                info, weights = with_joined_head(backbone, model.info, head, features[TRAIN])
-            else:
-                info, weights = with_head(backbone, model.info, head)
-            _write(folder, replace(model, info=info), weights, fit, scored[VAL], _resolved(config, start, model, data))
-            if "tensorflow" in sys.modules:  # then this takes a second, and the model's first command need not load it
-                compiled_for(Model(WeightSource(info, "", lambda: weights), info), config.hardware)
-            if TEST in scored:
-                write_text(folder.test, json.dumps(scored[TEST].result() | test_facts, indent=2) + "\n")
-            chosen = {name: fit[name] for name in ("penalty", "head_stages")}
-            return _log_outcome(folder, scored) | {"folder": str(folder.path)} | chosen
+        return cls(config, model, backbone, parts, test_facts, _resolved(config, start, model, data))
+
+    @property
+    def has_one_class(self) -> bool:
+        targets = self.model.targets
+        return targets.first.least_classes > len(self.model.info.classes) and not targets.is_named
+
+    def data_digest(self) -> str:
+        """Of the images, and of all that the parts say of them."""
+        parts = self.parts.values()
+        shaping = digest(self.model.info.classes, [source.fingerprint() for source in parts])
+        if specs := InputColumns.of(self.model.info).specs:
+            shaping = digest(shaping, [digest_of_inputs(source, specs) for source in parts])
+        if self.model.record.pooling:
+            shaping = digest(shaping, [Cases(source).numbers.tolist() for source in parts])
+        return shaping
+
+    def default_folder(self) -> Path:
+        shaping = digest(self.backbone.digest.hex(), self.data_digest())
+        return Path("runs") / f"probe-{canonical_name(self.model.info.name)}-{shaping[:8]}"
+
+    def describe_data(self) -> None:
+        for name, source in self.parts.items():
+            log.info("%-5s %s images of %s: %s", name, f"{len(source):,}", printable(source.name), describe(source))
+        warn_of_flat_images(fixed_sample(self.parts[TRAIN], _FLATNESS_SAMPLE), self.model.info.preprocessing.to_rgb)
+
+    def fit(self, scores: bool = True, watch: Watcher | None = None) -> FittedProbe:
+        """Without `scores`, only the training part is read, and `watch` is given its features as they come."""
+        config, model, has_one_class = self.config, self.model, self.has_one_class
+        parts = dict(self.parts) if scores else {TRAIN: self.parts[TRAIN]}
+        if has_one_class:
+            check_held_out(parts[VAL], model.record.history, "The gate's threshold")
+        backbone, widths = with_stages(
+            self.backbone, sum(map(len, parts.values())), 0 if has_one_class else config.head_stages
+        )
+        # A gate keeps training features in the model, so those must be the saved model's own.
+        for_training = in_precision(backbone, "fp32" if has_one_class else asked_precision(config), parts[TRAIN])
+        features = _embed_parts(backbone, for_training, parts, config.max_bad_fraction, watch)
+        model, head, fit, choices = _fit(model, parts[TRAIN], features[TRAIN], widths)
+        if has_one_class:
+            model = model.with_info(calibration=_gate_alone(features, config.keep_known))
+        scored = {
+            name: score_features(backbone, head, model, parts[name], part_features, config.top_ks)
+            for name, part_features in features.items()
+            if name != TRAIN
+        }
+        if fit["head_stages"]:
+            info, weights = with_joined_head(backbone, model.info, head, features[TRAIN])
+        else:
+            info, weights = with_head(backbone, model.info, head)
+        model = replace(model, weights=WeightSource(info, model.label, lambda: weights), info=info)
+        return FittedProbe(self, model, fit, scored, for_training, parts[TRAIN], features[TRAIN].rows, choices)
+
+
+@dataclass(frozen=True)
+class FittedProbe:
+    probe: Probe
+    model: Model
+    fit: dict[str, Any]  # as probe.json has it
+    scored: dict[str, ScoredModel]  # by part
+    backbone: Backbone  # as it embedded the training images
+    train: Source
+    rows: np.ndarray  # those of `train` that could be read
+    choices: list[FeatureChoice]  # one for each target
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        return {name: self.fit[name] for name in ("penalty", "head_stages")}
+
+    def write(self, folder: RunFolder) -> None:
+        """A run folder of one epoch."""
+        val = self.scored.get(VAL)
+        figures = {row_key(name): value for name, value in val.card.figures().items()} if val else {}
+        row = {"epoch": 1, "step": 0, "lr": None, "train_loss": self.fit["train_loss"], **figures}
+        row |= {"val_samples": val.samples if val else 0, "val_skipped": val.skipped if val else 0}
+        model_file = stored_bytes(self.model.with_record(epoch=1, step=0, figures=figures))
+        # This comes first: it marks the folder as one that another probe may replace.
+        write_text(folder.probe, json.dumps(self.fit, indent=2) + "\n")
+        remove(folder.test)
+        record_probe_settings(self.probe.settings, folder)
+        for path in (folder.last, folder.best):
+            write_bytes(path, model_file)
+        write_text(folder.metrics, json.dumps(row) + "\n")
+        if test := self.scored.get(TEST):
+            write_text(folder.test, json.dumps(test.result() | self.probe.test_facts, indent=2) + "\n")
+
+
+def stored_bytes(model: Model) -> bytes:
+    """The model's file."""
+    assert model.weights.read is not None
+    weights = {name: np.asarray(array, np.float32) for name, array in model.weights.read().items()}
+    return model_file_bytes(model.record.stored_in(model.info), weights)
 
 
 def _with_validation(data: Dataset) -> Dataset:
@@ -140,29 +222,22 @@ def _labelled_parts(learnt: TrainingData, model: Model) -> tuple[dict[str, Sourc
     return parts | {TEST: unseen.source}, unseen.facts()
 
 
-def _default_folder(backbone: Backbone, model: Model, parts: Mapping[str, Source]) -> Path:
-    info = model.info
-    shaping = digest(backbone.digest.hex(), info.classes, [source.fingerprint() for source in parts.values()])
-    if specs := InputColumns.of(info).specs:
-        shaping = digest(shaping, [digest_of_inputs(source, specs) for source in parts.values()])
-    if model.record.pooling:
-        shaping = digest(shaping, [Cases(source).numbers.tolist() for source in parts.values()])
-    return Path("runs") / f"probe-{canonical_name(info.name)}-{shaping[:8]}"
-
-
 def _refuse_training_run(folder: RunFolder) -> None:
     """An earlier probe is replaced, since it takes seconds to make again. A training run never is."""
-    if not folder.probe.exists() and (
-        folder.settings() or folder.has_checkpoints() or folder.best.exists() or folder.last.exists()
-    ):
+    if folder.auto.exists() or (folder.holds_a_run() and not folder.probe.exists()):
         raise UserError(f"{folder.path} holds a training run. Give probe another --save-dir.")
 
 
 def _embed_parts(
-    backbone: Backbone, parts: Mapping[str, Source], precision: str, max_bad_fraction: float
+    backbone: Backbone,
+    for_training: Backbone,
+    parts: Mapping[str, Source],
+    max_bad_fraction: float,
+    watch: Watcher | None,
 ) -> dict[str, Features]:
-    for_training = in_precision(backbone, precision, parts[TRAIN])
-    if for_training is backbone:
+    if len(parts) == 1:
+        by_part = {TRAIN: embed(for_training, parts[TRAIN], watch)}
+    elif for_training is backbone:
         by_part = _embed_together(backbone, parts)
     else:  # the scored parts stay in float32, so that `eval` gives the same figures
         scored = {name: source for name, source in parts.items() if name != TRAIN}
@@ -185,8 +260,8 @@ def _embed_together(backbone: Backbone, parts: Mapping[str, Source]) -> dict[str
 
 def _fit(
     model: Model, train: Source, features: Features, widths: Mapping[int, int]
-) -> tuple[Model, LinearHead, dict[str, Any]]:
-    """The model with what the fitting chose, its head, and what is recorded of the fitting.
+) -> tuple[Model, LinearHead, dict[str, Any], list[FeatureChoice]]:
+    """The model with what the fitting chose, its head, what is recorded of the fitting, and its choices.
 
     Each target is a regression with its own features, penalty and pooling of a case's images.
     """
@@ -205,35 +280,13 @@ def _fit(
         "train_loss": float(np.mean(losses)),
         "cross_validation": [trial for each in choices for trial in each.trials()],
     }
-    return model, side_by_side(heads), fit
+    return model, side_by_side(heads), fit, choices
 
 
 def _gate_alone(features: Mapping[str, Features], keep: float) -> Calibration:
     """With one class, all that a model can say is whether an image is like the training images."""
     training, held_out = (features[part].vectors[features[part].rows] for part in (TRAIN, VAL))
     return Calibration(gate=fit_gate(training, held_out, 1, keep))
-
-
-def _write(
-    folder: RunFolder,
-    model: Model,
-    weights: Weights,
-    fit: dict[str, Any],
-    val: ScoredModel,
-    settings: Mapping[str, Any],
-) -> None:
-    figures = {row_key(name): value for name, value in val.card.figures().items()}
-    row = {"epoch": 1, "step": 0, "lr": None, "train_loss": fit["train_loss"], **figures}
-    row |= {"val_samples": val.samples, "val_skipped": val.skipped}
-    info = replace(model.record, epoch=1, step=0, figures=figures).stored_in(model.info)
-    model_file = model_file_bytes(info, {name: np.asarray(array, np.float32) for name, array in weights.items()})
-    # This comes first: it marks the folder as one that another probe may replace.
-    write_text(folder.probe, json.dumps(fit, indent=2) + "\n")
-    remove(folder.test)
-    record_probe_settings(settings, folder)
-    for path in (folder.last, folder.best):
-        write_bytes(path, model_file)
-    write_text(folder.metrics, json.dumps(row) + "\n")
 
 
 def _log_outcome(folder: RunFolder, scored: Mapping[str, ScoredModel]) -> dict[str, Any]:

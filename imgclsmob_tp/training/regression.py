@@ -213,11 +213,7 @@ def choose_penalty(
     data: LabelledFeatures, rows: np.ndarray, folds: Folds, standardise: Standardiser
 ) -> tuple[float, dict[float, float]]:
     """The penalty with the least loss on held-out folds, and the mean loss of each one that was tried."""
-    data, rows = data.of_few_classes(rows)
-    trials: list[tuple[Regression, np.ndarray]] = []
-    for learnt, held_out in folds.pairs(_sample(rows)):
-        if sum(len(held_out) for _, held_out in trials) < _ENOUGH_HELD_OUT:
-            trials.append((Regression(data, learnt, standardise), held_out))
+    data, trials = _regressions_on_folds(data, rows, folds, standardise)
     if not trials:
         return _USUAL_PENALTY, {}
     count = sum(len(held_out) for _, held_out in trials)
@@ -233,6 +229,39 @@ def choose_penalty(
             if best > 9 * penalty:  # two steps past the lowest point of a curve that has only one
                 break
     return best, losses
+
+
+class HeldOutAnswers(NamedTuple):
+    """One target's logits for labelled images that they were not fitted to."""
+
+    target: Target
+    rows: np.ndarray
+    logits: np.ndarray
+    labels: np.ndarray
+
+
+def cross_validated_answers(
+    data: LabelledFeatures, rows: np.ndarray, folds: Folds, standardise: Standardiser, penalty: float
+) -> HeldOutAnswers | None:
+    """On the images and classes that `choose_penalty` holds out. None where there are too few for folds."""
+    data, trials = _regressions_on_folds(data, rows, folds, standardise)
+    if not trials:
+        return None
+    logits = [data.logits(regression.fit(penalty, ROUGH_TOLERANCE), held_out) for regression, held_out in trials]
+    rows = np.concatenate([held_out for _, held_out in trials])
+    return HeldOutAnswers(data.target, rows, np.concatenate(logits), data.labels_of(rows))
+
+
+def _regressions_on_folds(
+    data: LabelledFeatures, rows: np.ndarray, folds: Folds, standardise: Standardiser
+) -> tuple[LabelledFeatures, list[tuple[Regression, np.ndarray]]]:
+    """The task that is cross-validated, and each fold's regression with the rows that it holds out."""
+    data, rows = data.of_few_classes(rows)
+    trials: list[tuple[Regression, np.ndarray]] = []
+    for learnt, held_out in folds.pairs(_sample(rows)):
+        if sum(len(held_out) for _, held_out in trials) < _ENOUGH_HELD_OUT:
+            trials.append((Regression(data, learnt, standardise), held_out))
+    return data, trials
 
 
 def _sample(rows: np.ndarray) -> np.ndarray:

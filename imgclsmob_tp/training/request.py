@@ -38,7 +38,8 @@ def training_request(asked: S) -> S:
         return replace(asked, resume=str(folder.best_model()))
     if (recorded := folder.settings()) is None:
         raise UserError(f"{folder.path} is not a run folder: it has no config.yaml. Give a run or a model file.")
-    return (_fine_tuning_of_probe if folder.probe.exists() else _continuation_of_run)(asked, folder, recorded)
+    is_complete = folder.probe.exists() or folder.auto.exists()
+    return (_fine_tuning_of_probe if is_complete else _continuation_of_run)(asked, folder, recorded)
 
 
 def keeping(request: S, kept: dict[str, Any], owner: str) -> S:
@@ -73,7 +74,10 @@ def record_probe_settings(values: Mapping[str, Any], folder: RunFolder) -> None:
 
 
 def _fine_tuning_of_probe(request: S, folder: RunFolder, recorded: dict[str, Any]) -> S:
-    """A probe has no training to continue. So this is a new run from its model, on its data, by the finetune recipe."""
+    """A folder of probe's or auto's has no training to continue.
+
+    So this is a new run from its model, on its data, by the finetune recipe.
+    """
     given = request.given()
     names_data = not given.keys().isdisjoint(("data_dir", "train_data"))
     is_same_data = with_absolute_paths(given).items() >= {

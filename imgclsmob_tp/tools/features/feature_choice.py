@@ -21,11 +21,13 @@ from imgclsmob_tp.tools.features.joined_columns import JoinedColumns, JoinedScal
 from imgclsmob_tp.training.case_features import ways_to_pool
 from imgclsmob_tp.training.regression import (
     LEAST_GAIN,
+    HeldOutAnswers,
     LabelledFeatures,
     LinearHead,
     Regression,
     Standardiser,
     choose_penalty,
+    cross_validated_answers,
     mean_and_scale,
 )
 
@@ -50,6 +52,9 @@ class FeatureChoice:
         with progress_bar(None, "fitting", "pass") as bar:
             head = Regression(self.data, rows, self.standardise).fit(self.penalty, after_pass=bar.update)
         return self.standardise.on_features(head), self.data.loss(head, rows, per_decision=True) / len(rows)
+
+    def held_out_answers(self, rows: np.ndarray, folds: Folds) -> HeldOutAnswers | None:
+        return cross_validated_answers(self.data, self.data.labelled(rows), folds, self.standardise, self.penalty)
 
     def trials(self) -> list[dict[str, Any]]:
         name = {"target": self.data.target.name} if self.data.target.name else {}
