@@ -99,7 +99,8 @@ def _cards(scored: ScoredModel, target: int, rows: Sequence[int], with_heat: int
         index, mistake = int(suite.predictions["index"][row]), suite.mistake(row)
         image = EncodedImage(source.read(index), steps.to_rgb)
         if len(inputs) < with_heat:
-            inputs.append(steps.resized(picture := image.decode()))
+            picture, *further = image.decode_threes()
+            inputs.append(steps.resized(picture, *further))
             classes.append([mistake.class_index])
         else:
             picture = image.decode(max(1, max(image.width, image.height) // THUMBNAIL_SIDE))

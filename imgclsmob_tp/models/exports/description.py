@@ -28,11 +28,12 @@ def describe(info: ModelInfo, cost: Cost) -> dict[str, object]:
     """What the model file says of itself, less what only our own code could use."""
     info = Record.from_json(model_record(info.training)).stored_in(info)
     recorded = {key: json.loads(text) for key, text in info.to_metadata().items() if key not in ("model", "options")}
+    pixels = "uint8 in the listed bands" if info.preprocessing.to_rgb.is_stack else "RGB uint8"
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "model": info.name,
-        "input": "RGB uint8, NHWC, resized and cropped. The model applies mean and std itself.",
+        "input": f"{pixels}, NHWC, resized and cropped. The model applies mean and std itself.",
         "multi_label": False,  # a model file leaves this out where it is false, but an export always has it
         **recorded,
         "calibration": info.calibration.summary() if info.calibration else None,
