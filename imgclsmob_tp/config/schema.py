@@ -348,7 +348,7 @@ class Settings:
         "repeat the flag for combinations", "COLUMN", ("eval",), is_repeated=True)
     pool_groups: bool | None = setting(
         None, bool, "validation", "take each group of --group-column as one case, with one label and one answer for "
-        "all its images (default: as the model was made)", None, ("eval", "probe"), shapes_result=True)
+        "all its images (default: as the model was made)", None, (*_BOTH, "probe", "calibrate"), shapes_result=True)
     positive_class: str | None = setting(
         None, str, "validation", "the one of two classes that sensitivity, specificity and a threshold are about; with "
         "several targets, TARGET=NAME (default: as the model file records; else 1, true or yes; else the "

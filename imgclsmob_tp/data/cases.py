@@ -33,6 +33,9 @@ class Cases(Subset):
         sizes, starts = np.atleast_1d(self.sizes[cases]), self._starts[cases]
         return self._members[np.repeat(starts - run_starts(sizes), sizes) + np.arange(sizes.sum())]
 
+    def shard_sizes(self) -> None:
+        """A case's images may lie in any shards, so no order of the cases reads fewer of those."""
+
     def images(self) -> Source:
         """The whole source, in which each image has its case's label."""
         return View(self.whole, self.labels.take(self.numbers)) if self.targets.is_named else self.whole

@@ -77,6 +77,18 @@ def with_repeats(batches: np.ndarray, repeats: int) -> np.ndarray:
     return (samples + COPY * (earlier * repeats + copy)).reshape(batches.shape)
 
 
+def images_of_cases(draws: np.ndarray, cases: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarray:
+    """From draws of cases, `count` draws of images for each, along the last axis. `cases` has each image's case.
+
+    A case goes round its images in an order of the epoch's own, and a second draw of it goes on from there.
+    """
+    order = shuffled(len(cases), seed, epoch, 5)
+    order, sizes = order[np.argsort(cases[order], kind="stable")], np.bincount(cases)
+    earlier, drawn = np.divmod(draws[..., None], COPY)
+    rounds, places = np.divmod(earlier * count + np.arange(count), sizes[drawn])
+    return (order[(np.cumsum(sizes) - sizes)[drawn] + places] + COPY * rounds).reshape(*draws.shape[:-1], -1)
+
+
 def window_size(shard_sizes: np.ndarray) -> int:
     return max(1, WINDOW_SHARDS * int(shard_sizes.sum()) // len(shard_sizes))
 

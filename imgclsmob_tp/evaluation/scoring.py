@@ -64,6 +64,39 @@ class Tally:
                 "The model is counted wrong on %s, where its output is not finite.", counted(self._not_finite, "image")
             )
 
+    def finish(self) -> int:
+        """The scorecard is whole after this. Gives how many samples it has."""
+        return self.samples
+
+
+class CaseTally(Tally):
+    """For a model of cases. A case's images may lie in any batch and on any host, so the metrics wait for all."""
+
+    def __init__(self, card: Scorecard, source: Source, model: Model) -> None:
+        super().__init__(None)
+        self._case_card, self._source, self._model = card, source, model
+        self._answers = KeptAnswers(len(source), len(model.info.classes))
+
+    def add(self, batch: Batch, logits: np.ndarray | None = None, unknown_scores: np.ndarray | None = None) -> None:
+        assert logits is not None
+        super().add(batch)
+        self._not_finite += int((~np.isfinite(logits).all(axis=1)).sum())
+        self._answers.add(batch.indices, logits, unknown_scores)
+
+    def merge_hosts(self, cluster: Cluster) -> None:
+        super().merge_hosts(cluster)
+        answers, rows = self._answers, np.flatnonzero(self._answers.is_scored)
+        shared = zip(*map(cluster.gather_bytes, (rows.tobytes(), answers.logits[rows].tobytes())), strict=True)
+        for indices, logits in shared:
+            by_image = np.frombuffer(logits, np.float32).reshape(-1, answers.logits.shape[1])
+            answers.add(np.frombuffer(indices, rows.dtype), by_image, None)
+
+    def finish(self) -> int:
+        cases, answers = self._answers.of_cases(self._source, self._model)
+        for chunk in answers.chunks(np.arange(len(cases))):
+            self._case_card.add(Outputs(chunk, answers.logits[chunk], cases.labels_of(chunk)))
+        return len(cases)
+
 
 class KeptAnswers:
     """A model's outputs for a whole source, so that parts of it can be scored without running the model again.

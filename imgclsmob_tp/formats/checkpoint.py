@@ -36,6 +36,7 @@ IDENTITY_TITLES = {
     "custom_methods": "the methods of your subclass",
     "best_direction": "the direction of --best-metric",
     "class_list": "the classes",
+    "pooling": "the pooling of a case's images",
 }
 
 AVERAGE = "average/"  # among the optimizer's arrays, before a variable's name

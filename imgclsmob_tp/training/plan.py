@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.config.setting import repeated
+from imgclsmob_tp.data.cases import Cases, sample_of_cases
 from imgclsmob_tp.data.held_out import fingerprints, split_as_recorded, split_excluding_trained, with_images
 from imgclsmob_tp.data.images.custom_augmentation import CustomAugmentation
 from imgclsmob_tp.data.order import Lanes
@@ -30,9 +31,11 @@ from imgclsmob_tp.runtime.hosts import Cluster
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.targets.figure_styles import lower_is_better
 from imgclsmob_tp.targets.metrics import suite
+from imgclsmob_tp.targets.pooling import pooling_in_words
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.training.batch_norm import batch_norm_settings
+from imgclsmob_tp.training.cases import images_per_case, with_chosen_pooling
 from imgclsmob_tp.training.custom import CustomPieces
 from imgclsmob_tp.training.learning import TrainingData, model_for_data
 from imgclsmob_tp.training.schedule import (
@@ -70,6 +73,8 @@ class Plan:
     model: Model  # its weights are the first ones
     learnt: TrainingData  # under the model's labels
     teacher: TeacherPlan | None
+    cases: Cases | None = None  # under --pool-groups, those of the training images
+    images_per_case: int = 1  # in a batch
 
     @property
     def is_classifier(self) -> bool:
@@ -137,7 +142,15 @@ def make_plan(
         values |= input_settings_of(model, request) | inherited
         values["flip"] = model.record.flip if learnt.train else None
     values |= _step_settings(request, lanes, samples, checkpoint, model.info.preprocessing.pieces)
-    steps = samples // (lanes.count * values["batch_size"])
+    cases = _training_cases(model, learnt, request, custom)
+    count = images_per_case(cases, values["batch_size"]) if cases else 1
+    values["pool_groups"] = True if cases else None
+    steps = (len(cases) * count if cases else samples) // (lanes.count * values["batch_size"])
+    if cases and not steps:
+        raise UserError(
+            f"An epoch would have no steps: there are {len(cases):,} training cases, and a step takes "
+            f"{lanes.count * values['batch_size'] // count:,}. Lower --batch-size or --num-gpus."
+        )
     if not custom.model:
         _check_targets(model, learnt, request, is_new=checkpoint is None)
         values |= _rate_settings(request, lanes.count * values["batch_size"], checkpoint)
@@ -146,9 +159,13 @@ def make_plan(
         values |= batch_norm_settings(request, replace(request, **values), model.info, global_batch, checkpoint)
     if teachers:
         teacher = plan_teacher(teachers, " + ".join([str(request.teacher), *repeated(request.ensemble)]), model)
+    if cases and not checkpoint:
+        model = with_chosen_pooling(model, start, cases.whole, request.hardware)
     settings = replace(request, **values)
     identity = _identity(settings, learnt, custom, samples, checkpoint)
     identity |= {"lanes": lanes.count, "teacher_weights": teacher and teacher.identity}
+    if cases:  # so that hosts agree on it
+        identity["pooling"] = ", ".join(map(pooling_in_words, model.record.pooling.values()))
     if checkpoint:  # a run keeps the order that it began with
         identity["shuffles_whole"] = checkpoint.run.identity.get("shuffles_whole", False)
     else:
@@ -159,11 +176,22 @@ def make_plan(
         begun = replace(begun := RecordedRequest.of(request), values={**begun.values, **inherited})
     run = RunRecord(identity, steps, request.accum_steps, begun, has_custom_model=bool(custom.model))
     best = _best_figure(request, learnt, custom)
-    train = learnt.train and model.relabelled(learnt.train, "the model")
-    val = learnt.val and fixed_sample(model.relabelled(learnt.val, "the training data"), request.val_samples)
+    train = cases.images() if cases else learnt.train and model.relabelled(learnt.train, "the model")
+    sample_of = sample_of_cases if cases else fixed_sample
+    val = learnt.val and sample_of(model.relabelled(learnt.val, "the training data"), request.val_samples)
     train = Unsharded(train) if train and train.is_indexed and identity["shuffles_whole"] else train
     learnt = replace(learnt, train=train, val=val)
-    return Plan(request, settings, lanes, values["batch_size"], run, best, model, learnt, teacher)
+    return Plan(request, settings, lanes, values["batch_size"], run, best, model, learnt, teacher, cases, count)
+
+
+def _training_cases(model: Model, learnt: TrainingData, request: Settings, custom: CustomPieces) -> Cases | None:
+    if custom.model and (request.pool_groups or model.record.pooling):
+        raise UserError("--pool-groups pools a network's logits, and a ModelDesc of your own has none. Leave it out.")
+    if not (model.record.pooling and learnt.train):
+        return None
+    if learnt.unlabelled:
+        raise UserError("The images of --unlabelled belong to no case. Leave it out, or give --no-pool-groups.")
+    return Cases(model.relabelled(learnt.train, "the model"))
 
 
 def _training_data(

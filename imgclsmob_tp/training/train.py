@@ -104,7 +104,8 @@ def _opened_run(request: Settings, custom: CustomPieces, cluster: Cluster) -> It
                 request = keeping(request, held.checkpoint.run.request.kept_for(request), "run")
             start = starting_model(request, custom, held.checkpoint, first_weights)
             may_wait = custom.loads_training and custom.loads_validation and not request.balance_classes
-            data = resolve_data(request, start, lazy=may_wait)
+            has_cases = request.pool_groups or start.record.pooling
+            data = resolve_data(request, start, lazy=may_wait and not has_cases)
             plan = make_plan(request, start, data, custom, held.checkpoint, held.seed, cluster)
         yield start_run(held, plan, cluster)
 

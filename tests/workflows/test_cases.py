@@ -5,11 +5,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from imgclsmob_tp import Config, evaluate, probe
+from imgclsmob_tp import Config, calibrate, evaluate, probe, train
+from imgclsmob_tp.data.cases import Cases
+from imgclsmob_tp.data.loading.streams import Sampling
+from imgclsmob_tp.data.order import COPY, Lanes
+from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.formats.record import Pooling
 from imgclsmob_tp.models.model import Model
 from model_zoo.weights.source import WeightSource
+from tests.engine.support import assert_same_run
+from tests.engine.test_hosts import assert_agree, launch  # noqa: F401
+from tests.engine.test_resume import stopped
 from tests.evaluation.stand_ins import classes, write_reader, write_table
+from tests.support import TINY_NETS, finish, metrics
 
 QUICK = {"num_data_workers": 0}
 
@@ -68,3 +76,70 @@ def test_a_probe_takes_the_maximum_for_a_lesion_and_the_mean_for_a_size(probed, 
 def test_a_model_of_cases_is_not_scored_on_images_by_accident(probed, data, cli):
     flags = data | {"resume": probed["folder"], "group_column": "none"}
     assert "--no-pool-groups" in cli("eval", flags, status=2)
+
+
+def test_calibrate_sets_the_threshold_for_patients_and_the_model_remembers(clinic, data):
+    flags = data | {"resume": clinic[0] / "reader.safetensors", "positive_class": "ill", "sensitivity": 0.9}
+    calibrate(Config(**flags), "images.safetensors")
+    set_for_images = evaluate(Config(resume="images.safetensors", pool_groups=True, **data))
+    result = calibrate(Config(**flags, pool_groups=True), "cases.safetensors")
+    assert record_of("cases.safetensors").pooling == {"": Pooling("max", "well")}
+    scored = evaluate(Config(resume="cases.safetensors", **data))
+    assert (result["samples"], scored["samples"], scored["sensitivity"], scored["specificity"]) == (40, 40, 0.9, 1)
+    assert scored["loss"] == pytest.approx(result["after"]["loss"], abs=1e-3)
+    assert scored["unknown_share"] == result["after"]["unknown_share"] <= 0.05
+    assert set_for_images["specificity"] < 0.5
+
+
+def test_a_batch_is_made_of_whole_cases_and_an_epoch_has_each_once(data):
+    cases = Cases(resolve_data(Config(**data)).train)
+    draws = Sampling(cases.whole, Lanes(towers=2), 8, seed=3, cases=cases, images_per_case=4).epoch_draws(1)
+    assert len(np.unique(draws)) == draws.size  # a repeated image gets an augmentation of its own
+    by_case = draws.reshape(-1, 4) % COPY
+    assert sorted(cases.numbers[by_case[:, 0]]) == list(range(80))
+    assert all(set(images) == set(cases.members(cases.numbers[images[0]])) for images in by_case)
+
+
+@pytest.fixture(scope="module")
+def tuning(clinic, data, pytestconfig):
+    settings = {
+        "resume": clinic[0] / "reader.safetensors",
+        "pool_groups": True,
+        "device": pytestconfig.getoption("device"),
+    }
+    return data | settings | {"batch_size": 8, "num_gpus": 2, "num_epochs": 2, "lr": 0.01, "seed": 1, "color_jitter": 0}
+
+
+@pytest.fixture(scope="module")
+def tuned(tuning, clinic):
+    return train(Config(**tuning, save_dir=clinic[0] / "tuned")).folder
+
+
+def test_training_chooses_its_pooling_and_validates_on_cases(tuned, data):
+    assert record_of(tuned).pooling == {"": Pooling("max", "well")}
+    last = metrics(tuned)[-1]
+    assert (last["step"], last["val_samples"]) == (2 * 80 // 4, 40)
+    scored = evaluate(Config(resume=tuned / "last.safetensors", **data))
+    assert (scored["loss"], scored["top1_error"]) == pytest.approx((last["val_loss"], last["val_error_top1"]), abs=1e-4)
+    assert scored["top1_error"] <= 0.1
+
+
+def test_a_stopped_run_of_cases_ends_bit_identical(tuning, tuned):
+    stopped(settings := tuning | {"save_dir": "stopped"}, 27)
+    assert_same_run(train(Config(**settings)).folder, tuned)
+
+
+@pytest.mark.slow
+def test_hosts_pool_a_case_whose_images_they_share(tuning, tuned, launch):  # noqa: F811
+    for host in launch(*[tuning | {"num_gpus": 1, "save_dir": "hosts", "model_code": TINY_NETS}] * 2):
+        finish(host)
+    assert_agree("hosts", tuned)
+
+
+@pytest.mark.slow
+def test_packed_cases_are_split_taught_and_mixed(data, probed, tiny, cli):
+    cli("pack", {"train_data": data["val_data"], "target": ["label", "size:number"], "output": "packed"})
+    settings = tiny(data_dir="packed", val_fraction=0.25, teacher=probed["folder"], batch_size=8, num_epochs=1)
+    folder = train(Config(**settings, pool_groups=True, mixup=0.2, balance_classes=1, val_samples=12)).folder
+    assert record_of(folder).image_counts["val_cases"] == pytest.approx(10, abs=2)
+    assert 3 <= metrics(folder)[-1]["val_samples"] <= 6

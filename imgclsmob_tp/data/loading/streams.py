@@ -1,13 +1,22 @@
 """The batches of a training run."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
 
+from imgclsmob_tp.data.cases import Cases
 from imgclsmob_tp.data.loading.loader import LoadedBatch, Request
-from imgclsmob_tp.data.order import COPY, Lanes, balanced_draws, epoch_batches, window_size, with_repeats
+from imgclsmob_tp.data.order import (
+    COPY,
+    Lanes,
+    balanced_draws,
+    epoch_batches,
+    images_of_cases,
+    window_size,
+    with_repeats,
+)
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
@@ -23,9 +32,14 @@ class Sampling:
     seed: int
     balance: float = 0
     repeats: int = 1
+    cases: Cases | None = None  # of the source, if a batch is made of those
+    images_per_case: int = 1
 
     def epoch_draws(self, epoch: int) -> np.ndarray:
         """By lane, step and row of the batch."""
+        if cases := self.cases:
+            of_cases = replace(self, source=cases, batch_size=self.batch_size // self.images_per_case, cases=None)
+            return images_of_cases(of_cases.epoch_draws(epoch), cases.numbers, self.images_per_case, self.seed, epoch)
         source, shard_sizes, draws = self.source, self.source.shard_sizes(), None
         if self.balance:
             draws = balanced_draws(source.strata(), self.balance, self.seed, epoch)
@@ -37,7 +51,7 @@ class Sampling:
 
     def requests(self, first_step: int) -> Iterator[Request]:
         """Endless requests, one for each pass over the towers, tagged with each tower's step and lane."""
-        steps = len(self.source) // (self.lanes.count * self.batch_size)
+        steps = len(self.cases or self.source) * self.images_per_case // (self.lanes.count * self.batch_size)
         shard_sizes = self.source.shard_sizes()
         ahead = 0 if shard_sizes is None else window_size(shard_sizes) // (2 * self.batch_size)
         for epoch in count(first_step // steps):

@@ -50,7 +50,7 @@ def fit_acceptance(targets: Targets, gate: Gate | None, source: Source, seen: Ou
     # Half way to the next doubt, so that rounding moves no image to the other side.
     last = doubts[tested[count - 1]]
     limit = min(1.0, (last + doubts[tested[count]]) / 2 if count < len(tested) else 1.01 * last)
-    if source.groups is not None:
+    if source.groups is not None and len(drawn) < len(labelled):
         log.info("The images of a group are not independent, so --max-error was tested on one image of each group.")
     if others := [target.name for target in targets if target not in targets.judged]:
         log.info("`accepted` says nothing about %s.", printable(" and ".join(others)))

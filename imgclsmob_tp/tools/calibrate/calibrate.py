@@ -11,6 +11,7 @@ import numpy as np
 from tabulate import tabulate
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.cases import Cases, sample_of_cases
 from imgclsmob_tp.data.held_out import check_held_out, open_unseen
 from imgclsmob_tp.data.labels.matching import relabel
 from imgclsmob_tp.data.part_names import TRAIN, VAL
@@ -23,12 +24,14 @@ from imgclsmob_tp.evaluation.prediction.drift import OutputSample
 from imgclsmob_tp.evaluation.prediction.predict import batch_answers
 from imgclsmob_tp.evaluation.prediction.summary import AnswerCounts
 from imgclsmob_tp.evaluation.reports.printing import all_figures
-from imgclsmob_tp.evaluation.scoring import ScoredModel
+from imgclsmob_tp.evaluation.scoring import KeptAnswers, ScoredModel
+from imgclsmob_tp.models.cases import with_pool_groups
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.model import Model, warn_of_positive_class
 from imgclsmob_tp.models.positive_class import with_likely_positive
 from imgclsmob_tp.models.predictor import FEATURES, LOGITS, UNKNOWN_SCORE
 from imgclsmob_tp.models.resolve import Purpose, resolve_model
+from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import declare_output, guarded, write_bytes
@@ -41,7 +44,14 @@ from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.targets.target import Target
 from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.tools.calibrate.acceptance import acceptance_in_words, check_max_error, fit_acceptance
-from imgclsmob_tp.tools.calibrate.fitting import MOST_GATE_IMAGES, fit_gate, fit_temperature, fit_threshold
+from imgclsmob_tp.tools.calibrate.fitting import (
+    MOST_GATE_IMAGES,
+    fit_gate,
+    fit_gate_threshold,
+    fit_temperature,
+    fit_threshold,
+)
+from imgclsmob_tp.tools.calibrate.pooling import with_pooling
 from imgclsmob_tp.tools.features.backbone import Backbone
 from imgclsmob_tp.tools.features.embedding import embed
 from imgclsmob_tp.tools.features.heads import model_outputs
@@ -68,50 +78,70 @@ def calibrate(config: Config, output: File) -> dict[str, Any]:
         raise no_positive_class("--sensitivity is the recall of", undecided[0])
     if output.suffix != ".safetensors":
         raise UserError(f"--output {output} is a model file. End its name in .safetensors.")
-    held_out = _open_held_out(data, model)
+    pools = bool(model.record.pooling) if config.pool_groups is None else config.pool_groups
+    model = model if pools else model.with_record(pooling={}, largest_case=None)
+    held_out = _open_held_out(data, model, pools)
     warn_of_positive_class(targets, held_out, config.classes)
     if config.max_error:
         check_max_error(targets, held_out, config.max_error)
     training = _open_training_images(data, model, held_out) if config.unknown else None
 
     backbone = Backbone.of(model, config.hardware)
-    seen, features = model_outputs(backbone, model, held_out)
+    assert backbone.source.read is not None
+    weights, (images, features) = backbone.source.read(), model_outputs(backbone, model, held_out)
+    before = _result(uncalibrated := with_pool_groups(model, pools), *_answered(uncalibrated, held_out, images))
+    if pools and not model.record.pooling:
+        model, weights, images = with_pooling(model, backbone, weights, held_out, images)
+    gate = _gate(backbone, training, features, len(info.classes), config.keep_known) if training else None
+    images = images._replace(unknown_scores=gate.scores(features) if gate else None)
+    judged, seen = _answered(model, held_out, images)
+    if gate and pools and seen.unknown_scores is not None:
+        gate = replace(gate, threshold=fit_gate_threshold(seen.unknown_scores, config.keep_known))
     parts = targets.with_labels(seen.logits, seen.labels)
     members, temperatures = zip(*(_calibrated(*part, config.sensitivity) for part in parts), strict=True)
-    gate = _gate(backbone, training, features, len(info.classes), config.keep_known) if training else None
     targets = replace(targets, members=members)
-    cooled = seen._replace(
-        logits=seen.logits / np.repeat(temperatures, [each.width for each in targets]).astype(np.float32),
-        unknown_scores=gate.scores(features) if gate else None,
-    )
+    divisors = np.repeat(temperatures, [each.width for each in targets]).astype(np.float32)
+    images, cooled = (each._replace(logits=each.logits / divisors) for each in (images, seen))
     if config.max_error:
-        targets = replace(targets, acceptance=fit_acceptance(targets, gate, held_out, cooled, config.max_error))
+        targets = replace(targets, acceptance=fit_acceptance(targets, gate, judged, cooled, config.max_error))
     calibration = targets.calibration(temperatures, gate)
     calibrated = replace(model, info=replace(targets.recorded_in(info), calibration=calibration))
     record = replace(
         model.record,
         calibrated_on=np.unique(content_hashes(held_out)),
-        calibration_answers=_recorded_answers(calibrated, held_out, cooled, features),
+        calibration_answers=_recorded_answers(calibrated, held_out, images, cooled, features),
     )
-    assert backbone.source.read is not None
-    write_bytes(output, model_file_bytes(record.stored_in(calibrated.info), backbone.source.read()))
+    write_bytes(output, model_file_bytes(record.stored_in(calibrated.info), weights))
 
-    before, after = _result(model, held_out, seen), _result(calibrated, held_out, cooled)
+    after = _result(calibrated, judged, cooled)
     _log_outcome(targets, temperatures, before, after)
     log.info("The calibrated model is in %s.", output)
     figures = {"before": before, "after": after, "figures_are_from_the_calibration_images": True}
     return {"output": str(output), "samples": len(seen.indices), **calibration.summary(), **figures}
 
 
-def _open_held_out(data: Dataset, model: Model) -> Source:
+def _open_held_out(data: Dataset, model: Model, pools: bool) -> Source:
     whole = open_unseen(data, VAL, {model.label: model.record.history}).source
     model.check_labelling(whole)
     check_held_out(whole, model.record.history, f"The calibration of {model.label}")
-    sample = fixed_sample(whole, min(_MOST_HELD_OUT, MOST_SCORES // len(model.info.classes)))
-    log.info("Calibrating %s on %s images of %s.", model.label, f"{len(sample):,}", printable(sample.name))
-    if len(sample) < _FEW_IMAGES:
-        log.warning("With under %d held-out images, the calibration is rough.", _FEW_IMAGES)
-    return model.relabelled(sample)
+    size = min(_MOST_HELD_OUT, MOST_SCORES // len(model.info.classes))
+    sample = model.relabelled((sample_of_cases if pools else fixed_sample)(whole, size))
+    count, unit = (len(Cases(sample)), "cases") if pools else (len(sample), "images")
+    log.info("Calibrating %s on %s %s of %s.", model.label, f"{count:,}", unit, printable(sample.name))
+    if count < _FEW_IMAGES:
+        log.warning("With under %d held-out %s, the calibration is rough.", _FEW_IMAGES, unit)
+    return sample
+
+
+def _answered(model: Model, held_out: Source, images: Outputs) -> tuple[Source, Outputs]:
+    """What the model answers for, be it the images or their cases, and its outputs for those."""
+    if not model.record.pooling:
+        return held_out, images
+    kept = KeptAnswers(len(held_out), images.logits.shape[1])
+    kept.add(images.indices, images.logits, images.unknown_scores)
+    cases, answers = kept.of_cases(held_out, model)
+    rows, scores = np.arange(len(cases)), None if images.unknown_scores is None else answers.gate_scores
+    return cases, Outputs(rows, answers.logits, cases.labels_of(rows), scores)
 
 
 def _open_training_images(data: Dataset, model: Model, held_out: Source) -> Source | None:
@@ -169,21 +199,27 @@ def _gate(backbone: Backbone, training: Source, held_out: np.ndarray, classes: i
     return fit_gate(features.vectors[features.rows], held_out, classes, keep)
 
 
-def _recorded_answers(model: Model, held_out: Source, seen: Outputs, features: np.ndarray) -> dict[str, Any]:
-    """What `predict` says of the held-out images. It compares later images with that."""
-    outputs = {LOGITS: seen.logits} | ({} if seen.unknown_scores is None else {UNKNOWN_SCORE: seen.unknown_scores})
+def _recorded_answers(
+    model: Model, held_out: Source, images: Outputs, answered: Outputs, features: np.ndarray
+) -> dict[str, Any]:
+    """What `predict` says of the held-out images or cases. It compares later ones with that."""
+
+    def by_name(seen: Outputs) -> Arrays:
+        return {LOGITS: seen.logits} | ({} if seen.unknown_scores is None else {UNKNOWN_SCORE: seen.unknown_scores})
+
     counts = AnswerCounts()
-    for answer in batch_answers(model, outputs, 1):
+    for answer in batch_answers(model, by_name(answered), 1):
         counts.add(answer or {})
     sample = OutputSample(len(held_out), held_out.groups)
-    sample.add(model, seen.indices, outputs | {FEATURES: features})
+    sample.add(model, images.indices, by_name(images) | {FEATURES: features})
     return counts.to_json() | {"sample": sample.to_json()}
 
 
 def _result(model: Model, source: Source, seen: Outputs) -> dict[str, Any]:
     card = Scorecard.of(model.info, len(source))
     card.add(seen)
-    return ScoredModel(model, None, source, card, len(source) - len(seen.indices)).result()
+    skipped = len(source) - len(seen.indices)
+    return ScoredModel(model, None, source, card, skipped, is_pooled=isinstance(source, Cases)).result()
 
 
 def _log_outcome(

@@ -19,6 +19,7 @@ from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.loading.streams import Sampling, log_unreadable
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import PartlyLabelled
+from imgclsmob_tp.evaluation.scoring import CaseTally, Tally
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.hosts import Cluster
@@ -109,6 +110,11 @@ class Job(ABC):
         """The metrics for one validation. They take the tower's class scores."""
         return None
 
+    def new_tally(self, card: Scorecard | None) -> Tally:
+        if card and self._learnt.val and self._plan.model.record.pooling:
+            return CaseTally(card, self._learnt.val, self._plan.model)
+        return Tally(card)
+
     @abstractmethod
     def _checked_arrays(self, datapoint: Any, rows: int | None = None) -> Arrays:
         """A batch of a user's DataFlow. One for validation may have any number of rows."""
@@ -137,6 +143,7 @@ class Job(ABC):
         )
         reader = replace(reader, store=self._decoded_store(source, stack))
         sampling = Sampling(source, lanes, batch_size, settings.seed, settings.balance_classes, settings.repeats)
+        sampling = replace(sampling, cases=self._plan.cases, images_per_case=self._plan.images_per_case)
         requests = (each._replace(size=self._size_at(each.epoch)) for each in sampling.requests(first_step))
         size, channels = max(self._loaded_sizes), self._info.preprocessing.channels
         loader = stack.enter_context(Loader(reader, size, lanes.towers * batch_size, self.workers, channels))

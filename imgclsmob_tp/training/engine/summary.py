@@ -17,6 +17,7 @@ from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import counted, log, versions
+from imgclsmob_tp.targets.pooling import pooling_in_words
 from imgclsmob_tp.training.plan import Plan
 from imgclsmob_tp.training.schedule import Schedule
 from imgclsmob_tp.training.startup import Run
@@ -35,6 +36,7 @@ _ORDER = (
     "training",
     "unlabelled",
     "validation",
+    "cases",
     "hardware",
     "frozen part",
     "batch",
@@ -90,6 +92,12 @@ def describe_classifier(plan: Plan, schedule: Schedule, params: int) -> dict[str
         "optimizer": f"{settings.optimizer_name}, {_rates(plan, schedule)}, weight decay {settings.wd:g}",
         "recipe": " ".join(f"{flag(name)} {value}" for name, value in recipe.items()),
     }
+    if plan.cases:
+        rules = dict.fromkeys(map(pooling_in_words, plan.model.record.pooling.values()))
+        rows["cases"] = (
+            f"{len(plan.cases):,} for training, of up to {counted(int(plan.cases.sizes.max()), 'image')}; each fills "
+            f"{plan.images_per_case} rows of a batch; the loss and the figures take {' and '.join(rules)}"
+        )
     return rows | {"training": "noise", "validation": ""} if settings.fake_data else rows
 
 

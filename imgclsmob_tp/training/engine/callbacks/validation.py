@@ -142,7 +142,7 @@ class Validation(tp.Callback):
         if self._data is None:
             return self.no_figures()
         self._card = self._job.new_scorecard()
-        tally = self._scorer.tally = Tally(self._card)
+        tally = self._scorer.tally = self._job.new_tally(self._card)
         self.listener.figures = {}
         copies = self._scorer.is_left_out = self._job.images_read.copies_in(self._data.source)
         self._variables.share_statistics()
@@ -155,12 +155,13 @@ class Validation(tp.Callback):
             tally.merge_hosts(self._cluster)
         if self._data.source:
             tally.check(self._data.source, 0 if copies is None else int(copies.sum()))
+        samples = tally.finish()
         figures = {row_key(name): value for name, value in self._card.figures().items()} if self._card else {}
         figures = self._cluster.gather(figures)[0]  # hosts of different makes may round differently
         for name, value in figures.items():
             if value is not None:
                 self.trainer.monitors.put_scalar(name, value)
-        return {**inferred[0], **figures, "val_samples": tally.samples, "val_skipped": tally.skipped}
+        return {**inferred[0], **figures, "val_samples": samples, "val_skipped": tally.skipped}
 
     def remarks(self) -> list[str]:
         """On the last validation's result."""

@@ -66,6 +66,8 @@ class ClassifierJob(Job):
         )
         recomputed = self._depths if settings.grad_checkpointing else None
         self._network = NetworkSetup(info, tuning, self.dtype, has_one_size, recomputed)
+        pooling, count = self._plan.model.record.pooling, self._plan.images_per_case
+        self._network = replace(self._network, pooling=pooling, images_per_case=count)
         self._check_memory(devices)
         if not run.checkpoint:
             start, head_scale = self._plan.model.weights, settings.head_init_scale

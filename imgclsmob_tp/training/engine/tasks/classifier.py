@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
 import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.config.schema import Settings
+from imgclsmob_tp.formats.record import Pooling
 from imgclsmob_tp.models.towers import padded_batch
 from imgclsmob_tp.runtime import tf_ops
+from imgclsmob_tp.targets.pooling import case_logits
 from imgclsmob_tp.targets.targets import Targets
 from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.training.engine.lane import Lane, current_lane
@@ -40,6 +42,8 @@ class NetworkSetup:
     has_one_size: bool  # False if the training images' size changes between epochs
     recomputed: Mapping[str, int] | None = None  # under gradient checkpointing, each variable's block
     prefix: Sequence[tf.TensorSpec] = ()  # further inputs, which stand in for the outputs of its frozen prefix
+    pooling: Mapping[str, Pooling] = field(default_factory=dict)  # under --pool-groups
+    images_per_case: int = 1  # a training batch has that many rows for one case, and then for the next
 
 
 class ImageClassifier(tp.ModelDesc):
@@ -123,9 +127,19 @@ class ImageClassifier(tp.ModelDesc):
     ) -> Tensor:
         net = Scope(store, True, seed, dtype=self._network.dtype, tuning=self._network.tuning)
         logits = tf.identity(tf.cast(self.logits(net, images), tf.float32), name=SCORES)
+        logits = self._of_cases(logits)
         if own_share is None:
             return self.loss(logits, labels)
         return own_share * self.loss(logits, labels) + (1 - own_share) * self.loss(logits, self._partners(labels))
+
+    def _of_cases(self, logits: Tensor) -> Tensor:
+        """Under --pool-groups, each row gets its case's logits. The labels and the loss then stay those of a row."""
+        if not self._network.pooling:
+            return logits
+        count, rows = self._network.images_per_case, self.config.batch_size
+        assert rows is not None
+        pooled = case_logits(tf_ops, self._targets, self._network.pooling, logits, [count] * (rows // count))
+        return tf.reshape(tf.tile(pooled, (1, count)), (rows, len(self.classes)))
 
     def _partners(self, labels: Any) -> Any:
         """The labels of the images that are mixed in. A slice, since tf.reverse has no GPU kernel for int64."""

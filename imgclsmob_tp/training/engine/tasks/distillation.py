@@ -64,7 +64,7 @@ class Distillation(ImageClassifier):
         if self._loaded_size:
             images.set_shape((None, *self._loaded_size, images.shape[-1]))
             students = resized(images, self._network.info.preprocessing.size)
-        return super()._training_inputs((self._teacher.logits(images), labels), students, own_share)
+        return super()._training_inputs((self._of_cases(self._teacher.logits(images)), labels), students, own_share)
 
     def _partners(self, labels: Any) -> Any:
         """The teacher has seen the mixed images, so only the labels change places."""
