@@ -107,8 +107,9 @@ class Settings:
         None, str, "model", "the values of black and white in 16-bit and float images; auto measures the training "
         "images (default: the model's)", "LOW,HIGH|auto", _READING, PIXEL_RANGE, shapes_result=True)
     bands: str | None = setting(
-        None, str, "model", "the bands, counted from 1, that are red, green and blue in images with more than four "
-        "(default: the model's)", "R,G,B", _READING, BANDS, shapes_result=True)
+        None, str, "model", "the bands to read of images that have other ones than RGB, counted from 1, or all; the "
+        "first three stand for red, green and blue (default: the model's)", "R,G,B,...|all", _READING, BANDS,
+        shapes_result=True)
     background: str | None = setting(
         None, str, "model", "the colour under transparency, and of padding (default: the model's, or transparency is "
         "dropped and padding is black)", "COLOUR", _READING, COLOUR, shapes_result=True)

@@ -42,10 +42,11 @@ COUNTS = Rule(
     "whole numbers above 0, with commas between",
     lambda text: ",".join(map(str, counts(text))),
 )
+ALL_BANDS = "all"
 BANDS = Rule(
-    lambda text: COUNTS.holds(text) and len(counts(text)) == 3,
-    "three bands counted from 1, with commas between, such as 4,3,2",
-    COUNTS.spelling,
+    lambda text: text.lower() == ALL_BANDS or COUNTS.holds(text),
+    "all, or bands counted from 1, with commas between, such as 4,3,2,8",
+    lambda text: ALL_BANDS if text.lower() == ALL_BANDS else ",".join(map(str, counts(text))),
 )
 TILES = Rule(
     lambda text: _parses(tile_grid, text),

@@ -6,7 +6,7 @@ proportions, so that `--input-size` goes on meaning an area. `auto` takes it whe
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -16,6 +16,14 @@ from imgclsmob_tp.config.slices import InputSettings
 from imgclsmob_tp.data.images.pixel_range import measure_pixel_range, with_flat_images_mended
 from imgclsmob_tp.data.images.proportions import Proportions, size_with_aspect
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.models.bands import (
+    Images,
+    bands_text,
+    refuse_other_band_count,
+    with_band_ranges,
+    with_bands_listed,
+    with_conversion,
+)
 from imgclsmob_tp.models.ensemble import ensemble_of, without_promises
 from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.models.model import Model
@@ -27,14 +35,15 @@ from model_zoo.pixels import RgbConversion
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import MOST_INPUT_PIXELS, ModelInfo
 
-Images = Callable[[], Source]  # is called only if `--pixel-range auto` or whole images have to be measured
-
 
 def with_inputs(model: Model, asked: InputSettings, images: Images) -> Model:
     """A trained model under the settings."""
     if model.members:
         members = [replace(member, model=with_inputs(member.model, asked, images)) for member in model.members]
         return ensemble_of(members, model.label)
+    asked = with_bands_listed(asked, images, model.info.preprocessing.bands)
+    if model.info.classes or isinstance(model.weights, Export):
+        refuse_other_band_count(model, asked)
     changed = under_input_settings(model, asked, images)
     before, after = model.info.preprocessing, changed.info.preprocessing
     if isinstance(model.weights, Export) and after.tiles != before.tiles:
@@ -49,12 +58,15 @@ def with_inputs(model: Model, asked: InputSettings, images: Images) -> Model:
     return changed if after == before else without_promises(changed, "without these input settings")
 
 
-def for_new_images(model: Model, asked: InputSettings, images: Source, measured: Source | None = None) -> Model:
+def for_new_images(
+    model: Model, asked: InputSettings, images: Source, measured: Source | None = None, trains_first_layer: bool = False
+) -> Model:
     """A model that is about to learn from `images`. It drops the proportions of the images that it knew before,
     and applies colour profiles, whether or not its first weights did.
 
     `auto` looks at `images`, and the range and the proportions are those of `measured`, if that is given.
     """
+    asked = with_bands_listed(asked, lambda: measured or images)
     is_open = asked.resize_mode in (None, "auto")
     if is_open and asked.asks_for_tiles and model.record.resize_mode in (None, "crop"):
         log.info("The tiles cover whole images, as with --resize-mode whole. To crop them, give --resize-mode crop.")
@@ -70,14 +82,21 @@ def for_new_images(model: Model, asked: InputSettings, images: Source, measured:
             )
             asked = _resolve_resize_mode(asked, "whole")
     model = model.with_info(preprocessing=replace(model.info.preprocessing, srgb=True, decodes_as_0_3=False))
-    model = under_input_settings(model.with_record(aspect=None), asked, lambda: measured or images)
+    model = under_input_settings(
+        model.with_record(aspect=None), asked, lambda: measured or images, trains_first_layer, is_new_data=True
+    )
     if not images.is_indexed:  # remote shards that have not been read
         return model
     to_rgb = with_flat_images_mended(measured or images, model.info.preprocessing.to_rgb)
     return model.with_info(preprocessing=replace(model.info.preprocessing, **asdict(to_rgb)))
 
 
-def under_input_settings(model: Model, asked: InputSettings, images: Images) -> Model:
+def under_input_settings(
+    model: Model, asked: InputSettings, images: Images, trains_first_layer: bool = False, is_new_data: bool = False
+) -> Model:
+    asked = with_bands_listed(asked, images, model.info.preprocessing.bands)
+    if model.info.preprocessing.first_layer_channels > 3:
+        refuse_other_band_count(model, asked)
     asked, steps = _resolve_resize_mode(asked, model.record.resize_mode), model.info.preprocessing
     mode, size, aspect = asked.resize_mode or model.record.resize_mode, _asked_size(steps, asked), model.record.aspect
     rows, columns = grid = tile_grid(asked.tiles) if asked.tiles else steps.grid
@@ -95,8 +114,11 @@ def under_input_settings(model: Model, asked: InputSettings, images: Images) -> 
         size=(rows * size[0], columns * size[1]),
         tiles=grid if rows * columns > 1 else None,
         crop_ratio=asked.resize_inv_factor or (1.0 if asked.shows_whole_images else steps.crop_ratio),
-        **asdict(rgb_conversion(asked, images, steps.to_rgb)),
     )
+    to_rgb = rgb_conversion(asked, images, steps.to_rgb)
+    if is_new_data and len(to_rgb.bands or ()) == len(steps.bands or ()):  # else they have just been measured
+        to_rgb = to_rgb if to_rgb.bands == steps.bands and to_rgb.band_ranges else with_band_ranges(to_rgb, images)
+    steps = with_conversion(steps, to_rgb, images, trains_first_layer, is_new_data)
     if math.prod(steps.least_size) > MOST_INPUT_PIXELS:
         raise UserError(
             f"An input of {steps.size[0]}x{steps.size[1]} is above the limit of {MOST_INPUT_PIXELS:,} pixels. "
@@ -121,7 +143,7 @@ def input_settings_of(model: Model, asked: Settings) -> dict[str, Any]:
         "flip": model.record.flip or asked.flip,
         "pixel_range": range_text(steps.pixel_range) if steps.pixel_range else None,
         "background": colour_text(steps.background) if steps.background else None,
-        "bands": ",".join(map(str, steps.bands)) if steps.bands else None,
+        "bands": bands_text(steps.bands),
     }
 
 
@@ -131,7 +153,7 @@ def with_packed_settings(asked: InputSettings, source: Source | None) -> InputSe
     for name in ("pixel_range", "background", "bands"):
         if recorded.get(name) and getattr(asked, name) in (None, "auto"):
             changes[name] = recorded[name]
-        elif recorded.get(name) not in (None, getattr(asked, name)):
+        elif recorded.get(name) not in (None, getattr(asked, name)) and not _has_original_bands(name, recorded):
             log.warning(
                 "The data was packed with %s %s, which stays in any image that was scaled or encoded then.",
                 flag(name),
@@ -140,16 +162,24 @@ def with_packed_settings(asked: InputSettings, source: Source | None) -> InputSe
     return replace(asked, **changes) if changes else asked
 
 
+def _has_original_bands(setting: str, recorded: Mapping[str, Any]) -> bool:
+    """`pack` takes another number of bands than three only with the original files."""
+    return setting == "bands" and len(counts(recorded[setting])) != 3
+
+
 def rgb_conversion(asked: InputSettings, images: Images, recorded: RgbConversion | None = None) -> RgbConversion:
     """The settings, over those that a model has `recorded`, or else over a new model's."""
     recorded = recorded or RgbConversion(srgb=True)
-    pixel_range, bands = recorded.pixel_range, counts(asked.bands) or recorded.bands
-    if asked.pixel_range == "auto":
-        pixel_range = pixel_range or measure_pixel_range(images(), bands)
-    elif asked.pixel_range:
-        pixel_range = range_ends(asked.pixel_range)
+    bands = counts(with_bands_listed(asked, images, recorded.bands).bands) or recorded.bands
     background = colour_levels(asked.background) if asked.background else recorded.background
-    return replace(recorded, pixel_range=pixel_range, background=background, bands=bands)
+    to_rgb = replace(recorded, background=background, bands=bands)
+    if len(bands or ()) != len(recorded.bands or ()):
+        to_rgb = with_band_ranges(to_rgb, images)
+    if asked.pixel_range and asked.pixel_range != "auto":
+        return replace(to_rgb, pixel_range=range_ends(asked.pixel_range))
+    if asked.pixel_range and not (to_rgb.pixel_range or to_rgb.is_stack):
+        return replace(to_rgb, pixel_range=measure_pixel_range(images(), bands))
+    return to_rgb
 
 
 def log_hidden_share(images: Source, steps: Preprocessing) -> None:

@@ -47,14 +47,19 @@ class TrainingData:
         """The images that `--pixel-range auto` and `--resize-mode whole` measure."""
         if not (source := self.train or self.val):
             raise UserError(
-                "pixel_range=auto and resize_mode=whole measure a data set, and there are only DataFlows. "
-                "Give the range as LOW,HIGH, and the proportions by input_size and input_width."
+                "pixel_range=auto, resize_mode=whole and more bands than three measure a data set, and there are only "
+                "DataFlows. Give the range as LOW,HIGH, the proportions by input_size and input_width, or val_data."
             )
         return source
 
 
 def model_for_data(
-    start: Model, learnt: TrainingData, request: Settings, inputs: InputSettings, continues: bool
+    start: Model,
+    learnt: TrainingData,
+    request: Settings,
+    inputs: InputSettings,
+    continues: bool,
+    trains_first_layer: bool = False,
 ) -> Model:
     """The model to train: `start` with the data's targets, the settings, and the record that it will have."""
     if continues and start.targets.label_form != learnt.targets.label_form:
@@ -81,9 +86,9 @@ def model_for_data(
     )
     model, inputs = replace(start, record=record), with_packed_settings(inputs, train)
     if not continues and (train or learnt.val):
-        model = for_new_images(model, inputs, learnt.images())
+        model = for_new_images(model, inputs, learnt.images(), trains_first_layer=trains_first_layer)
     else:
-        model = under_input_settings(model, inputs, learnt.images)
+        model = under_input_settings(model, inputs, learnt.images, trains_first_layer and not continues)
     if train and not (continues and request.flip in (None, "auto")):
         model = with_safe_flips(model, request.flip, train)
     # No setting asks for a bank of patches, so the first weights' bank is dropped.

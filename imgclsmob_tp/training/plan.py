@@ -137,7 +137,8 @@ def make_plan(
     inherited = {} if checkpoint else labelling_of(start, request.data)
     model, teacher = start, None
     if not custom.model or learnt.train or learnt.val:
-        model = model_for_data(start, learnt, request, request.inputs, checkpoint is not None)
+        trains_all = request.freeze != "backbone" and not request.freeze_blocks
+        model = model_for_data(start, learnt, request, request.inputs, checkpoint is not None, trains_all)
         model = model.with_record(custom_methods=custom.methods)
         values |= input_settings_of(model, request) | inherited
         values["flip"] = model.record.flip if learnt.train else None
