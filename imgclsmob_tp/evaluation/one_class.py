@@ -72,6 +72,15 @@ class Inspection:
     def is_unknown(self) -> np.ndarray:
         return self.scores > self.threshold
 
+    @property
+    def samples(self) -> int:
+        """As for any model, the scored images of its own class."""
+        return int((self.is_good & self.is_scored).sum())
+
+    @property
+    def skipped(self) -> int:
+        return int(self.is_good.sum()) - self.samples
+
     def __getitem__(self, rows: np.ndarray) -> Inspection:
         source = Subset(self.source, rows, self.source.name)
         return replace(self, source=source, is_good=self.is_good[rows], scores=self.scores[rows])
@@ -89,8 +98,11 @@ class Inspection:
             figures["unknown_auc"] = unknown_auc(self.scores[both], others[both], resamples[both])
         return figures
 
+    def values(self) -> dict[str, float]:
+        return {name: figure.value for name, figure in self.figures().items()}
+
     def result(self, with_flops: bool = False) -> dict[str, Any]:
-        """What `eval --json` writes. As for any model, `samples` counts the images of its own class."""
+        """What `eval --json` writes."""
         result: dict[str, Any] = {"model": self.model.info.name, "unknown_threshold": self.threshold}
         if self.cost:
             result["params"] = self.cost.params
@@ -114,14 +126,11 @@ class Inspection:
         return about | compare_figures({name: (ours[name], theirs[name]) for name in ours})
 
     def _measured(self) -> dict[str, Any]:
-        figures, is_scored = self.figures(), self.is_scored
-        result: dict[str, Any] = {
-            "samples": int((self.is_good & is_scored).sum()),
-            "skipped": int((self.is_good & ~is_scored).sum()),
-        }
+        figures = self.figures()
+        result: dict[str, Any] = {"samples": self.samples, "skipped": self.skipped}
         if self.source.groups is not None:
             result["groups"] = resamples_of(self.source).group_count
-        result |= with_intervals({name: figure.value for name, figure in figures.items()}, figures)
+        result |= with_intervals(self.values(), figures)
         if "caught_share" in figures:
             others = self[np.flatnonzero(~self.is_good)]
             rows, lacking = np.flatnonzero(others.is_scored), lacking_classes(self.source, self.model)
@@ -129,5 +138,5 @@ class Inspection:
             labels = self.source.labels_of(np.arange(len(self.source)))
             for row in caught["per_class"] if "unknown_auc" in figures else ():
                 is_of_class = labels == self.source.classes.index(row["class"])
-                row["unknown_auc"] = self[np.flatnonzero(self.is_good | is_of_class)].figures()["unknown_auc"].value
+                row["unknown_auc"] = self[np.flatnonzero(self.is_good | is_of_class)].values()["unknown_auc"]
         return result

@@ -6,7 +6,7 @@ import json
 import secrets
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.data.cases import Cases
-from imgclsmob_tp.data.held_out import check_held_out, split_excluding_trained, without_trained
+from imgclsmob_tp.data.held_out import split_excluding_trained, without_trained
 from imgclsmob_tp.data.images.pixel_range import warn_of_flat_images
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.resolve import Dataset, labelling_of, resolve_data
@@ -24,6 +24,8 @@ from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.tables.input_columns import digest_of_inputs
 from imgclsmob_tp.data.views import Concatenation, fixed_sample
+from imgclsmob_tp.evaluation.one_class import Inspection
+from imgclsmob_tp.evaluation.reports.one_class_report import figures_in_words, log_inspection
 from imgclsmob_tp.evaluation.reports.printing import log_result, main_figures
 from imgclsmob_tp.evaluation.scoring import ScoredModel
 from imgclsmob_tp.formats.position import row_key
@@ -43,16 +45,21 @@ from imgclsmob_tp.runtime.outputs import (
     write_text,
 )
 from imgclsmob_tp.runtime.text import digest
-from imgclsmob_tp.tools.calibrate.fitting import fit_gate
 from imgclsmob_tp.tools.features.backbone import Backbone, with_stages
-from imgclsmob_tp.tools.features.embedding import Features, Watcher, embed
+from imgclsmob_tp.tools.features.embedding import Features, Watcher, check_readable, embed
 from imgclsmob_tp.tools.features.feature_choice import FeatureChoice, choose_features
 from imgclsmob_tp.tools.features.heads import score_features, side_by_side, with_head, with_joined_head
 from imgclsmob_tp.tools.features.precision import asked_precision, in_precision
+from imgclsmob_tp.tools.good_parts import (
+    compared_stage,
+    fit_good_parts,
+    parts_with_faults,
+    whole_by_default,
+    with_only_class,
+)
 from imgclsmob_tp.training.learning import TrainingData, model_for_data
 from imgclsmob_tp.training.regression import LabelledFeatures, LinearHead
 from imgclsmob_tp.training.request import record_probe_settings
-from model_zoo.calibration import Calibration
 from model_zoo.weights.model_file import model_file_bytes
 from model_zoo.weights.source import WeightSource
 
@@ -74,7 +81,10 @@ def probe(config: Config) -> dict[str, Any]:
             fitted.write(folder)
             if "tensorflow" in sys.modules:  # then this takes a second, and the model's first command need not load it
                 compiled_for(fitted.model, config.hardware)
-            return _log_outcome(folder, fitted.scored) | {"folder": str(folder.path)} | fitted.chosen
+            result = (
+                _log_inspected(folder, fitted.inspected) if fitted.inspected else _log_outcome(folder, fitted.scored)
+            )
+            return result | {"folder": str(folder.path)} | fitted.chosen
 
 
 @dataclass(frozen=True)
@@ -92,10 +102,12 @@ class Probe:
     def of(cls, config: Settings, start: Model) -> Probe:
         data = _with_validation(resolve_data(config, start))
         learnt = TrainingData.of(*split_excluding_trained(data, start.record.history, start.label))
-        model = model_for_data(start, learnt, config, config.inputs.auto_by_default(), continues=False)
+        good_parts = with_only_class(learnt, config)
+        inputs = whole_by_default(config.inputs) if good_parts else config.inputs.auto_by_default()
+        model = model_for_data(start, good_parts or learnt, config, inputs, continues=False)
         backbone = Backbone.for_linear_head(model, config.hardware)
         model = model.with_info(options=backbone.info.options)
-        parts, test_facts = _labelled_parts(learnt, model)
+        parts, test_facts = parts_with_faults(good_parts) if good_parts else _labelled_parts(learnt, model)
         warn_of_positive_class(model.targets, parts[TRAIN], config.classes)
         return cls(config, model, backbone, parts, test_facts, _resolved(config, start, model, data))
 
@@ -125,19 +137,17 @@ class Probe:
 
     def fit(self, scores: bool = True, watch: Watcher | None = None) -> FittedProbe:
         """Without `scores`, only the training part is read, and `watch` is given its features as they come."""
-        config, model, has_one_class = self.config, self.model, self.has_one_class
+        config, model = self.config, self.model
+        if self.has_one_class:
+            seen, train = fit_good_parts(model, self.backbone, self.parts, config), self.parts[TRAIN]
+            model, rows = seen[VAL].model, np.arange(len(train))
+            facts = {"penalty": None, "head_stages": compared_stage(model.info), "train_loss": None}
+            return FittedProbe(self, model, facts, {}, self.backbone, train, rows, [], seen)
         parts = dict(self.parts) if scores else {TRAIN: self.parts[TRAIN]}
-        if has_one_class:
-            check_held_out(parts[VAL], model.record.history, "The gate's threshold")
-        backbone, widths = with_stages(
-            self.backbone, sum(map(len, parts.values())), 0 if has_one_class else config.head_stages
-        )
-        # A gate keeps training features in the model, so those must be the saved model's own.
-        for_training = in_precision(backbone, "fp32" if has_one_class else asked_precision(config), parts[TRAIN])
+        backbone, widths = with_stages(self.backbone, sum(map(len, parts.values())), config.head_stages)
+        for_training = in_precision(backbone, asked_precision(config), parts[TRAIN])
         features = _embed_parts(backbone, for_training, parts, config.max_bad_fraction, watch)
         model, head, fit, choices = _fit(model, parts[TRAIN], features[TRAIN], widths)
-        if has_one_class:
-            model = model.with_info(calibration=_gate_alone(features, config.keep_known))
         scored = {
             name: score_features(backbone, head, model, parts[name], part_features, config.top_ks)
             for name, part_features in features.items()
@@ -161,6 +171,7 @@ class FittedProbe:
     train: Source
     rows: np.ndarray  # those of `train` that could be read
     choices: list[FeatureChoice]  # one for each target
+    inspected: dict[str, Inspection] = field(default_factory=dict)  # of a one-class model, in place of `scored`
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -168,8 +179,9 @@ class FittedProbe:
 
     def write(self, folder: RunFolder) -> None:
         """A run folder of one epoch."""
-        val = self.scored.get(VAL)
-        figures = {row_key(name): value for name, value in val.card.figures().items()} if val else {}
+        val, test = (self.inspected.get(part) or self.scored.get(part) for part in (VAL, TEST))
+        measured = val.values() if isinstance(val, Inspection) else val.card.figures() if val else {}
+        figures = {row_key(name): value for name, value in measured.items()}
         row = {"epoch": 1, "step": 0, "lr": None, "train_loss": self.fit["train_loss"], **figures}
         row |= {"val_samples": val.samples if val else 0, "val_skipped": val.skipped if val else 0}
         model_file = stored_bytes(self.model.with_record(epoch=1, step=0, figures=figures))
@@ -180,7 +192,7 @@ class FittedProbe:
         for path in (folder.last, folder.best):
             write_bytes(path, model_file)
         write_text(folder.metrics, json.dumps(row) + "\n")
-        if test := self.scored.get(TEST):
+        if test:
             write_text(folder.test, json.dumps(test.result() | self.probe.test_facts, indent=2) + "\n")
 
 
@@ -242,12 +254,7 @@ def _embed_parts(
     else:  # the scored parts stay in float32, so that `eval` gives the same figures
         scored = {name: source for name, source in parts.items() if name != TRAIN}
         by_part = {TRAIN: embed(for_training, parts[TRAIN])} | _embed_together(backbone, scored)
-    unreadable = len(parts[TRAIN]) - len(by_part[TRAIN].rows)
-    if unreadable > max_bad_fraction * len(parts[TRAIN]):
-        raise UserError(
-            f"{unreadable:,} of the {len(parts[TRAIN]):,} images of {parts[TRAIN].name} cannot be read, which is above "
-            f"--max-bad-fraction {max_bad_fraction:g}. Mend the files, or raise it."
-        )
+    check_readable(parts[TRAIN], len(by_part[TRAIN].rows), max_bad_fraction)
     return by_part
 
 
@@ -283,24 +290,19 @@ def _fit(
     return model, side_by_side(heads), fit, choices
 
 
-def _gate_alone(features: Mapping[str, Features], keep: float) -> Calibration:
-    """With one class, all that a model can say is whether an image is like the training images."""
-    training, held_out = (features[part].vectors[features[part].rows] for part in (TRAIN, VAL))
-    return Calibration(gate=fit_gate(training, held_out, 1, keep))
+def _log_inspected(folder: RunFolder, seen: Mapping[str, Inspection]) -> dict[str, Any]:
+    log_inspection(result := seen[VAL].result(), seen[VAL], asks_for_faults=TEST not in seen)
+    if TEST in seen:
+        log.info("Test %s: %s", figures_in_words(seen[TEST].result()), folder.test)
+    log.info("The model is in %s. Give that as --resume to eval, predict, calibrate, export or serve.", folder.path)
+    return result
 
 
 def _log_outcome(folder: RunFolder, scored: Mapping[str, ScoredModel]) -> dict[str, Any]:
-    result, info, card = scored[VAL].result(), scored[VAL].model.info, scored[VAL].card
-    if info.gate:
-        result = {key: result[key] for key in ("model", "samples", "skipped", "unknown_share")}
-        log.info(
-            f"There is only the class {printable(info.classes[0])}, so the model only says whether an image is "
-            f"unknown. It calls {result['unknown_share']:.1%} of the {result['samples']:,} held-out images unknown."
-        )
-    else:
-        log_result(result, card.top_ks, card.targets)
-        for sign in card.warning_signs():
-            log.info("%s", sign)
+    result, card = scored[VAL].result(), scored[VAL].card
+    log_result(result, card.top_ks, card.targets)
+    for sign in card.warning_signs():
+        log.info("%s", sign)
     if TEST in scored:
         log.info("Test %s: %s", main_figures(scored[TEST].result(), card.targets), folder.test)
     log.info("The model is in %s. Give that as --resume to eval, predict, calibrate, export or train.", folder.path)

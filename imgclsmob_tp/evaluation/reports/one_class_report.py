@@ -25,9 +25,13 @@ _FIGURES = ("unknown_share", "caught_share", "unknown_auc")
 _SHOWN = 12  # images of each kind
 
 
-def log_inspection(result: dict[str, Any], seen: Inspection, by: Sequence[str] = ()) -> None:
+def log_inspection(
+    result: dict[str, Any], seen: Inspection, by: Sequence[str] = (), asks_for_faults: bool = True
+) -> None:
     log_result({key: value for key, value in result.items() if key != "caught_share"}, (), seen.model.targets)
-    log.info("%s", printable(_threshold_in_words(result, seen)))
+    log.info("%s", printable(_threshold_in_words(seen)))
+    if asks_for_faults and "caught_share" not in result:
+        log.info("To see how many faults it catches, give `eval` faulty parts too, under any other label.")
     if by:
         log_parts(_parts_grid(result["by"], by))
     log_verdicts(result.get("compare", {}))
@@ -37,12 +41,9 @@ def figures_in_words(result: dict[str, Any]) -> str:
     return "; ".join(f"{title} {value}" for title, value, _ in headline_figures(result, (), 0))
 
 
-def _threshold_in_words(result: Mapping[str, Any], seen: Inspection) -> str:
+def _threshold_in_words(seen: Inspection) -> str:
     name = seen.model.info.classes[0]
-    words = f"The model has only the class {name}, and calls an image unknown above a score of {seen.threshold:.3g}."
-    if "caught_share" in result:
-        return words
-    return f"{words} To see how many faults it catches, give `eval` faulty parts too, under any other label."
+    return f"The model has only the class {name}, and calls an image unknown above a score of {seen.threshold:.3g}."
 
 
 def _parts_grid(by: Mapping[str, Any], columns: Sequence[str]) -> Grid:
@@ -84,7 +85,7 @@ def write_inspection_page(
         weights=seen.model.label,
         data=seen.source.name,
         steps=seen.model.info.preprocessing.summary(),
-        verdicts=[_threshold_in_words(result, seen), *margins_in_words(result.get("compare", {}))],
+        verdicts=[_threshold_in_words(seen), *margins_in_words(result.get("compare", {}))],
         figures=headline_figures(result, (), 0),
         grids=[verdicts_grid(result.get("compare", {})), _parts_grid(result.get("by", {}), by)],
         roc=roc_points(Curve.of(seen.scores[rising], ~is_good)) if "unknown_auc" in result else None,

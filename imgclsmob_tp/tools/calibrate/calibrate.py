@@ -51,6 +51,7 @@ from imgclsmob_tp.tools.calibrate.fitting import (
     fit_temperature,
     fit_threshold,
 )
+from imgclsmob_tp.tools.calibrate.one_class import calibrate_one_class
 from imgclsmob_tp.tools.calibrate.pooling import with_pooling
 from imgclsmob_tp.tools.features.backbone import Backbone
 from imgclsmob_tp.tools.features.embedding import embed
@@ -69,6 +70,10 @@ def calibrate(config: Config, output: File) -> dict[str, Any]:
     declare_output("--output", output)
     model = resolve_model(config, Purpose.CONVERT)
     model.require_head()
+    if output.suffix != ".safetensors":
+        raise UserError(f"--output {output} is a model file. End its name in .safetensors.")
+    if model.info.answers_by_gate:
+        return calibrate_one_class(model, config, output)
     data = resolve_data(config, model, for_scoring=True)
     model = with_likely_positive(with_inputs(model.with_info(calibration=None), config.inputs, data.first_part))
     targets, info = model.targets, model.info
@@ -76,8 +81,6 @@ def calibrate(config: Config, output: File) -> dict[str, Any]:
         raise UserError(f"--sensitivity is for two classes or several labels, and {model.label} has neither. Drop it.")
     if config.sensitivity and (undecided := [each for each in targets if each.takes_positive and not each.positive]):
         raise no_positive_class("--sensitivity is the recall of", undecided[0])
-    if output.suffix != ".safetensors":
-        raise UserError(f"--output {output} is a model file. End its name in .safetensors.")
     pools = bool(model.record.pooling) if config.pool_groups is None else config.pool_groups
     model = model if pools else model.with_record(pooling={}, largest_case=None)
     held_out = _open_held_out(data, model, pools)
