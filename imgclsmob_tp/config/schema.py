@@ -173,7 +173,7 @@ class Settings:
     group_column: str | None = setting(
         None, str, "data", "the column with the patient, site or video, whose images stay in one part; none splits by "
         "image (default: the groups that a column or the paths show)", "NAME",
-        _LABELLING, shapes_result=True)
+        _READING, shapes_result=True)
     target: str | None = setting(
         None, str, "data", "a column to predict; repeat the flag for several. KIND is class (the default), grade or "
         "number. grade=none,mild,severe gives an order. A skewed number is fitted by its logarithm, which number=log "
@@ -349,7 +349,8 @@ class Settings:
         "repeat the flag for combinations", "COLUMN", ("eval",), is_repeated=True)
     pool_groups: bool | None = setting(
         None, bool, "validation", "take each group of --group-column as one case, with one label and one answer for "
-        "all its images (default: as the model was made)", None, (*_BOTH, "probe", "calibrate"), shapes_result=True)
+        "all its images (default: as the model was made)", None, (*_BOTH, "predict", "probe", "calibrate"),
+        shapes_result=True)
     positive_class: str | None = setting(
         None, str, "validation", "the one of two classes that sensitivity, specificity and a threshold are about; with "
         "several targets, TARGET=NAME (default: as the model file records; else 1, true or yes; else the "

@@ -40,11 +40,12 @@ from imgclsmob_tp.data.splits.given_parts import (
     check_test_part,
     parts_by_column,
 )
-from imgclsmob_tp.data.splits.groups import about_found_groups, with_groups, without_groups
+from imgclsmob_tp.data.splits.groups import about_found_groups, case_details, with_groups, without_groups
 from imgclsmob_tp.data.splits.split_rule import split
 from imgclsmob_tp.data.splits.units import with_near_copies
 from imgclsmob_tp.data.tables.columns import NoSuchColumn, looks_like_parts, plain
 from imgclsmob_tp.data.tables.input_columns import InputReader, InputSpec
+from imgclsmob_tp.data.tables.readers import is_table_name
 from imgclsmob_tp.data.views import Chain
 from imgclsmob_tp.formats.record import Numbers, SplitRule
 from imgclsmob_tp.runtime.errors import RunError, UserError, first_few
@@ -238,12 +239,34 @@ class Dataset:
             self.open(TRAIN)  # it decides what the numbers mean
         return self.open(part, lazy)
 
-    def open_unlabelled(self, names: Sequence[str], with_inputs: bool = False) -> FileSource:
+    def open_unlabelled(self, names: Sequence[str], with_inputs: bool = False, as_cases: bool = False) -> FileSource:
         """Files, folders and manifests that a command names beside the settings. Their labels are not read.
 
-        `with_inputs` reads the model's input columns too, and refuses images that come without them.
+        `with_inputs` reads the model's input columns too, and refuses images that come without them. Under
+        `as_cases`, their groups say which images are one case.
         """
-        return open_unlabelled(names, Options.of(self.settings, lazy=False), self.new_inputs() if with_inputs else None)
+        title = self.case_column() if as_cases else None
+        source = open_unlabelled(
+            names, Options.of(self.settings, lazy=False), self.new_inputs() if with_inputs else None, title
+        )
+        if as_cases:
+            source.details = case_details(source, title)
+            if (
+                not title
+                and any(map(is_table_name, names))
+                and len(source) > 1 == len(source.details.columns[GROUP].texts)
+            ):
+                raise UserError(f"The paths in {source.name} show no cases. Name their column with --group-column.")
+        return source
+
+    def case_column(self) -> str | None:
+        """The column that says which of a table's unlabelled images are one case."""
+        if self.settings.splits_by_image:
+            raise UserError(
+                "The answers are for groups of images (--pool-groups), and under --group-column none there are none. "
+                "Name their column with --group-column, or give --no-pool-groups."
+            )
+        return self._group_title
 
     def open_test(self, classes: tuple[str, ...], numbers: Numbers | None, is_logged: bool = True) -> Source | None:
         """The test part under those classes, if there is one. One that was only found need not be of any use."""

@@ -1,11 +1,13 @@
 """`--pool-groups`: a model that is fitted, judged, calibrated and asked on cases of several images."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from imgclsmob_tp import Config, calibrate, evaluate, probe, train
+from imgclsmob_tp import Config, calibrate, evaluate, load, predict, probe, train
 from imgclsmob_tp.data.cases import Cases
 from imgclsmob_tp.data.loading.streams import Sampling
 from imgclsmob_tp.data.order import COPY, Lanes
@@ -16,8 +18,9 @@ from model_zoo.weights.source import WeightSource
 from tests.engine.support import assert_same_run
 from tests.engine.test_hosts import assert_agree, launch  # noqa: F401
 from tests.engine.test_resume import stopped
+from tests.evaluation.conftest import rows_of
 from tests.evaluation.stand_ins import classes, write_reader, write_table
-from tests.support import TINY_NETS, finish, metrics
+from tests.support import TINY_NETS, as_flags, finish, metrics
 
 QUICK = {"num_data_workers": 0}
 
@@ -143,3 +146,51 @@ def test_packed_cases_are_split_taught_and_mixed(data, probed, tiny, cli):
     folder = train(Config(**settings, pool_groups=True, mixup=0.2, balance_classes=1, val_samples=12)).folder
     assert record_of(folder).image_counts["val_cases"] == pytest.approx(10, abs=2)
     assert 3 <= metrics(folder)[-1]["val_samples"] <= 6
+
+
+@pytest.fixture(scope="module")
+def for_cases(clinic, data):
+    flags = {"resume": clinic[0] / "reader.safetensors", "positive_class": "ill", "sensitivity": 0.9}
+    calibrate(Config(**data | flags, pool_groups=True), path := clinic[0] / "for_cases.safetensors")
+    return path
+
+
+def chance_of_illness(answer):
+    return next(each["probability"] for each in answer["top"] if each["label"] == "ill")
+
+
+def test_predict_answers_for_each_case_of_a_table_as_eval_does(clinic, for_cases, data, cli):
+    outputs = {"json": "out.json", "csv": "out.csv", "embeddings": "out.npy", "sort_into": "sorted"}
+    cli("predict", [data["val_data"], *as_flags(QUICK | {"resume": for_cases} | outputs)])
+    answers = json.loads(Path("out.json").read_text())
+    evaluate(Config(resume=for_cases, **data), predictions="scored.csv")
+    expected = {row["group"]: float(row["probability_ill"]) for row in rows_of("scored.csv")}
+    assert {each["group"]: chance_of_illness(each) for each in answers} == pytest.approx(expected, abs=1e-4)
+    names = clinic[1]
+    assert [len(each["files"]) for each in answers] == [(names == each["group"]).sum() for each in answers]
+    assert [row["group"] for row in rows_of("out.csv")] == list(dict.fromkeys(names))
+    assert len(np.load("out.npy")) == len(list(Path("sorted").rglob("*.png"))) == len(names)
+    table = {"file": [str(clinic[0] / row["file"]) for row in rows_of(data["val_data"])], "patient": list(names)}
+    for inputs in (table, data["val_data"]):
+        assert load(for_cases, **QUICK).predict_proba(inputs)[:, 0] == pytest.approx(
+            [*map(expected.get, names)], abs=1e-4
+        )
+    assert [each["group"] for each in predict(Config(resume=for_cases, **QUICK), table)] == list(dict.fromkeys(names))
+    Path("nameless.csv").write_text("\n".join(["file", *table["file"]]))
+    assert "--group-column" in cli("predict", ["nameless.csv", "--resume", for_cases], status=2)
+
+
+def test_a_folder_is_a_case_unless_it_is_far_too_large_or_lacks_an_image(clinic, for_cases, cli):
+    for folder, reds in (("anna", (90, 250)), ("ben", (90, 100, 80)), ("cleo", (90, 90))):
+        Path("new", folder).mkdir(parents=True)
+        for number, red in enumerate(reds):
+            Image.new("RGB", (16, 16), (red, 128, 128)).save(f"new/{folder}/{number}.png")
+    Path("new/cleo/1.png").write_bytes(b"damaged")
+    cli("predict", ["new", "--resume", for_cases, "--json", "out.json", "--heatmaps", "maps"], status=1)
+    answers = json.loads(Path("out.json").read_text())
+    found = [(each["group"], each["top"][0]["label"], len(each["heatmaps"])) for each in answers]
+    assert found == [("new/anna", "ill", 2), ("new/ben", "well", 3)]
+    assert "--no-pool-groups" in cli("predict", [clinic[0], "--resume", for_cases], status=2)
+    assert len(predict(Config(resume=for_cases, pool_groups=False, **QUICK), "new/ben")) == 3
+    (in_memory,) = predict(for_cases, np.stack([np.full((16, 16, 3), (red, 128, 128), np.uint8) for red in (90, 250)]))
+    assert in_memory["top"] == answers[0]["top"]

@@ -18,6 +18,7 @@ from imgclsmob_tp.data.source import (
     SUBJECTS,
     Column,
     ColumnBuilder,
+    Details,
     Grouping,
     Source,
     Strings,
@@ -77,6 +78,22 @@ def with_groups(source: Source, title: str | None, is_recorded: bool) -> Source:
         )
     found = _by_column(source) or _by_paths(source)
     return _grouped(source, *found) if found else source
+
+
+def case_details(source: Source, title: str | None, cells: Iterable[str] | None = None) -> Details:
+    """The details of images without labels, with each one's case as its group.
+
+    That is named in `cells` or in the source's column `title`. Else it is what the paths show, or just the folder.
+    """
+    named = source.details.columns.get(GROUP) if cells is None else _column_of(cells)
+    if title and named:
+        return _grouped(source, Grouping(title, is_asked=True, is_found=False), _merged(named, ())).details
+    keys = map(source.key, range(len(source)))
+    grouping, names = _by_paths(source) or (
+        Grouping(),
+        _column_of(_stem_name(source, key, at) or key.rpartition("/")[0] or source.name for at, key in enumerate(keys)),
+    )
+    return _grouped(source, grouping._replace(is_asked=True), names).details
 
 
 def without_groups(source: Source) -> Source:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -15,14 +15,20 @@ import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.layouts.files import FileSource
 from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.options import Options, is_position
 from imgclsmob_tp.data.resolve import Dataset, resolve_data
 from imgclsmob_tp.data.shards.arrow_tables import is_named_for_image_bytes
 from imgclsmob_tp.data.source import Labels, Source, UnreadableImage
-from imgclsmob_tp.data.tables.columns import candidates, the_one, with_recorded
-from imgclsmob_tp.evaluation.prediction.predict import batch_predictions, refuse_features_of_export
+from imgclsmob_tp.data.splits.groups import case_details
+from imgclsmob_tp.data.tables.columns import candidates, plain, the_one, with_recorded
+from imgclsmob_tp.data.tables.table import as_text
+from imgclsmob_tp.evaluation.prediction.cases import CaseOutputs
+from imgclsmob_tp.evaluation.prediction.predict import batch_answers, batch_predictions, refuse_features_of_export
+from imgclsmob_tp.models.cases import with_pool_groups
 from imgclsmob_tp.models.inputs import with_inputs
+from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.predictor import Predictor
 from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.errors import UserError
@@ -41,6 +47,7 @@ from model_zoo.pixels import RgbConversion, file_of
 from model_zoo.weights.source import names_weights
 
 _NO_PREDICTION = "It cannot be read, or the model's output for it is not finite. The warning has the reason."
+_NO_CASE_PREDICTION = "One of its images has no prediction. The warning has the reason."
 
 
 def predict(config: Config | str | os.PathLike[str], inputs: Any, *, embeddings: bool = False) -> list[dict[str, Any]]:
@@ -48,27 +55,75 @@ def predict(config: Config | str | os.PathLike[str], inputs: Any, *, embeddings:
 
     An input is the path of an image, a folder or a manifest; a Pillow image; or an RGB or grey array, or a batch.
     `inputs` is one of those, a list of them, or a table in memory. `config` may be just a model's path or name.
+    A model of cases gives a dict for each case, with its `group` and `files`.
     """
     config = config_for(config)
     model = resolve_model(config, Purpose.EMBED if embeddings else Purpose.RUN)
     refuse_features_of_export(model, ["embeddings"] if embeddings else [])
     if not embeddings:
         model.require_head("With embeddings=True, this gives its features.")
+    model = with_pool_groups(model, config.pool_groups)
     data = resolve_data(config, model)
     if not (given := listed(inputs, data)):
         return []
-    files = data.open_unlabelled(list(map(os.fspath, given))) if all(map(is_path, given)) else None
+    files = open_files(given, inputs, data, model) if all(map(is_path, given)) else None
     model = with_inputs(model, config.inputs, lambda: files or refuse_to_measure())
     source = files or InMemory(given, data, model.info.preprocessing.to_rgb)
+    name_of = source.file if isinstance(source, InMemory) else source.key
+    by_case = CaseOutputs(with_given_cases(source, inputs, data), model) if model.record.pooling else None
     answers = {}
     with Predictor(model, config.hardware).run(source, "predicting", has_workers=bool(files)) as results:
         for batch, outputs in results:
+            if by_case:
+                by_case.add(batch.indices, outputs)
             for row, each in batch_predictions(source, batch.indices, outputs, config.top_ks[-1], model).items():
                 answers[int(batch.indices[row])] = each.answer | ({"embedding": each.embedding} if embeddings else {})
     if not answers:
         raise UserError(f"No image of {source.name} gave a prediction. See the warnings above.")
-    name_of = source.file if isinstance(source, InMemory) else source.key
+    if by_case:
+        return _case_answers(by_case, model, config.top_ks[-1], name_of, answers if embeddings else None)
     return [{"file": name_of(index)} | answers.get(index, {"error": _NO_PREDICTION}) for index in range(len(source))]
+
+
+def _case_answers(
+    by_case: CaseOutputs,
+    model: Model,
+    count: int,
+    name_of: Callable[[int], str | None],
+    with_embeddings: Mapping[int, dict[str, Any]] | None,
+) -> list[dict[str, Any]]:
+    cases, answers = by_case.cases, dict[int, Any]()
+    for numbers, outputs in by_case.batches():
+        answers.update(zip(numbers.tolist(), batch_answers(model, outputs, count), strict=True))
+    results = []
+    for case in range(len(cases)):
+        images, answer = cases.members(case).tolist(), answers.get(case, {"error": _NO_CASE_PREDICTION})
+        results.append({"group": cases.name_of(case), "files": list(map(name_of, images))} | answer)
+        if with_embeddings and case in answers:
+            results[-1]["embeddings"] = np.stack([with_embeddings[image]["embedding"] for image in images])
+    return results
+
+
+def open_files(paths: Sequence[Any], inputs: Any, data: Dataset, model: Model) -> FileSource:
+    """`paths` are those that `listed` has found in `inputs`. A table in memory names their cases itself."""
+    as_cases = bool(model.record.pooling) and not is_table(inputs)
+    return data.open_unlabelled(list(map(os.fspath, paths)), as_cases=as_cases)
+
+
+def with_given_cases(source: Source, inputs: Any, data: Dataset) -> Source:
+    """A table's cases are in its group column. Images in memory that come without one are all one case."""
+    title, cells = data.case_column(), None
+    if is_table(inputs) and title:
+        columns = {plain(name): each for name, each in columns_of(inputs)[0].items()}
+        if plain(title) not in columns:
+            raise UserError(
+                f"The answers are for cases, and the table has no column {title!r} to say which images are one. "
+                "Name its column as group_column, or set pool_groups=False to take each image alone."
+            )
+        cells = list(map(as_text, columns[plain(title)]))
+    if source.groups is None:
+        source.details = case_details(source, title, cells)
+    return source
 
 
 def refuse_to_measure() -> NoReturn:

@@ -15,8 +15,17 @@ import numpy as np
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.slices import Hardware
 from imgclsmob_tp.data.resolve import resolve_data
-from imgclsmob_tp.evaluation.prediction.given_images import InMemory, config_for, listed, refuse_to_measure
+from imgclsmob_tp.evaluation.prediction.cases import CaseOutputs
+from imgclsmob_tp.evaluation.prediction.given_images import (
+    InMemory,
+    config_for,
+    listed,
+    open_files,
+    refuse_to_measure,
+    with_given_cases,
+)
 from imgclsmob_tp.evaluation.prediction.predict import refuse_features_of_export
+from imgclsmob_tp.models.cases import with_pool_groups
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.predictor import FEATURES, LOGITS, UNKNOWN_SCORE, Predict, Predictor
@@ -37,10 +46,14 @@ def load(model: str | os.PathLike[str] | Config, **settings: Any) -> LoadedModel
 
 
 class LoadedModel:
-    """What `load` gives. Its methods take the inputs that `predict` takes, and give a row for each image."""
+    """What `load` gives. Its methods take the inputs that `predict` takes, and give a row for each image.
+
+    Under a model of cases, each image's row has the answer of its case.
+    """
 
     def __init__(self, config: Config) -> None:
-        self._model = with_inputs(resolve_model(config, Purpose.EMBED), config.inputs, refuse_to_measure)
+        model = with_pool_groups(resolve_model(config, Purpose.EMBED), config.pool_groups)
+        self._model = with_inputs(model, config.inputs, refuse_to_measure)
         self._data = resolve_data(config, self._model)
         self._predictor = _OpenPredictor(self._model, config.hardware)
         self._lock = threading.Lock()
@@ -105,14 +118,16 @@ class LoadedModel:
             return self._output(np.zeros((8, 8), np.uint8), name)[:0]
         are_files = all(map(is_path, given))
         source = (
-            self._data.open_unlabelled(list(map(os.fspath, given)))
-            if are_files
-            else InMemory(given, self._data, to_rgb)
+            open_files(given, inputs, self._data, self._model) if are_files else InMemory(given, self._data, to_rgb)
         )
+        is_pooled = name != FEATURES and bool(self._model.record.pooling)
+        by_case = CaseOutputs(with_given_cases(source, inputs, self._data), self._model) if is_pooled else None
         rows, is_answered = [], np.zeros(len(source), bool)
         with self._lock, self._predictor.run(source, "predicting", has_workers=are_files) as results:
             for batch, outputs in results:
                 rows.append(outputs[name])
+                if by_case:
+                    by_case.add(batch.indices, outputs)
                 is_answered[batch.indices] = np.isfinite(outputs[name]).all(axis=tuple(range(1, outputs[name].ndim)))
         if lacking := np.flatnonzero(~is_answered).tolist():
             raise UserError(
@@ -120,6 +135,8 @@ class LoadedModel:
                 f"{first_few(map(source.key, lacking))}. They cannot be read, or the model's output is not finite. "
                 "Leave them out, or use imgclsmob_tp.predict, which marks them and goes on."
             )
+        if by_case:
+            return np.concatenate([outputs[name] for _, outputs in by_case.batches()])[by_case.cases.numbers]
         return np.concatenate(rows)
 
 

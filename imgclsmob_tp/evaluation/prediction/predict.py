@@ -4,6 +4,7 @@ import json
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,13 +13,16 @@ import numpy as np
 from PIL import Image
 
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.cases import Cases
 from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.evaluation.prediction.cases import CaseOutputs
 from imgclsmob_tp.evaluation.prediction.drift import OutputSample
 from imgclsmob_tp.evaluation.prediction.folders import HeatMapFolder, SortedFolder
 from imgclsmob_tp.evaluation.prediction.submission import DEFAULT_SUBMISSION, Submission
 from imgclsmob_tp.evaluation.prediction.summary import AnswerCounts, log_summary
 from imgclsmob_tp.evaluation.reports.prediction_table import column_name
+from imgclsmob_tp.models.cases import with_pool_groups
 from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.model import Model
@@ -26,8 +30,8 @@ from imgclsmob_tp.models.overlays import defect_picture, overlay
 from imgclsmob_tp.models.predictor import FEATURES, LOGITS, PATCH_DISTANCES, UNKNOWN_SCORE, Predictor
 from imgclsmob_tp.models.resolve import Purpose, resolve_model
 from imgclsmob_tp.runtime.arrays import Arrays
-from imgclsmob_tp.runtime.errors import RunError, UserError
-from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.errors import RunError, UserError, first_few
+from imgclsmob_tp.runtime.logs import counted, log, printable
 from imgclsmob_tp.runtime.outputs import (
     binary_output,
     csv_output,
@@ -46,12 +50,17 @@ if TYPE_CHECKING:
     from imgclsmob_tp.models.heatmaps import HeatMaps
 
 _MOST_PRINTED = 20  # images, when the results also go to a file
+_MOST_NAMED = 4  # of a case's images
 
 
 class Prediction(NamedTuple):
     file: str
     answer: dict[str, Any]  # `top`, and what else this kind of model says
     embedding: np.ndarray | None
+    images: tuple[str, ...] = ()  # of a case, whose name `file` then is
+
+    def to_json(self) -> dict[str, Any]:
+        return ({"group": self.file, "files": list(self.images)} if self.images else {"file": self.file}) | self.answer
 
 
 Write = Callable[[Prediction], None]
@@ -71,10 +80,15 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
     if "embeddings" in outputs and outputs["embeddings"].suffix not in (".npz", ".npy"):
         raise UserError(f"--embeddings {outputs['embeddings']} must end in .npz, or .npy for the bare array.")
     _check_one_class(model, outputs, sample)
-    images = resolve_data(config, model).open_unlabelled(inputs)
+    model = (
+        model.with_record(pooling={}) if set(outputs) == {"embeddings"} else with_pool_groups(model, config.pool_groups)
+    )
+    images = resolve_data(config, model).open_unlabelled(inputs, as_cases=bool(model.record.pooling))
     model = with_inputs(model, config.inputs, lambda: images)
     submission = Submission(sample, images, model, asks_positive=bool(config.positive_class)) if sample else None
     source = submission.images if submission else images
+    by_case = CaseOutputs(source, model) if model.record.pooling else None
+    total, unit = (len(by_case.cases), "case") if by_case else (len(source), "image")
     files = {kind: path for kind, path in outputs.items() if kind in _WRITERS}
     named = {f"--{kind}": path for kind, path in files.items()}
     for flag, path in named.items():
@@ -86,19 +100,30 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
     count, done = config.top_ks[-1], 0
     with ExitStack() as stack:
         submit = stack.enter_context(submission.writing(files.pop("csv"))) if submission else None
+        # Embeddings are those of images, also where the answers are those of cases.
+        embed = stack.enter_context(_embeddings(files.pop("embeddings"))) if "embeddings" in files else None
         writers = [stack.enter_context(_WRITERS[kind](path)) for kind, path in files.items()]
-        if model.info.classes and (not outputs or len(source) <= _MOST_PRINTED):
+        if model.info.classes and (not outputs or total <= _MOST_PRINTED):
             writers.append(_print)
         writers.append(lambda each: counts.add(each.answer))
         if sorter:
-            writers.append(lambda each: sorter.add(Path(each.file), each.answer))
-        heatmaps = None
+            writers.append(partial(_sort, sorter))
+        heatmaps, heatmap_of = None, dict[int, str]()
         if folder and not model.info.compares_patches:
             from imgclsmob_tp.models.heatmaps import HeatMaps
             from imgclsmob_tp.runtime.devices import Devices
 
             devices = Devices.choose(config.device, config.num_gpus)
             heatmaps = stack.enter_context(HeatMaps(model.parts[0], devices))
+
+        def deliver(predictions: list[Prediction], indices: np.ndarray, logits: np.ndarray) -> int:
+            """A submission has a row for each image, which takes the logits of its case if it has one."""
+            if submit:
+                submit(indices, logits)
+            for prediction, write in product(predictions, writers):
+                write(prediction)
+            return len(predictions)
+
         for batch, results in stack.enter_context(predictor.run(source, "predicting")):
             predictions = batch_predictions(source, batch.indices, results, count, model)
             rows = list(predictions)
@@ -107,20 +132,26 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
                 pictures = _heat_pictures(model, heatmaps, batch.arrays["images"], results, rows)
                 for row, picture in zip(rows, pictures, strict=True):
                     predictions[row].answer["heatmap"] = str(folder.write(int(batch.indices[row]), picture))
-            if submit:
-                submit(batch.indices[rows], results[LOGITS][rows])
-            done += len(predictions)
-            for prediction, write in product(predictions.values(), writers):
-                write(prediction)
+            if embed:
+                for prediction in predictions.values():
+                    embed(prediction)
+            if by_case:
+                by_case.add(batch.indices, results)
+                heatmap_of |= {int(batch.indices[row]): predictions[row].answer["heatmap"] for row in rows if folder}
+            else:
+                done += deliver(list(predictions.values()), batch.indices[rows], results[LOGITS][rows])
+        if by_case:
+            for numbers, results in by_case.batches():
+                cases = case_predictions(by_case.cases, numbers, results, count, model, heatmap_of)
+                logits = np.repeat(results[LOGITS], by_case.cases.sizes[numbers], axis=0)
+                done += deliver(cases, by_case.cases.members(numbers), logits)
         if not done:
-            raise UserError(f"No image of {source.name} gave a prediction. See the warnings above.")
+            raise UserError(f"No {unit} of {source.name} gave a prediction. See the warnings above.")
     if outputs:
-        log.info("Wrote %s predictions to %s.", f"{done:,}", " and ".join(map(str, outputs.values())))
+        log.info("Wrote %s to %s.", counted(done, "prediction"), " and ".join(map(str, outputs.values())))
     log_summary(counts, outputs_seen, model)
-    if done < len(source):
-        raise RunError(
-            f"{len(source) - done:,} of the {len(source):,} images have no prediction. See the warnings above."
-        )
+    if done < total:
+        raise RunError(f"{total - done:,} of the {total:,} {unit}s have no prediction. See the warnings above.")
 
 
 def _check_one_class(model: Model, outputs: Collection[str], sample: Path | None) -> None:
@@ -193,8 +224,28 @@ def batch_predictions(
     return predictions
 
 
+def case_predictions(
+    cases: Cases, numbers: np.ndarray, outputs: Arrays, count: int, model: Model, heatmap_of: Mapping[int, str]
+) -> list[Prediction]:
+    """`outputs` has a row for each of those cases, and `heatmap_of` the files of any heat maps, by image."""
+    predictions = []
+    for case, answer in zip(numbers.tolist(), batch_answers(model, outputs, count), strict=True):
+        assert answer is not None
+        images = cases.members(case).tolist()
+        answer |= {"heatmaps": [heatmap_of[image] for image in images]} if heatmap_of else {}
+        predictions.append(Prediction(cases.name_of(case), answer, None, tuple(map(cases.whole.key, images))))
+    return predictions
+
+
+def _sort(sorter: SortedFolder, prediction: Prediction) -> None:
+    for file in prediction.images or (prediction.file,):
+        sorter.add(Path(file), prediction.answer)
+
+
 def _print(prediction: Prediction) -> None:
     title, answer = prediction.file, prediction.answer
+    if prediction.images:
+        title += f" ({first_few(prediction.images, _MOST_NAMED)})"
     if "labels" in answer:
         title += f": {', '.join(map(readable_name, answer['labels'])) or 'no label'}"
     if "label" in answer:
@@ -222,7 +273,7 @@ def _json(path: Path) -> Iterator[Write]:
 
     def write(prediction: Prediction) -> None:
         nonlocal separator
-        file.write(f"{separator}\n  {json.dumps({'file': prediction.file, **prediction.answer})}")
+        file.write(f"{separator}\n  {json.dumps(prediction.to_json())}")
         separator = ","
 
     with text_output(path) as file:
@@ -236,7 +287,7 @@ def _csv(path: Path) -> Iterator[Write]:
 
     def write(prediction: Prediction) -> None:
         nonlocal write_row
-        cells = {"file": prediction.file} | _cells(prediction.answer)
+        cells = _cells(prediction.to_json())
         write_row = write_row or stack.enter_context(csv_output(path, list(cells)))
         write_row(list(cells.values()))
 
@@ -262,7 +313,7 @@ def _cells(answer: dict[str, Any]) -> dict[str, Any]:
         elif key == "interval":
             cells["low"], cells["high"] = value
         else:
-            cells[key] = LABEL_SEPARATOR.join(value) if key == "labels" else value
+            cells[key] = LABEL_SEPARATOR.join(value) if isinstance(value, list) else value
     return cells
 
 

@@ -20,6 +20,7 @@ from imgclsmob_tp.data.tables.columns import is_bookkeeping
 from imgclsmob_tp.data.tables.listing import clean_path
 from imgclsmob_tp.data.tables.readers import open_table
 from imgclsmob_tp.data.tables.table import HEAD_ROWS, as_text, outermost
+from imgclsmob_tp.data.views import Subset
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.positive_class import with_likely_positive
 from imgclsmob_tp.runtime.errors import UserError, first_few
@@ -46,10 +47,13 @@ class Submission:
         self._table = table = _read(sample, ids)
         found, kept = _match_rows(sample, table, ids)
         wanted, self._image_of_row = np.unique([image for image, _ in found], return_inverse=True)
+        if model.record.pooling:  # an image that the sample lacks may still tell of its case
+            wanted, self._image_of_row = np.arange(len(images)), wanted[self._image_of_row]
         if len(wanted) < len(images):
             log.info("The submission leaves out %s that %s lacks.", counted(len(images) - len(wanted), "image"), sample)
         paths = Strings(map(images.key, wanted.tolist()))
         self.images = FileSource(images.name, Path(), paths, Labels.none(len(paths)))
+        self.images.details = Subset(images, wanted, images.name).details
         places = {title: place for place, title in enumerate(table.header) if place not in kept}
         self._places = {title: at for title, at in places.items() if not _has_notes(table, at, ids)} or places
         self._subject_of_row = [subject for _, subject in found]

@@ -132,7 +132,12 @@ def _log_shares(now: AnswerCounts, earlier: AnswerCounts | None, model: Model) -
         hidden += len(outcomes[_MOST_CLASSES_SHOWN:])
     if not (shown := shown + [outcome for outcome in now.counts if outcome.kind != CLASS]):
         return
-    header = [f"Of {now.images:,} images", "count", "share", *["at calibration"] * bool(earlier)]
+    header = [
+        f"Of {now.images:,} {'cases' if model.record.pooling else 'images'}",
+        "count",
+        "share",
+        *["at calibration"] * bool(earlier),
+    ]
     rows = [
         [str(each), f"{now.counts[each]:,}", now.share(each), *([earlier.share(each)] if earlier else [])]
         for each in shown

@@ -41,7 +41,10 @@ def with_pooling(
         log.info("Cross-validation chose %s%s.", pooling_in_words(poolings[target.name]), whose)
     if (shift := np.concatenate(shifts).astype(np.float32)).any():
         weights = weights | {f"{HEAD}/bias": weights[f"{HEAD}/bias"] + shift}
-    model = model.with_record(pooling=poolings, largest_case=int(cases.sizes.max()))
+    columns = {name: title for name, title in model.record.columns.items() if name != "group_column"}
+    if (grouping := held_out.details.grouping) and grouping.title:
+        columns["group_column"] = grouping.title
+    model = model.with_record(pooling=poolings, columns=columns, largest_case=int(cases.sizes.max()))
     return model, weights, images._replace(logits=images.logits + shift)
 
 
