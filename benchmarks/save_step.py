@@ -37,7 +37,7 @@ def save(folder: Path, name: str, batch_size: int, input_size: int, precision: s
     def step(images, labels, *state):
         """The program of --xla, with the ops that it has on a GPU, and the update that the trainer makes after it."""
         values, speeds = dict(zip(traced.variables, state, strict=False)), state[len(traced.variables) :]
-        inputs = [tf.constant([0, 0], tf.int64), labels, images]
+        inputs = [tf.constant([0, 0], tf.int64), labels, None, images]
         loss, gradients, updates = tower_step(task._training_loss, trained, "/device:GPU:0", values, inputs, 1.0)
         next_speeds = []
         for key, gradient, speed in zip(trained, gradients, speeds, strict=True):

@@ -42,10 +42,14 @@ class FoldedModel:
         return cls(info, weights, left)
 
     def __call__(
-        self, images: Tensor, values: Mapping[str, Tensor] | None = None, dtype: tf.DType = tf.float32
+        self,
+        images: Tensor,
+        values: Mapping[str, Tensor] | None = None,
+        dtype: tf.DType = tf.float32,
+        columns: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
         """`all_outputs` in float32, computed in `dtype`. The weights are constants, except those in `values`."""
-        net = Scope(GivenValues({**self.weights, **(values or {})}), dtype=dtype, folded=self.left)
+        net = Scope(GivenValues({**self.weights, **(values or {})}), dtype=dtype, folded=self.left, columns=columns)
         return tuple(tf.cast(each, tf.float32) for each in forward.all_outputs(net, self.info, images))
 
 

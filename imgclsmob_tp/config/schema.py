@@ -182,7 +182,7 @@ class Settings:
     input_column: str | None = setting(
         None, str, "data", "a column that the model takes beside the image, such as an age; repeat the flag for "
         "several. KIND is number or category (default: what its cells show). none takes no column (default: the "
-        "model's)", "NAME[:KIND]", ("probe", "check", "pack"), is_repeated=True, shapes_result=True)
+        "model's)", "NAME[:KIND]", ("train", "probe", "check", "pack"), is_repeated=True, shapes_result=True)
     decimal: str | None = setting(
         None, str, "data", "the decimal mark in the columns of --target and --input-column, for cells such as 1.250 "
         "(default: as the model was trained, or what the column shows)", None, _READING, choices=("point", "comma"),

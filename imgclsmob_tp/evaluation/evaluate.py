@@ -19,6 +19,7 @@ from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.evaluation import comparison
 from imgclsmob_tp.evaluation.breakdown import Breakdown
+from imgclsmob_tp.evaluation.columns_alone import compare_with_columns, has_columns_alone
 from imgclsmob_tp.evaluation.known_classes import UnknownClassImages, lacking_classes, under_model
 from imgclsmob_tp.evaluation.margins import Given, Margins, judge, read_margins
 from imgclsmob_tp.evaluation.one_class import Inspection
@@ -78,7 +79,9 @@ def evaluate(
         models = [with_pool_groups(each, pool_groups) for each in models]
         margins = _read_margins(models, margin, config.top_ks)
         options = _Options(config.hardware, config.top_ks, repeated(config.by), pool_groups)
-        data = resolve_data(config, models[0], for_scoring=True, lazy=_may_shards_wait(models, options))
+        data = resolve_data(
+            config, models[0], for_scoring=True, lazy=_may_shards_wait(models, options), others=models[1:]
+        )
         opened = open_scored_images(
             data, config.split, [with_inputs(each, config.inputs, data.first_part) for each in models]
         )
@@ -99,7 +102,8 @@ def evaluate(
         if len(source):
             log.info("%s: %s", printable(source.name), describe(source))
             _check_source(source, model.targets, options, data.settings)
-            scored = score_model(model, source, options.hardware, options.top_ks, keeps_answers=bool(others or columns))
+            keeps_answers = bool(others or columns) or has_columns_alone(model)
+            scored = score_model(model, source, options.hardware, options.top_ks, keeps_answers)
             result = scored.result(config.calc_flops)
         elif others or columns or options.pool_groups or page:
             raise UserError(
@@ -117,6 +121,8 @@ def evaluate(
             log.warning("%s", sign)
         if scored and columns:
             result["by"] = Breakdown(scored.source, columns).figures(scored)
+        if scored and has_columns_alone(model):
+            result["columns_alone"] = compare_with_columns(scored)
         if scored and others:
             result["compare"] = _compare(scored, rows, unknown_images, sample, others[0], options)
             result["compare"] |= judge(result["compare"], margins) if margins else {}

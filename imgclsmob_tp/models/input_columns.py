@@ -24,6 +24,8 @@ from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.targets.target import Array
 from model_zoo.weights.model_file import ModelInfo
 
+COLUMNS = "columns"  # the name of a training's input that has them, encoded
+
 _RAMPS = 4
 _MARGIN = 0.5  # of the training values' range. So far beyond it a trend goes on, and then it stays level
 _MOST_CATEGORIES = 1000  # the rarer ones count as new

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from imgclsmob_tp.data.cases import Cases
 from imgclsmob_tp.data.resolve import Dataset
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.split_rule import Folds
@@ -15,6 +16,7 @@ from imgclsmob_tp.models.input_columns import CategoryColumn, EncodedColumns, In
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.training.case_features import ways_to_pool
 from imgclsmob_tp.training.column_checks import check_input_columns
 from imgclsmob_tp.training.regression import LabelledFeatures, Regression, Standardiser, choose_penalty
 
@@ -61,7 +63,9 @@ def _fit_alone(model: Model, train: Source) -> ColumnsAlone:
     rows, folds, heads = np.arange(len(train)), Folds.of(train), []
     encoded = EncodedColumns(model.input_columns, train)[rows]
     scale = ColumnScale(encoded)
-    for data in LabelledFeatures.for_each_target(encoded, train, model.targets):
+    cases = Cases(train) if model.record.pooling else None
+    for of_images in LabelledFeatures.for_each_target(encoded, cases.images() if cases else train, model.targets):
+        _, data = ways_to_pool(of_images, cases)[0]
         penalty, _ = choose_penalty(data, data.labelled(rows), folds, scale)
         heads.append(Regression(data, data.labelled(rows), scale).fit(penalty))
     return ColumnsAlone(np.hstack([head.kernel for head in heads]), np.hstack([head.bias for head in heads]))

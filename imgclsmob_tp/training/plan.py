@@ -19,6 +19,7 @@ from imgclsmob_tp.data.part_names import VAL
 from imgclsmob_tp.data.resolve import Dataset, labelling_of
 from imgclsmob_tp.data.shards.sorting import Unsharded, needs_whole_shuffle
 from imgclsmob_tp.data.source import Source
+from imgclsmob_tp.data.tables.input_columns import NO_COLUMNS, InputSpec, digest_of_inputs
 from imgclsmob_tp.data.views import FakeSource, fixed_sample
 from imgclsmob_tp.formats.checkpoint import IDENTITY_TITLES, Checkpoint, RunRecord, differences
 from imgclsmob_tp.formats.position import figure_and_direction, figure_key, row_key
@@ -26,7 +27,7 @@ from imgclsmob_tp.formats.record import History, Record, RecordedRequest
 from imgclsmob_tp.models.inputs import input_settings_of
 from imgclsmob_tp.models.model import Model, warn_of_positive_class
 from imgclsmob_tp.models.names import canonical_name, first_weights_digest, is_other_network
-from imgclsmob_tp.runtime.errors import UserError, did_you_mean
+from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
 from imgclsmob_tp.runtime.hosts import Cluster
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.targets.figure_styles import lower_is_better
@@ -131,6 +132,7 @@ def make_plan(
     """`seed` is for a request that leaves it to be drawn."""
     teachers = [] if custom.model else teacher_members(request.teacher, request.ensemble)
     learnt = _training_data(request, start, data, custom, checkpoint, teachers)
+    _check_input_columns(request, data, custom)
     samples = custom.train_batches * cluster.size * (request.batch_size or 0) or _epoch_size(learnt)
     lanes = choose_lanes(request, checkpoint, cluster.size, cluster.rank, samples)
     values: dict[str, Any] = {"seed": request.seed if request.seed >= 0 else seed}
@@ -234,6 +236,20 @@ def _training_data(
     return replace(learnt, unlabelled=unlabelled, history=with_images(history, unlabelled, learnt.val))
 
 
+def _check_input_columns(request: Settings, data: Dataset, custom: CustomPieces) -> None:
+    others = {
+        "Your own ModelDesc": custom.model,
+        "Your own DataFlow": custom.train_batches or custom.val_batches,
+        "--unlabelled": request.unlabelled,
+        "--fake-data": request.fake_data,
+    }
+    if data.input_specs and (other := next(filter(others.get, others), None)):
+        raise UserError(
+            f"{other} has only images, and this model takes {first_few(spec.name for spec in data.input_specs)} beside "
+            f"each. Leave it out, or give --input-column {NO_COLUMNS}."
+        )
+
+
 def _listed_classes(data: Dataset) -> tuple[str, ...]:
     if not (data.listed_classes or data.settings.num_classes):
         raise UserError("With dataflow and val_dataflow, no data set tells the classes. Set classes or num_classes.")
@@ -313,6 +329,7 @@ def _identity(
     first_weights = first_weights_digest(settings.weights)
     if checkpoint and not first_weights and (settings.resume or settings.use_pretrained):
         first_weights = checkpoint.run.identity["first_weights"]  # they may be gone since
+    inputs = learnt.data.input_specs if learnt.data else ()
     return identity | {
         "model": custom.model or canonical_name(settings.model or ""),
         "augment": settings.augment and CustomAugmentation.read(settings.augment).identity,
@@ -320,14 +337,15 @@ def _identity(
         "best_direction": {True: "min", False: "max", None: None}[is_lowest],
         "custom_methods": ", ".join(sorted(custom.methods)) or None,
         "first_weights": first_weights,
-        "training_data": _describe(learnt.train) or f"{samples} images of a DataFlow",
-        "validation_data": _describe(learnt.val) or f"{custom.val_batches} batches of a DataFlow",
+        "training_data": _describe(learnt.train, inputs) or f"{samples} images of a DataFlow",
+        "validation_data": _describe(learnt.val, inputs) or f"{custom.val_batches} batches of a DataFlow",
         "unlabelled_data": _describe(learnt.unlabelled),
     }
 
 
-def _describe(source: Source | None) -> str | None:
-    return f"{len(source)} images ({source.fingerprint()})" if source else None
+def _describe(source: Source | None, inputs: Sequence[InputSpec] = ()) -> str | None:
+    columns = f" with input columns ({digest_of_inputs(source, inputs)})" if source and inputs else ""
+    return f"{len(source)} images ({source.fingerprint()}){columns}" if source else None
 
 
 def _best_figure(request: Settings, learnt: TrainingData, custom: CustomPieces) -> BestFigure:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.hashes import content_hashes
 from imgclsmob_tp.data.splits.learnt import group_hashes, is_learnt
 from imgclsmob_tp.data.splits.look_alikes import find_look_alikes
+from imgclsmob_tp.data.tables.input_columns import NO_COLUMNS
 from imgclsmob_tp.data.tables.readers import is_table_name
 from imgclsmob_tp.data.views import Chain, Subset
 from imgclsmob_tp.formats.record import History, Learnt, no_hashes
@@ -62,6 +64,12 @@ def plan_teacher(members: Sequence[Model], label: str, student: Model) -> Teache
             raise UserError(
                 f"--teacher {name} takes other bands than this run, and would be shown the student's. "
                 "Give the same --bands to both."
+            )
+        if set(member.input_specs) != set(student.input_specs):
+            flags = shlex.join(f"--input-column={spec}" for spec in member.input_specs or [NO_COLUMNS])
+            raise UserError(
+                f"--teacher {name} takes other columns beside the image than this run, which could not match its "
+                f"answers. Give {flags}, or make a teacher with this run's columns."
             )
         mapping = LogitMap.between(member, student)
         if missing := [

@@ -1,16 +1,22 @@
 """A model that takes columns beside the image, through every command."""
 
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import model_zoo
-from imgclsmob_tp import Config, calibrate, evaluate, load, pack, probe
+from imgclsmob_tp import Config, calibrate, evaluate, load, pack, predict, probe, train
+from imgclsmob_tp.data.loading.reading import TrainingReader, Unreadable
+from imgclsmob_tp.data.order import COPY
 from imgclsmob_tp.runtime.errors import UserError
+from model_zoo.options import COLUMN_WEIGHTS
 from model_zoo.weights.model_file import read_info
-from tests.support import TINY_NETS, mentions, metrics, write_image
+from tests.engine.support import assert_same_run, stop_at
+from tests.support import TINY_NETS, as_flags, mentions, metrics, weights, write_image
 
 SITES = {"north": -1.0, "south": 0.0, "07": 1.5}
 INPUTS = ["age", "site:category"]
@@ -112,9 +118,13 @@ def test_a_missing_column_and_a_target_are_refused(cli, asked, probed, val):
     assert mentions(cli("eval", RUNNING | {"resume": probed, "val_data": "fewer.csv"}, status=2), "site", "fewer.csv")
 
 
-@pytest.mark.parametrize("kind", ["webdataset", "tfrecord"])
+@pytest.mark.parametrize("kind", ["webdataset", pytest.param("tfrecord", marks=SLOW)])
 def test_shards_keep_the_columns(asked, probed, patients, kind):
-    pack(Config(**{name: asked[name] for name in ("data_dir", "target", "input_column")}), "shards", format=kind)
+    pack(
+        Config(**{name: asked[name] for name in ("data_dir", "target", "input_column", "num_data_workers")}),
+        "shards",
+        format=kind,
+    )
     expected = scored(probed, patients)["targets"]["dose"]["mae"]
     assert scored(probed, "shards")["targets"]["dose"]["mae"] == pytest.approx(expected, abs=1e-5)
     again = probe(Config(**RUNNING, resume=asked["resume"], data_dir="shards", save_dir="run"))
@@ -124,3 +134,109 @@ def test_shards_keep_the_columns(asked, probed, patients, kind):
 def test_a_calibration_cools_the_columns_share_too(probed, patients):
     after = calibrate(Config(**RUNNING, resume=probed, data_dir=patients), "cooled.safetensors")["after"]
     assert scored("cooled.safetensors", patients)["loss"] == pytest.approx(after["loss"], abs=1e-4)
+
+
+def test_eval_says_what_the_image_adds(cli, probed, patients, val):
+    flags = RUNNING | {"resume": probed, "data_dir": patients, "json": "result.json", "report": "report.html"}
+    printed, result = cli("eval", flags), json.loads(Path("result.json").read_text())
+    alone, learnt = result["columns_alone"]["targets"]["dose"], read_table(patients / "train.csv")
+
+    def design(table):
+        return np.column_stack([np.nan_to_num(table["age"], nan=50), *(table["site"] == site for site in SITES)])
+
+    errors = design(val) @ np.linalg.lstsq(design(learnt), learnt["dose"])[0] - val["dose"]
+    assert alone["r2"] == pytest.approx(1 - np.mean(errors**2) / val["dose"].var(), abs=0.05)
+    assert alone["differences"]["r2"] == pytest.approx(result["targets"]["dose"]["r2"] - alone["r2"], abs=1e-4)
+    assert alone["significant"]
+    assert all(f"{alone['r2']:.4f}" in text for text in (printed, Path("report.html").read_text()))
+
+
+def test_each_way_to_predict_reads_a_table(cli, probed, patients, val):
+    cli("predict", [*as_flags(RUNNING | {"resume": probed, "json": "out.json"}), patients / "val.csv"])
+    listed = json.loads(Path("out.json").read_text())
+    answers = np.array([each["targets"]["dose"]["value"] for each in listed])
+    assert np.abs(answers - val["dose"]).mean() == pytest.approx(metrics(probed)[0]["dose/mae"], abs=1e-4)
+    assert doses(probed, val) == pytest.approx(answers, abs=1e-4)
+    pixels = {"photo": list(map(Image.open, val["file"])), "Age": val["age"], "site": val["site"]}
+    in_memory = predict(Config(**RUNNING, resume=probed), pixels)
+    assert [each["targets"]["dose"]["value"] for each in in_memory] == pytest.approx(answers, abs=1e-4)
+    assert doses(probed, {name: [] for name in val}).shape == (0,)
+
+
+def test_images_without_their_columns_give_features_and_no_answers(cli, probed, val):
+    flags, model = as_flags(RUNNING | {"resume": probed}), load(probed, **RUNNING)
+    assert mentions(cli("predict", [*flags, val["file"][0]], status=2), "age", "site")
+    for inputs in (val["file"][0], Image.open(val["file"][0]), {"file": val["file"], "age": val["age"]}):
+        with pytest.raises(UserError, match="site"):
+            model.predict(inputs)
+    cli("predict", [*flags, "--embeddings", "features.npy", val["file"][0]])
+    assert model.embed(val["file"][0]) == pytest.approx(np.load("features.npy"), abs=1e-5)
+
+
+def test_a_missing_and_a_new_category_are_the_average_one_and_a_wild_number_is_bounded(probed, patients, val, caplog):
+    def dose(age, site):
+        return doses(probed, {"file": [val["file"][0]] * len(site), "age": age, "site": site})
+
+    north, south, seven, new, missing, spelt, number = dose([50] * 7, [*SITES, "west", None, " North", 7.0])
+    shares = [np.mean(read_table(patients / "train.csv")["site"] == site) for site in SITES]
+    assert [south - north, seven - north] == pytest.approx([1, 2.5], abs=0.25)
+    assert [new, missing] == pytest.approx([np.dot(shares, [north, south, seven])] * 2, abs=1e-4)
+    assert (spelt, number) == pytest.approx((north, seven))
+    unknown, large, vast = dose([None, 500, 1e40], ["north"] * 3)
+    assert abs(unknown - north) < 0.5
+    assert large == vast
+    assert mentions(caplog.text, "west", "500")
+
+
+def test_an_ensemble_and_a_comparison_give_each_model_its_own_columns(asked, probed, patients, val):
+    other = probe(Config(**asked | {"input_column": "site"}, save_dir="other"))["folder"]
+    both = load(probed, ensemble=other, **RUNNING).predict(val)[:, 0].astype(float)
+    assert both == pytest.approx((doses(probed, val) + doses(other, val)) / 2, abs=1e-4)
+    result = evaluate(Config(**RUNNING, resume=other, data_dir=patients), compare=probed)
+    assert result["compare"]["targets"]["dose"]["mae"] == pytest.approx(metrics(probed)[0]["dose/mae"], abs=1e-4)
+
+
+@pytest.fixture
+def training(tiny, patients):
+    settings = {"data_dir": patients, "target": "dose:number", "input_column": INPUTS, "min_crop_area": 1}
+    return lambda **changes: tiny(**settings | {"batch_size": 8, "lr": 0.03} | changes)
+
+
+def test_a_training_on_towers_learns_from_both_and_resumes_exactly(training, patients):
+    settings = {"num_gpus": 2, "num_epochs": 4, "mixup": 0.2}
+    whole = train(Config(**training(**settings))).folder
+    train(Config(**(stopped := training(**settings))), callbacks=[stop_at(10)])
+    assert_same_run(train(Config(**stopped)).folder, whole)
+    result = scored(whole / "last.safetensors", patients)
+    assert result["targets"]["dose"]["mae"] == pytest.approx(metrics(whole)[-1]["dose/mae"], abs=1e-4)
+    assert result["targets"]["dose"]["r2"] > 0.75 > result["columns_alone"]["targets"]["dose"]["r2"]
+
+
+def test_an_unreadable_images_stand_in_brings_its_own_columns():
+    reader, unreadable = TrainingReader([None] * 5, None, 0), [Unreadable(sample, "") for sample in (3, 4, 4)]
+    assert reader.samples_read(np.array([1, 3, 4 + COPY]), unreadable).tolist() == [1, 0, 0]
+
+
+@SLOW
+def test_a_run_goes_on_only_with_the_same_cells(training, patients):
+    table = read_table(patients / "train.csv")
+    write_table("own.csv", table)
+    train(Config(**(settings := training(train_data="own.csv"))), callbacks=[stop_at(3)])
+    write_table("own.csv", table | {"age": table["age"] + 1})
+    with pytest.raises(UserError, match="training"):
+        train(Config(**settings))
+
+
+@SLOW
+@pytest.mark.parametrize("more", [{}, {"xla": True, "precision": "bf16"}, {"grad_checkpointing": True}], ids=str)
+def test_fine_tuning_a_probe_keeps_its_columns_and_their_weights(probed, more):
+    folder = train(Config(**RUNNING | more, resume=probed, save_dir="tuned", num_epochs=1, lr=1e-6)).folder
+    assert weights(folder)[COLUMN_WEIGHTS] == pytest.approx(weights(probed)[COLUMN_WEIGHTS], abs=1e-3)
+    assert metrics(folder)[0]["dose/r2"] > 0.85
+
+
+@SLOW
+def test_a_teacher_gets_its_columns_and_unlabelled_images_are_refused(cli, training, probed, patients):
+    assert metrics(train(Config(**training(teacher=probed, num_epochs=4))).folder)[-1]["dose/r2"] > 0.75
+    assert "site:category" in cli("train", training(teacher=probed, input_column=None), status=2)
+    assert "age" in cli("train", training(teacher=probed, unlabelled=patients / "images"), status=2)

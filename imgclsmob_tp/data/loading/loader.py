@@ -38,6 +38,7 @@ class LoadedBatch(NamedTuple):
     unreadable: list[Unreadable]
     tag: Any
     hashes: list[tuple[int, int]]  # samples with the hashes of their bytes, if the reader notes those
+    indices: np.ndarray  # as they were requested
 
 
 class Loader:
@@ -92,7 +93,7 @@ class Loader:
     def _read_here(self, request: Request) -> LoadedBatch:
         images = aligned_empty(self._batch_shape(request), np.uint8)
         labels, unreadable, hashes = fill(self._reader, request.indices, request.epoch, images)
-        return LoadedBatch(images, np.array(labels), unreadable, request.tag, hashes)
+        return LoadedBatch(images, np.array(labels), unreadable, request.tag, hashes, request.indices)
 
     def _collect(self, slot: int, request: Request, helpers: list[Worker]) -> LoadedBatch:
         labels, unreadable, hashes = [], [], []
@@ -104,7 +105,12 @@ class Loader:
             unreadable += own_unreadable
             hashes += own_hashes
         return LoadedBatch(
-            self._lend(slot, self._batch_shape(request)), np.array(labels), unreadable, request.tag, hashes
+            self._lend(slot, self._batch_shape(request)),
+            np.array(labels),
+            unreadable,
+            request.tag,
+            hashes,
+            request.indices,
         )
 
     def _lend(self, slot: int, shape: tuple[int, ...]) -> np.ndarray:

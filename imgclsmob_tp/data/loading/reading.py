@@ -67,6 +67,13 @@ class TrainingReader:
                 unreadable.append(Unreadable(chosen, f"{self.source.locate(chosen)}: {error}"))
         raise UserError(f"{tries:,} training images in a row cannot be read, such as {unreadable[-1].message}.")
 
+    def samples_read(self, draws: np.ndarray, unreadable: list[Unreadable]) -> np.ndarray:
+        """The samples that `read` has given for a batch's draws, in which it has met `unreadable`."""
+        samples, replaced = draws % COPY, [each.sample for each in unreadable]
+        for _ in set(replaced):
+            samples = (samples + np.isin(samples, replaced)) % len(self.source)
+        return samples
+
 
 @dataclass(frozen=True)
 class ValidationReader:

@@ -14,7 +14,7 @@ from imgclsmob_tp.config.setting import REPEAT_SEPARATOR, repeated
 from imgclsmob_tp.data.labels.number_columns import NumberColumns
 from imgclsmob_tp.data.labels.texts import is_missing
 from imgclsmob_tp.data.options import INPUT
-from imgclsmob_tp.data.source import Column, Details, Source, Strings
+from imgclsmob_tp.data.source import Column, ColumnBuilder, Details, Source, Strings
 from imgclsmob_tp.data.tables.columns import plain
 from imgclsmob_tp.data.views import View
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
@@ -103,6 +103,21 @@ class InputReader:
         read = self.read({name: column for name, column in cells.items() if column}, details, source.locate)
         view.details = replace(details, columns={**details.columns, **read})
         return view
+
+    def read_given(self, columns: Mapping[str, Sequence[object]], name: str) -> dict[str, Column]:
+        """From values that a program or a form gives, by the columns' names. `name` is what a message calls those."""
+        cells, titles = {}, {plain(title): title for title in columns}
+        for spec in self.specs:
+            if (title := spec.name if spec.name in columns else titles.get(plain(spec.name))) is None:
+                raise UserError(
+                    f"There is no {spec.name!r} in {name}, and the model takes it beside the image. Add it, with an "
+                    "empty value where it is not known."
+                )
+            builder = ColumnBuilder()
+            for cell in columns[title]:
+                builder.add("" if cell is None else str(cell))
+            cells[spec.name] = builder.column()
+        return self.read(cells, Details(), lambda row: f"Row {row + 1} of {name}")
 
     def read(self, cells: Mapping[str, Column], table: Details, locate: Callable[[int], str]) -> dict[str, Column]:
         """From the columns by name. `locate` tells where a row is."""

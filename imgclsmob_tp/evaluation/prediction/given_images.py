@@ -20,7 +20,7 @@ from imgclsmob_tp.data.layouts.unlabelled import open_unlabelled
 from imgclsmob_tp.data.options import Options, is_position
 from imgclsmob_tp.data.resolve import Dataset, resolve_data
 from imgclsmob_tp.data.shards.arrow_tables import is_named_for_image_bytes
-from imgclsmob_tp.data.source import Labels, Source, UnreadableImage
+from imgclsmob_tp.data.source import Details, Labels, Source, UnreadableImage
 from imgclsmob_tp.data.splits.groups import case_details
 from imgclsmob_tp.data.tables.columns import candidates, plain, the_one, with_recorded
 from imgclsmob_tp.data.tables.table import as_text
@@ -31,7 +31,7 @@ from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.predictor import Predictor
 from imgclsmob_tp.models.resolve import Purpose, resolve_model
-from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.frames import (
     cells_of,
     columns_of,
@@ -69,6 +69,7 @@ def predict(config: Config | str | os.PathLike[str], inputs: Any, *, embeddings:
     files = open_files(given, inputs, data, model) if all(map(is_path, given)) else None
     model = with_inputs(model, config.inputs, lambda: files or refuse_to_measure())
     source = files or InMemory(given, data, model.info.preprocessing.to_rgb)
+    add_given_columns(source, inputs, data)
     name_of = source.file if isinstance(source, InMemory) else source.key
     by_case = CaseOutputs(with_given_cases(source, inputs, data), model) if model.record.pooling else None
     answers = {}
@@ -104,10 +105,22 @@ def _case_answers(
     return results
 
 
-def open_files(paths: Sequence[Any], inputs: Any, data: Dataset, model: Model) -> FileSource:
-    """`paths` are those that `listed` has found in `inputs`. A table in memory names their cases itself."""
+def open_files(paths: Sequence[Any], inputs: Any, data: Dataset, model: Model, with_inputs: bool = True) -> FileSource:
+    """`paths` are those that `listed` has found in `inputs`. A table in memory has their cases and columns itself."""
     as_cases = bool(model.record.pooling) and not is_table(inputs)
-    return data.open_unlabelled(list(map(os.fspath, paths)), as_cases=as_cases)
+    return data.open_unlabelled(list(map(os.fspath, paths)), with_inputs and not is_table(inputs), as_cases)
+
+
+def add_given_columns(source: Source, inputs: Any, data: Dataset) -> None:
+    """The model's input columns, from a table in memory. Manifests have brought theirs."""
+    reader = data.new_inputs()
+    if reader.specs and is_table(inputs):
+        source.details = Details(columns=reader.read_given(columns_of(inputs)[0], "the table"))
+    elif reader.specs and isinstance(source, InMemory):
+        raise UserError(
+            f"The model takes {first_few(spec.name for spec in reader.specs)} beside each image. Give a table, such as "
+            "a DataFrame or a dict of lists, with a column of images and those columns."
+        )
 
 
 def with_given_cases(source: Source, inputs: Any, data: Dataset) -> Source:

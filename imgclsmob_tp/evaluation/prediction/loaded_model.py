@@ -15,9 +15,11 @@ import numpy as np
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.slices import Hardware
 from imgclsmob_tp.data.resolve import resolve_data
+from imgclsmob_tp.data.source import Column, Details, Strings
 from imgclsmob_tp.evaluation.prediction.cases import CaseOutputs
 from imgclsmob_tp.evaluation.prediction.given_images import (
     InMemory,
+    add_given_columns,
     config_for,
     listed,
     open_files,
@@ -67,6 +69,11 @@ class LoadedModel:
         return [target.name for target in self._model.targets.named]
 
     @property
+    def input_columns(self) -> list[str]:
+        """The columns that it takes beside the image. With any, the inputs are a table that has them."""
+        return list(dict.fromkeys(spec.name for spec in self._model.input_specs))
+
+    @property
     def classes(self) -> np.ndarray | list[np.ndarray]:
         """The classes, in the order of `predict_proba`'s columns. Several targets give a list, with an array each."""
         return _one_or_all([_classes_of(target) for target in self._model.targets])
@@ -107,6 +114,11 @@ class LoadedModel:
         refuse_features_of_export(self._model, ["embeddings"])
         return self._output(inputs, FEATURES)
 
+    def _one_blank_row(self) -> Any:
+        """Its outputs show the shapes that no images give."""
+        image, titles = np.zeros((8, 8), np.uint8), [*self.input_columns, self._data.case_column()]
+        return {title: [""] for title in titles if title} | {"image": [image]} if self.input_columns else image
+
     def _logits(self, inputs: Any) -> list[tuple[Target, np.ndarray]]:
         self._model.require_head("Its method embed gives those features.")
         return self._model.targets.split(self._output(inputs, LOGITS))
@@ -115,11 +127,18 @@ class LoadedModel:
         """A row must not be missing, since the caller matches them to the inputs by position."""
         to_rgb = self._model.info.preprocessing.to_rgb
         if not (given := listed(inputs, self._data)):
-            return self._output(np.zeros((8, 8), np.uint8), name)[:0]
+            return self._output(self._one_blank_row(), name)[:0]
         are_files = all(map(is_path, given))
         source = (
-            open_files(given, inputs, self._data, self._model) if are_files else InMemory(given, self._data, to_rgb)
+            open_files(given, inputs, self._data, self._model, name != FEATURES)
+            if are_files
+            else InMemory(given, self._data, to_rgb)
         )
+        if name == FEATURES:  # those do not depend on the columns, which so need not be given
+            empty = Column(Strings([""]), np.zeros(len(source), int))
+            source.details = Details(columns={spec.key: empty for spec in self._model.input_specs})
+        else:
+            add_given_columns(source, inputs, self._data)
         is_pooled = name != FEATURES and bool(self._model.record.pooling)
         by_case = CaseOutputs(with_given_cases(source, inputs, self._data), self._model) if is_pooled else None
         rows, is_answered = [], np.zeros(len(source), bool)

@@ -4,6 +4,7 @@ import json
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -83,7 +84,10 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
     model = (
         model.with_record(pooling={}) if set(outputs) == {"embeddings"} else with_pool_groups(model, config.pool_groups)
     )
-    images = resolve_data(config, model).open_unlabelled(inputs, as_cases=bool(model.record.pooling))
+    if set(outputs) == {"embeddings"} and model.input_specs:  # an image's features do not depend on its columns
+        body = model.parts[0].info
+        model = replace(model.parts[0], info=ModelInfo(body.name, (), body.preprocessing, body.options))
+    images = resolve_data(config, model).open_unlabelled(inputs, with_inputs=True, as_cases=bool(model.record.pooling))
     model = with_inputs(model, config.inputs, lambda: images)
     submission = Submission(sample, images, model, asks_positive=bool(config.positive_class)) if sample else None
     source = submission.images if submission else images

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from imgclsmob_tp.evaluation.breakdown import badness
 from imgclsmob_tp.evaluation.reports.printing import Grid, figure_title, in_range, title_and_format
+from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.targets.metrics.suite import Suite, interval_key, result_key
 from imgclsmob_tp.targets.scorecard import Scorecard
@@ -44,6 +45,26 @@ def compared(comparison: Mapping[str, Any], target: str, suite: Suite) -> Compar
         Grid([*header, "better by", "95% interval"], rows),
         Grid(["most changed", "images", "recall", "the other's", "precision", "the other's"], changed),
         _finding(target_comparison, comparison["weights"]),
+    )
+
+
+def beside_columns(result: Mapping[str, Any], target: str, suite: Suite) -> Compared | None:
+    """What the image adds to a model's input columns."""
+    alone = result.get("columns_alone", {})
+    if not (found := alone.get("targets", {}).get(target) if target else alone):
+        return None
+    names = [suite.compared_name, *suite.part_names, *(name for name in ("r2", "roc_auc") if name in found)]
+    header = [target, "with the image", "columns alone", "the image adds", "95% interval"]
+    if not found["significant"]:
+        verdict = "That could be chance, so the columns alone may do as well"
+    else:
+        verdict = "That is real" if found["difference"] > 0 else "That is real, so the image does harm here"
+    way, title = "worse" if (found["difference"] or 0) < 0 else "better", title_and_format(found["figure"])[0]
+    finding = f"With the image, the {title} is {way} than from {first_few(alone['columns'])} alone. {verdict}"
+    if not found["difference"]:
+        finding = f"The {title} is the same from {first_few(alone['columns'])} alone"
+    return Compared(
+        Grid(header, _rows(found, dict.fromkeys(names))), Grid([], []), f"{finding} (p = {found['p_value']:.2g})."
     )
 
 
@@ -129,6 +150,8 @@ def log_findings(result: Mapping[str, Any], card: Scorecard, columns: Sequence[s
     for target, suite in zip(card.targets, card.suites, strict=True):
         if "by" in result:
             log_parts(parts_grid(result["by"], columns, target.name, suite))
+        if added := beside_columns(result, target.name, suite):
+            log.info("\n%s\n\n%s", added.figures, printable(added.finding))
         if "compare" in result and (target_comparison := compared(result["compare"], target.name, suite)):
             for grid in (
                 target_comparison.figures,

@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from imgclsmob_tp.evaluation.reports.comparison_words import compared, margins_in_words, parts_grid, verdicts_grid
+from imgclsmob_tp.evaluation.reports.comparison_words import (
+    beside_columns,
+    compared,
+    margins_in_words,
+    parts_grid,
+    verdicts_grid,
+)
 from imgclsmob_tp.evaluation.reports.gallery import gallery_of
 from imgclsmob_tp.evaluation.reports.pages import write_page
 from imgclsmob_tp.evaluation.reports.plots import class_curves, epoch_curves, scatter
@@ -40,6 +46,7 @@ def write_report(
             "result": target_result,
             "figures": headline_figures(target_result, top_ks, len(target.classes)),
             "compared": compared(result["compare"], target.name, suite) if "compare" in result else None,
+            "added": beside_columns(result, target.name, suite),
             "parts": parts_grid(result["by"], by, target.name, suite) if by else None,
             "scatter": scatter(suite.true_and_predicted()),
             "class_curves": class_curves(suite),

@@ -14,12 +14,13 @@ import tensorflow as tf
 
 from imgclsmob_tp.data.loading.batches import Batch, ImageBatches
 from imgclsmob_tp.data.loading.decoded import DecodedStore
-from imgclsmob_tp.data.loading.loader import Loader
+from imgclsmob_tp.data.loading.loader import LoadedBatch, Loader
 from imgclsmob_tp.data.loading.reading import TrainingReader
 from imgclsmob_tp.data.loading.streams import Sampling, log_unreadable
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.views import PartlyLabelled
 from imgclsmob_tp.evaluation.scoring import CaseTally, Tally
+from imgclsmob_tp.models.input_columns import COLUMNS, EncodedColumns
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.hosts import Cluster
@@ -60,6 +61,7 @@ class Job(ABC):
             bool(pieces.inferencers),
         )
         self._first_weights: Weights = {}
+        self._columns = run.plan.model.input_columns  # that each batch has beside its images
         self._loaded_sizes = run.plan.sizes  # of each epoch's training images, as the loader gives them
         self._augmentation = augmentation_of(self._settings)
         if self._augmentation.own and self._learnt.train:
@@ -96,7 +98,11 @@ class Job(ABC):
         hosts = None if self._has_inferencers else cluster
         store = self._decoded_store(self._learnt.val, stack)
         batches = stack.enter_context(ImageBatches(self._learnt.val, steps, batch_size, self.workers, hosts, store))
-        named = (each._replace(arrays=self._inputs(each.arrays)) for each in batches.read(self._settings.num_epochs))
+        encoded = EncodedColumns(self._columns, self._learnt.val)
+        named = (
+            each._replace(arrays=self._inputs(each.arrays) | ({COLUMNS: encoded[each.indices]} if encoded else {}))
+            for each in batches.read(self._settings.num_epochs)
+        )
         return ValidationData(named, len(batches), self._learnt.val, hosts is not None)
 
     @abstractmethod
@@ -148,7 +154,13 @@ class Job(ABC):
         size, channels = max(self._loaded_sizes), self._info.preprocessing.channels
         loader = stack.enter_context(Loader(reader, size, lanes.towers * batch_size, self.workers, channels))
         batches = log_unreadable(self.images_read.noting(loader.load(requests)), source, settings.max_bad_fraction)
-        return (by_tower(self._training_inputs(batch.images, batch.labels), batch.tag) for batch in batches)
+        encoded = EncodedColumns(self._columns, source)
+
+        def inputs(batch: LoadedBatch) -> Arrays:
+            columns = {COLUMNS: encoded[reader.samples_read(batch.indices, batch.unreadable)]} if encoded else {}
+            return self._training_inputs(batch.images, batch.labels) | columns
+
+        return (by_tower(inputs(batch), batch.tag) for batch in batches)
 
     def _training_inputs(self, images: np.ndarray, labels: np.ndarray) -> Arrays:
         return self._inputs({"images": images, "labels": labels})

@@ -35,6 +35,7 @@ from imgclsmob_tp.training.startup import Run
 from model_zoo import registry
 from model_zoo.depths import first_units, unit_count, variable_depths
 from model_zoo.forward import BODY, HEAD
+from model_zoo.options import COLUMN_WEIGHTS
 from model_zoo.scope import Tuning
 from model_zoo.trace import Trace, trace
 from model_zoo.weights.model_file import ModelInfo, Weights
@@ -72,6 +73,9 @@ class ClassifierJob(Job):
         if not run.checkpoint:
             start, head_scale = self._plan.model.weights, settings.head_init_scale
             self._first_weights = starting_weights(start, info, self._traced, settings.seed, head_scale)
+            # A short training would not move these weights far from zero, so they start as those of the columns alone.
+            if (alone := self._plan.model.record.columns_alone) and not (start.read and info.has_head_of(start.info)):
+                self._first_weights[COLUMN_WEIGHTS] = alone.kernel.astype(np.float32)
         if self._learnt.train:
             self._set_new_biases(self._learnt.train)
         self._prefix: PrefixCache | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from imgclsmob_tp.models.input_columns import InputColumns
 from imgclsmob_tp.models.towers import folded
 from imgclsmob_tp.runtime.devices import Devices
 from imgclsmob_tp.runtime.errors import UserError, first_few
@@ -21,6 +22,8 @@ class DistillationJob(ClassifierJob):
         self._teaching, student = self._plan.teacher, self._info
         members = [(folded(model), mapping) for model, mapping in self._teaching.members]
         self._teacher = Teacher(members, self._targets)
+        models = self._plan.model, *(model for model, _ in self._teaching.members)
+        self._columns = InputColumns(tuple(column for model in models for column in model.input_columns))
         heights, widths = zip(*(model.info.preprocessing.size for model, _ in members), strict=True)
         (height, width), self._largest = student.preprocessing.size, (max(heights), max(widths))
         size = max(height, *heights), max(width, *widths)

@@ -11,6 +11,7 @@ import tensorflow.compat.v1 as tf1
 
 from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.formats.record import Pooling
+from imgclsmob_tp.models.input_columns import COLUMNS
 from imgclsmob_tp.models.towers import padded_batch
 from imgclsmob_tp.runtime import tf_ops
 from imgclsmob_tp.targets.pooling import case_logits
@@ -59,22 +60,31 @@ class ImageClassifier(tp.ModelDesc):
         """That of the parameter group whose optimizer is being made."""
         return self._rate.value
 
+    @property
+    def _column_width(self) -> int:
+        return self._network.info.column_width
+
     def inputs(self) -> list[tf.TensorSpec]:
         size = self._network.info.preprocessing.size if self._network.has_one_size else (None, None)
         label = self._targets.no_label
         return [
             tf.TensorSpec((None, *size, self._network.info.preprocessing.channels), tf.uint8, "images"),
             tf.TensorSpec((None, *label.shape), label.dtype, "labels"),
+            *([tf.TensorSpec((None, width), tf.float32, COLUMNS)] if (width := self._column_width) else []),
             *self._network.prefix,
         ]
 
-    def build_graph(self, images: Tensor, labels: Tensor, *prefix: Tensor) -> Tensor | None:
+    def build_graph(self, images: Tensor, labels: Tensor, *others: Tensor) -> Tensor | None:
+        columns, prefix = (others[0], others[1:]) if self._column_width else (None, others)
         if lane := current_lane():
-            return self._build_training(lane, images, labels, prefix)
+            return self._build_training(lane, images, labels, columns, prefix)
         # Always float32 and uncompiled, so that a validation and `eval` give the same number.
         seed = tf.constant([self.config.seed, 0], tf.int64)
+        padded = padded_batch(images)
+        if columns is not None:
+            columns = tf.pad(columns, [(0, tf.shape(padded)[0] - tf.shape(images)[0]), (0, 0)])
         with fast_kernels():
-            logits = self.logits(Scope(TowerStore(), False, seed, tuning=self._network.tuning), padded_batch(images))
+            logits = self.logits(self._scope(TowerStore(), False, seed, columns), padded)
         self._name_outputs(tf.identity(logits[: tf.shape(images)[0]], name=SCORES), labels)
         return None
 
@@ -90,17 +100,28 @@ class ImageClassifier(tp.ModelDesc):
         """A new `tf.compat.v1.train.Optimizer` on `self.learning_rate`."""
         return make_optimizer(OptimizerSettings.of(self.config), self.learning_rate)
 
+    def _scope(self, store: Store, training: bool, seed: Tensor, columns: Tensor | None) -> Scope:
+        """The network's own columns come first. A teacher's may follow them."""
+        network, dtype = self._network, self._network.dtype if training else tf.float32
+        columns = None if columns is None else columns[:, : network.info.column_width]
+        return Scope(store, training, seed, dtype=dtype, tuning=network.tuning, columns=columns)
+
     def _name_outputs(self, logits: Tensor, labels: Tensor) -> None:
         """Further tensors for users' inferencers. This is the one that ClassificationError reads by default."""
         target, target_logits, given = self._targets.with_labels(logits, labels)[0]
         tf.cast(tf.reduce_any(target.is_wrong(tf_ops, target_logits, given), 1), tf.float32, name="incorrect_vector")
 
-    def _build_training(self, lane: Lane, images: Tensor, labels: Tensor, prefix: Sequence[Tensor]) -> Tensor:
+    def _build_training(
+        self, lane: Lane, images: Tensor, labels: Tensor, columns: Tensor | None, prefix: Sequence[Tensor]
+    ) -> Tensor:
         config, store, seed = self.config, TowerStore(), lane.seed
         for tensor in (images, labels):
             tensor.set_shape((config.batch_size, *tensor.shape[1:]))
         mixed = mix(images, config.mixup, config.cutmix, seed) if config.mixup or config.cutmix else [images]
-        inputs = [seed, *self._training_inputs(labels, *mixed)]
+        if columns is not None:
+            columns.set_shape((config.batch_size, *columns.shape[1:]))
+            columns = columns if len(mixed) == 1 else mixed[1] * columns + (1 - mixed[1]) * columns[::-1]
+        inputs = [seed, *self._training_inputs(labels, columns, *mixed)]
         depths = self._network.recomputed
         recorder = BlockRecorder(store, depths) if depths and not config.xla else None
         frozen = PrefixRecorder(store) if prefix else None
@@ -118,14 +139,22 @@ class ImageClassifier(tp.ModelDesc):
         lane.next_statistics += [(store.variables[name], value) for name, value in store.updates.items()]
         return loss
 
-    def _training_inputs(self, labels: Tensor, images: Tensor, own_share: Tensor | None = None) -> list[Any]:
+    def _training_inputs(
+        self, labels: Tensor, columns: Tensor | None, images: Tensor, own_share: Tensor | None = None
+    ) -> list[Any]:
         """The last arguments of `_training_loss`. What is made here stays outside XLA's program."""
-        return [labels, images] if own_share is None else [labels, images, own_share]
+        return [labels, columns, images, own_share]
 
     def _training_loss(
-        self, store: Store, seed: Tensor, labels: Tensor, images: Tensor, own_share: Tensor | None = None
+        self,
+        store: Store,
+        seed: Tensor,
+        labels: Tensor,
+        columns: Tensor | None,
+        images: Tensor,
+        own_share: Tensor | None = None,
     ) -> Tensor:
-        net = Scope(store, True, seed, dtype=self._network.dtype, tuning=self._network.tuning)
+        net = self._scope(store, True, seed, columns)
         logits = tf.identity(tf.cast(self.logits(net, images), tf.float32), name=SCORES)
         logits = self._of_cases(logits)
         if own_share is None:

@@ -29,19 +29,22 @@ class Teacher:
     def __init__(self, members: Sequence[tuple[FoldedModel, LogitMap]], targets: Targets) -> None:
         self._members, self._targets = members, targets
         self._loads: dict[tf.Operation, tuple[Tensor, np.ndarray]] = {}
+        self.column_widths = [model.info.column_width for model, _ in members]
 
-    def logits(self, images: Tensor) -> Tensor:
-        answers = [self._logits_of(model, mapping, images) for model, mapping in self._members]
+    def logits(self, images: Tensor, columns: Tensor | None) -> Tensor:
+        """`columns` has the input columns as each member encodes them, side by side."""
+        split = [None] * len(self._members) if columns is None else tf.split(columns, self.column_widths, 1)
+        answers = [self._logits_of(*member, images, each) for member, each in zip(self._members, split, strict=True)]
         if len(answers) == 1:
             return answers[0]
         total = tf.add_n([self._targets.averageable(tf_ops, logits) for logits in answers])
         return self._targets.logits_of_mean(tf_ops, total / len(answers))
 
-    def _logits_of(self, model: FoldedModel, mapping: LogitMap, images: Tensor) -> Tensor:
+    def _logits_of(self, model: FoldedModel, mapping: LogitMap, images: Tensor, columns: Tensor | None) -> Tensor:
         tower = tf.no_op().device
         with tf.device(None), tf.device(tower):  # or the parameter server would spread them, to be copied every step
             values = {name: self._variable(array) for name, array in model.weights.items()}
-        logits, _ = model(resized(images, model.info.preprocessing.size), values)
+        logits, _ = model(resized(images, model.info.preprocessing.size), values, columns=columns)
         return tf.stop_gradient(mapping.rescaled(tf_ops, tf.gather(logits, mapping.columns, axis=1)))
 
     def _variable(self, array: np.ndarray) -> tf.Variable:
@@ -59,12 +62,19 @@ class Distillation(ImageClassifier):
         """Training images come at `loaded_size` if that is not the student's, so that the teacher loses no detail."""
         self._teacher, self._loaded_size = teacher, loaded_size
 
-    def _training_inputs(self, labels: Tensor, images: Tensor, own_share: Tensor | None = None) -> list[Any]:
+    @property
+    def _column_width(self) -> int:
+        return super()._column_width + sum(self._teacher.column_widths)
+
+    def _training_inputs(
+        self, labels: Tensor, columns: Tensor | None, images: Tensor, own_share: Tensor | None = None
+    ) -> list[Any]:
         students = images
         if self._loaded_size:
             images.set_shape((None, *self._loaded_size, images.shape[-1]))
             students = resized(images, self._network.info.preprocessing.size)
-        return super()._training_inputs((self._of_cases(self._teacher.logits(images)), labels), students, own_share)
+        taught = self._teacher.logits(images, None if columns is None else columns[:, super()._column_width :])
+        return super()._training_inputs((self._of_cases(taught), labels), columns, students, own_share)
 
     def _partners(self, labels: Any) -> Any:
         """The teacher has seen the mixed images, so only the labels change places."""
