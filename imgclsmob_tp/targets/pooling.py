@@ -20,6 +20,7 @@ from imgclsmob_tp.targets.targets import Targets
 
 MEAN = Pooling("mean")
 MEAN_ANSWER = Pooling("mean answer")  # for a model of single images, whose probabilities are averaged as an ensemble's
+CASE_PREFIX = "case_"  # of the outputs in which an export answers for its whole batch as one case
 
 _MOST_BASELINES = 4
 _MOST_CLASSES_FOR_MAXIMUM = 200

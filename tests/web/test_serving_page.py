@@ -64,3 +64,14 @@ def test_the_page_names_the_cause_of_a_failure(browser, texts, trained, colours)
         browser.find_element("id", "token").send_keys(Keys.CONTROL, "a", Keys.NULL, "sesame", Keys.ENTER)
         assert "folder" in message_for(photo.parent)
     assert "does not answer" in message_for(photo)
+
+
+def test_photos_that_are_chosen_together_are_one_case(browser, texts, trained, colours):  # noqa: F811
+    photos = sorted(colours.glob("val/red/*"))[:3]
+    (answer,) = predict(Config(resume=trained, pool_groups=True), photos)
+    with in_thread({"resume": trained, "pool_groups": True}) as (_, client):
+        browser.get(str(client.base_url))
+        browser.find_element("id", "files").send_keys("\n".join(map(str, photos)))
+        wait_until(lambda: texts(".chosen"))
+        assert texts(".chosen span") == ["red", f"{answer['top'][0]['probability']:.1%}"]
+        assert len(texts("#answers .card img")) == len(photos)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 from imgclsmob_tp import Config, calibrate, evaluate, load, predict, probe, train
@@ -20,8 +21,11 @@ from tests.engine.test_hosts import assert_agree, launch  # noqa: F401
 from tests.engine.test_resume import stopped
 from tests.evaluation.conftest import rows_of
 from tests.evaluation.stand_ins import classes, write_reader, write_table
+from tests.export.support import run_export
 from tests.support import TINY_NETS, as_flags, finish, metrics
+from tests.web.serving import in_thread, near
 
+SLOW_EXPORTS = [("tflite", None), ("savedmodel", None), ("onnx", "int8"), ("tflite", "int8")]
 QUICK = {"num_data_workers": 0}
 
 
@@ -194,3 +198,41 @@ def test_a_folder_is_a_case_unless_it_is_far_too_large_or_lacks_an_image(clinic,
     assert len(predict(Config(resume=for_cases, pool_groups=False, **QUICK), "new/ben")) == 3
     (in_memory,) = predict(for_cases, np.stack([np.full((16, 16, 3), (red, 128, 128), np.uint8) for red in (90, 250)]))
     assert in_memory["top"] == answers[0]["top"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "quantize"),
+    [("onnx", None), *(pytest.param(*each, marks=pytest.mark.slow) for each in SLOW_EXPORTS)],
+)
+def test_an_export_answers_for_its_batch_as_one_case(kind, quantize, for_cases, data, cli):
+    cli(
+        "export", data | {"resume": for_cases, "format": kind, "quantize": quantize, "output": "out", "card": "card.md"}
+    )
+    assert "40 validation cases" in Path("card.md").read_text()
+    first, second = (evaluate(Config(resume=each, **data)) for each in (for_cases, "out"))
+    assert (second["samples"], second["loss"]) == (40, pytest.approx(first["loss"], abs=0.05 if quantize else 1e-4))
+    views = np.stack([np.full((16, 16, 3), (red, 128, 128), np.uint8) for red in (90, 185, 100)])
+    (answer,) = predict("out", views)
+    if kind == "tflite":
+        outputs = Interpreter("out").get_signature_runner()(images=views)
+    else:
+        outputs = run_export(kind, "out", views)
+    assert outputs["case_probabilities"][:, 0] == pytest.approx(
+        [chance_of_illness(answer)], abs=0.02 if quantize else 1e-4
+    )
+    assert outputs["case_decisions"].tolist() == [[True, False]]
+    assert outputs["case_unknown"].tolist() == [answer["unknown"]]
+    assert "--format onnx" in cli("export", {"resume": for_cases, "format": "web", "output": "page"}, status=2)
+
+
+def test_a_form_of_several_files_is_one_case(clinic, for_cases):
+    files = [clinic[0] / f"val{index}.png" for index in np.flatnonzero(clinic[1] == "val-1")]
+    (expected,) = predict(for_cases, files)
+    form = [("file", (path.name, path.read_bytes())) for path in files]
+    with in_thread({"resume": for_cases}) as (_, client):
+        (answer,) = client.post("/predict", files=form).json()
+        assert answer | {"group": ""} == near(expected | {"files": [path.name for path in files], "group": ""})
+        refused = client.post("/predict", files=[*form, ("file", ("bad.png", b"damaged"))])
+        assert (refused.status_code, refused.json()["predictions"]) == (400, [])
+    with in_thread({"resume": for_cases, "pool_groups": False}) as (_, client):
+        assert len(client.post("/predict", files=form).json()) == len(files)

@@ -46,14 +46,24 @@ class Classifier:
             threads.shutdown(cancel_futures=True)
 
     async def respond(self, request: Request, wants_heatmaps: bool = False) -> tuple[int, Any]:
-        """The status and the JSON. As under `predict`, a bad file fails the request, and the others are answered."""
+        """The status and the JSON. As under `predict`, a bad file fails the request, and the others are answered.
+
+        For a model of cases, all the files are one case, which has no answer if any of them is bad.
+        """
         with self._images.share() as take_images, self._bytes.share() as take_bytes:
             take_images(1)  # before the body is read, so that a full queue costs no memory
             uploads = await read_uploads(request, self.limits, take_bytes)
             take_images(len(uploads) - 1)
             results = await asyncio.gather(*(self._answer(upload, wants_heatmaps) for upload in uploads))
         answers = [result for result in results if not isinstance(result, Failure)]
-        if failures := [result for result in results if isinstance(result, Failure)]:
+        failures = [result for result in results if isinstance(result, Failure)]
+        if self.model.takes_cases:
+            answers = (
+                [] if failures else [{"files": [each.name for each in uploads], **self.model.case_answer(answers)}]
+            )
+        for answer in answers:
+            self.monitor.count_answer(answer)
+        if failures:
             detail = " ".join(failure.cause for failure in failures)
             return max(failure.status.value for failure in failures), {"detail": detail, "predictions": answers}
         return HTTPStatus.OK.value, answers
@@ -70,11 +80,10 @@ class Classifier:
         except MemoryError:
             return Failure(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"{name} does not fit the server's memory.")
         answer = await self._batcher.result_for(views)
-        if isinstance(answer, Failure):
+        if isinstance(answer, Failure) or self.model.takes_cases:
             return answer
         if (distances := answer.pop(PATCH_DISTANCES, None)) is not None and wants_heatmap:
             answer["heatmap"] = await loop.run_in_executor(self._decoders, self.model.heatmap, views, distances)
-        self.monitor.count_answer(answer)
         return {"file": upload.name, **answer}
 
     def _run(self, images: list[Views]) -> list[Answer | Failure]:

@@ -29,11 +29,12 @@ class TargetAnswer(BaseModel):
 
 
 class Prediction(BaseModel):
-    """The answer for one image. A key that does not apply to the model is left out."""
+    """The answer for one image, or for one case. A key that does not apply to the model is left out."""
 
     model_config = ConfigDict(extra="allow")
 
-    file: str | None = Field(description="The file's name in the form, or null for an image that was the body.")
+    file: str | None = Field(None, description="The file's name in the form, or null for an image that was the body.")
+    files: list[str | None] = Field([], description="For a model of cases, in place of file: all of the request's.")
     top: list[RankedClass] = Field([], description="The answer, and then the next likeliest classes.")
     labels: list[str] = Field([], description="For a model of several labels: those that the image has.")
     targets: dict[str, TargetAnswer] = Field({}, description="For a model of named targets, in place of top.")
@@ -54,7 +55,8 @@ class Refusal(BaseModel):
 _FILE = {"type": "string", "format": "binary"}
 _FORM = {"type": "object", "properties": {"file": {"type": "array", "items": _FILE}}}
 PREDICT_BODY = {
-    "description": "The bytes of one image, or a form with a file for each image. The fields may have any names.",
+    "description": "The bytes of one image, or a form with a file for each image. The fields may have any names. "
+    "For a model of cases (--pool-groups), all the files of a form are one case, and get one answer.",
     "required": True,
     "content": {"application/octet-stream": {"schema": _FILE}, "multipart/form-data": {"schema": _FORM}},
 }

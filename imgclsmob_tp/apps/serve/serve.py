@@ -8,6 +8,7 @@ from imgclsmob_tp.apps.listener import Listener
 from imgclsmob_tp.apps.serve import TOKEN_VARIABLE
 from imgclsmob_tp.apps.serve.served_model import ServedModel
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.models.cases import with_pool_groups
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.predictor import Predictor
 from imgclsmob_tp.models.resolve import resolve_model
@@ -46,7 +47,9 @@ def serve(config: Config, host: str, port: int) -> None:
 
 
 def served_model(config: Config) -> AbstractContextManager[ServedModel]:
-    model = with_inputs(resolve_model(config), config.inputs, _no_images_to_measure)
+    model = with_inputs(
+        with_pool_groups(resolve_model(config), config.pool_groups), config.inputs, _no_images_to_measure
+    )
     model.require_head()
     return ServedModel.open(Predictor(model, config.hardware), config.top_ks[-1])
 

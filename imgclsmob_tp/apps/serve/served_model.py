@@ -14,8 +14,10 @@ from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.loading.batches import images_key
 from imgclsmob_tp.evaluation.prediction.predict import batch_answers
 from imgclsmob_tp.models.overlays import defect_picture
-from imgclsmob_tp.models.predictor import PATCH_DISTANCES, Predict, Predictor
+from imgclsmob_tp.models.predictor import LOGITS, PATCH_DISTANCES, UNKNOWN_SCORE, Predict, Predictor
 from imgclsmob_tp.runtime.arrays import Arrays
+from imgclsmob_tp.targets import numpy_ops
+from imgclsmob_tp.targets.pooling import case_gate_scores, case_logits
 from model_zoo.weights.classes import readable_name
 
 Answer = dict[str, Any]
@@ -26,6 +28,7 @@ class ServedModel:
     def __init__(self, predictor: Predictor, predict: Predict, top_k: int) -> None:
         self._predictor, self._predict, self._top_k = predictor, predict, top_k
         self._info, self.batch_size = predictor.model.info, predictor.batch_size * predictor.towers
+        self.takes_cases = bool(predictor.model.record.pooling)
 
     @classmethod
     @contextmanager
@@ -52,12 +55,30 @@ class ServedModel:
         return [answer for outputs in self._predict(batches) for answer in self._with_distances(outputs)]
 
     def _with_distances(self, outputs: Arrays) -> list[Answer | None]:
-        """The patches' distances ride along for `heatmap`, and are taken out before an answer is sent."""
+        """The patches' distances ride along for `heatmap`, and are taken out before an answer is sent.
+
+        An image of a case has no answer of its own, and gives its outputs for `case_answer`.
+        """
         answers = batch_answers(self._predictor.model, outputs, self._top_k)
+        if self.takes_cases:
+            kept = {name: outputs[name] for name in (LOGITS, UNKNOWN_SCORE) if name in outputs}
+            return [each and {name: kept[name][row] for name in kept} for row, each in enumerate(answers)]
         if PATCH_DISTANCES not in outputs:
             return answers
         pairs = zip(answers, outputs[PATCH_DISTANCES], strict=True)
         return [answer and answer | {PATCH_DISTANCES: distances} for answer, distances in pairs]
+
+    def case_answer(self, images: Sequence[Answer]) -> Answer:
+        """From what `answers` gave for each image of one case."""
+        model, outputs = self._predictor.model, {name: np.stack([each[name] for each in images]) for name in images[0]}
+        pooled = {
+            LOGITS: case_logits(numpy_ops, model.targets, model.record.pooling, outputs[LOGITS].astype(np.float64))
+        }
+        if UNKNOWN_SCORE in outputs:
+            pooled[UNKNOWN_SCORE] = case_gate_scores(model.record.pooling, outputs[UNKNOWN_SCORE], None)
+        (answer,) = batch_answers(model, pooled, self._top_k)
+        assert answer is not None
+        return answer
 
     def heatmap(self, views: Views, distances: np.ndarray) -> str:
         """As a data URL. Any number of threads may call it at once."""
@@ -75,6 +96,7 @@ class ServedModel:
             **({"targets": info.targets} if info.targets else classes | {"multi_label": info.multi_label}),
             "preprocessing": info.preprocessing.to_json(),
             "calibration": info.calibration.summary() if info.calibration else None,
+            **({"pool_groups": True} if self.takes_cases else {}),
             "runtime": self._predictor.place,
             "batch_size": self.batch_size,
         }

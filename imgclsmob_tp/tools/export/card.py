@@ -26,6 +26,7 @@ from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import counted, log, printable
 from imgclsmob_tp.runtime.outputs import text_output
 from imgclsmob_tp.targets.metrics.statistics import wilson_interval
+from imgclsmob_tp.targets.pooling import pooling_in_words
 from imgclsmob_tp.training.learning import first_weights
 from model_zoo.weights.classes import readable_name
 from model_zoo.weights.pretrained_folder import PretrainedFolder
@@ -61,7 +62,7 @@ def _measured(model: Model, shipped: Model, data: Dataset, hardware: Hardware) -
     if calibration := model.info.calibration:
         result["calibration"] = calibration.summary() | {"images": model.count_calibration_images(source)}
     scored = "The model" if shipped is model else "This export"
-    about = f"{scored} was scored on {result['samples']:,} validation images."
+    about = f"{scored} was scored on {result['samples']:,} validation {_unit(model)}."
     if is_training_score:
         about += " The model has trained on all of them, so these are no held-out figures."
     elif not model.record.history.is_complete:
@@ -78,13 +79,13 @@ def _recorded_test(model: Model) -> FigureTable | None:
         result: dict[str, Any] = json.loads(folder.test.read_bytes())
         epoch = model.record.epoch
         if Path(model.label) == folder.best and result.get("epoch", epoch) == epoch:
-            about = f"The model before its export, on {result['samples']:,} test images, as its run recorded."
+            about = f"The model before its export, on {result['samples']:,} test {_unit(model)}, as its run recorded."
             return FigureTable(about, all_figures(result, _TOP_KS, model.targets))
     return None
 
 
 def _recorded_validation(model: Model) -> FigureTable:
-    info, count, rows = model.info, model.record.image_counts.get(VAL), []
+    info, count, rows = model.info, model.record.image_counts.get(VAL + "_cases" * bool(model.record.pooling)), []
     is_told = {f"val_error_top{k}": k < len(info.classes) for k in _TOP_KS}
     for key, value in model.record.figures.items():
         if key.startswith("val_") and isinstance(value, float) and is_told.get(key, True):
@@ -92,10 +93,16 @@ def _recorded_validation(model: Model) -> FigureTable:
             interval = wilson_interval(round(value * count), count) if count and key in is_told else None
             rows.append((title, format(value, style), "95%: {:.2%} to {:.2%}".format(*interval) if interval else ""))
     stage = "calibration and export" if info.calibration else "export"
-    about = f"The model before its {stage}, on {f'{count:,}' if count else 'its'} validation images, as recorded."
+    about = (
+        f"The model before its {stage}, on {f'{count:,}' if count else 'its'} validation {_unit(model)}, as recorded."
+    )
     if model.record.step:
         about += " They also chose the best epoch, so the figures are a little optimistic."
     return FigureTable(about, rows)
+
+
+def _unit(model: Model) -> str:
+    return "cases" if model.record.pooling else "images"
 
 
 class _Start(NamedTuple):
@@ -118,6 +125,7 @@ def write_card(path: Path, model: Model, cost: Cost, export: Mapping[str, Any], 
         front_matter=yaml.safe_dump(front, sort_keys=False),
         info=model.info,
         targets=model.targets,
+        pooling={name: pooling_in_words(each) for name, each in model.record.pooling.items()},
         start=start,
         counts=model.record.image_counts,
         figures=figures,

@@ -24,6 +24,7 @@ from imgclsmob_tp.runtime.logs import log, printable
 from imgclsmob_tp.runtime.outputs import declare_output, draft_of, guarded, optional_path
 from imgclsmob_tp.runtime.text import File
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from imgclsmob_tp.targets.pooling import CASE_PREFIX
 from imgclsmob_tp.tools.export.card import figure_tables, write_card
 from imgclsmob_tp.tools.export.reference import Reference, error_in_words
 from imgclsmob_tp.tools.export.samples import images_to_calibrate, images_to_check
@@ -49,6 +50,11 @@ def export(
     if writer.needs_head:
         start.require_head("--format timm needs none.")
     _check_bank(start, config.data, quantize)
+    if start.record.pooling and writer.why_no_cases:
+        raise UserError(
+            f"{start.label} answers for cases of several images, which --format {format} cannot hold: "
+            f"{writer.why_no_cases}. Choose another, such as --format onnx."
+        )
     data = resolve_data(config, start, for_scoring=config.data.names_data)
     start = with_inputs(start, config.inputs, data.first_part)
     info = writer.prepare(start.info, quantize)
@@ -71,13 +77,19 @@ def export(
         model = replace(model, calibration_images=images_to_calibrate(parts, info, workers))
     output = output.resolve()
     with _naming_a_full_disk(output), draft_of(output) as draft:
-        findings = write_draft(writer, model, Reference(info, weights, images, truth, not parts), draft, min_agreement)
+        findings = write_draft(
+            writer, model, Reference(model.info, weights, images, truth, not parts), draft, min_agreement
+        )
     size = sum(path.stat().st_size for path in (output, *output.rglob("*")) if path.is_file())
     log.info("Wrote %s from %s to %s, %.1f MB.", info.name, start.label, output, size / 1e6)
     result = {"model": info.name, "format": format, "int8": quantize == "int8", "quantize": quantize}
     result |= {"output": str(output), "bytes": size, **findings}
     result["drawn_images"] = not parts
     _log_findings(result)
+    if record.pooling:
+        log.info(
+            "Give it the images of one case as a batch. The outputs named %s... answer for that case.", CASE_PREFIX
+        )
     if version := writer.least_runtime(output):
         result["min_runtime_version"] = version
         log.info("The file needs version %s or later of its runtime.", version)

@@ -10,6 +10,8 @@ from PIL import Image
 from imgclsmob_tp.config.slices import Hardware
 from imgclsmob_tp.evaluation.comparison import compare_suites
 from imgclsmob_tp.evaluation.reports.printing import title_and_format
+from imgclsmob_tp.formats.record import Record
+from imgclsmob_tp.formats.upgrade import model_record
 from imgclsmob_tp.models.exports.formats.format import Format
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE, Predictor
@@ -19,6 +21,7 @@ from imgclsmob_tp.runtime.logs import printable
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.metrics.base import Outputs
 from imgclsmob_tp.targets.metrics.statistics import SIGNIFICANCE, sign_test
+from imgclsmob_tp.targets.pooling import CASE_PREFIX, case_gate_scores, case_logits
 from imgclsmob_tp.targets.scorecard import Scorecard
 from imgclsmob_tp.targets.targets import ACCEPTED, Targets
 from imgclsmob_tp.tools.export.fresh_process import run_in_fresh_process
@@ -103,12 +106,26 @@ class Reference:
 
     def _check_outputs(self, found: Arrays) -> None:
         """However the logits were rounded, the probabilities and values must follow from them. timm gives none."""
-        for name, expected in self._targets.outputs(numpy_ops, found["logits"]).items():
+        outputs = self._targets.outputs(numpy_ops, found["logits"]) | self._case_outputs(found)
+        for name, expected in outputs.items():
             if name in found and expected.dtype != bool and not np.allclose(found[name], expected, 1e-5, TOLERANCE):
                 raise RunError(
                     f"The export's output {name} does not follow from its logits, so nothing was written. "
                     "Try another --format."
                 )
+
+    def _case_outputs(self, found: Arrays) -> Arrays:
+        """Each batch of the check was one case. A runtime that takes one image at a time has made one of each."""
+        if not (pooling := Record.from_json(model_record(self._info.training)).pooling):
+            return {}
+        count = len(found["logits"])
+        size = 1 if len(found[f"{CASE_PREFIX}logits"]) == count else int(found["batch_size"])
+        sizes = np.diff([*range(0, count, size), count])
+        logits = case_logits(numpy_ops, self._targets, pooling, found["logits"], sizes)
+        outputs = {"logits": logits} | self._targets.outputs(numpy_ops, logits)
+        if self._info.gate:
+            outputs["unknown_score"] = case_gate_scores(pooling, found["unknown_score"], sizes)
+        return {CASE_PREFIX + name: value for name, value in outputs.items()}
 
     def _agreeing_images(self, found: Arrays) -> dict[str, np.ndarray]:
         """For each target's answers and each verdict. `eval` and `predict` decide from the logits, while an app reads

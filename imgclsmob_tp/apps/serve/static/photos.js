@@ -7,6 +7,7 @@ const [about, token, drop, files, answers] = ["about", "token", "drop", "files",
 );
 
 let threshold; // of the model's gate, once the server has told it
+let takesCases; // likewise. If so, the photos that are chosen together get one answer
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -50,10 +51,12 @@ async function checkReadable(file) {
 
 async function describeModel() {
   try {
-    const { model, classes, targets, runtime, calibration } = await ask("model");
+    const { model, classes, targets, runtime, calibration, pool_groups } = await ask("model");
     const knows = targets ? targets.map(({ name }) => name).join(", ") : `${classes.length.toLocaleString()} classes`;
     threshold = calibration?.unknown_threshold;
-    say(`${model}: ${calibration?.judges ? `${classes[0]} or unknown` : knows}. It runs through ${runtime}.`);
+    takesCases = Boolean(pool_groups);
+    const how = takesCases ? " It gives one answer for a case, so choose all the photos of one case together." : "";
+    say(`${model}: ${calibration?.judges ? `${classes[0]} or unknown` : knows}. It runs through ${runtime}.${how}`);
   } catch (error) {
     say(error.message, error.message !== NO_TOKEN);
   }
@@ -104,16 +107,30 @@ function answerRows(answer) {
   ];
 }
 
-async function classify(file) {
+function pictureOf(file) {
   const picture = element("img", { alt: "", src: URL.createObjectURL(file) });
   picture.onload = () => URL.revokeObjectURL(picture.src);
   picture.onerror = () => picture.remove(); // the server reads formats that a browser cannot show
+  return picture;
+}
+
+function formOf(photos) {
+  const form = new FormData();
+  photos.forEach((photo) => form.append("file", photo));
+  return form;
+}
+
+/** One card, for one photo or for all the photos of a case. */
+async function classify(photos) {
+  const pictures = photos.map(pictureOf);
+  const top = takesCases ? element("div", { className: "case" }, ...pictures) : pictures[0];
+  const title = element("h2", {}, shown(photos.map(({ name }) => name).join(", ")));
   const waiting = element("p", { className: "soft" }, "Classifying…");
-  answers.prepend(element("section", { className: "card" }, picture, element("h2", {}, shown(file.name)), waiting));
+  answers.prepend(element("section", { className: "card" }, top, title, waiting));
   answers.children[MOST_CARDS]?.remove();
   try {
-    await checkReadable(file);
-    const [answer] = await ask("predict?heatmap", { method: "POST", body: file });
+    await Promise.all(photos.map(checkReadable));
+    const [answer] = await ask("predict?heatmap", { method: "POST", body: takesCases ? formOf(photos) : photos[0] });
     if (answer.heatmap) showHeatmap(waiting.parentElement, answer.heatmap);
     waiting.replaceWith(...answerRows(answer));
   } catch (error) {
@@ -121,11 +138,14 @@ async function classify(file) {
   }
 }
 
-function classifyAll(chosen) {
+async function classifyAll(given) {
+  const chosen = [...given];
+  if (takesCases === undefined) await describeModel();
+  if (takesCases && chosen.length) return classify(chosen);
   if (chosen.length > MOST_CARDS) {
     say(`This page takes the first ${MOST_CARDS} photos. For more, use the predict command.`, true);
   }
-  [...chosen].slice(0, MOST_CARDS).reverse().forEach(classify);
+  for (const photo of chosen.slice(0, MOST_CARDS).reverse()) classify([photo]);
 }
 
 files.addEventListener("change", () => {

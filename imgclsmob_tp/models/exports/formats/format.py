@@ -36,6 +36,7 @@ class Format(ABC):
     runtime: str
     is_folder = False
     needs_head = True
+    why_no_cases = ""  # if it cannot hold a model of --pool-groups, the reason
     has_own_runtime = True  # if not, our own code runs it, and the check gains nothing from a fresh process
     quantisations: tuple[str, ...] = ()  # some of `QUANTISATIONS`, in its order
 
@@ -101,7 +102,7 @@ def in_batches(run: RunExport, size: int | None, is_fixed: bool = True) -> RunEx
 
 
 def timed_outputs(run: RunExport, images: np.ndarray) -> Arrays:
-    """The outputs, and under `seconds` the median time for one image alone."""
+    """The outputs, and under `seconds` the median time for one image alone. They came in runs of `batch_size`."""
     size = min(_BATCH_SIZE, max(1, _BATCH_BYTES // images[0].nbytes))
     outputs, seconds = in_batches(run, size, is_fixed=False)(images), list[float]()
     least, most = _TIMED_CALLS
@@ -109,7 +110,7 @@ def timed_outputs(run: RunExport, images: np.ndarray) -> Arrays:
         began = time.perf_counter()
         run(images[:1])
         seconds.append(time.perf_counter() - began)
-    return outputs | {"seconds": np.array(statistics.median(seconds))}
+    return outputs | {"seconds": np.array(statistics.median(seconds)), "batch_size": np.array(size)}
 
 
 def first_bytes(path: Path) -> bytes:

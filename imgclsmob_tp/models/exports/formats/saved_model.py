@@ -14,6 +14,7 @@ from imgclsmob_tp.models.exports.formats.format import Format, RunExport, in_bat
 from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.text import read_text
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
+from imgclsmob_tp.targets.pooling import CASE_PREFIX
 from imgclsmob_tp.targets.targets import Targets
 from model_zoo.calibration import UNKNOWN_LABEL
 from model_zoo.weights.classes import readable_name
@@ -48,7 +49,10 @@ class SavedModel(Format):
 
         def classify(images: Tensor) -> dict[str, Tensor]:
             scores = dict(module.scores(images))
-            for prefix, (target, logits) in zip(targets.prefixes, targets.split(scores["logits"]), strict=True):
+            units = [unit for unit in ("", CASE_PREFIX) if f"{unit}logits" in scores]
+            prefixes = [unit + prefix for unit in units for prefix in targets.prefixes]
+            parts = [part for unit in units for part in targets.split(scores[f"{unit}logits"])]
+            for prefix, (target, logits) in zip(prefixes, parts, strict=True):
                 if target.classes:
                     best = tf.argmax(target.ranking(tf_ops, logits), 1)
                     scores[f"{prefix}label"] = tf.gather(target.classes, best)

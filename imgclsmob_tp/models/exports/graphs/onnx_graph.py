@@ -32,7 +32,8 @@ def onnx_graph(model: Conversion) -> onnx.ModelProto:
     _transpose_first(graph)
     onnx.helper.set_model_props(converted, {key: json.dumps(value) for key, value in model.description().items()})
     for value in (*graph.input, *graph.output):
-        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+        if (rows := value.type.tensor_type.shape.dim[0]).dim_value != 1:  # a case's outputs have just one
+            rows.dim_param = "batch"
     return converted
 
 

@@ -6,13 +6,17 @@ from contextlib import ExitStack
 
 import tensorflow as tf
 
+from imgclsmob_tp.formats.record import Record
+from imgclsmob_tp.formats.upgrade import model_record
 from imgclsmob_tp.runtime import tf_ops
+from imgclsmob_tp.targets.pooling import CASE_PREFIX, case_logits
 from imgclsmob_tp.targets.targets import ACCEPTED, Targets
 from model_zoo import forward
 from model_zoo.calibration import Gate
 from model_zoo.folding import FoldedModel
 from model_zoo.scope import Scope, Tensor, VariableSpec
 from model_zoo.stores import GivenValues
+from model_zoo.weights.model_file import ModelInfo
 
 ANSWERS = "answers"  # the name scope of the ops after the network
 
@@ -33,21 +37,33 @@ class _NamingOps(GivenValues):
 
 
 def export_outputs(model: FoldedModel, images: Tensor, matrices: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The weights are constants, except `matrices`. A gate adds `unknown` and `unknown_score`."""
+    """The weights are constants, except `matrices`. A gate adds `unknown` and `unknown_score`.
+
+    A model of cases also gives each output with `case_` before its name: one row, for the whole batch as one case.
+    """
     info = model.info
     with ExitStack() as name_scope:
         net = Scope(_NamingOps({**model.weights, **matrices}, name_scope), folded=model.left, is_exported=True)
         logits, features, *distances = forward.all_outputs(net, info, images)
     with tf.name_scope(ANSWERS):
-        outputs = {"logits": logits} | ({} if info.answers_by_gate else Targets.of(info).outputs(tf_ops, logits))
-        if distances:
-            outputs["patch_distances"] = distances[0]
+        scores = None
         if gate := info.gate:
-            outputs["unknown_score"] = -logits[:, 0] if distances else _unknown_scores(features, gate)
-            outputs["unknown"] = outputs["unknown_score"] > gate.threshold
-            if ACCEPTED in outputs:
-                outputs[ACCEPTED] &= ~outputs["unknown"]
+            scores = -logits[:, 0] if distances else _unknown_scores(features, gate)
+        outputs = _answers(info, logits, scores) | ({"patch_distances": distances[0]} if distances else {})
+        if pooling := Record.from_json(model_record(info.training)).pooling:
+            pooled = case_logits(tf_ops, Targets.of(info), pooling, logits)
+            of_case = _answers(info, pooled, None if scores is None else tf.reduce_max(scores, keepdims=True))
+            outputs |= {CASE_PREFIX + name: value for name, value in of_case.items()}
     return {name: tf.identity(value, re.sub(r"[^\w.]", "_", name, flags=re.ASCII)) for name, value in outputs.items()}
+
+
+def _answers(info: ModelInfo, logits: Tensor, unknown_scores: Tensor | None) -> dict[str, Tensor]:
+    outputs = {"logits": logits} | ({} if info.answers_by_gate else Targets.of(info).outputs(tf_ops, logits))
+    if info.gate and unknown_scores is not None:
+        outputs |= {"unknown_score": unknown_scores, "unknown": unknown_scores > info.gate.threshold}
+        if ACCEPTED in outputs:
+            outputs[ACCEPTED] &= ~outputs["unknown"]
+    return outputs
 
 
 def _unknown_scores(features: Tensor, gate: Gate) -> Tensor:
