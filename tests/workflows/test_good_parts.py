@@ -1,4 +1,5 @@
 """A model of good parts alone, through every command that meets it."""
+# ruff: noqa: F401, F811 (it imports fixtures)
 
 import base64
 import csv
@@ -18,7 +19,10 @@ import model_zoo
 from imgclsmob_tp import Config
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.weights.model_file import read_info
-from tests.support import ROOT
+from tests.evaluation import test_report
+from tests.evaluation.test_report import browser
+from tests.export.test_web import CLASSIFY, drop, in_browser, needs_npm, visit
+from tests.support import ROOT, wait_until
 from tests.web.serving import in_thread
 
 SIDE, SPOT = 64, 6
@@ -171,6 +175,32 @@ def test_serve_adds_the_heat_map_on_request(run, factory):
         )
     picture = Image.open(io.BytesIO(base64.b64decode(drawn.pop("heatmap").partition(",")[2])))
     assert drawn == plain and plain["label"] == "unknown" and is_on_spot(reddest(picture), PLACES[3])
+
+
+@test_report.pytestmark
+def test_the_serving_page_shows_the_verdict_and_the_heat_map(browser, run, factory):
+    with in_thread({"resume": run}) as (_, client):
+        browser.get(str(client.base_url))
+        drop(browser, factory / "test/rust/3.png", factory / "test/good/0.png")
+        wait_until(lambda: len(browser.find_elements("css selector", ".chosen")) == 2)
+        assert [each.text for each in browser.find_elements("css selector", ".chosen")] == ["unknown", "good"]
+        shown = browser.find_element("css selector", "img.heatmap")
+        wait_until(lambda: shown.get_property("naturalWidth") == SIDE)
+
+
+@pytest.mark.slow
+@needs_npm
+@test_report.pytestmark
+def test_the_web_export_answers_as_the_model(cli, browser, visit, run, factory):
+    cli("export", {"resume": run, "format": "web", "output": "web"})
+    files = [shutil.copy(factory / f"test/{name}/0.png", f"{name}.png") for name in ("rust", "good")]
+    visit("web/")
+    for ours, theirs in zip(answers_of(run, files), in_browser(browser, CLASSIFY, files), strict=True):
+        worst = np.sort(np.ravel(theirs.pop("patch_distances")))[-3:]
+        assert theirs == ours | {"unknown_score": pytest.approx(worst.mean(), rel=1e-4)}
+        assert theirs["unknown_score"] == pytest.approx(ours["unknown_score"], abs=1e-3)
+    drop(browser, files[0])
+    wait_until(lambda: [each.text for each in browser.find_elements("css selector", ".value")] == ["unknown"])
 
 
 def test_tiles_give_one_map_of_the_whole_image(command, cli, factory):
