@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from imgclsmob_tp.evaluation.prediction.given_images import predict
     from imgclsmob_tp.evaluation.prediction.loaded_model import LoadedModel, load
     from imgclsmob_tp.tools.audit.audit import audit
+    from imgclsmob_tp.tools.auto.auto import auto
+    from imgclsmob_tp.tools.auto.estimators import AutoClassifier, AutoRegressor
     from imgclsmob_tp.tools.calibrate.calibrate import calibrate
     from imgclsmob_tp.tools.check import check
     from imgclsmob_tp.tools.doctor.doctor import run_doctor
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
     from imgclsmob_tp.training.train import train
 
 __all__ = [
+    "AutoClassifier",
+    "AutoRegressor",
     "Config",
     "ImageClassifier",
     "Interrupted",
@@ -36,6 +40,7 @@ __all__ = [
     "RunError",
     "UserError",
     "audit",
+    "auto",
     "calibrate",
     "check",
     "evaluate",
@@ -53,9 +58,12 @@ __all__ = [
 ]
 
 _HOMES = {
+    "AutoClassifier": "tools.auto.estimators",
+    "AutoRegressor": "tools.auto.estimators",
     "ImageClassifier": "training.engine.tasks.classifier",
     "LoadedModel": "evaluation.prediction.loaded_model",
     "audit": "tools.audit.audit",
+    "auto": "tools.auto.auto",
     "calibrate": "tools.calibrate.calibrate",
     "check": "tools.check",
     "evaluate": "evaluation.evaluate",

@@ -42,6 +42,11 @@ COMMANDS = {
         "prepare", _DATA, "Convert a data set into even, shuffled shards.",
         "--data-dir photos --short-side 256 --output shards",
         "data_dir val_fraction num_data_workers"),
+    "auto": Command(
+        "fit", _TRAIN, "Find the best model for your images within a time, and with bounds a small or quick one.",
+        "--data-dir photos --minutes 10",
+        "data_dir minutes max_size max_latency format output split_column target multi_label group_column num_gpus "
+        "save_dir"),
     "probe": Command(
         "fit", _TRAIN, "Fit a linear head to a pretrained network's features: a model in a minute.",
         "--data-dir photos --save-dir runs/mine",

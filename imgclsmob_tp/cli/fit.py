@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from imgclsmob_tp.cli.flags import Parser, add_flag, add_json, add_settings, config_from, write_json
+from imgclsmob_tp.cli.flags import Parser, add_flag, add_json, add_output, add_settings, config_from, write_json
 from imgclsmob_tp.config import SETTINGS, Config
 from imgclsmob_tp.config.recipes import find_config
 from imgclsmob_tp.runtime.errors import RunError, first_few
@@ -22,6 +22,22 @@ _HELP = {
     "train_data": "the same, as class folders, a manifest, shards or DIR:SPLIT",
     "num_data_workers": SETTINGS["num_data_workers"].help,
 }
+
+
+def add_auto_flags(parser: Parser) -> None:
+    from imgclsmob_tp.tools.auto.bounds import RUNNABLE_FORMATS
+
+    about = "also export the model (default: by the name of --output, or onnx under a bound)"
+    parser.add_argument("--format", choices=RUNNABLE_FORMATS, help=about)
+    add_output(parser, "--output", "PATH", "where that export goes (default: into --save-dir)")
+    add_json(parser)
+    add_settings(parser, "auto")
+
+
+def auto_command(flags: dict[str, Any]) -> None:
+    from imgclsmob_tp.tools.auto.auto import auto
+
+    write_json(flags, auto(config_from(flags, "auto"), flags.get("format"), flags.get("output")))
 
 
 def add_probe_flags(parser: Parser) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import fields
 
 from imgclsmob_tp.config.schema import OF_ONE_LABEL_COLUMN, SETTINGS
-from imgclsmob_tp.config.setting import flag, repeated
+from imgclsmob_tp.config.setting import data_specs, flag, repeated
 from imgclsmob_tp.config.slices import DataSettings
 from imgclsmob_tp.runtime.errors import UserError
 
@@ -48,13 +48,18 @@ def _flags(settings: DataSettings, choice: Choice) -> str:
     values = {name: getattr(settings, name) for name in given} | dict(choice)
     if choice.get("target"):
         values |= dict.fromkeys(OF_ONE_LABEL_COLUMN)
+    return as_flags(values)
+
+
+def as_flags(values: Mapping[str, object]) -> str:
+    """Settings as a shell's words. None leaves a flag out."""
     words = []
     for name, value in values.items():
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
         elif value is not None:
-            if isinstance(value, str) and SETTINGS[name].is_repeated and SETTINGS[name].metavar != "SPEC":
-                value = tuple(repeated(value))
+            if isinstance(value, str) and name in SETTINGS and SETTINGS[name].is_repeated:
+                value = data_specs(value) if SETTINGS[name].metavar == "SPEC" else tuple(repeated(value))
             for text in map(str, value if isinstance(value, tuple) else [value]):
                 words += [f"{flag(name)}={text}"] if text.startswith("-") else [flag(name), text]
     return shlex.join(words)

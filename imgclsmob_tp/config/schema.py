@@ -220,6 +220,9 @@ class Settings:
     cache_gb: float = setting(
         50.0, float, "data", "the most disk for copies of remote and compressed shards, and as much for features",
         "X", _LABELLING, POSITIVE)
+    train_samples: int | None = setting(
+        None, int, "data", "learn from only this many of the training images, the same ones each time", "N",
+        ("probe",), POSITIVE, shapes_result=True)
     max_bad_fraction: float = setting(
         0.01, float, "data", "stop when more than this share of the training images is unreadable", "X",
         (*_SHOWN, "probe"), BELOW_ONE)
@@ -300,7 +303,7 @@ class Settings:
         shapes_result=True)
     seed: int = setting(
         -1, int, "training", "decides the first weights, the order and all noise; -1 draws one and records it", "N",
-        rule=_SEED, shapes_result=True)
+        ("train", "auto"), _SEED, shapes_result=True)
 
     optimizer_name: str = setting(
         "nag", str, "optimizer", "nag is SGD with Nesterov momentum; muon is Muon for the matrices and AdamW for the "
@@ -383,6 +386,15 @@ class Settings:
         0.95, float, "calibration", "the share of the held-out images that the gate lets through", "X",
         ("calibrate", "probe"),
         UP_TO_ONE)
+
+    minutes: float = setting(
+        10.0, float, "search", "the time to spend, over all starts of the search and without downloads", "N",
+        ("auto",), POSITIVE)
+    max_size: float | None = setting(
+        None, float, "search", "the most megabytes of the exported model", "MB", ("auto",), POSITIVE)
+    max_latency: float | None = setting(
+        None, float, "search", "the most milliseconds that the exported model takes for one image on this machine's "
+        "CPU", "MS", ("auto",), POSITIVE)
 
     num_gpus: int = setting(
         0, int, "hardware", "the number of towers; 0 is one tower on the CPU", "N", _RUNNING, NOT_NEGATIVE)

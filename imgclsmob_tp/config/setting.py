@@ -101,8 +101,11 @@ class Setting:
 
 
 def setting(default: Any, *description: Any, **details: Any) -> Any:
-    """A dataclass field that carries its `Setting`."""
-    return dataclasses.field(default=default, metadata={"setting": Setting(*description, **details)})
+    """A dataclass field that carries its `Setting`. auto takes all that probe shares with other commands."""
+    declared = Setting(*description, **details)
+    if "probe" in declared.commands and declared.commands != ("probe",):
+        declared = dataclasses.replace(declared, commands=(*declared.commands, "auto"))
+    return dataclasses.field(default=default, metadata={"setting": declared})
 
 
 def flag(name: str) -> str:

@@ -140,7 +140,10 @@ def _load(names: ModelSettings, takes_exports: bool) -> Model:
     protect_model(names.resume or (names.model and local_folder(names.model)))
     if not names.resume:
         if not names.model:
-            raise UserError("Name a network with --model, such as --model resnet50, or a model file with --resume.")
+            raise UserError(
+                "Name a network with --model, such as --model resnet50, or a model file with --resume. "
+                "`imgclsmob-tp auto`, with the same data flags, chooses the network, the split and the training."
+            )
         return Model.of(
             (WeightSource.pretrained if names.use_pretrained else WeightSource.untrained)(names.model), names
         )

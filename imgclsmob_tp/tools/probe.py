@@ -14,16 +14,17 @@ import numpy as np
 
 from imgclsmob_tp.config import Config
 from imgclsmob_tp.config.schema import Settings
-from imgclsmob_tp.data.cases import Cases
+from imgclsmob_tp.data.cases import Cases, sample_of_cases
 from imgclsmob_tp.data.held_out import split_excluding_trained, without_trained
 from imgclsmob_tp.data.images.pixel_range import warn_of_flat_images
+from imgclsmob_tp.data.order import shuffled
 from imgclsmob_tp.data.part_names import TEST, TRAIN, VAL
 from imgclsmob_tp.data.resolve import Dataset, labelling_of, resolve_data
 from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.data.summary import describe
 from imgclsmob_tp.data.tables.input_columns import digest_of_inputs
-from imgclsmob_tp.data.views import Concatenation, fixed_sample
+from imgclsmob_tp.data.views import Concatenation, Subset, fixed_sample
 from imgclsmob_tp.evaluation.one_class import Inspection
 from imgclsmob_tp.evaluation.reports.one_class_report import figures_in_words, log_inspection
 from imgclsmob_tp.evaluation.reports.printing import log_result, main_figures
@@ -65,6 +66,7 @@ from model_zoo.weights.source import WeightSource
 
 _VAL_FRACTION = 0.2
 _FLATNESS_SAMPLE = 16
+_LEAST_OF_A_CLASS = 3
 
 
 @guarded()
@@ -127,7 +129,7 @@ class Probe:
         return shaping
 
     def default_folder(self) -> Path:
-        shaping = digest(self.backbone.digest.hex(), self.data_digest())
+        shaping = digest(self.backbone.digest.hex(), self.data_digest(), str(self.config.train_samples))
         return Path("runs") / f"probe-{canonical_name(self.model.info.name)}-{shaping[:8]}"
 
     def describe_data(self) -> None:
@@ -137,15 +139,15 @@ class Probe:
 
     def fit(self, scores: bool = True, watch: Watcher | None = None) -> FittedProbe:
         """Without `scores`, only the training part is read, and `watch` is given its features as they come."""
-        config, model = self.config, self.model
+        config, model, train = self.config, self.model, self._training_share()
         if self.has_one_class:
-            seen, train = fit_good_parts(model, self.backbone, self.parts, config), self.parts[TRAIN]
+            seen = fit_good_parts(model, self.backbone, self.parts | {TRAIN: train}, config)
             model, rows = seen[VAL].model, np.arange(len(train))
             facts = {"penalty": None, "head_stages": compared_stage(model.info), "train_loss": None}
             return FittedProbe(self, model, facts, {}, self.backbone, train, rows, [], seen)
-        parts = dict(self.parts) if scores else {TRAIN: self.parts[TRAIN]}
+        parts = (self.parts if scores else {}) | {TRAIN: train}
         backbone, widths = with_stages(self.backbone, sum(map(len, parts.values())), config.head_stages)
-        for_training = in_precision(backbone, asked_precision(config), parts[TRAIN])
+        for_training = in_precision(backbone, asked_precision(config), self.parts[TRAIN])
         features = _embed_parts(backbone, for_training, parts, config.max_bad_fraction, watch)
         model, head, fit, choices = _fit(model, parts[TRAIN], features[TRAIN], widths)
         scored = {
@@ -159,6 +161,19 @@ class Probe:
             info, weights = with_head(backbone, model.info, head)
         model = replace(model, weights=WeightSource(info, model.label, lambda: weights), info=info)
         return FittedProbe(self, model, fit, scored, for_training, parts[TRAIN], features[TRAIN].rows, choices)
+
+    def _training_share(self) -> Source:
+        """Under --train-samples. A larger share has the images of a smaller one, and no class is left out."""
+        train, count = self.parts[TRAIN], self.config.train_samples
+        if not count or count >= len(train) or self.model.record.pooling:
+            return sample_of_cases(train, count) if self.model.record.pooling else train
+        order = shuffled(len(train), 0)
+        strata = train.strata()[order]
+        by_class = np.argsort(strata, kind="stable")
+        places = np.empty(len(train), np.int64)
+        places[by_class] = np.arange(len(train)) - np.searchsorted(strata[by_class], strata[by_class])
+        first = np.argsort(np.minimum(places, _LEAST_OF_A_CLASS), kind="stable")[:count]
+        return Subset(train, np.sort(order[first]), f"{train.name} (a fixed sample)")
 
 
 @dataclass(frozen=True)

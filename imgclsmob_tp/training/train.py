@@ -46,8 +46,13 @@ def train(
     val_dataflow: DataFlow | None = None,
     inferencers: Sequence[Inferencer] = (),
     monitors: Sequence[MonitorBase] = (),
+    *,
+    tests: bool = True,
 ) -> TrainResult:
-    """Start or continue the run that `config` describes, with those of tensorpack's pieces that are given."""
+    """Start or continue the run that `config` describes, with those of tensorpack's pieces that are given.
+
+    Without `tests`, the test part is not scored at the end, as suits one of many runs that you will choose among.
+    """
     for name in (config.resume, config.teacher, *repeated(config.ensemble)):
         refuse_export(name)
     request = training_request(config)
@@ -89,7 +94,8 @@ def train(
                 with folder.noting_failure() if run.writes else nullcontext():
                     launcher.launch()
             _log_outcome(run)
-        final_test.score()  # the other hosts have left, so none of them waits for this
+        if tests:
+            final_test.score()  # the other hosts have left, so none of them waits for this
     return TrainResult(folder.path, run.position.metrics)
 
 

@@ -23,6 +23,7 @@ TRAINING = "--model tiny --batch-size 4 --num-epochs 1 --device cpu --save-dir o
 SCORING = {
     "train": (TRAINING, lambda _: metrics("out")[0]["val_samples"]),
     "sweep": (f"{TRAINING} --over lr=0.1 --json r.json", lambda found: found["runs"][0]["best"]["val_samples"]),
+    "auto": ("--resume backbone.safetensors --input-size 16 --json r.json", lambda found: found["samples"]),
     "probe": ("--resume backbone.safetensors --json r.json", lambda found: found["samples"]),
     "eval": ("--resume run --json r.json", lambda found: found["samples"]),
     "calibrate": ("--resume run --output c.safetensors --json r.json", lambda found: found["samples"]),

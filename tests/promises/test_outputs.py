@@ -23,6 +23,7 @@ CALLS = {
     "train": (f"{TRAINING} {DATA}", []),
     "sweep": (f"{TRAINING} {DATA} --over lr=0.1", [*OF_DATA, "settings.yaml"]),
     "runs": ("run", ["run/metrics.jsonl", "run/config.yaml"]),
+    "auto": (f"{MODEL} {DATA} --input-size 16 --format tflite", [*OF_DATA, *OF_MODEL, "set/test.json"]),
     "probe": (f"{MODEL} {DATA}", [*OF_DATA, *OF_MODEL, "set/test.json"]),
     "audit": (f"{MODEL} {DATA}", [*OF_DATA, *OF_MODEL, "set/test.json"]),
     "label": (f"{MODEL} {DATA} --labels labels.csv --next 2", [*OF_DATA, *OF_MODEL, "set/test.json"]),
@@ -82,7 +83,7 @@ def test_no_output_of_any_command_replaces_an_input(command, files, cli):
             assert everything().items() >= before.items()
 
 
-@pytest.mark.parametrize("command", ["train", "probe"])
+@pytest.mark.parametrize("command", ["train", "probe", "auto"])
 @pytest.mark.parametrize("name", ["test.json", "metrics.jsonl", "derived.yaml", "failure.json", "probe.json"])
 def test_a_run_folder_replaces_no_file_of_the_users(command, name, files, cli):
     if name != "test.json":

@@ -24,16 +24,18 @@ _LARGEST_STEP, _LEAST_STEPS = 16, 6
 @dataclass(frozen=True)
 class Proportions:
     aspects: np.ndarray  # the width over the height of each sampled image
+    side: float = 0  # of a square with a typical image's area
 
     @classmethod
     def measure(cls, source: Source, bands: tuple[int, ...] | None) -> Proportions:
         to_rgb = RgbConversion((0, 1), bands=bands)  # any pixel range lets a deep image open
-        sample, aspects = fixed_sample(source, _SAMPLE), []
+        sample, aspects, areas = fixed_sample(source, _SAMPLE), [], []
         for index in range(len(sample)):
             with suppress(UnreadableImage):  # whoever reads the image in earnest reports it
                 image = EncodedImage(sample.read(index), to_rgb)
                 aspects.append(image.width / image.height)
-        return cls(np.array(aspects or [1.0]))
+                areas.append(image.width * image.height)
+        return cls(np.array(aspects or [1.0]), math.sqrt(np.median(areas or [0])))
 
     @property
     def usual(self) -> float:

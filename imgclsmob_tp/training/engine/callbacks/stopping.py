@@ -71,6 +71,17 @@ class StopWhen(tp.Callback):
             raise tp.StopTraining
 
 
+class StopAfterStep(tp.Callback):
+    """Asks after each step. The run saves a checkpoint, from which it can continue."""
+
+    def __init__(self, condition: Callable[[], bool]) -> None:
+        self._condition = condition
+
+    def _trigger_step(self) -> None:
+        if self._condition():
+            raise tp.StopTraining
+
+
 class Vote(NamedTuple):
     saves: bool
     stop: BaseException | None  # to be raised

@@ -1,0 +1,1 @@
+"""`auto`: the best model for some images within a time."""
