@@ -52,7 +52,7 @@ def _answers_of_columns(scored: ScoredModel, rows: np.ndarray) -> KeptAnswers:
     """For the scored images or cases. In an ensemble, each member's head has that member's say."""
     model, images = scored.model, scored.source
     if isinstance(images, Cases):
-        images, rows = images.whole, np.flatnonzero(images.numbers >= 0)
+        rows, images = np.flatnonzero(images.numbers >= 0), images.whole
     heads = [_Head(member, model, images) for member in model.members or [Member(model)]]
     answers = KeptAnswers(len(images), len(model.info.classes))
     for chunk in answers.chunks(rows):

@@ -22,10 +22,14 @@ from imgclsmob_tp.data.tables.input_columns import CATEGORY, NUMBER, InputSpec
 from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import first_few
 from imgclsmob_tp.targets.target import Array
-from model_zoo.weights.model_file import ModelInfo
+from model_zoo.options import COLUMN_WEIGHTS
+from model_zoo.weights.model_file import ModelInfo, Weights
 
 COLUMNS = "columns"  # the name of a training's input that has them, encoded
 
+_OWN_NAMES = re.compile(  # those of an export's other inputs and its outputs
+    "images|encoded|self|logits|probabilities|decisions|value|interval|accepted|unknown|unknown_score"
+)
 _RAMPS = 4
 _MARGIN = 0.5  # of the training values' range. So far beyond it a trend goes on, and then it stays level
 _MOST_CATEGORIES = 1000  # the rarer ones count as new
@@ -167,7 +171,7 @@ class CategoryColumn(InputColumn):
     def as_export_takes(self, values: np.ndarray) -> np.ndarray:
         """An export knows each category in one spelling."""
         places = self.places_of(values)
-        return np.where(places < 0, values, np.array(self.categories, object)[places])
+        return np.where(places < 0, values, np.array(self.categories, object)[places]).astype(str)
 
     def examples(self, count: int) -> np.ndarray:
         new = f"not {max(self.categories, key=len)}"
@@ -228,12 +232,24 @@ class InputColumns:
     def specs(self) -> tuple[InputSpec, ...]:
         return tuple(each.spec for each in self)
 
-    @property
-    def in_words(self) -> str:
-        return first_few(each.name for each in self)
-
     def values_in(self, source: Source) -> Arrays:
         return {spec.key: spec.values_in(source) for spec in self.specs}
+
+    @property
+    def export_names(self) -> list[str]:
+        """Of an export's inputs, as all runtimes can take them. Exports are run by these, so the rule never changes."""
+        names: list[str] = []
+        for column in self:
+            name = re.sub(r"[^A-Za-z0-9]+", "_", column.name).strip("_")
+            name = name if name[:1].isalpha() else f"column_{name or len(names) + 1}"
+            while _OWN_NAMES.fullmatch(name) or name.lower() in map(str.lower, names):
+                name += "_input"
+            names.append(name)
+        return names
+
+    def export_inputs(self, values: Mapping[str, np.ndarray]) -> Arrays:
+        pairs = zip(self.export_names, self, strict=True)
+        return {name: column.as_export_takes(values[column.spec.key]) for name, column in pairs}
 
     def examples(self, count: int) -> Arrays:
         return {each.spec.key: each.examples(count) for each in self}
@@ -255,6 +271,11 @@ class EncodedColumns:
         if not self._columns:
             return np.zeros((len(rows), 0), np.float32)
         return self._columns.encoded(rows_of(self._values, rows))
+
+
+def column_weights(info: ModelInfo, weights: Weights) -> np.ndarray:
+    """What turns the encoded columns into their share of the model's logits."""
+    return weights[COLUMN_WEIGHTS] / np.asarray(info.calibration.temperature if info.calibration else 1, np.float32)
 
 
 def rows_of(values: Mapping[str, np.ndarray], rows: np.ndarray | slice) -> Arrays:

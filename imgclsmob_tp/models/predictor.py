@@ -19,7 +19,7 @@ from imgclsmob_tp.data.splits.hashes import is_among
 from imgclsmob_tp.models.ensemble import LogitMap
 from imgclsmob_tp.models.exports.description import Cost
 from imgclsmob_tp.models.exports.export import Export
-from imgclsmob_tp.models.input_columns import rows_of
+from imgclsmob_tp.models.input_columns import InputColumns, column_weights, rows_of
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime import cuda, machine
 from imgclsmob_tp.runtime.arrays import Arrays
@@ -27,7 +27,6 @@ from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import PROGRESS, counted, log, printable, progress_bar
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.targets import numpy_ops
-from model_zoo.options import COLUMN_WEIGHTS
 from model_zoo.preprocessing import Preprocessing
 from model_zoo.weights.model_file import ModelInfo
 
@@ -225,10 +224,9 @@ class _WithColumns(_Runner):
 
     def __init__(self, network: _Runner, model: Model) -> None:
         assert model.weights.read is not None
-        self._network, self._columns, calibration = network, model.input_columns, model.info.calibration
+        self._network, self._columns, self.cost = network, model.input_columns, network.cost
         self.device_kind, self.towers, self.place = network.device_kind, network.towers, network.place
-        self.cost, temperature = network.cost, calibration.temperature if calibration else 1
-        self._weights = model.weights.read()[COLUMN_WEIGHTS] / np.asarray(temperature, np.float32)
+        self._weights = column_weights(model.info, model.weights.read())
 
     @contextmanager
     def open(self, batch_size: int) -> Iterator[Predict]:
@@ -244,16 +242,17 @@ class _ExportRunner(_Runner):
         if hardware.device == "gpu":
             raise UserError(f"{export.label} is an export, which is run on the CPU. Leave out --device gpu.")
         self._label, self._run = export.label, export.load()
+        self._columns = InputColumns.of(info)
         self.place, self.cost = f"{export.format.runtime} on the CPU", export.cost
         self._shapes = {LOGITS: (len(info.classes),)} | ({UNKNOWN_SCORE: ()} if info.gate else {})
 
     def open(self, batch_size: int) -> AbstractContextManager[Predict]:
-        return nullcontext(lambda batches: [self._outputs(each["images"]) for each in batches])
+        return nullcontext(lambda batches: list(map(self._outputs, batches)))
 
-    def _outputs(self, images: np.ndarray) -> Arrays:
-        if not len(images):  # none of the batch could be read
+    def _outputs(self, batch: Arrays) -> Arrays:
+        if not len(images := batch["images"]):  # none of the batch could be read
             return {name: np.zeros((0, *shape), np.float32) for name, shape in self._shapes.items()}
-        found = self._run(images)
+        found = self._run(images, **self._columns.export_inputs(batch))
         if any(np.shape(found.get(name, ())) != (len(images), *shape) for name, shape in self._shapes.items()):
             raise UserError(f"The outputs of {self._label} do not fit its description. Export it anew.")
         return {name: found[name] for name in (*self._shapes, PATCH_DISTANCES) if name in found}

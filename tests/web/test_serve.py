@@ -72,7 +72,7 @@ def encoded(size, format):
 def held(classifier):
     """The model takes no further batch until the end of this."""
     release, answers = threading.Event(), classifier.model.answers
-    classifier.model.answers = lambda images: release.wait() and answers(images)
+    classifier.model.answers = lambda *inputs: release.wait() and answers(*inputs)
     try:
         yield
     finally:
@@ -226,7 +226,7 @@ def test_a_class_name_that_is_not_utf8_is_counted():
 def test_the_server_outlives_a_failure_of_the_model(calibrated, photo, monkeypatch, capsys):
     with in_thread({"resume": calibrated}) as (classifier, client):
         with monkeypatch.context() as patch:
-            patch.setattr(classifier.model, "answers", lambda images: 1 / 0)
+            patch.setattr(classifier.model, "answers", lambda *inputs: 1 / 0)
             assert client.post("/predict", content=photo).status_code == 500
         assert client.post("/predict", content=photo).is_success
     assert "division by zero" in capsys.readouterr().err

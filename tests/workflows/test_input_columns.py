@@ -5,18 +5,21 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 
 import model_zoo
-from imgclsmob_tp import Config, calibrate, evaluate, load, pack, predict, probe, train
+from imgclsmob_tp import Config, calibrate, evaluate, export, load, pack, predict, probe, train
 from imgclsmob_tp.data.loading.reading import TrainingReader, Unreadable
 from imgclsmob_tp.data.order import COPY
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.options import COLUMN_WEIGHTS
 from model_zoo.weights.model_file import read_info
 from tests.engine.support import assert_same_run, stop_at
+from tests.export.support import exported, leaves, near_leaves
 from tests.support import TINY_NETS, as_flags, mentions, metrics, weights, write_image
+from tests.web.serving import in_thread
 
 SITES = {"north": -1.0, "south": 0.0, "07": 1.5}
 INPUTS = ["age", "site:category"]
@@ -240,3 +243,67 @@ def test_a_teacher_gets_its_columns_and_unlabelled_images_are_refused(cli, train
     assert metrics(train(Config(**training(teacher=probed, num_epochs=4))).folder)[-1]["dose/r2"] > 0.75
     assert "site:category" in cli("train", training(teacher=probed, input_column=None), status=2)
     assert "age" in cli("train", training(teacher=probed, unlabelled=patients / "images"), status=2)
+
+
+def test_an_onnx_file_has_an_input_for_each_column_and_answers_as_its_model(probed, patients, val):
+    file = exported(probed / "best.safetensors", "onnx", "model.onnx")
+    session = onnxruntime.InferenceSession(file)
+    assert [(each.name, each.type) for each in session.get_inputs()[1:]] == [
+        ("age", "tensor(float)"),
+        ("site", "tensor(string)"),
+    ]
+    table = {"file": val["file"][:4], "age": [np.nan, 31, 500, 64], "site": ["07", "", "south", "west"]}
+    images = np.stack(
+        [read_info(probed / "best.safetensors").preprocessing(Image.open(each)) for each in table["file"]]
+    )
+    feed = {"images": images, "age": np.array(table["age"], np.float32), "site": np.array(table["site"])}
+    assert session.run(["dose_value"], feed)[0] == pytest.approx(doses(probed, table), abs=1e-4)
+    assert leaves(scored(file, patients)) == near_leaves(scored(probed, patients), rel=1e-4)
+
+
+@SLOW
+@pytest.mark.parametrize(
+    ("kind", "quantize"), [("savedmodel", None), ("tflite", None), ("tflite", "dynamic"), ("onnx", "int8")]
+)
+def test_each_format_passes_its_check_with_odd_column_names(asked, patients, val, kind, quantize):
+    def renamed(table):
+        return {{"age": "Age (years)", "site": "images"}.get(name, name): cells for name, cells in table.items()}
+
+    for part in ("train", "val"):
+        write_table(f"{part}.csv", renamed(read_table(patients / f"{part}.csv")))
+    data = RUNNING | {"train_data": "train.csv", "val_data": "val.csv"}
+    settings = {"resume": asked["resume"], "target": asked["target"], "input_column": ["Age (years)", "images"]}
+    run = probe(Config(**data | settings, image_column="file"))["folder"]
+    calibrate(Config(**data, resume=run), "cooled.safetensors")
+    # So small a network loses much in int8. The last line shows that the columns' share is kept.
+    options = {"quantize": quantize, "min_agreement": 0.5 if quantize == "int8" else None, "card": "card.md"}
+    found = export(Config(**data, resume="cooled.safetensors"), kind, "shipped", **options)
+    assert found["column_inputs"] == ["Age_years", "images_input"]
+    assert mentions(Path("card.md").read_text(), "Age_years", "north")
+    table = renamed(val | {"site": np.char.upper(val["site"])})
+    assert doses("shipped", table) == pytest.approx(doses(run, table), abs=0.3 if quantize else 1e-3)
+
+
+def test_formats_that_take_only_images_refuse(cli, probed, patients):
+    flags = {"resume": probed, "model_code": TINY_NETS, "output": "shipped"}
+    for more in ({"format": "web"}, {"format": "timm"}, {"format": "tflite", "quantize": "int8", "data_dir": patients}):
+        assert "columns" in cli("export", flags | more, status=2)
+
+
+def test_serve_takes_form_fields(probed, val):
+    files = [("file", Path(each).read_bytes()) for each in val["file"][:2]]
+    with in_thread(RUNNING | {"resume": probed}) as (_, client):
+        answers = client.post("/predict", files=files, data={"age": ["61.5", ""], "site": "west"}).json()
+        assert [each["name"] for each in client.get("/model").json()["input_columns"]] == ["age", "site"]
+        for fields, cause in (
+            ({"age": "61"}, "site"),
+            ({"age": "old", "site": "07"}, "old"),
+            ({"age": ["1", "2", "3"], "site": "07"}, "3 times"),
+            ({"age": "61", "site": "07", "sight": ""}, "sight"),
+        ):
+            reply = client.post("/predict", files=files, data=fields)
+            assert (reply.status_code, cause in reply.json()["detail"]) == (400, True)
+        assert client.post("/predict", content=files[0][1]).status_code == 400
+    expected = doses(probed, {"file": val["file"][:2], "age": [61.5, None], "site": ["west"] * 2})
+    assert [each["targets"]["dose"]["value"] for each in answers] == pytest.approx(expected, abs=1e-4)
+    assert "west" in answers[0]["notes"][0]

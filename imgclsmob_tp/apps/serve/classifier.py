@@ -17,6 +17,8 @@ from imgclsmob_tp.apps.serve.uploads import Upload, read_uploads
 from imgclsmob_tp.data.images.decode import TooManyPixels
 from imgclsmob_tp.data.source import UnreadableImage
 from imgclsmob_tp.models.predictor import PATCH_DISTANCES
+from imgclsmob_tp.runtime.arrays import Arrays
+from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 
 Item = TypeVar("Item")
@@ -52,15 +54,19 @@ class Classifier:
         """
         with self._images.share() as take_images, self._bytes.share() as take_bytes:
             take_images(1)  # before the body is read, so that a full queue costs no memory
-            uploads = await read_uploads(request, self.limits, take_bytes)
+            uploads, fields = await read_uploads(request, self.limits, take_bytes, self.model.field_names)
             take_images(len(uploads) - 1)
-            results = await asyncio.gather(*(self._answer(upload, wants_heatmaps) for upload in uploads))
+            try:
+                columns = self.model.columns_in(fields, len(uploads))
+            except UserError as error:
+                return HTTPStatus.BAD_REQUEST.value, {"detail": str(error)}
+            pairs = zip(uploads, columns, strict=True)
+            results = await asyncio.gather(*(self._answer(*pair, wants_heatmaps) for pair in pairs))
         answers = [result for result in results if not isinstance(result, Failure)]
         failures = [result for result in results if isinstance(result, Failure)]
         if self.model.takes_cases:
-            answers = (
-                [] if failures else [{"files": [each.name for each in uploads], **self.model.case_answer(answers)}]
-            )
+            files = {"files": [each.name for each in uploads]}
+            answers = [] if failures else [files | self.model.case_answer(answers) | self.model.notes_on(columns)]
         for answer in answers:
             self.monitor.count_answer(answer)
         if failures:
@@ -68,7 +74,7 @@ class Classifier:
             return max(failure.status.value for failure in failures), {"detail": detail, "predictions": answers}
         return HTTPStatus.OK.value, answers
 
-    async def _answer(self, upload: Upload, wants_heatmap: bool) -> Answer | Failure:
+    async def _answer(self, upload: Upload, columns: Arrays, wants_heatmap: bool) -> Answer | Failure:
         loop, name = asyncio.get_running_loop(), upload.name or "The image"
         prepare = partial(self.model.prepare, upload.data, self.limits.image_pixels)
         try:
@@ -79,17 +85,20 @@ class Classifier:
             return Failure(status, f"{name} cannot be read: {str(error).rstrip('.')}.")
         except MemoryError:
             return Failure(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"{name} does not fit the server's memory.")
-        answer = await self._batcher.result_for(views)
+        answer = await self._batcher.result_for((views, columns))
         if isinstance(answer, Failure) or self.model.takes_cases:
             return answer
         if (distances := answer.pop(PATCH_DISTANCES, None)) is not None and wants_heatmap:
             answer["heatmap"] = await loop.run_in_executor(self._decoders, self.model.heatmap, views, distances)
-        return {"file": upload.name, **answer}
+        return {"file": upload.name, **answer, **self.model.notes_on([columns])}
 
-    def _run(self, images: list[Views]) -> list[Answer | Failure]:
+    def _run(self, images: list[tuple[Views, Arrays]]) -> list[Answer | Failure]:
         self.monitor.batch_sizes.observe(len(images))
         try:
-            answers, cause = self.model.answers(images), "The model's output is not finite for an image."
+            answers, cause = (
+                self.model.answers(*zip(*images, strict=True)),
+                "The model's output is not finite for an image.",
+            )
         except Exception as error:  # the runtimes' errors share no base class, and the next batch may well run
             log.error("The model failed on a batch of %d images: %s", len(images), error)
             answers, cause = [None] * len(images), "The model failed. The server's log has the reason."

@@ -43,6 +43,7 @@ class Prediction(BaseModel):
     unknown: bool = Field(False, description="For a model with a gate: the image is unlike the training images.")
     unknown_score: float = Field(0, description="The higher it is, the less alike they are.")
     accepted: bool = Field(False, description="After calibrate --max-error: the answer is sure enough to use.")
+    notes: list[str] = Field([], description="On a new category, or a number far from those of the training.")
 
 
 class Refusal(BaseModel):
@@ -56,7 +57,9 @@ _FILE = {"type": "string", "format": "binary"}
 _FORM = {"type": "object", "properties": {"file": {"type": "array", "items": _FILE}}}
 PREDICT_BODY = {
     "description": "The bytes of one image, or a form with a file for each image. The fields may have any names. "
-    "For a model of cases (--pool-groups), all the files of a form are one case, and get one answer.",
+    "For a model of cases (--pool-groups), all the files of a form are one case, and get one answer. "
+    "A model with input columns, which /model lists, needs a text field of each one's name: once for all the files, or "
+    "once for each. A number has a decimal point, and an empty field is a missing value.",
     "required": True,
     "content": {"application/octet-stream": {"schema": _FILE}, "multipart/form-data": {"schema": _FORM}},
 }
@@ -64,7 +67,7 @@ PREDICT_BODY = {
 
 def predict_responses(limits: Limits) -> dict[int | str, dict[str, Any]]:
     refusals = {
-        HTTPStatus.BAD_REQUEST: "An image cannot be read, or the request has none.",
+        HTTPStatus.BAD_REQUEST: "An image cannot be read, the request has none, or a text field is missing or wrong.",
         HTTPStatus.UNAUTHORIZED: "The server has a token, and the request lacks it.",
         HTTPStatus.REQUEST_TIMEOUT: f"The request took over {limits.upload_seconds:g} seconds to arrive.",
         HTTPStatus.REQUEST_ENTITY_TOO_LARGE: f"The request has over {size_in_words(limits.request_bytes)} or "

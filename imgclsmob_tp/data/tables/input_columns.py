@@ -25,6 +25,7 @@ from imgclsmob_tp.targets.kinds import KINDS, Spec
 NUMBER, CATEGORY = "number", "category"
 NO_COLUMNS = "none"  # as the value of --input-column: a model's columns are not handed on
 
+_LARGEST = 1e30  # well within float32
 _NO_NUMBER = ("na", "none", "-", "?")  # among names, each may be a category
 _CODES = re.compile(".*(zip|postal|code|id)")  # titles of digits that have no order
 _ORDERED_DESPITE_NAME = re.compile(".*(acid|lipid|solid|liquid|fluid|humid|paid|grid|mid)")
@@ -55,16 +56,17 @@ class InputSpec(NamedTuple):
         """Of its cells in a source's columns once they are read, and of its values in a batch."""
         return f"{self.kind}:{self.name}"
 
-    def values(self, cells: Sequence[str]) -> np.ndarray:
-        """Of cells that have been read. A missing number is NaN, and a missing category is empty."""
+    def values_of(self, column: Column) -> np.ndarray:
+        """Of one that has been read. A missing number is NaN, and a missing category is empty."""
         if self.kind == CATEGORY:
-            return np.array(cells, object)
-        return np.array([cell or "nan" for cell in cells], np.float64).clip(-1e30, 1e30).astype(np.float32)
+            return np.array(list(column.texts), object)[column.codes]
+        numbers = np.array([text or "nan" for text in column.texts], np.float64)
+        return numbers.clip(-_LARGEST, _LARGEST).astype(np.float32)[column.codes]
 
     def values_in(self, source: Source) -> np.ndarray:
         if (column := source.details.columns.get(self.key)) is None:
             raise UserError(f"{source.name} has no column {self.name!r}, which the model takes. Give a table with it.")
-        return self.values(list(column.texts))[column.codes]
+        return self.values_of(column)
 
 
 def setting_of(specs: Iterable[InputSpec]) -> str | None:

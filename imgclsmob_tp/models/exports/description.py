@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from imgclsmob_tp.formats.record import Record
 from imgclsmob_tp.formats.upgrade import export_description, model_record
+from imgclsmob_tp.models.input_columns import InputColumns
 from imgclsmob_tp.targets.targets import Targets
 from model_zoo.calibration import Gate
 from model_zoo.weights.classes import readable_name
@@ -39,6 +40,7 @@ def describe(info: ModelInfo, cost: Cost) -> dict[str, object]:
         "calibration": info.calibration.summary() if info.calibration else None,
         "class_names": list(map(readable_name, info.classes)),
         **({"output_prefixes": Targets.of(info).prefixes} if info.targets else {}),
+        **({"column_inputs": inputs} if (inputs := InputColumns.of(info).export_names) else {}),
         **cost._asdict(),
     }
 

@@ -31,9 +31,9 @@ class Export(WeightSource):
         with _naming_faults(self.label, self.format):
             run = self.format.load(Path(self.label))
 
-        def guarded(images: np.ndarray) -> Arrays:
+        def guarded(images: np.ndarray, **columns: np.ndarray) -> Arrays:
             with _naming_faults(self.label, self.format):
-                return run(images)
+                return run(images, **columns)
 
         return guarded
 

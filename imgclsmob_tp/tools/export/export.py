@@ -55,13 +55,18 @@ def export(
             f"{start.label} answers for cases of several images, which --format {format} cannot hold: "
             f"{writer.why_no_cases}. Choose another, such as --format onnx."
         )
+    if start.input_columns and writer.why_no_columns:
+        raise UserError(
+            f"{start.label} takes columns beside the image, which --format {format} cannot hold: "
+            f"{writer.why_no_columns}. Choose another, such as --format onnx."
+        )
     data = resolve_data(config, start, for_scoring=config.data.names_data)
     start = with_inputs(start, config.inputs, data.first_part)
     info = writer.prepare(start.info, quantize)
     parts = data.parts if data.settings.names_data else {}
     _check_outputs(writer, output, card)
     workers = machine.worker_count(config.num_data_workers)
-    images, truth = images_to_check(parts, replace(start, info=info), bool(quantize or min_agreement), workers)
+    images, columns, truth = images_to_check(parts, replace(start, info=info), bool(quantize or min_agreement), workers)
     load_tensorflow()
     from imgclsmob_tp.models.exports.graphs.conversion import Conversion
     from imgclsmob_tp.tools.export.attempts import write_draft
@@ -78,7 +83,7 @@ def export(
     output = output.resolve()
     with _naming_a_full_disk(output), draft_of(output) as draft:
         findings = write_draft(
-            writer, model, Reference(model.info, weights, images, truth, not parts), draft, min_agreement
+            writer, model, Reference(model.info, weights, images, columns, truth, not parts), draft, min_agreement
         )
     size = sum(path.stat().st_size for path in (output, *output.rglob("*")) if path.is_file())
     log.info("Wrote %s from %s to %s, %.1f MB.", info.name, start.label, output, size / 1e6)
@@ -86,6 +91,13 @@ def export(
     result |= {"output": str(output), "bytes": size, **findings}
     result["drawn_images"] = not parts
     _log_findings(result)
+    if names := start.input_columns.export_names:
+        result["column_inputs"] = names
+        log.info(
+            "Beside the images it takes %s, with a value for each image. A number is a float32, or NaN if it is "
+            "missing. A category is text, spelt as in the export's description.",
+            ", ".join(names),
+        )
     if record.pooling:
         log.info(
             "Give it the images of one case as a batch. The outputs named %s... answer for that case.", CASE_PREFIX

@@ -13,6 +13,7 @@ from imgclsmob_tp.evaluation.reports.printing import title_and_format
 from imgclsmob_tp.formats.record import Record
 from imgclsmob_tp.formats.upgrade import model_record
 from imgclsmob_tp.models.exports.formats.format import Format
+from imgclsmob_tp.models.input_columns import rows_of
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE, Predictor
 from imgclsmob_tp.runtime.arrays import Arrays
@@ -34,7 +35,7 @@ TOLERANCE = 1e-3
 _USUAL_LOGIT = 10  # rounding grows with the logits, so above this the tolerance does too
 _PIXEL_TOLERANCE = 2
 _BATCH_SIZE = 8
-_STRANGERS = 8
+_STRANGERS, _ODD_ROWS = 8, 4
 _LEAST_LOSS = (
     0.02  # of a target's main error, which is 1 for a useless model. A smaller loss is not held against a file
 )
@@ -61,8 +62,15 @@ class Reference:
     """The model is not folded, so the check covers the folding too."""
 
     def __init__(
-        self, info: ModelInfo, weights: Weights, images: np.ndarray, truth: Truth | None = None, are_drawn: bool = False
+        self,
+        info: ModelInfo,
+        weights: Weights,
+        images: np.ndarray,
+        columns: Arrays,
+        truth: Truth | None = None,
+        are_drawn: bool = False,
     ) -> None:
+        """`columns` has the images' values of the model's input columns."""
         self._truth, self.has_drawn_images = truth, are_drawn
         self._info, self._targets, self._count = info, Targets.of(info), len(images)
         self._batch_size = info.preprocessing.images_for(_BATCH_SIZE)
@@ -73,7 +81,11 @@ class Reference:
         strangers = (
             [drawn_images(info.preprocessing.size, _STRANGERS, info.preprocessing.channels)] if info.gate else []
         )
-        self._images = np.concatenate([images, *strangers])
+        # The user's rows may have no missing value and no new category, so some images come again with those.
+        again = [np.resize(images, (_ODD_ROWS, *images.shape[1:]))] if columns else []
+        self._images = np.concatenate([images, *strangers, *again])
+        examples = model.input_columns.examples(len(self._images) - len(images))
+        self._columns = {key: np.concatenate([values, examples[key]]) for key, values in columns.items()}
         self._expected = self._run(self._images)
         self.logits = self._expected[LOGITS]
 
@@ -100,6 +112,7 @@ class Reference:
 
     def outputs_of(self, format: Format, draft: Path) -> Arrays:
         inputs = {"images": self._images, "encoded": np.frombuffer(_photo(), np.uint8)}
+        inputs |= self._predictor.model.input_columns.export_inputs(self._columns)
         if format.has_own_runtime:
             return run_in_fresh_process(format, draft, inputs)
         return format.run_for_check(draft, inputs)
@@ -195,9 +208,10 @@ class Reference:
         _difference(format, found["decoded_logits"], self._run(found["decoded"])[LOGITS], is_quantised=False)
 
     def _run(self, images: np.ndarray) -> Arrays:
+        """The images get the first rows of the columns."""
         with self._predictor.open() as predict:
-            size = self._batch_size
-            batches = [predict([{"images": images[at : at + size]}])[0] for at in range(0, len(images), size)]
+            size, inputs = self._batch_size, rows_of(self._columns, slice(len(images))) | {"images": images}
+            batches = [predict([rows_of(inputs, slice(at, at + size))])[0] for at in range(0, len(images), size)]
         return {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
 
 

@@ -14,6 +14,7 @@ from imgclsmob_tp.data.views import Subset, fixed_sample
 from imgclsmob_tp.evaluation.known_classes import under_model
 from imgclsmob_tp.evaluation.scoring import resamples_of
 from imgclsmob_tp.models.model import Model
+from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.targets.metrics.resampling import Resamples
 from model_zoo.weights.model_file import ModelInfo
@@ -33,18 +34,21 @@ class Truth(NamedTuple):
 
 def images_to_check(
     parts: dict[str, Source], model: Model, are_counted: bool, workers: int
-) -> tuple[np.ndarray, Truth | None]:
-    """Validation images, or drawn ones where there is no data. A few will do, unless the answers are counted."""
+) -> tuple[np.ndarray, Arrays, Truth | None]:
+    """Validation images and their input columns, or made-up ones. A few will do, unless the answers are counted."""
     if not parts:
         steps = model.info.preprocessing
-        return drawn_images(steps.size, _DRAWN_IMAGES if are_counted else _FEW_IMAGES, steps.channels), None
+        images = drawn_images(steps.size, _DRAWN_IMAGES if are_counted else _FEW_IMAGES, steps.channels)
+        return images, model.input_columns.examples(len(images)), None
     count = _MANY_IMAGES if are_counted else _FEW_IMAGES
     images, source = _inputs(parts.get(VAL) or parts[TRAIN], model.info, count, workers)
+    columns = model.input_columns.values_in(source)
     has_errors = source.targets.label_form == model.targets.label_form and not model.info.has_one_class
     if not (are_counted and VAL in parts and has_errors):
-        return images, None
+        return images, columns, None
     labelled, rows = under_model(source, model)
-    return images, Truth(rows, labelled.labels_of(np.arange(len(rows))), resamples_of(labelled)) if len(rows) else None
+    truth = Truth(rows, labelled.labels_of(np.arange(len(rows))), resamples_of(labelled)) if len(rows) else None
+    return images, columns, truth
 
 
 def images_to_calibrate(parts: dict[str, Source], info: ModelInfo, workers: int) -> np.ndarray:

@@ -5,6 +5,7 @@ const [NO_TOKEN, WRONG_TOKEN] = ["Enter the server's token.", "The token is wron
 const [about, token, drop, files, answers] = ["about", "token", "drop", "files", "answers"].map((id) =>
   document.getElementById(id),
 );
+const columns = document.getElementById("columns");
 
 let threshold; // of the model's gate, once the server has told it
 let takesCases; // likewise. If so, the photos that are chosen together get one answer
@@ -49,12 +50,32 @@ async function checkReadable(file) {
   await reader.cancel();
 }
 
+/** A category is typed or picked, so that a new one can be given too. */
+function showColumns(described) {
+  described.forEach(({ name, kind, categories = [] }, number) => {
+    const input = element("input", { name, autocomplete: "off", ...(kind === "number" && { type: "number", step: "any" }) });
+    const options = categories.filter(Boolean).map((value) => element("option", { value }));
+    if (options.length) input.setAttribute("list", `categories${number}`);
+    columns.append(element("label", {}, shown(name), input, element("datalist", { id: `categories${number}` }, ...options)));
+  });
+  columns.hidden = false;
+}
+
+/** The names and values of the fields. A browser gives no value for text that is no number, so that is refused. */
+function givenColumns() {
+  return [...document.querySelectorAll("#columns input")].map(({ name, value, validity }) => {
+    if (validity.badInput) throw new Error(`The value of ${name} is not a number. Correct it, or leave it empty.`);
+    return [name, value];
+  });
+}
+
 async function describeModel() {
   try {
-    const { model, classes, targets, runtime, calibration, pool_groups } = await ask("model");
+    const { model, classes, targets, runtime, calibration, pool_groups, input_columns } = await ask("model");
     const knows = targets ? targets.map(({ name }) => name).join(", ") : `${classes.length.toLocaleString()} classes`;
     threshold = calibration?.unknown_threshold;
     takesCases = Boolean(pool_groups);
+    if (input_columns && columns.hidden) showColumns(input_columns);
     const how = takesCases ? " It gives one answer for a case, so choose all the photos of one case together." : "";
     say(`${model}: ${calibration?.judges ? `${classes[0]} or unknown` : knows}. It runs through ${runtime}.${how}`);
   } catch (error) {
@@ -102,6 +123,7 @@ function answerRows(answer) {
   return [
     ...(answer.unknown ? [alert("Unknown: unlike the training images.")] : []),
     ...(answer.accepted === false && !answer.unknown ? [alert("Not accepted: the model is not sure enough.")] : []),
+    ...(answer.notes ?? []).map((note) => alert(shown(note))),
     ...targetRows(answer),
     ...named.flatMap(([name, own]) => [element("h3", {}, shown(name)), ...targetRows(own)]),
   ];
@@ -114,8 +136,9 @@ function pictureOf(file) {
   return picture;
 }
 
-function formOf(photos) {
+function formOf(photos, fields) {
   const form = new FormData();
+  fields.forEach(([name, value]) => form.append(name, value));
   photos.forEach((photo) => form.append("file", photo));
   return form;
 }
@@ -129,8 +152,12 @@ async function classify(photos) {
   answers.prepend(element("section", { className: "card" }, top, title, waiting));
   answers.children[MOST_CARDS]?.remove();
   try {
+    const fields = givenColumns();
+    const values = fields.map(([name, value]) => `${name}: ${value || "not known"}`).join(", ");
+    if (values) title.after(element("p", { className: "soft" }, shown(values)));
     await Promise.all(photos.map(checkReadable));
-    const [answer] = await ask("predict?heatmap", { method: "POST", body: takesCases ? formOf(photos) : photos[0] });
+    const body = takesCases || values ? formOf(photos, fields) : photos[0];
+    const [answer] = await ask("predict?heatmap", { method: "POST", body });
     if (answer.heatmap) showHeatmap(waiting.parentElement, answer.heatmap);
     waiting.replaceWith(...answerRows(answer));
   } catch (error) {

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from imgclsmob_tp.models.input_columns import rows_of
 from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import UserError
 
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
     from imgclsmob_tp.models.exports.quantiser import Quantiser
     from model_zoo.weights.model_file import ModelInfo
 
-RunExport = Callable[[np.ndarray], Arrays]  # from a batch of RGB uint8 NHWC images to the named outputs
+# From a batch of uint8 NHWC images, with any input columns as keywords, to the named outputs.
+RunExport = Callable[..., Arrays]
 
 QUANTISATIONS = ("int8", "dynamic", "float16")  # from the one that changes a model most
 BROKEN_AGREEMENT = 0.5  # an export that agrees with its model on a smaller share of the images is never kept
@@ -37,6 +39,7 @@ class Format(ABC):
     is_folder = False
     needs_head = True
     why_no_cases = ""  # if it cannot hold a model of --pool-groups, the reason
+    why_no_columns = ""  # likewise for a model of --input-column
     has_own_runtime = True  # if not, our own code runs it, and the check gains nothing from a fresh process
     quantisations: tuple[str, ...] = ()  # some of `QUANTISATIONS`, in its order
 
@@ -84,31 +87,37 @@ class Format(ABC):
         """The export in its own runtime, on the CPU."""
 
     def run_for_check(self, path: Path, inputs: Arrays) -> Arrays:
-        """Called in a fresh process. `inputs` has `images`, and the bytes of one photo as `encoded`."""
-        return timed_outputs(self.load(path), inputs["images"])
+        """Called in a fresh process. `inputs` has `images` and any columns, and the bytes of one photo as `encoded`."""
+        return timed_outputs(self.load(path), inputs["images"], **columns_among(inputs))
 
 
 def in_batches(run: RunExport, size: int | None, is_fixed: bool = True) -> RunExport:
     """For an export whose batch size someone has fixed, the last batch is filled up. None is any size."""
 
-    def batched(images: np.ndarray) -> Arrays:
+    def batched(images: np.ndarray, **columns: np.ndarray) -> Arrays:
         step, parts = size or len(images), []
         for at in range(0, len(images), step):
-            batch = images[at : at + step]
-            parts.append(run(np.resize(batch, (step, *batch.shape[1:])) if is_fixed and len(batch) < step else batch))
+            is_filled = is_fixed and at + step > len(images)
+            rows = np.resize(np.arange(at, len(images)), step) if is_filled else slice(at, at + step)
+            parts.append(run(images[rows], **rows_of(columns, rows)))
         return {name: np.concatenate([part[name] for part in parts])[: len(images)] for name in parts[0]}
 
     return batched
 
 
-def timed_outputs(run: RunExport, images: np.ndarray) -> Arrays:
+def columns_among(inputs: Arrays) -> Arrays:
+    """Of the inputs of a check."""
+    return {name: values for name, values in inputs.items() if name not in ("images", "encoded")}
+
+
+def timed_outputs(run: RunExport, images: np.ndarray, /, **columns: np.ndarray) -> Arrays:
     """The outputs, and under `seconds` the median time for one image alone. They came in runs of `batch_size`."""
     size = min(_BATCH_SIZE, max(1, _BATCH_BYTES // images[0].nbytes))
-    outputs, seconds = in_batches(run, size, is_fixed=False)(images), list[float]()
+    outputs, seconds = in_batches(run, size, is_fixed=False)(images, **columns), list[float]()
     least, most = _TIMED_CALLS
     while len(seconds) < least or (len(seconds) < most and sum(seconds) < _TIMED_SECONDS):
         began = time.perf_counter()
-        run(images[:1])
+        run(images[:1], **rows_of(columns, slice(1)))
         seconds.append(time.perf_counter() - began)
     return outputs | {"seconds": np.array(statistics.median(seconds)), "batch_size": np.array(size)}
 

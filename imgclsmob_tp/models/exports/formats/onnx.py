@@ -6,9 +6,12 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from imgclsmob_tp.models.exports.description import FORMAT
 from imgclsmob_tp.models.exports.formats.format import QUANTISATIONS, Format, RunExport, first_bytes, in_batches
 from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.runtime.arrays import Arrays
 
 if TYPE_CHECKING:
     from imgclsmob_tp.models.exports.graphs.conversion import Conversion
@@ -51,7 +54,11 @@ class Onnx(Format):
         if not isinstance(size, int):
             # Dynamic quantisation takes its ranges from the whole batch, so one image would change another's answer.
             size = 1 if session.get_modelmeta().custom_metadata_map.get("quantize") == '"dynamic"' else None
-        return in_batches(lambda images: dict(zip(names, session.run(names, {"images": images}), strict=True)), size)
+
+        def run(images: np.ndarray, **columns: np.ndarray) -> Arrays:
+            return dict(zip(names, session.run(names, {"images": images, **columns}), strict=True))
+
+        return in_batches(run, size)
 
 
 def _session(path: Path) -> Any:

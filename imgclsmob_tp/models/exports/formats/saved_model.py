@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imgclsmob_tp.models.exports.description import DESCRIPTION_FILE, MOST_DESCRIPTION_BYTES
-from imgclsmob_tp.models.exports.formats.format import Format, RunExport, in_batches, timed_outputs
+from imgclsmob_tp.models.exports.formats.format import Format, RunExport, columns_among, in_batches, timed_outputs
+from imgclsmob_tp.models.input_columns import rows_of
 from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.text import read_text
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
@@ -47,8 +48,8 @@ class SavedModel(Format):
         description.write_text(json.dumps(model.description(), indent=2))
         module.description = tf.saved_model.Asset(str(description))
 
-        def classify(images: Tensor) -> dict[str, Tensor]:
-            scores = dict(module.scores(images))
+        def classify(images: Tensor, *columns: Tensor) -> dict[str, Tensor]:
+            scores = dict(module.scores(images, *columns))
             units = [unit for unit in ("", CASE_PREFIX) if f"{unit}logits" in scores]
             prefixes = [unit + prefix for unit in units for prefix in targets.prefixes]
             parts = [part for unit in units for part in targets.split(scores[f"{unit}logits"])]
@@ -64,15 +65,18 @@ class SavedModel(Format):
         def preprocess(encoded: Tensor) -> dict[str, Tensor]:
             return {"images": preprocess_encoded(encoded, info.preprocessing)}
 
+        def classify_bytes(encoded: Tensor, *columns: Tensor) -> dict[str, Tensor]:
+            return classify(preprocess(encoded)["images"], *columns)
+
         encoded = tf.TensorSpec((None,), tf.string, "encoded")
-        functions = {
-            "serving_default": (classify, model.images()),
-            "serving_bytes": (lambda encoded: classify(**preprocess(encoded)), encoded),
-            "preprocess": (preprocess, encoded),
+        functions: dict[str, Any] = {
+            "serving_default": (classify, [model.images(), *model.columns()]),
+            "serving_bytes": (classify_bytes, [encoded, *model.columns()]),
+            "preprocess": (preprocess, [encoded]),
         }
         if info.preprocessing.to_rgb.is_stack:  # TensorFlow has no op that decodes a TIFF
             del functions["serving_bytes"], functions["preprocess"]
-        signatures = {name: tf.function(each, [spec], autograph=False) for name, (each, spec) in functions.items()}
+        signatures = {name: tf.function(each, specs, autograph=False) for name, (each, specs) in functions.items()}
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, str(path), signatures, options)
 
@@ -90,19 +94,21 @@ class SavedModel(Format):
     def load(self, path: Path) -> RunExport:
         load_tensorflow()
         model = _restored(path)
-        (images,) = model.signatures["serving_default"].structured_input_signature[1].values()
+        images, *_ = model.signatures["serving_default"].structured_input_signature[1].values()
         return in_batches(partial(_call, model, "serving_default"), images.shape[0])
 
     def run_for_check(self, path: Path, inputs: Arrays) -> Arrays:
         """TensorFlow is imported as a user's program would, without our choice of kernels."""
         model, encoded = _restored(path), np.array([inputs["encoded"].tobytes()], object)
-        outputs = timed_outputs(partial(_call, model, "serving_default"), inputs["images"])
+        outputs = timed_outputs(partial(_call, model, "serving_default"), inputs["images"], **columns_among(inputs))
         outputs = {name: value for name, value in outputs.items() if value.dtype != object}
         if "preprocess" not in model.signatures:
             return outputs
         return outputs | {
             "decoded": _call(model, "preprocess", encoded)["images"],
-            "decoded_logits": _call(model, "serving_bytes", encoded)["logits"],
+            "decoded_logits": _call(model, "serving_bytes", encoded, **rows_of(columns_among(inputs), slice(1)))[
+                "logits"
+            ],
         }
 
 
@@ -116,8 +122,11 @@ def _restored(path: Path) -> Any:
         return tf.saved_model.load(str(path))
 
 
-def _call(model: Any, signature: str, batch: np.ndarray) -> Arrays:
+def _call(model: Any, signature: str, batch: np.ndarray, /, **columns: np.ndarray) -> Arrays:
     import tensorflow as tf
 
+    function = model.signatures[signature]
+    (first,) = function.structured_input_signature[1].keys() - columns.keys()
     with tf.device("/device:CPU:0"):
-        return {name: value.numpy() for name, value in model.signatures[signature](tf.constant(batch)).items()}
+        inputs = {name: tf.constant(values) for name, values in {first: batch, **columns}.items()}
+        return {name: value.numpy() for name, value in function(**inputs).items()}

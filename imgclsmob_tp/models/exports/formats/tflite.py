@@ -8,9 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from imgclsmob_tp.models.exports.description import DESCRIPTION_FILE, MOST_DESCRIPTION_BYTES
 from imgclsmob_tp.models.exports.formats.format import QUANTISATIONS, Format, RunExport, first_bytes, in_batches
 from imgclsmob_tp.runtime import machine
+from imgclsmob_tp.runtime.arrays import Arrays
+from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.tf_import import stderr_held_back
 from model_zoo.weights.classes import readable_name
@@ -29,6 +33,11 @@ class Tflite(Format):
 
     def prepare(self, info: ModelInfo, quantize: str | None) -> ModelInfo:
         """Under a threshold finer than int8's steps, rounding alone would make known images unknown."""
+        if quantize == "int8" and info.input_columns:
+            raise UserError(
+                "An int8 TFLite file takes all its inputs as bytes, which cannot hold the model's input columns. "
+                "Use --quantize dynamic, or --format onnx."
+            )
         if quantize != "int8" or not (info.calibration and info.gate) or info.gate.threshold >= _LEAST_INT8_THRESHOLD:
             return info
         log.warning(
@@ -84,5 +93,9 @@ class Tflite(Format):
             interpreter.allocate_tensors()
             signature = interpreter.get_signature_runner()
 
+        def run(images: np.ndarray, **columns: np.ndarray) -> Arrays:
+            fed = {name: np.char.encode(each) if each.dtype.kind == "U" else each for name, each in columns.items()}
+            return signature(images=images, **fed)
+
         # Where the batch is open, the file's own size is one image, as on a phone.
-        return in_batches(lambda images: signature(images=images), int(interpreter.get_input_details()[0]["shape"][0]))
+        return in_batches(run, int(interpreter.get_input_details()[0]["shape"][0]))

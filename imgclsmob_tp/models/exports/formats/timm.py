@@ -45,6 +45,7 @@ class Timm(Format):
     name, noun = "timm", "a folder for timm"
     runtime = "timm" if _HAS_TIMM else "our own reader (timm is not installed)"
     is_folder, needs_head, has_own_runtime = True, False, _HAS_TIMM
+    why_no_columns = "timm's networks take only images"
     why_no_cases = "timm has no way to pool the images of one"
 
     def prepare(self, info: ModelInfo, quantize: str | None) -> ModelInfo:

@@ -34,6 +34,7 @@ class Web(Onnx):
 
     name, noun = "web", "a web export"
     is_folder = True
+    why_no_columns = "its page and its module take only a photo"
     why_no_cases = "its page and its module answer for one photo at a time"
 
     def prepare(self, info: ModelInfo, quantize: str | None) -> ModelInfo:

@@ -1,7 +1,7 @@
 """A model on its way into a format, and the function that every export computes."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from imgclsmob_tp.models.exports.description import Cost, describe
 from imgclsmob_tp.models.exports.graphs.outputs import export_outputs
+from imgclsmob_tp.models.input_columns import CategoryColumn, InputColumns
 from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.folding import FoldedModel
 from model_zoo.scope import Tensor
@@ -41,6 +42,14 @@ class Conversion:
     def images(self, dtype: tf.DType = tf.uint8) -> tf.TensorSpec:
         return tf.TensorSpec((None, *self.info.preprocessing.shape), dtype, "images")
 
+    def columns(self, category_type: tf.DType = tf.string) -> list[tf.TensorSpec]:
+        """An input for each of the model's columns. A category is its text, or else its place among the model's."""
+        columns = InputColumns.of(self.info)
+        return [
+            tf.TensorSpec((None,), category_type if isinstance(column, CategoryColumn) else tf.float32, name)
+            for name, column in zip(columns.export_names, columns, strict=True)
+        ]
+
     def large_matrices(self) -> Weights:
         return {name: array for name, array in self._folded.weights.items() if is_large_matrix(array.shape)}
 
@@ -50,15 +59,17 @@ class Conversion:
         large = {name: array for name, array in kernels.items() if array.size >= _LARGE_KERNEL and array.shape[-2] > 1}
         return self.large_matrices() | large
 
-    def outputs(self, images: Tensor, matrices: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return export_outputs(self._folded, images, matrices)
+    def outputs(self, images: Tensor, columns: Sequence[Tensor], matrices: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return export_outputs(self._folded, images, columns, matrices)
 
     def module(self, variables: Weights, dtype: tf.DType = tf.uint8) -> tf.Module:
         """Its `scores` function gives the outputs. The other weights are constants."""
         module = tf.Module()
         module.matrices = {name: tf.Variable(array, trainable=False) for name, array in variables.items()}
         module.scores = tf.function(
-            lambda images: self.outputs(images, module.matrices), [self.images(dtype)], autograph=False
+            lambda images, *columns: self.outputs(images, columns, module.matrices),
+            [self.images(dtype), *self.columns()],
+            autograph=False,
         )
         return module
 

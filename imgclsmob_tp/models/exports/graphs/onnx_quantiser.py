@@ -47,6 +47,13 @@ class OnnxQuantiser(Quantiser):
 
     def __init__(self, model: onnx.ModelProto, images: np.ndarray) -> None:
         self._model, self._outside = model, _outside_network(model)
+        # What the input columns give stays in float, so any values will do for them.
+        self._columns = {
+            each.name: np.array([""])
+            if each.type.tensor_type.elem_type == onnx.TensorProto.STRING
+            else np.zeros(1, np.float32)
+            for each in model.graph.input[1:]
+        }
         self._ranges = tempfile.TemporaryDirectory()  # so that only the first try runs the calibration images
         nodes = [node for node in model.graph.node if node.name not in self._outside]
         super().__init__({node.name: Op(_layer(node), [*node.input, *node.output]) for node in nodes}, images)
@@ -56,7 +63,7 @@ class OnnxQuantiser(Quantiser):
             quantization.quantize_static(
                 onnx.load_from_string(self._model.SerializeToString()),  # the quantiser changes what it is given
                 file,
-                _Reader(self._images),
+                _Reader(self._images, self._columns),
                 activation_type=quantization.QuantType.QUInt8,
                 nodes_to_exclude=[*self._outside, *in_float],
                 calibration_cache_path=Path(self._ranges.name) / "ranges.json",
@@ -73,13 +80,13 @@ class OnnxQuantiser(Quantiser):
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
         for image in images:
-            found = zip(names, session.run(names, {"images": image[None]}), strict=True)
+            found = zip(names, session.run(names, {"images": image[None], **self._columns}), strict=True)
             yield from ((name, values) for name, values in found if values.dtype == np.float32)
 
 
 class _Reader(quantization.CalibrationDataReader):
-    def __init__(self, images: np.ndarray) -> None:
-        self._feeds = ({"images": image[None]} for image in images)
+    def __init__(self, images: np.ndarray, columns: dict[str, np.ndarray]) -> None:
+        self._feeds = ({"images": image[None], **columns} for image in images)
 
     def get_next(self) -> dict[str, np.ndarray] | None:
         return next(self._feeds, None)

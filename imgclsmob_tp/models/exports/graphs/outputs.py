@@ -1,13 +1,14 @@
 """What an export gives for a batch of images."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 import tensorflow as tf
 
 from imgclsmob_tp.formats.record import Record
 from imgclsmob_tp.formats.upgrade import model_record
+from imgclsmob_tp.models.input_columns import CategoryColumn, InputColumns, NumberColumn, column_weights
 from imgclsmob_tp.runtime import tf_ops
 from imgclsmob_tp.targets.pooling import CASE_PREFIX, case_logits
 from imgclsmob_tp.targets.targets import ACCEPTED, Targets
@@ -36,7 +37,9 @@ class _NamingOps(GivenValues):
         return super().read(spec)
 
 
-def export_outputs(model: FoldedModel, images: Tensor, matrices: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def export_outputs(
+    model: FoldedModel, images: Tensor, columns: Sequence[Tensor], matrices: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
     """The weights are constants, except `matrices`. A gate adds `unknown` and `unknown_score`.
 
     A model of cases also gives each output with `case_` before its name: one row, for the whole batch as one case.
@@ -46,6 +49,8 @@ def export_outputs(model: FoldedModel, images: Tensor, matrices: Mapping[str, Te
         net = Scope(_NamingOps({**model.weights, **matrices}, name_scope), folded=model.left, is_exported=True)
         logits, features, *distances = forward.all_outputs(net, info, images)
     with tf.name_scope(ANSWERS):
+        if columns:  # here, so that their share stays in float under any quantisation
+            logits += tf.matmul(_encoded(InputColumns.of(info), columns), column_weights(info, model.weights))
         scores = None
         if gate := info.gate:
             scores = -logits[:, 0] if distances else _unknown_scores(features, gate)
@@ -64,6 +69,19 @@ def _answers(info: ModelInfo, logits: Tensor, unknown_scores: Tensor | None) -> 
         if ACCEPTED in outputs:
             outputs[ACCEPTED] &= ~outputs["unknown"]
     return outputs
+
+
+def _encoded(columns: InputColumns, inputs: Sequence[Tensor]) -> Tensor:
+    parts = []
+    for column, values in zip(columns, (tf.reshape(each, (-1, 1)) for each in inputs), strict=True):
+        if isinstance(column, CategoryColumn):
+            known = column.categories if values.dtype == tf.string else range(column.width)
+            is_each = tf.cast(tf.equal(values, tf.constant([list(known)], values.dtype)), tf.float32)
+            parts += column.features(is_each, tf.reduce_sum(is_each, 1, keepdims=True))
+        elif isinstance(column, NumberColumn):
+            is_missing = tf.math.is_nan(values)
+            parts += column.features(tf, tf.where(is_missing, 0.0, values), tf.cast(is_missing, tf.float32))
+    return tf.concat(parts, 1)
 
 
 def _unknown_scores(features: Tensor, gate: Gate) -> Tensor:

@@ -51,7 +51,10 @@ def with_metadata(converted: bytes, info: ModelInfo) -> bytes:
     graph.outputs = sorted(graph.outputs, key=lambda tensor: places.get(names[tensor], len(places)))
     files = {prefix + name: prefix + _LABELS_FILE for prefix in prefixes for name in _PER_CLASS}
     files["logits"] = _LABELS_FILE
-    tensors = {2: [_input(info)], 3: [_output(names[tensor], files.get(names[tensor])) for tensor in graph.outputs]}
+    taken = {each.tensorIndex: each.name.decode() for each in signature.inputs}
+    graph.inputs = sorted(graph.inputs, key=lambda tensor: taken[tensor] != "images")
+    inputs = [_input(info), *(_feature(taken[tensor], None) for tensor in graph.inputs[1:])]
+    tensors = {2: inputs, 3: [_feature(names[tensor], files.get(names[tensor])) for tensor in graph.outputs]}
     builder = flatbuffers.Builder()
     builder.Finish(_write(builder, {0: info.name, 3: [tensors], 7: "1.0.0"}), b"M001")
 
@@ -81,7 +84,7 @@ def _input(info: ModelInfo) -> Table:
     return {0: "images", 3: {0: _IMAGE, 1: {0: _RGB}}, 4: [unchanged]}
 
 
-def _output(name: str, labels_file: str | None) -> Table:
+def _feature(name: str, labels_file: str | None) -> Table:
     labels = {6: [{0: labels_file, 2: _AXIS_LABELS}]} if labels_file else {}
     return {0: name, 3: {0: _FEATURE, 1: {}}} | labels
 
