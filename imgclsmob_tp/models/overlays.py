@@ -5,6 +5,7 @@ import numpy as np
 from PIL import Image
 
 _MOST_OPACITY = 0.65
+_BLUR = 0.7  # in patches. It moves the peak from the centre of one patch to the middle of the defect
 _RED_FROM = 1.25  # times the threshold. The map of a good part so stays cool
 
 
@@ -17,9 +18,12 @@ def overlay(image: np.ndarray, heat: np.ndarray) -> Image.Image:
 
 def defect_heat(distances: np.ndarray, size: tuple[int, int], threshold: float) -> np.ndarray:
     """From 0 up to 1 for each pixel of an image of that height and width, from its patches' distances."""
-    above = (distances - (usual := np.median(distances))).clip(0).astype(np.float32)
-    spread = cv2.resize(above, size[::-1], interpolation=cv2.INTER_CUBIC).clip(0)
-    return np.square(spread / max(spread.max(), _RED_FROM * threshold - usual, np.finfo(np.float32).tiny))
+    usual, tiny = float(np.median(distances)), float(np.finfo(np.float32).tiny)
+    above = (distances - usual).clip(0).astype(np.float32)
+    cells = np.square(above / max(float(above.max()), _RED_FROM * threshold - usual, tiny))
+    down, across = _BLUR * np.divide(size, cells.shape)
+    spread = cv2.GaussianBlur(cv2.resize(cells, size[::-1]), (0, 0), sigmaX=across, sigmaY=down)
+    return (spread / max(float(spread.max()), tiny) * cells.max()).clip(0, 1)
 
 
 def defect_picture(image: np.ndarray, distances: np.ndarray, threshold: float) -> Image.Image:
