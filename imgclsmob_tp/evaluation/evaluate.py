@@ -251,8 +251,7 @@ def _compare(
     if not len(indices):
         raise comparison.no_shared_class(images.name)
     other, caught = score_model(model, source, options.hardware, options.top_ks, keeps_answers=True), None
-    ids = [each.source.groups for each in (first, other)] if first.is_pooled and first.has_groups else [rows, indices]
-    assert ids[0] is not None and ids[1] is not None
+    ids = [_ids(first, rows), _ids(other, indices)]
     may_catch = model.info.gate and len(lacking_classes(images, model))
     if unknown_images and may_catch and len((theirs := UnknownClassImages(images, model)).source):
         theirs.score(options.hardware)
@@ -261,6 +260,13 @@ def _compare(
         if len(both):
             caught = comparison.Caught(we_catch[our_places], they_catch[their_places], resamples_of(images)[both])
     return comparison.compare(comparison.Side(first, ids[0]), comparison.Side(other, ids[1]), options.top_ks, caught)
+
+
+def _ids(scored: ScoredModel, rows: np.ndarray) -> np.ndarray:
+    """What pairs one model's samples with another's. `rows` are the places of its images among those of both."""
+    if not isinstance(cases := scored.source, Cases):
+        return rows
+    return rows[cases.firsts] if cases.groups is None else cases.groups
 
 
 def _numbers_at_chance(images: Source, info: ModelInfo, result: Mapping[str, Any]) -> str | None:

@@ -148,6 +148,10 @@ class NumberTarget(NamedTarget):
     def logit_names(self) -> tuple[str, ...]:
         return (self.name,)
 
+    def bias_for_mean(self, held_out_loss: float) -> float:
+        """A logarithm's fit gives the median, and the mean lies half the errors' variance above it in the logarithm."""
+        return held_out_loss * self.deviation if self.is_logarithmic else 0
+
     def logits_from(self, xp: Ops, other: Any, logits: Array) -> Array:
         if other.is_logarithmic != self.is_logarithmic:
             return (self._scaled(xp, other._values(xp, logits)) - self.mean) / self.deviation
@@ -179,12 +183,13 @@ class NumberTarget(NamedTarget):
 
     def predicted_labels(self, logits: np.ndarray) -> np.ndarray:
         """To six digits of the labels' spread, which is as fine as a logit is."""
-        values = self._values(numpy_ops, logits[:, 0].astype(np.float64))
+        values: np.ndarray = self._values(numpy_ops, logits[:, 0].astype(np.float64))
         if not self.is_logarithmic:
             return np.round(values, 5 - math.floor(math.log10(self.deviation)))
         digits = 6 - min(0, math.ceil(math.log10(self.deviation)))
         rounded = np.array([float(f"{value:.{digits}g}") for value in values.tolist()])
-        return np.where(np.isfinite(logits[:, 0]), rounded, np.nan)
+        rounded[~np.isfinite(logits[:, 0])] = np.nan
+        return rounded
 
     def decide(self, xp: Ops, logits: Array) -> Array:
         return logits[:, :0] > 0

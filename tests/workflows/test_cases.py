@@ -236,3 +236,15 @@ def test_a_form_of_several_files_is_one_case(clinic, for_cases):
         assert (refused.status_code, refused.json()["predictions"]) == (400, [])
     with in_thread({"resume": for_cases, "pool_groups": False}) as (_, client):
         assert len(client.post("/predict", files=form).json()) == len(files)
+
+
+def test_a_model_of_cases_is_compared_with_one_of_images_even_where_each_case_has_one(clinic, for_cases, data):
+    compared = evaluate(Config(resume=for_cases, **data), compare=clinic[0] / "reader.safetensors")["compare"]
+    assert compared["samples"] == 40
+    rows = list({row["patient"]: row for row in rows_of(data["val_data"])}.values())
+    lines = [f"{clinic[0] / row['file']},{row['patient']},{row['label']}" for row in rows]
+    Path("single.csv").write_text("\n".join(["file,patient,label", "missing.png,nobody,ill", *lines]))
+    outputs = {"compare": for_cases, "predictions": "rows.csv", "report": "report.html"}
+    result = evaluate(Config(resume=for_cases, val_data="single.csv", **QUICK), **outputs)
+    assert (result["samples"], result["skipped"], result["compare"]["difference"]) == (40, 1, 0)
+    assert len(rows_of("rows.csv")) == 40

@@ -92,7 +92,8 @@ def calibrate(config: Config, output: File) -> dict[str, Any]:
     backbone = Backbone.of(model, config.hardware)
     assert backbone.source.read is not None
     weights, (images, features) = backbone.source.read(), model_outputs(backbone, model, held_out)
-    before = _result(uncalibrated := with_pool_groups(model, pools), *_answered(uncalibrated, held_out, images))
+    uncalibrated = with_pool_groups(model, pools)
+    before = _result(uncalibrated, *_answered(uncalibrated, held_out, images))
     if pools and not model.record.pooling:
         model, weights, images = with_pooling(model, backbone, weights, held_out, images)
     gate = _gate(backbone, training, features, len(info.classes), config.keep_known) if training else None
