@@ -35,7 +35,7 @@ def add_predict_flags(parser: Parser) -> None:
     add_output(parser, "--submission", "SAMPLE.csv", about)
     about = "write each image's features: the input of the head. Without a model, probe's default backbone gives them"
     add_output(parser, "--embeddings", "FILE.npz", about)
-    about = "write each image as the model saw it, coloured where it speaks for the answer"
+    about = "write each image as the model saw it, coloured where it speaks for the answer, or is unlike good parts"
     add_output(parser, "--heatmaps", "DIR", about)
     about = "link or copy each image into a folder for its class, with unknown and unaccepted ones apart"
     add_output(parser, "--sort-into", "DIR", about)

@@ -138,7 +138,8 @@ class Settings:
         "model's)", "N", rule=NOT_NEGATIVE, shapes_result=True)
     head_stages: int | None = setting(
         None, int, "fine-tuning", "the head also reads the mean, maximum and deviation of the last N stages' maps; 0 "
-        "reads only the pooled features (default: the model's; probe and audit choose by cross-validation)", "N",
+        "reads only the pooled features (default: the model's; probe and audit choose by cross-validation). With one "
+        "class, probe compares the patches of the Nth stage from the last (default: 2), or under 0 whole images", "N",
         ("train", *_FITTING), NOT_NEGATIVE, shapes_result=True)
 
     teacher: str | None = setting(

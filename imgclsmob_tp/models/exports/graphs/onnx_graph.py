@@ -54,6 +54,8 @@ def _store_inputs(graph: onnx.GraphProto, arrays: Iterable[np.ndarray], first: i
         for name in node.input:
             users[name].append(node)
     for value, array in zip(graph.input[first:], arrays, strict=True):
+        if not users[value.name]:  # as the layers after the stage whose patches a model compares
+            continue
         if [node.op_type for node in users[value.name]] == ["Transpose"]:
             (transpose,) = users[value.name]
             stored = onnx.numpy_helper.from_array(array.transpose(transpose.attribute[0].ints), transpose.output[0])
