@@ -105,18 +105,19 @@ def evaluate(
             keeps_answers = bool(others or columns) or has_columns_alone(model)
             scored = score_model(model, source, options.hardware, options.top_ks, keeps_answers)
             result = scored.result(config.calc_flops)
-        elif others or columns or options.pool_groups or page:
+        elif others or columns or page:
             raise UserError(
                 f"{source.name} has no image of the model's own classes, so only its gate can be scored. "
-                "Leave out --compare, --by, --pool-groups and --report."
+                "Leave out --compare, --by and --report."
             )
         result |= _about_model(model, source) | {"split": config.split} | opened.facts
         if "members" in result:
             result["out_of_fold"] = opened.is_out_of_fold
         if unknown_images and len(unknown_images.source):
             result["unknown_classes"] = unknown_images.score(options.hardware)
-            if scored and scored.card.unknowns is not None and not scored.is_pooled:
-                result |= unknown_images.auc_against(scored.card.unknowns, rows, sample)
+            if scored and scored.card.unknowns is not None:
+                places = rows[scored.source.firsts] if isinstance(scored.source, Cases) else rows
+                result |= unknown_images.auc_against(scored.card.unknowns, places, sample)
         if sign := _numbers_at_chance(images, model.info, result):
             log.warning("%s", sign)
         if scored and columns:

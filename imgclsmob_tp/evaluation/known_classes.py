@@ -9,7 +9,7 @@ from imgclsmob_tp.data.labels.doubts import spelling_key
 from imgclsmob_tp.data.labels.matching import class_mapping, within_classes
 from imgclsmob_tp.data.source import Labels, Source
 from imgclsmob_tp.data.views import Subset, View
-from imgclsmob_tp.evaluation.scoring import resamples_of
+from imgclsmob_tp.evaluation.scoring import KeptAnswers, resamples_of
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE, Predictor
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean, first_few
@@ -81,13 +81,20 @@ class UnknownClassImages:
         return self.indices[self.unknowns["index"]], self.unknowns.is_unknown
 
     def score(self, hardware: Hardware) -> dict[str, Any]:
-        """For `eval --json`."""
+        """For `eval --json`. Under a model of cases, `source` and `indices` are those of the cases from here on."""
+        kept = KeptAnswers(len(self.source), len(self._model.info.classes))
         with Predictor(self._model, hardware).run(self.source, "scoring") as results:
             for batch, outputs in results:
-                self.unknowns.add(Outputs(batch.indices, outputs[LOGITS], batch.indices, outputs[UNKNOWN_SCORE]))
-        if not len(self.unknowns):
+                kept.add(batch.indices, outputs[LOGITS], outputs[UNKNOWN_SCORE])
+        if not kept.is_scored.any():
             raise UserError(f"None of the images of {self.source.name} can be read. Mend the files, or remove them.")
-        return caught_figures(self.source, self.unknowns["index"], self.unknowns.is_unknown, self._lacking)
+        if self._model.record.pooling:
+            cases, kept = kept.of_cases(self.source, self._model)
+            self.source, self.indices = cases, self.indices[cases.firsts]
+        for rows in kept.chunks(np.flatnonzero(kept.is_scored)):
+            self.unknowns.add(Outputs(rows, kept.logits[rows], rows, kept.gate_scores[rows]))
+        figures = caught_figures(self.source, self.unknowns["index"], self.unknowns.is_unknown, self._lacking)
+        return figures | ({"pooled": True} if self._model.record.pooling else {})
 
     def auc_against(self, known: Unknowns, rows: np.ndarray, images: Source) -> dict[str, Any]:
         """After `score`. `known` has the scores of the model's own classes, which are those `rows` of all `images`."""

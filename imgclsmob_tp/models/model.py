@@ -58,7 +58,13 @@ class Model:
             raise UserError(
                 f"The description in {weights.label} is damaged ({error!r}). Copy it again, or use another."
             ) from None
-        return cls(weights, replace(model_info(weights.info), training={}), record, names=names)
+        model = cls(weights, replace(model_info(weights.info), training={}), record, names=names)
+        # The zoo carries a record along to a network with a new head, of which its pooling says nothing.
+        is_stale = record.pooling and not all(
+            (rule := record.pooling.get(target.name)) and rule.baseline in ("", *target.classes)
+            for target in model.targets
+        )
+        return model.with_record(pooling={}) if is_stale else model
 
     @property
     def label(self) -> str:

@@ -248,3 +248,11 @@ def test_a_model_of_cases_is_compared_with_one_of_images_even_where_each_case_ha
     result = evaluate(Config(resume=for_cases, val_data="single.csv", **QUICK), **outputs)
     assert (result["samples"], result["skipped"], result["compare"]["difference"]) == (40, 1, 0)
     assert len(rows_of("rows.csv")) == 40
+
+
+def test_the_gate_is_scored_on_the_cases_of_a_class_that_the_model_lacks(for_cases):
+    levels = np.array([[0, 0, 0], [-7, 7, -7], [0, 0, 0], [0.1, 0, 0], [-2, 0, 0], [-2, 0.1, 0]])
+    write_table(Path("new.csv"), levels, patient=[*"aabbcc"], label=["other"] * 4 + ["well"] * 2)
+    result = evaluate(Config(resume=for_cases, val_data="new.csv", **QUICK), predictions="rows.csv")
+    assert (result["samples"], result["unknown_classes"]["samples"], result["unknown_classes"]["caught"]) == (1, 2, 1)
+    assert {row["group"]: row["unknown"] for row in rows_of("rows.csv")} == {"a": "1", "b": "0", "c": "0"}

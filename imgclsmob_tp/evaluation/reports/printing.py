@@ -139,8 +139,9 @@ def strangers_in_words(result: Mapping[str, Any]) -> str | None:
     if not (unknown := result.get("unknown_classes")):
         return None
     classes = first_few(f"{row['caught']:,} of {row['samples']:,} {row['class']}" for row in unknown["per_class"])
+    unit = "cases" if unknown.get("pooled") else "images"
     return (
-        f"The gate catches {unknown['caught']:,} of the {unknown['samples']:,} images of classes that the model lacks: "
+        f"The gate catches {unknown['caught']:,} of the {unknown['samples']:,} {unit} of classes that the model lacks: "
         f"{unknown['caught_share']:.2%} (95%: {in_range(unknown['caught_share_interval'], '.2%')}). "
         f"By class: {classes}."
     )
