@@ -148,10 +148,6 @@ class NumberTarget(NamedTarget):
     def logit_names(self) -> tuple[str, ...]:
         return (self.name,)
 
-    def bias_for_mean(self, held_out_loss: float) -> float:
-        """A logarithm's fit gives the median, and the mean lies half the errors' variance above it in the logarithm."""
-        return held_out_loss * self.deviation if self.is_logarithmic else 0
-
     def logits_from(self, xp: Ops, other: Any, logits: Array) -> Array:
         if other.is_logarithmic != self.is_logarithmic:
             return (self._scaled(xp, other._values(xp, logits)) - self.mean) / self.deviation

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from imgclsmob_tp import Config, calibrate, evaluate, load, predict, probe
+from imgclsmob_tp import Config, calibrate, evaluate, load, predict
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.targets.number_target import NumberTarget
 from imgclsmob_tp.targets.targets import Targets
@@ -95,12 +95,3 @@ def test_training_chooses_the_logarithm_and_teaches_a_linear_student(prices, tin
         (target,) = Targets.of(read_info(settings["save_dir"] / "best.safetensors"))
         assert target.is_logarithmic == is_logarithmic
         assert np.isfinite(json.loads(Path(settings["save_dir"], "metrics.jsonl").read_text())["train_loss"])
-
-
-def test_a_probe_is_right_on_average_where_the_image_tells_little(prices):
-    random = np.random.default_rng(2)
-    labels = np.round(np.exp(12 + 0.3 * NORMAL[:300] + 0.8 * random.normal(size=300)))
-    write_table(Path("vague.csv"), NORMAL[:300, None], price=labels)
-    flags = {"train_data": "vague.csv", "target": "price:number", "val_fraction": 0.02, "num_data_workers": 0}
-    answers = load(probe(Config(resume=prices[1], **flags))["folder"], num_data_workers=0).predict("vague.csv")
-    assert answers.mean() == pytest.approx(labels.mean(), rel=0.08)  # the medians would be a quarter too low
