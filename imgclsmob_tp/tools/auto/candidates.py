@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from imgclsmob_tp.config.setting import tile_grid
 from imgclsmob_tp.models.names import DEFAULT_BACKBONE
+from imgclsmob_tp.runtime.logs import counted
 
 USUAL_SIDE = 224
 
@@ -86,7 +87,7 @@ class Candidate:
     def name(self) -> str:
         words = [f"{self.network} at {self.side} px", self.resize_mode, self.tiles and f"{self.tiles} tiles"]
         if tuning := self.tuning:
-            blocks = f"last {tuning.blocks} blocks" if tuning.frozen else "all blocks"
+            blocks = f"last {counted(tuning.blocks, 'block')}" if tuning.frozen else "all blocks"
             words.append(f"distilled from {tuning.teacher.network}" if tuning.teacher else f"{blocks} tuned")
             words.append(f"{tuning.epochs} epochs")
         return ", ".join(filter(None, words))

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from imgclsmob_tp.config import SETTINGS, Config
+from imgclsmob_tp.data.labels.texts import escaped
 from imgclsmob_tp.evaluation.prediction.loaded_model import LoadedModel, load
 from imgclsmob_tp.formats.run_folder import RunFolder
 from imgclsmob_tp.runtime.errors import UserError, did_you_mean
@@ -125,7 +126,7 @@ class AutoClassifier(_Estimator):
         if y.dtype.kind == "f" and (y % 1).any():
             raise UserError("y has fractions, which are no classes. Use AutoRegressor.")
         self.classes_ = np.unique(y)
-        return {_LABEL: list(map(_class_name, y.tolist()))}, {"label_column": _LABEL}
+        return {_LABEL: [escaped(_class_name(each)) for each in y.tolist()]}, {"label_column": _LABEL}
 
     def predict(self, X: Any) -> np.ndarray:
         """One of `classes_` for each image, or for several labels a row of 0s and 1s."""

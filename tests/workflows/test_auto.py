@@ -1,0 +1,220 @@
+"""`auto`, on tiny networks in the place of the published ones."""
+
+import csv
+import json
+import shlex
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import model_zoo
+from imgclsmob_tp.tools.auto import task, trials
+from imgclsmob_tp.tools.auto.candidates import Network
+from imgclsmob_tp.tools.auto.scores import Score
+from tests.data.writers import put, table
+from tests.support import TINY_NETS, distance, finish, metrics, start, wait_until, weights, write_image, write_strips
+
+
+@pytest.fixture
+def networks(monkeypatch):
+    """Makes random networks of those names the choices."""
+
+    def choose(*names, missing=()):
+        chosen = [Network(name, {"resume": f"{name}.safetensors"}, 1, 1, first_side=16) for name in missing]
+        for seed, name in enumerate(names):
+            model_zoo.get_model(name, num_classes=0, seed=seed).save(path := Path(f"{seed}.safetensors").absolute())
+            chosen.append(Network(f"{name}{seed}", {"resume": str(path)}, 0.002, 0.1, first_side=16))
+        monkeypatch.setattr(task, "NETWORKS", chosen)
+        monkeypatch.setattr("imgclsmob_tp.tools.auto.proposals._SIDES", (16, 32))
+
+    return choose
+
+
+@pytest.fixture
+def auto(command):
+    return lambda **settings: command("auto", **{"resume": None, "save_dir": "run"} | settings)
+
+
+def write_stripes(count, labels=None):
+    """Grey images whose class is the direction of faint stripes, unless `labels` say otherwise."""
+    random, rows = np.random.default_rng(0), [("file", "label")]
+    for number in range(count):
+        wave = 18 * np.sin(2 * np.arange(16) + random.uniform(0, 6))
+        pixels = random.normal(random.uniform(70, 180), 12, (16, 16)) + (wave if number % 2 else wave[:, None])
+        Path("images").mkdir(exist_ok=True)
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(f"images/{number}.png")
+        rows.append((f"images/{number}.png", "ab"[number % 2 if labels is None else labels[number]]))
+    return put("all.csv", table(rows))
+
+
+def run_line(line, cli):
+    for each in line.split(" && "):
+        _, name, *flags = shlex.split(each)
+        cli(name, flags)
+
+
+def test_a_folder_alone_gives_a_calibrated_run_that_every_command_takes(networks, auto, command, photos, cli):
+    networks("plain", "tiny", missing=["gone"])
+    result = auto(data_dir=photos, save_dir=None)
+    folder, (row,) = Path(result["folder"]), result["leaderboard"]  # without an error, no more is tried
+    assert (folder.parent, result["samples"], result["top1_error"], row["error"]) == (Path("runs"), 12, 0, 0)
+    assert "gone.safetensors" in result["printed"]
+    assert row["megabytes"] == pytest.approx(4e-6 * sum(each.size for each in weights(folder).values()), abs=1e-3)
+    assert 0 < row["milliseconds"] < 1000 * row["seconds"] + 50 and result["seconds"] < 60
+    assert result.keys() >= command("probe", data_dir=photos).keys()
+    scored = command("eval", resume=folder, data_dir=photos)
+    assert scored["loss"] == result["loss"] == metrics(folder)[0]["val_loss"]
+    assert "calibration" in scored and "<html" in (folder / "report.html").read_text()
+    run_line(result["command"], cli)
+    assert distance(weights(folder), weights(f"{folder}-again")) == 0
+
+    before = (folder / "best.safetensors").read_bytes()
+    assert auto(data_dir=photos, save_dir=None)["leaderboard"] == result["leaderboard"]
+    cli("train", {"resume": folder, "num_epochs": 1, "save_dir": "tuned", "num_data_workers": 0})
+    command("probe", status=2, data_dir=photos, save_dir=folder)
+    auto(status=2, data_dir=photos, save_dir="tuned")
+    write_image(photos / "red" / "new.jpg", (220, 40, 40), seed=99)
+    auto(status=2, data_dir=photos, save_dir=folder)
+    assert (folder / "best.safetensors").read_bytes() == before
+    assert not list(folder.glob(".trials"))
+
+
+def test_it_keeps_the_ends_that_a_crop_would_cut_off(networks, auto):
+    networks("plain")
+    assert auto(data_dir=write_strips(Path("strips")))["top1_error"] == 0
+    assert auto(data_dir="strips", resize_mode="crop", save_dir="cropped", minutes=0.01)["top1_error"] > 0
+
+
+def test_a_fine_tuning_wins_on_images_that_are_then_never_reported(networks, auto, command, cli):
+    networks("tiny")
+    result = auto(train_data=write_stripes(700), val_fraction=0.3, input_size=16, resize_mode="whole", seed=1)
+    winner, *others = result["leaderboard"]
+    probe = next(row for row in others if row["scored_on"] == winner["scored_on"] and "epochs" not in row["name"])
+    assert "epochs" in winner["name"] and winner["loss"] < probe["loss"]
+    assert result["samples"] == 126  # three fifths of the 210
+    scored = command("eval", resume="run", train_data="all.csv")
+    assert (scored["samples"], scored["loss"]) == (126, result["loss"])
+    assert metrics("run")[-1]["val_samples"] == 126
+    run_line(result["command"], cli)
+    assert distance(weights("run"), weights("run-again")) == 0
+
+
+def test_on_labels_that_mean_nothing_the_error_stays_at_chance(networks, auto):
+    networks("plain", "tiny", "staged", "residual")
+    write_stripes(160, np.random.default_rng(1).integers(0, 2, 160))
+    header, *rows = csv.reader(Path("all.csv").read_text().splitlines())
+    put("train.csv", table([header, *rows[:100]]))
+    results = []
+    for name, swap in (("given", {}), ("swapped", {"a": "b", "b": "a"})):
+        put("val.csv", table([header, *((file, swap.get(label, label)) for file, label in rows[100:])]))
+        results.append(auto(train_data="train.csv", val_data="val.csv", save_dir=name))
+    given, swapped = results
+    assert len(given["leaderboard"]) >= 6
+    assert given["top1_interval"][0] < 0.5 < given["top1_interval"][1]
+    # The reported labels have no say in the model, so the two errors are each other's complement.
+    assert distance(weights("given"), weights("swapped")) == 0
+    assert given["top1_error"] + swapped["top1_error"] == pytest.approx(1)
+
+
+def test_chance_is_told_from_a_real_gain():
+    random = np.random.default_rng(0)
+
+    def score(losses):
+        return Score(losses.mean(), None, (losses / len(losses)).tolist())
+
+    def wins(factor):
+        shared = random.exponential(size=100)
+        ours, theirs = (score(each * shared * random.uniform(0.5, 1.5, 100)) for each in (factor, 1))
+        return (gap := ours.gap_to(theirs)).mean + 2 * gap.error < 0
+
+    assert np.mean([wins(1) for _ in range(400)]) < 0.05
+    assert np.mean([wins(0.75) for _ in range(400)]) > 0.95
+
+
+def test_an_interrupt_keeps_the_best_model_and_the_same_command_goes_on(networks, auto, command, monkeypatch):
+    networks("plain", "tiny")
+    settings = {"train_data": write_stripes(60, np.random.default_rng(1).integers(0, 2, 60)), "input_size": 16}
+    tried, real = [], trials.Trials.probe
+
+    def probe(self, candidate, seconds):
+        tried.append(candidate)
+        if len(tried) == 2:
+            raise KeyboardInterrupt
+        return real(self, candidate, seconds)
+
+    monkeypatch.setattr(trials.Trials, "probe", probe)
+    auto(status=130, **settings)
+    assert command("eval", resume="run", train_data="all.csv")["samples"] == 12
+    assert len(auto(**settings, minutes=1e-4)["leaderboard"]) == 1  # the time is spent
+    assert len(auto(**settings)["leaderboard"]) == len(tried) - 1 > 1
+    assert tried[1] == tried[2] and tried.count(tried[0]) == 1
+
+
+def test_no_file_breaks_a_bound_and_the_refusal_names_one_that_holds(networks, auto, command, photos):
+    networks("plain")
+    settings = {"data_dir": photos, "input_size": 16, "output": "small.onnx"}
+    refusal = auto(status=2, **settings, max_size=0.001)["printed"]
+    assert not Path("small.onnx").exists() and not Path("run/best.safetensors").exists()
+    size = float(refusal.rpartition("--max-size ")[2].strip(".\n"))
+    result = auto(**settings, max_size=size, max_latency=100)
+    assert Path("small.onnx").stat().st_size / 1e6 == result["export"]["megabytes"] <= size
+    assert command("eval", resume="small.onnx", data_dir=photos)["loss"] == result["loss"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "key"),
+    [({"multi_label": True}, "mean_average_precision"), ({"target": ["red:number", "green"]}, "targets")],
+)
+def test_it_takes_the_targets_that_probe_takes(flags, key, networks, auto, command, lights):
+    networks("plain")
+    rows = [line.split(",") for line in (lights / "train.csv").read_text().splitlines()[1:]]
+    columns = [
+        (lights / file, tags, 3 * ("red" in tags) + at / 64, "green" in tags) for at, (file, tags) in enumerate(rows)
+    ]
+    put("m.csv", table([("file", "tags", "red", "green"), *columns]))
+    flags |= {} if "target" in flags else {"label_column": "tags"}
+    result = auto(train_data="m.csv", input_size=16, resize_mode="whole", **flags)
+    assert result[key] == command("eval", resume="run", train_data="m.csv")[key]
+    if key == "targets":
+        assert result[key]["red"]["r2"] > 0.8 and result[key]["red"]["coverage"] > 0.6
+    else:
+        assert result[key] > 0.95
+
+
+def test_good_parts_alone_get_probes_model(networks, auto, photos):
+    networks("staged")
+    shutil.copytree(photos / "red", "parts/good")
+    result = auto(data_dir="parts")
+    assert len(result["leaderboard"]) == 1 and result["unknown_share"] <= 0.25
+
+
+def test_a_share_of_the_training_images_has_every_class(command, photos):
+    for path in sorted((photos / "red").iterdir())[4:]:
+        path.unlink()
+    result = command("probe", data_dir=photos, train_samples=9)
+    assert result["top1_error"] == 0
+
+
+def test_train_without_a_model_points_to_auto(cli, photos):
+    assert "imgclsmob-tp auto" in cli("train", ["--data-dir", photos], status=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_search_that_is_stopped_within_a_training_ends_as_an_unbroken_one(number):
+    model_zoo.get_model("tiny", num_classes=0, seed=0).save("start.safetensors")
+    settings = {"resume": "start.safetensors", "model_code": TINY_NETS, "train_data": write_stripes(1500), "seed": 1}
+    settings |= {"input_size": 16, "resize_mode": "whole", "num_data_workers": 0}
+    finish(start("auto", settings | {"save_dir": "unbroken"}))
+    process = start("auto", settings | {"save_dir": "run"})
+    wait_until(lambda: list(Path("run").glob(".trials/*/checkpoints/state-*")))
+    process.send_signal(number)
+    finish(process, -number if number == signal.SIGKILL else 128 + number)
+    assert weights("run", "best")
+    finish(start("auto", settings | {"save_dir": "run", "json": "r.json"}))
+    assert "epochs" in json.loads(Path("r.json").read_text())["leaderboard"][0]["name"]
+    assert distance(weights("run"), weights("unbroken")) == 0
