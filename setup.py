@@ -85,6 +85,7 @@ setup(
             "transformers",
         ],
         "oracles": [
+            "datasets",
             "hypothesis",
             "pytest",
             "pytest-timeout",
@@ -107,7 +108,9 @@ setup(
             "mypy",
             "nbclient",
             "nvidia-cuda-nvcc-cu12",
+            "pandas",
             "pillow-heif",
+            "polars",
             "pytest",
             "pytest-timeout",
             "pytest-xdist",

@@ -7,6 +7,8 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -56,6 +58,9 @@ TABLES = {
     "dict": lambda rows: rows,
     "paths": lambda rows: rows | {"file": [*map(Path, rows["file"])]},
     "arrow": pa.table,
+    "pandas": lambda rows: pd.DataFrame(rows, index=range(len(rows["file"]), 0, -1)),
+    "pandas with categories": lambda rows: pd.DataFrame(rows).astype({"label": "category"}).set_index("file"),
+    "polars": pl.DataFrame,
     "batch": pa.record_batch,
     "images by path": lambda rows: hugging_face(rows, is_embedded=False),
     "embedded images": lambda rows: hugging_face(rows, is_embedded=True),

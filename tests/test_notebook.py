@@ -41,6 +41,8 @@ def test_the_example_runs_and_an_interrupt_leaves_the_kernel_usable(tmp_path):
     paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     NotebookClient(notebook, timeout=300).execute(env=user_environment(PYTHONPATH=paths, IPYTHONDIR=str(tmp_path)))
 
+    scores = [float(shown(cell, "text/plain")[-1]) for cell in notebook.cells if ".score(" in cell.source]
+    assert len(scores) == 2 and min(scores) > 0.9
     training = next(cell for cell in notebook.cells if "result = imgclsmob_tp.train" in cell.source)
     (table,) = (output for output in training.outputs if output.output_type == "execute_result")
     assert "top-1 error" in table.data["text/html"]

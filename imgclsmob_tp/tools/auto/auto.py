@@ -28,7 +28,7 @@ from imgclsmob_tp.tools.auto.leaderboard import leaderboard, log_leaderboard, mi
 from imgclsmob_tp.tools.auto.search import Search
 from imgclsmob_tp.tools.auto.task import Task
 from imgclsmob_tp.tools.auto.trials import Trials
-from imgclsmob_tp.tools.export.export import _check_outputs as check_outputs
+from imgclsmob_tp.tools.export.export import check_outputs
 
 _REPORT = "report.html"
 _EARLY = 0.75  # a search that ends within this share of its time says why

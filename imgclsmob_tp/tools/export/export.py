@@ -64,7 +64,7 @@ def export(
     start = with_inputs(start, config.inputs, data.first_part)
     info = writer.prepare(start.info, quantize)
     parts = data.parts if data.settings.names_data else {}
-    _check_outputs(writer, output, card)
+    check_outputs(writer, output, card)
     workers = machine.worker_count(config.num_data_workers)
     images, columns, truth = images_to_check(parts, replace(start, info=info), bool(quantize or min_agreement), workers)
     load_tensorflow()
@@ -158,7 +158,7 @@ def _naming_a_full_disk(output: Path) -> Iterator[None]:
         raise
 
 
-def _check_outputs(format: Format, output: Path, card: Path | None) -> None:
+def check_outputs(format: Format, output: Path, card: Path | None) -> None:
     """The card may lie in the export's folder, as it does on Hugging Face's hub."""
     if card and card.suffix.lower() != ".md":
         raise UserError(f"--card {card} is a Markdown file. End its name in .md.")
