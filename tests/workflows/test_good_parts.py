@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import tifffile
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
@@ -22,7 +23,7 @@ from model_zoo.weights.model_file import read_info
 from tests.evaluation import test_report
 from tests.evaluation.test_report import browser
 from tests.export.test_web import CLASSIFY, drop, in_browser, needs_npm, visit
-from tests.support import ROOT, wait_until
+from tests.support import ROOT, wait_until, write_classes
 from tests.web.serving import in_thread
 
 SIDE, SPOT = 64, 6
@@ -209,6 +210,34 @@ def test_tiles_give_one_map_of_the_whole_image(command, cli, factory):
     command("probe", resume="staged.safetensors", data_dir="few", tiles="2x2", input_size=32, save_dir="run")
     cli("predict", [factory / "test/rust/3.png", "--resume", "run", "--heatmaps", "maps"])
     assert is_on_spot(reddest(Image.open("maps/3.heatmap.png")), PLACES[3])
+
+
+def test_a_model_of_many_bands_has_a_report(command):
+    random = np.random.default_rng(0)
+    for name in [*(f"train/good/{number}" for number in range(10)), "test/good/0", "test/stained/0"]:
+        Path("bands", name).parent.mkdir(parents=True, exist_ok=True)
+        pixels = random.normal(np.linspace(1000, 4000, 16)[:, None], 20, (16, 16, 5)).astype(np.uint16)
+        pixels[4:8, 11:15, 4] //= 4 if "stained" in name else 1
+        tifffile.imwrite(f"bands/{name}.tif", pixels, photometric="minisblack", planarconfig="contig")
+    model_zoo.get_model("staged", num_classes=0, seed=0).save("staged.safetensors")
+    command("probe", resume="staged.safetensors", data_dir="bands", bands="all", pixel_range="0,5000", save_dir="run")
+    assert command("eval", resume="run", data_dir="bands", split="test", report="report.html")["caught_share"] == 1
+    assert '<img class="heatmap"' in Path("report.html").read_text()
+
+
+def test_a_classifier_with_a_gate_has_the_auc_too(command):
+    write_classes(Path("two"), {"blue": 20, "green": 20})
+    command("probe", data_dir="two", save_dir="run")
+    command("calibrate", resume="run", data_dir="two", output="gated.safetensors")
+    later = write_classes(Path("later"), {"blue": 5, "green": 5, "red": 5}, seed=9)
+    result, answers = (
+        command("eval", resume="gated.safetensors", val_data=later),
+        answers_of("gated.safetensors", later),
+    )
+    expected = roc_auc_score(
+        ["red" in Path(each["file"]).parts for each in answers], [each["unknown_score"] for each in answers]
+    )
+    assert result["unknown_auc"] == pytest.approx(expected) and result["top1_error"] == 0
 
 
 def test_a_further_probe_drops_the_bank(command, run, photos):

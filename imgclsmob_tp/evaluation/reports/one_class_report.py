@@ -98,9 +98,9 @@ def _cards(seen: Inspection, indices: Sequence[int], hardware: Hardware) -> dict
     steps = seen.model.info.preprocessing
     with predictor.open(1) as predict:
         for index in indices:
-            photo, heatmap = EncodedImage(source.read(index), steps.to_rgb).decode(), None
+            (photo, *further), heatmap = EncodedImage(source.read(index), steps.to_rgb).decode_threes(), None
             if seen.model.info.compares_patches:
-                (outputs,) = predict([{"images": (image := steps.resized(photo))[None]}])
+                (outputs,) = predict([{"images": (image := steps.resized(photo, *further))[None]}])
                 heatmap = thumbnail(defect_picture(image, outputs[PATCH_DISTANCES][0], seen.threshold))
             about = {"label": source.label_name(index), "score": float(seen.scores[index])}
             cards[index] = about | {
