@@ -30,6 +30,7 @@ COLUMNS = "columns"  # the name of a training's input that has them, encoded
 _OWN_NAMES = re.compile(  # those of an export's other inputs and its outputs
     "images|encoded|self|logits|probabilities|decisions|value|interval|accepted|unknown|unknown_score"
 )
+TREND, BEND, MARK = "trend", "bend", "mark"  # the roles of features: a number, one of its ramps, and a yes or no
 _RAMPS = 4
 _MARGIN = 0.5  # of the training values' range. So far beyond it a trend goes on, and then it stays level
 _MOST_CATEGORIES = 1000  # the rarer ones count as new
@@ -48,7 +49,12 @@ class InputColumn(ABC):
 
     @property
     def width(self) -> int:
-        return len(self.centres)
+        return len(self.roles)
+
+    @property
+    def roles(self) -> list[str]:
+        """Of its features."""
+        return [MARK] * len(self.centres)
 
     @classmethod
     @abstractmethod
@@ -91,8 +97,8 @@ class NumberColumn(InputColumn):
         return replace(column, centres=_rounded(column._uncentred(np, known[:, None]).mean(axis=0)))
 
     @property
-    def width(self) -> int:
-        return len(self.centres) + 1
+    def roles(self) -> list[str]:
+        return [TREND, *[BEND] * (len(self.centres) - 1), MARK]
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -232,6 +238,10 @@ class InputColumns:
     def specs(self) -> tuple[InputSpec, ...]:
         return tuple(each.spec for each in self)
 
+    @property
+    def roles(self) -> list[str]:
+        return [role for each in self for role in each.roles]
+
     def values_in(self, source: Source) -> Arrays:
         return {spec.key: spec.values_in(source) for spec in self.specs}
 
@@ -262,15 +272,15 @@ class EncodedColumns:
     """A source's columns as a head reads them. Rows are encoded when they are indexed, since all may be gigabytes."""
 
     def __init__(self, columns: InputColumns, source: Source) -> None:
-        self._columns, self._values = columns, columns.values_in(source)
+        self.columns, self._values = columns, columns.values_in(source)
 
     def __bool__(self) -> bool:
-        return bool(self._columns)
+        return bool(self.columns)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        if not self._columns:
+        if not self.columns:
             return np.zeros((len(rows), 0), np.float32)
-        return self._columns.encoded(rows_of(self._values, rows))
+        return self.columns.encoded(rows_of(self._values, rows))
 
 
 def column_weights(info: ModelInfo, weights: Weights) -> np.ndarray:

@@ -12,7 +12,7 @@ from imgclsmob_tp.data.source import Source
 from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.data.views import fixed_sample
 from imgclsmob_tp.formats.record import ColumnsAlone
-from imgclsmob_tp.models.input_columns import CategoryColumn, EncodedColumns, InputColumns
+from imgclsmob_tp.models.input_columns import BEND, TREND, CategoryColumn, EncodedColumns, InputColumns
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log, printable
@@ -20,7 +20,8 @@ from imgclsmob_tp.training.case_features import ways_to_pool
 from imgclsmob_tp.training.column_checks import check_input_columns
 from imgclsmob_tp.training.regression import LabelledFeatures, Regression, Standardiser, choose_penalty
 
-_MOST_ROWS = 50_000
+_MOST_ROWS, _MOST_SCALE_ROWS = 50_000, 20_000
+_FACTORS = (0.3, 0.1)
 
 
 def with_input_columns(model: Model, data: Dataset | None, train: Source | None, continued: Model | None) -> Model:
@@ -50,23 +51,48 @@ def with_input_columns(model: Model, data: Dataset | None, train: Source | None,
 
 
 class ColumnScale(Standardiser):
-    """The columns keep their scale, so that the penalty holds a rare category nearer to the average than a common."""
+    """The columns are not standardised, so that the penalty holds a rare category nearer to the average than a common.
 
-    def __init__(self, encoded: np.ndarray) -> None:
-        self.mean, self.scale = encoded.mean(axis=0), np.ones(encoded.shape[1], np.float32)
-        centred = self(encoded)
-        variances, self.axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    A larger `scale` lets a feature's weight go further under the same penalty.
+    """
+
+    def __init__(self, sample: np.ndarray, scale: np.ndarray) -> None:
+        self.mean, self.scale = sample.mean(axis=0), scale
+        scaled = self(sample)
+        variances, self.axes = np.linalg.eigh(scaled.T @ scaled / len(scaled))
         self.variances = np.maximum(variances, 0)
+
+
+def choose_scale(
+    columns: InputColumns, data: LabelledFeatures, rows: np.ndarray, folds: Folds
+) -> tuple[float, ColumnScale, float]:
+    """The held-out loss of a regression on the encoded columns alone, and the scale and the penalty that give it.
+
+    Cross-validation says how far the numbers' trends and their bends are trusted, beside the categories.
+    """
+    sample, roles = data.vectors[rows[:: 1 + len(rows) // _MOST_SCALE_ROWS]], np.array(columns.roles)
+
+    def tried(scale: np.ndarray) -> tuple[float, ColumnScale, float]:
+        penalty, losses = choose_penalty(data, rows, folds, candidate := ColumnScale(sample, scale))
+        return losses.get(penalty, 0), candidate, penalty
+
+    best = tried(np.ones(len(roles), np.float32))
+    for role in (TREND, BEND) if TREND in roles else ():
+        for factor in _FACTORS:
+            other = tried(np.where(roles == role, np.float32(factor), best[1].scale))
+            if other[0] >= best[0]:
+                break
+            best = other
+    return best
 
 
 def _fit_alone(model: Model, train: Source) -> ColumnsAlone:
     rows, folds, heads = np.arange(len(train)), Folds.of(train), []
     encoded = EncodedColumns(model.input_columns, train)[rows]
-    scale = ColumnScale(encoded)
     cases = Cases(train) if model.record.pooling else None
     for of_images in LabelledFeatures.for_each_target(encoded, cases.images() if cases else train, model.targets):
         _, data = ways_to_pool(of_images, cases)[0]
-        penalty, losses = choose_penalty(data, data.labelled(rows), folds, scale)
+        loss, scale, penalty = choose_scale(model.input_columns, data, data.labelled(rows), folds)
         head = Regression(data, data.labelled(rows), scale).fit(penalty)
-        heads.append(head._replace(bias=head.bias + data.target.bias_for_mean(losses.get(penalty, 0))))
+        heads.append(head._replace(bias=head.bias + data.target.bias_for_mean(loss)))
     return ColumnsAlone(np.hstack([head.kernel for head in heads]), np.hstack([head.bias for head in heads]))

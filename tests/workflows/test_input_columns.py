@@ -17,8 +17,10 @@ from imgclsmob_tp.runtime.errors import UserError
 from model_zoo.options import COLUMN_WEIGHTS
 from model_zoo.weights.model_file import read_info
 from tests.engine.support import assert_same_run, stop_at
+from tests.engine.test_hosts import assert_agree, free_addresses
+from tests.evaluation.test_report import CHROMIUM, DRIVER, browser  # noqa: F401
 from tests.export.support import exported, leaves, near_leaves
-from tests.support import TINY_NETS, as_flags, mentions, metrics, weights, write_image
+from tests.support import TINY_NETS, as_flags, finish, mentions, metrics, start, wait_until, weights, write_image
 from tests.web.serving import in_thread
 
 SITES = {"north": -1.0, "south": 0.0, "07": 1.5}
@@ -307,3 +309,46 @@ def test_serve_takes_form_fields(probed, val):
     expected = doses(probed, {"file": val["file"][:2], "age": [61.5, None], "site": ["west"] * 2})
     assert [each["targets"]["dose"]["value"] for each in answers] == pytest.approx(expected, abs=1e-4)
     assert "west" in answers[0]["notes"][0]
+
+
+@SLOW
+def test_two_hosts_train_as_two_towers_do(training):
+    settings, addresses = training(), ",".join(free_addresses(2))
+    for host in [start("train", settings | {"hosts": addresses, "rank": rank}) for rank in range(2)]:
+        finish(host)
+    assert_agree(settings["save_dir"], train(Config(**training(num_gpus=2))).folder)
+
+
+@SLOW
+@pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="chromium and chromedriver are not on the PATH")
+def test_the_serving_page_asks_for_the_columns(browser, probed, val):  # noqa: F811
+    with in_thread(RUNNING | {"resume": probed}) as (_, client):
+        browser.get(str(client.base_url))
+        wait_until(lambda: browser.find_elements("name", "site"))
+        for name, text in {"age": "61.5", "site": "west"}.items():
+            browser.find_element("name", name).send_keys(text)
+        browser.find_element("id", "files").send_keys(val["file"][0])
+        wait_until(lambda: browser.find_elements("class name", "chosen"))
+        (expected,) = doses(probed, {"file": val["file"][:1], "age": [61.5], "site": ["west"]})
+        assert float(browser.find_element("class name", "chosen").text) == pytest.approx(expected, abs=1e-3)
+        assert "west" in browser.find_element("class name", "alert").text
+
+
+@SLOW
+@pytest.mark.parametrize("command", [probe, train])
+def test_cases_of_several_images_take_columns(asked, patients, val, command):
+    for part in ("train", "val"):
+        table = {name: np.repeat(cells, 2) for name, cells in read_table(patients / f"{part}.csv").items()}
+        for row in range(1, len(table["file"]), 2):
+            table["file"][row] = (mirrored := f"{part}{row}.png")
+            Image.open(table["file"][row - 1]).transpose(Image.Transpose.FLIP_TOP_BOTTOM).save(mirrored)
+        write_table(f"{part}.csv", table | {"patient": [f"{part}{row // 2}" for row in range(len(table["file"]))]})
+    data = {"train_data": "train.csv", "val_data": "val.csv"}
+    more = {"resume": asked["resume"] / "best.safetensors", "num_epochs": 4, "batch_size": 8, "lr": 0.03}
+    asked = {name: value for name, value in asked.items() if name != "data_dir"}
+    command(Config(**asked | data | (more if command is train else {}), pool_groups=True, save_dir="run"))
+    result = evaluate(Config(**RUNNING, resume="run", val_data="val.csv"))
+    assert result["samples"] == result["columns_alone"]["targets"]["dose"]["samples"] == 40
+    assert result["targets"]["dose"]["r2"] > result["columns_alone"]["targets"]["dose"]["r2"] > 0.3
+    errors = doses("run", read_table("val.csv"))[::2] - val["dose"]
+    assert np.abs(errors).mean() == pytest.approx(result["targets"]["dose"]["mae"], abs=1e-4)

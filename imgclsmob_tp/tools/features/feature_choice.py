@@ -17,7 +17,7 @@ from imgclsmob_tp.models.input_columns import EncodedColumns
 from imgclsmob_tp.runtime.cache import scratch_array
 from imgclsmob_tp.runtime.logs import log, printable, progress_bar
 from imgclsmob_tp.targets.pooling import pooling_in_words
-from imgclsmob_tp.tools.features.joined_columns import JoinedColumns, JoinedScale
+from imgclsmob_tp.tools.features.joined_columns import JoinedScale, scale_alone, with_columns_first
 from imgclsmob_tp.training.case_features import ways_to_pool
 from imgclsmob_tp.training.regression import (
     LEAST_GAIN,
@@ -89,17 +89,20 @@ def choose_features(
     candidates = {
         stages: _standardised(labelled[0].vectors[:, :width], rows, stages) for stages, width in widths.items()
     }
-    if joined := JoinedColumns(columns, rows) if columns else None:
-        candidates = {stages: joined.before(*candidate) for stages, candidate in candidates.items()}
+    if columns:
+        candidates = {
+            stages: (with_columns_first(columns, each), scale) for stages, (each, scale) in candidates.items()
+        }
     choices = []
     for data in labelled:
         ways, tried = ways_to_pool(data, cases), {}
         labelled_rows, least = ways[0][1].labelled(rows), np.inf
         best: FeatureChoice | None = None
+        plainest = replace(ways[0][1], vectors=next(iter(candidates.values()))[0])
+        alone = scale_alone(columns, plainest, labelled_rows, folds) if columns else None
         for (pooling, pooled), (stages, (vectors, standardise)) in product(ways, candidates.items()):
             candidate = replace(pooled, vectors=vectors)
-            if joined and isinstance(standardise, JoinedScale):
-                standardise = standardise.with_penalties(joined.penalty_alone(candidate, labelled_rows, folds), None)
+            standardise = JoinedScale(alone[0], standardise, alone[1], None) if alone else standardise
             penalty, tried[pooling, stages] = choose_penalty(candidate, labelled_rows, folds, standardise)
             loss = tried[pooling, stages].get(penalty, np.inf)
             if best is None or loss < (1 - LEAST_GAIN) * least:

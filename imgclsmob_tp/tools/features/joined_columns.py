@@ -12,10 +12,10 @@ import numpy as np
 from imgclsmob_tp.data.splits.split_rule import Folds
 from imgclsmob_tp.models.input_columns import EncodedColumns
 from imgclsmob_tp.runtime.cache import scratch_array
-from imgclsmob_tp.training.input_columns import ColumnScale
-from imgclsmob_tp.training.regression import LabelledFeatures, LinearHead, Standardiser, choose_penalty
+from imgclsmob_tp.training.input_columns import choose_scale
+from imgclsmob_tp.training.regression import LabelledFeatures, LinearHead, Standardiser
 
-_CHUNK, _MOST_SCALE_ROWS = 1024, 20_000
+_CHUNK = 1024
 
 
 class JoinedScale(Standardiser):
@@ -44,19 +44,16 @@ class JoinedScale(Standardiser):
         return of_image._replace(columns=head.kernel[: self._width])
 
 
-class JoinedColumns:
-    """The columns of some samples, to put before each candidate for their features."""
+def with_columns_first(encoded: EncodedColumns, vectors: np.ndarray) -> np.ndarray:
+    joined = scratch_array((len(vectors), len(encoded.columns.roles) + vectors.shape[1]), np.float32)
+    for rows in np.split(np.arange(len(vectors)), range(_CHUNK, len(vectors), _CHUNK)):
+        joined[rows] = np.hstack([encoded[rows], vectors[rows]])
+    return joined
 
-    def __init__(self, encoded: EncodedColumns, rows: np.ndarray) -> None:
-        self._encoded, self._scale = encoded, ColumnScale(encoded[rows[:: 1 + len(rows) // _MOST_SCALE_ROWS]])
 
-    def before(self, vectors: np.ndarray, standardise: Standardiser) -> tuple[np.ndarray, JoinedScale]:
-        joined = scratch_array((len(vectors), len(self._scale.mean) + vectors.shape[1]), np.float32)
-        for rows in np.split(np.arange(len(vectors)), range(_CHUNK, len(vectors), _CHUNK)):
-            joined[rows] = np.hstack([self._encoded[rows], vectors[rows]])
-        return joined, JoinedScale(self._scale, standardise, None, None)
-
-    def penalty_alone(self, joined: LabelledFeatures, rows: np.ndarray, folds: Folds) -> float:
-        """The columns' penalty without the features, under which those get theirs."""
-        alone = replace(joined, vectors=joined.vectors[:, : len(self._scale.mean)])
-        return choose_penalty(alone, rows, folds, self._scale)[0]
+def scale_alone(
+    encoded: EncodedColumns, joined: LabelledFeatures, rows: np.ndarray, folds: Folds
+) -> tuple[Standardiser, float]:
+    """The columns' scale and penalty without the features, under which those then get their penalty."""
+    alone = replace(joined, vectors=joined.vectors[:, : len(encoded.columns.roles)])
+    return choose_scale(encoded.columns, alone, rows, folds)[1:]
