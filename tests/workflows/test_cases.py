@@ -22,7 +22,7 @@ from tests.engine.test_resume import stopped
 from tests.evaluation.conftest import rows_of
 from tests.evaluation.stand_ins import classes, write_reader, write_table
 from tests.export.support import run_export
-from tests.support import TINY_NETS, as_flags, finish, metrics
+from tests.support import TINY_NETS, as_flags, finish, metrics, write_image
 from tests.web.serving import in_thread, near
 
 SLOW_EXPORTS = [("tflite", None), ("savedmodel", None), ("onnx", "int8"), ("tflite", "int8")]
@@ -256,3 +256,19 @@ def test_the_gate_is_scored_on_the_cases_of_a_class_that_the_model_lacks(for_cas
     result = evaluate(Config(resume=for_cases, val_data="new.csv", **QUICK), predictions="rows.csv")
     assert (result["samples"], result["unknown_classes"]["samples"], result["unknown_classes"]["caught"]) == (1, 2, 1)
     assert {row["group"]: row["unknown"] for row in rows_of("rows.csv")} == {"a": "1", "b": "0", "c": "0"}
+
+
+@pytest.mark.slow
+def test_a_network_learns_from_scratch_which_view_shows_the_class(tiny):
+    """The views of an ill patient are all labelled ill, and only one of the four is red."""
+    for part, count in (("train", 48), ("val", 16)):
+        lines = ["file,patient,label"]
+        for patient, view in np.ndindex(count, 4):
+            colour = (220, 60, 60) if patient % 2 and view == patient // 2 % 4 else (128, 128, 128)
+            file = write_image(Path(f"{part}/{patient}-{view}.png"), colour, seed=[count, patient, view])
+            lines.append(f"{file},{part}{patient},{'ill' if patient % 2 else 'well'}")
+        Path(f"{part}.csv").write_text("\n".join(lines))
+    data = {"data_dir": None, "train_data": "train.csv", "val_data": "val.csv"}
+    last = train(Config(**tiny(**data, pool_groups=True, batch_size=32, num_epochs=20, lr=0.3))).metrics[-1]
+    assert (last["val_samples"], last["val_error_top1"]) == (16, 0)
+    assert last["train_loss"] < 0.4  # a loss on single images could not go below 0.59

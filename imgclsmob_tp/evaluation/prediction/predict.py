@@ -248,7 +248,7 @@ def _sort(sorter: SortedFolder, prediction: Prediction) -> None:
 
 def _print(prediction: Prediction) -> None:
     title, answer = prediction.file, prediction.answer
-    if prediction.images:
+    if prediction.images and title != first_few(prediction.images):  # loose files have no other name
         title += f" ({first_few(prediction.images, _MOST_NAMED)})"
     if "labels" in answer:
         title += f": {', '.join(map(readable_name, answer['labels'])) or 'no label'}"

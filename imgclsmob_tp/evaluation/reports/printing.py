@@ -147,7 +147,7 @@ def strangers_in_words(result: Mapping[str, Any]) -> str | None:
     )
 
 
-def _log_classes(result: dict[str, Any], name: str) -> None:
+def _log_classes(result: dict[str, Any], name: str, unit: str) -> None:
     worst = worst_classes(result)
     title = (name or "class") if len(worst) <= _LISTED_CLASSES else f"worst {_LISTED_CLASSES} of {len(worst):,} classes"
     columns = {"precision": "precision", "recall": "recall", "f1": "F1"}
@@ -161,7 +161,7 @@ def _log_classes(result: dict[str, Any], name: str) -> None:
         )
         for row in worst[:_LISTED_CLASSES]
     ]
-    log.info("\n%s\n", _table(classes, (title, "images", *columns.values()), 1 + len(columns)))
+    log.info("\n%s\n", _table(classes, (title, unit, *columns.values()), 1 + len(columns)))
 
 
 def _without_details(result: dict[str, Any], targets: Targets) -> dict[str, Any]:
@@ -182,7 +182,7 @@ def log_result(result: dict[str, Any], top_ks: Sequence[int], targets: Targets) 
     figures = all_figures(_without_details(result, targets), top_ks, targets) if result["samples"] else []
     for target, target_result in target_results(result, targets) if figures else ():
         if target_result.get("per_class"):
-            _log_classes(target_result, printable(target.name))
+            _log_classes(target_result, printable(target.name), "groups" if result.get("pooled") else "images")
     shown = [key for key in _COUNTS if key in result and not (key == "samples" and result.get("pooled"))]
     counts = [(_COUNTS[key], f"{result[key]:,}", "") for key in shown]
     log.info("%s", _table([("model", result["model"], ""), *counts, *figures], (), 1))
