@@ -128,10 +128,6 @@ class Target(ABC):
         """For a new head, given how many of the training images have each class."""
         return np.zeros(self.width)
 
-    def bias_for_mean(self, held_out_loss: float) -> float:
-        """What to add to a fitted head's logits, so that its answers are right on average."""
-        return 0
-
     def logits_from(self, xp: Ops, other: Any, logits: Array) -> Array:
         """Its own logits for the answers of `other`, which is the same target in a teacher or an ensemble's member."""
         return logits

@@ -92,7 +92,6 @@ def _fit_alone(model: Model, train: Source) -> ColumnsAlone:
     cases = Cases(train) if model.record.pooling else None
     for of_images in LabelledFeatures.for_each_target(encoded, cases.images() if cases else train, model.targets):
         _, data = ways_to_pool(of_images, cases)[0]
-        loss, scale, penalty = choose_scale(model.input_columns, data, data.labelled(rows), folds)
-        head = Regression(data, data.labelled(rows), scale).fit(penalty)
-        heads.append(head._replace(bias=head.bias + data.target.bias_for_mean(loss)))
+        _, scale, penalty = choose_scale(model.input_columns, data, data.labelled(rows), folds)
+        heads.append(Regression(data, data.labelled(rows), scale).fit(penalty))
     return ColumnsAlone(np.hstack([head.kernel for head in heads]), np.hstack([head.bias for head in heads]))

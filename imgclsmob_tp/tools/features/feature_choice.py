@@ -51,16 +51,10 @@ class FeatureChoice:
         """A head on the start of the backbone's features, and its mean loss on those rows."""
         with progress_bar(None, "fitting", "pass") as bar:
             head = Regression(self.data, rows, self.standardise).fit(self.penalty, after_pass=bar.update)
-        loss = self.data.loss(head, rows, per_decision=True) / len(rows)
-        return self.standardise.on_features(head._replace(bias=head.bias + self._bias_for_mean)), loss
-
-    @property
-    def _bias_for_mean(self) -> float:
-        return self.data.target.bias_for_mean(self.held_out_losses[self.pooling, self.stages].get(self.penalty, 0))
+        return self.standardise.on_features(head), self.data.loss(head, rows, per_decision=True) / len(rows)
 
     def held_out_answers(self, rows: np.ndarray, folds: Folds) -> HeldOutAnswers | None:
-        answers = cross_validated_answers(self.data, self.data.labelled(rows), folds, self.standardise, self.penalty)
-        return answers and answers._replace(logits=answers.logits + self._bias_for_mean)
+        return cross_validated_answers(self.data, self.data.labelled(rows), folds, self.standardise, self.penalty)
 
     def trials(self) -> list[dict[str, Any]]:
         name = {"target": self.data.target.name} if self.data.target.name else {}
