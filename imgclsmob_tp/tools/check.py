@@ -64,7 +64,8 @@ def check(config: Config, *, sheet: File | None = None) -> dict[str, Any]:
         log.warning("Training refuses the data as it is: %s", data.refusal)
     if sheet:
         info = ModelInfo("", (), Preprocessing((SIDE, SIDE), pixel_range=to_rgb.pixel_range))
-        model = for_new_images(Model(WeightSource(info, ""), info), inputs, first)  # as a new run would see them
+        # The sheet shows the images as a new run would see them.
+        model = for_new_images(Model(WeightSource(info, ""), info), inputs, first, trains_first_layer=True)
         settings = input_settings_of(model, config)
         settings["flip"] = with_safe_flips(model, config.flip, first).record.flip
         augmentation = augmentation_of(replace(config, **settings))

@@ -149,7 +149,7 @@ class Probe:
         backbone, widths = with_stages(self.backbone, sum(map(len, parts.values())), config.head_stages)
         for_training = in_precision(backbone, asked_precision(config), self.parts[TRAIN])
         features = _embed_parts(backbone, for_training, parts, config.max_bad_fraction, watch)
-        model, head, fit, choices = _fit(model, parts[TRAIN], features[TRAIN], widths)
+        model, head, fit, choices = _fit(model, parts[TRAIN], features[TRAIN], widths, backbone.early_maxima())
         scored = {
             name: score_features(backbone, head, model, parts[name], part_features, config.top_ks)
             for name, part_features in features.items()
@@ -281,7 +281,7 @@ def _embed_together(backbone: Backbone, parts: Mapping[str, Source]) -> dict[str
 
 
 def _fit(
-    model: Model, train: Source, features: Features, widths: Mapping[int, int]
+    model: Model, train: Source, features: Features, widths: Mapping[int, int], maxima: Mapping[int, np.ndarray]
 ) -> tuple[Model, LinearHead, dict[str, Any], list[FeatureChoice]]:
     """The model with what the fitting chose, its head, what is recorded of the fitting, and its choices.
 
@@ -290,7 +290,7 @@ def _fit(
     targets, cases = model.targets, Cases(train, features.rows) if model.record.pooling else None
     labelled = LabelledFeatures.for_each_target(features.vectors, cases.images() if cases else train, targets)
     columns = EncodedColumns(model.input_columns, train)
-    choices = choose_features(labelled, features.rows, Folds.of(train), widths, columns, cases)
+    choices = choose_features(labelled, features.rows, Folds.of(train), widths, columns, cases, maxima)
     if stages := max(each.stages for each in choices):
         model = model.with_info(options=model.info.options | {"head_stages": stages})
     model = model.with_record(pooling={each.data.target.name: each.pooling for each in choices if each.pooling})

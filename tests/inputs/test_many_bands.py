@@ -115,6 +115,15 @@ def test_towers_and_workers_train_as_one_tower_does(changes, tiny, fields, cli):
     assert distance(*(weights(settings["save_dir"]) for settings in runs)) < 1e-5
 
 
+def test_a_run_of_bands_and_tiles_resumes_exactly(tiny, fields, cli):
+    settings = tiny(data_dir=fields, bands="all", tiles="1x2", batch_size=16, rand_augment=5)
+    cli("train", settings)
+    unbroken = weights(folder := settings["save_dir"])
+    max((folder / "checkpoints").glob("state-*")).unlink()
+    assert "Continuing at step 3" in cli("train", settings)
+    assert distance(weights(folder), unbroken) == 0
+
+
 @pytest.mark.parametrize("name", ["residual", pytest.param("nf_regnet_b1", marks=pytest.mark.slow)])
 def test_a_wider_first_layer_starts_with_the_same_answers(name):
     info = WeightSource.untrained(name).info

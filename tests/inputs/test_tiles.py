@@ -1,5 +1,6 @@
 """`--tiles`: the network sees each tile of a large image, and the head their mean and maximum."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -69,6 +70,15 @@ def test_a_probe_of_tiles_finds_what_a_small_picture_loses(probed, specks):
     assert (steps.size, steps.tiles, steps.stretch, steps.crop_ratio) == ((64, 96), (4, 6), True, 1)
     scored = imgclsmob_tp.evaluate(Config(**settings | {"resume": result["folder"]}))
     assert scored["loss"] == pytest.approx(result["loss"], abs=1e-3)
+
+
+def test_a_probe_of_tiles_may_read_only_the_early_maxima(probed):
+    folder = Path(probed[1]["folder"])
+    best = min(json.loads((folder / "probe.json").read_text())["cross_validation"], key=lambda trial: trial["loss"])
+    assert best["maxima_of_stages"] == 1
+    # The pooled features come first, and then each stage's mean, maximum and deviation, from the last stage.
+    read = np.flatnonzero(weights(folder)["output/kernel"].any(1))
+    np.testing.assert_array_equal(read, 2 * 8 + 3 * 8 + 8 + np.arange(8))
 
 
 def test_the_heat_map_peaks_on_the_flaw(probed, specks):

@@ -19,7 +19,7 @@ from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from model_zoo.options import HEAD, HEAD_OPTIONS
 from model_zoo.probing import with_probe_pooling
-from model_zoo.stage_layout import part_widths
+from model_zoo.stage_layout import part_name, part_widths
 from model_zoo.weights.model_file import ModelInfo, Weights
 from model_zoo.weights.source import WeightSource
 
@@ -82,6 +82,20 @@ class Backbone:
 
         pooled, stages = self._remembered("stages", trace_stages)
         return pooled, list(map(tuple, stages))
+
+    def early_maxima(self) -> dict[int, np.ndarray]:
+        """For tiles: where the features have the maxima of the first stage, and of all but the last, by their number.
+
+        A small flaw in a large image moves only those. The means and the last stage tell what else the image shows.
+        """
+        if not (self.info.preprocessing.tiles and self.pooled_width and len(self.stage_shapes) > 1):
+            return {}
+        widths = part_widths(self.pooled_width, self.stage_shapes)
+        parts, last = np.repeat(list(widths), list(widths.values())), len(self.stage_shapes)
+        return {
+            count: np.flatnonzero(np.isin(parts, [part_name(last - earlier, "max") for earlier in range(count)]))
+            for count in (last - 1, 1)
+        }
 
     def _remembered(self, fact: str, work_out: Callable[[], object]) -> Any:
         """So that a command whose features are all in the cache need not load TensorFlow."""

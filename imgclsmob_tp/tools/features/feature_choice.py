@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,16 +36,33 @@ _LEAST_VARIANCE = 1e-6  # as a share of the largest; below it there is only roun
 _CHUNK = 1024
 
 
+class FeatureSet(NamedTuple):
+    """What a head reads: all that `stages` stages give, or only the maxima of that many of the first ones."""
+
+    stages: int
+    maxima: int = 0
+
+    def in_words(self) -> str:
+        if self.maxima:
+            return f"the maxima of the first {f'{self.maxima} stages' if self.maxima > 1 else 'stage'} alone"
+        joined = f"the features of {self.stages} stages joined (--head-stages {self.stages})"
+        return joined if self.stages else "the pooled features alone"
+
+
 @dataclass(frozen=True)
 class FeatureChoice:
     """One target's features, as its regression takes them, and what cross-validation made of them."""
 
-    stages: int
+    features: FeatureSet
     data: LabelledFeatures
     standardise: Standardiser
     penalty: float
-    held_out_losses: dict[tuple[Pooling | None, int], dict[float, float]]  # by pooling and stages, and then by penalty
+    held_out_losses: dict[tuple[Pooling | None, FeatureSet], dict[float, float]]  # the inner keys are penalties
     pooling: Pooling | None = None  # of a case's images, under --pool-groups
+
+    @property
+    def stages(self) -> int:
+        return self.features.stages
 
     def fit(self, rows: np.ndarray) -> tuple[LinearHead, float]:
         """A head on the start of the backbone's features, and its mean loss on those rows."""
@@ -59,10 +76,11 @@ class FeatureChoice:
     def trials(self) -> list[dict[str, Any]]:
         name = {"target": self.data.target.name} if self.data.target.name else {}
         return [
-            {"penalty": penalty, "loss": loss, "head_stages": stages}
+            {"penalty": penalty, "loss": loss, "head_stages": features.stages}
+            | ({"maxima_of_stages": features.maxima} if features.maxima else {})
             | name
             | ({"pooling": asdict(pooling)} if pooling else {})
-            for (pooling, stages), losses in self.held_out_losses.items()
+            for (pooling, features), losses in self.held_out_losses.items()
             for penalty, loss in losses.items()
         ]
 
@@ -74,18 +92,24 @@ def choose_features(
     widths: Mapping[int, int],
     columns: EncodedColumns | None = None,
     cases: Cases | None = None,
+    maxima: Mapping[int, np.ndarray] | None = None,
 ) -> list[FeatureChoice]:
     """`widths` has the candidates, the smallest first: a number of stages, and how many of the features it takes.
 
     `columns` are a model's input columns, which each head then reads too. With `cases`, the heads are fitted to those,
-    and the way to pool their images is chosen as well.
+    and the way to pool their images is chosen as well. `maxima` has further candidates, from `Backbone.early_maxima`.
     """
     candidates = {
-        stages: _standardised(labelled[0].vectors[:, :width], rows, stages) for stages, width in widths.items()
+        FeatureSet(stages): _standardised(labelled[0].vectors[:, :width], rows, stages)
+        for stages, width in widths.items()
     }
+    for count, places in (maxima or {}).items():
+        if len(places) <= _MOST_COMPONENTS:
+            selection = Selection(labelled[0].vectors, rows, places)
+            candidates[FeatureSet(max(widths), count)] = selection.vectors, selection
     if columns:
         candidates = {
-            stages: (with_columns_first(columns, each), scale) for stages, (each, scale) in candidates.items()
+            features: (with_columns_first(columns, each), scale) for features, (each, scale) in candidates.items()
         }
     choices = []
     for data in labelled:
@@ -94,13 +118,13 @@ def choose_features(
         best: FeatureChoice | None = None
         plainest = replace(ways[0][1], vectors=next(iter(candidates.values()))[0])
         alone = scale_alone(columns, plainest, labelled_rows, folds) if columns else None
-        for (pooling, pooled), (stages, (vectors, standardise)) in product(ways, candidates.items()):
+        for (pooling, pooled), (features, (vectors, standardise)) in product(ways, candidates.items()):
             candidate = replace(pooled, vectors=vectors)
             standardise = JoinedScale(alone[0], standardise, alone[1], None) if alone else standardise
-            penalty, tried[pooling, stages] = choose_penalty(candidate, labelled_rows, folds, standardise)
-            loss = tried[pooling, stages].get(penalty, np.inf)
+            penalty, tried[pooling, features] = choose_penalty(candidate, labelled_rows, folds, standardise)
+            loss = tried[pooling, features].get(penalty, np.inf)
             if best is None or loss < (1 - LEAST_GAIN) * least:
-                best, least = FeatureChoice(stages, candidate, standardise, penalty, tried, pooling), loss
+                best, least = FeatureChoice(features, candidate, standardise, penalty, tried, pooling), loss
         assert best is not None
         if isinstance(scale := best.standardise, JoinedScale):  # beside the image, the columns may count more or less
             of_columns, _ = choose_penalty(best.data, labelled_rows, folds, scale.with_penalties(None, best.penalty))
@@ -118,16 +142,31 @@ def _standardised(vectors: np.ndarray, rows: np.ndarray, stages: int) -> tuple[n
 
 
 def _log_choice(choice: FeatureChoice) -> None:
-    if not choice.held_out_losses[choice.pooling, choice.stages]:
+    if not choice.held_out_losses[choice.pooling, choice.features]:
         return
     whose = printable(f" for {choice.data.target.name}") if choice.data.target.name else ""
     features = ""
-    if len({stages for _, stages in choice.held_out_losses}) > 1:
-        joined = f"the features of {choice.stages} stages joined (--head-stages {choice.stages})"
-        features = f"{joined if choice.stages else 'the pooled features alone'} and "
+    if len({tried for _, tried in choice.held_out_losses}) > 1:
+        features = f"{choice.features.in_words()} and "
     if choice.pooling:
         features = f"{pooling_in_words(choice.pooling)}, with {features}"
     log.info("Cross-validation chose %sa penalty of %.3g%s.", features, choice.penalty, whose)
+
+
+class Selection(Standardiser):
+    """It is for `vectors`, which have only the features at those `places`. Its heads have zeros for the others."""
+
+    def __init__(self, vectors: np.ndarray, rows: np.ndarray, places: np.ndarray) -> None:
+        self._places, self._width = places, vectors.shape[1]
+        self.vectors = scratch_array((len(vectors), len(places)), np.float32)
+        for start in range(0, len(vectors), _CHUNK):
+            self.vectors[start : start + _CHUNK] = vectors[start : start + _CHUNK, places]
+        super().__init__(self.vectors, rows)
+
+    def on_features(self, head: LinearHead) -> LinearHead:
+        kernel = np.zeros((self._width, head.kernel.shape[1]), head.kernel.dtype)
+        kernel[self._places] = head.kernel
+        return LinearHead(kernel, head.bias)
 
 
 class PrincipalComponents(Standardiser):

@@ -121,6 +121,9 @@ class Progress:
         first = "Give the job more cores or a faster disk"
         if self._workers < machine.cores():
             first = f"Raise -j from {self._workers} towards {machine.cores()}"
+        steps = self._plan.model.info.preprocessing
+        if steps.tiles or steps.to_rgb.is_stack:  # small copies would lose the details or the bands
+            return f"{first}."
         return f"{first}, or make the images cheaper to read: imgclsmob-tp pack --short-side 256."
 
     def _steps_in_epoch(self) -> int:
