@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
+from scipy.ndimage import gaussian_filter1d
 
 from model_zoo import forward
 from model_zoo.errors import UserError
@@ -21,6 +22,7 @@ from model_zoo.weights.model_file import ModelInfo
 # The cells of a coarse map all see most of the image. Below the first side a map is passed over, and below the second
 # a finer one helps it.
 _LEAST_SIDE, _AMPLE_SIDE = 4, 7
+_BLUR_OF_TILES = 0.012  # as a share of the image's longer side
 _CONVOLUTIONS, _POOLINGS = ("Conv2D", "DepthwiseConv2dNative"), ("MaxPool", "AvgPool")
 
 
@@ -90,7 +92,10 @@ def _on_pixels(cells: Tensor, info: ModelInfo) -> Tensor:
         first, stride = _cell_centres(cells.graph, axis, pixels).get(count, even)
         gaps = np.clip((np.arange(pixels) - first) / stride, -1, count)[:, None] - np.arange(count)
         weights = np.exp(-2 * gaps**2)
-        spreads.append(np.kron(np.eye(tiles), weights / weights.sum(1, keepdims=True)).astype(np.float32))
+        spread = np.kron(np.eye(tiles), weights / weights.sum(1, keepdims=True))
+        if steps.tiles:  # a cell is too small to be seen in the whole image
+            spread = gaussian_filter1d(spread, _BLUR_OF_TILES * max(steps.size), axis=0)
+        spreads.append(spread.astype(np.float32))
     return tf.einsum("yr,nrc,xc->nyx", spreads[0], tf.nn.relu(cells), spreads[1])
 
 
