@@ -65,8 +65,8 @@ class ColumnScale(Standardiser):
 
 def choose_scale(
     columns: InputColumns, data: LabelledFeatures, rows: np.ndarray, folds: Folds
-) -> tuple[float, ColumnScale, float]:
-    """The held-out loss of a regression on the encoded columns alone, and the scale and the penalty that give it.
+) -> tuple[ColumnScale, float]:
+    """For a regression on the encoded columns alone, with its penalty.
 
     Cross-validation says how far the numbers' trends and their bends are trusted, beside the categories.
     """
@@ -83,7 +83,7 @@ def choose_scale(
             if other[0] >= best[0]:
                 break
             best = other
-    return best
+    return best[1:]
 
 
 def _fit_alone(model: Model, train: Source) -> ColumnsAlone:
@@ -92,6 +92,6 @@ def _fit_alone(model: Model, train: Source) -> ColumnsAlone:
     cases = Cases(train) if model.record.pooling else None
     for of_images in LabelledFeatures.for_each_target(encoded, cases.images() if cases else train, model.targets):
         _, data = ways_to_pool(of_images, cases)[0]
-        _, scale, penalty = choose_scale(model.input_columns, data, data.labelled(rows), folds)
+        scale, penalty = choose_scale(model.input_columns, data, data.labelled(rows), folds)
         heads.append(Regression(data, data.labelled(rows), scale).fit(penalty))
     return ColumnsAlone(np.hstack([head.kernel for head in heads]), np.hstack([head.bias for head in heads]))

@@ -95,7 +95,7 @@ def next_images(config: Config, labels: Path, count: int, ignore_labels: bool = 
 def resolve_request(config: Config) -> LabellingRequest:
     model = resolve_model(config, Purpose.FEATURES)
     passed_on = {name: getattr(config, name) for name in (*_OF_PIXELS, *_OF_FEATURES)}
-    of_model = resolve_data(config, model).settings
+    of_model = resolve_data(config, model.with_info(input_columns=())).settings  # only its features are read
     return LabellingRequest(
         model, config.data, of_model, config.inputs, config.hardware, asked_precision(config), passed_on
     )

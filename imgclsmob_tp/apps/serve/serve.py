@@ -2,12 +2,14 @@
 
 import os
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import NoReturn
 
 from imgclsmob_tp.apps.listener import Listener
 from imgclsmob_tp.apps.serve import TOKEN_VARIABLE
 from imgclsmob_tp.apps.serve.served_model import ServedModel
 from imgclsmob_tp.config import Config
+from imgclsmob_tp.data.resolve import resolve_data
 from imgclsmob_tp.models.cases import with_pool_groups
 from imgclsmob_tp.models.inputs import with_inputs
 from imgclsmob_tp.models.predictor import Predictor
@@ -51,7 +53,8 @@ def served_model(config: Config) -> AbstractContextManager[ServedModel]:
         with_pool_groups(resolve_model(config), config.pool_groups), config.inputs, _no_images_to_measure
     )
     model.require_head()
-    return ServedModel.open(Predictor(model, config.hardware), config.top_ks[-1])
+    data = resolve_data(replace(config, decimal="point"), model)  # as a browser sends a number, in any language
+    return ServedModel.open(Predictor(model, config.hardware), config.top_ks[-1], data)
 
 
 def _no_images_to_measure() -> NoReturn:

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from imgclsmob_tp.apps.serve.uploads import Fields
-from imgclsmob_tp.config import Config
 from imgclsmob_tp.data.images.decode import EncodedImage
 from imgclsmob_tp.data.loading.batches import images_key
-from imgclsmob_tp.data.resolve import resolve_data
+from imgclsmob_tp.data.resolve import Dataset
 from imgclsmob_tp.evaluation.prediction.predict import batch_answers
 from imgclsmob_tp.models.input_columns import rows_of
 from imgclsmob_tp.models.overlays import defect_picture
@@ -32,19 +31,19 @@ Views = list[np.ndarray]  # one image's pixels under each preprocessing of an en
 
 
 class ServedModel:
-    def __init__(self, predictor: Predictor, predict: Predict, top_k: int) -> None:
+    def __init__(self, predictor: Predictor, predict: Predict, top_k: int, data: Dataset) -> None:
         self._predictor, self._predict, self._top_k = predictor, predict, top_k
         self._info, self.batch_size = predictor.model.info, predictor.batch_size * predictor.towers
         self.takes_cases = bool(predictor.model.record.pooling)
         self.field_names = list(dict.fromkeys(spec.name for spec in predictor.model.input_specs))
-        self._data = resolve_data(Config(decimal="point"), predictor.model)
+        self._data = data  # it says how the fields are read
 
     @classmethod
     @contextmanager
-    def open(cls, predictor: Predictor, top_k: int) -> Iterator[ServedModel]:
+    def open(cls, predictor: Predictor, top_k: int, data: Dataset) -> Iterator[ServedModel]:
         """The model has answered once by then, so one that cannot run is refused before any client comes."""
         with predictor.open() as predict:
-            model = cls(predictor, predict, top_k)
+            model = cls(predictor, predict, top_k, data)
             black = [np.zeros(steps.shape, np.uint8) for steps in predictor.preprocessings]
             model.answers([black], model.columns_in({name: [""] for name in model.field_names}, 1))
             yield model

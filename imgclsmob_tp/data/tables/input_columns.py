@@ -161,8 +161,11 @@ class InputReader:
             remedy = "Pack the table again, with that --input-column."
         else:
             remedy = "Give a table that has a row for each image, with that column."
-        kinds = f" After a colon, the flag takes {NUMBER} or {CATEGORY}." if self._is_asked and ":" in name else ""
-        return UserError(f"{source.name} has no column {name!r} {whose}. {remedy}{kinds}")
+        if not self._is_asked:
+            remedy += f" To train a model without it, give --input-column {NO_COLUMNS}."
+        elif ":" in name:
+            remedy += f" After a colon, the flag takes {NUMBER} or {CATEGORY}."
+        return UserError(f"{source.name} has no column {name!r} {whose}. {remedy}")
 
 
 def _is_number(text: str) -> bool:

@@ -47,7 +47,7 @@ def audit(config: Config, *, report: File | None = None, csv: File | None = None
     declare_output("--report", report)
     declare_output("--csv", csv)
     model = resolve_model(config, Purpose.FEATURES)
-    data = resolve_data(config, model)
+    data = resolve_data(config, model.with_info(input_columns=()))  # only its features are read
     parts = _open_parts(data)
     whole = AuditedImages(parts, data.settings.first_spec)
     archive = manifest_archive(whole) if csv else None

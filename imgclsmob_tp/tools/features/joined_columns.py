@@ -56,4 +56,4 @@ def scale_alone(
 ) -> tuple[Standardiser, float]:
     """The columns' scale and penalty without the features, under which those then get their penalty."""
     alone = replace(joined, vectors=joined.vectors[:, : len(encoded.columns.roles)])
-    return choose_scale(encoded.columns, alone, rows, folds)[1:]
+    return choose_scale(encoded.columns, alone, rows, folds)
