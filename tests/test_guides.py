@@ -6,12 +6,14 @@ import runpy
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.evaluation.conftest import competition, rows_of  # noqa: F401
 from tests.support import COLOURS, ROOT, TINY_NETS, commands_in, metrics, overridden, write_classes, write_image
 from tests.web.serving import in_thread
 from tests.workflows.conftest import backbone  # noqa: F401
+from tests.workflows.test_good_parts import PLACES, SIDE, factory, write_part  # noqa: F401
 
 TINY = ["--model", "tiny", "--model-code", TINY_NETS, "--input-size", 16, "--device", "cpu", "--no-use-pretrained"]
 
@@ -54,6 +56,37 @@ def test_a_study_with_patients_and_grades(backbone, cli):  # noqa: F811
     assert "Not shown to be no worse: this model's diagnosis ROC AUC" in printed
     assert len(rows := rows_of("rows.csv")) == 60
     assert {"site", "diagnosis_probability_disease", "severity_predicted"} <= rows[0].keys()
+
+
+def test_a_factorys_good_parts(factory, backbone, cli):  # noqa: F811
+    shutil.copytree(factory, "parts")
+    write_part(Path("today/faulty.png"), 400, PLACES[2])
+    for name, *flags in guide("parts"):
+        cli(name, [*flags, *(["--resume", backbone, "--input-size", SIDE] if name == "probe" else []), "-j", 0])
+    assert [row["label"] for row in rows_of("today.csv")] == ["unknown"]
+    assert all(map(Path.exists, map(Path, ("sorted/_unknown/faulty.png", "parts.html", "parts.onnx"))))
+
+
+def test_a_table_with_columns_and_several_views(backbone, cli):  # noqa: F811
+    random, tables = np.random.default_rng(0), {"houses.csv": [], "new.csv": []}
+    for house in range(83):
+        area, zipcode, red = random.integers(1000, 3000), 85250 + house % 3, random.integers(60, 200)
+        price, part = 100 * area + 1000 * red, "test" if house % 5 == 0 else "train"
+        for view in range(2):
+            file = write_image(Path(f"{house}_{view}.jpg"), (red, 128, 128), [house, view])
+            tables["houses.csv" if house < 80 else "new.csv"].append([file, house, area, zipcode, price, part])
+    for (name, rows), width in zip(tables.items(), (6, 4), strict=True):
+        rows = [["file", "house", "area", "zipcode", "price", "split"], *rows]
+        Path(name).write_text("".join(",".join(map(str, row[:width])) + "\n" for row in rows))
+    for name, *flags in guide("table"):
+        if name != "serve":
+            cli(name, [*flags, *(["--resume", backbone, "--input-size", 16] if name == "probe" else []), "-j", 0])
+    prices = [float(row["price_value"]) for row in rows_of("prices.csv")]
+    assert prices == pytest.approx([row[4] for row in tables["new.csv"][::2]], rel=0.15)
+    with in_thread({"resume": "houses.onnx"}) as (_, client):
+        files = [("file", Path(f"82_{view}.jpg").read_bytes()) for view in range(2)]
+        (answer,) = client.post("/predict", files=files, data={"area": int(area), "zipcode": zipcode}).json()
+    assert answer["targets"]["price"]["value"] == pytest.approx(prices[-1], rel=1e-3)
 
 
 def test_a_competition_with_folds(competition, cli):  # noqa: F811

@@ -45,12 +45,13 @@ COMMANDS = {
     "auto": Command(
         "fit", _TRAIN, "Find the best model for your images within a time, and with bounds a small or quick one.",
         "--data-dir photos --minutes 10",
-        "data_dir minutes max_size max_latency format output split_column target multi_label group_column num_gpus "
-        "save_dir"),
+        "data_dir minutes max_size max_latency format output split_column target multi_label group_column pool_groups "
+        "input_column num_gpus save_dir"),
     "probe": Command(
         "fit", _TRAIN, "Fit a linear head to a pretrained network's features: a model in a minute.",
         "--data-dir photos --save-dir runs/mine",
-        "data_dir val_fraction split_column target multi_label group_column model input_size save_dir"),
+        "data_dir val_fraction split_column target multi_label group_column pool_groups input_column model "
+        "input_size tiles save_dir"),
     "train": Command(
         "fit", _TRAIN, "Train a model, or continue a run.",
         "--config finetune --model resnet18 --data-dir photos --val-fraction 0.2",
@@ -77,7 +78,7 @@ COMMANDS = {
     "calibrate": Command(
         "ship", _SHIP, "Give a model honest probabilities, thresholds and an answer for unknown images.",
         "--resume runs/mine --data-dir photos --output mine.safetensors",
-        "resume data_dir output sensitivity positive_class max_error unknown keep_known"),
+        "resume data_dir output sensitivity positive_class max_error unknown keep_known pool_groups"),
     "predict": Command(
         "ship", _SHIP, "Give a model's answers for new images.",
         "--resume runs/mine --csv answers.csv new_photos",
