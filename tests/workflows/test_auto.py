@@ -103,6 +103,18 @@ def test_a_fine_tuning_wins_on_images_that_are_then_never_reported(networks, aut
     assert distance(weights("run"), weights("run-again")) == 0
 
 
+@pytest.mark.slow
+def test_under_a_bound_a_large_network_teaches_a_small_one(networks, auto, cli):
+    networks("plain", "tiny")
+    task.NETWORKS[0] = task.NETWORKS[0]._replace(megabytes=100, work=1)
+    settings = {"train_data": write_stripes(700), "val_fraction": 0.3, "input_size": 16, "resize_mode": "whole"}
+    result = auto(**settings, max_size=1, seed=1)
+    assert any("distilled from plain0" in row["name"] for row in result["leaderboard"])
+    assert result["leaderboard"][0]["name"].startswith("tiny1") and result["export"]["megabytes"] <= 1
+    run_line(result["command"], cli)
+    assert distance(weights("run"), weights("run-again")) == 0 and Path("run-again/model.onnx").exists()
+
+
 def test_on_labels_that_mean_nothing_the_error_stays_at_chance(networks, auto):
     networks("plain", "tiny", "staged", "residual")
     write_stripes(160, np.random.default_rng(1).integers(0, 2, 160))

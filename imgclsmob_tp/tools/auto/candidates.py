@@ -92,6 +92,10 @@ class Candidate:
             words.append(f"{tuning.epochs} epochs")
         return ", ".join(filter(None, words))
 
+    @property
+    def epochs(self) -> int:
+        return self.tuning.epochs if self.tuning else 0
+
     def with_epochs(self, epochs: int) -> Candidate:
         assert self.tuning is not None
         return replace(self, tuning=replace(self.tuning, epochs=epochs))

@@ -16,7 +16,6 @@ _FIT_GROWTH = 1.3  # the head's fit takes time as this power of the images
 _USUAL_MEGABYTES = 110
 _SCORING_SHARE, _LEAST_SCORED = 0.3, 500  # of the budget. Beyond it, a fixed sample of a part is scored
 _STARTS_OF_A_TRAINING, _STARTS_OF_AN_EXPORT = 5, 5  # as multiples of a probe's start
-_FIRST_EPOCHS_SHARE = 0.7  # how much of the frozen blocks' work is left, as they see most views only once
 
 
 class Costs:
@@ -32,8 +31,8 @@ class Costs:
 
     def probe(self, candidate: Candidate) -> float:
         images = candidate.samples or len(self._task.train)
-        done = [trial for trial in self._probes() if trial.candidate.design == candidate.design]
-        like = max(done or self._probes(), key=lambda trial: trial.images)
+        done = [trial for trial in self._journal.probes if trial.candidate.design == candidate.design]
+        like = max(done or self._journal.probes, key=lambda trial: trial.images)
         fit = like.times["fit"] * (images / like.images) ** _FIT_GROWTH
         new_images = max(0, images - (like.images if done else 0))
         return self.start(candidate) + new_images * self.embedding(candidate) + fit
@@ -49,7 +48,7 @@ class Costs:
 
     def start(self, candidate: Candidate) -> float:
         """The first trial also loads the libraries."""
-        first, *later = (trial.times["start"] / self._weight(trial.candidate) for trial in self._probes())
+        first, *later = (trial.times["start"] / self._weight(trial.candidate) for trial in self._journal.probes)
         return (median(later) if later else first / 2) * self._weight(candidate)
 
     def embedding(self, candidate: Candidate) -> float:
@@ -60,8 +59,11 @@ class Costs:
         """For one image, in float32."""
         return max(self._each(candidate, "scoring"), self.embedding(candidate))
 
-    def training_start(self, candidate: Candidate) -> float:
-        return _STARTS_OF_A_TRAINING * self.start(candidate)
+    def tuning(self, candidate: Candidate) -> float:
+        """With all that must come before and after it."""
+        teacher = candidate.tuning and candidate.tuning.teacher
+        before = _STARTS_OF_A_TRAINING * self.start(candidate) + (self.probe(teacher) if teacher else 0)
+        return before + candidate.epochs * self.epoch(candidate) + self.finals(candidate) + self.ending(candidate)
 
     def epoch(self, candidate: Candidate) -> float:
         tuning = candidate.tuning
@@ -70,7 +72,7 @@ class Costs:
             return measured * len(self._task.train)
         trained = tuning.blocks / (tuning.blocks + tuning.frozen)
         each = trained * self._task.networks[candidate.network].training_work * self.scoring(candidate)
-        each += (1 - trained) * self.embedding(candidate) * _FIRST_EPOCHS_SHARE
+        each += (1 - trained) * self.embedding(candidate)
         return (each + (self.scoring(tuning.teacher) if tuning.teacher else 0)) * len(self._task.train)
 
     def finals(self, candidate: Candidate) -> float:
@@ -115,11 +117,8 @@ class Costs:
             ratio = abs(math.log(self.work(trial.candidate) / self.work(candidate)))
             return trial.candidate.network != candidate.network, ratio, -trial.images
 
-        return min(self._probes(), key=distance)
+        return min(self._journal.probes, key=distance)
 
     def _weight(self, candidate: Candidate) -> float:
         """Larger weights take longer to load and to compile."""
         return max(1, self._task.networks[candidate.network].megabytes / _USUAL_MEGABYTES) ** 0.7
-
-    def _probes(self) -> list[Trial]:
-        return [trial for trial in self._journal.trials if not trial.candidate.tuning]

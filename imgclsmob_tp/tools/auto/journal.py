@@ -60,6 +60,17 @@ class Journal:
     def seconds(self) -> float:
         return self._earlier_seconds + self._elapsed()
 
+    @property
+    def probes(self) -> list[Trial]:
+        return [trial for trial in self.trials if not trial.candidate.tuning]
+
+    @property
+    def tunings(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.candidate.tuning]
+
+    def add(self, trial: Trial) -> None:
+        self.trials = [*(each for each in self.trials if each.candidate != trial.candidate), trial]
+
     def find(self, candidate: Candidate) -> Trial | None:
         return next((trial for trial in self.trials if trial.candidate == candidate), None)
 

@@ -42,6 +42,7 @@ _MOST_COMPUTED_AT_ONCE = 200  # more features than this come from the cache
 _WARM_UP_STEPS, _TIMED_STEPS, _TIMED_SECONDS = 3, 8, 4
 _GLANCE = 16  # images. A run must validate, but its model is judged apart, once it is calibrated
 _QUICK_TYPE_SPEED_UP = 2
+_LEAST_CROP_AREA = 0.4
 
 Result = TypeVar("Result")
 
@@ -131,6 +132,8 @@ class Trials:
         seed = self._journal.seed if self._task.config.seed < 0 else self._task.config.seed
         settings = self._task.settings("train", candidate) | {"flip": tuning.flip, "seed": seed}
         settings |= {"num_epochs": tuning.epochs, "val_interval": tuning.epochs}
+        settings["resize_mode"] = candidate.resize_mode or self._task.probe.model.record.resize_mode or "crop"
+        settings |= {"min_crop_area": _LEAST_CROP_AREA} if settings["resize_mode"] == "crop" else {}
         settings |= {"freeze_blocks": tuning.frozen} if tuning.frozen else {}
         settings |= {"head_stages": tuning.head_stages} if tuning.head_stages else {}
         if tuning.teacher:
