@@ -142,10 +142,11 @@ def test_a_config_goes_no_further_than_a_commands_entry_point():
     package = ROOT / "imgclsmob_tp"
     entry_points = {f"{home.replace('.', '/')}.py" for home in imgclsmob_tp._HOMES.values()}
     entry_points |= {"__init__.py", "apps/serve/serve.py", "apps/label/session.py", "evaluation/prediction/predict.py"}
-    callers_of_train = {"tools/sweeps/trials.py", "tools/doctor/trial_process.py"}
+    callers_of_commands = {"tools/sweeps/trials.py", "tools/doctor/trial_process.py"}
+    callers_of_commands |= {"tools/auto/task.py", "tools/auto/trials.py"}
     users = {
         path.relative_to(package).as_posix()
         for path in package.rglob("*.py")
         if re.search(r"^from imgclsmob_tp.* import .*\bConfig\b", path.read_text(), re.MULTILINE)
     }
-    assert {name for name in users if not name.startswith(("cli/", "config/"))} <= entry_points | callers_of_train
+    assert {name for name in users if not name.startswith(("cli/", "config/"))} <= entry_points | callers_of_commands

@@ -72,7 +72,8 @@ class _Estimator(ABC):
         # Without a folder of the user's, each fold of a cross-validation would leave a model behind.
         scratch = None if params.get("save_dir") else tempfile.TemporaryDirectory(prefix="imgclsmob-tp-")
         settings |= {"save_dir": scratch.name} if scratch else {}
-        result = auto(Config(**params | settings | {"train_data": (X, columns)}), **options)
+        settings["train_data"] = X, columns
+        result = auto(Config(**params | settings), **options)
         model = result["export"]["output"] if "export" in result else result["folder"]
         self.model_: LoadedModel = load(model, **{name: params[name] for name in _FOR_PREDICTING if name in params})
         self.result_, self._scratch = result, scratch

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from imgclsmob_tp.config import Config
+from imgclsmob_tp.config.schema import Settings
 from imgclsmob_tp.config.slices import Hardware
 from imgclsmob_tp.data.held_out import check_held_out, open_unseen
 from imgclsmob_tp.data.part_names import VAL
@@ -30,7 +30,7 @@ from model_zoo.calibration import Calibration
 from model_zoo.weights.model_file import model_file_bytes
 
 
-def calibrate_one_class(model: Model, config: Config, output: Path) -> dict[str, Any]:
+def calibrate_one_class(model: Model, config: Settings, output: Path) -> dict[str, Any]:
     """Write the model with a threshold from other images, or for another --keep-known."""
     idle = {"--sensitivity": config.sensitivity, "--max-error": config.max_error, "--pool-groups": config.pool_groups}
     for flag, value in (idle | {"--no-unknown": not config.unknown}).items():
