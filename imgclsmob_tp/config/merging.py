@@ -66,6 +66,8 @@ def merged_with_file(path: Path, given: dict[str, Any], command: str) -> dict[st
         log.warning("%s is empty, so it sets nothing. It takes one setting a line, such as `data_dir: photos`.", path)
     if is_recipe(path):
         stored = scaled_to_epochs(stored, given)
+        if given.get("resume"):  # the file knows its network, and a model's record beats a recipe
+            stored = {name: value for name, value in stored.items() if name != "model"}
     if is_recipe(path) or is_run_config(path):
         stored = without_outdated_crops(stored, given)
     settings = merged({name: value for name, value in stored.items() if command in SETTINGS[name].commands}, given)

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import yaml
 
+import model_zoo
 from imgclsmob_tp import Config
 from imgclsmob_tp.config.merging import over_file
 from imgclsmob_tp.config.recipes import find_config, recipe_names
 from imgclsmob_tp.formats.upgrade import earlier_requests
+from model_zoo.weights.model_file import read_info
 from tests.support import ROOT, TINY_NETS, as_flags, metrics, weights, write_classes
 
 PUBLISHED_EPOCHS = {"resnet50_baseline": 90, "resnet50_a1": 600, "resnet50_a2": 300, "resnet50_a3": 100}
@@ -61,6 +63,12 @@ def test_the_global_batch_follows_the_hardware_or_is_refused(tiny, cli):
     assert "cannot be made of 3 towers" in cli("train", tiny(global_batch=16, num_gpus=3), status=2)
     assert "shared evenly by 3 lanes" in cli("train", tiny(global_batch=16, batch_size=None, num_gpus=3), status=2)
     assert "a step takes 48, not --global-batch 2048" in cli("train", tiny(global_batch=2048))
+
+
+def test_a_model_file_takes_the_place_of_a_recipes_network(colours, cli):
+    model_zoo.get_model("tiny", num_classes=0, seed=0).save("start.safetensors")
+    cli("train", few_steps("cifar", colours) | {"resume": "start.safetensors", "input_size": 16, "global_batch": 16})
+    assert read_info(Path("run/last.safetensors")).name == "tiny"
 
 
 def test_an_unknown_recipe_is_explained(cli):
