@@ -46,11 +46,11 @@ def test_an_export_is_checked_scored_and_asked(kind, calibrated_three, dots, cli
         assert (described["format_version"], described["output_prefixes"]) == (4, ["colour_", "light_", "weight_"])
 
 
-@SLOW
-@pytest.mark.parametrize("kind", ["onnx", "tflite"])
-def test_int8_keeps_the_digits_of_a_number_far_from_zero(kind, calibrated_three, dots, cli):
+@pytest.mark.parametrize("quantize", ["float16", *(pytest.param(each, marks=SLOW) for each in ("dynamic", "int8"))])
+@pytest.mark.parametrize("kind", [pytest.param("onnx", marks=SLOW), "tflite"])
+def test_quantising_keeps_the_digits_of_a_number_far_from_zero(kind, quantize, calibrated_three, dots, cli):
     flags = {"data_dir": dots, "num_data_workers": 0}
-    cli("export", flags | {"resume": calibrated_three, "format": kind, "quantize": "int8", "output": "small"})
+    cli("export", flags | {"resume": calibrated_three, "format": kind, "quantize": quantize, "output": "small"})
     values = [each["targets"]["weight"]["value"] for each in predict(Config(resume="small"), IMAGES)]
     assert run_export(kind, "small", IMAGES)["weight_value"] == pytest.approx(values, abs=0.2)
     first, second = (

@@ -1,5 +1,6 @@
 """A model through TFLite's converter, in float or quantised."""
 
+import copy
 import re
 import tempfile
 from collections.abc import Collection, Iterator
@@ -21,6 +22,8 @@ from model_zoo.kernels.stand_ins import standing_in
 from model_zoo.kernels.tf_private import mlir_quantize
 from model_zoo.scope import Tensor
 
+_LEAST_HALVED = 256  # values of a matrix or a kernel
+
 
 def tflite_graph(model: Conversion) -> bytes:
     """For int8, the graph is still in float, and notes each tensor's range on the calibration images."""
@@ -28,10 +31,8 @@ def tflite_graph(model: Conversion) -> bytes:
     module = model.module(model.large_kernels(), tf.float32 if is_int8 else tf.uint8)
     with standing_in({layers.multiply_last_axis: tf.matmul} | ({pad_for_maximum: repeat_edges} if is_int8 else {})):
         converter = tf.lite.TFLiteConverter.from_concrete_functions([module.scores.get_concrete_function()], module)
-    if model.quantize:
+    if model.quantize in ("dynamic", "int8"):
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    if model.quantize == "float16":
-        converter.target_spec.supported_types = [tf.float16]
     if is_int8:
         converter.representative_dataset = lambda: _spanning_all_levels(model.calibration_images)
         converter._experimental_calibrate_only = True
@@ -46,7 +47,38 @@ def tflite_graph(model: Conversion) -> bytes:
         raise RunError(
             f"TFLite's converter could not write to {tempfile.gettempdir()}. Make room there, or set TMPDIR."
         )
-    return converted
+    return _with_half_weights(converted) if model.quantize == "float16" else converted
+
+
+def _with_half_weights(converted: bytes) -> bytes:
+    """The converter's own float16 would also round a number's mean, a column's scale and the thresholds."""
+    model = schema.ModelT.InitFromPackedBuf(converted, 0)
+    graph, widenings, halves = model.subgraphs[0], [], dict[int, np.ndarray]()
+    for index, tensor in list(enumerate(graph.tensors)):
+        buffer = model.buffers[tensor.buffer]
+        if tensor.type != schema.TensorType.FLOAT32 or buffer.data is None or np.sum(tensor.shape > 1) < 2:
+            continue
+        values = buffer.data.view(np.float32)
+        if values.size >= _LEAST_HALVED and np.abs(values).max() <= np.finfo(np.float16).max:
+            halves[index] = values.astype(np.float16).view(np.uint8)
+    for index, half in halves.items():
+        tensor, widening = graph.tensors[index], schema.OperatorT()
+        stored, model.buffers = copy.copy(tensor), [*model.buffers, schema.BufferT(data=half)]
+        stored.type, stored.buffer, tensor.buffer = schema.TensorType.FLOAT16, len(model.buffers) - 1, 0
+        stored.name += b"/float16"
+        widening.opcodeIndex, widening.inputs, widening.outputs = (
+            len(model.operatorCodes),
+            [len(graph.tensors)],
+            [index],
+        )
+        graph.tensors.append(stored)
+        widenings.append(widening)
+    kind = schema.BuiltinOperator.DEQUANTIZE
+    model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=kind, builtinCode=kind, version=3))
+    graph.operators[:0] = widenings
+    used = {each.buffer for part in (*(each.tensors for each in model.subgraphs), model.metadata) for each in part}
+    model.buffers = [each if index in used else schema.BufferT() for index, each in enumerate(model.buffers)]
+    return packed(model, len(converted) // 2)
 
 
 def repeat_edges(x: Tensor, margin: int, extra: int) -> Tensor:
