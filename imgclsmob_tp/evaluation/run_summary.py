@@ -130,6 +130,7 @@ def _position_from_metrics(folder: RunFolder, settings: dict[str, Any]) -> Posit
         "val_mean_error",
     )
     keys += (*(key for row in rows[:1] for key in row if "/" in key), "val_loss")
+    keys += ("val_unknown_auc", "val_unknown_share")  # of a one-class model
     best_key = next((key for key in keys if any(row.get(key) is not None for row in rows)), None)
     directions = (is_lowest, lower_is_better(best_key or ""), was_minimised(best_key or ""))
     is_lowest = next(each for each in directions if each is not None)

@@ -86,6 +86,11 @@ def test_probe_keeps_a_bounded_bank_and_scores_the_faults_of_the_test_part(probe
     assert (test["unknown_auc"], test["caught_share"], test["unknown_classes"]["samples"]) == pytest.approx((1, 1, 6))
 
 
+def test_runs_lists_the_share_of_false_alarms(probed, run):
+    (listed,) = imgclsmob_tp.list_runs(run)
+    assert listed["best"][listed["best_metric"]] == probed["unknown_share"]
+
+
 def test_predict_says_good_or_unknown_and_shows_the_spot(cli, run, factory):
     flags = ["--json", "a.json", "--csv", "a.csv", "--heatmaps", "maps", "--sort-into", "sorted"]
     printed = cli("predict", [factory / "test/rust", factory / "test/good/0.png", "--resume", run, *flags])
