@@ -73,7 +73,7 @@ def log_trained(source: Source, is_seen: np.ndarray, is_of_group: np.ndarray) ->
         words = "The model has trained on every image of %s, so this is a training score, and no held-out score."
         log.warning(words, source.name)
     elif len(rows):
-        words = f"The model has trained on {len(rows):,} of the {len(source):,} images of {source.name}{groups}"
+        words = f"The model has learnt from {len(rows):,} of the {len(source):,} images of {source.name}{groups}"
         names = first_few(map(source.key, rows.tolist()), 3)
         log.warning("%s, so those are not scored: %s.%s", words, names, undoing)
 

@@ -125,7 +125,7 @@ class Probe:
         if specs := InputColumns.of(self.model.info).specs:
             shaping = digest(shaping, [digest_of_inputs(source, specs) for source in parts])
         if self.model.record.pooling:
-            shaping = digest(shaping, [Cases(source).numbers.tolist() for source in parts])
+            shaping = digest(shaping, [str(Cases(source).numbers.tolist()) for source in parts])
         return shaping
 
     def default_folder(self) -> Path:

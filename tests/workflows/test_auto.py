@@ -204,6 +204,34 @@ def test_good_parts_alone_get_probes_model(networks, auto, photos):
     assert len(result["leaderboard"]) == 1 and result["unknown_share"] <= 0.25
 
 
+@pytest.mark.slow
+def test_it_fine_tunes_on_cases_with_a_column_beside_them(networks, auto, command, cli):
+    networks("tiny")
+    header, *rows = csv.reader(Path(write_stripes(800)).read_text().splitlines())
+    patients = [2 * (at // 4) + at % 2 for at in range(len(rows))]
+    more = [(*row, f"p{patient}", 20 + patient * 7 % 53) for row, patient in zip(rows, patients, strict=True)]
+    data = {"train_data": put("all.csv", table([(*header, "patient", "age"), *more]))}
+    inputs = {"pool_groups": True, "input_column": "age", "input_size": 16, "resize_mode": "whole"}
+    result = auto(**data, **inputs, val_fraction=0.3, seed=1, format="onnx")
+    assert any("epochs" in row["name"] for row in result["leaderboard"])
+    assert result["pooled"] and result["samples"] == 72 and result["top1_error"] < 0.2  # three fifths of 120 patients
+    assert command("eval", resume="run", **data)["loss"] == pytest.approx(result["loss"], abs=1e-4)
+    run_line(result["command"], cli)
+    assert distance(weights("run"), weights("run-again")) == 0
+
+
+def test_it_tries_tiles_where_images_are_large(networks, auto):
+    networks("staged")
+    for index in range(60):
+        pixels = np.random.default_rng(index).normal(128, 6, (96, 96, 3))
+        if index % 2:
+            top, left = 3 + 7 * index % 80, 3 + 11 * index % 80
+            pixels[top : top + 4, left : left + 4] = 255 * (np.indices((4, 4)).sum(0) // 2 % 2)[..., None]
+        (folder := Path("walls", ("good", "flawed")[index % 2])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{index}.png")
+    assert any("2x2 tiles" in row["name"] for row in auto(data_dir="walls", input_size=16)["leaderboard"])
+
+
 def test_a_share_of_the_training_images_has_every_class(command, photos):
     for path in sorted((photos / "red").iterdir())[4:]:
         path.unlink()

@@ -80,6 +80,13 @@ def test_a_probe_takes_the_maximum_for_a_lesion_and_the_mean_for_a_size(probed, 
     assert singly["targets"]["size"]["r2"] < scored["targets"]["size"]["r2"] - 0.1
 
 
+def test_a_probe_of_cases_has_a_default_folder_of_its_own(clinic, data):
+    settings = data | {"resume": clinic[0] / "reader.safetensors", "label_column": "label"}
+    of_cases, of_images = (probe(Config(**settings, pool_groups=pools)) for pools in (True, None))
+    assert (of_cases["samples"], of_images["samples"]) == (40, len(clinic[1]))
+    assert of_cases["folder"] != of_images["folder"]
+
+
 def test_a_model_of_cases_is_not_scored_on_images_by_accident(probed, data, cli):
     flags = data | {"resume": probed["folder"], "group_column": "none"}
     assert "--no-pool-groups" in cli("eval", flags, status=2)

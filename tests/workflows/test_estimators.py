@@ -70,6 +70,7 @@ def test_a_regressor_scores_as_scikit_learn_does(columns, settings):
         (lambda: AutoClassifier().fit(IMAGES, LEVELS[:, 0]), "AutoRegressor"),
         (lambda: AutoClassifier().fit(IMAGES, [None, *"a" * 47]), "Row 0"),
         (lambda: AutoClassifier().fit(IMAGES, BRIGHTEST[:5]), "48"),
+        (lambda: AutoClassifier().fit(IMAGES, [*"a" * 48]), "two classes"),
         (lambda: AutoRegressor().fit(IMAGES, [*"a" * 48]), "AutoClassifier"),
     ],
 )

@@ -89,6 +89,8 @@ def _conclude(task: Task, journal: Journal, bounds: Bounds, trials: Trials, sear
         deliver(own, bounds.output)
     if not journal.result:
         log.info("%s  Scoring the winner.", minutes_and_seconds(journal.seconds))
+        if trials.has_spent_finals:
+            log.info("%7sThe %s validation images that chose it count as learnt from.", "", f"{len(task.finals):,}")
         journal.result = _scored(task, folder, bounds, trials, search.costs.scored_images(best.candidate))
     rows, command = leaderboard(journal), _command(best, task, bounds, trials, folder)
     log_leaderboard(rows)

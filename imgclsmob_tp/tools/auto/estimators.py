@@ -127,6 +127,8 @@ class AutoClassifier(_Estimator):
         if y.dtype.kind == "f" and (y % 1).any():
             raise UserError("y has fractions, which are no classes. Use AutoRegressor.")
         self.classes_ = np.unique(y)
+        if len(self.classes_) < 2:
+            raise UserError("y needs two classes or more. For good parts alone, call imgclsmob_tp.auto(config).")
         return {_LABEL: [escaped(_class_name(each)) for each in y.tolist()]}, {"label_column": _LABEL}
 
     def predict(self, X: Any) -> np.ndarray:

@@ -66,6 +66,11 @@ class Trials:
         self._folder, self._work = journal.folder, journal.folder.path / ".trials"
         self.said: set[str] = set()
 
+    @property
+    def has_spent_finals(self) -> bool:
+        """Whether images of the part that is reported on have judged a trial."""
+        return self._task.reported_part == VAL and any(trial.on_finals for trial in self._journal.trials)
+
     def as_step(self, command: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
         """Run a command quietly. It guards its own inputs, since a later step may replace what this one reads."""
         with in_the_background(self.said):
@@ -211,7 +216,7 @@ class Trials:
 
     def _with_finals_recorded(self, model: Model) -> Model:
         """Validation images that have picked the winner count as learnt from, so that no command reports on them."""
-        if self._task.reported_part != VAL or not any(trial.on_finals for trial in self._journal.trials):
+        if not self.has_spent_finals:
             return model
         return model.with_record(history=with_images(model.record.history, self._task.finals))
 
