@@ -28,7 +28,7 @@ EXTRAS = {
 
 setup(
     name="imgclsmob-tp",
-    version="0.3.0",
+    version="0.4.0",
     description="An image-classification trainer for TensorFlow, on tensorpack",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

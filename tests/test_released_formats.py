@@ -14,7 +14,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 import model_zoo
-from imgclsmob_tp import Config, evaluate, list_runs, predict, sweep, train
+from imgclsmob_tp import Config, auto, evaluate, list_runs, predict, sweep, train
 from imgclsmob_tp.apps.label.notes import Note, Notes
 from imgclsmob_tp.training.default_folder import default_folder
 from model_zoo.weights.model_file import read_info
@@ -229,6 +229,37 @@ def test_version_4_of_a_model_knows_the_looks_and_the_groups_that_it_learnt_from
     Path("same_patients.csv").write_text(table.replace(".png", ".tif"))
     for name in ("saved_again.csv", "same_patients.csv"):
         assert evaluate(replace(config, val_data=name))["samples"] == 8
+
+
+@pytest.fixture
+def _more_inputs(monkeypatch, tmp_path):
+    monkeypatch.chdir(shutil.copytree(RELEASED / "4" / "more-inputs", tmp_path / "4"))
+
+
+@pytest.mark.parametrize("model", ["auto", "auto/model.onnx"])
+def test_version_4_keeps_its_columns_cases_and_logarithm(model, _more_inputs):
+    found = predict(Config(resume=model, num_data_workers=0), "houses.csv")[0]
+    price = found["targets"]["price"]
+    assert found["files"] == ["images/0-0.png", "images/0-1.png"]
+    assert [price["value"], *price["interval"]] == pytest.approx([11071, 8709.1, 14073.4], rel=1e-4)
+
+
+def test_version_4_keeps_its_bands_tiles_and_bank_of_patches(_more_inputs):
+    (field,) = predict(Config(resume="bands-and-tiles.safetensors"), "rye.tif")
+    assert (field["top"][1]["label"], field["top"][1]["probability"]) == ("bare", pytest.approx(1.553e-6, rel=0.01))
+    (part,) = predict(Config(resume="good-parts.safetensors"), "images/20-0.png")
+    assert (part["label"], part["unknown_score"]) == ("unknown", pytest.approx(0.345093, abs=1e-4))
+
+
+def test_the_first_version_of_a_search_continues_and_repeats_no_trial(_more_inputs):
+    settings = {"resume": "/proc/self/cwd/start.safetensors", "train_data": "/proc/self/cwd/houses.csv", "seed": 1}
+    settings |= {"group_column": "house", "val_fraction": 0.3, "target": "price:number=log", "pool_groups": True}
+    settings |= {"input_column": ["area", "site:category"], "input_size": 16, "resize_mode": "whole"}
+    settings |= {"precision": "fp32", "device": "cpu", "num_data_workers": 0, "save_dir": "auto"}
+    stored, model = json.loads(Path("auto/auto.json").read_text()), Path("auto/best.safetensors").read_bytes()
+    result = auto(Config(**settings), "onnx")
+    assert [row["seconds"] for row in result["leaderboard"]] == [round(each["seconds"], 1) for each in stored["trials"]]
+    assert result["targets"] == stored["result"]["targets"] and Path("auto/best.safetensors").read_bytes() == model
 
 
 @pytest.mark.parametrize(

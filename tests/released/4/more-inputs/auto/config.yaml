@@ -1,0 +1,16 @@
+format_version: 4
+resume: /proc/self/cwd/start.safetensors
+input_size: 16
+input_width: 16
+resize_inv_factor: 1.0
+resize_mode: whole
+train_data: /proc/self/cwd/houses.csv
+val_fraction: 0.3
+group_column: house
+target: price:number=log
+input_column: area;site:category
+flip: horizontal
+pool_groups: true
+device: cpu
+num_data_workers: 0
+precision: fp32
