@@ -21,7 +21,8 @@ from tests.support import ROOT, finish, mentions, metrics, run, start, write_cla
 
 @pytest.mark.parametrize("script", ["train_tf.py", "eval_tf.py"])
 def test_help_is_grouped_and_loads_nothing_heavy(script):
-    done = subprocess.run([sys.executable, "-X", "importtime", ROOT / script, "--help"], capture_output=True, text=True)
+    line = [sys.executable, "-X", "importtime", ROOT / script, "--help-all"]
+    done = subprocess.run(line, capture_output=True, text=True)
     assert done.returncode == 0
     assert "\nmodel:\n" in done.stdout
     assert "\nhardware:\n" in done.stdout

@@ -158,7 +158,7 @@ def test_long_settings_leave_the_figures_of_runs_on_the_screen(browser, referenc
 
 
 def test_a_report_on_several_labels(browser, reference, lights, cli):
-    folder = reference(data_dir=lights, multi_label=True, num_epochs=1, lr=0.001)
+    folder = reference(data_dir=lights, multi_label=True, num_epochs=2, lr=0.001)
     cli("eval", {"resume": folder, "data_dir": lights, "report": "report.html", "num_data_workers": 0})
     texts = opened(browser, "report.html")
     assert texts("#figures .card")[0].startswith("mean average precision")

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import struct
 from dataclasses import replace
 from pathlib import Path
 
@@ -85,18 +86,27 @@ def encoded(mode, format, **options):
     return file.getvalue()
 
 
+def bmp_with_masks(*masks):
+    """As GIMP saves one of 32 bits. The masks are those of red, green, blue and alpha."""
+    pixels = np.asarray(Image.open(io.BytesIO(encoded("RGBA", "PNG")))).tobytes()
+    header = struct.pack("<IiiHHI20x4I52x", 108, 30, 21, 1, 32, 3, *masks)
+    return struct.pack("<2sI4xI", b"BM", 122 + len(pixels), 122) + header + pixels
+
+
 def test_the_graph_gives_the_loaders_pixels_however_a_file_is_turned_or_stored(graph_and_loader):
     graph, loader = graph_and_loader
     files = {name: Path(name).read_bytes() for name in turned_files()}
     kinds = [("RGBA", "WEBP"), ("P", "GIF"), ("CMYK", "JPEG"), *((mode, "BMP") for mode in ("L", "P", "RGB", "RGBA"))]
     files |= {kind: encoded(*kind) for kind in kinds}
+    files |= {alpha: bmp_with_masks(0xFF0000, 0xFF00, 0xFF, alpha) for alpha in (0, 0xFF000000)}
     gaps = {name: np.abs(graph(data) - loader(data)).max() for name, data in files.items()}
     assert {name: gap for name, gap in gaps.items() if gap > 2} == {}
 
 
 def test_the_graph_refuses_what_it_would_decode_to_other_pixels(graph_and_loader):
     animated = encoded("RGB", "WEBP", save_all=True, append_images=[Image.new("RGB", (30, 21))])
-    for data in (animated, encoded("P", "GIF", transparency=2), encoded("1", "BMP"), encoded("RGB", "TIFF"), b""):
+    odd_bmps = encoded("1", "BMP"), bmp_with_masks(0xFF, 0xFF00, 0xFF0000, 0xFF000000)
+    for data in (animated, encoded("P", "GIF", transparency=2), *odd_bmps, encoded("RGB", "TIFF"), b""):
         with pytest.raises(tf.errors.InvalidArgumentError, match="cannot decode"):
             graph_and_loader[0](data)
 

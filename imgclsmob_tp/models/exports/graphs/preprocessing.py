@@ -13,6 +13,8 @@ _PNG_DEPTH_OFFSET = 24
 _WEBP_FLAGS_OFFSET, _WEBP_ANIMATION = 20, 2
 _GIF_FRAME_CONTROL = b"\x21\xf9\x04"  # the lowest bit of the next byte says that a colour is transparent
 _BMP_HEADER_OFFSET, _BMP_DEPTH_OFFSET, _BMP_COMPRESSION_OFFSET = 14, 28, 30
+_BMP_BIT_FIELDS, _BMP_MASKS_OFFSET = 3, 54  # this "compression" only says where each channel's bits are
+_BMP_BGR_MASKS, _BMP_ALPHA_MASK = bytes.fromhex("0000ff00 00ff0000 ff000000"), bytes.fromhex("000000ff")
 
 
 def preprocess_encoded(encoded: Tensor, steps: Preprocessing) -> Tensor:
@@ -27,7 +29,7 @@ def _decode(data: Tensor, steps: Preprocessing) -> Tensor:
         (0, b"\x89PNG", lambda: _decode_png(data, steps)),
         (8, b"WEBPVP8", lambda: _decode_webp(data, steps)),
         (0, b"GIF8", lambda: _decode_gif(data)),
-        (0, b"BM", lambda: _decode_bmp(data)),
+        (0, b"BM", lambda: _decode_bmp(data, steps)),
     ]
     is_format = tf.stack([_has(data, offset, mark) for offset, mark, _ in decoders])
     data = _checked(data, tf.reduce_any(is_format), "a file that is no JPEG, PNG, WebP, GIF or BMP")
@@ -63,11 +65,17 @@ def _decode_gif(data: Tensor) -> Tensor:
     return tf.io.decode_image(_checked(data, is_opaque, "a GIF with transparency"), 3, expand_animations=False)
 
 
-def _decode_bmp(data: Tensor) -> Tensor:
-    """TensorFlow takes the indices into a palette for levels of grey."""
+def _decode_bmp(data: Tensor, steps: Preprocessing) -> Tensor:
+    """TensorFlow takes the indices into a palette for levels of grey, and reads no channel masks."""
     depth, header_bytes = _byte(data, _BMP_DEPTH_OFFSET), _byte(data, _BMP_HEADER_OFFSET)
-    is_plain = (depth >= 8) & (depth != 16) & (header_bytes >= 40) & (_byte(data, _BMP_COMPRESSION_OFFSET) == 0)
-    image = tf.io.decode_bmp(_checked(data, is_plain, "a BMP that is compressed or has few colours"), 3)
+    compression = _byte(data, _BMP_COMPRESSION_OFFSET)
+    has_masks = (compression == _BMP_BIT_FIELDS) & (depth == 32) & _has(data, _BMP_MASKS_OFFSET, _BMP_BGR_MASKS)
+    has_alpha = has_masks & (header_bytes >= 56) & _has(data, _BMP_MASKS_OFFSET, _BMP_BGR_MASKS + _BMP_ALPHA_MASK)
+    is_plain = (depth >= 8) & (depth != 16) & (header_bytes >= 40) & ((compression == 0) | has_masks)
+    data = _checked(data, is_plain, "a BMP that is compressed or has few colours")
+    image = tf.cond(
+        has_alpha, lambda: _on_background(tf.io.decode_bmp(data, 4), steps), lambda: tf.io.decode_bmp(data, 3)
+    )
 
     def from_palette() -> Tensor:
         table = tf.strings.substr(data, _BMP_HEADER_OFFSET + header_bytes, 1024)
