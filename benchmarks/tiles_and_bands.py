@@ -95,7 +95,6 @@ def main() -> None:
             ("probe", *small, "--bands", "1,2,3"),
             ("probe", *small, "--bands", "all"),
             ("train", *small, "--bands", "all", "--config", "finetune", "--seed", 1),
-            ("train", *small, "--bands", "all", "--config", "finetune", "--seed", 1, "--freeze-blocks", 1),
         ],
     }
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,7 +1,7 @@
 """A model for more bands than red, green and blue.
 
-A backbone that is trained gets a wider first layer. A frozen one could not learn that layer, so it sees the bands in
-threes.
+A backbone that is trained gets a wider first layer. One that is frozen or only gently tuned could not learn that layer,
+so it sees the bands in threes.
 """
 
 from collections.abc import Callable
@@ -60,7 +60,7 @@ def with_conversion(
     if has_other_count:
         changes["bands_in_threes"] = to_rgb.channels > 3 and not trains_first_layer
         if changes["bands_in_threes"]:
-            log.info("A frozen first layer cannot learn new bands, so it sees the %d in threes.", to_rgb.channels)
+            log.info("The first layer could not learn new bands here, so it sees the %d in threes.", to_rgb.channels)
         elif to_rgb.channels > 3:
             log.info("The first layer is widened to %d bands, with the first three as RGB.", to_rgb.channels)
     return replace(steps, **changes)

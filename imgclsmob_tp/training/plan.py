@@ -54,6 +54,7 @@ from model_zoo.weights.source import WeightSource
 
 _IMAGENET_CLASSES = 1000
 _FAKE_EPOCH = 10**8  # images; the timing ends long before
+_SAMPLES_FOR_A_FIRST_LAYER = 100_000  # over all epochs
 
 
 class BestFigure(NamedTuple):
@@ -139,8 +140,8 @@ def make_plan(
     inherited = {} if checkpoint else labelling_of(start, request.data)
     model, teacher = start, None
     if not custom.model or learnt.train or learnt.val:
-        trains_all = request.freeze != "backbone" and not request.freeze_blocks
-        model = model_for_data(start, learnt, request, request.inputs, checkpoint is not None, trains_all)
+        may_widen = _can_learn_first_layer(request, samples)
+        model = model_for_data(start, learnt, request, request.inputs, checkpoint is not None, may_widen)
         model = model.with_record(custom_methods=custom.methods)
         values |= input_settings_of(model, request) | inherited
         values["flip"] = model.record.flip if learnt.train else None
@@ -185,6 +186,16 @@ def make_plan(
     train = Unsharded(train) if train and train.is_indexed and identity["shuffles_whole"] else train
     learnt = replace(learnt, train=train, val=val)
     return Plan(request, settings, lanes, values["batch_size"], run, best, model, learnt, teacher, cases, count)
+
+
+def _can_learn_first_layer(request: Settings, samples: int) -> bool:
+    """Whether new weights there, which start at zero, would get far enough to read a texture in further bands."""
+    if request.freeze == "backbone" or request.freeze_blocks:
+        return False
+    if not (request.recipe and (request.use_pretrained or request.resume)):
+        return True
+    has_full_rate = request.backbone_lr_scale >= 1 and request.layer_decay >= 1
+    return has_full_rate and request.num_epochs * samples >= _SAMPLES_FOR_A_FIRST_LAYER
 
 
 def _training_cases(model: Model, learnt: TrainingData, request: Settings, custom: CustomPieces) -> Cases | None:

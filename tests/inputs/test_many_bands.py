@@ -105,6 +105,11 @@ def test_a_training_widens_the_first_layer_and_reads_packed_files(tiny, fields, 
     assert mentions(refusal, 5, "--bands")
 
 
+def test_a_short_recipe_reads_the_bands_in_threes(probed, cli):
+    cli("train", probed[0] | {"config": "finetune", "bands": "all", "num_epochs": 1, "save_dir": "run"})
+    assert read_info(Path("run/best.safetensors")).preprocessing.threes == 2
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("changes", [{}, {"freeze": "backbone", "tiles": "2x2"}])
 def test_towers_and_workers_train_as_one_tower_does(changes, tiny, fields, cli):
