@@ -44,12 +44,13 @@ def every_norm(net, x):
 
 def with_random_statistics(name):
     net, random = model_zoo.get_model(name, num_classes=5, seed=0), np.random.default_rng(0)
+    # These add up so many branches that full scales give logits of millions, which rounding alone changes.
+    gamma_scale = {"repvit_m1": 0.72, "efficientvit_m0": 0.8}.get(name, 1)
     for variable in net.variables:
         if "kernel" not in variable.name:
             is_scale = variable.name.endswith(("gamma:0", "variance:0"))
-            variable.assign(
-                random.uniform(0.5, 1, variable.shape) if is_scale else random.normal(0, 0.1, variable.shape)
-            )
+            values = random.uniform(0.5, 1, variable.shape) if is_scale else random.normal(0, 0.1, variable.shape)
+            variable.assign(values * (gamma_scale if variable.name.endswith("gamma:0") else 1))
     return net
 
 
@@ -199,6 +200,11 @@ def test_the_graph_preprocesses_as_the_loader_does(steps):
     assert np.abs(found - [steps(EncodedImage(data).decode()) for data in files]).max((1, 2, 3)).max() <= 2
 
 
+# These convert and run, but under random weights int8 changes their answers, which the check must notice. Joined maps
+# share one int8 range, for example, and a DenseNet's grow 250-fold within a stage.
+CHANGED_BY_INT8 = ("densenet121", "coatnet_nano_rw_224", "poolformerv2_s12", "repvit_m1")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["savedmodel", "tflite", "onnx", "int8"])
 @pytest.mark.parametrize("name", SMALLEST.values())
@@ -206,12 +212,12 @@ def test_each_family_exports(name, kind, export):
     with_random_statistics(name).save("net.safetensors")
     if kind == "int8":
         data = write_classes(Path("photos"), dict.fromkeys("01234", 1))
-        # Joined maps share one int8 range, and under these weights a DenseNet's maps grow 250-fold within a stage.
-        is_refused = name == "densenet121"
+        is_refused = name in CHANGED_BY_INT8
         printed = export(
             "tflite", int(is_refused), resume="net.safetensors", input_size=96, quantize="int8", train_data=data
         )
-        assert ("Use --quantize dynamic" if is_refused else "agreement") in printed
+        assert ("Use --quantize" if is_refused else "agreement") in printed
+        assert Path("out/model").exists() != is_refused
     else:
         export(kind, resume="net.safetensors", input_size=96)
         assert json.loads(Path("out.json").read_text())["agreement"] == 1

@@ -88,7 +88,7 @@ def test_the_smallest_of_each_family_overfits_on_two_towers(name, tmp_path):
     family = registry.find(name).family
     # Without BatchNorm a network wants a lower rate. With it, the last maps need more than one pixel.
     without_batch_norm = ("vgg", "vit", "eva", "convnext", "swin", "swinv2", "beit", "metaformer")
-    rates = dict.fromkeys(("alexnet", "zfnet", *without_batch_norm), 1e-4) | {"squeezenext": 1e-2}
+    rates = dict.fromkeys(("alexnet", "zfnet", *without_batch_norm), 1e-4) | {"squeezenext": 1e-2, "coatnet": 3e-4}
     rate, side = rates.get(family, 1e-3), 32 if family in without_batch_norm else suited(name, (64, 64))[0]
     images = np.stack([Preprocessing((side, side))(Image.open(path)) for path in sorted(data.glob("*/*"))])
     halves = [[images[half::2], np.array([0, 0, 1, 1, 2, 2])] for half in (0, 1)]
