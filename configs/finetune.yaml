@@ -1,5 +1,5 @@
 # Fine-tuning a pretrained model on a data set of your own. Add --model and --data-dir.
-# Chosen with timm's ResNet-18 on flowers and leaves. For transformers and ConvNeXt, see finetune_transformer.yaml.
+# Chosen with timm's ResNet-18 on flowers and leaves. The other finetune_*.yaml are for other networks.
 use_pretrained: true
 resize_mode: auto
 resize_inv_factor: 0.85

@@ -1,4 +1,4 @@
-# What `--config finetune` means for transformers and ConvNeXt, whose weights a high rate would wreck.
+# What `--config finetune` means for transformers, whose weights a high rate would wreck.
 # Chosen with DINOv2-S on 700 photos.
 use_pretrained: true
 resize_mode: auto

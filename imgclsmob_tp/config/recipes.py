@@ -10,7 +10,7 @@ from imgclsmob_tp.runtime.errors import UserError, did_you_mean
 from imgclsmob_tp.runtime.outputs import protect
 from model_zoo import registry
 
-_LIKE_TRANSFORMERS = ("vit", "eva", "convnext", "swin", "swinv2", "beit", "metaformer", "maxvit", "coatnet", "tiny_vit")
+_LIKE_TRANSFORMERS = ("vit", "eva", "swin", "swinv2", "beit", "metaformer", "maxvit", "coatnet", "tiny_vit")
 _PACKAGE = Path(__file__).parents[1]
 _FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # a checkout's
 
@@ -44,6 +44,8 @@ def file_for_network(recipe: Path, given: dict[str, Any]) -> Path:
             network = registry.find(_network(given))
             if network.family in _LIKE_TRANSFORMERS:
                 return recipe.with_stem("finetune_transformer")
+            if network.family == "convnext":
+                return recipe.with_stem("finetune_convnext")
             if network.family == "mobilenet_timm" and "mobilenetv3_small" in network.name:
                 return recipe.with_stem("finetune_small")
     return recipe

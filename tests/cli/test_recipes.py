@@ -51,6 +51,7 @@ def test_each_recipe_runs_on_a_tiny_network(name, colours, cli):
 @pytest.mark.parametrize("name", recipe_names())
 def test_each_recipe_runs_on_its_own_network(name, colours, cli):
     starts = {"finetune": "--model resnet18", "finetune_transformer": "--model vit_small_patch14_dinov2"}
+    starts |= {"finetune_convnext": "--model convnext_atto"}
     starts |= {"finetune_small": "--model mobilenetv3_small_100", "last_blocks": "--model resnet18 --freeze-blocks 6"}
     start = (starts | {"vgg16_frozen": "--no-use-pretrained"}).get(name, "").split()
     cli("train", as_flags(few_steps(name, colours) | {"input_size": 64, "global_batch": 16, "num_epochs": 1}) + start)

@@ -40,6 +40,14 @@ def test_the_recipe_follows_the_network(given, has_layer_decay):
     assert ("layer_decay" in Config.from_file("finetune", **given).given()) == has_layer_decay
 
 
+def test_convnext_gets_a_higher_rate_than_a_transformer():
+    shares = [
+        Config.from_file("finetune", model=name).backbone_lr_scale
+        for name in ("convnext_tiny", "swin_tiny_patch4_window7_224")
+    ]
+    assert shares == [0.5, 0.03]
+
+
 @pytest.mark.parametrize("again", ["same", "same with --save-dir", "--resume RUN"])
 def test_a_transformer_that_began_under_other_values_of_its_recipe_keeps_them(again, short, change_recipe, cli):
     given = (

@@ -1,0 +1,19 @@
+# What `--config finetune` means for ConvNeXt, which learns too little at a transformer's rate.
+# Chosen with ConvNeXt-T on flowers and leaves.
+use_pretrained: true
+resize_mode: auto
+resize_inv_factor: 0.85
+num_epochs: 3
+batch_size: 32
+precision: auto
+optimizer_name: adamw
+lr: 1.0e-3
+backbone_lr_scale: 0.5
+layer_decay: 0.8
+head_init_scale: 0.001
+schedule: cosine
+warmup_epochs: 0.5
+wd: 0.01
+label_smoothing: 0.1
+min_crop_area: 0.6
+color_jitter: 0
