@@ -48,7 +48,9 @@ def test_the_example_runs_and_an_interrupt_leaves_the_kernel_usable(tmp_path):
     assert "top-1 error" in table.data["text/html"]
     assert "polyline" in table.data["text/html"]
     assert "images/s  0:" not in printed(training)  # the lines that stand in for a bar
-    assert [output.output_type for output in interrupted.outputs].count("display_data") == 3  # hashing twice, training
+    assert (
+        len(shown(interrupted, "text/html")) == 1
+    )  # the training's bar, since the earlier cells have hashed the files
     assert interrupted.outputs[-1].traceback == ["Stopped by SIGINT."]
     assert "Saved step" in printed(interrupted)
     assert shown(resumed, "text/plain")[-1] == "1"
