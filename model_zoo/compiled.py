@@ -14,13 +14,11 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from model_zoo.processor import has_vnni
+from model_zoo.int8 import multiply_in_int8
 
 IMAGES, BATCH = "images", "batch"
 
 _MOST_THREADS_AN_IMAGE = 8
-_LEAST_INT8_VALUES = 2**14  # of a matrix
-_MICROSOFT = "com.microsoft"
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,11 @@ class CompiledNetwork:
         graph = model.graph
         arrays = {each.name: weights[program.variables[each.name]] for each in graph.input[1:]}
         if in_int8:
-            _multiply_in_int8(model, arrays)
+
+            def run(watched: onnx.ModelProto, images: np.ndarray) -> list[np.ndarray]:
+                return CompiledNetwork(Program(watched.SerializeToString(), program.variables), weights, 1)(images)
+
+            multiply_in_int8(model, arrays, run)
         del graph.input[1:]
         used = {name for node in graph.node for name in node.input}
         self._arrays = {name: np.asarray(array, order="C") for name, array in arrays.items() if name in used}
@@ -87,16 +89,3 @@ def _declared(name: str, array: np.ndarray) -> onnx.TensorProto:
         data_location=onnx.TensorProto.EXTERNAL,
         external_data=[onnx.StringStringEntryProto(key="location", value="memory")],
     )
-
-
-def _multiply_in_int8(model: onnx.ModelProto, arrays: dict[str, np.ndarray]) -> None:
-    """A matrix gets a scale for each output. The other factor's scale is found anew for each image."""
-    largest = 127 if has_vnni() else 63  # or the sum of two products could overflow
-    for node in model.graph.node:
-        matrix = arrays.get(node.input[1]) if node.op_type == "MatMul" else None
-        if matrix is not None and matrix.ndim == 2 and matrix.size >= _LEAST_INT8_VALUES:
-            name, scale = node.input[1], np.maximum(np.abs(matrix).max(0) / largest, np.finfo(np.float32).tiny)
-            arrays |= {f"{name}/int8": np.rint(matrix / scale).astype(np.int8), f"{name}/scale": scale}
-            node.op_type, node.domain = "DynamicQuantizeMatMul", _MICROSOFT
-            node.input[1:] = [f"{name}/int8", f"{name}/scale"]
-    model.opset_import.append(onnx.helper.make_opsetid(_MICROSOFT, 1))

@@ -31,7 +31,7 @@ def in_precision(backbone: Backbone, precision: str, source: Source) -> Backbone
     if (dtype := _type_for(backbone, precision)) == backbone.dtype:
         return backbone
     # These features have their own entries in the cache, and 8-bit weights have one bit less without VNNI.
-    kind = f"{dtype}{has_vnni() if dtype == INT8 else ''}"
+    kind = f"{dtype}, smoothed, {has_vnni()}" if dtype == INT8 else dtype
     quick = replace(backbone, dtype=dtype, digest=hashlib.sha256(backbone.digest + kind.encode()).digest())
     if precision != "auto":
         return quick
