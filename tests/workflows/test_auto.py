@@ -132,6 +132,15 @@ def test_on_labels_that_mean_nothing_the_error_stays_at_chance(networks, auto):
     assert given["top1_error"] + swapped["top1_error"] == pytest.approx(1)
 
 
+def test_networks_that_are_too_close_to_call_meet_again_on_more_images(networks, auto, monkeypatch):
+    networks("plain", "plain")
+    monkeypatch.setattr("imgclsmob_tp.tools.auto.search._SCREENED", 60)
+    labels = (np.random.default_rng(1).random(400) < 0.15) ^ (np.arange(400) % 2)  # no network can get these all right
+    rows = auto(train_data=write_stripes(400, labels), input_size=16, resize_mode="whole")["leaderboard"]
+    assert sorted(row["name"][:6] for row in rows if row["images"] == 180) == ["plain0", "plain1"]
+    assert (rows[0]["name"][:6], rows[0]["images"]) == ("plain0", 320)  # it was behind on the first 60
+
+
 def test_chance_is_told_from_a_real_gain():
     random = np.random.default_rng(0)
 

@@ -23,6 +23,7 @@ class Network(NamedTuple):
     training_work: float = 4  # a block's time in training, as a multiple of its time in scoring
     first_side: int = USUAL_SIDE
     patch: int = 16  # its sides are multiples of this
+    least_side: int = 0  # below it, a smaller network does better in the same time
 
     @property
     def is_small(self) -> bool:
@@ -35,10 +36,10 @@ def _published(name: str) -> dict[str, Any]:
 
 # In the order in which they are tried. All these weights are under the Apache licence.
 NETWORKS = (
-    Network("ConvNeXt-T", _published("convnext_tiny.fb_in22k"), 111, 0.8, first_side=160),
-    Network("DINOv2-S", _published(DEFAULT_BACKBONE), 87, 1, 3, patch=14),
-    Network("DINOv2-B", _published("hf-hub:facebook/dinov2-base"), 343, 3.9, 3, patch=14),
-    Network("SigLIP-B", _published("hf-hub:google/siglip-base-patch16-224"), 372, 3.2, 3),
+    Network("ConvNeXt-T", _published("convnext_tiny.fb_in22k"), 111, 0.8, 3.2, first_side=160, least_side=96),
+    Network("DINOv2-S", _published(DEFAULT_BACKBONE), 87, 1, 3, patch=14, least_side=96),
+    Network("SigLIP-B", _published("hf-hub:google/siglip-base-patch16-224"), 372, 2.4, 3, least_side=USUAL_SIDE),
+    Network("DINOv2-B", _published("hf-hub:facebook/dinov2-base"), 343, 3.2, 3, patch=14, least_side=USUAL_SIDE),
     Network("MobileNetV3-L", _published("mobilenetv3_large_100.ra_in1k"), 17, 0.09, 9),
     Network("EfficientNet-B0", _published("efficientnet_b0.ra_in1k"), 16.2, 0.13, 9),
     Network("MobileNetV3-S", _published("mobilenetv3_small_100.lamb_in1k"), 6.2, 0.035, 9),

@@ -11,11 +11,14 @@ from imgclsmob_tp.tools.auto.bounds import Bounds
 from imgclsmob_tp.tools.auto.candidates import Candidate
 from imgclsmob_tp.tools.auto.journal import Journal, Trial
 from imgclsmob_tp.tools.auto.task import Task
+from model_zoo.processor import has_bfloat16
 
+LEAST_SPEED_UP, MOST_SPEED_UP = 2, 3  # of embedding, by a quicker type than float32
 _FIT_GROWTH = 1.3  # the head's fit takes time as this power of the images
 _USUAL_MEGABYTES = 110
+_BFLOAT16_SHARE = 0.65  # of the time that training takes in float32
 _SCORING_SHARE, _LEAST_SCORED = 0.3, 500  # of the budget. Beyond it, a fixed sample of a part is scored
-_STARTS_OF_A_TRAINING, _STARTS_OF_AN_EXPORT = 5, 5  # as multiples of a probe's start
+_STARTS_OF_A_TRAINING, _STARTS_OF_AN_EXPORT = 3, 5  # as multiples of a probe's start
 
 
 class Costs:
@@ -71,7 +74,9 @@ class Costs:
         if measured := self.measured.get(candidate.with_epochs(0)):
             return measured * len(self._task.train)
         trained = tuning.blocks / (tuning.blocks + tuning.frozen)
-        each = trained * self._task.networks[candidate.network].training_work * self.scoring(candidate)
+        in_batches = min(self.scoring(candidate), LEAST_SPEED_UP * self.embedding(candidate))
+        each = trained * self._task.networks[candidate.network].training_work * in_batches
+        each *= _BFLOAT16_SHARE if has_bfloat16() and not self._task.is_small(candidate) else 1
         each += (1 - trained) * self.embedding(candidate)
         return (each + (self.scoring(tuning.teacher) if tuning.teacher else 0)) * len(self._task.train)
 
@@ -82,10 +87,10 @@ class Costs:
         return sum(self.start(each) + len(self._task.finals) * self.scoring(each) for each in scored)
 
     def scored_images(self, candidate: Candidate) -> int:
-        """The most of each held-out part."""
-        parts = len(self._task.probe.parts) - 1
-        seconds = _SCORING_SHARE * 60 * self._task.config.minutes
-        return max(_LEAST_SCORED, int(seconds / parts / self.scoring(candidate)))
+        """The most of each held-out part. A small one leaves its time to the other."""
+        *others, _ = sorted(len(source) for name, source in self._task.probe.parts.items() if name != TRAIN)
+        images = int(_SCORING_SHARE * 60 * self._task.config.minutes / self.scoring(candidate))
+        return max(_LEAST_SCORED, images // (1 + len(others)), images - sum(others))
 
     def ending(self, candidate: Candidate) -> float:
         """All that is left to do once that candidate has won: to export it, and to score it."""
@@ -106,9 +111,10 @@ class Costs:
         )
 
     def _each(self, candidate: Candidate, activity: str) -> float:
-        """Only a network's own trials tell whether it may compute in a quicker type."""
+        """The large networks all gain from a quicker type, and the small ones do not."""
         like = self._most_like(candidate)
-        seconds = like.times[activity if like.candidate.network == candidate.network else "scoring"]
+        is_alike = self._task.is_small(like.candidate) == self._task.is_small(candidate)
+        seconds = like.times[activity if is_alike else "scoring"]
         decoding = min(self._task.decoding_seconds, 0.8 * seconds)
         return decoding + (seconds - decoding) * self.work(candidate) / self.work(like.candidate)
 

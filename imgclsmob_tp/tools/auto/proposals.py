@@ -10,22 +10,28 @@ from imgclsmob_tp.tools.auto.candidates import USUAL_SIDE, Candidate, Network
 from imgclsmob_tp.tools.auto.task import Task
 
 _SIDES = (64, 96, 128, 160, USUAL_SIDE, 288, 384, 512)
-_LEAST_SIDE_OF_A_LARGE_NETWORK = 96
 _SHRINKING_FOR_TILES = 4  # an image that shrinks more than this many times may lose what decides its label
 _SHRINKING_OF_A_TILE, _MOST_TILES = 2.5, 48
 
 
-def proposals(task: Task, networks: Sequence[Network], leaders: Sequence[Candidate]) -> Iterator[list[Candidate]]:
-    """Each is one idea, from its dearest form to its cheapest. `leaders` has each network's best, the best first."""
-    best = leaders[0]
+def proposals(
+    task: Task, networks: Sequence[Network], leaders: Sequence[Candidate], are_unusual: bool
+) -> Iterator[list[Candidate]]:
+    """Each is one idea, from its dearest form to its cheapest. `leaders` has each network's best, the best first.
+
+    Everyday photos gain most from a larger network, and images that `are_unusual` from more pixels.
+    """
+    best, first = leaders[0], 2 if are_unusual else 3
     for network in networks[:2]:
         yield with_network(task, network, best)
     yield list(_tiled(task, networks, best))
+    for network in networks[2:first]:
+        yield with_network(task, network, best)
     yield _larger(task, best)
     yield [replace(best, resize_mode=mode) for mode in task.resize_modes if mode != best.resize_mode and not best.tiles]
     for other in leaders[1:2]:
         yield _larger(task, other)
-    for network in networks[2:]:
+    for network in networks[first:]:
         yield with_network(task, network, best)
 
 
@@ -34,7 +40,7 @@ def sides_of(task: Task, network: Network) -> list[int]:
     if task.config.input_size:
         return [task.config.input_size]
     scale = network.first_side / USUAL_SIDE if task.has_own_network else 1
-    sides = (scale * side for side in _SIDES if network.is_small or side >= _LEAST_SIDE_OF_A_LARGE_NETWORK)
+    sides = (scale * side for side in _SIDES if side >= network.least_side)
     most = max(scale * USUAL_SIDE, 1.1 * task.proportions.side)
     return sorted({network.patch * max(1, round(side / network.patch)) for side in sides if side <= most})
 

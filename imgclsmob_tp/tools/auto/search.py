@@ -7,6 +7,7 @@ images. A fine-tuning cannot be cross-validated in the time, so it meets the bes
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from imgclsmob_tp.runtime.errors import RunError, UserError
 from imgclsmob_tp.runtime.logs import log
@@ -16,6 +17,7 @@ from imgclsmob_tp.tools.auto.costs import Costs
 from imgclsmob_tp.tools.auto.journal import Journal, Trial
 from imgclsmob_tp.tools.auto.leaderboard import log_trial, minutes_and_seconds
 from imgclsmob_tp.tools.auto.proposals import proposals, with_network
+from imgclsmob_tp.tools.auto.scores import Gap
 from imgclsmob_tp.tools.auto.standings import Standings
 from imgclsmob_tp.tools.auto.task import Task
 from imgclsmob_tp.tools.auto.trials import OtherPace, Outcome, Trials
@@ -23,10 +25,17 @@ from imgclsmob_tp.tools.auto.tunings import Tunings
 
 _SCREENED, _SCREENED_OF_A_CLASS, _MOST_SCREENED, _FEWEST_SCREENED = 500, 6, 3000, 128
 _SCREENING_SHARE, _FIRST_TRIAL_SHARE = 0.2, 0.3  # of the budget
-_RUNG = 4  # among several contenders, each round has this many times the images of the one before
+_RUNG = 3  # among networks that are too close to call, each round has this many times the images of the one before
 _WORTH_MORE_IMAGES = 1.5  # times as many
 _WORTH_MORE_EPOCHS = 1.4
 _OVERRUN = 0.05  # of the budget, by which a trial may run late before it is stopped
+
+
+class _Contender(NamedTuple):
+    design: Candidate
+    images: int  # of its largest trial
+    most: int  # that it has time for
+    gap: Gap  # to the leader, as it is expected with those
 
 
 class Search:
@@ -50,13 +59,20 @@ class Search:
         if self._standings.is_solved():
             return self._give_more_images(self._left(), only_leader=True)
         screened = sum(trial.seconds for trial in self._journal.probes if trial.candidate.samples == self._share)
-        if self._screen(_SCREENING_SHARE * self._budget - screened) or self._screen_a_teacher():
+        if self._screen(_SCREENING_SHARE * self._budget - screened, is_early=True) or self._screen_a_teacher():
             return True
-        if self._tuning_may_gain():
-            spare = self._left() - self._tunings.seconds_to_keep(self._left(), self._failed)
-            if self._give_more_images(spare, only_leader=True) or self._tune():
-                return True
+        if candidate := self._next_round():
+            return self._try_probe(candidate, self._left() - self.costs.ending(candidate))
+        if self._tuning_may_gain() and self._tune_first():
+            return True
         return self._give_more_images(self._left()) or self._screen(self._left()) or self._tune()
+
+    def _tune_first(self) -> bool:
+        """A fine-tuning may lose, so it must leave the time for the leader to learn from all the images."""
+        leader = self._standings.leader()
+        seconds = self._left() - (self.costs.probe(leader.candidate.design) if leader.images < self._all else 0)
+        has_time = bool(self._tunings.next(seconds, self._failed))
+        return has_time and (self._give_more_images(self._left(), only_leader=True) or self._tune())
 
     def _tuning_may_gain(self) -> bool:
         """Where early stages help a probe, the images are unlike those that the network knows. Small networks gain on
@@ -94,21 +110,27 @@ class Search:
                 return
         raise self._bounds.refusal([(each.candidate.name, each.export) for each in self._journal.trials if each.export])
 
-    def _screen(self, seconds: float) -> bool:
-        """One more design, if that takes no longer and leaves the time to make a model of it."""
+    def _screen(self, seconds: float, is_early: bool = False) -> bool:
+        """One more design, if that takes no longer and leaves the time to make a model of it.
+
+        A small network is worth a large one's place only for tiles, or where that has no time for all the images.
+        """
         task, leader = self._task, self._standings.leader()
         networks = [each for each in task.networks.values() if each.title not in task.unavailable]
         networks = [each for each in networks if self._bounds.allow_size(each.megabytes)]
         # A design that has time for fewer images than this cannot make up for that.
         fewest = min(self._all, max(leader.images, 2 * (self._share or self._all)))
-        for forms in proposals(task, networks, self._standings.leading_designs()):
+        wants_small = task.is_small(leader.candidate) or not (is_early or leader.images == self._all)
+        are_unusual = bool(self._journal.trials[0].fit["head_stages"])
+        for forms in proposals(task, networks, self._standings.leading_designs(), are_unusual):
             for design in filter(self._standings.may_keep_bounds, forms):
-                if self._was_tried(candidate := replace(design, samples=self._share)):
+                is_wanted = wants_small or design.tiles or not task.is_small(design)
+                if self._was_tried(candidate := replace(design, samples=self._share)) or not is_wanted:
                     break
                 cost, left = self.costs.probe(candidate), self._left() - self.costs.ending(design)
                 if self.costs.most_images(design, left - (self.costs.start(design) if self._share else 0)) >= fewest:
                     if cost <= seconds:
-                        return self._try_probe(candidate, left)
+                        return self._try_probe(candidate, min(left, seconds))
                     break  # it waits for a later turn, and no cheaper form takes its place
         return False
 
@@ -120,20 +142,47 @@ class Search:
 
     def _give_more_images(self, seconds: float, only_leader: bool = False) -> bool:
         """To the design that is expected to do best with those that it has time for, if that may beat the best."""
-        standings, contenders = self._standings, []
+        if not (contenders := self._contenders(seconds, only_leader)):
+            return False
+        candidate = self._with_images(contenders[0].design, contenders[0].most)
+        return self._try_probe(candidate, self._left() - self.costs.ending(candidate))
+
+    def _contenders(self, seconds: float, only_leader: bool) -> list[_Contender]:
+        """The favourite comes first."""
+        standings, found = self._standings, []
         leader, to_beat = standings.leader(), standings.gain_of_tuning()
         for trial in [leader] if only_leader else standings.largest_trials():
             design = trial.candidate.design
-            images = self.costs.most_images(design, min(seconds, self._left() - self.costs.ending(design)))
-            if images > trial.images and (images == self._all or images > _WORTH_MORE_IMAGES * trial.images):
-                gap = standings.expected_gap(design, images, leader)
+            most = self.costs.most_images(design, min(seconds, self._left() - self.costs.ending(design)))
+            is_worth_it = most > trial.images and (most == self._all or most > _WORTH_MORE_IMAGES * trial.images)
+            if is_worth_it and self._with_images(design, most) not in self._failed:
+                gap = standings.expected_gap(design, most, leader)
                 if gap.mean - gap.error < to_beat and standings.may_keep_bounds(design):
-                    contenders.append((standings.doubted(gap, design, leader), trial, images))
-        for _, trial, most in sorted(contenders, key=lambda each: each[0]):
-            images = _RUNG * trial.images if len(contenders) > 1 and most > 2 * _RUNG * trial.images else most
-            if (candidate := self._with_images(trial.candidate, images)) not in self._failed:
-                return self._try_probe(candidate, self._left() - self.costs.ending(candidate))
-        return False
+                    found.append(_Contender(design, trial.images, most, gap))
+        return sorted(found, key=lambda each: standings.doubted(each.gap, each.design, leader))
+
+    def _next_round(self) -> Candidate | None:
+        """Where another network may be as good as the favourite, both first get a few times their images.
+
+        The designs of one network err alike, so that a few images already tell them apart.
+        """
+        if not (contenders := self._contenders(seconds := self._left(), only_leader=False)):
+            return None
+        favourite = contenders[0]
+        ascending = sorted(self._journal.probes, key=lambda trial: trial.images)
+        furthest = {trial.candidate.network: trial.images for trial in ascending}
+        del furthest[favourite.design.network]
+        for rival in (each for each in contenders if each.images == furthest.get(each.design.network)):
+            images = _RUNG * min(rival.images, favourite.images)
+            is_worth_it = _WORTH_MORE_IMAGES * images < min(rival.most, favourite.most)
+            if is_worth_it and rival.gap.mean - rival.gap.error < favourite.gap.mean:
+                behind = favourite if favourite.images < images else rival
+                candidate = replace(behind.design, samples=images)
+                whole = replace(favourite.design, samples=favourite.most)
+                spare = seconds - self.costs.probe(whole) - self.costs.ending(whole)
+                if not self._was_tried(candidate) and (behind is favourite or self.costs.probe(candidate) <= spare):
+                    return candidate
+        return None
 
     def _try_probe(self, candidate: Candidate, seconds: float) -> bool:
         """True whatever comes of it, since the search goes on."""

@@ -77,6 +77,9 @@ class Task:
         """Seconds, without those of downloads."""
         return time.monotonic() - self._began
 
+    def is_small(self, candidate: Candidate) -> bool:
+        return self.networks[candidate.network].is_small
+
     def first_side(self, network: Network) -> int:
         return self.config.input_size or network.first_side
 
@@ -158,7 +161,7 @@ class Task:
         names = {name: value for name in _WEIGHTS if (value := getattr(model.names, name))}
         side = min(USUAL_SIDE, round(math.sqrt(math.prod(model.info.preprocessing.tile_size))))
         patch = 14 if "patch14" in model.info.name else min(16, max(1, side // 8))
-        network = Network(model.info.name, names, megabytes_of(model), 1, first_side=side, patch=patch)
+        network = Network(model.info.name, names, megabytes_of(model), 1, first_side=side, patch=patch, least_side=96)
         self._fetched = network, model
         return network
 

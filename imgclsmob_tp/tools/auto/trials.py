@@ -29,6 +29,7 @@ from imgclsmob_tp.runtime.text import digest
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.tools.auto.bounds import Bounds, Export, deliver
 from imgclsmob_tp.tools.auto.candidates import Candidate
+from imgclsmob_tp.tools.auto.costs import LEAST_SPEED_UP, MOST_SPEED_UP
 from imgclsmob_tp.tools.auto.journal import Journal, Trial
 from imgclsmob_tp.tools.auto.scores import Score, answers_of, calibrated
 from imgclsmob_tp.tools.auto.task import Task, megabytes_of
@@ -41,7 +42,6 @@ from model_zoo.weights.source import WeightSource
 _MOST_COMPUTED_AT_ONCE = 200  # more features than this come from the cache
 _WARM_UP_STEPS, _TIMED_STEPS, _TIMED_SECONDS = 3, 8, 4
 _GLANCE = 16  # images. A run must validate, but its model is judged apart, once it is calibrated
-_QUICK_TYPE_SPEED_UP = 2
 _LEAST_CROP_AREA = 0.4
 
 Result = TypeVar("Result")
@@ -89,10 +89,9 @@ class Trials:
                 calibrated(fitted.model, answers) if answers else fitted.model,
             )
             fit_seconds, latency = time.monotonic() - pace.last, _latency(fitted.backbone)
-        embedding = pace.seconds_each or max(latency, self._task.decoding_seconds)
-        scoring = embedding * (
-            1 if fitted.backbone.dtype == "float32" or not pace.seconds_each else _QUICK_TYPE_SPEED_UP
-        )
+        embedding = scoring = pace.seconds_each or max(latency, self._task.decoding_seconds)
+        if pace.seconds_each and fitted.backbone.dtype != "float32":
+            scoring = min(max(latency, LEAST_SPEED_UP * embedding), MOST_SPEED_UP * embedding)
         seconds = time.monotonic() - began
         start = max(0.1, seconds - fit_seconds - embedding * pace.computed)
         times = {"start": start, "embedding": embedding, "scoring": scoring, "fit": fit_seconds}

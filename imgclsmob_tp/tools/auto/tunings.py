@@ -45,11 +45,6 @@ class Tunings:
         for_epochs = seconds - self._costs.tuning(candidate.with_epochs(0))
         return min(enough, int(for_epochs / self._costs.epoch(candidate)))
 
-    def seconds_to_keep(self, seconds: float, failed: Collection[Candidate]) -> float:
-        """What other trials must leave, so that the next fine-tuning has its usual epochs."""
-        candidate = self.next(seconds, failed)
-        return self._costs.tuning(candidate.with_epochs(min(candidate.epochs, _USUAL_EPOCHS))) if candidate else 0
-
     def teacher_to_screen(self, seconds: float) -> Candidate | None:
         """The first network, if it breaks the bounds and a distillation from it fits the time."""
         network = next(each for each in self._task.networks.values() if each.title not in self._task.unavailable)
