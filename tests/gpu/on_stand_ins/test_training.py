@@ -182,13 +182,14 @@ def take_two_steps(settings):
     )
 
 
-def test_training_uses_tensor_float_32_and_scoring_does_not(brief, cli, monkeypatch):
+def test_training_uses_tensor_float_32_and_scoring_does_not(brief, reference, cli, monkeypatch):
     plain, tensor_float = (0,), (3,)  # cuBLAS's math modes
     settings = brief(num_gpus=1, batch_size=7, head_hidden=13)
     monkeypatch.setenv("STAND_IN_EVENTS", "training")
     second_step(settings)
     monkeypatch.setenv("STAND_IN_EVENTS", "scoring")
     scored = {name: settings[name] for name in ("data_dir", "model_code", "num_data_workers", "device")}
-    cli("eval", scored | {"resume": settings["save_dir"], "batch_size": 11})
+    # The run's own weights are whatever lay in memory, since no kernel writes them, and may not be finite.
+    cli("eval", scored | {"resume": reference(), "batch_size": 11})
     assert (events("training", "product")[0], events("training", "product")[-1]) == (tensor_float, plain)
     assert set(events("scoring", "product")) == {plain}
