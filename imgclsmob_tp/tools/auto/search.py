@@ -57,7 +57,7 @@ class Search:
     def _step(self) -> bool:
         """Run the most useful trial that there is time for. False if there is none."""
         if self._standings.is_solved():
-            return self._give_more_images(self._left(), only_leader=True)
+            return self._give_more_images(only_leader=True)
         screened = sum(trial.seconds for trial in self._journal.probes if trial.candidate.samples == self._share)
         if self._screen(_SCREENING_SHARE * self._budget - screened, is_early=True) or self._screen_a_teacher():
             return True
@@ -65,14 +65,14 @@ class Search:
             return self._try_probe(candidate, self._left() - self.costs.ending(candidate))
         if self._tuning_may_gain() and self._tune_first():
             return True
-        return self._give_more_images(self._left()) or self._screen(self._left()) or self._tune()
+        return self._give_more_images() or self._screen(self._left()) or self._tune()
 
     def _tune_first(self) -> bool:
         """A fine-tuning may lose, so it must leave the time for the leader to learn from all the images."""
         leader = self._standings.leader()
         seconds = self._left() - (self.costs.probe(leader.candidate.design) if leader.images < self._all else 0)
         has_time = bool(self._tunings.next(seconds, self._failed))
-        return has_time and (self._give_more_images(self._left(), only_leader=True) or self._tune())
+        return has_time and (self._give_more_images(only_leader=True) or self._tune())
 
     def _tuning_may_gain(self) -> bool:
         """Where early stages help a probe, the images are unlike those that the network knows. Small networks gain on
@@ -140,20 +140,20 @@ class Search:
         candidate = replace(teacher, samples=self._share)
         return not self._was_tried(candidate) and self._try_probe(candidate, self._left())
 
-    def _give_more_images(self, seconds: float, only_leader: bool = False) -> bool:
+    def _give_more_images(self, only_leader: bool = False) -> bool:
         """To the design that is expected to do best with those that it has time for, if that may beat the best."""
-        if not (contenders := self._contenders(seconds, only_leader)):
+        if not (contenders := self._contenders(only_leader)):
             return False
         candidate = self._with_images(contenders[0].design, contenders[0].most)
         return self._try_probe(candidate, self._left() - self.costs.ending(candidate))
 
-    def _contenders(self, seconds: float, only_leader: bool) -> list[_Contender]:
+    def _contenders(self, only_leader: bool) -> list[_Contender]:
         """The favourite comes first."""
         standings, found = self._standings, []
         leader, to_beat = standings.leader(), standings.gain_of_tuning()
         for trial in [leader] if only_leader else standings.largest_trials():
             design = trial.candidate.design
-            most = self.costs.most_images(design, min(seconds, self._left() - self.costs.ending(design)))
+            most = self.costs.most_images(design, self._left() - self.costs.ending(design))
             is_worth_it = most > trial.images and (most == self._all or most > _WORTH_MORE_IMAGES * trial.images)
             if is_worth_it and self._with_images(design, most) not in self._failed:
                 gap = standings.expected_gap(design, most, leader)
@@ -166,7 +166,7 @@ class Search:
 
         The designs of one network err alike, so that a few images already tell them apart.
         """
-        if not (contenders := self._contenders(seconds := self._left(), only_leader=False)):
+        if not (contenders := self._contenders(only_leader=False)):
             return None
         favourite = contenders[0]
         ascending = sorted(self._journal.probes, key=lambda trial: trial.images)
@@ -179,7 +179,7 @@ class Search:
                 behind = favourite if favourite.images < images else rival
                 candidate = replace(behind.design, samples=images)
                 whole = replace(favourite.design, samples=favourite.most)
-                spare = seconds - self.costs.probe(whole) - self.costs.ending(whole)
+                spare = self._left() - self.costs.probe(whole) - self.costs.ending(whole)
                 if not self._was_tried(candidate) and (behind is favourite or self.costs.probe(candidate) <= spare):
                     return candidate
         return None
