@@ -4,8 +4,9 @@ python benchmarks/auto.py [leaves solar flowers cifar5k small] [--sides auto pro
     [--minutes 5] [--autogluon-python PATH] [--runs DIR]
 
 Every run starts with an empty cache, but for downloaded weights. The flowers and CIFAR have no test part of their own,
-so their validation part is given as one. `small` is the flowers under --max-size 10. AutoGluon needs an environment
-of its own: python -m venv .venv-autogluon && .venv-autogluon/bin/pip install autogluon.multimodal
+so their validation part is given as one. Where `auto` has scored a sample of it, `eval` scores all, outside the time.
+`small` is the flowers under --max-size 10. AutoGluon needs an environment of its own:
+python -m venv .venv-autogluon && .venv-autogluon/bin/pip install autogluon.multimodal
 """
 
 import argparse
@@ -48,17 +49,8 @@ def measure(side: str, work: str, table: Path, seed: int, flags: argparse.Namesp
     """The error, the seconds, and what won."""
     with tempfile.TemporaryDirectory() as scratch:
         run, result = Path(flags.runs or scratch, f"{side}-{work}-{seed}"), Path(scratch, "result.json")
-        line: list[object] = [
-            sys.executable,
-            "-m",
-            "imgclsmob_tp",
-            side,
-            "--data-dir",
-            table,
-            "--split-column",
-            "split",
-        ]
-        line += ["--save-dir", run, "--json", result]
+        program, data = [sys.executable, "-m", "imgclsmob_tp"], ["--data-dir", table, "--split-column", "split"]
+        line: list[object] = [*program, side, *data, "--save-dir", run, "--json", result]
         if side == "auto":
             line += ["--minutes", flags.minutes, "--seed", seed, *(["--max-size", 10] if work == "small" else [])]
         elif side == "autogluon":
@@ -66,11 +58,13 @@ def measure(side: str, work: str, table: Path, seed: int, flags: argparse.Namesp
             line = [flags.autogluon_python, script, table, AUTOGLUONS_SHARE * flags.minutes, seed, run, result]
         began, environment = time.monotonic(), os.environ | {"IMGCLSMOB_TP_CACHE": f"{scratch}/cache"}
         subprocess.run(list(map(str, line)), check=True, stdout=subprocess.DEVNULL, env=environment)
-        seconds, found = (
-            time.monotonic() - began,
-            json.loads((run / "test.json" if side == "probe" else result).read_text()),
-        )
-    winner = "{name}; {megabytes:.1f} MB".format(**found["leaderboard"][0]) if side == "auto" else ""
+        seconds = time.monotonic() - began
+        found = json.loads((run / "test.json" if side == "probe" else result).read_text())
+        winner = "{name}; {megabytes:.1f} MB".format(**found["leaderboard"][0]) if side == "auto" else ""
+        if side == "auto" and found["samples"] < table.read_text().count(",test\n"):
+            line = [*program, "eval", *data, "--split", "test", "--resume", run, "--json", result]
+            subprocess.run(list(map(str, line)), check=True, stdout=subprocess.DEVNULL, env=environment)
+            found = json.loads(result.read_text())
     return found["top1_error"], seconds, winner
 
 

@@ -16,16 +16,16 @@ import onnx
 from onnx.helper import make_node
 
 from model_zoo.processor import has_vnni
+from model_zoo.weights.model_file import Weights
 
 _LEAST_VALUES = 2**14  # of a matrix
 _OUTSTANDING = 8  # times the usual token's largest value
 _MICROSOFT = "com.microsoft"
 
-Arrays = dict[str, np.ndarray]
 Run = Callable[[onnx.ModelProto, np.ndarray], list[np.ndarray]]  # gives a graph's outputs for a batch of images
 
 
-def multiply_in_int8(model: onnx.ModelProto, arrays: Arrays, run: Run) -> None:
+def multiply_in_int8(model: onnx.ModelProto, arrays: Weights, run: Run) -> None:
     """It changes the model, and adds to `arrays`, which are the weights by the names of the graph's inputs."""
     products = [
         node
@@ -46,7 +46,7 @@ def multiply_in_int8(model: onnx.ModelProto, arrays: Arrays, run: Run) -> None:
 
 
 def _product_in_int8(
-    node: onnx.NodeProto, arrays: Arrays, channels: np.ndarray, tokens: np.ndarray
+    node: onnx.NodeProto, arrays: Weights, channels: np.ndarray, tokens: np.ndarray
 ) -> list[onnx.NodeProto]:
     (values, name), result = node.input, node.output[0]
     shrink, shrunk, weights, scale, norm, normal, product = (

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,8 +14,10 @@ from PIL import Image
 
 import model_zoo
 from imgclsmob_tp.tools.auto import task, trials
-from imgclsmob_tp.tools.auto.candidates import Network
+from imgclsmob_tp.tools.auto.candidates import Candidate, Network
+from imgclsmob_tp.tools.auto.journal import Trial
 from imgclsmob_tp.tools.auto.scores import Score
+from imgclsmob_tp.tools.auto.standings import Standings
 from tests.data.writers import put, table
 from tests.support import TINY_NETS, distance, finish, metrics, start, wait_until, weights, write_image, write_strips
 
@@ -139,6 +142,18 @@ def test_networks_that_are_too_close_to_call_meet_again_on_more_images(networks,
     rows = auto(train_data=write_stripes(400, labels), input_size=16, resize_mode="whole")["leaderboard"]
     assert sorted(row["name"][:6] for row in rows if row["images"] == 180) == ["plain0", "plain1"]
     assert (rows[0]["name"][:6], rows[0]["images"]) == ("plain0", 320)  # it was behind on the first 60
+
+
+def test_a_network_that_has_lost_on_more_images_does_not_return_at_another_size():
+    def trial(network, side, images, loss):
+        score = Score(loss - 0.01, None, [(loss - 0.01) / 10] * 10)
+        return Trial(Candidate(network, side, "whole", samples=images), images, 1, 1, 1, cross_validated=score)
+
+    early = [trial("a", 160, 500, 0.50), trial("b", 224, 500, 0.52), larger := trial("a", 224, 500, 0.49)]
+    later = [trial("a", 160, 1500, 0.44), leader := trial("b", 224, 1500, 0.40)]
+    standings = Standings(None, SimpleNamespace(probes=early + later), None, None)
+    gap = standings.expected_gap(larger.candidate.design, 1500, leader)
+    assert np.exp(gap.mean) == pytest.approx(0.49 / 0.50 * 0.44 / 0.40)
 
 
 def test_chance_is_told_from_a_real_gain():

@@ -10,7 +10,7 @@ from imgclsmob_tp.config.setting import tile_grid
 from imgclsmob_tp.models.names import DEFAULT_BACKBONE
 from imgclsmob_tp.runtime.logs import counted
 
-USUAL_SIDE = 224
+USUAL_SIDE, LEAST_SIDE = 224, 96
 
 
 class Network(NamedTuple):
@@ -36,8 +36,8 @@ def _published(name: str) -> dict[str, Any]:
 
 # In the order in which they are tried. All these weights are under the Apache licence.
 NETWORKS = (
-    Network("ConvNeXt-T", _published("convnext_tiny.fb_in22k"), 111, 0.8, 3.2, first_side=160, least_side=96),
-    Network("DINOv2-S", _published(DEFAULT_BACKBONE), 87, 1, 3, patch=14, least_side=96),
+    Network("ConvNeXt-T", _published("convnext_tiny.fb_in22k"), 111, 0.8, 3.2, first_side=160, least_side=LEAST_SIDE),
+    Network("DINOv2-S", _published(DEFAULT_BACKBONE), 87, 1, 3, patch=14, least_side=LEAST_SIDE),
     Network("SigLIP-B", _published("hf-hub:google/siglip-base-patch16-224"), 372, 2.4, 3, least_side=USUAL_SIDE),
     Network("DINOv2-B", _published("hf-hub:facebook/dinov2-base"), 343, 3.2, 3, patch=14, least_side=USUAL_SIDE),
     Network("MobileNetV3-L", _published("mobilenetv3_large_100.ra_in1k"), 17, 0.09, 9),

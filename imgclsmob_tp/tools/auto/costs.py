@@ -16,7 +16,7 @@ from model_zoo.processor import has_bfloat16
 LEAST_SPEED_UP, MOST_SPEED_UP = 2, 3  # of embedding, by a quicker type than float32
 _FIT_GROWTH = 1.3  # the head's fit takes time as this power of the images
 _USUAL_MEGABYTES = 110
-_BFLOAT16_SHARE = 0.65  # of the time that training takes in float32
+_HALF_SHARE = 0.65  # of its time in float32, that training takes in half precision
 _SCORING_SHARE, _LEAST_SCORED = 0.3, 500  # of the budget. Beyond it, a fixed sample of a part is scored
 _STARTS_OF_A_TRAINING, _STARTS_OF_AN_EXPORT = 3, 5  # as multiples of a probe's start
 
@@ -76,7 +76,8 @@ class Costs:
         trained = tuning.blocks / (tuning.blocks + tuning.frozen)
         in_batches = min(self.scoring(candidate), LEAST_SPEED_UP * self.embedding(candidate))
         each = trained * self._task.networks[candidate.network].training_work * in_batches
-        each *= _BFLOAT16_SHARE if has_bfloat16() and not self._task.is_small(candidate) else 1
+        has_half = self._task.config.num_gpus or has_bfloat16()
+        each *= _HALF_SHARE if has_half and not self._task.is_small(candidate) else 1
         each += (1 - trained) * self.embedding(candidate)
         return (each + (self.scoring(tuning.teacher) if tuning.teacher else 0)) * len(self._task.train)
 

@@ -41,14 +41,17 @@ class Standings:
         return gap.mean + gap.error * (0 if slowness < 1.2 else 1 if slowness < 3 else 2)
 
     def expected_gap(self, design: Candidate, images: int, leader: Trial) -> Gap:
-        """From a design with that many images to the leader. They are compared on the most images that both had."""
-        ours, theirs = (
-            {trial.images: trial.cross_validated for trial in self._journal.probes if trial.candidate.design == each}
-            for each in (design, leader.candidate.design)
-        )
-        shared = max(ours.keys() & theirs.keys())
-        gap = Gap(0, 0) if design == leader.candidate.design else _gap(ours[shared], theirs[shared])
-        return gap._replace(mean=gap.mean - _LEARNING_CURVE * math.log(images / leader.images))
+        """From a design with that many images to the leader.
+
+        The designs of one network err alike, so the one that has met the leader on the most images speaks for them.
+        """
+        theirs = leader.candidate.design
+        designs = (trial.candidate.design for trial in self._journal.probes)
+        alike = [each for each in designs if each.network == design.network != theirs.network]
+        nearest = max([design, *alike], key=lambda each: self._meeting(each, theirs)[0])
+        within, between = self._meeting(design, nearest)[1], self._meeting(nearest, theirs)[1]
+        mean = within.mean + between.mean - _LEARNING_CURVE * math.log(images / leader.images)
+        return Gap(mean, math.hypot(within.error, between.error))
 
     def gain_of_tuning(self) -> float:
         """The gap from the best model to the last probe that it has met. It is 0 while a probe is the best."""
@@ -84,6 +87,15 @@ class Standings:
             return verdicts[-1]
         is_quick = self._costs.milliseconds(design) <= self._bounds.milliseconds
         return is_quick and self._bounds.allow_size(self._task.networks[design.network].megabytes)
+
+    def _meeting(self, design: Candidate, other: Candidate) -> tuple[int, Gap]:
+        """The most images that both have had, and the gap on those."""
+        ours, theirs = (
+            {trial.images: trial.cross_validated for trial in self._journal.probes if trial.candidate.design == each}
+            for each in (design, other)
+        )
+        shared = max(ours.keys() & theirs.keys())
+        return shared, Gap(0, 0) if design == other else _gap(ours[shared], theirs[shared])
 
 
 def _gap(ours: Score | None, theirs: Score | None) -> Gap:

@@ -28,7 +28,7 @@ from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.logs import log
 from imgclsmob_tp.runtime.text import digest
-from imgclsmob_tp.tools.auto.candidates import NETWORKS, USUAL_SIDE, Candidate, Network
+from imgclsmob_tp.tools.auto.candidates import LEAST_SIDE, NETWORKS, USUAL_SIDE, Candidate, Network
 from imgclsmob_tp.tools.probe import Probe
 
 _VAL_FRACTION, _LEAST_VAL_FRACTION = 0.2, 0.1
@@ -161,7 +161,8 @@ class Task:
         names = {name: value for name in _WEIGHTS if (value := getattr(model.names, name))}
         side = min(USUAL_SIDE, round(math.sqrt(math.prod(model.info.preprocessing.tile_size))))
         patch = 14 if "patch14" in model.info.name else min(16, max(1, side // 8))
-        network = Network(model.info.name, names, megabytes_of(model), 1, first_side=side, patch=patch, least_side=96)
+        sides = {"first_side": side, "patch": patch, "least_side": LEAST_SIDE}
+        network = Network(model.info.name, names, megabytes_of(model), 1, **sides)
         self._fetched = network, model
         return network
 
