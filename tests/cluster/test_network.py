@@ -19,7 +19,7 @@ class Job:
     def __init__(self, network, settings, gate):
         self._network, self._gate, self._started = network, gate, []
         self.settings = settings | {"model_code": PACED, "batch_size": 1, "num_epochs": 20, "peer_timeout": TIMEOUT}
-        self.settings |= {"freeze": "bn", "lr": 1e-3}  # BatchNorm cannot learn from one image at a time
+        self.settings |= {"model": "plain", "lr": 1e-3}  # BatchNorm cannot learn from one image at a time
         self.folder = settings["save_dir"]
 
     def start(self, hosts=HOSTS):
