@@ -15,7 +15,7 @@ def describe(source: Source) -> str:
         names = list(source.classes)
         shown = names[:_CLASSES_SHOWN]
     else:
-        used = np.flatnonzero(counts).tolist()
+        used = np.setdiff1d(np.flatnonzero(counts), source.targets.bins).astype(int).tolist()
         names = [source.classes[index] for index in used]
         shown = [f"{source.classes[index]} ({counts[index]:,})" for index in used[:_CLASSES_SHOWN]]
     more = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
@@ -31,4 +31,5 @@ def describe(source: Source) -> str:
     if source.groups is not None:
         more += f"; {len(np.unique(source.groups)):,} groups"
         more += f" by {source.details.grouping.title or 'path'}" if source.details.grouping else ""
-    return printable(f"{source.layout}; classes {', '.join(shown) or 'not yet read'}{more}")
+    classes = f"; classes {', '.join(shown) or 'not yet read'}" if shown or not source.targets.bins else ""
+    return printable(source.layout + classes + more)

@@ -160,6 +160,12 @@ def _version(distribution: str) -> str:
         return "(not installed)"
 
 
+def formatted(value: float, style: str) -> str:
+    """As `format`, but a price reads 201,400 and not 2.014e+05."""
+    text = format(value, style)
+    return format(float(text), "+,.0f" if text[0] == "+" else ",.0f") if "e+0" in text else text
+
+
 def counted(count: int, noun: str) -> str:
     """Such as "1 image" and "1,200 images"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"

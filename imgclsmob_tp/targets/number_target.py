@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from imgclsmob_tp.runtime.errors import UserError
+from imgclsmob_tp.runtime.logs import formatted
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.cell_numbers import number_text, read_numbers
 from imgclsmob_tp.targets.metrics import resampled_figures
@@ -244,8 +245,8 @@ class NumberTarget(NamedTarget):
         if self.interval is None:
             needed = round(COVERAGE / (1 - COVERAGE))
             return f"It has no interval, because that takes at least {needed} labelled images."
-        reach = f"a factor of {math.exp(self.interval):.4g}" if self.is_logarithmic else f"{self.interval:.4g}"
-        return f"The true value is within {reach} of the answer for {self.coverage:.0%} of the images."
+        reach = f"a factor of {math.exp(self.interval):.4g}" if self.is_logarithmic else formatted(self.interval, ".4g")
+        return f"{self.coverage:.0%} of the answers are within {reach} of the true value."
 
     def label_probabilities(self, logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, float]:
         """The density of the error, as a share of its peak. A wrong label is spread as all the labels are."""

@@ -22,7 +22,7 @@ from imgclsmob_tp.models.exports.formats import refuse_export
 from imgclsmob_tp.models.resolve import Purpose, resolve_model, run_model_code
 from imgclsmob_tp.runtime.errors import UserError
 from imgclsmob_tp.runtime.hosts import Cluster, Hosts, find_hosts
-from imgclsmob_tp.runtime.logs import log, log_file
+from imgclsmob_tp.runtime.logs import formatted, log, log_file
 from imgclsmob_tp.runtime.outputs import guarded, remove
 from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.training.custom import CustomPieces
@@ -123,7 +123,8 @@ def _log_outcome(run: Run) -> None:
     title, style = title_and_format(position.best_key, run.plan.model.info)
     if position.is_out_of_patience(patience) and position.closed_epochs < run.plan.settings.num_epochs:
         log.info(f"Stopped early: the {title} has not improved within --patience {patience}. Raise that to go on.")
-    log.info(f"Best {title} {best[position.best_key]:{style}}, after epoch {best['epoch']}: {run.folder.best}")
+    figure = formatted(best[position.best_key], style)
+    log.info(f"Best {title} {figure}, after epoch {best['epoch']}: {run.folder.best}")
 
 
 @contextmanager

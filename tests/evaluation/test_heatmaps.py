@@ -1,6 +1,7 @@
 """Where a model looked."""
 
 import json
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import tensorflow as tf
 from PIL import Image
 
 import model_zoo
-from imgclsmob_tp import Config, train
+from imgclsmob_tp import Config, evaluate, train
 from imgclsmob_tp.data.layouts.demo import demo_folder
 from imgclsmob_tp.models.heatmaps import HeatMaps
 from imgclsmob_tp.models.model import Model
@@ -23,7 +24,7 @@ from model_zoo.trace import trace
 from model_zoo.weights.model_file import ModelInfo
 from model_zoo.weights.source import WeightSource
 from tests.model_zoo.test_families import SMALLEST, slow_unless, suited
-from tests.support import COLOURS, write_image
+from tests.support import COLOURS, command_line, run, user_environment, write_image
 
 CPU = Devices("CPU", 1)
 
@@ -141,6 +142,18 @@ def test_files_keep_their_names_apart_and_replace_no_input(trained, cli):
     assert files[1].read_bytes() == before
     assert "would replace the input" in cli("predict", ["--resume", trained, "in", "--heatmaps", "in"], status=2)
     assert "Cannot write" in cli("predict", ["--resume", trained, "in", "--heatmaps", files[0]], status=2)
+
+
+def test_tensorflow_is_quiet_where_only_the_maps_need_it():
+    model_zoo.get_model("resnet20_cifar10", seed=0).save(trained := "net.safetensors")
+    files = [write_image(Path(f"{name}.png"), COLOURS[name]) for name in ("red", "green")]
+    Path("wrong.csv").write_text("file,label\n{},0\n{},1\n".format(*files))
+    scoring = {"resume": trained, "val_data": "wrong.csv", "num_data_workers": 0}
+    evaluate(Config(**scoring))  # the cache then has the compiled form
+    printed = run("eval", scoring | {"report": "report.html"}).stderr
+    line = [*command_line("predict", {"resume": trained, "heatmaps": "maps"}), "red.png"]
+    printed += subprocess.run(line, env=user_environment(), capture_output=True, text=True, check=True).stderr
+    assert Path("maps/red.heatmap.png").exists() and "absl" not in printed and ".cc:" not in printed
 
 
 def test_a_network_without_maps_is_refused_and_still_gets_its_report(colours, cli):

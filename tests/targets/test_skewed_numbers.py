@@ -77,6 +77,12 @@ def test_figures_intervals_and_exports_are_in_the_labels_unit(kind, prices, cli)
     assert outputs["price_interval"] == pytest.approx(np.array([each["interval"] for each in said]), rel=1e-4)
 
 
+def test_prices_are_printed_in_full_and_without_classes(prices, cli):
+    printed = cli("eval", ["--resume", prices[1], "--val-data", prices[0], "--json", "out.json", "-j", 0])
+    error = json.loads(Path("out.json").read_text())["targets"]["price"]["mae"]
+    assert f" {round(error, -1):,.0f} " in printed and "e+0" not in printed and "fifth" not in printed
+
+
 def test_an_ensemble_takes_members_on_both_scales(prices):
     table, model, _, logits = prices
     linear = write_reader("linear.safetensors", Targets((NumberTarget((), "price", mean=2e5, deviation=1e4),)))

@@ -191,6 +191,15 @@ def test_predict_answers_for_each_case_of_a_table_as_eval_does(clinic, for_cases
     assert "--group-column" in cli("predict", ["nameless.csv", "--resume", for_cases], status=2)
 
 
+def test_two_cases_of_many_images_are_no_sign_of_drift(clinic, for_cases, data, cli):
+    for case, row in zip("ab", rows_of(data["val_data"]), strict=False):
+        Path(case).mkdir()
+        for number in range(10):
+            Image.open(clinic[0] / row["file"]).save(f"{case}/{number}.png")
+    printed = cli("predict", ["a", "b", *as_flags(QUICK | {"resume": for_cases})])
+    assert "2 cases" in printed and "WARNING" not in printed
+
+
 def test_a_folder_is_a_case_unless_it_is_far_too_large_or_lacks_an_image(clinic, for_cases, cli):
     for folder, reds in (("anna", (90, 250)), ("ben", (90, 100, 80)), ("cleo", (90, 90))):
         Path("new", folder).mkdir(parents=True)

@@ -31,10 +31,13 @@ _STORED = np.dtype("<f2")
 class OutputSample:
     """Some of a model's outputs, for a random sample of the images."""
 
-    def __init__(self, images: int, groups: np.ndarray | None = None) -> None:
-        """The images of a group are too alike to stand for other images, so it gives one, unless groups are few."""
-        order = shuffled(images, 0)
-        if groups is not None and len(firsts := np.unique(groups[order], return_index=True)[1]) >= _FEWEST_GROUPS:
+    def __init__(self, images: int, groups: np.ndarray | None = None, are_cases: bool = False) -> None:
+        """The images of a group are too alike to stand for other images, so it gives one.
+
+        A few groups that are no cases, such as sites, give all.
+        """
+        order, fewest = shuffled(images, 0), 0 if are_cases else _FEWEST_GROUPS
+        if groups is not None and len(firsts := np.unique(groups[order], return_index=True)[1]) >= fewest:
             order = order[np.sort(firsts)]
         self._chosen = order[:_MOST_IMAGES]
         self.rows: dict[str, np.ndarray] = {}

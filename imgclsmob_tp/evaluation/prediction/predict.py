@@ -40,6 +40,7 @@ from imgclsmob_tp.runtime.outputs import (
     guarded,
     text_output,
 )
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.targets.label_sets import LABEL_SEPARATOR
 from imgclsmob_tp.targets.metrics.ranking import rounded
 from imgclsmob_tp.targets.targets import ACCEPTED
@@ -99,7 +100,8 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
         declare_output(flag, path)
     folder = HeatMapFolder(outputs["heatmaps"], source, named) if "heatmaps" in outputs else None
     sorter = SortedFolder(outputs["sort_into"], source, model.targets) if "sort_into" in outputs else None
-    counts, outputs_seen = AnswerCounts(), OutputSample(len(source))
+    counts = AnswerCounts()
+    outputs_seen = OutputSample(len(source), by_case.cases.numbers if by_case else None, are_cases=True)
     predictor = Predictor(model, config.hardware)
     count, done = config.top_ks[-1], 0
     with ExitStack() as stack:
@@ -114,6 +116,7 @@ def predict(config: Config, inputs: Sequence[str], outputs: Mapping[str, Path], 
             writers.append(partial(_sort, sorter))
         heatmaps, heatmap_of = None, dict[int, str]()
         if folder and not model.info.compares_patches:
+            load_tensorflow()
             from imgclsmob_tp.models.heatmaps import HeatMaps
             from imgclsmob_tp.runtime.devices import Devices
 

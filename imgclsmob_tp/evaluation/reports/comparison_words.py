@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from imgclsmob_tp.evaluation.breakdown import badness
 from imgclsmob_tp.evaluation.reports.printing import Grid, figure_title, in_range, title_and_format
 from imgclsmob_tp.runtime.errors import first_few
-from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.logs import formatted, log, printable
 from imgclsmob_tp.targets.metrics.suite import Suite, interval_key, result_key
 from imgclsmob_tp.targets.scorecard import Scorecard
 from model_zoo.weights.classes import readable_name
@@ -97,8 +97,8 @@ def _rows(comparison: Mapping[str, Any], names: Iterable[str]) -> list[list[str]
         key, style = result_key(name), title_and_format(name)[1]
         if (gap := comparison["differences"].get(key)) is not None:
             interval = in_range(comparison["differences"][interval_key(key)], f"+{style}")
-            values = (format(each[key], style) for each in (comparison["first"], comparison))
-            rows.append([figure_title(name, comparison["first"]), *values, format(gap, f"+{style}"), interval])
+            values = (formatted(each[key], style) for each in (comparison["first"], comparison))
+            rows.append([figure_title(name, comparison["first"]), *values, formatted(gap, f"+{style}"), interval])
     return rows
 
 
@@ -114,14 +114,14 @@ def margins_in_words(comparison: Mapping[str, Any]) -> list[str]:
             allows = f"--margin {row['figure']}=X allows some loss"
             sentences += [] if row["no_worse"] else [f"Worse: this model's {title} is worse beyond chance. {allows}."]
             continue
-        margin = f"the margin of {row['margin']:{style}}"
+        margin = f"the margin of {formatted(row['margin'], style)}"
         if row["worse_by"] is None:
             sentences.append(f"Not shown to be no worse: these images give no interval for the difference in {title}.")
         elif row["no_worse"]:
-            reach = f"at most {row['worse_by']:{style}} worse" if row["worse_by"] > 0 else "better"
+            reach = f"at most {formatted(row['worse_by'], style)} worse" if row["worse_by"] > 0 else "better"
             sentences.append(f"No worse: this model's {title} is {reach}, which is within {margin}.")
         else:
-            reach = f"may be {row['worse_by']:{style}} worse"
+            reach = f"may be {formatted(row['worse_by'], style)} worse"
             sentences.append(f"Not shown to be no worse: this model's {title} {reach}, which is beyond {margin}.")
     return sentences
 
@@ -135,7 +135,7 @@ def parts_grid(by: Mapping[str, Any], columns: Sequence[str], target: str, suite
     def cells(figures: Mapping[str, Any]) -> list[str]:
         values = [figures.get(result_key(name)) for name in names]
         shown = [
-            "-" if figure is None else format(figure, title_and_format(name)[1])
+            "-" if figure is None else formatted(figure, title_and_format(name)[1])
             for name, figure in zip(names, values, strict=True)
         ]
         interval = in_range(figures.get(interval_key(result_key(first))), title_and_format(first)[1])

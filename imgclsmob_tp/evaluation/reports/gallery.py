@@ -14,6 +14,7 @@ from imgclsmob_tp.evaluation.scoring import ScoredModel
 from imgclsmob_tp.models.exports.export import Export
 from imgclsmob_tp.runtime.errors import UserError, first_few
 from imgclsmob_tp.runtime.logs import log
+from imgclsmob_tp.runtime.tf_import import load_tensorflow
 from imgclsmob_tp.targets.metrics.base import UNKNOWN
 from imgclsmob_tp.targets.metrics.label_set_predictions import LabelSetPredictions
 from imgclsmob_tp.targets.metrics.suite import Suite
@@ -120,6 +121,7 @@ def _heat_pictures(
     model, *others = scored.model.parts
     if not inputs or others or isinstance(model.weights, Export):
         return []
+    load_tensorflow()
     from imgclsmob_tp.models.heatmaps import HeatMaps
     from imgclsmob_tp.models.overlays import overlay
     from imgclsmob_tp.runtime.devices import Devices

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tabulate import tabulate
 
 from imgclsmob_tp.runtime.errors import first_few
-from imgclsmob_tp.runtime.logs import log, printable
+from imgclsmob_tp.runtime.logs import formatted, log, printable
 from imgclsmob_tp.targets.figure_styles import FIGURE_STYLES
 from imgclsmob_tp.targets.metrics.statistics import telling_top_ks
 from imgclsmob_tp.targets.metrics.suite import interval_key, result_key
@@ -67,7 +67,7 @@ def figure_title(name: str, result: Mapping[str, Any]) -> str:
 
 
 def in_range(interval: Sequence[float] | None, style: str) -> str:
-    return f"{interval[0]:{style}} to {interval[1]:{style}}" if interval else ""
+    return f"{formatted(interval[0], style)} to {formatted(interval[1], style)}" if interval else ""
 
 
 def target_results(result: dict[str, Any], targets: Targets) -> list[tuple[Target, dict[str, Any]]]:
@@ -118,7 +118,7 @@ def _figure_row(name: str, result: Mapping[str, Any]) -> tuple[str, str, str]:
         notes.append(_OPTIMISTIC)
     if result.get("training_score"):
         notes.append("a training score")
-    return figure_title(name, result), format(result[key], style), "; ".join(notes)
+    return figure_title(name, result), formatted(result[key], style), "; ".join(notes)
 
 
 def _is_set_by(calibration: Mapping[str, Any], figure: str) -> bool:

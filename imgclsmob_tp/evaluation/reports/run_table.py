@@ -18,7 +18,7 @@ from imgclsmob_tp.config import SETTINGS
 from imgclsmob_tp.evaluation.reports.printing import title_and_format
 from imgclsmob_tp.evaluation.run_summary import FINISHED, RunSummary
 from imgclsmob_tp.runtime.errors import UserError, first_few
-from imgclsmob_tp.runtime.logs import printable
+from imgclsmob_tp.runtime.logs import formatted, printable
 from imgclsmob_tp.runtime.outputs import csv_output
 from model_zoo.weights.model_file import read_info
 
@@ -74,7 +74,8 @@ class Experiment:
         (mean, deviation), style = self.figure(key), ".3g" if key == "epoch" else _title_and_format(key)[1]
         if mean is None:
             return "-"
-        return format(mean, style) + ("" if deviation is None or key == "epoch" else f" ± {deviation:{style}}")
+        spread = "" if deviation is None or key == "epoch" else f" ± {formatted(deviation, style)}"
+        return formatted(mean, style) + spread
 
 
 class RunTable:

@@ -214,7 +214,7 @@ def _recorded_answers(
     counts = AnswerCounts()
     for answer in batch_answers(model, by_name(answered), 1):
         counts.add(answer or {})
-    sample = OutputSample(len(held_out), held_out.groups)
+    sample = OutputSample(len(held_out), held_out.groups, are_cases=bool(model.record.pooling))
     sample.add(model, images.indices, by_name(images) | {FEATURES: features})
     return counts.to_json() | {"sample": sample.to_json()}
 

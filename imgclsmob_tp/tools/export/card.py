@@ -23,7 +23,7 @@ from imgclsmob_tp.models.exports.description import Cost
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.runtime.errors import UserError
-from imgclsmob_tp.runtime.logs import counted, log, printable
+from imgclsmob_tp.runtime.logs import counted, formatted, log, printable
 from imgclsmob_tp.runtime.outputs import text_output
 from imgclsmob_tp.targets.metrics.statistics import wilson_interval
 from imgclsmob_tp.targets.pooling import pooling_in_words
@@ -91,7 +91,7 @@ def _recorded_validation(model: Model) -> FigureTable:
         if key.startswith("val_") and isinstance(value, float) and is_told.get(key, True):
             title, style = title_and_format(key.removeprefix("val_"), info)
             interval = wilson_interval(round(value * count), count) if count and key in is_told else None
-            rows.append((title, format(value, style), "95%: {:.2%} to {:.2%}".format(*interval) if interval else ""))
+            rows.append((title, formatted(value, style), "95%: {:.2%} to {:.2%}".format(*interval) if interval else ""))
     stage = "calibration and export" if info.calibration else "export"
     about = (
         f"The model before its {stage}, on {f'{count:,}' if count else 'its'} validation {_unit(model)}, as recorded."

@@ -18,7 +18,7 @@ from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.models.predictor import LOGITS, UNKNOWN_SCORE, Predictor
 from imgclsmob_tp.runtime.arrays import Arrays
 from imgclsmob_tp.runtime.errors import RunError
-from imgclsmob_tp.runtime.logs import printable
+from imgclsmob_tp.runtime.logs import formatted, printable
 from imgclsmob_tp.targets import numpy_ops
 from imgclsmob_tp.targets.metrics.base import Outputs
 from imgclsmob_tp.targets.metrics.statistics import SIGNIFICANCE, sign_test
@@ -52,10 +52,8 @@ def least_agreement(findings: Findings) -> float:
 
 def error_in_words(error: Findings) -> str:
     title, style = title_and_format(error["figure"].replace("top1_error", "error_top1"))
-    return (
-        f"{error['export'] or 0:{style}} {printable(title)}, against the model's {error['model'] or 0:{style}}, on "
-        f"{error['samples']} validation images"
-    )
+    exported, own = (formatted(error[key] or 0, style) for key in ("export", "model"))
+    return f"{exported} {printable(title)}, against the model's {own}, on {error['samples']} validation images"
 
 
 class Reference:

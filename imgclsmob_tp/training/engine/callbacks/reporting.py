@@ -13,7 +13,7 @@ from tqdm import tqdm
 from imgclsmob_tp.evaluation.reports.printing import title_and_format
 from imgclsmob_tp.formats.position import Row, StepResult
 from imgclsmob_tp.runtime import machine
-from imgclsmob_tp.runtime.logs import PROGRESS, counted, log, printable, progress_bar
+from imgclsmob_tp.runtime.logs import PROGRESS, counted, formatted, log, printable, progress_bar
 from imgclsmob_tp.runtime.notebook import in_notebook
 from imgclsmob_tp.training.engine.compat.tensorpack_import import tensorpack as tp
 from imgclsmob_tp.training.startup import Run
@@ -141,7 +141,7 @@ class Progress:
 
 
 def _shown(value: float | None, style: str) -> str:
-    return "-" if value is None else format(value, style)
+    return "-" if value is None else formatted(value, style)
 
 
 class Curves(tp.TFEventWriter):
