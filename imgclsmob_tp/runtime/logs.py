@@ -6,7 +6,7 @@ import platform
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from logging.handlers import MemoryHandler
 from pathlib import Path
 from typing import TextIO
@@ -74,21 +74,31 @@ log.addHandler(_CONSOLE)
 
 
 @contextmanager
-def in_the_background(said: set[str]) -> Iterator[None]:
-    """For the steps of a longer command. The console gets only their progress, and the warnings not yet in `said`."""
-
-    def is_shown(record: logging.LogRecord) -> bool:
-        if record.levelno < logging.WARNING:
-            return record.levelno == PROGRESS
-        is_new = record.getMessage() not in said
-        said.add(record.getMessage())
-        return is_new
-
+def _showing_only(is_shown: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
     _CONSOLE.addFilter(is_shown)
     try:
         yield
     finally:
         _CONSOLE.removeFilter(is_shown)
+
+
+def in_the_background() -> AbstractContextManager[None]:
+    """For the steps of a longer command. The console gets only their progress and their warnings."""
+    return _showing_only(lambda record: record.levelno == PROGRESS or record.levelno >= logging.WARNING)
+
+
+def each_warning_once() -> AbstractContextManager[None]:
+    """For a command whose steps read the same data again."""
+    said = set[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        was_said = record.getMessage() in said
+        said.add(record.getMessage())
+        return not was_said
+
+    return _showing_only(is_new)
 
 
 def on_terminal() -> bool:

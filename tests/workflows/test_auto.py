@@ -86,6 +86,14 @@ def test_a_folder_alone_gives_a_calibrated_run_that_every_command_takes(networks
     assert not list(folder.glob(".trials"))
 
 
+def test_a_warning_shows_once_however_many_trials_read_the_data(networks, cli):
+    networks("plain", "tiny")
+    heading, *rows = Path(write_stripes(40)).read_text().splitlines()
+    put("parts.csv", "\n".join([f"{heading},split", *(f"{row},train" for row in rows)]))
+    printed = cli("auto", ["--train-data", "parts.csv", "--minutes", 0.1, "-j", 0])
+    assert printed.count("--split-column") == 1
+
+
 def test_it_keeps_the_ends_that_a_crop_would_cut_off(networks, auto):
     networks("plain")
     assert auto(data_dir=write_strips(Path("strips")))["top1_error"] == 0

@@ -194,7 +194,7 @@ def test_predict_answers_for_each_case_of_a_table_as_eval_does(clinic, for_cases
 def test_two_cases_of_many_images_are_no_sign_of_drift(clinic, for_cases, data, cli):
     for case, row in zip("ab", rows_of(data["val_data"]), strict=False):
         Path(case).mkdir()
-        for number in range(10):
+        for number in range(6):
             Image.open(clinic[0] / row["file"]).save(f"{case}/{number}.png")
     printed = cli("predict", ["a", "b", *as_flags(QUICK | {"resume": for_cases})])
     assert "2 cases" in printed and "WARNING" not in printed

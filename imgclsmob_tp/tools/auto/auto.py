@@ -16,7 +16,7 @@ from imgclsmob_tp.formats.position import row_key
 from imgclsmob_tp.formats.run_folder import RunFolder
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import Interrupted, RunError
-from imgclsmob_tp.runtime.logs import log, log_file, printable
+from imgclsmob_tp.runtime.logs import each_warning_once, log, log_file, printable
 from imgclsmob_tp.runtime.outputs import declare_output, guarded, write_text
 from imgclsmob_tp.runtime.text import File
 from imgclsmob_tp.targets.metrics.suite import result_key
@@ -43,7 +43,7 @@ def auto(config: Config, format: str | None = None, output: File | None = None) 
     bounds = Bounds.of(config, format, output)
     if bounds.format and bounds.output:
         check_outputs(bounds.format, bounds.output, None)
-    with log_file() as start_log:
+    with log_file() as start_log, each_warning_once():
         task = Task(config, bounds.may_start_with)
         identity = task.identity(bounds.format.name if bounds.format else None)
         folder = RunFolder(config.save_dir or Path("runs") / f"auto-{identity[:8]}")
@@ -72,12 +72,12 @@ def auto(config: Config, format: str | None = None, output: File | None = None) 
 
 
 def _announce(journal: Journal, minutes: float) -> None:
-    path = journal.folder.path
+    path, budget = journal.folder.path, f"{minutes:g} minute{'s' * (minutes != 1)}"
     if journal.trials:
         spent = minutes_and_seconds(journal.seconds).strip()
-        log.info("\nThe search in %s continues after %s of its %g minutes.", path, spent, minutes)
+        log.info("\nThe search in %s continues after %s of its %s.", path, spent, budget)
     else:
-        log.info("\nSearching for up to %g minutes. %s has the best model so far, so Ctrl-C loses none.", minutes, path)
+        log.info("\nSearching for up to %s. %s has the best model so far, so Ctrl-C loses none.", budget, path)
 
 
 def _conclude(task: Task, journal: Journal, bounds: Bounds, trials: Trials, search: Search) -> dict[str, Any]:

@@ -64,7 +64,6 @@ class Trials:
     def __init__(self, task: Task, journal: Journal, bounds: Bounds) -> None:
         self._task, self._journal, self._bounds = task, journal, bounds
         self._folder, self._work = journal.folder, journal.folder.path / ".trials"
-        self.said: set[str] = set()
 
     @property
     def has_spent_finals(self) -> bool:
@@ -73,14 +72,14 @@ class Trials:
 
     def as_step(self, command: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
         """Run a command quietly. It guards its own inputs, since a later step may replace what this one reads."""
-        with in_the_background(self.said):
+        with in_the_background():
             return Context().run(command, *arguments, **options)
 
     def probe(self, candidate: Candidate, most_seconds: float | None) -> Outcome:
         """Raises OtherPace if its images will take longer than that."""
         began, images = time.monotonic(), candidate.samples or len(self._task.train)
         pace = _EmbeddingPace(images, most_seconds)
-        with in_the_background(self.said):
+        with in_the_background():
             fitted = self._task.probe_of(candidate).fit(scores=False, watch=pace.note)
             folds = Folds.of(fitted.train)
             answers = [choice.held_out_answers(fitted.rows, folds) for choice in fitted.choices]
@@ -105,7 +104,7 @@ class Trials:
         began, run = time.monotonic(), self._run_of(candidate)
         for needed in self._needs(candidate):
             if not (folder := self._run_of(needed)).metrics.exists():
-                with in_the_background(self.said):
+                with in_the_background():
                     self._task.probe_of(needed).fit(scores=False).write(folder)
         recipe, settings = self.training_settings(candidate, lambda needed: self._run_of(needed).path)
         config = Config.from_file(recipe, **settings, save_dir=run.path)
