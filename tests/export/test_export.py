@@ -201,8 +201,8 @@ def test_the_graph_preprocesses_as_the_loader_does(steps):
 
 
 # These convert and run, but under random weights int8 changes their answers, which the check must notice. Joined maps
-# share one int8 range, for example, and a DenseNet's grow 250-fold within a stage.
-CHANGED_BY_INT8 = ("densenet121", "coatnet_nano_rw_224", "poolformerv2_s12", "repvit_m1")
+# share one int8 range, for example, and a DenseNet's grow 250-fold within a stage. Airbench's logits lie within 0.05.
+CHANGED_BY_INT8 = ("airbench94_fast", "densenet121", "coatnet_nano_rw_224", "poolformerv2_s12", "repvit_m1")
 
 
 @pytest.mark.slow
