@@ -55,7 +55,7 @@ def describe(name):
     rotary = "none"
     if exists(model, "rope"):
         rotary = "dinov3" if "Dino" in type(model.rope).__name__ else "eva"
-        rotary = "pe" if "_pe_" in name else "axial" if "_rope_" in name else rotary
+        rotary = "pe" if "_pe_" in name else "axial" if model.rope.grid_indexing == "xy" else rotary
     pools = {"token": "token", "avg": "mean", "map": "attention_to_all" if rotary == "pe" else "attention"}
     return Vit(
         width=model.embed_dim,
