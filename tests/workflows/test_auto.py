@@ -14,7 +14,7 @@ from PIL import Image
 
 import model_zoo
 from imgclsmob_tp.tools.auto import task, trials
-from imgclsmob_tp.tools.auto.candidates import Candidate, Network
+from imgclsmob_tp.tools.auto.candidates import Candidate, Network, Tuning
 from imgclsmob_tp.tools.auto.journal import Trial
 from imgclsmob_tp.tools.auto.scores import Score
 from imgclsmob_tp.tools.auto.standings import Standings
@@ -162,6 +162,18 @@ def test_a_network_that_has_lost_on_more_images_does_not_return_at_another_size(
     standings = Standings(None, SimpleNamespace(probes=early + later), None, None)
     gap = standings.expected_gap(larger.candidate.design, 1500, leader)
     assert np.exp(gap.mean) == pytest.approx(0.49 / 0.50 * 0.44 / 0.40)
+
+
+def test_a_fine_tuning_wins_a_close_call_with_its_own_probe_only():
+    def trial(losses, side=224, tuning=None):
+        score = Score(losses.mean(), None, (losses / len(losses)).tolist())
+        return Trial(Candidate("a", side, "whole", tuning=tuning), 1, 1, 1, 1, on_finals=score)
+
+    wins = Standings(None, None, None, SimpleNamespace(work=lambda candidate: candidate.area)).wins_finals
+    probe, tuning, uneven = trial(np.ones(100)), Tuning(4, 8, 5, "none", 0), np.resize([0.1, 1.9], 100)
+    close, behind = trial(1.02 * uneven, tuning=tuning), trial(1.1 * uneven, tuning=tuning)
+    assert wins(close, probe) and not wins(probe, close)
+    assert not wins(behind, probe) and not wins(trial(1.02 * uneven, 160, tuning), probe)
 
 
 def test_chance_is_told_from_a_real_gain():

@@ -12,6 +12,7 @@ from imgclsmob_tp.tools.auto.scores import Gap, Score
 from imgclsmob_tp.tools.auto.task import Task
 
 _LEARNING_CURVE = 0.25  # a probe's loss falls as this power of its images
+_CLOSE = 0.5  # standard errors
 _SOLVED = 0.002  # below this error, no trial could show a gain
 
 
@@ -33,7 +34,10 @@ class Standings:
         return self.may_keep_bounds(challenger.candidate) and self.doubted(gap, challenger.candidate, leader) < 0
 
     def wins_finals(self, challenger: Trial, holder: Trial) -> bool:
-        return self.doubted(_gap(challenger.on_finals, holder.on_finals), challenger.candidate, holder) < 0
+        """A fine-tuning is as quick as its own probe and seldom worse, so it wins where they are too close to call."""
+        gap, ours, theirs = _gap(challenger.on_finals, holder.on_finals), challenger.candidate, holder.candidate
+        favour = bool(ours.tuning) - bool(theirs.tuning) if ours.design == theirs.design else 0
+        return self.doubted(gap, ours, holder) < favour * _CLOSE * gap.error
 
     def doubted(self, gap: Gap, challenger: Candidate, holder: Trial) -> float:
         """The gap, less the lead that chance may give. Chance alone must not pick a slower model."""

@@ -163,7 +163,11 @@ def test_deterministic_xla_has_a_gradient_for_max_pooling():
 @pytest.mark.parametrize("name", recipe_names())
 def test_each_recipe_takes_steps_on_its_own_network(name, flags, colours):
     networks = {"finetune": "resnet18", "finetune_transformer": "vit_small_patch14_dinov2", "distil": "resnet18"}
-    networks |= {"finetune_small": "mobilenetv3_small_100", "finetune_convnext": "convnext_atto", "last_blocks": "resnet18"}
+    networks |= {
+        "finetune_small": "mobilenetv3_small_100",
+        "finetune_convnext": "convnext_atto",
+        "last_blocks": "resnet18",
+    }
     settings = few_steps(name, colours) | {"batch_size": 2, "global_batch": 4, "num_gpus": 2, "use_pretrained": False}
     # Under --train-sizes some shapes are computed on the card, where they would be garbage.
     settings |= {"input_size": 56, "train_sizes": None} | ({"model": networks[name]} if name in networks else {})
