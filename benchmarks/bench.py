@@ -8,6 +8,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -25,6 +26,7 @@ from imgclsmob_tp.runtime import cuda
 LEAST_EPOCH = 4000  # images; so that no epoch ends within a measurement
 RESNET50_TRAINING_GFLOP = 3 * 2 * 4.089
 EIGHT_A100S = 17_400  # images/s of ResNet-50
+DISTINCT_PHOTOS = SHARED / "flowers/train"  # `probe` embeds the copies of a photo only once
 CARD_BATCH, CARD_ROUNDS = 128, 7
 
 
@@ -107,7 +109,7 @@ def bf16(data: Data) -> Iterator[Row]:
         ours, timm, exact = in_turns(sides, 9)
         yield rates(f"{model} training in bf16 / timm's autocast", 1.1, ours, timm)
         yield rates(f"{model} training in bf16 / ours in float32", None, ours, exact)
-    work = {"data": data.photos, "precision": "bf16"}
+    work = {"data": DISTINCT_PHOTOS, "precision": "bf16"}
     peers = [Side("with_timm.embed", work | {"batch_size": n}) for n in (4, 16)]
     yield against_fastest("DINOv2-S embeddings in bf16 / timm's autocast", 1.1, Side("ours.embed", work), peers)
 
@@ -136,15 +138,10 @@ def swin(data: Data) -> Iterator[Row]:
     yield against_fastest(f"{model} evaluation / timm", 1, ours, peers)
 
 
-def embedding(data: Data) -> Iterator[Row]:
-    peers = [
-        Side(f"with_{library}.embed", {"data": data.photos, "batch_size": n})
-        for library in ("timm", "transformers")
-        for n in (4, 16)
-    ]
-    yield against_fastest(
-        "DINOv2-S embeddings / timm or transformers", 1.2, Side("ours.embed", {"data": data.photos}), peers
-    )
+def embedding(_: Data) -> Iterator[Row]:
+    work, libraries = {"data": DISTINCT_PHOTOS}, ("timm", "transformers")
+    peers = [Side(f"with_{library}.embed", work | {"batch_size": n}) for library in libraries for n in (4, 16)]
+    yield against_fastest("DINOv2-S embeddings / timm or transformers", 1.2, Side("ours.embed", work), peers)
 
 
 def serving(data: Data) -> Iterator[Row]:
@@ -238,18 +235,24 @@ def main() -> None:
         parser.error("the group cards needs a GPU; imgclsmob-tp doctor says why there is none")
     if groups != ["cards"] and not flags.photos.is_dir():
         parser.error(f"there are no images at {flags.photos}; give --photos")
-    rows = []
+    rows, failed = [], []
     with tempfile.TemporaryDirectory() as folder:
         photos = linked_copies(flags.photos, Path(folder) / "photos")
         data = Data(photos, len(list(photos.glob("*"))), str(flags.cuda_python.absolute()))
         for name in groups:
-            for row in GROUPS[name](data):
-                rows.append(row)
-                print(table([row]).splitlines()[-1], file=sys.stderr)
+            try:
+                for row in GROUPS[name](data):
+                    rows.append(row)
+                    print(table([row]).splitlines()[-1], file=sys.stderr)
+            except Exception:  # one group must not cost the hour that the others take
+                traceback.print_exc()
+                failed.append(name)
     print(table(rows))
     if flags.json:
         results = [{"name": row.name, "ratio": row.ratio, "target": row.target} for row in rows]
         flags.json.write_text(json.dumps(results, indent=2) + "\n")
+    if failed:
+        sys.exit(f"These groups failed: {' '.join(failed)}")
 
 
 if __name__ == "__main__":
