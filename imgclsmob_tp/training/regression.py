@@ -33,8 +33,10 @@ _CHUNK_VALUES = 2**22
 _MEMORY_SHARE = 1 / 8  # of the machine's, for one regression's standardised features
 _CURVATURE_ROWS, _NUDGE = 1024, 0.1
 _MOST_ROWS_FOR_CHOOSING, _ENOUGH_HELD_OUT = 20_000, 2_000
-_MOST_CLASSES_FOR_CHOOSING = 200
+_MANY_CLASSES, _MOST_CLASSES_FOR_CHOOSING = 100, 200
 _TOLERANCE, ROUGH_TOLERANCE = 1e-5, 2e-4
+_PENALTIES_ON_THE_WAY, _TOLERANCE_ON_THE_WAY = (1000, 100, 10, 1, 0.1, 0.01), 3e-2
+_SMALL_LOSS = 0.02  # of a sample. Classes that lie apart come ever closer to 0, with no gain on new images
 _MEMORY = 10
 _MOST_STEPS, _MOST_HALVINGS = 200, 12
 _SUFFICIENT_DECREASE = 1e-4
@@ -157,21 +159,33 @@ def mean_and_scale(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Regression:
-    """Fits heads to some rows. Each fit starts from the one before."""
+    """Fits heads to some rows. Each fit starts from the `solution` of the one before, and the first from `start`."""
 
-    def __init__(self, data: LabelledFeatures, rows: np.ndarray, standardise: Standardiser) -> None:
+    def __init__(
+        self, data: LabelledFeatures, rows: np.ndarray, standardise: Standardiser, start: np.ndarray | None = None
+    ) -> None:
         self._data, self._rows, self._standardise = data, rows, standardise
         width = data.vectors.shape[1]
         count = data.count_vectors(rows)
         fits_in_memory = 4 * count * (width + data.target.width) <= _MEMORY_SHARE * machine.memory_bytes()
         self._kept = list(self._read()) if fits_in_memory else None
         self._few = standardise(data.vectors_of(rows[:: 1 + count // _CURVATURE_ROWS]))
-        self._solution = np.zeros((width + 1, data.target.width), np.float32)  # the last row is the bias
+        # The last row is the bias.
+        self.solution = np.zeros((width + 1, data.target.width), np.float32) if start is None else start
 
     def fit(
         self, penalty: float, tolerance: float = _TOLERANCE, after_pass: Callable[[], object] = lambda: None
     ) -> LinearHead:
-        standardise, penalties = self._standardise, np.empty((len(self._solution), 1), np.float32)
+        # With many classes, a weak penalty lets the first steps overshoot, and a hundred more would have to undo that.
+        if penalty < _USUAL_PENALTY and self._data.target.width >= _MANY_CLASSES and not self.solution.any():
+            for stronger in (each for each in _PENALTIES_ON_THE_WAY if each > 2 * penalty):
+                self._descend(stronger, _TOLERANCE_ON_THE_WAY, after_pass)
+        self._descend(penalty, tolerance, after_pass)
+        kernel = self.solution[:-1] * self._standardise.scale[:, None]
+        return LinearHead(kernel, self.solution[-1] - self._standardise.mean @ kernel)
+
+    def _descend(self, penalty: float, tolerance: float, after_pass: Callable[[], object]) -> None:
+        standardise, penalties = self._standardise, np.empty((len(self.solution), 1), np.float32)
         penalties[:-1, 0], penalties[-1] = standardise.penalties(penalty), _BIAS_PENALTY
 
         def objective(solution: np.ndarray) -> tuple[float, np.ndarray]:
@@ -193,9 +207,7 @@ class Regression:
             curvatures = (weight * standardise.variances + penalties[:-1, 0]).astype(np.float32)[:, None]
             return lambda x: np.vstack([standardise.divided_along_axes(x[:-1], curvatures), x[-1] / weight])
 
-        self._solution = minimise(objective, self._solution, preconditioner, tolerance)
-        kernel = self._solution[:-1] * standardise.scale[:, None]
-        return LinearHead(kernel, self._solution[-1] - standardise.mean @ kernel)
+        self.solution = minimise(objective, self.solution, preconditioner, tolerance, _SMALL_LOSS * len(self._rows))
 
     def _mean_curvature(self, solution: np.ndarray) -> float:
         """Of the loss by a logit, from the slopes of a few samples before and after a nudge."""
@@ -277,14 +289,18 @@ def minimise(
     start: np.ndarray,
     preconditioner: Callable[[np.ndarray], Preconditioner],
     tolerance: float,
+    small: float = 0,
 ) -> np.ndarray:
-    """`objective` gives a value and its gradient. It ends when a step promises under `tolerance` of the value."""
+    """`objective` gives a value and its gradient.
+
+    It ends when a step promises under `tolerance` of the value, or of `small` if that is more.
+    """
     point, (value, gradient) = start, objective(start)
     history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
     for _ in range(_MOST_STEPS):
         direction = -_times_inverse_hessian(gradient, history, preconditioner(point))
         slope = float(np.vdot(gradient, direction))
-        if history and -slope <= tolerance * value:
+        if history and -slope <= tolerance * max(value, small):
             break
         for halvings in range(_MOST_HALVINGS):
             step = direction / 2**halvings

@@ -80,3 +80,20 @@ def test_the_penalty_for_many_classes_is_chosen_on_a_sample_of_them(monkeypatch)
     monkeypatch.setattr(linear_head, "_MOST_CLASSES_FOR_CHOOSING", 10)
     chosen, fewer_losses = choose_penalty(data, ROWS, FOLDS, Standardiser(vectors, ROWS))
     assert fewer_losses[chosen] < losses[chosen] < 1.1 * min(losses.values())
+
+
+def test_many_classes_reach_the_same_head_in_fewer_passes_through_stronger_penalties(monkeypatch):
+    random, labels, rows = np.random.default_rng(0), np.arange(3000) % 200, np.arange(2400)
+    hidden = random.standard_normal((200, 20))[labels] + 0.7 * random.standard_normal((3000, 20))
+    vectors = np.float32(np.maximum(0, hidden @ random.standard_normal((20, 400))))
+    data = LabelledFeatures(vectors, labels.__getitem__, ClassTarget(tuple(map(str, range(200)))))
+
+    def fit():
+        passes = []
+        head = Regression(data, rows, Standardiser(vectors, rows)).fit(0.01, after_pass=lambda: passes.append(1))
+        return softmax(head.logits(vectors[2400:])), len(passes)
+
+    answers, passes = fit()
+    monkeypatch.setattr(linear_head, "_PENALTIES_ON_THE_WAY", ())
+    direct_answers, direct_passes = fit()
+    assert np.abs(answers - direct_answers).sum(axis=1).mean() < 0.01 and passes < direct_passes

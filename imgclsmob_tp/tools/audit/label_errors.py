@@ -68,8 +68,8 @@ def _doubts(choice: FeatureChoice, rows: np.ndarray, folds: Folds) -> LabelDoubt
     """Two rounds: the second one's heads do not learn from the labels that the first one's disagreed with."""
     data = choice.data
     target, standardise, penalty = data.target, choice.standardise, choice.penalty
-    is_trusted = np.ones(len(data.vectors), bool)
-    for number, (chunk, logits) in enumerate(_out_of_fold(data, rows, rows, folds, standardise, penalty)):
+    is_trusted, solutions = np.ones(len(data.vectors), bool), dict[int, np.ndarray]()
+    for number, (chunk, logits) in enumerate(_out_of_fold(data, rows, rows, folds, standardise, penalty, solutions)):
         target = target if number else target.with_errors_on(logits, data.labels_of(chunk))
         is_trusted[chunk] = ~target.is_wrong(numpy_ops, logits, data.labels_of(chunk)).any(axis=1)
     trusted = _with_every_class(data, rows, is_trusted) if target.classes else rows[is_trusted[rows]]
@@ -77,7 +77,7 @@ def _doubts(choice: FeatureChoice, rows: np.ndarray, folds: Folds) -> LabelDoubt
     scores, suggestions, sampled = np.zeros(len(data.vectors)), {}, []
     is_sampled = np.zeros(len(data.vectors), bool)
     is_sampled[rows[shuffled(len(rows), 0)[: max(1, _MOST_LOGITS_FOR_ESTIMATE // target.width)]]] = True
-    for chunk, logits in _out_of_fold(data, rows, trusted, folds, standardise, _SECOND_PENALTY * penalty):
+    for chunk, logits in _out_of_fold(data, rows, trusted, folds, standardise, _SECOND_PENALTY * penalty, solutions):
         labels, answers = data.labels_of(chunk), target.predicted_labels(logits)
         scores[chunk] = 1 - target.label_probabilities(logits, labels)[0].min(axis=1)
         for row in np.flatnonzero(target.is_wrong(numpy_ops, logits, labels).any(axis=1)):
@@ -88,14 +88,25 @@ def _doubts(choice: FeatureChoice, rows: np.ndarray, folds: Folds) -> LabelDoubt
 
 
 def _out_of_fold(
-    data: LabelledFeatures, rows: np.ndarray, learnt: np.ndarray, folds: Folds, scale: Standardiser, penalty: float
+    data: LabelledFeatures,
+    rows: np.ndarray,
+    learnt: np.ndarray,
+    folds: Folds,
+    scale: Standardiser,
+    penalty: float,
+    solutions: dict[int, np.ndarray],
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Some of `rows` and their logits, under a head that was fitted to the other folds of `learnt`."""
+    """Some of `rows` and their logits, under a head that was fitted to the other folds of `learnt`.
+
+    A fold's fit starts from its own last one in `solutions`. Another fold's has seen the labels that it judges.
+    """
     pairs = list(folds.pairs(rows))
     with progress_bar(len(pairs), "judging the labels", "fold") as bar:
-        for others, held_out in pairs:
+        for fold, (others, held_out) in enumerate(pairs):
             rest = np.intersect1d(others, learnt)
-            head = Regression(data, rest if len(rest) else others, scale).fit(penalty, ROUGH_TOLERANCE)
+            regression = Regression(data, rest if len(rest) else others, scale, solutions.get(fold))
+            head = regression.fit(penalty, ROUGH_TOLERANCE)
+            solutions[fold] = regression.solution
             for chunk in data.chunks(held_out):
                 yield chunk, head.logits(data.vectors[chunk])
             bar.update()
