@@ -15,6 +15,13 @@ from model_zoo.weights.model_file import read_info
 from tests.support import ROOT, TINY_NETS, as_flags, metrics, weights, write_classes
 
 PUBLISHED_EPOCHS = {"resnet50_baseline": 90, "resnet50_a1": 600, "resnet50_a2": 300, "resnet50_a3": 100}
+NETWORK_FOR = {  # the recipes that leave the network to the user
+    "finetune": {"model": "resnet18"},
+    "finetune_convnext": {"model": "convnext_atto"},
+    "finetune_small": {"model": "mobilenetv3_small_100"},
+    "finetune_transformer": {"model": "vit_small_patch14_dinov2"},
+    "last_blocks": {"model": "resnet18", "freeze_blocks": 6},
+}
 
 
 def few_steps(name, colours):
@@ -50,11 +57,9 @@ def test_each_recipe_runs_on_a_tiny_network(name, colours, cli):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", recipe_names())
 def test_each_recipe_runs_on_its_own_network(name, colours, cli):
-    starts = {"finetune": "--model resnet18", "finetune_transformer": "--model vit_small_patch14_dinov2"}
-    starts |= {"finetune_convnext": "--model convnext_atto"}
-    starts |= {"finetune_small": "--model mobilenetv3_small_100", "last_blocks": "--model resnet18 --freeze-blocks 6"}
-    start = (starts | {"vgg16_frozen": "--no-use-pretrained"}).get(name, "").split()
-    cli("train", as_flags(few_steps(name, colours) | {"input_size": 64, "global_batch": 16, "num_epochs": 1}) + start)
+    settings = few_steps(name, colours) | {"input_size": 64, "global_batch": 16, "num_epochs": 1}
+    start = ["--no-use-pretrained"] if name == "vgg16_frozen" else []
+    cli("train", as_flags(settings | NETWORK_FOR.get(name, {})) + start)
     assert np.isfinite(metrics("run")[0]["train_loss"])
     assert len(weights("run")) > 30
 

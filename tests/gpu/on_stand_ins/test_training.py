@@ -10,7 +10,7 @@ import tensorflow as tf
 from imgclsmob_tp.config.recipes import recipe_names
 from imgclsmob_tp.runtime import machine
 from imgclsmob_tp.training.engine.optim import gradients
-from tests.cli.test_recipes import few_steps
+from tests.cli.test_recipes import NETWORK_FOR, few_steps
 from tests.engine.support import LARGE, RECIPE
 from tests.gpu.on_stand_ins.watching import second_step
 from tests.gpu.stand_ins import events
@@ -162,16 +162,9 @@ def test_deterministic_xla_has_a_gradient_for_max_pooling():
 )
 @pytest.mark.parametrize("name", recipe_names())
 def test_each_recipe_takes_steps_on_its_own_network(name, flags, colours):
-    networks = {"finetune": "resnet18", "finetune_transformer": "vit_small_patch14_dinov2", "distil": "resnet18"}
-    networks |= {
-        "finetune_small": "mobilenetv3_small_100",
-        "finetune_convnext": "convnext_atto",
-        "last_blocks": "resnet18",
-    }
     settings = few_steps(name, colours) | {"batch_size": 2, "global_batch": 4, "num_gpus": 2, "use_pretrained": False}
     # Under --train-sizes some shapes are computed on the card, where they would be garbage.
-    settings |= {"input_size": 56, "train_sizes": None} | ({"model": networks[name]} if name in networks else {})
-    settings |= {"freeze_blocks": 6} if name == "last_blocks" else {}
+    settings |= {"input_size": 56, "train_sizes": None} | NETWORK_FOR.get(name, {})
     take_two_steps(settings | flags | ({"xla": True} if flags.get("deterministic") else {}))
 
 
