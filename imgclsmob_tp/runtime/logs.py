@@ -176,6 +176,6 @@ def formatted(value: float, style: str) -> str:
     return format(float(text), "+,.0f" if text[0] == "+" else ",.0f") if "e+0" in text else text
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: float, noun: str) -> str:
     """Such as "1 image" and "1,200 images"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,.15g} {noun}{'s' * (count != 1)}"

@@ -5,6 +5,7 @@ import json
 import shlex
 import shutil
 import signal
+from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,8 +16,10 @@ from PIL import Image
 import model_zoo
 from imgclsmob_tp.tools.auto import task, trials
 from imgclsmob_tp.tools.auto.candidates import Candidate, Network, Tuning
+from imgclsmob_tp.tools.auto.costs import Costs
 from imgclsmob_tp.tools.auto.journal import Trial
 from imgclsmob_tp.tools.auto.scores import Score
+from imgclsmob_tp.tools.auto.search import Search
 from imgclsmob_tp.tools.auto.standings import Standings
 from tests.data.writers import put, table
 from tests.support import TINY_NETS, distance, finish, metrics, start, wait_until, weights, write_image, write_strips
@@ -302,3 +305,17 @@ def test_a_search_that_is_stopped_within_a_training_ends_as_an_unbroken_one(numb
     finish(start("auto", settings | {"save_dir": "run", "json": "r.json"}))
     assert "epochs" in json.loads(Path("r.json").read_text())["leaderboard"][0]["name"]
     assert distance(weights("run"), weights("unbroken")) == 0
+
+
+@pytest.mark.parametrize(("epoch_seconds", "screens_first"), [(1, True), (150, False)])
+def test_a_fine_tuning_that_is_short_of_time_comes_before_more_screening(
+    epoch_seconds, screens_first, networks, auto, monkeypatch
+):
+    networks("tiny")
+    monkeypatch.setattr(Search, "_tuning_may_gain", lambda search: not search._journal.tunings)
+    monkeypatch.setattr(Costs, "epoch", lambda *_: epoch_seconds)
+    auto(train_data=write_stripes(700), val_fraction=0.3, input_size=16, seed=1, minutes=10)
+    tried = [each["candidate"] for each in json.loads(Path("run/auto.json").read_text())["trials"]]
+    before = list(takewhile(lambda each: not each["tuning"], tried))
+    assert len(before) < len(tried)
+    assert any(each["resize_mode"] == "crop" for each in before) == screens_first

@@ -16,7 +16,7 @@ from imgclsmob_tp.formats.position import row_key
 from imgclsmob_tp.formats.run_folder import RunFolder
 from imgclsmob_tp.models.model import Model
 from imgclsmob_tp.runtime.errors import Interrupted, RunError
-from imgclsmob_tp.runtime.logs import each_warning_once, log, log_file, printable
+from imgclsmob_tp.runtime.logs import counted, each_warning_once, log, log_file, printable
 from imgclsmob_tp.runtime.outputs import declare_output, guarded, write_text
 from imgclsmob_tp.runtime.text import File
 from imgclsmob_tp.targets.metrics.suite import result_key
@@ -72,7 +72,7 @@ def auto(config: Config, format: str | None = None, output: File | None = None) 
 
 
 def _announce(journal: Journal, minutes: float) -> None:
-    path, budget = journal.folder.path, f"{minutes:g} minute{'s' * (minutes != 1)}"
+    path, budget = journal.folder.path, counted(minutes, "minute")
     if journal.trials:
         spent = minutes_and_seconds(journal.seconds).strip()
         log.info("\nThe search in %s continues after %s of its %s.", path, spent, budget)

@@ -68,11 +68,24 @@ class Search:
         return self._give_more_images() or self._screen(self._left()) or self._tune()
 
     def _tune_first(self) -> bool:
+        has_time = bool(self._tunings.next(self._time_to_tune(), self._failed))
+        return has_time and (self._give_more_images(only_leader=True) or self._tune())
+
+    def _time_to_tune(self) -> float:
         """A fine-tuning may lose, so it must leave the time for the leader to learn from all the images."""
         leader = self._standings.leader()
-        seconds = self._left() - (self.costs.probe(leader.candidate.design) if leader.images < self._all else 0)
-        has_time = bool(self._tunings.next(seconds, self._failed))
-        return has_time and (self._give_more_images(only_leader=True) or self._tune())
+        return self._left() - (self.costs.probe(leader.candidate.design) if leader.images < self._all else 0)
+
+    def _starves_tuning(self, design: Candidate, cost: float) -> bool:
+        """Once two networks have met, the first epochs of a likely fine-tuning gain more than a further design does.
+
+        Tiles are the exception, since no training can show a network what the shrinking has lost.
+        """
+        networks = {trial.candidate.network for trial in self._journal.probes}
+        if design.tiles or len(networks) < min(2, len(self._task.networks)) or not self._tuning_may_gain():
+            return False
+        tuning = self._tunings.next(seconds := self._time_to_tune(), self._failed)
+        return tuning is not None and self._tunings.is_rushed(tuning, seconds - cost)
 
     def _tuning_may_gain(self) -> bool:
         """Where early stages help a probe, the images are unlike those that the network knows. Small networks gain on
@@ -129,7 +142,7 @@ class Search:
                     break
                 cost, left = self.costs.probe(candidate), self._left() - self.costs.ending(design)
                 if self.costs.most_images(design, left - (self.costs.start(design) if self._share else 0)) >= fewest:
-                    if cost <= seconds:
+                    if cost <= seconds and not (is_early and self._starves_tuning(design, cost)):
                         return self._try_probe(candidate, min(left, seconds))
                     break  # it waits for a later turn, and no cheaper form takes its place
         return False
@@ -169,8 +182,7 @@ class Search:
         if not (contenders := self._contenders(only_leader=False)):
             return None
         favourite = contenders[0]
-        ascending = sorted(self._journal.probes, key=lambda trial: trial.images)
-        furthest = {trial.candidate.network: trial.images for trial in ascending}
+        furthest = {trial.candidate.network: trial.images for trial in self._standings.by_images()}
         del furthest[favourite.design.network]
         for rival in (each for each in contenders if each.images == furthest.get(each.design.network)):
             images = _RUNG * min(rival.images, favourite.images)

@@ -62,10 +62,13 @@ class Standings:
         best, met = self._journal.best, [trial for trial in self._journal.probes if trial.on_finals]
         return min(0, _gap(best.on_finals, met[-1].on_finals).mean) if best and best.candidate.tuning and met else 0
 
+    def by_images(self) -> list[Trial]:
+        """The probes, from the fewest images to the most."""
+        return sorted(self._journal.probes, key=lambda trial: trial.images)
+
     def largest_trials(self) -> list[Trial]:
         """One for each design."""
-        ascending = sorted(self._journal.probes, key=lambda trial: trial.images)
-        return list({trial.candidate.design: trial for trial in ascending}.values())
+        return list({trial.candidate.design: trial for trial in self.by_images()}.values())
 
     def leading_designs(self) -> list[Candidate]:
         """The best of each network, and the leader's first."""

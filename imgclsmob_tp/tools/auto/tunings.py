@@ -45,6 +45,9 @@ class Tunings:
         for_epochs = seconds - self._costs.tuning(candidate.with_epochs(0))
         return min(enough, int(for_epochs / self._costs.epoch(candidate)))
 
+    def is_rushed(self, candidate: Candidate, seconds: float) -> bool:
+        return self.epochs(candidate.with_epochs(0), seconds) < _USUAL_EPOCHS
+
     def teacher_to_screen(self, seconds: float) -> Candidate | None:
         """The first network, if it breaks the bounds and a distillation from it fits the time."""
         network = next(each for each in self._task.networks.values() if each.title not in self._task.unavailable)
