@@ -46,7 +46,7 @@ class Tunings:
         return min(enough, int(for_epochs / self._costs.epoch(candidate)))
 
     def is_rushed(self, candidate: Candidate, seconds: float) -> bool:
-        return self.epochs(candidate.with_epochs(0), seconds) < _USUAL_EPOCHS
+        return self.epochs(candidate, seconds) < _USUAL_EPOCHS
 
     def teacher_to_screen(self, seconds: float) -> Candidate | None:
         """The first network, if it breaks the bounds and a distillation from it fits the time."""
